@@ -1,0 +1,5 @@
+//! A site's side of Feira: drivers, the runner, the sandbox and staging.
+//!
+//! Internal to Feira: nothing here is a stable interface.
+
+pub mod drivers;

@@ -1,0 +1,92 @@
+//! What passes between an agent and the broker, under `/agent`. The agent makes every call.
+//!
+//! Files go beside these: `GET /agent/attempts/ID/inputs` gives a tar archive, and
+//! `POST /agent/attempts/ID/outputs` takes one, before the attempt's end is reported.
+
+use feira_core::limits::Limits;
+use feira_core::order::{Order, Report};
+use feira_core::request::Payload;
+use feira_core::schedule::{Schedule, Terms};
+use feira_core::{Account, AttemptId, SiteName};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::LogChunk;
+
+/// `POST /agent/join`, at each start. It is a `conflict` while another instance serves the site.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Join {
+    /// A random name of the agent's state directory, the same across restarts.
+    pub instance: String,
+}
+
+/// The answer to a [`Join`].
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Joined {
+    pub site: SiteName,
+    pub owner: Account,
+    pub limits: Limits,
+}
+
+/// `POST /agent/schedule`, after each poll of the engine.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SiteReport {
+    pub terms: Terms,
+    /// Absent if the poll failed, and then `trouble` says why.
+    pub schedule: Option<Schedule>,
+    pub trouble: Option<String>,
+}
+
+/// `POST /agent/orders`: what the agent has in hand. The broker answers with the difference, as soon
+/// as there is one, so a lost answer costs nothing.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct InHand {
+    pub instance: String,
+    /// Attempts whose end the broker has not yet acknowledged.
+    pub attempts: Vec<AttemptId>,
+    /// Those among them that the agent has been told to cancel.
+    pub cancelling: Vec<AttemptId>,
+    /// Whether the broker may hold the request until it has something to say.
+    pub wait: bool,
+}
+
+/// The answer to [`InHand`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Orders {
+    /// Oldest first. One may have ended since the request was sent, and must not run again.
+    pub start: Vec<Work>,
+    /// Attempts in hand to stop. One that has just ended may be among them.
+    pub cancel: Vec<AttemptId>,
+    /// Attempts that the broker waits for but the agent did not list, with no order to start them.
+    /// The agent reports each as lost, unless it has reported its end meanwhile.
+    pub missing: Vec<AttemptId>,
+    /// The broker has no schedule of this site, as after a restart. It says so once per connection.
+    pub wants_schedule: bool,
+}
+
+/// An order with what it runs. A stranger's or a portable job's payload has no origin.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Work {
+    pub order: Order,
+    pub payload: Payload,
+}
+
+/// `POST /agent/reports`, of at most 16 MiB. Results and log that the broker has already are dropped.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Progress {
+    pub report: Report,
+    /// The whole log must have been sent by the time the report has an ending.
+    pub log: Vec<LogChunk>,
+}
+
+/// The answer to [`Progress`]: how much of the attempt the broker now has, and so where to go on.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Received {
+    pub results: u32,
+    pub stdout_bytes: u64,
+    pub stderr_bytes: u64,
+    /// The broker takes no more of this job's log.
+    pub log_full: bool,
+    /// The attempt has ended for the broker, which needs no more reports.
+    pub closed: bool,
+}

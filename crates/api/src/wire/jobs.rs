@@ -1,0 +1,174 @@
+//! Quotes, jobs and their logs.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use feira_core::request::{Payload, Request, Shape};
+use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use utoipa::ToSchema;
+
+pub use feira_core::job::{Grade, JobState, TaskCounts};
+
+/// `POST /jobs`, which answers with the [`Job`]. `POST /quotes` takes the request alone.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    #[serde(default)]
+    pub request: Request,
+    pub payload: Payload,
+    /// The same key from the same user gives the same job.
+    #[serde(default)]
+    pub key: Option<String>,
+}
+
+/// The answer of `POST /files`, which takes a tar archive of inputs.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Uploaded {
+    pub id: String,
+}
+
+/// The answer of `POST /quotes`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Quote {
+    /// Best first.
+    pub offers: Vec<Offer>,
+    pub refusals: Vec<Refusal>,
+    /// With no offer: the cause and what would work.
+    pub advice: Option<String>,
+}
+
+/// One site's start, finish bound and price.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Offer {
+    pub site: SiteName,
+    pub partition: Option<String>,
+    pub start_at: Instant,
+    /// Counts the whole time limit.
+    pub finish_by: Instant,
+    /// The promise that the site makes, or could make if the job had a deadline.
+    pub grade: Option<Grade>,
+    pub confidence: Option<f64>,
+    pub max_cost: Credits,
+    pub cpu_hours: f64,
+    /// What the offer rests on, where that is less than usual.
+    pub note: Option<String>,
+}
+
+/// Why one site made no offer.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Refusal {
+    pub site: SiteName,
+    pub reason: String,
+}
+
+/// A row of `GET /jobs?all=BOOL&before=ID&limit=N`, newest first. `GET /jobs/ID` adds the attempts
+/// and the command, and with `?wait=true` waits a while for the job to end. `POST /jobs/ID/cancel`
+/// answers with this too.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    pub id: JobId,
+    pub name: String,
+    pub user: Account,
+    pub state: JobState,
+    /// Why it waits, or why it ended as it did.
+    pub reason: Option<String>,
+    /// Null for an array, as is `engine_id`.
+    pub site: Option<SiteName>,
+    pub engine_id: Option<String>,
+    pub submitted_at: Instant,
+    pub started_at: Option<Instant>,
+    pub ended_at: Option<Instant>,
+    /// For an array, the highest.
+    pub exit_code: Option<u8>,
+    /// What has been charged.
+    pub cost: Credits,
+    /// What was held for it.
+    pub max_cost: Credits,
+    pub promise: Option<Promise>,
+    pub tasks: TaskCounts,
+    /// The indices of an array's first failed tasks.
+    pub failed_tasks: Vec<u64>,
+    pub resources: Shape,
+    #[serde(rename = "time_s")]
+    pub time: Span,
+    /// The run time of its ended tasks, added up.
+    #[serde(rename = "used_s")]
+    pub used: Span,
+    pub portable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<Vec<Attempt>>,
+}
+
+/// An accepted deadline.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Promise {
+    pub deadline: Instant,
+    pub grade: Grade,
+    pub confidence: f64,
+    /// Null while it is open, and if the user cancelled the job first.
+    pub kept: Option<bool>,
+}
+
+/// One try of a job, or of some of an array's tasks.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub site: SiteName,
+    pub engine_id: Option<String>,
+    /// `booked`, `ordered`, `queued`, `running`, or how it ended: `finished`, `cancelled`,
+    /// `timed_out`, `failed`, `refused` or `lost`.
+    pub state: String,
+    pub tasks: u32,
+    pub started_at: Option<Instant>,
+    pub ended_at: Option<Instant>,
+    #[serde(rename = "used_s")]
+    pub used: Span,
+    pub note: Option<String>,
+}
+
+/// `GET /jobs/ID/log?after=CURSOR&wait=BOOL`. With `wait`, the broker holds the request until there
+/// is more of the log, or the job's state changes from the one in `&state=`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Log {
+    pub chunks: Vec<LogChunk>,
+    /// The cursor for the next call.
+    pub next: u64,
+    /// Whether more is there already.
+    pub more: bool,
+    pub job: Job,
+}
+
+/// A piece of what a job printed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct LogChunk {
+    pub stream: Stream,
+    /// Where it starts in its attempt's stream.
+    pub offset: u64,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    #[schema(value_type = String, format = Byte)]
+    pub data: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// A row of `GET /jobs/ID/outputs`: a tar archive at `GET /jobs/ID/outputs/ATTEMPT`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Output {
+    pub attempt: AttemptId,
+    pub bytes: u64,
+}
+
+fn to_base64<S: Serializer>(data: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(data))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}

@@ -1,0 +1,46 @@
+//! The JSON of the routes under `/api/v1`. Fields may be added; none is removed or changes its meaning.
+
+mod accounts;
+mod agents;
+mod jobs;
+mod sites;
+
+pub use accounts::*;
+pub use agents::*;
+pub use jobs::*;
+pub use sites::*;
+
+use feira_core::limits::Limits;
+use feira_core::{Account, Span};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// The longest that the broker holds a request which waits for news.
+pub const LONGEST_WAIT: Span = Span::from_secs(20);
+
+/// Names the zone in which the broker writes the times in its sentences.
+pub const TIME_ZONE_HEADER: &str = "time-zone";
+
+/// The body of every error.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    /// `invalid`, `refused`, `unauthorized`, `forbidden`, `not_found`, `conflict`, `too_large` or `unavailable`.
+    pub error: String,
+    pub message: String,
+}
+
+/// `GET /status`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    /// How others reach the broker.
+    pub url: String,
+    pub version: String,
+    /// Whose token this is.
+    pub user: Account,
+    pub administrator: bool,
+    pub limits: Limits,
+}
+
+/// The answer of a route that has nothing to tell but success.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Done {}

@@ -1,0 +1,58 @@
+//! Sites and their windows.
+
+use feira_core::{Account, Credits, Instant, SiteName};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// `POST /sites`, which answers with the join token.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSite {
+    pub name: SiteName,
+    /// The caller if absent. Only an administrator may name another.
+    #[serde(default)]
+    pub owner: Option<Account>,
+    /// For one CPU-hour. 1 if absent.
+    #[serde(default)]
+    pub price: Option<Credits>,
+}
+
+/// A row of `GET /sites`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Site {
+    pub name: SiteName,
+    pub owner: Account,
+    /// Absent until an agent has joined.
+    pub driver: Option<String>,
+    /// Whether a current schedule has arrived.
+    pub online: bool,
+    pub machines: u64,
+    pub cpus: u64,
+    pub gpus: u64,
+    pub price: Credits,
+    pub lends: bool,
+    pub tags: Vec<String>,
+    pub promises_made: u64,
+    pub promises_kept: u64,
+    pub promises_missed: u64,
+    /// Why the agent cannot read its engine, if it cannot.
+    pub trouble: Option<String>,
+}
+
+/// A row of `GET /windows?site=NAME&cpus=N&time_s=T`: a window in the engine's current plan.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Window {
+    pub site: String,
+    /// Absent at a site that has no partitions.
+    pub partition: Option<String>,
+    pub machines: Vec<String>,
+    /// Free on each of the machines, as are `memory_mb` and `gpus`.
+    pub cpus: u32,
+    pub memory_mb: u64,
+    pub gpus: u32,
+    pub start_at: Instant,
+    /// Null when open.
+    pub end_at: Option<Instant>,
+    /// What makes the window less sure than it looks, such as a hidden queue.
+    pub note: Option<String>,
+}

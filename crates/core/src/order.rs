@@ -1,0 +1,107 @@
+//! What the broker tells an agent to run, and what the agent reports back.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::request::{Shape, SiteSettings};
+use crate::tasks::{Array, TaskRange};
+use crate::{Account, AttemptId, Instant, JobId, Span};
+
+/// One attempt: a range of a job's tasks, which one runner runs one after the other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Order {
+    pub attempt: AttemptId,
+    pub job: JobId,
+    pub name: String,
+    pub user: Account,
+    pub resources: Shape,
+    /// Empty at a site that has no partitions.
+    pub partition: String,
+    pub array: Option<Array>,
+    pub tasks: TaskRange,
+    /// The limit of each task.
+    #[serde(rename = "task_limit_s")]
+    pub task_limit: Span,
+    /// The time booked for the whole attempt. The first task always starts; a later one starts only
+    /// if its whole limit still fits, and the rest go back to the broker.
+    #[serde(rename = "limit_s")]
+    pub limit: Span,
+    /// No runner starts the attempt after this.
+    pub expires_at: Instant,
+    pub place: Place,
+    /// Empty for a stranger's job.
+    pub settings: SiteSettings,
+    /// `#SBATCH` options to pass on. Empty for a stranger's job and at other engines.
+    pub slurm_options: Vec<String>,
+}
+
+/// The directory in which an attempt runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    /// The submitter's directory and environment.
+    Origin,
+    /// The directory in the order's settings, and the site's environment.
+    SiteDir,
+    /// A fresh directory, with inputs staged in and outputs staged out.
+    Fresh,
+}
+
+/// All that an agent knows of an attempt. A report may be repeated or late without harm.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Report {
+    pub attempt: AttemptId,
+    /// Set once the engine has the attempt.
+    pub engine_id: Option<String>,
+    /// Why it has not started, in the engine's or the agent's words.
+    pub waiting_for: Option<String>,
+    /// When the engine plans to start it.
+    pub planned_start: Option<Instant>,
+    pub started_at: Option<Instant>,
+    /// How many of the attempt's results came in earlier reports.
+    pub results_before: u32,
+    /// The results of the tasks that follow those, in order.
+    pub results: Vec<TaskResult>,
+    pub ending: Option<Ending>,
+}
+
+/// How one task ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct TaskResult {
+    /// As a shell gives it: 128 + N for signal N, 127 for a missing program.
+    pub exit_code: u8,
+    pub timed_out: bool,
+    #[serde(rename = "used_s")]
+    pub used: Span,
+}
+
+/// The end of an attempt. Nothing of it runs or will run any more.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Ending {
+    pub at: Instant,
+    pub outcome: Outcome,
+    /// How long the task that was cut short had run. It has no [`TaskResult`].
+    #[serde(rename = "cut_short_s")]
+    pub cut_short: Span,
+    /// The cause or a remark for the user, in the engine's words where it gave any.
+    pub note: Option<String>,
+}
+
+/// Why an attempt ended. It decides the fate of the first task that has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The runner ended by itself. Tasks without a result never started.
+    Finished,
+    /// Stopped at the broker's order, or by hand at the engine.
+    Cancelled,
+    /// The engine stopped it at its time limit.
+    TimedOut,
+    /// The engine stopped it for a fault of its own, such as too much memory.
+    Failed,
+    /// The site or its engine would not take it. Trying there again is of no use.
+    Refused,
+    /// It was evicted, its machine failed, or it vanished. It may be tried again.
+    Lost,
+}

@@ -1,0 +1,227 @@
+//! What a user asks for. A [`Request`] is all that decisions need; the [`Payload`] only travels to a site.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::tasks::Array;
+use crate::{Account, Credits, Instant, JobId, SiteName, Span};
+
+/// The resources, time and terms of a job. Every field has a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Request {
+    pub name: Option<String>,
+    /// What one task of the job, or of the array, occupies.
+    pub resources: Shape,
+    /// The limit of each task. One hour if absent, but a deadline needs a stated one.
+    #[serde(rename = "time_s")]
+    pub time: Option<Span>,
+    pub array: Option<Array>,
+    /// Tags that the site must have. A site's driver is one of its tags.
+    pub needs: Vec<String>,
+    pub site: Option<SiteName>,
+    pub partition: Option<String>,
+    /// Jobs that must complete first.
+    pub after: Vec<JobId>,
+
+    pub deadline: Option<Instant>,
+    /// The least chance of ending in time at which a `likely` promise is made. 0.95 if absent.
+    pub confidence: Option<f64>,
+    /// Accept only a `firm` promise.
+    pub firm: bool,
+    /// Run without a promise if none can be made.
+    pub best_effort: bool,
+    pub budget: Option<Credits>,
+    pub payer: Option<Account>,
+    pub prefer: Preference,
+    pub no_retry: bool,
+
+    /// Whether the job can run in a fresh directory at any site that is open to it.
+    pub portable: bool,
+    /// The filesystem that holds the submitter's directory, for running in place.
+    pub filesystem: Option<String>,
+    /// Settings for single sites, each of which must trust the submitter.
+    pub at: BTreeMap<SiteName, SiteSettings>,
+    /// `#SBATCH` options that Feira does not model.
+    pub slurm_options: Vec<SlurmOption>,
+}
+
+/// The CPUs, memory and GPUs of a job, with Slurm's meanings.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shape {
+    /// Parallel tasks (ranks), on any nodes unless `nodes` fixes how many.
+    pub ntasks: u32,
+    /// CPUs for each of those.
+    pub cpus: u32,
+    /// Exactly this many nodes, each with at least one task.
+    pub nodes: Option<u32>,
+    /// At most this many tasks on a node.
+    pub ntasks_per_node: Option<u32>,
+    pub memory: Memory,
+    /// GPUs on each node.
+    pub gpus: u32,
+    pub gpu_type: Option<String>,
+    /// Whole nodes, shared with no other job.
+    pub exclusive: bool,
+    /// Features that each node must have.
+    pub features: Vec<String>,
+}
+
+/// A memory request, in MiB.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Memory {
+    /// Whatever the partition gives a job that does not say.
+    #[default]
+    Default,
+    PerNodeMb(u64),
+    PerCpuMb(u64),
+    /// All of each node's memory: Slurm's `--mem=0`.
+    WholeNode,
+}
+
+/// How to choose among offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Preference {
+    #[default]
+    Time,
+    Cost,
+}
+
+/// What a job does differently at one site.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SiteSettings {
+    /// Run in place in this directory of the site, in the site's environment.
+    pub dir: Option<String>,
+    /// Files at the site that a shell reads before the job.
+    pub preludes: Vec<String>,
+    pub engine_args: Vec<String>,
+}
+
+/// One `#SBATCH` option that passes unchanged to Slurm sites that trust the submitter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SlurmOption {
+    /// As one argument of `sbatch`: `--account=physics`.
+    pub argument: String,
+    pub effect: Effect,
+}
+
+/// What an option that Feira does not model can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// Nothing of the result (mail, comments), so other sites ignore it.
+    Nothing,
+    /// The result, so other sites refuse the job.
+    Result,
+    /// The result and the start time (`--begin`, `--nodelist`), so no promise can be made either.
+    Start,
+}
+
+/// What a job runs, and with which files. Every field but `program` has a default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Payload {
+    pub program: Program,
+    /// Variables set wherever the job runs.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Where and how the job was submitted, for running in place.
+    #[serde(default)]
+    pub origin: Option<Origin>,
+    /// The id of an uploaded archive of inputs.
+    #[serde(default)]
+    pub inputs: Option<String>,
+    /// Globs of the files that a portable job returns. With none, it returns what it made or changed.
+    #[serde(default)]
+    pub fetch: Vec<String>,
+    /// Files that get a copy of the log.
+    #[serde(default)]
+    pub log_files: LogFiles,
+}
+
+/// A command, or a script that travels with the job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Program {
+    /// A program and its arguments. No shell reads them.
+    Command(Vec<String>),
+    Script {
+        name: String,
+        text: String,
+        #[serde(default)]
+        args: Vec<String>,
+        /// Whether it has `#SBATCH` lines, and so expects Slurm's variables at every site.
+        #[serde(default)]
+        sbatch: bool,
+    },
+}
+
+/// The submitter's directory and environment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Origin {
+    pub dir: String,
+    /// If absent, the job gets the site's environment.
+    pub env: Option<BTreeMap<String, String>>,
+}
+
+/// Slurm's `--output`, `--error` and `--open-mode`, with its `%` patterns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogFiles {
+    /// Gets standard output, and standard error too unless `error` is given.
+    pub output: Option<String>,
+    pub error: Option<String>,
+    pub append: bool,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self {
+            ntasks: 1,
+            cpus: 1,
+            nodes: None,
+            ntasks_per_node: None,
+            memory: Memory::Default,
+            gpus: 0,
+            gpu_type: None,
+            exclusive: false,
+            features: Vec::new(),
+        }
+    }
+}
+
+impl Shape {
+    pub fn total_cpus(&self) -> u64 {
+        u64::from(self.ntasks) * u64::from(self.cpus)
+    }
+}
+
+impl Request {
+    /// The time limit of one task.
+    pub fn limit(&self) -> Span {
+        self.time.unwrap_or(Span::HOUR)
+    }
+
+    /// How many tasks the array has; 1 for a plain job.
+    pub fn task_count(&self) -> u32 {
+        self.array.as_ref().map_or(1, |array| u32::try_from(array.count()).unwrap_or(u32::MAX))
+    }
+}
+
+impl Program {
+    /// The words of the command line, with a script by its name.
+    pub fn words(&self) -> Vec<String> {
+        match self {
+            Self::Command(words) => words.clone(),
+            Self::Script { name, args, .. } => std::iter::once(name).chain(args).cloned().collect(),
+        }
+    }
+}
