@@ -4,14 +4,18 @@
 
 pub mod credits;
 pub mod engine;
+pub mod fit;
 pub mod ids;
 pub mod job;
 pub mod limits;
 pub mod order;
+pub mod plan;
 pub mod request;
 pub mod schedule;
 pub mod tasks;
 pub mod time;
+pub mod timeline;
+pub mod windows;
 
 pub use credits::Credits;
 pub use ids::{Account, AttemptId, JobId, SiteName};

@@ -1,5 +1,8 @@
 //! Sites and their windows.
 
+use feira_core::plan::Plan;
+use feira_core::schedule::Schedule;
+use feira_core::windows::{self, Filter};
 use feira_core::{Account, Credits, Instant, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -55,4 +58,31 @@ pub struct Window {
     pub end_at: Option<Instant>,
     /// What makes the window less sure than it looks, such as a hidden queue.
     pub note: Option<String>,
+}
+
+impl Window {
+    /// The windows of a schedule, for use with no broker.
+    pub fn list(site: &str, schedule: &Schedule, filter: &Filter, now: Instant) -> Vec<Self> {
+        Self::of_plan(site, &Plan::new(schedule, now), filter, now)
+    }
+
+    pub fn of_plan(site: &str, plan: &Plan, filter: &Filter, now: Instant) -> Vec<Self> {
+        let inventory = &plan.inventory;
+        let named = windows::list(plan, filter, now).into_iter().map(|window| {
+            let machines = window.machines.iter().filter_map(|&place| inventory.machines.get(place as usize));
+            let partition = inventory.partitions.get(window.partition as usize);
+            Self {
+                site: site.to_owned(),
+                partition: partition.map(|partition| partition.name.clone()).filter(|name| !name.is_empty()),
+                machines: machines.map(|machine| machine.name.clone()).collect(),
+                cpus: window.free.cpus,
+                memory_mb: window.free.memory_mb,
+                gpus: window.free.gpus,
+                start_at: window.start,
+                end_at: window.end,
+                note: windows::caveat(plan).map(str::to_owned),
+            }
+        });
+        named.collect()
+    }
 }

@@ -1,0 +1,250 @@
+//! Where and when a job's tasks first fit on a timeline.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::request::{Memory, Shape};
+use crate::schedule::{Habits, Inventory, Machine, Partition, Resources, Share};
+use crate::timeline::{Period, Stretch, Timeline};
+use crate::{Instant, Span};
+
+/// A job's shape as one partition reads it.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand<'a> {
+    shape: &'a Shape,
+    machines: &'a [Machine],
+    partition: &'a Partition,
+    habits: &'a Habits,
+    memory: Memory,
+    tasks: u32,
+    least_nodes: u32,
+    most_nodes: u32,
+}
+
+/// How many tasks a machine can hold for a job that starts at `at` or later, until its next such change.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Change {
+    at: Instant,
+    before: u32,
+    after: u32,
+}
+
+impl<'a> Demand<'a> {
+    pub fn new(shape: &'a Shape, partition: &'a Partition, inventory: &'a Inventory) -> Self {
+        let least_nodes = shape.nodes.unwrap_or(1).max(1);
+        let tasks = shape.ntasks.max(least_nodes);
+        Self {
+            shape,
+            machines: &inventory.machines,
+            partition,
+            habits: &inventory.habits,
+            memory: if shape.memory == Memory::Default { partition.default_memory } else { shape.memory },
+            tasks,
+            least_nodes: least_nodes.max(partition.min_nodes.unwrap_or(1)),
+            most_nodes: shape.nodes.unwrap_or(tasks).min(partition.max_nodes.unwrap_or(u32::MAX)),
+        }
+    }
+
+    /// The first instant from `from` on at which the job fits for `length`.
+    pub fn earliest(&self, timeline: &Timeline, from: Instant, length: Span) -> Option<Instant> {
+        let length = length.max(Span::from_millis(1));
+        if self.least_nodes > self.most_nodes {
+            return None;
+        }
+        if self.most_nodes == 1 || self.partition.machines.len() == 1 && self.least_nodes == 1 {
+            let mut best = None;
+            for &machine in &self.partition.machines {
+                let enough = |free| self.tasks_on(machine, free) >= self.tasks;
+                let start = timeline.first_fit(machine, from, |start| start + length, enough);
+                best = best.into_iter().chain(start).min();
+                if best == Some(from) {
+                    break;
+                }
+            }
+            return best;
+        }
+
+        let mut changes = Vec::new();
+        for &machine in &self.partition.machines {
+            self.list_changes(timeline, machine, from, length, &mut changes);
+        }
+        changes.sort_unstable();
+        let mut machines_by_room = BTreeMap::<u32, u32>::new();
+        for together in changes.chunk_by(|a, b| a.at == b.at) {
+            for change in together {
+                if let Some(machines) = machines_by_room.get_mut(&change.before) {
+                    *machines -= 1;
+                }
+                if change.after > 0 {
+                    *machines_by_room.entry(change.after).or_default() += 1;
+                }
+            }
+            if self.is_enough(&machines_by_room) {
+                return Some(together[0].at);
+            }
+        }
+        None
+    }
+
+    /// What each machine gives to the job over a period in which it fits: the tightest single
+    /// machine, or else as few as will do.
+    pub fn shares(&self, timeline: &Timeline, period: Period) -> Vec<Share> {
+        let rooms = self.partition.machines.iter().map(|&machine| {
+            let free = timeline.free(machine, period);
+            (self.tasks_on(machine, free), free, machine)
+        });
+        let mut rooms: Vec<_> = rooms.filter(|(room, ..)| *room > 0).collect();
+        let whole = rooms.iter().filter(|(room, ..)| *room >= self.tasks && self.least_nodes == 1);
+        if let Some(&(_, _, machine)) = whole.min_by_key(|(_, free, _)| (free.gpus, free.cpus)) {
+            return vec![self.share(machine, self.tasks)];
+        }
+        rooms.sort_by_key(|(room, ..)| std::cmp::Reverse(*room));
+        let mut shares = Vec::new();
+        let mut left = self.tasks;
+        for (room, _, machine) in rooms {
+            if left == 0 {
+                break;
+            }
+            let nodes_to_come = self.least_nodes.saturating_sub(shares.len() as u32 + 1);
+            let tasks = room.min(left - nodes_to_come);
+            shares.push(self.share(machine, tasks));
+            left -= tasks;
+        }
+        shares
+    }
+
+    /// Whether the job fits the partition when all of its machines are up and idle.
+    pub fn could_fit(&self) -> bool {
+        let mut machines_by_room = BTreeMap::<u32, u32>::new();
+        for room in self.idle_rooms().filter(|room| *room > 0) {
+            *machines_by_room.entry(room).or_default() += 1;
+        }
+        self.least_nodes <= self.most_nodes && self.is_enough(&machines_by_room)
+    }
+
+    /// About how many such jobs the idle partition runs side by side; at least one.
+    pub fn side_by_side(&self) -> u32 {
+        let machines = self.partition.machines.iter().filter_map(|&place| {
+            let capacity = self.machines.get(place as usize)?.capacity;
+            let room = self.tasks_on(place, capacity);
+            let share = self.share(place, room).resources;
+            let copies = [
+                capacity.cpus.checked_div(share.cpus).map(u64::from),
+                capacity.memory_mb.checked_div(share.memory_mb),
+                capacity.gpus.checked_div(share.gpus).map(u64::from),
+            ];
+            Some(u64::from(room).saturating_mul(copies.into_iter().flatten().min().unwrap_or(0)))
+        });
+        (machines.fold(0, u64::saturating_add) / u64::from(self.tasks)).clamp(1, u32::MAX.into()) as u32
+    }
+
+    /// How many of the job's tasks fit into what is free on a machine, up to all of them.
+    pub fn tasks_on(&self, place: u32, mut free: Resources) -> u32 {
+        let Some(machine) = self.machines.get(place as usize) else { return 0 };
+        let shape = self.shape;
+        let right_gpus = shape.gpus == 0
+            || shape.gpu_type.as_ref().is_none_or(|wanted| {
+                machine.gpu_type.as_ref().is_some_and(|kind| kind.eq_ignore_ascii_case(wanted))
+            });
+        if free.gpus < shape.gpus
+            || self.is_exclusive() && free.cpus < machine.capacity.cpus
+            || !right_gpus
+            || !shape.features.iter().all(|feature| machine.features.contains(feature))
+        {
+            return 0;
+        }
+        if self.habits.ignores_memory {
+            free.memory_mb = machine.capacity.memory_mb;
+        }
+        let cpus = match self.memory {
+            Memory::PerNodeMb(wanted) if wanted > free.memory_mb => 0,
+            Memory::WholeNode if free.memory_mb < machine.capacity.memory_mb => 0,
+            Memory::PerCpuMb(each @ 1..) => u64::from(free.cpus).min(free.memory_mb / each) as u32,
+            _ => free.cpus,
+        };
+        let room = (cpus - cpus % self.cpu_step()) / shape.cpus.max(1);
+        room.min(shape.ntasks_per_node.unwrap_or(u32::MAX)).min(self.tasks)
+    }
+
+    /// The tasks that one of the job's machines must at least have room for.
+    pub fn least_tasks_on_a_machine(&self) -> u32 {
+        if self.most_nodes == 1 { self.tasks } else { 1 }
+    }
+
+    fn share(&self, machine: u32, tasks: u32) -> Share {
+        let capacity = self.machines.get(machine as usize).map(|found| found.capacity).unwrap_or_default();
+        let cpus = tasks.saturating_mul(self.shape.cpus.max(1));
+        let cpus = cpus.checked_next_multiple_of(self.cpu_step()).unwrap_or(cpus);
+        let memory_mb = match self.memory {
+            _ if self.habits.ignores_memory => 0,
+            Memory::Default => 0,
+            Memory::PerNodeMb(wanted) => wanted,
+            Memory::PerCpuMb(each) => each.saturating_mul(cpus.into()),
+            Memory::WholeNode => capacity.memory_mb,
+        };
+        let wanted = Resources { cpus, memory_mb, gpus: self.shape.gpus };
+        Share {
+            machine,
+            resources: if self.is_exclusive() { Resources { cpus: capacity.cpus, ..wanted } } else { wanted },
+        }
+    }
+
+    fn idle_rooms(&self) -> impl Iterator<Item = u32> + '_ {
+        let places = self.partition.machines.iter();
+        places.filter_map(|&place| Some(self.tasks_on(place, self.machines.get(place as usize)?.capacity)))
+    }
+
+    fn is_exclusive(&self) -> bool {
+        self.shape.exclusive || self.partition.exclusive
+    }
+
+    fn cpu_step(&self) -> u32 {
+        self.habits.cpu_step.unwrap_or(1).max(1)
+    }
+
+    /// Whether the roomiest machines that the job may use hold all of its tasks.
+    fn is_enough(&self, machines_by_room: &BTreeMap<u32, u32>) -> bool {
+        let mut nodes = 0;
+        let mut tasks = 0u64;
+        for (&room, &machines) in machines_by_room.iter().rev() {
+            let used = machines.min(self.most_nodes - nodes);
+            nodes += used;
+            tasks = tasks.saturating_add(u64::from(used) * u64::from(room));
+        }
+        nodes >= self.least_nodes && tasks >= self.tasks.into()
+    }
+
+    /// Slides a window of `length` over a machine's stretches, and notes each change of its least room.
+    fn list_changes(
+        &self,
+        timeline: &Timeline,
+        machine: u32,
+        from: Instant,
+        length: Span,
+        changes: &mut Vec<Change>,
+    ) {
+        let enters_at = |stretch: &Stretch| stretch.period.start - (length - Span::from_millis(1));
+        let mut ahead = timeline.stretches(machine, from).peekable();
+        // The stretches in the window that no later one undercuts, as (room, end): both ascend.
+        let mut window = VecDeque::<(u32, Instant)>::new();
+        let mut at = from;
+        let mut before = 0;
+        while at != Instant::NEVER {
+            while let Some(stretch) = ahead.next_if(|stretch| enters_at(stretch) <= at) {
+                let room = self.tasks_on(machine, stretch.free);
+                while window.back().is_some_and(|(other, _)| *other >= room) {
+                    window.pop_back();
+                }
+                window.push_back((room, stretch.period.end));
+            }
+            while window.front().is_some_and(|(_, end)| *end <= at) {
+                window.pop_front();
+            }
+            let Some(&(after, end)) = window.front() else { return };
+            if after != before {
+                changes.push(Change { at, before, after });
+                before = after;
+            }
+            at = ahead.peek().map_or(end, |next| enters_at(next).min(end));
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! A site's plan: its schedule laid out on a timeline, as the engine would play it if nothing else arrived.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fit::Demand;
+use crate::request::Shape;
+use crate::schedule::{Counted, Inventory, Pending, Planned, Quota, Resources, Schedule, Share};
+use crate::timeline::{Period, Timeline};
+use crate::{AttemptId, Instant, Span};
+
+/// The most queued jobs that are laid out one by one. Those behind them count by their CPU time.
+const DEEPEST: usize = 1000;
+/// The limit of a job that has none, where its partition has none either.
+const UNLIMITED: Span = Span::from_secs(365 * 86_400);
+/// How long a job that is past its limit is still expected to stay.
+const OVERDUE: Span = Span::MINUTE;
+
+/// What is free at a site, now and later.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub inventory: Inventory,
+    pub timeline: Timeline,
+    /// The attempts that the schedule listed, and that the timeline therefore counts.
+    pub listed: BTreeSet<AttemptId>,
+    /// For each partition, when a job that joins the queue now will first be looked at.
+    reached_at: Vec<Instant>,
+    quotas: Vec<Quota>,
+    /// One machine for each quota, whose memory stands for what the quota counts.
+    allowance: Timeline,
+}
+
+/// The place and period of one job in a plan.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slot {
+    /// A place in [`Inventory::partitions`].
+    pub partition: u32,
+    pub period: Period,
+    pub shares: Vec<Share>,
+    /// Whether it keeps all other work off its machines, as a job planned for later does in Slurm.
+    pub blocks_machines: bool,
+}
+
+impl Slot {
+    pub fn cpus(&self) -> u64 {
+        self.shares.iter().map(|share| u64::from(share.resources.cpus)).sum()
+    }
+
+    fn counts_as(&self, counted: Counted) -> Resources {
+        let sum = |of: fn(Resources) -> u64| {
+            self.shares.iter().map(|share| of(share.resources)).fold(0, u64::saturating_add)
+        };
+        allowed(match counted {
+            Counted::Jobs => 1,
+            Counted::Cpus => self.cpus(),
+            Counted::MemoryMb => sum(|resources| resources.memory_mb),
+            Counted::Gpus => sum(|resources| resources.gpus.into()),
+            Counted::Nodes => self.shares.len() as u64,
+        })
+    }
+}
+
+fn allowed(amount: u64) -> Resources {
+    Resources { memory_mb: amount, ..Resources::default() }
+}
+
+impl Plan {
+    pub fn new(schedule: &Schedule, now: Instant) -> Self {
+        let inventory = schedule.inventory.clone();
+        let attempts = schedule.running.iter().map(|job| job.attempt);
+        let mut plan = Self {
+            timeline: Timeline::new(inventory.machines.iter().map(|machine| machine.capacity)),
+            listed: attempts.chain(schedule.pending.iter().map(|job| job.attempt)).flatten().collect(),
+            reached_at: vec![now; inventory.partitions.len()],
+            quotas: schedule.quotas.clone(),
+            allowance: Timeline::new(schedule.quotas.iter().map(|quota| allowed(quota.limit))),
+            inventory,
+        };
+        plan.lay_out_the_present(schedule, now);
+        plan.lay_out_the_queue(&schedule.pending, now);
+        plan
+    }
+
+    /// How long a job with this limit holds its slot: from its order to the latest that it ends.
+    pub fn length(&self, limit: Span) -> Span {
+        let habits = &self.inventory.habits;
+        habits.start_delay + limit.round_up(habits.limit_step)
+    }
+
+    /// The first slot from `from` on for a job of Feira's. There is none if its machines are down.
+    pub fn earliest(
+        &self,
+        partition: u32,
+        shape: &Shape,
+        limit: Span,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Slot> {
+        let length = self.length(limit);
+        let mut from = from.max(self.reached_at(partition));
+        loop {
+            let slot = self.fit(partition, shape, length, from, now)?;
+            for (place, quota) in self.quotas_of(partition) {
+                let enough = |free: Resources| free.holds(slot.counts_as(quota.counts));
+                let start = slot.period.start;
+                from = from.max(self.allowance.first_fit(place, start, |start| start + length, enough)?);
+            }
+            if from <= slot.period.start {
+                return Some(slot);
+            }
+        }
+    }
+
+    /// Books a slot of Feira's.
+    pub fn take(&mut self, slot: &Slot) {
+        self.apply(slot, Timeline::take);
+        self.count(slot, Timeline::take);
+    }
+
+    pub fn give(&mut self, slot: &Slot) {
+        self.apply(slot, Timeline::give);
+        self.count(slot, Timeline::give);
+    }
+
+    /// When a job that joins a partition's queue now will first be looked at.
+    pub fn reached_at(&self, partition: u32) -> Instant {
+        self.reached_at.get(partition as usize).copied().unwrap_or(Instant::NEVER)
+    }
+
+    /// What a partition's quotas allow one more job throughout a period.
+    pub fn allowed(&self, partition: u32, counted: Counted, period: Period) -> u64 {
+        let quotas = self.quotas_of(partition).filter(|(_, quota)| quota.counts == counted);
+        quotas.map(|(place, _)| self.allowance.free(place, period).memory_mb).min().unwrap_or(u64::MAX)
+    }
+
+    /// The instants after `now` at which a partition's quotas change.
+    pub fn quota_changes(&self, partition: u32, now: Instant) -> impl Iterator<Item = Instant> + '_ {
+        let stretches = self
+            .quotas_of(partition)
+            .flat_map(move |(place, _)| self.allowance.stretches(place, now).skip(1));
+        stretches.map(|stretch| stretch.period.start)
+    }
+
+    /// A quota that the job exceeds by itself.
+    pub fn exceeded_quota(&self, partition: u32, shape: &Shape, now: Instant) -> Option<&Quota> {
+        let slot = self.fit(partition, shape, Span::SECOND, now, now)?;
+        let mut quotas = self.quotas_of(partition).map(|(_, quota)| quota);
+        quotas.find(|quota| slot.counts_as(quota.counts).memory_mb > quota.limit)
+    }
+
+    /// Whether any CPU is free at this instant.
+    pub fn has_room(&self, now: Instant) -> bool {
+        let free =
+            |machine| self.timeline.stretches(machine, now).next().is_some_and(|first| first.free.cpus > 0);
+        (0..self.inventory.machines.len() as u32).any(free)
+    }
+
+    fn quotas_of(&self, partition: u32) -> impl Iterator<Item = (u32, &Quota)> {
+        (0..).zip(&self.quotas).filter(move |(_, quota)| quota.partition.is_none_or(|only| only == partition))
+    }
+
+    fn fit(&self, partition: u32, shape: &Shape, length: Span, from: Instant, now: Instant) -> Option<Slot> {
+        let demand = Demand::new(shape, self.inventory.partitions.get(partition as usize)?, &self.inventory);
+        let start = demand.earliest(&self.timeline, from, length).filter(|start| *start != Instant::NEVER)?;
+        let period = Period { start, end: start + length.max(Span::from_millis(1)) };
+        let blocks_machines = self.inventory.habits.plans_whole_machines && start > now;
+        Some(Slot { partition, period, shares: demand.shares(&self.timeline, period), blocks_machines })
+    }
+
+    fn apply(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
+        for share in &slot.shares {
+            let resources = if slot.blocks_machines { self.capacity(share.machine) } else { share.resources };
+            change(&mut self.timeline, share.machine, slot.period, resources);
+        }
+    }
+
+    fn count(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
+        for (place, quota) in (0..).zip(&self.quotas) {
+            if quota.partition.is_none_or(|only| only == slot.partition) {
+                change(&mut self.allowance, place, slot.period, slot.counts_as(quota.counts));
+            }
+        }
+    }
+
+    fn capacity(&self, machine: u32) -> Resources {
+        self.inventory.machines.get(machine as usize).map(|machine| machine.capacity).unwrap_or_default()
+    }
+
+    fn block(&mut self, machine: u32, period: Period) {
+        self.timeline.take(machine, period, self.capacity(machine));
+    }
+
+    fn lay_out_the_present(&mut self, schedule: &Schedule, now: Instant) {
+        // A job whose end is hidden can run no longer than its machine's partitions allow.
+        let mut longest = vec![None; self.inventory.machines.len()];
+        for partition in &self.inventory.partitions {
+            for &machine in &partition.machines {
+                if let Some(longest) = longest.get_mut(machine as usize) {
+                    *longest = Some(partition.max_time.unwrap_or(UNLIMITED)).max(*longest);
+                }
+            }
+        }
+        let until = |end| Period { start: now, end: if end > now { end } else { now + OVERDUE } };
+        for job in &schedule.running {
+            for share in &job.shares {
+                let longest = longest.get(share.machine as usize).copied().flatten().unwrap_or(UNLIMITED);
+                self.timeline.take(share.machine, until(job.until.unwrap_or(now + longest)), share.resources);
+            }
+        }
+        for (place, quota) in (0..).zip(&schedule.quotas) {
+            self.allowance.take(place, until(quota.free_at.unwrap_or(now + Span::DAY)), allowed(quota.used));
+        }
+        for (place, _) in (0..).zip(&schedule.inventory.machines).filter(|(_, machine)| machine.down) {
+            self.block(place, until(Instant::NEVER));
+        }
+        for reservation in &schedule.reservations {
+            for &machine in &reservation.machines {
+                self.block(machine, Period { start: reservation.start, end: reservation.end });
+            }
+        }
+    }
+
+    fn lay_out_the_queue(&mut self, pending: &[Pending], now: Instant) {
+        let (front, back) = pending.split_at(pending.len().min(DEEPEST));
+        let mut starts: Vec<Instant> = front.iter().filter_map(|job| self.lay_out(job, now)).collect();
+        starts.sort_unstable();
+
+        // A new job is looked at once the queue is shorter than the engine's depth.
+        let depth = self.inventory.habits.depth.map_or(usize::MAX, |depth| depth.max(1) as usize);
+        let must_start = (pending.len() + 1).saturating_sub(depth);
+        if must_start == 0 {
+            return;
+        }
+        let cpus: f64 = self.inventory.machines.iter().map(|machine| f64::from(machine.capacity.cpus)).sum();
+        let unplanned = back.iter().take(must_start.saturating_sub(front.len()));
+        let work = unplanned.map(|job| {
+            self.limit_of(job).secs_f64()
+                * job.shape.total_cpus() as f64
+                * f64::from(job.array_tasks.unwrap_or(1))
+        });
+        let last_start = starts.iter().take(must_start).next_back().copied().unwrap_or(now);
+        let reached_at = last_start + Span::from_secs_f64(work.sum::<f64>() / cpus.max(1.0));
+
+        let partitions = &self.inventory.partitions;
+        let queued_in: BTreeSet<u32> = pending.iter().flat_map(|job| &job.partitions).copied().collect();
+        let queued_in = queued_in.iter().filter_map(|&place| partitions.get(place as usize));
+        let wanted: BTreeSet<u32> = queued_in.flat_map(|partition| &partition.machines).copied().collect();
+        for (partition, reached) in partitions.iter().zip(&mut self.reached_at) {
+            if partition.machines.iter().any(|machine| wanted.contains(machine)) {
+                *reached = reached_at;
+            }
+        }
+    }
+
+    fn limit_of(&self, job: &Pending) -> Span {
+        let partition =
+            job.partitions.first().and_then(|&place| self.inventory.partitions.get(place as usize));
+        job.limit.or(partition.and_then(|partition| partition.max_time)).unwrap_or(UNLIMITED)
+    }
+
+    /// Puts one queued job on the timeline, and returns its start.
+    fn lay_out(&mut self, job: &Pending, now: Instant) -> Option<Instant> {
+        let limit = self.limit_of(job);
+        if let Some(tasks @ 2..) = job.array_tasks {
+            return self.lay_out_array(job, tasks, limit, now);
+        }
+        let planned = job.planned.as_ref().filter(|planned| !planned.machines.is_empty());
+        let slot = match planned {
+            Some(planned) if self.inventory.habits.plans_whole_machines => {
+                self.as_planned(job, planned, limit, now)
+            }
+            _ => {
+                let slots =
+                    job.partitions.iter().filter_map(|&place| self.fit(place, &job.shape, limit, now, now));
+                let mut slot = slots.min_by_key(|slot| slot.period.start)?;
+                slot.period.start = slot.period.start.round_down(self.inventory.habits.resolution).max(now);
+                slot
+            }
+        };
+        self.apply(&slot, Timeline::take);
+        if job.attempt.is_some() {
+            self.count(&slot, Timeline::take);
+        }
+        Some(slot.period.start)
+    }
+
+    /// An engine's plan can be too late, so the job's machines are blocked from where the job before it ends.
+    fn as_planned(&self, job: &Pending, planned: &Planned, limit: Span, now: Instant) -> Slot {
+        let resolution = self.inventory.habits.resolution;
+        let start = planned.start.max(now);
+        let frees_up = planned.machines.iter().filter_map(|&machine| {
+            let before = self
+                .timeline
+                .stretches(machine, now)
+                .take_while(|next| next.period.start <= start + resolution);
+            let before: Vec<_> = before.collect();
+            let last_rise = before.windows(2).rfind(|pair| !pair[0].free.holds(pair[1].free))?;
+            Some(last_rise[1].period.start)
+        });
+        let blocked_from = frees_up.max().map_or(start, |end| end.min(start)).round_down(resolution).max(now);
+        let cpus = job.shape.total_cpus().div_ceil(planned.machines.len() as u64).min(u32::MAX.into()) as u32;
+        let resources = Resources { cpus, memory_mb: 0, gpus: job.shape.gpus };
+        Slot {
+            partition: job.partitions.first().copied().unwrap_or_default(),
+            period: Period { start: blocked_from, end: start + limit },
+            shares: planned.machines.iter().map(|&machine| Share { machine, resources }).collect(),
+            blocks_machines: true,
+        }
+    }
+
+    /// An engine tells the plan of an array's last task alone. So each machine is cut where a task
+    /// could first fit on it, for as many rounds as the array needs.
+    fn lay_out_array(&mut self, job: &Pending, tasks: u32, limit: Span, now: Instant) -> Option<Instant> {
+        let mut first_fits = BTreeSet::new();
+        let mut side_by_side = 1;
+        for partition in
+            job.partitions.iter().filter_map(|&place| self.inventory.partitions.get(place as usize))
+        {
+            let demand = Demand::new(&job.shape, partition, &self.inventory);
+            side_by_side = side_by_side.max(demand.side_by_side());
+            for &machine in &partition.machines {
+                let enough = |free| demand.tasks_on(machine, free) >= demand.least_tasks_on_a_machine();
+                let start = self.timeline.first_fit(machine, now, |start| start + limit, enough);
+                first_fits.extend(start.map(|start| (start, machine)));
+            }
+        }
+        let rounds = tasks.div_ceil(side_by_side);
+        for &(start, machine) in &first_fits {
+            let blocked_from = start.round_down(self.inventory.habits.resolution).max(now);
+            self.block(machine, Period { start: blocked_from, end: start + limit * rounds });
+        }
+        first_fits.first().map(|(start, _)| *start + limit * (rounds - 1))
+    }
+}
