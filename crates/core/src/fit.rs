@@ -121,6 +121,16 @@ impl<'a> Demand<'a> {
         self.least_nodes <= self.most_nodes && self.is_enough(&machines_by_room)
     }
 
+    /// The CPUs that the job pays for: its own, or all of its machines' if it takes them whole.
+    pub fn charged_cpus(&self) -> u64 {
+        if !self.is_exclusive() {
+            return u64::from(self.tasks) * u64::from(self.shape.cpus);
+        }
+        let idle = Timeline::new(self.machines.iter().map(|machine| machine.capacity));
+        let shares = self.shares(&idle, Period { start: Instant::default(), end: Instant::NEVER });
+        shares.iter().map(|share| u64::from(share.resources.cpus)).sum()
+    }
+
     /// About how many such jobs the idle partition runs side by side; at least one.
     pub fn side_by_side(&self) -> u32 {
         let machines = self.partition.machines.iter().filter_map(|&place| {

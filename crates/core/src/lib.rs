@@ -2,16 +2,22 @@
 //!
 //! Internal to Feira: nothing here is a stable interface.
 
+pub mod access;
+pub mod attempt;
+pub mod broker;
 pub mod credits;
 pub mod engine;
 pub mod fit;
 pub mod ids;
 pub mod job;
+pub mod ledger;
 pub mod limits;
 pub mod order;
 pub mod plan;
+pub mod quote;
 pub mod request;
 pub mod schedule;
+pub mod site;
 pub mod tasks;
 pub mod time;
 pub mod timeline;

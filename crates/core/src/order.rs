@@ -105,3 +105,10 @@ pub enum Outcome {
     /// It was evicted, its machine failed, or it vanished. It may be tried again.
     Lost,
 }
+
+impl Ending {
+    /// An ending that cut no task short.
+    pub fn at(at: Instant, outcome: Outcome, note: Option<String>) -> Self {
+        Self { at, outcome, cut_short: Span::ZERO, note }
+    }
+}

@@ -1,6 +1,6 @@
 //! A site's plan: its schedule laid out on a timeline, as the engine would play it if nothing else arrived.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,8 +22,8 @@ const OVERDUE: Span = Span::MINUTE;
 pub struct Plan {
     pub inventory: Inventory,
     pub timeline: Timeline,
-    /// The attempts that the schedule listed, and that the timeline therefore counts.
-    pub listed: BTreeSet<AttemptId>,
+    /// The attempts that the schedule listed, with what the timeline counts for each.
+    listed: BTreeMap<AttemptId, Slot>,
     /// For each partition, when a job that joins the queue now will first be looked at.
     reached_at: Vec<Instant>,
     quotas: Vec<Quota>,
@@ -68,10 +68,9 @@ fn allowed(amount: u64) -> Resources {
 impl Plan {
     pub fn new(schedule: &Schedule, now: Instant) -> Self {
         let inventory = schedule.inventory.clone();
-        let attempts = schedule.running.iter().map(|job| job.attempt);
         let mut plan = Self {
             timeline: Timeline::new(inventory.machines.iter().map(|machine| machine.capacity)),
-            listed: attempts.chain(schedule.pending.iter().map(|job| job.attempt)).flatten().collect(),
+            listed: schedule.pending.iter().filter_map(|job| Some((job.attempt?, Slot::default()))).collect(),
             reached_at: vec![now; inventory.partitions.len()],
             quotas: schedule.quotas.clone(),
             allowance: Timeline::new(schedule.quotas.iter().map(|quota| allowed(quota.limit))),
@@ -121,6 +120,17 @@ impl Plan {
     pub fn give(&mut self, slot: &Slot) {
         self.apply(slot, Timeline::give);
         self.count(slot, Timeline::give);
+    }
+
+    /// The attempts of Feira's that the engine's schedule held.
+    pub fn listed(&self) -> &BTreeMap<AttemptId, Slot> {
+        &self.listed
+    }
+
+    /// Frees what a listed attempt held, ahead of the next schedule. False if it was not listed.
+    pub fn unlist(&mut self, attempt: AttemptId) -> bool {
+        let slot = self.listed.remove(&attempt);
+        slot.inspect(|slot| self.apply(slot, Timeline::give)).is_some()
     }
 
     /// When a job that joins a partition's queue now will first be looked at.
@@ -207,6 +217,10 @@ impl Plan {
                 let longest = longest.get(share.machine as usize).copied().flatten().unwrap_or(UNLIMITED);
                 self.timeline.take(share.machine, until(job.until.unwrap_or(now + longest)), share.resources);
             }
+            if let Some(attempt) = job.attempt {
+                let period = job.until.map(until).unwrap_or_default();
+                self.listed.insert(attempt, Slot { period, shares: job.shares.clone(), ..Slot::default() });
+            }
         }
         for (place, quota) in (0..).zip(&schedule.quotas) {
             self.allowance.take(place, until(quota.free_at.unwrap_or(now + Span::DAY)), allowed(quota.used));
@@ -279,10 +293,12 @@ impl Plan {
             }
         };
         self.apply(&slot, Timeline::take);
-        if job.attempt.is_some() {
+        let start = slot.period.start;
+        if let Some(attempt) = job.attempt {
             self.count(&slot, Timeline::take);
+            self.listed.insert(attempt, slot);
         }
-        Some(slot.period.start)
+        Some(start)
     }
 
     /// An engine's plan can be too late, so the job's machines are blocked from where the job before it ends.

@@ -30,6 +30,10 @@ pub struct TaskRange {
     pub count: u32,
 }
 
+/// Some of a job's tasks, as ascending ranges that do not touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskSet(Vec<TaskRange>);
+
 impl IndexRange {
     fn index(self, place: u32) -> u64 {
         u64::from(self.first) + u64::from(self.step) * u64::from(place)
@@ -66,5 +70,38 @@ impl TaskRange {
     pub fn after(self, count: u32) -> Self {
         let count = count.min(self.count);
         Self { first: self.first + count, count: self.count - count }
+    }
+}
+
+impl TaskSet {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.iter().map(|range| range.count).sum()
+    }
+
+    /// Adds tasks that the set does not hold.
+    pub fn put(&mut self, tasks: TaskRange) {
+        if tasks.count > 0 {
+            self.0.insert(self.0.partition_point(|range| range.first < tasks.first), tasks);
+            self.0.dedup_by(|next, range| {
+                let touches = range.first + range.count == next.first;
+                range.count += if touches { next.count } else { 0 };
+                touches
+            });
+        }
+    }
+
+    /// Removes the first tasks, as many as are consecutive, up to `most`.
+    pub fn take(&mut self, most: u32) -> Option<TaskRange> {
+        let range = self.0.first_mut()?;
+        let taken = TaskRange { first: range.first, count: range.count.min(most) };
+        *range = range.after(most);
+        if range.count == 0 {
+            self.0.remove(0);
+        }
+        Some(taken)
     }
 }

@@ -141,6 +141,15 @@ impl Resources {
         }
     }
 
+    /// The greater amount of each thing.
+    pub fn most(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus.max(other.cpus),
+            memory_mb: self.memory_mb.max(other.memory_mb),
+            gpus: self.gpus.max(other.gpus),
+        }
+    }
+
     /// Whether there is at least as much of each thing as in `other`.
     pub fn holds(self, other: Self) -> bool {
         self.least(other) == other

@@ -1,0 +1,92 @@
+//! An attempt as the broker holds it: one try of some of a job's tasks at one site.
+
+use serde::{Deserialize, Serialize};
+
+use crate::order::{Ending, Outcome, Place};
+use crate::plan::Slot;
+use crate::tasks::TaskRange;
+use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
+
+/// The terms of one try, and what its site has reported.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub job: JobId,
+    pub site: SiteName,
+    pub partition: String,
+    pub place: Place,
+    pub tasks: TaskRange,
+    /// For all of its tasks together.
+    pub limit: Span,
+    /// What an hour of it costs.
+    pub rate: Credits,
+    /// What the site's plan counts for it, unless the engine's schedule lists it.
+    pub slot: Slot,
+    /// Absent while it is only booked.
+    pub ordered_at: Option<Instant>,
+    pub cancelling: bool,
+    #[serde(flatten)]
+    pub news: News,
+}
+
+/// What a site has reported of an attempt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct News {
+    pub engine_id: Option<String>,
+    pub waiting_for: Option<String>,
+    pub planned_start: Option<Instant>,
+    pub started_at: Option<Instant>,
+    /// When the site last reported it as open. It cannot later claim to have ended sooner.
+    pub open_at: Instant,
+    /// How many of its tasks have ended.
+    pub results: u32,
+    pub used: Span,
+    pub ending: Option<Ending>,
+}
+
+/// How far an attempt has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// The broker keeps its slot, and has not told the site.
+    Booked,
+    Ordered,
+    Queued,
+    Running,
+    Ended(Outcome),
+}
+
+impl Attempt {
+    pub fn phase(&self) -> Phase {
+        match &self.news {
+            News { ending: Some(ending), .. } => Phase::Ended(ending.outcome),
+            News { started_at: Some(_), .. } => Phase::Running,
+            News { engine_id: Some(_), .. } => Phase::Queued,
+            _ if self.ordered_at.is_some() => Phase::Ordered,
+            _ => Phase::Booked,
+        }
+    }
+
+    /// The tasks that have no result.
+    pub fn unfinished(&self) -> TaskRange {
+        self.tasks.after(self.news.results)
+    }
+}
+
+impl Phase {
+    /// As JSON spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Booked => "booked",
+            Self::Ordered => "ordered",
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Ended(Outcome::Finished) => "finished",
+            Self::Ended(Outcome::Cancelled) => "cancelled",
+            Self::Ended(Outcome::TimedOut) => "timed_out",
+            Self::Ended(Outcome::Failed) => "failed",
+            Self::Ended(Outcome::Refused) => "refused",
+            Self::Ended(Outcome::Lost) => "lost",
+        }
+    }
+}

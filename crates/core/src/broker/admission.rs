@@ -1,0 +1,210 @@
+//! Quoting a job, and taking or refusing it.
+
+use std::collections::BTreeMap;
+
+use super::Broker;
+use crate::job::{Course, Job, JobState, Promise, Target};
+use crate::limits::{LONGEST_TIME, NAME_BYTES};
+use crate::quote::{Ask, Quote, Refusal};
+use crate::request::{Preference, Request};
+use crate::tasks::TaskRange;
+use crate::{Account, Instant, JobId, SiteName, Span};
+
+/// A user's request, with what the store knows of the jobs that it comes after.
+#[derive(Clone, Debug)]
+pub struct Submission {
+    pub user: Account,
+    pub request: Request,
+    /// The states of those of them that have ended.
+    pub ended: BTreeMap<JobId, JobState>,
+}
+
+/// Why a job was not taken.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Rejection {
+    /// The request contradicts itself, or names what is not there.
+    Invalid(String),
+    /// It is past one of the broker's limits.
+    OverLimit(String),
+    /// It is sound, but cannot be met.
+    Impossible(String),
+    NoOffer(Vec<(SiteName, Refusal)>),
+}
+
+impl Broker {
+    /// What each site would do. With `best_effort`, a job that no site can promise gets plain offers.
+    pub fn quote(&mut self, submission: &Submission, now: Instant) -> Result<Quote, Rejection> {
+        let Submission { user, request, .. } = submission;
+        self.check(request, now)?;
+        let payer = request.payer.as_ref().unwrap_or(user);
+        if payer != user {
+            return Err(Rejection::Impossible(format!("`{user}` cannot spend the credits of `{payer}`")));
+        }
+        let available = self.ledger.balance(payer).unwrap_or_default().available;
+        let (not_before, unpromised) = self.look_back(submission, now)?;
+        let ask = Ask { user, payer, available, request, deadline: request.deadline, not_before };
+        if request.deadline.is_some() {
+            match unpromised {
+                None => {
+                    let quote = self.ask_sites(ask, now);
+                    if !request.best_effort || !quote.offers.is_empty() {
+                        return Ok(quote);
+                    }
+                }
+                Some(first) if !request.best_effort => {
+                    return Err(Rejection::Impossible(format!(
+                        "job {first} has no promise, so none can be made for a job that comes after it. \
+                         Give it a deadline too, or add `--best-effort`"
+                    )));
+                }
+                Some(_) => {}
+            }
+        }
+        let mut quote = self.ask_sites(Ask { deadline: None, ..ask }, now);
+        if request.deadline.is_some() {
+            quote.offers.iter_mut().for_each(|offer| offer.surety = None);
+        }
+        Ok(quote)
+    }
+
+    /// Takes the best offer: holds its price, and books its slots if it is a promise.
+    pub fn submit(&mut self, submission: Submission, now: Instant) -> Result<JobId, Rejection> {
+        let quote = self.quote(&submission, now)?;
+        let Submission { user, request, .. } = submission;
+        let Some(best) = quote.offers.first() else { return Err(Rejection::NoOffer(quote.refusals)) };
+        // An array with no promise spreads over every site that made an offer, so the hold covers the dearest.
+        let spreads = request.task_count() > 1 && best.lanes.is_empty() && request.prefer == Preference::Time;
+        let dearest = quote.offers.iter().filter(|_| spreads).max_by_key(|offer| offer.rate).unwrap_or(best);
+
+        let id = JobId(self.last_job.0 + 1);
+        let payer = request.payer.clone().unwrap_or_else(|| user.clone());
+        self.ledger
+            .hold(id, &payer, dearest.max_cost, now)
+            .map_err(|error| Rejection::Impossible(error.to_string()))?;
+        self.last_job = id;
+
+        let promise = request.deadline.zip(best.surety).map(|(deadline, surety)| Promise {
+            site: best.site.clone(),
+            deadline,
+            finish_by: best.finish_by,
+            grade: surety.grade,
+            confidence: surety.confidence,
+            kept: None,
+        });
+        let mut course = Course { turn: self.next_turn(), ..Course::default() };
+        course.todo.put(TaskRange { first: 0, count: request.task_count() });
+        course.awaits = request.after.iter().copied().filter(|first| self.jobs.contains_key(first)).collect();
+        self.dependents.extend(course.awaits.iter().map(|&first| (first, id)));
+        if promise.is_some() {
+            self.site_mut(&best.site).profile.record.made += 1;
+            self.changes.profiles.insert(best.site.clone());
+        }
+        let target = Some(Target { site: best.site.clone(), start: best.start });
+        let (max_cost, max_rate) = (dearest.max_cost, dearest.rate);
+        let job =
+            Job { id, user, payer, request, submitted_at: now, promise, max_cost, max_rate, target, course };
+        self.jobs.insert(id, job);
+        self.changes.jobs.insert(id);
+
+        for lane in &best.lanes {
+            self.book(id, &best.site, best.access, best.rate, lane.clone());
+        }
+        quote.offers.iter().for_each(|offer| self.stir(&offer.site));
+        self.enqueue(id);
+        self.dispatch(now);
+        Ok(id)
+    }
+
+    fn ask_sites(&mut self, ask: Ask<'_>, now: Instant) -> Quote {
+        let mut quote = Quote::default();
+        for (name, site) in &mut self.sites {
+            if ask.request.site.as_ref().is_none_or(|only| only == name) {
+                match site.offer(ask, now) {
+                    Ok(offer) => quote.offers.push(offer),
+                    Err(refusal) => quote.refusals.push((name.clone(), refusal)),
+                }
+            }
+        }
+        quote.rank(ask.request.prefer, ask.request.task_count() > 1);
+        quote
+    }
+
+    /// When the jobs that this one comes after are due to have ended, and one of them that has no promise.
+    fn look_back(
+        &self,
+        submission: &Submission,
+        now: Instant,
+    ) -> Result<(Instant, Option<JobId>), Rejection> {
+        let (mut not_before, mut unpromised) = (now, None);
+        for id in &submission.request.after {
+            match (self.jobs.get(id).filter(|job| job.user == submission.user), submission.ended.get(id)) {
+                (Some(Job { promise: Some(promise), .. }), _) => {
+                    not_before = not_before.max(promise.finish_by)
+                }
+                (Some(job), _) => {
+                    let start = job.course.started_at.or(job.target.as_ref().map(|target| target.start));
+                    not_before = not_before.max(start.unwrap_or(now) + job.request.limit());
+                    unpromised = Some(*id);
+                }
+                (None, Some(JobState::Completed)) => {}
+                (None, Some(state)) => {
+                    let state = state.as_str();
+                    return Err(Rejection::Impossible(format!(
+                        "job {id} ended as `{state}`, so a job that comes after it would never start"
+                    )));
+                }
+                (None, None) => {
+                    return Err(Rejection::Invalid(format!("you have no job {id} to come after")));
+                }
+            }
+        }
+        Ok((not_before, unpromised))
+    }
+
+    fn check(&self, request: &Request, now: Instant) -> Result<(), Rejection> {
+        let shape = &request.resources;
+        let mut names = request.name.iter().chain(&request.needs).chain(&shape.features);
+        let mut others = [&request.partition, &request.filesystem, &shape.gpu_type].into_iter().flatten();
+        if names.any(|name| name.len() > NAME_BYTES) || others.any(|name| name.len() > NAME_BYTES) {
+            return Err(Rejection::OverLimit(format!("a name or tag may have at most {NAME_BYTES} bytes")));
+        }
+        let most = self.limits.array_tasks;
+        if request.array.as_ref().is_some_and(|array| array.count() > most.into()) {
+            return Err(Rejection::OverLimit(format!("an array may have at most {most} tasks")));
+        }
+        if request.limit() > LONGEST_TIME
+            || request.deadline.is_some_and(|deadline| deadline - now > LONGEST_TIME)
+        {
+            return Err(Rejection::OverLimit(format!(
+                "a time limit or deadline may be at most {LONGEST_TIME}"
+            )));
+        }
+        if let Some(name) =
+            request.site.iter().chain(request.at.keys()).find(|name| !self.sites.contains_key(name))
+        {
+            return Err(Rejection::Invalid(format!("there is no site `{name}`; `feira sites` lists them")));
+        }
+        let faults = [
+            (request.limit() == Span::ZERO, "a time limit must be more than zero"),
+            (shape.ntasks == 0 || shape.cpus == 0, "a job needs at least one task of at least one CPU"),
+            (shape.nodes == Some(0) || shape.ntasks_per_node == Some(0), "a job needs at least one node"),
+            (
+                request.array.as_ref().is_some_and(|array| !array.is_well_formed()),
+                "an array needs ascending indices, each once, and room for one task at a time",
+            ),
+            (
+                request.deadline.is_some() && request.time.is_none(),
+                "a deadline needs a time limit, since a promise counts all of it. Add `--time`",
+            ),
+            (request.firm && request.deadline.is_none(), "`--firm` needs a deadline"),
+            (
+                request.confidence.is_some_and(|chance| !(chance > 0.0 && chance <= 1.0)),
+                "a confidence is above 0 and at most 1, such as 0.95",
+            ),
+        ];
+        faults
+            .iter()
+            .find(|(found, _)| *found)
+            .map_or(Ok(()), |(_, fault)| Err(Rejection::Invalid((*fault).into())))
+    }
+}

@@ -1,0 +1,239 @@
+//! Attempts' slots in their sites' plans: booking them, moving them forward, and ordering those that are due.
+
+use super::Broker;
+use crate::access::Access;
+use crate::attempt::{Attempt, News};
+use crate::plan::Slot;
+use crate::quote::Lane;
+use crate::timeline::{Period, Timeline};
+use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
+
+/// How many of a site's bookings are tried at an earlier time in one pass.
+const MOVED_FORWARD: usize = 64;
+/// How much longer an attempt that has outstayed its slot is expected to stay.
+const OVERSTAY: Span = Span::from_secs(2);
+/// How far a booking is put off when the job that it comes after is late.
+const PUT_OFF: Span = Span::MINUTE;
+
+impl Broker {
+    /// Makes an attempt of a job's next tasks, and takes its slot.
+    pub(super) fn book(
+        &mut self,
+        job: JobId,
+        site: &SiteName,
+        access: Access,
+        rate: Credits,
+        lane: Lane,
+    ) -> AttemptId {
+        self.last_attempt.0 += 1;
+        let id = self.last_attempt;
+        let course = &mut self.job_mut(job).course;
+        let tasks = course.todo.take(lane.tasks).expect("only tasks that wait are booked");
+        course.attempts.insert(id);
+        (course.site, course.engine_id) = (Some(site.clone()), None);
+        let plan = &mut self.site_mut(site).plan;
+        plan.take(&lane.slot);
+        let partition = plan.inventory.partitions[access.partition as usize].name.clone();
+        self.file_attempt(Attempt {
+            id,
+            job,
+            site: site.clone(),
+            partition,
+            place: access.place,
+            tasks,
+            limit: lane.limit,
+            rate,
+            slot: lane.slot,
+            ordered_at: None,
+            cancelling: false,
+            news: News::default(),
+        });
+        self.changes.attempts.insert(id);
+        id
+    }
+
+    pub(super) fn file_attempt(&mut self, attempt: Attempt) {
+        let site = self.site_mut(&attempt.site);
+        match attempt.ordered_at {
+            Some(_) => site.active.insert(attempt.id),
+            None => site.booked.insert((attempt.slot.period.start, attempt.id)),
+        };
+        self.attempts.insert(attempt.id, attempt);
+    }
+
+    /// Tells a booked attempt's site to run it.
+    pub(super) fn order(&mut self, id: AttemptId, now: Instant) {
+        let attempt = self.attempt_mut(id);
+        (attempt.ordered_at, attempt.news.open_at) = (Some(now), now);
+        let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
+        let site = self.site_mut(&name);
+        site.booked.remove(&(start, id));
+        site.active.insert(id);
+        self.changes.orders.insert(name);
+    }
+
+    /// Takes an ended attempt out of the broker and its site's plan.
+    pub(super) fn unfile_attempt(&mut self, id: AttemptId) -> Attempt {
+        let attempt = self.attempts.remove(&id).expect("only open attempts end");
+        let site = self.site_mut(&attempt.site);
+        site.active.remove(&id);
+        site.booked.remove(&(attempt.slot.period.start, id));
+        // Until a schedule arrives after a restart, the plan counts no attempt.
+        if !site.plan.unlist(id) && site.has_schedule() {
+            site.plan.give(&attempt.slot);
+        }
+        attempt
+    }
+
+    /// Puts a site's attempts on its new plan, which holds only those that the engine listed.
+    pub(super) fn lay_out_attempts(&mut self, name: &SiteName, new_inventory: bool, now: Instant) {
+        let site = self.sites.get_mut(name).expect("sites are never removed");
+        for ended in
+            site.plan.listed().keys().filter(|id| !site.active.contains(id)).copied().collect::<Vec<_>>()
+        {
+            site.plan.unlist(ended);
+        }
+        let dedicated = site.is_dedicated();
+        let unlisted = site.active.iter().filter(|id| !site.plan.listed().contains_key(id));
+        for id in unlisted.copied().collect::<Vec<_>>() {
+            let slot = if dedicated { None } else { self.refit(id, now, now) };
+            let attempt = self.attempts.get_mut(&id).expect("a site's attempts are open");
+            attempt.slot = slot.unwrap_or_else(|| attempt.slot.clone());
+            let slot = attempt.slot.clone();
+            self.site_mut(name).plan.take(&slot);
+        }
+        let booked: Vec<_> =
+            self.sites[name].booked.iter().map(|(_, id)| self.attempts[id].slot.clone()).collect();
+        booked.iter().for_each(|slot| self.site_mut(name).plan.take(slot));
+        if new_inventory || !dedicated {
+            self.rebook(name, now);
+        }
+    }
+
+    /// Orders the bookings that can start, and returns when to look again.
+    pub(super) fn advance_bookings(&mut self, name: &SiteName, now: Instant) -> Instant {
+        let booked = |broker: &Self, most| -> Vec<AttemptId> {
+            broker.sites[name].booked.iter().take(most).map(|(_, id)| *id).collect()
+        };
+        if !self.sites[name].is_dedicated() {
+            // Somebody else's engine gives a job its place from the moment that it is submitted.
+            for id in booked(self, usize::MAX) {
+                if self.is_free_to_start(id) {
+                    self.order(id, now);
+                }
+            }
+            return Instant::NEVER;
+        }
+        self.stretch_overstays(name, now);
+        let site = &self.sites[name];
+        if site.booked.first().is_some_and(|(start, _)| *start + site.plan.inventory.habits.start_delay < now)
+        {
+            self.rebook(name, now);
+        }
+        for id in booked(self, MOVED_FORWARD) {
+            if !self.is_free_to_start(id) {
+                continue;
+            }
+            if self.attempts[&id].slot.period.start > now {
+                self.move_forward(id, now);
+            }
+            if self.attempts[&id].slot.period.start <= now && self.fits_beside_the_active(id, now) {
+                self.order(id, now);
+            }
+        }
+        let next = self.sites[name].booked.first().map_or(Instant::NEVER, |(start, _)| *start);
+        if next <= now { now + Span::SECOND } else { next }
+    }
+
+    fn is_free_to_start(&self, id: AttemptId) -> bool {
+        self.jobs[&self.attempts[&id].job].course.awaits.is_empty()
+    }
+
+    /// A booking may be due while the attempt before it is still being stopped.
+    fn fits_beside_the_active(&self, id: AttemptId, now: Instant) -> bool {
+        let attempt = &self.attempts[&id];
+        let site = &self.sites[&attempt.site];
+        let always = Period { start: now, end: Instant::NEVER };
+        let mut timeline = Timeline::new(site.plan.inventory.machines.iter().map(|machine| machine.capacity));
+        for share in site.active.iter().flat_map(|other| &self.attempts[other].slot.shares) {
+            timeline.take(share.machine, always, share.resources);
+        }
+        attempt.slot.shares.iter().all(|share| timeline.free(share.machine, always).holds(share.resources))
+    }
+
+    fn stretch_overstays(&mut self, name: &SiteName, now: Instant) {
+        let site = self.sites.get_mut(name).expect("sites are never removed");
+        for id in &site.active {
+            let slot = &mut self.attempts.get_mut(id).expect("a site's attempts are open").slot;
+            if slot.period.end <= now {
+                site.plan.give(slot);
+                slot.period.end = now + OVERSTAY;
+                site.plan.take(slot);
+            }
+        }
+    }
+
+    fn move_forward(&mut self, id: AttemptId, now: Instant) {
+        let old = self.lift(id);
+        let sooner = self.refit(id, now, now).filter(|slot| slot.period.start < old.period.start);
+        self.put_down(id, sooner.unwrap_or(old));
+    }
+
+    /// Books a site's bookings again in their order. Those that can no longer be in time go last.
+    fn rebook(&mut self, name: &SiteName, now: Instant) {
+        let ids: Vec<AttemptId> = self.sites[name].booked.iter().map(|(_, id)| *id).collect();
+        let lifted: Vec<_> = ids.into_iter().map(|id| (id, self.lift(id))).collect();
+        let mut late = Vec::new();
+        for (id, old) in lifted {
+            let from = match old.period.start {
+                _ if self.is_free_to_start(id) => now,
+                start if start > now => start,
+                _ => now + PUT_OFF,
+            };
+            let promise = self.jobs[&self.attempts[&id].job].promise.as_ref();
+            let deadline = promise.map_or(Instant::NEVER, |promise| promise.deadline);
+            match self.refit(id, from, now) {
+                Some(slot) if slot.period.end <= deadline => self.put_down(id, slot),
+                _ => late.push((id, from)),
+            }
+        }
+        let mut homeless = Vec::new();
+        for (id, from) in late {
+            let slot = self.refit(id, from, now);
+            homeless.extend(slot.is_none().then_some(id));
+            self.put_down(id, slot.unwrap_or_default());
+        }
+        for id in homeless {
+            // Withdrawing one can cancel another, which came after it.
+            if self.attempts.contains_key(&id) {
+                self.withdraw(id, "it no longer has the machines that were booked", now);
+            }
+        }
+    }
+
+    /// The first slot for an attempt whose own slot is not on the plan.
+    fn refit(&self, id: AttemptId, from: Instant, now: Instant) -> Option<Slot> {
+        let attempt = &self.attempts[&id];
+        let plan = &self.sites[&attempt.site].plan;
+        let partition = plan.inventory.partitions.iter().position(|found| found.name == attempt.partition)?;
+        plan.earliest(partition as u32, &self.jobs[&attempt.job].request.resources, attempt.limit, from, now)
+    }
+
+    fn lift(&mut self, id: AttemptId) -> Slot {
+        let Attempt { site, slot, .. } = self.attempts[&id].clone();
+        let site = self.site_mut(&site);
+        site.booked.remove(&(slot.period.start, id));
+        site.plan.give(&slot);
+        slot
+    }
+
+    fn put_down(&mut self, id: AttemptId, slot: Slot) {
+        let name = self.attempts[&id].site.clone();
+        let site = self.site_mut(&name);
+        site.booked.insert((slot.period.start, id));
+        site.plan.take(&slot);
+        if self.attempts[&id].slot != slot {
+            self.attempt_mut(id).slot = slot;
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Work without a booking: it waits at the broker in turn, and fills the gaps that promises leave.
+
+use super::Broker;
+use crate::access::Access;
+use crate::attempt::Phase;
+use crate::job::Job;
+use crate::plan::Slot;
+use crate::quote::Lane;
+use crate::site::{SILENCE, Site};
+use crate::{Credits, Instant, JobId, SiteName, Span};
+
+/// How many jobs that cannot start are looked past in one pass.
+const DEPTH: usize = 100;
+/// How many of those keep later jobs from delaying them.
+const SHIELDED: usize = 4;
+/// After this long the first in turn gets a booking, so that new promises cannot starve it either.
+const PATIENCE: Span = Span::HOUR;
+/// How long past its expected start a job keeps to the site of its best offer.
+const LOYALTY: Span = Span::from_secs(600);
+/// How many attempts of an array may wait in an engine's queue while fewer than that run there.
+const QUEUED_AHEAD: usize = 4;
+/// The most tasks in one order.
+const LARGEST_BATCH: u64 = 20_000;
+
+impl Broker {
+    pub(super) fn next_turn(&mut self) -> u64 {
+        self.last_turn += 1;
+        self.last_turn
+    }
+
+    /// Puts a job in the queue of each site that may run its waiting tasks, and in no other.
+    pub(super) fn enqueue(&mut self, id: JobId) {
+        let job = &self.jobs[&id];
+        for (name, site) in &mut self.sites {
+            if job.is_ready() && terms_at(site, job).is_some() {
+                let expected_here = job.target.as_ref().is_some_and(|target| target.site == *name);
+                let time = job.mean_task().unwrap_or(job.request.limit()) * job.course.todo.count();
+                let work = time.secs().unsigned_abs().saturating_mul(job.request.resources.total_cpus());
+                site.queue.insert(job.course.turn, id, if expected_here { work } else { 0 });
+                if !self.stirred.contains(name) {
+                    self.stirred.push_back(name.clone());
+                }
+            } else {
+                site.queue.remove(job.course.turn, id);
+            }
+        }
+    }
+
+    pub(super) fn change_turn(&mut self, id: JobId, turn: u64) {
+        let old = std::mem::replace(&mut self.job_mut(id).course.turn, turn);
+        self.sites.values_mut().for_each(|site| site.queue.remove(old, id));
+    }
+
+    /// Whether any site may still run a job's tasks.
+    pub(super) fn has_a_site(&self, job: &Job) -> bool {
+        self.sites.values().any(|site| terms_at(site, job).is_some())
+    }
+
+    /// Starts what can start at the stirred sites.
+    pub(super) fn dispatch(&mut self, now: Instant) {
+        while let Some(name) = self.stirred.front().cloned() {
+            let mut wake_at = Instant::NEVER;
+            if self.sites[&name].is_online(now) {
+                self.advance_bookings(&name, now);
+                self.fill(&name, now);
+                wake_at = self.advance_bookings(&name, now);
+            }
+            let site = self.site_mut(&name);
+            if !site.active.is_empty() {
+                wake_at = wake_at.min(now + SILENCE);
+            }
+            site.wake_at = wake_at;
+            self.stirred.pop_front();
+        }
+    }
+
+    fn fill(&mut self, name: &SiteName, now: Instant) {
+        let mut shields: Vec<Slot> = Vec::new();
+        let mut place = (0, JobId(0));
+        let mut passed = 0;
+        let mut queue_room = self.queue_room(name);
+        while let Some((turn, id)) = self.sites[name].queue.first_from(place) {
+            let (site, job) = (&self.sites[name], &self.jobs[&id]);
+            let dedicated = site.is_dedicated();
+            let overdue = passed == 0 && job.course.attempts.is_empty() && now - job.submitted_at >= PATIENCE;
+            let full = if dedicated { !overdue && !site.plan.has_room(now) } else { queue_room == 0 };
+            if passed == DEPTH || full {
+                break;
+            }
+            place = (turn, JobId(id.0 + 1));
+            let terms = terms_at(site, job);
+            let Some(((access, rate), lane)) =
+                terms.zip(terms.and_then(|(access, _)| next_lane(site, job, access, now)))
+            else {
+                passed += 1;
+                continue;
+            };
+            let starts_now = lane.slot.period.start <= now;
+            let belongs = self.belongs_at(job, name, now);
+            if starts_now || belongs && (!dedicated || overdue) {
+                let attempt = self.book(id, name, access, rate, lane);
+                if starts_now || !dedicated {
+                    self.order(attempt, now);
+                    queue_room = queue_room.saturating_sub(1);
+                }
+                // An array goes to the back after each order, so that it shares the site with later jobs.
+                let turn = self.next_turn();
+                self.change_turn(id, turn);
+                self.enqueue(id);
+            } else {
+                passed += 1;
+                if dedicated && shields.len() < SHIELDED {
+                    self.site_mut(name).plan.take(&lane.slot);
+                    shields.push(lane.slot);
+                }
+            }
+        }
+        shields.iter().for_each(|slot| self.site_mut(name).plan.give(slot));
+    }
+
+    /// How many more attempts a site's engine may be given to queue.
+    fn queue_room(&self, name: &SiteName) -> usize {
+        let site = &self.sites[name];
+        let queued = site.active.iter().filter(|id| self.attempts[id].phase() != Phase::Running).count();
+        site.profile.terms.as_ref().map_or(0, |terms| terms.max_queued as usize).saturating_sub(queued)
+    }
+
+    /// Whether a job should be tied to a site at which it cannot start yet.
+    fn belongs_at(&self, job: &Job, name: &SiteName, now: Instant) -> bool {
+        if job.request.task_count() > 1 {
+            let here = job
+                .course
+                .attempts
+                .iter()
+                .map(|id| &self.attempts[id])
+                .filter(|attempt| attempt.site == *name);
+            let (running, queued): (Vec<_>, Vec<_>) =
+                here.partition(|attempt| attempt.phase() == Phase::Running);
+            if queued.len() >= running.len().max(QUEUED_AHEAD) {
+                return false;
+            }
+        }
+        job.target.as_ref().is_none_or(|target| {
+            target.site == *name || now > target.start + LOYALTY || !self.sites[&target.site].is_online(now)
+        })
+    }
+}
+
+/// How and at what rate a site would run a job that has been taken, if it may.
+pub(super) fn terms_at(site: &Site, job: &Job) -> Option<(Access, Credits)> {
+    let name = &site.profile.name;
+    if job.request.site.as_ref().is_some_and(|only| only != name) || job.course.refused_by.contains_key(name)
+    {
+        return None;
+    }
+    let access = site.access(&job.user, &job.request).ok()?;
+    Some((access, site.rate(&job.payer, access))).filter(|(_, rate)| *rate <= job.max_rate)
+}
+
+/// The next order of a job at a site: one task until their length is known, then as many as fill a
+/// slice of time, and fewer towards the end so that the last orders end together.
+pub(super) fn next_lane(site: &Site, job: &Job, access: Access, now: Instant) -> Option<Lane> {
+    let limit = job.request.limit();
+    let longest = site.plan.inventory.partitions[access.partition as usize].max_time;
+    // An order should last well longer than its start takes: milliseconds here, a queue's turn there.
+    let (shortest, slice) = match site.is_dedicated() {
+        true => (Span::from_millis(100), Span::from_secs(10)),
+        false => (Span::from_secs(10), limit.clamp(Span::MINUTE, Span::MINUTE * 10)),
+    };
+    let slice = longest.map_or(slice, |longest| slice.min(longest - limit));
+    let tasks = job.mean_task().map_or(1, |mean| {
+        let even = u64::from(job.course.todo.count()) / (2 * u64::from(site.width(&job.request, access)));
+        even.max(shortest.count_of(mean)).min(slice.count_of(mean)).min(LARGEST_BATCH)
+    });
+    let tasks = (tasks as u32).clamp(1, job.course.todo.count().max(1));
+    let limit = if tasks == 1 { limit } else { limit + slice };
+    let slot = site.plan.earliest(access.partition, &job.request.resources, limit, now, now)?;
+    Some(Lane { slot, tasks, limit })
+}

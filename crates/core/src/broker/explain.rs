@@ -1,0 +1,131 @@
+//! Where a job stands, and why it waits.
+
+use super::Broker;
+use super::dispatch::{next_lane, terms_at};
+use crate::attempt::Phase;
+use crate::job::{Job, JobState, TaskCounts};
+use crate::{Instant, JobId, SiteName};
+
+/// How many jobs ahead are counted, at most.
+const COUNTED_AHEAD: usize = 1000;
+
+/// A job's state with its tasks'.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Standing {
+    pub state: JobState,
+    pub tasks: TaskCounts,
+    pub wait: Option<Wait>,
+}
+
+/// What an open job waits for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    /// Its site has been told to stop it.
+    Stopping {
+        site: SiteName,
+    },
+    /// Its site says nothing, and it is presumed to go on there.
+    Silent {
+        site: SiteName,
+    },
+    After {
+        jobs: Vec<JobId>,
+    },
+    Booked {
+        site: SiteName,
+        start: Instant,
+    },
+    /// The agent has the order, and the engine has not yet taken it.
+    Sent {
+        site: SiteName,
+        words: Option<String>,
+    },
+    AtEngine {
+        site: SiteName,
+        words: Option<String>,
+        planned_start: Option<Instant>,
+    },
+    /// No site has room. This one has the first, if nothing ahead takes it.
+    Busy {
+        site: SiteName,
+        ahead: usize,
+        start: Instant,
+    },
+    /// The sites that could run it are offline, or their machines are down.
+    Unavailable {
+        sites: Vec<SiteName>,
+    },
+}
+
+impl Broker {
+    /// Of an open or an ended job.
+    pub fn standing(&self, job: &Job, now: Instant) -> Standing {
+        let mut tasks = job.course.counts;
+        if let Some(state) = job.final_state() {
+            return Standing { state, tasks, wait: None };
+        }
+        tasks.waiting = job.course.todo.count();
+        for attempt in job.course.attempts.iter().filter_map(|id| self.attempts.get(id)) {
+            let left = attempt.unfinished().count;
+            match attempt.phase() {
+                Phase::Booked | Phase::Ordered => tasks.waiting += left,
+                Phase::Running => {
+                    tasks.running += left.min(1);
+                    tasks.queued += left.saturating_sub(1);
+                }
+                _ => tasks.queued += left,
+            }
+        }
+        let phases =
+            || job.course.attempts.iter().filter_map(|id| self.attempts.get(id)).map(|found| found.phase());
+        let state = if phases().any(|phase| phase == Phase::Running) {
+            JobState::Running
+        } else if tasks.queued > 0 {
+            JobState::Queued
+        } else {
+            JobState::Waiting
+        };
+        Standing { state, tasks, wait: self.wait_of(job, now) }
+    }
+
+    fn wait_of(&self, job: &Job, now: Instant) -> Option<Wait> {
+        if !job.course.awaits.is_empty() {
+            return Some(Wait::After { jobs: job.course.awaits.iter().copied().collect() });
+        }
+        let attempts = job.course.attempts.iter().filter_map(|id| self.attempts.get(id));
+        let Some(foremost) =
+            attempts.min_by_key(|attempt| (attempt.phase() != Phase::Running, attempt.slot.period.start))
+        else {
+            return Some(self.wait_at_the_broker(job, now));
+        };
+        let (site, words) = (foremost.site.clone(), foremost.news.waiting_for.clone());
+        match foremost.phase() {
+            Phase::Booked if !self.sites[&site].is_online(now) => {
+                Some(Wait::Unavailable { sites: vec![site] })
+            }
+            Phase::Booked => Some(Wait::Booked { site, start: foremost.slot.period.start }),
+            _ if self.sites[&site].is_silent(now) => Some(Wait::Silent { site }),
+            _ if foremost.cancelling => Some(Wait::Stopping { site }),
+            Phase::Ordered => Some(Wait::Sent { site, words }),
+            Phase::Queued => Some(Wait::AtEngine { site, words, planned_start: foremost.news.planned_start }),
+            Phase::Running | Phase::Ended(_) => None,
+        }
+    }
+
+    fn wait_at_the_broker(&self, job: &Job, now: Instant) -> Wait {
+        let turn = job.course.turn;
+        let open_to_it = || self.sites.values().filter(|site| site.queue.holds(turn, job.id));
+        let starts = open_to_it().filter(|site| site.is_online(now)).filter_map(|site| {
+            let lane = next_lane(site, job, terms_at(site, job)?.0, now)?;
+            Some((lane.slot.period.start, site))
+        });
+        match starts.min_by_key(|(start, _)| *start) {
+            Some((start, site)) => Wait::Busy {
+                site: site.profile.name.clone(),
+                ahead: site.queue.count_before(turn, job.id, COUNTED_AHEAD),
+                start,
+            },
+            None => Wait::Unavailable { sites: open_to_it().map(|site| site.profile.name.clone()).collect() },
+        }
+    }
+}

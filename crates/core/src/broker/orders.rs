@@ -1,0 +1,76 @@
+//! What a site is told: the difference between what it has in hand and what it should have.
+
+use std::collections::BTreeSet;
+
+use super::Broker;
+use crate::attempt::{Attempt, Phase};
+use crate::order::Order;
+use crate::{AttemptId, Instant, SiteName, Span};
+
+/// How long an order may wait for its start, at a dedicated site and in somebody else's queue.
+const DEDICATED_EXPIRY: Span = Span::HOUR;
+const QUEUED_EXPIRY: Span = Span::from_secs(30 * 86_400);
+/// The most orders in one answer.
+const MOST_ORDERS: usize = 64;
+
+/// What an agent must do to agree with the broker.
+#[derive(Debug, Default)]
+pub struct Instructions {
+    pub start: Vec<Order>,
+    pub cancel: Vec<AttemptId>,
+    /// Attempts that the broker waits for, and that the agent does not have and must not start.
+    pub missing: Vec<AttemptId>,
+}
+
+impl Broker {
+    /// Answers an agent that has these attempts in hand and has been told to cancel those.
+    pub fn handle_call(
+        &mut self,
+        name: &SiteName,
+        in_hand: &BTreeSet<AttemptId>,
+        cancelling: &BTreeSet<AttemptId>,
+        now: Instant,
+    ) -> Instructions {
+        let Some(site) = self.sites.get_mut(name) else { return Instructions::default() };
+        if std::mem::replace(&mut site.heard_at, now) + crate::site::SILENCE <= now {
+            self.stir(name);
+            self.dispatch(now);
+        }
+        let active = &self.sites[name].active;
+        let unwanted = |id: &&AttemptId| !active.contains(id) || self.attempts[id].cancelling;
+        let cancel = in_hand.difference(cancelling).filter(unwanted).copied().collect();
+        let mut instructions = Instructions { cancel, ..Instructions::default() };
+        for attempt in active.difference(in_hand).map(|id| &self.attempts[id]) {
+            if attempt.phase() != Phase::Ordered || attempt.cancelling {
+                instructions.missing.push(attempt.id);
+            } else if instructions.start.len() < MOST_ORDERS {
+                instructions.start.push(self.order_of(attempt));
+            }
+        }
+        instructions
+    }
+
+    fn order_of(&self, attempt: &Attempt) -> Order {
+        let (job, site) = (&self.jobs[&attempt.job], &self.sites[&attempt.site]);
+        let request = &job.request;
+        let passes_on = site.profile.terms.as_ref().is_some_and(|terms| terms.takes_slurm_options(&job.user));
+        let options = request.slurm_options.iter().filter(|_| passes_on);
+        let expiry = if site.is_dedicated() { DEDICATED_EXPIRY } else { QUEUED_EXPIRY };
+        Order {
+            attempt: attempt.id,
+            job: job.id,
+            name: job.name().to_owned(),
+            user: job.user.clone(),
+            resources: request.resources.clone(),
+            partition: attempt.partition.clone(),
+            array: request.array.clone(),
+            tasks: attempt.tasks,
+            task_limit: request.limit(),
+            limit: attempt.limit,
+            expires_at: attempt.ordered_at.unwrap_or_default() + expiry,
+            place: attempt.place,
+            settings: request.at.get(&attempt.site).cloned().unwrap_or_default(),
+            slurm_options: options.map(|option| option.argument.clone()).collect(),
+        }
+    }
+}

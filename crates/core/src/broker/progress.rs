@@ -1,0 +1,188 @@
+//! What becomes of attempts: their sites' reports, cancellation, loss, and trying again.
+
+use super::Broker;
+use crate::attempt::Phase;
+use crate::job::JobState;
+use crate::order::{Ending, Outcome, Place, Report};
+use crate::tasks::TaskRange;
+use crate::{AttemptId, Instant, JobId, SiteName, Span};
+
+/// A job fails when this many attempts in a row are lost.
+const MOST_LOSSES: u32 = 3;
+/// The most characters that are kept of a site's words.
+const LONGEST_WORDS: usize = 2000;
+
+impl Broker {
+    /// Takes a site's report on one of its own attempts. Results that are known already are dropped,
+    /// and an ending counts only once every result before it has arrived.
+    pub fn handle_report(&mut self, site: &SiteName, report: Report, now: Instant) {
+        let id = report.attempt;
+        if !self.sites.get(site).is_some_and(|site| site.active.contains(&id)) {
+            return;
+        }
+        self.site_mut(site).heard_at = now;
+        let attempt = self.attempt_mut(id);
+        let (ordered_at, was_running) =
+            (attempt.ordered_at.unwrap_or(now), attempt.phase() == Phase::Running);
+        let news = &mut attempt.news;
+        news.engine_id = report.engine_id.map(shorten).or(news.engine_id.take());
+        (news.waiting_for, news.planned_start) = (report.waiting_for.map(shorten), report.planned_start);
+        news.started_at = news.started_at.or(report.started_at.map(|at| at.max(ordered_at).min(now)));
+        let known = news.results.checked_sub(report.results_before);
+        let ending = report.ending.filter(|_| known.is_some());
+        if ending.is_none() {
+            news.open_at = now;
+        }
+        let (engine_id, started_at, open_at) = (news.engine_id.clone(), news.started_at, news.open_at);
+        let (job, unfinished) = (attempt.job, attempt.unfinished());
+
+        let job = self.job_mut(job);
+        job.course.engine_id = engine_id;
+        job.course.started_at = job.course.started_at.or(started_at);
+        let fresh = report.results.into_iter().skip(known.map_or(usize::MAX, |known| known as usize));
+        let (mut count, mut used) = (0, Span::ZERO);
+        for (place, result) in (unfinished.first..).zip(fresh.take(unfinished.count as usize)) {
+            job.count_result(place, result);
+            count += 1;
+            used += result.used.min(job.request.limit());
+        }
+        job.course.used += used;
+        let news = &mut self.attempt_mut(id).news;
+        news.results += count;
+        news.used += used;
+
+        if let Some(ending) = ending {
+            self.close(
+                id,
+                Ending { at: ending.at.max(open_at).min(now), note: ending.note.map(shorten), ..ending },
+                now,
+            );
+        } else if !was_running && started_at.is_some() && !self.sites[site].is_dedicated() {
+            self.stir(site);
+        }
+        self.dispatch(now);
+    }
+
+    /// Stops an open job. It ends once its sites confirm that, or at once where they are silent.
+    pub fn cancel(&mut self, id: JobId, now: Instant) {
+        if self.jobs.contains_key(&id) {
+            self.stop(id, None, now);
+            self.end_finished_jobs(id, now, now);
+            self.dispatch(now);
+        }
+    }
+
+    /// Cancels a job's tasks and attempts, and leaves it to the caller to end the job.
+    pub(super) fn stop(&mut self, id: JobId, why: Option<String>, now: Instant) {
+        let job = self.job_mut(id);
+        job.course.cancelling = true;
+        job.course.note = why;
+        job.drop_todo(JobState::Cancelled);
+        for id in job.course.attempts.clone() {
+            let attempt = self.attempt_mut(id);
+            attempt.cancelling = true;
+            let (site, booked) = (attempt.site.clone(), attempt.phase() == Phase::Booked);
+            if booked || self.sites[&site].is_silent(now) {
+                self.close_attempt(id, Ending::at(now, Outcome::Cancelled, None), now);
+            }
+            self.changes.orders.insert(site);
+        }
+        self.enqueue(id);
+    }
+
+    /// Ends an attempt that never reached its site.
+    pub(super) fn withdraw(&mut self, id: AttemptId, why: &str, now: Instant) {
+        self.close(id, Ending::at(now, Outcome::Refused, Some(why.to_owned())), now);
+    }
+
+    /// Silence alone ends an attempt only if it was being cancelled, or is portable and past its limit.
+    pub(super) fn give_up_on_silence(&mut self, name: &SiteName, now: Instant) {
+        if !self.sites[name].is_silent(now) {
+            return;
+        }
+        for id in self.sites[name].active.clone() {
+            let Some(attempt) = self.attempts.get(&id) else { continue };
+            let due = attempt.news.started_at.map_or(attempt.slot.period.end, |start| start + attempt.limit);
+            let may_rerun = attempt.place == Place::Fresh && !self.jobs[&attempt.job].request.no_retry;
+            if attempt.cancelling || may_rerun && due < now {
+                self.close(id, Ending::at(now, Outcome::Lost, Some("the site fell silent".into())), now);
+            }
+        }
+    }
+
+    fn close(&mut self, id: AttemptId, ending: Ending, now: Instant) {
+        let (job, at) = (self.attempts[&id].job, ending.at);
+        self.close_attempt(id, ending, now);
+        self.end_finished_jobs(job, at, now);
+    }
+
+    /// Settles an attempt, and decides the fate of its tasks that have no result.
+    fn close_attempt(&mut self, id: AttemptId, mut ending: Ending, now: Instant) {
+        let mut attempt = self.unfile_attempt(id);
+        let left = attempt.unfinished();
+        ending.outcome = match ending.outcome {
+            Outcome::Finished if left.count == 0 => Outcome::Finished,
+            Outcome::Lost | Outcome::Refused | Outcome::Finished if attempt.cancelling => Outcome::Cancelled,
+            Outcome::Finished if attempt.news.results == 0 => Outcome::Lost,
+            outcome => outcome,
+        };
+        let job = self.job_mut(attempt.job);
+        job.course.attempts.remove(&id);
+        if left.count > 0
+            && matches!(ending.outcome, Outcome::Cancelled | Outcome::TimedOut | Outcome::Failed)
+        {
+            let cut_short = ending.cut_short.min(job.request.limit());
+            attempt.news.used += cut_short;
+            job.course.used += cut_short;
+        }
+
+        let site = &attempt.site;
+        let words = ending.note.as_deref().unwrap_or("no reason was given");
+        let mut note = ending.note.clone();
+        // What ends the first unfinished task, if anything does. The others wait again.
+        let fate = match ending.outcome {
+            Outcome::Finished => None,
+            Outcome::Cancelled => Some(JobState::Cancelled),
+            Outcome::TimedOut => Some(JobState::TimedOut),
+            Outcome::Failed => Some(JobState::Failed),
+            Outcome::Refused => {
+                job.course.refused_by.insert(site.clone(), words.to_owned());
+                job.target = None;
+                note = Some(format!("`{site}` refused it: {words}"));
+                None
+            }
+            Outcome::Lost => {
+                job.course.losses += 1;
+                job.target = None;
+                note = Some(format!("an attempt at `{site}` was lost: {words}"));
+                (job.request.no_retry || job.course.losses >= MOST_LOSSES).then_some(JobState::Failed)
+            }
+        };
+        if !job.course.cancelling && (note.is_some() || job.request.array.is_none()) {
+            job.course.note = note;
+        }
+        let ended = TaskRange { first: left.first, count: left.count.min(fate.is_some().into()) };
+        job.count_ended(ended, fate.unwrap_or(JobState::Failed));
+        job.course.todo.put(left.after(ended.count));
+        let (job, cancelling, promised) = (job.id, job.course.cancelling, job.promise.is_some());
+        if cancelling {
+            self.job_mut(job).drop_todo(JobState::Cancelled);
+        } else if self.jobs[&job].course.losses >= MOST_LOSSES
+            || ending.outcome == Outcome::Refused && !self.has_a_site(&self.jobs[&job])
+        {
+            self.job_mut(job).drop_todo(JobState::Failed);
+        } else if promised {
+            self.change_turn(job, 0);
+        }
+
+        self.pay_for(&attempt, now);
+        self.stir(site);
+        self.enqueue(job);
+        attempt.news.ending = Some(ending);
+        self.changes.ended_attempts.push(attempt);
+    }
+}
+
+fn shorten(words: String) -> String {
+    words.chars().take(LONGEST_WORDS).collect()
+}

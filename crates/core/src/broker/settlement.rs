@@ -1,0 +1,86 @@
+//! Paying for attempts, and the end of a job: its promise, its hold and the jobs that come after it.
+
+use super::Broker;
+use crate::attempt::Attempt;
+use crate::job::{Job, JobState, Promise};
+use crate::{Instant, JobId};
+
+impl Broker {
+    /// Charges the time that an ended attempt used. Under an insured promise the charge waits for its outcome.
+    pub(super) fn pay_for(&mut self, attempt: &Attempt, now: Instant) {
+        let owner = self.sites[&attempt.site].profile.owner.clone();
+        let amount = attempt.rate.for_time(attempt.news.used);
+        if self.jobs[&attempt.job]
+            .promise
+            .as_ref()
+            .is_some_and(|promise| Promise::is_insured(promise.confidence))
+        {
+            *self.job_mut(attempt.job).course.owed.entry(owner).or_default() += amount;
+        } else {
+            let paid = self.ledger.charge(attempt.job, &owner, amount, now);
+            self.job_mut(attempt.job).course.cost += paid;
+        }
+    }
+
+    /// Ends a job if nothing of it is left, and frees or cancels the jobs that await it, however long the chain.
+    pub(super) fn end_finished_jobs(&mut self, first: JobId, ended_at: Instant, now: Instant) {
+        let mut candidates = vec![first];
+        while let Some(id) = candidates.pop() {
+            let finished = |job: &Job| job.course.todo.is_empty() && job.course.attempts.is_empty();
+            if !self.jobs.get(&id).is_some_and(finished) {
+                continue;
+            }
+            let state = self.end_job(id, ended_at, now);
+            let awaiting: Vec<_> =
+                self.dependents.range((id, JobId(0))..=(id, JobId(u64::MAX))).copied().collect();
+            for (_, next) in awaiting {
+                self.dependents.remove(&(id, next));
+                let course = &mut self.job_mut(next).course;
+                course.awaits.remove(&id);
+                if state == JobState::Completed {
+                    let site = course.site.clone();
+                    site.iter().for_each(|site| self.stir(site));
+                    self.enqueue(next);
+                } else {
+                    let why = format!("job {id}, which it comes after, ended as `{}`", state.as_str());
+                    self.stop(next, Some(why), now);
+                    candidates.push(next);
+                }
+            }
+        }
+    }
+
+    fn end_job(&mut self, id: JobId, ended_at: Instant, now: Instant) -> JobState {
+        let mut job = self.jobs.remove(&id).expect("only open jobs end");
+        let ended_at = ended_at.max(job.course.started_at.unwrap_or(job.submitted_at));
+        job.course.ended_at = Some(ended_at);
+        for first in std::mem::take(&mut job.course.awaits) {
+            self.dependents.remove(&(first, id));
+        }
+        let state = job.final_state().unwrap_or(JobState::Failed);
+
+        let course = &mut job.course;
+        if let Some(promise) = &mut job.promise {
+            let refused = course.refused_by.contains_key(&promise.site);
+            let never_ran = state == JobState::Failed && (course.losses > 0 || course.started_at.is_none());
+            promise.kept = match state {
+                _ if ended_at > promise.deadline || never_ran => Some(false),
+                JobState::Cancelled => None,
+                _ => Some(true),
+            };
+            // An engine's refusal is most often the job's own fault, and must not let a user spoil a record.
+            if let Some(kept) = promise.kept.filter(|_| !refused) {
+                self.site_mut(&promise.site).profile.record.add(kept, now);
+                self.changes.profiles.insert(promise.site.clone());
+            }
+            for (owner, amount) in std::mem::take(&mut course.owed) {
+                if promise.kept != Some(false) {
+                    course.cost += self.ledger.charge(id, &owner, amount, now);
+                }
+            }
+        }
+        self.ledger.release(id, now);
+        self.changes.ended_jobs.push(job);
+        state
+    }
+}
