@@ -2,28 +2,170 @@
 //!
 //! Internal to Feira: nothing here is a stable interface.
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
+mod certificate;
+mod error;
+mod files;
+mod hub;
+mod routes;
+mod store;
+mod views;
+mod words;
 
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use feira_api::clock;
+use feira_api::token::Token;
 use feira_core::limits::Limits;
+use tokio::signal::unix::{SignalKind, signal};
 
+pub use certificate::CertificateFiles;
+
+use crate::files::Files;
+use crate::hub::Hub;
+use crate::routes::{App, Caller};
+use crate::store::Store;
+
+/// The file in the broker's directory that holds a token of the user `admin`.
+pub const ADMIN_TOKEN_FILE: &str = "admin.token";
+const NFS_MAGIC: u64 = 0x6969;
+
+/// How to run a broker.
 pub struct Options {
     pub dir: PathBuf,
     pub listen: SocketAddr,
+    /// How others reach it, if not by its address.
     pub url: Option<String>,
     pub certificate: Option<CertificateFiles>,
     pub limits: Limits,
 }
-pub struct CertificateFiles {
-    pub chain: PathBuf,
-    pub key: PathBuf,
-}
+
+/// A broker that is listening.
 pub struct Ready {
     pub address: SocketAddr,
     pub url: String,
+    /// How programs on this machine reach it.
     pub local_url: String,
     pub admin_token: String,
 }
-pub fn serve(_options: Options, _ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    anyhow::bail!("the server is being written")
+
+/// Runs a broker until SIGTERM or SIGINT.
+pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let Options { dir, listen, url, certificate, limits } = options;
+    let _lock = claim(&dir)?;
+    let listener = TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
+    listener.set_nonblocking(true)?;
+    let address = listener.local_addr()?;
+
+    let url = url.map(|url| url.trim_end_matches('/').to_owned());
+    let wants_tls = certificate.is_some() || url.as_ref().is_some_and(|url| url.starts_with("https://"));
+    let tls = match wants_tls || !address.ip().is_loopback() {
+        true => Some(certificate::load(certificate.as_ref(), &dir)?),
+        false => None,
+    };
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    if let Some(url) = url.as_ref().filter(|url| !url.starts_with(&format!("{scheme}://"))) {
+        bail!("`--url {url}` must start with {scheme}://, which is what the broker speaks on {address}");
+    }
+    let (host, local_ip) = match address.ip() {
+        ip if !ip.is_unspecified() => (None, ip),
+        IpAddr::V4(_) => (Some(host_name()), Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(_) => (Some(host_name()), Ipv6Addr::LOCALHOST.into()),
+    };
+    let direct_url = format!("{scheme}://{}", SocketAddr::new(local_ip, address.port()));
+    let by_name = host.map(|host| format!("{scheme}://{host}:{}", address.port()));
+    let url = url.or(by_name).unwrap_or_else(|| direct_url.clone());
+    // A given certificate is good only for the name in it.
+    let local_url = if certificate.is_some() { url.clone() } else { direct_url };
+    let fingerprint = tls.as_ref().and_then(|tls| tls.fingerprint.clone());
+
+    let database = dir.join("feira.db");
+    let store = Store::open(&database).with_context(|| format!("cannot open {}", database.display()))?;
+    let admin_token = admin_token(&store, &dir, Token::generate(url.clone(), fingerprint.clone())?)?;
+    let files = Files::open(&dir)?;
+    let app = Arc::new(App {
+        tokens: store.tokens()?.into(),
+        hub: Hub::start(store, files.clone(), limits)?,
+        started_at: clock::now(),
+        url: url.clone(),
+        database,
+        files,
+        fingerprint,
+        limits,
+    });
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let served = runtime.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        ready(&Ready { address, url, local_url, admin_token })?;
+        let service = routes::router(app).into_make_service();
+        let server = axum_server::from_tcp(listener)?.acceptor(axum_server::accept::NoDelayAcceptor::new());
+        let serving = async {
+            match tls {
+                Some(tls) => server.map(|plain| tls.acceptor().acceptor(plain)).serve(service).await,
+                None => server.serve(service).await,
+            }
+        };
+        // Whatever was acknowledged is committed, so there is nothing to drain.
+        tokio::select! {
+            served = serving => served.context("the broker stopped listening"),
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    });
+    runtime.shutdown_background();
+    served
+}
+
+/// Makes the broker's directory, and locks it for as long as the file is open.
+fn claim(dir: &Path) -> anyhow::Result<File> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.with_context(|| format!("cannot make {}", dir.display()))?;
+    let lock =
+        File::create(dir.join("lock")).with_context(|| format!("cannot write in {}", dir.display()))?;
+    if lock.try_lock().is_err() {
+        bail!("another broker is running in {}", dir.display());
+    }
+    if rustix::fs::statfs(dir).is_ok_and(|found| found.f_type as u64 == NFS_MAGIC) {
+        tracing::warn!(
+            "{} is on NFS, where the store can be damaged; set FEIRA_HOME to a local disk",
+            dir.display()
+        );
+    }
+    Ok(lock)
+}
+
+/// Keeps the secret in the file if it is still valid, and gives it today's address.
+fn admin_token(store: &Store, dir: &Path, fresh: Token) -> anyhow::Result<String> {
+    let path = dir.join(ADMIN_TOKEN_FILE);
+    let known = store.tokens()?;
+    let saved = fs::read_to_string(&path).ok().and_then(|text| text.parse::<Token>().ok());
+    let mut token = saved.filter(|token| known.contains_key(&token.hash())).unwrap_or_else(|| fresh.clone());
+    (token.url, token.fingerprint) = (fresh.url, fresh.fingerprint);
+    if !known.contains_key(&token.hash()) {
+        let name = "admin".parse()?;
+        store.add_user(&name, true)?;
+        store.add_token(&token.hash(), &Caller::User { name, administrator: true })?;
+    }
+    write_private(&path, format!("{token}\n").as_bytes())?;
+    Ok(token.to_string())
+}
+
+/// Replaces a file whole, readable by its owner alone.
+fn write_private(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(())
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

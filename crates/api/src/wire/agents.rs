@@ -60,7 +60,7 @@ pub struct Orders {
     /// Attempts that the broker waits for but the agent did not list, with no order to start them.
     /// The agent reports each as lost, unless it has reported its end meanwhile.
     pub missing: Vec<AttemptId>,
-    /// The broker has no schedule of this site, as after a restart. It says so once per connection.
+    /// The broker has no schedule of this site, as after a restart.
     pub wants_schedule: bool,
 }
 

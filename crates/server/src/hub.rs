@@ -1,0 +1,196 @@
+//! The one thread that owns the core and writes the store.
+//!
+//! Requests that arrive together share one commit. None is answered and nobody is woken before it,
+//! and if it fails the core is read again from the store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use feira_api::clock;
+use feira_api::wire::LONGEST_WAIT;
+use feira_core::broker::Broker;
+use feira_core::limits::Limits;
+use feira_core::{Instant, JobId, SiteName, Span};
+use tokio::sync::{oneshot, watch};
+
+use crate::error::Error;
+use crate::files::Files;
+use crate::store::Store;
+
+/// The most requests in one commit.
+const LARGEST_BATCH: usize = 256;
+/// How long uploaded inputs are kept once no open job needs them.
+const INPUTS_KEPT: Span = Span::DAY;
+
+/// The handle by which routes reach the core.
+pub struct Hub {
+    errands: Sender<Errand>,
+    watchers: Watchers,
+}
+
+/// What a request works on, inside a transaction.
+pub struct Desk {
+    pub broker: Broker,
+    pub store: Store,
+    pub now: Instant,
+    /// The agent that serves each site.
+    pub instances: BTreeMap<SiteName, String>,
+    news: BTreeSet<Topic>,
+}
+
+/// Something that a request can wait for news of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    Job(JobId),
+    Orders(SiteName),
+}
+
+/// What a waiting request found.
+pub enum Look<T> {
+    Ready(T),
+    /// To be answered only if there is no news in time.
+    Stale(T),
+}
+
+type Watchers = Arc<Mutex<BTreeMap<Topic, watch::Sender<()>>>>;
+type Reply = Box<dyn FnOnce(Result<(), &str>) + Send>;
+/// Returns its reply, and the store's error if it met one.
+type Errand = Box<dyn FnOnce(&mut Desk) -> (Reply, Option<String>) + Send>;
+
+impl Hub {
+    pub fn start(store: Store, files: Files, limits: Limits) -> anyhow::Result<Self> {
+        let now = clock::now();
+        let broker = Broker::restore(store.load()?, limits, now);
+        let desk = Desk { broker, store, now, instances: BTreeMap::new(), news: BTreeSet::new() };
+        let (errands, inbox) = mpsc::channel();
+        let watchers = Watchers::default();
+        let shared = watchers.clone();
+        std::thread::Builder::new().name("core".into()).spawn(move || desk.run(&inbox, &shared, &files))?;
+        Ok(Self { errands, watchers })
+    }
+
+    /// Runs `work` on the core, and returns its result once its changes are on disk.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Desk) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (sender, receiver) = oneshot::channel();
+        let errand: Errand = Box::new(move |desk| {
+            let result = work(desk);
+            let fault =
+                result.as_ref().err().filter(|error| matches!(error, Error::Store(_))).map(Error::to_string);
+            let reply: Reply = Box::new(move |committed| {
+                let committed = committed.map_err(|fault| Error::Unavailable(fault.to_owned()));
+                sender.send(committed.and(result)).ok();
+            });
+            (reply, fault)
+        });
+        self.errands.send(errand).ok();
+        receiver
+            .await
+            .unwrap_or_else(|_| Err(Error::Unavailable("the broker met a fault; its log says more".into())))
+    }
+
+    /// Calls `look` again at each news of a topic, until it is ready or the wait is over.
+    pub async fn watch<T: Send + 'static>(
+        &self,
+        topic: Topic,
+        wait: bool,
+        look: impl FnOnce(&mut Desk) -> Result<Look<T>, Error> + Clone + Send + 'static,
+    ) -> Result<T, Error> {
+        let mut news = lock(&self.watchers).entry(topic).or_default().subscribe();
+        let until = tokio::time::Instant::now() + Duration::from(LONGEST_WAIT);
+        loop {
+            match self.call(look.clone()).await? {
+                Look::Stale(_) if wait && tokio::time::timeout_at(until, news.changed()).await.is_ok() => {}
+                Look::Ready(found) | Look::Stale(found) => return Ok(found),
+            }
+        }
+    }
+}
+
+impl Desk {
+    /// Writes the core's changes into the open transaction.
+    pub fn save(&mut self) -> Result<(), Error> {
+        let changes = self.broker.take_changes();
+        self.store.save(&changes, &self.broker)?;
+        let jobs = changes.jobs.into_iter().chain(changes.ended_jobs.iter().map(|job| job.id));
+        self.news.extend(jobs.map(Topic::Job).chain(changes.orders.into_iter().map(Topic::Orders)));
+        Ok(())
+    }
+
+    fn run(mut self, inbox: &Receiver<Errand>, watchers: &Watchers, files: &Files) {
+        let mut tidy_at = self.now;
+        loop {
+            let first = match inbox.recv_timeout((self.broker.wake_at().min(tidy_at) - clock::now()).into()) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            let mut replies = Vec::new();
+            let batch = first.into_iter().chain(inbox.try_iter()).take(LARGEST_BATCH);
+            let committed = catch_unwind(AssertUnwindSafe(|| self.transact(batch, &mut replies)))
+                .unwrap_or_else(|_| Err("the broker met a fault; its log says more".into()));
+            for reply in replies {
+                reply(committed.as_ref().map_err(String::as_str).copied());
+            }
+            let news = std::mem::take(&mut self.news);
+            match committed {
+                Ok(()) => {
+                    let watchers = lock(watchers);
+                    news.iter()
+                        .filter_map(|topic| watchers.get(topic))
+                        .for_each(|topic| topic.send_replace(()));
+                }
+                Err(fault) => {
+                    tracing::error!("{fault}");
+                    self.reload();
+                    lock(watchers).values().for_each(|topic| topic.send_replace(()));
+                }
+            }
+            if self.now >= tidy_at {
+                tidy_at = self.now + Span::MINUTE;
+                lock(watchers).retain(|_, topic| topic.receiver_count() > 0);
+                for id in self.store.drop_unused_inputs(self.now - INPUTS_KEPT).unwrap_or_default() {
+                    std::fs::remove_file(files.inputs(&id)).ok();
+                }
+            }
+        }
+    }
+
+    fn transact(
+        &mut self,
+        batch: impl Iterator<Item = Errand>,
+        replies: &mut Vec<Reply>,
+    ) -> Result<(), String> {
+        let words = |error: Error| error.to_string();
+        self.store.begin().map_err(Error::from).map_err(words)?;
+        self.now = clock::now();
+        self.broker.tick(self.now);
+        self.save().map_err(words)?;
+        for errand in batch {
+            self.now = clock::now();
+            let (reply, fault) = errand(self);
+            replies.push(reply);
+            fault.map_or_else(|| self.save().map_err(words), Err)?;
+        }
+        self.store.commit().map_err(Error::from).map_err(words)
+    }
+
+    fn reload(&mut self) {
+        self.store.roll_back();
+        match self.store.load() {
+            Ok(saved) => self.broker = Broker::restore(saved, self.broker.limits(), clock::now()),
+            Err(error) => {
+                tracing::error!("the broker stops, since it cannot read its store: {error}");
+                std::process::exit(1);
+            }
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,157 @@
+//! The agents' routes. A site reaches only its own open attempts.
+
+use std::collections::BTreeSet;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use feira_api::wire::{Done, InHand, Join, Joined, Orders, Progress, Received, SiteReport, Work};
+use feira_core::attempt::Attempt;
+use feira_core::order::Place;
+use feira_core::{AttemptId, SiteName};
+use utoipa_axum::routes;
+
+use super::extract::{Agent, Body, Path};
+use super::{Routes, Shared};
+use crate::error::{Answer, Error};
+use crate::files;
+use crate::hub::{Desk, Look, Topic};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(join))
+        .routes(routes!(schedule))
+        .routes(routes!(orders))
+        .routes(routes!(report))
+        .routes(routes!(inputs))
+        .routes(routes!(outputs))
+}
+
+/// Tells an agent which site it serves.
+#[utoipa::path(post, path = "/agent/join", request_body = Join, responses((status = OK, body = Joined)))]
+async fn join(State(app): Shared, Agent(site): Agent, Body(join): Body<Join>) -> Answer<Joined> {
+    let joined = app.hub.call(move |desk| {
+        claim(desk, &site, &join.instance)?;
+        let owner = desk.broker.sites()[&site].profile.owner.clone();
+        Ok(Json(Joined { site, owner, limits: desk.broker.limits() }))
+    });
+    joined.await
+}
+
+/// Takes a site's terms and schedule.
+#[utoipa::path(post, path = "/agent/schedule", request_body = SiteReport, responses((status = OK, body = Done)))]
+async fn schedule(State(app): Shared, Agent(site): Agent, Body(report): Body<SiteReport>) -> Answer<Done> {
+    let taken = app.hub.call(move |desk| {
+        match report.schedule {
+            Some(schedule) => desk.broker.handle_schedule(&site, report.terms, &schedule, desk.now),
+            None => {
+                let trouble = report.trouble.unwrap_or_default().chars().take(1000).collect();
+                desk.broker.handle_trouble(&site, trouble, desk.now);
+            }
+        }
+        Ok(Json(Done {}))
+    });
+    taken.await
+}
+
+/// What an agent should start and stop, as soon as there is anything.
+#[utoipa::path(post, path = "/agent/orders", request_body = InHand, responses((status = OK, body = Orders)))]
+async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHand>) -> Answer<Orders> {
+    let InHand { instance, attempts, cancelling, wait } = in_hand;
+    let (attempts, cancelling) = (BTreeSet::from_iter(attempts), BTreeSet::from_iter(cancelling));
+    let topic = Topic::Orders(site.clone());
+    let look = move |desk: &mut Desk| {
+        let is_new = claim(desk, &site, &instance)?;
+        let instructions = desk.broker.handle_call(&site, &attempts, &cancelling, desk.now);
+        let mut start = Vec::new();
+        for order in instructions.start {
+            let mut payload = desk.store.payload(order.job)?;
+            payload.origin.take_if(|_| order.place != Place::Origin);
+            start.push(Work { order, payload });
+        }
+        let wants_schedule = !desk.broker.sites()[&site].has_schedule();
+        let news = is_new
+            || !(start.is_empty() && instructions.cancel.is_empty() && instructions.missing.is_empty());
+        let orders = Json(Orders {
+            start,
+            cancel: instructions.cancel,
+            missing: instructions.missing,
+            wants_schedule,
+        });
+        Ok(if news { Look::Ready(orders) } else { Look::Stale(orders) })
+    };
+    app.hub.watch(topic, wait, look).await
+}
+
+/// Takes the progress and the log of an attempt.
+#[utoipa::path(post, path = "/agent/reports", request_body = Progress, responses((status = OK, body = Received)))]
+async fn report(State(app): Shared, Agent(site): Agent, Body(progress): Body<Progress>) -> Answer<Received> {
+    let taken = app.hub.call(move |desk| {
+        let id = progress.report.attempt;
+        let Ok(attempt) = own(desk, &site, id) else {
+            return Ok(Json(Received { closed: true, ..Received::default() }));
+        };
+        let received =
+            desk.store.append_log(attempt.job, id, &progress.log, desk.broker.limits().log_bytes)?;
+        desk.broker.handle_report(&site, progress.report, desk.now);
+        let results = desk.broker.attempt(id).map(|attempt| attempt.news.results);
+        Ok(Json(Received { results: results.unwrap_or(0), closed: results.is_none(), ..received }))
+    });
+    taken.await
+}
+
+/// The archive of an attempt's inputs.
+#[utoipa::path(get, path = "/agent/attempts/{id}/inputs", params(("id" = u64, Path)), responses((status = OK, content_type = "application/x-tar")))]
+async fn inputs(
+    State(app): Shared,
+    Agent(site): Agent,
+    Path(id): Path<AttemptId>,
+) -> Result<Response, Error> {
+    let inputs = app.hub.call(move |desk| Ok(desk.store.payload(own(desk, &site, id)?.job)?.inputs)).await?;
+    let inputs = inputs.ok_or_else(|| Error::NotFound(format!("attempt {id} has no inputs")))?;
+    files::send(&app.files.inputs(&inputs)).await
+}
+
+/// Takes the archive of an attempt's outputs, in place of any earlier one.
+#[utoipa::path(
+    post,
+    path = "/agent/attempts/{id}/outputs",
+    params(("id" = u64, Path)),
+    request_body(content_type = "application/x-tar"),
+    responses((status = OK, body = Done))
+)]
+async fn outputs(
+    State(app): Shared,
+    Agent(site): Agent,
+    Path(id): Path<AttemptId>,
+    body: axum::body::Body,
+) -> Answer<Done> {
+    let others = app.hub.call(move |desk| {
+        let outputs = desk.store.outputs(own(desk, &site, id)?.job)?;
+        Ok(outputs.iter().filter(|output| output.attempt != id).map(|output| output.bytes).sum())
+    });
+    let room = app.limits.files_bytes.saturating_sub(others.await?);
+    let bytes = app.files.receive(body, &app.files.outputs(id), room).await?;
+    app.hub.call(move |desk| Ok(desk.store.add_output(id, bytes)?)).await?;
+    Ok(Json(Done {}))
+}
+
+/// Lets one agent at a time serve a site. True if this one did not before.
+fn claim(desk: &mut Desk, site: &SiteName, instance: &str) -> Result<bool, Error> {
+    match desk.instances.get(site) {
+        Some(serving) if serving == instance => Ok(false),
+        Some(_) if !desk.broker.sites()[site].is_silent(desk.now) => Err(Error::Conflict(format!(
+            "another agent serves `{site}`; stop it and wait a minute, or run `feira site token {site}`"
+        ))),
+        _ => {
+            desk.instances.insert(site.clone(), instance.to_owned());
+            Ok(true)
+        }
+    }
+}
+
+fn own<'a>(desk: &'a Desk, site: &SiteName, id: AttemptId) -> Result<&'a Attempt, Error> {
+    let attempt =
+        desk.broker.attempt(id).filter(|attempt| attempt.site == *site && attempt.ordered_at.is_some());
+    attempt.ok_or_else(|| Error::NotFound(format!("`{site}` has no open attempt {id}")))
+}

@@ -1,0 +1,121 @@
+//! What routes take from a request: who calls, in which role and zone, and checked bodies and parameters.
+
+use std::sync::{Arc, PoisonError};
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use feira_api::token::Token;
+use feira_api::wire::TIME_ZONE_HEADER;
+use feira_core::{Account, SiteName};
+use jiff::tz::TimeZone;
+use serde::de::DeserializeOwned;
+
+use super::App;
+use crate::error::Error;
+
+/// Whose a token is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Caller {
+    User { name: Account, administrator: bool },
+    Site(SiteName),
+}
+
+/// A user or an administrator.
+#[derive(Clone)]
+pub struct User {
+    pub name: Account,
+    pub administrator: bool,
+    pub zone: TimeZone,
+}
+
+pub struct Administrator;
+
+/// A site's agent.
+pub struct Agent(pub SiteName);
+
+/// As axum's, but failing with a [`Problem`](feira_api::wire::Problem).
+pub struct Body<T>(pub T);
+pub struct Path<T>(pub T);
+pub struct Query<T>(pub T);
+
+impl User {
+    pub fn acts_for(&self, account: &Account) -> bool {
+        self.administrator || self.name == *account
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
+        let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let token = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let token = token.and_then(|(_, token)| token.parse::<Token>().ok()).ok_or(Error::Unauthorized)?;
+        let tokens = app.tokens.read().unwrap_or_else(PoisonError::into_inner);
+        tokens.get(&token.hash()).cloned().ok_or(Error::Unauthorized)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for User {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
+        let Caller::User { name, administrator } = Caller::from_request_parts(parts, app).await? else {
+            return Err(Error::Forbidden(
+                "this is a site's token, which only `feira agent --join` takes".into(),
+            ));
+        };
+        let zone =
+            parts.headers.get(TIME_ZONE_HEADER).and_then(|value| TimeZone::get(value.to_str().ok()?).ok());
+        Ok(Self { name, administrator, zone: zone.unwrap_or(TimeZone::UTC) })
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Administrator {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
+        let user = User::from_request_parts(parts, app).await?;
+        user.administrator
+            .then_some(Self)
+            .ok_or_else(|| Error::Forbidden("only an administrator may do this".into()))
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Agent {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
+        match Caller::from_request_parts(parts, app).await? {
+            Caller::Site(name) => Ok(Self(name)),
+            Caller::User { .. } => Err(Error::Forbidden(
+                "this is a user's token; an agent needs one from `feira site add`".into(),
+            )),
+        }
+    }
+}
+
+impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Error> {
+        Ok(Self(axum::Json::from_request(request, app).await?.0))
+    }
+}
+
+impl<T: DeserializeOwned + Send> FromRequestParts<Arc<App>> for Path<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
+        Ok(Self(axum::extract::Path::from_request_parts(parts, app).await?.0))
+    }
+}
+
+impl<T: DeserializeOwned> FromRequestParts<Arc<App>> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<App>) -> Result<Self, Error> {
+        Ok(Self(axum::extract::Query::try_from_uri(&parts.uri)?.0))
+    }
+}

@@ -1,0 +1,155 @@
+//! The HTTP routes, and their OpenAPI description.
+
+mod accounts;
+mod agents;
+mod extract;
+mod jobs;
+mod sites;
+mod submit;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::get;
+use axum::{Json, Router};
+use feira_api::clock;
+use feira_api::token::Token;
+use feira_api::wire::{IssuedToken, Problem, Status};
+use feira_core::limits::Limits;
+use feira_core::{Instant, Span};
+use std::time::Duration;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
+use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use extract::Caller;
+
+use crate::error::{Answer, Error};
+use crate::files::Files;
+use crate::hub::{Desk, Hub};
+use crate::store::Store;
+use extract::User;
+
+/// Room for the schedule of a very large site.
+const AGENT_BODY_BYTES: usize = 64 << 20;
+
+/// How long agents take to call a broker that is back.
+const CALLING_BACK: Span = Span::from_secs(5);
+
+/// What every route can reach.
+pub struct App {
+    pub hub: Hub,
+    /// By hash. A copy of the store's, so that a wrong token costs the core nothing.
+    pub tokens: RwLock<BTreeMap<String, Caller>>,
+    pub files: Files,
+    pub database: PathBuf,
+    pub url: String,
+    pub fingerprint: Option<String>,
+    pub limits: Limits,
+    pub started_at: Instant,
+}
+
+type Shared = State<Arc<App>>;
+type Routes = OpenApiRouter<Arc<App>>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Feira", description = "The broker of a Feira grid."),
+    components(schemas(Problem)),
+    security(("token" = []))
+)]
+struct Description;
+
+pub fn router(app: Arc<App>) -> Router {
+    // JSON spells a byte in at most six.
+    let body_bytes = usize::try_from(app.limits.script_bytes.saturating_mul(6)).unwrap_or(usize::MAX);
+    let api = Routes::new()
+        .routes(routes!(status))
+        .merge(accounts::routes())
+        .merge(sites::routes())
+        .merge(jobs::routes())
+        .merge(submit::routes().layer(DefaultBodyLimit::max(body_bytes.max(1 << 20))))
+        .merge(agents::routes().layer(DefaultBodyLimit::max(AGENT_BODY_BYTES)));
+    let (router, mut description) =
+        Routes::with_openapi(Description::openapi()).nest("/api/v1", api).split_for_parts();
+
+    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
+    description.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
+    let failure =
+        ResponseBuilder::new().description("Why it failed").content("application/json", problem).build();
+    for path in description.paths.paths.values_mut() {
+        for operation in path.get.iter_mut().chain(&mut path.post) {
+            operation.responses.responses.insert("default".into(), failure.clone().into());
+        }
+    }
+    let description = Arc::new(description);
+    router
+        .route("/api/v1/openapi.json", get(async move |_: Caller| Json(description)))
+        .route("/health", get(async || "ok\n"))
+        .fallback(async || Error::NotFound("there is no such route; see /api/v1/openapi.json".into()))
+        .with_state(app)
+}
+
+/// The broker, and whose token this is.
+#[utoipa::path(get, path = "/status", responses((status = OK, body = Status)))]
+async fn status(State(app): Shared, user: User) -> Json<Status> {
+    Json(Status {
+        url: app.url.clone(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        user: user.name,
+        administrator: user.administrator,
+        limits: app.limits,
+    })
+}
+
+impl App {
+    /// Gives a new token to whom `find` returns, and revokes their old one.
+    async fn issue(
+        self: Arc<Self>,
+        find: impl FnOnce(&mut Desk) -> Result<Caller, Error> + Send + 'static,
+    ) -> Answer<IssuedToken> {
+        let token = Token::generate(self.url.clone(), self.fingerprint.clone())?;
+        let hash = token.hash();
+        // In a task of its own, so that the copy follows the store even if the client hangs up.
+        let issued = tokio::spawn(async move {
+            let stored = self.hub.call(move |desk| {
+                let caller = find(desk)?;
+                desk.save()?;
+                desk.store.add_token(&hash, &caller)?;
+                Ok((hash, caller))
+            });
+            let (hash, caller) = stored.await?;
+            let mut tokens = self.tokens.write().unwrap_or_else(PoisonError::into_inner);
+            tokens.retain(|_, other| *other != caller);
+            tokens.insert(hash, caller);
+            Ok(Json(IssuedToken { token: token.to_string() }))
+        });
+        issued.await.map_err(std::io::Error::from)?
+    }
+
+    /// Just after a start the agents are still calling back, and a job should not be refused for that.
+    async fn await_first_schedules(&self) -> Result<(), Error> {
+        let awaited = |desk: &mut Desk| {
+            Ok(desk.broker.sites().values().any(|site| site.profile.terms.is_some() && !site.has_schedule()))
+        };
+        while clock::now() < self.started_at + CALLING_BACK && self.hub.call(awaited).await? {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    /// Reads the store beside the writer.
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Store) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Answer<T> {
+        let database = self.database.clone();
+        let found = tokio::task::spawn_blocking(move || read(&Store::snapshot(&database)?));
+        Ok(Json(found.await.map_err(std::io::Error::from)??))
+    }
+}

@@ -1,0 +1,101 @@
+//! Sites and their windows.
+
+use axum::Json;
+use axum::extract::State;
+use feira_api::wire::{IssuedToken, NewSite, Site, Window};
+use feira_core::windows::Filter;
+use feira_core::{Credits, SiteName, Span};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path, Query, User};
+use super::{Caller, Routes, Shared};
+use crate::error::{Answer, Error};
+use crate::views;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_sites, add_site))
+        .routes(routes!(renew_site_token))
+        .routes(routes!(windows))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Wanted {
+    site: Option<SiteName>,
+    /// Free on one machine.
+    cpus: Option<u32>,
+    time_s: Option<Span>,
+}
+
+/// Every site, with its record.
+#[utoipa::path(get, path = "/sites", responses((status = OK, body = Vec<Site>)))]
+async fn list_sites(State(app): Shared, _: User) -> Answer<Vec<Site>> {
+    app.hub
+        .call(|desk| Ok(Json(desk.broker.sites().values().map(|site| views::site(site, desk.now)).collect())))
+        .await
+}
+
+/// Adds a site, and gives its join token.
+#[utoipa::path(post, path = "/sites", request_body = NewSite, responses((status = OK, body = IssuedToken)))]
+async fn add_site(State(app): Shared, user: User, Body(new): Body<NewSite>) -> Answer<IssuedToken> {
+    let NewSite { name, owner, price } = new;
+    let owner = owner.unwrap_or_else(|| user.name.clone());
+    if !user.acts_for(&owner) {
+        return Err(Error::Forbidden("only an administrator may add a site for another owner".into()));
+    }
+    app.issue(move |desk| {
+        desk.broker.ledger.balance(&owner)?;
+        match desk.broker.add_site(name.clone(), owner, price.unwrap_or(Credits::ONE), desk.now) {
+            true => Ok(Caller::Site(name)),
+            false => Err(Error::Conflict(format!(
+                "`{name}` exists; `feira site token {name}` gives it a new token"
+            ))),
+        }
+    })
+    .await
+}
+
+/// Revokes a site's token and gives a new one. For its owner and administrators.
+#[utoipa::path(post, path = "/sites/{name}/token", params(("name" = String, Path)), responses((status = OK, body = IssuedToken)))]
+async fn renew_site_token(State(app): Shared, user: User, Path(name): Path<SiteName>) -> Answer<IssuedToken> {
+    app.issue(move |desk| {
+        let site = desk.broker.sites().get(&name).ok_or_else(|| no_site(&name))?;
+        if !user.acts_for(&site.profile.owner) {
+            return Err(Error::Forbidden(
+                "only a site's owner or an administrator may renew its token".into(),
+            ));
+        }
+        desk.instances.remove(&name);
+        Ok(Caller::Site(name))
+    })
+    .await
+}
+
+/// The windows of the sites that are online, the soonest first.
+#[utoipa::path(get, path = "/windows", params(Wanted), responses((status = OK, body = Vec<Window>)))]
+async fn windows(State(app): Shared, _: User, Query(wanted): Query<Wanted>) -> Answer<Vec<Window>> {
+    let filter = Filter { cpus: wanted.cpus.unwrap_or(1), time: wanted.time_s.unwrap_or_default() };
+    app.await_first_schedules().await?;
+    let listed = app.hub.call(move |desk| {
+        let sites = desk.broker.sites();
+        if let Some(name) = wanted.site.as_ref().filter(|name| !sites.contains_key(name)) {
+            return Err(no_site(name));
+        }
+        let mut windows = Vec::new();
+        for (name, site) in sites {
+            if site.is_online(desk.now) && wanted.site.as_ref().is_none_or(|only| only == name) {
+                windows.extend(Window::of_plan(name.as_str(), &site.plan, &filter, desk.now));
+            }
+        }
+        windows.sort_by_key(|window| window.start_at);
+        Ok(Json(windows))
+    });
+    listed.await
+}
+
+fn no_site(name: &SiteName) -> Error {
+    Error::NotFound(format!("there is no site `{name}`; `feira sites` lists them"))
+}

@@ -1,0 +1,146 @@
+//! Quotes, uploads and submissions.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::State;
+use feira_api::token::{is_secret, random_hex};
+use feira_api::wire::{Job, Quote, Submission, Uploaded};
+use feira_core::broker;
+use feira_core::limits::{Limits, NAME_BYTES};
+use feira_core::request::{Payload, Program, Request};
+use utoipa_axum::routes;
+
+use super::extract::{Body, User};
+use super::jobs::view;
+use super::{Routes, Shared};
+use crate::error::{Answer, Error};
+use crate::hub::Desk;
+use crate::views;
+use crate::words::{self, Words};
+
+/// The most tags, dependencies and options of one job.
+const MOST_ITEMS: usize = 10_000;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(quote)).routes(routes!(upload)).routes(routes!(submit))
+}
+
+/// What each site would do for a job. Nothing is held or booked.
+#[utoipa::path(post, path = "/quotes", request_body = Request, responses((status = OK, body = Quote)))]
+async fn quote(State(app): Shared, user: User, Body(request): Body<Request>) -> Answer<Quote> {
+    app.await_first_schedules().await?;
+    let quoted = app.hub.call(move |desk| {
+        let words = Words { zone: &user.zone, now: desk.now };
+        let submission = look_up(desk, &user, request)?;
+        let quote = desk.broker.quote(&submission, desk.now);
+        let quote = quote.map_err(|rejection| words.rejection(rejection, &submission.request))?;
+        Ok(Json(views::quote(&quote, &submission.request, &desk.broker, &words)))
+    });
+    quoted.await
+}
+
+/// Takes a tar archive of inputs, and keeps it for a day and while a job needs it.
+#[utoipa::path(post, path = "/files", request_body(content_type = "application/x-tar"), responses((status = OK, body = Uploaded)))]
+async fn upload(State(app): Shared, user: User, body: axum::body::Body) -> Answer<Uploaded> {
+    let id = random_hex()?;
+    app.files.receive(body, &app.files.inputs(&id), app.limits.files_bytes).await?;
+    let noted = app.hub.call(move |desk| {
+        desk.store.add_inputs(&id, &user.name, desk.now)?;
+        Ok(Json(Uploaded { id }))
+    });
+    noted.await
+}
+
+/// Takes the best offer for a job, or refuses it with the cause and what would work.
+#[utoipa::path(post, path = "/jobs", request_body = Submission, responses((status = OK, body = Job)))]
+async fn submit(State(app): Shared, user: User, Body(submission): Body<Submission>) -> Answer<Job> {
+    let Submission { mut request, mut payload, key } = submission;
+    check(&payload, &request, app.limits)?;
+    if key.as_ref().is_some_and(|key| key.len() > NAME_BYTES) {
+        return Err(Error::TooLarge(format!("a key may have at most {NAME_BYTES} bytes")));
+    }
+    for env in
+        [&mut payload.env].into_iter().chain(payload.origin.as_mut().and_then(|origin| origin.env.as_mut()))
+    {
+        env.retain(|name, value| !is_secret(name, value));
+    }
+    request.name.get_or_insert_with(|| {
+        let program = payload.program.words().swap_remove(0);
+        let name = program.rsplit('/').next().unwrap_or_default();
+        name.char_indices().take_while(|(at, c)| at + c.len_utf8() <= NAME_BYTES).map(|(_, c)| c).collect()
+    });
+    app.await_first_schedules().await?;
+    let submitted = app.hub.call(move |desk| {
+        if let Some(id) =
+            key.as_ref().map(|key| desk.store.job_of_key(&user.name, key)).transpose()?.flatten()
+        {
+            return view(desk, &user, id).map(Json);
+        }
+        if let Some(id) = &payload.inputs
+            && !desk.store.has_inputs(id, &user.name)?
+        {
+            return Err(Error::Invalid("the inputs are not an upload of yours from the last day".into()));
+        }
+        let submission = look_up(desk, &user, request.clone())?;
+        let words = Words { zone: &user.zone, now: desk.now };
+        let id = desk
+            .broker
+            .submit(submission, desk.now)
+            .map_err(|rejection| words.rejection(rejection, &request))?;
+        desk.store.add_payload(id, &payload)?;
+        key.iter().try_for_each(|key| desk.store.add_key(&user.name, key, id))?;
+        desk.save()?;
+        view(desk, &user, id).map(Json)
+    });
+    submitted.await
+}
+
+/// Adds what the store knows of the ended jobs that the request comes after.
+fn look_up(desk: &Desk, user: &User, request: Request) -> Result<broker::Submission, Error> {
+    let lists = [
+        request.after.len(),
+        request.needs.len(),
+        request.slurm_options.len(),
+        request.resources.features.len(),
+    ];
+    if lists.iter().any(|length| *length > MOST_ITEMS) {
+        return Err(Error::TooLarge(format!(
+            "a job may have at most {MOST_ITEMS} tags, dependencies or options"
+        )));
+    }
+    let mut ended = BTreeMap::new();
+    for &id in request.after.iter().filter(|&&id| desk.broker.job(id).is_none()) {
+        let own = desk.store.job(id)?.filter(|job| job.user == user.name);
+        ended.extend(own.and_then(|job| job.final_state()).map(|state| (id, state)));
+    }
+    Ok(broker::Submission { user: user.name.clone(), request, ended })
+}
+
+fn check(payload: &Payload, request: &Request, limits: Limits) -> Result<(), Error> {
+    let words = payload.program.words();
+    let origin_env = payload.origin.iter().flat_map(|origin| origin.env.iter().flatten());
+    let env = || payload.env.iter().chain(origin_env.clone());
+    let texts = || words.iter().chain(env().flat_map(|(name, value)| [name, value]));
+    let script = match &payload.program {
+        Program::Script { text, .. } => text.len(),
+        Program::Command(_) => 0,
+    };
+    if script.max(texts().map(String::len).sum()) as u64 > limits.script_bytes {
+        let most = words::bytes(limits.script_bytes);
+        return Err(Error::TooLarge(format!(
+            "a script, or a command with its environment, may have at most {most}"
+        )));
+    }
+    let faults = [
+        (words.first().is_none_or(String::is_empty), "the command is empty"),
+        (texts().any(|text| text.contains('\0')), "a command or variable cannot hold a NUL byte"),
+        (env().any(|(name, _)| name.is_empty() || name.contains('=')), "a variable needs a name without `=`"),
+        (
+            !request.portable && request.filesystem.is_some() && payload.origin.is_none(),
+            "a job that runs in place needs `origin`, the directory that it was submitted in",
+        ),
+        (!request.portable && payload.inputs.is_some(), "only a portable job has inputs"),
+    ];
+    faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, fault)| Err(Error::Invalid((*fault).into())))
+}

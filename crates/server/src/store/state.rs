@@ -1,0 +1,102 @@
+//! The core's live state: read at the start, and written change by change.
+
+use std::collections::BTreeSet;
+
+use feira_core::broker::{Broker, Changes, Saved};
+use feira_core::ledger::{Balance, Hold, Ledger};
+use feira_core::{AttemptId, Credits, JobId};
+use rusqlite::{Result, params};
+
+use super::{Store, json, name, signed, to_json, unsigned};
+
+impl Store {
+    pub fn load(&self) -> Result<Saved> {
+        let last = |table: &str| {
+            self.one(&format!("SELECT coalesce(max(id), 0) FROM {table}"), [], |row| unsigned(row, 0))
+        };
+        Ok(Saved {
+            ledger: self.ledger()?,
+            sites: self
+                .all("SELECT body, inventory FROM sites", [], |row| Ok((json(row, 0)?, json(row, 1)?)))?,
+            open_jobs: self.all("SELECT body FROM jobs WHERE open", [], |row| json(row, 0))?,
+            open_attempts: self.all("SELECT body FROM attempts WHERE open", [], |row| json(row, 0))?,
+            last_job: JobId(last("jobs")?.unwrap_or(0)),
+            last_attempt: AttemptId(last("attempts")?.unwrap_or(0)),
+        })
+    }
+
+    pub(super) fn ledger(&self) -> Result<Ledger> {
+        let credits = |row: &rusqlite::Row<'_>, column| unsigned(row, column).map(Credits::from_millionths);
+        let balances = self.all("SELECT name, available, held FROM accounts", [], |row| {
+            Ok((name(row, 0)?, Balance { available: credits(row, 1)?, held: credits(row, 2)? }))
+        })?;
+        let holds = self.all("SELECT job, payer, amount FROM holds", [], |row| {
+            Ok((JobId(unsigned(row, 0)?), Hold { payer: name(row, 1)?, left: credits(row, 2)? }))
+        })?;
+        Ok(Ledger::restore(balances, holds))
+    }
+
+    pub fn save(&self, changes: &Changes, broker: &Broker) -> Result<()> {
+        for site in changes.profiles.iter().map(|name| &broker.sites()[name]) {
+            self.execute(
+                "INSERT INTO sites (name, body) VALUES (?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
+                params![site.profile.name.as_str(), to_json(&site.profile)?],
+            )?;
+        }
+        for name in &changes.inventories {
+            let inventory = to_json(&broker.sites()[name].plan.inventory)?;
+            self.execute("UPDATE sites SET inventory = ? WHERE name = ?", params![inventory, name.as_str()])?;
+        }
+        for job in changes.jobs.iter().filter_map(|&id| broker.job(id)).chain(&changes.ended_jobs) {
+            self.execute(
+                "INSERT INTO jobs (id, user, open, body) VALUES (?, ?, ?, ?)
+                 ON CONFLICT DO UPDATE SET open = excluded.open, body = excluded.body",
+                params![signed(job.id.0), job.user.as_str(), job.course.ended_at.is_none(), to_json(job)?],
+            )?;
+        }
+        // The submitter's environment is most of a payload and may hold secrets, so it goes when the job ends.
+        for job in &changes.ended_jobs {
+            let sql = "UPDATE payloads SET body = json_remove(body, '$.origin.env') WHERE job = ?";
+            self.execute(sql, [signed(job.id.0)])?;
+        }
+        for attempt in
+            changes.attempts.iter().filter_map(|&id| broker.attempt(id)).chain(&changes.ended_attempts)
+        {
+            self.execute(
+                "INSERT INTO attempts (id, job, open, body) VALUES (?, ?, ?, ?)
+                 ON CONFLICT DO UPDATE SET open = excluded.open, body = excluded.body",
+                params![
+                    signed(attempt.id.0),
+                    signed(attempt.job.0),
+                    attempt.news.ending.is_none(),
+                    to_json(attempt)?
+                ],
+            )?;
+        }
+        self.save_entries(changes, &broker.ledger)
+    }
+
+    fn save_entries(&self, changes: &Changes, ledger: &Ledger) -> Result<()> {
+        let entries = &changes.entries;
+        entries.iter().try_for_each(|entry| self.add_entry(entry))?;
+        for account in
+            entries.iter().flat_map(|entry| entry.from.iter().chain([&entry.to])).collect::<BTreeSet<_>>()
+        {
+            let Balance { available, held } = ledger.balance(account).unwrap_or_default();
+            self.execute(
+                "UPDATE accounts SET available = ?, held = ? WHERE name = ?",
+                params![signed(available.millionths()), signed(held.millionths()), account.as_str()],
+            )?;
+        }
+        for job in entries.iter().filter_map(|entry| entry.job).collect::<BTreeSet<_>>() {
+            match ledger.hold_of(job) {
+                Some(Hold { payer, left }) => self.execute(
+                    "REPLACE INTO holds (job, payer, amount) VALUES (?, ?, ?)",
+                    params![signed(job.0), payer.as_str(), signed(left.millionths())],
+                )?,
+                None => self.execute("DELETE FROM holds WHERE job = ?", [signed(job.0)])?,
+            };
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! The core's records as the API shows them.
+
+use feira_api::wire;
+use feira_core::Instant;
+use feira_core::attempt::Attempt;
+use feira_core::broker::Broker;
+use feira_core::job::{Job, JobState};
+use feira_core::quote::Quote;
+use feira_core::request::Request;
+use feira_core::site::Site;
+
+use crate::words::{self, Words};
+
+pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
+    let standing = broker.standing(job, words.now);
+    let (request, course) = (&job.request, &job.course);
+    let single = request.array.is_none();
+    let over_time = (standing.state == JobState::TimedOut)
+        .then(|| format!("it reached its limit of {}", request.limit()));
+    let reason = match (standing.wait.map(|wait| words.wait(&wait)), course.note.clone()) {
+        (Some(wait), Some(note)) => Some(format!("{wait} ({note})")),
+        (wait, note) => wait.or(note).or(over_time),
+    };
+    wire::Job {
+        id: job.id,
+        name: job.name().to_owned(),
+        user: job.user.clone(),
+        state: standing.state,
+        reason,
+        site: course
+            .site
+            .clone()
+            .filter(|_| single && (course.ended_at.is_some() || !course.attempts.is_empty())),
+        engine_id: course.engine_id.clone().filter(|_| single),
+        submitted_at: job.submitted_at,
+        started_at: course.started_at,
+        ended_at: course.ended_at,
+        exit_code: course.exit_code,
+        cost: course.cost,
+        max_cost: job.max_cost,
+        promise: job.promise.as_ref().map(|promise| wire::Promise {
+            deadline: promise.deadline,
+            grade: promise.grade,
+            confidence: rounded(promise.confidence),
+            kept: promise
+                .kept
+                .or((course.ended_at.is_none() && words.now > promise.deadline).then_some(false)),
+        }),
+        tasks: standing.tasks,
+        failed_tasks: course.failed_tasks.clone(),
+        resources: request.resources.clone(),
+        time: request.limit(),
+        used: course.used,
+        portable: request.portable,
+        command: None,
+        attempts: None,
+    }
+}
+
+pub fn attempt(attempt: Attempt) -> wire::Attempt {
+    let state = attempt.phase().as_str().to_owned();
+    let news = attempt.news;
+    wire::Attempt {
+        id: attempt.id,
+        site: attempt.site,
+        engine_id: news.engine_id,
+        state,
+        tasks: attempt.tasks.count,
+        started_at: news.started_at,
+        ended_at: news.ending.as_ref().map(|ending| ending.at),
+        used: news.used,
+        note: news.ending.and_then(|ending| ending.note),
+    }
+}
+
+pub fn quote(quote: &Quote, request: &Request, broker: &Broker, words: &Words<'_>) -> wire::Quote {
+    let offers = quote.offers.iter().map(|offer| {
+        let partition =
+            &broker.sites()[&offer.site].plan.inventory.partitions[offer.access.partition as usize];
+        wire::Offer {
+            site: offer.site.clone(),
+            partition: Some(partition.name.clone()).filter(|name| !name.is_empty()),
+            start_at: offer.start,
+            finish_by: offer.finish_by,
+            grade: offer.surety.map(|surety| surety.grade),
+            confidence: offer.surety.map(|surety| rounded(surety.confidence)),
+            max_cost: offer.max_cost,
+            cpu_hours: offer.cpu_hours,
+            note: offer.remark.map(words::remark).map(str::to_owned),
+        }
+    });
+    let refusals = quote.refusals.iter();
+    wire::Quote {
+        offers: offers.collect(),
+        refusals: refusals
+            .map(|(site, refusal)| wire::Refusal { site: site.clone(), reason: words.refusal(site, refusal) })
+            .collect(),
+        advice: quote.offers.is_empty().then(|| words.advice(&quote.refusals, request)),
+    }
+}
+
+pub fn site(site: &Site, now: Instant) -> wire::Site {
+    let (profile, machines) = (&site.profile, &site.plan.inventory.machines);
+    let terms = profile.terms.as_ref();
+    wire::Site {
+        name: profile.name.clone(),
+        owner: profile.owner.clone(),
+        driver: terms.map(|terms| terms.driver.clone()),
+        online: site.is_online(now),
+        machines: machines.len() as u64,
+        cpus: site.cpus(),
+        gpus: machines.iter().map(|machine| u64::from(machine.capacity.gpus)).sum(),
+        price: profile.price,
+        lends: terms.is_some_and(|terms| terms.lends),
+        tags: terms.map(|terms| terms.tags.clone()).unwrap_or_default(),
+        promises_made: profile.record.made,
+        promises_kept: profile.record.ever.kept,
+        promises_missed: profile.record.ever.missed,
+        trouble: site.trouble.clone(),
+    }
+}
+
+fn rounded(chance: f64) -> f64 {
+    (chance * 1e4).round() / 1e4
+}

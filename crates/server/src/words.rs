@@ -1,0 +1,235 @@
+//! The core's reasons as sentences, with times in the reader's zone.
+
+use feira_api::clock;
+use feira_core::broker::{Rejection, Wait};
+use feira_core::quote::{Refusal, Remark};
+use feira_core::request::Request;
+use feira_core::{Instant, SiteName, Span};
+use jiff::tz::TimeZone;
+
+use crate::error::Error;
+
+/// Who reads, and when.
+pub struct Words<'a> {
+    pub zone: &'a TimeZone,
+    pub now: Instant,
+}
+
+impl Words<'_> {
+    pub fn rejection(&self, rejection: Rejection, request: &Request) -> Error {
+        match rejection {
+            Rejection::Invalid(fault) => Error::Invalid(fault),
+            Rejection::OverLimit(limit) => Error::TooLarge(limit),
+            Rejection::Impossible(cause) => Error::Refused(cause),
+            Rejection::NoOffer(refusals) => Error::Refused(self.advice(&refusals, request)),
+        }
+    }
+
+    /// Why no site made an offer, and what would work.
+    pub fn advice(&self, refusals: &[(SiteName, Refusal)], request: &Request) -> String {
+        let late = refusals.iter().filter_map(|(site, refusal)| match refusal {
+            Refusal::TooLate { earliest_finish } => Some((*earliest_finish, site)),
+            _ => None,
+        });
+        let dear = refusals.iter().filter_map(|(site, refusal)| match refusal {
+            Refusal::TooDear { cost, .. } | Refusal::TooPoor { cost, .. } => Some((*cost, site, refusal)),
+            _ => None,
+        });
+        let (named, mut advice) = match (
+            late.min().zip(request.deadline),
+            dear.min_by_key(|(cost, ..)| *cost),
+        ) {
+            (Some(((finish, site), deadline)), _) => {
+                // A minute more, for the time that it takes to type it.
+                let workable = (finish + Span::MINUTE).round_up(Span::MINUTE).timestamp();
+                let advice = format!(
+                    "no site can finish by {}; the earliest is {} at `{site}`. Try `--deadline '{}'` or a shorter `--time`",
+                    self.time(deadline),
+                    self.time(finish),
+                    workable.to_zoned_datetime(self.zone.clone()).strftime("%Y-%m-%d %H:%M"),
+                );
+                (Some(site), advice)
+            }
+            (_, Some((cost, site, Refusal::TooDear { budget, .. }))) => (
+                Some(site),
+                format!(
+                    "no site fits a budget of {budget} credits; the lowest price is {cost} at `{site}`. \
+                     Try `--budget {cost}` or a shorter `--time`"
+                ),
+            ),
+            (_, Some((cost, site, Refusal::TooPoor { available, .. }))) => (
+                Some(site),
+                format!(
+                    "too few credits: the lowest price is {cost} at `{site}`, and you have {available} available. \
+                     Ask an administrator for {} more, or try a shorter `--time`",
+                    cost - *available
+                ),
+            ),
+            _ => match refusals {
+                [] => return "the grid has no site yet; add one with `feira site add NAME`".into(),
+                [(site, refusal)] => return format!("`{site}` {}", self.refusal(site, refusal)),
+                _ => (None, "no site can take this job".into()),
+            },
+        };
+        let others: Vec<_> = refusals.iter().filter(|(site, _)| Some(site) != named).collect();
+        for (site, refusal) in others.iter().take(10) {
+            advice += &format!("\n  `{site}` {}", self.refusal(site, refusal));
+        }
+        if others.len() > 10 {
+            advice += &format!("\n  `feira quote` lists the other {}", others.len() - 10);
+        }
+        advice
+    }
+
+    /// Follows the site's name.
+    pub fn refusal(&self, site: &SiteName, refusal: &Refusal) -> String {
+        const OR_WITHOUT: &str = "add `--best-effort` to run without a promise";
+        match refusal {
+            Refusal::NotJoined => "has no agent yet".into(),
+            Refusal::Closed => {
+                "does not trust you and is not lent; its agent needs `--trust` or `--lend`".into()
+            }
+            Refusal::NotPortable => {
+                "is lent, and takes only portable jobs; add `--anywhere` or `--send`".into()
+            }
+            Refusal::SettingsNeedTrust => {
+                "does not trust you, which `--dir`, `--prelude` and `--engine-arg` need".into()
+            }
+            Refusal::OtherFilesystem { filesystem } => format!(
+                "does not share your filesystem (it has `{filesystem}`); add `--send`, `--anywhere` or `--dir {site}:PATH`"
+            ),
+            Refusal::MissingTag { tag } if tag == "slurm" => {
+                "has no Slurm, which `srun` or `--needs slurm` asks for".into()
+            }
+            Refusal::MissingTag { tag } => format!("does not have `{tag}`"),
+            Refusal::MissingFeature { feature } => {
+                format!("has no machine that meets `--constraint={feature}`")
+            }
+            Refusal::SlurmOption { argument } => {
+                format!("cannot honour `#SBATCH {argument}`, which passes only to Slurm sites that trust you")
+            }
+            Refusal::NoPartition { name, .. } if name.is_empty() => {
+                "has no partition that is open to its agent".into()
+            }
+            Refusal::NoPartition { name, open } if open.is_empty() => {
+                format!(
+                    "has no partitions, so it cannot honour `--partition={name}`; remove that to run there"
+                )
+            }
+            Refusal::NoPartition { name, open } => {
+                format!("has no open partition for `--partition={name}`; it has {}", open.join(", "))
+            }
+            Refusal::TooLarge { machines, largest, gpu_types } => {
+                let kinds =
+                    if gpu_types.is_empty() { String::new() } else { format!(" ({})", gpu_types.join(", ")) };
+                format!(
+                    "is too small for this job: it has {} with at most {}, {} of memory and {}{kinds}{}; ask for no more than that",
+                    counted((*machines).into(), "machine"),
+                    counted(largest.cpus.into(), "CPU"),
+                    bytes(largest.memory_mb.saturating_mul(1 << 20)),
+                    counted(largest.gpus.into(), "GPU"),
+                    if *machines == 1 { "" } else { " each" },
+                )
+            }
+            Refusal::TooLong { longest } => {
+                format!("allows a time limit of at most {longest}; try `--time {longest}`")
+            }
+            Refusal::Quota { name, limit } => {
+                format!("has a limit that this job exceeds by itself: {name} is {limit}")
+            }
+            Refusal::MachinesDown => "has too few of the machines that this job needs up".into(),
+            Refusal::Offline => format!("is offline, so it can promise nothing; {OR_WITHOUT}"),
+            Refusal::NotFirm => {
+                "shares its queue with others, so its promises are `likely`; drop `--firm`".into()
+            }
+            Refusal::HiddenQueue => {
+                format!("hides its queue and has no record, so it promises nothing; {OR_WITHOUT}")
+            }
+            Refusal::Unplannable { argument } => {
+                format!("cannot foresee the start under `{argument}`; {OR_WITHOUT}")
+            }
+            Refusal::Unsure { confidence } => {
+                let confidence = (confidence * 100.0).floor() / 100.0;
+                format!("has a chance of only {confidence} to be in time; try `--confidence {confidence}`")
+            }
+            Refusal::TooManyToPromise => {
+                format!("cannot book so many tasks within its time limit; {OR_WITHOUT}")
+            }
+            Refusal::TooDear { cost, budget } => {
+                format!("costs {cost} credits, above the budget of {budget}")
+            }
+            Refusal::TooPoor { cost, available } => {
+                format!("costs {cost} credits, and you have {available} available")
+            }
+            Refusal::TooLate { earliest_finish } => {
+                format!("cannot finish before {}", self.time(*earliest_finish))
+            }
+        }
+    }
+
+    pub fn wait(&self, wait: &Wait) -> String {
+        let because =
+            |words: &Option<String>| words.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
+        match wait {
+            Wait::Stopping { site } => format!("it is cancelled, and `{site}` is stopping it"),
+            Wait::Silent { site } => {
+                format!("the agent of `{site}` is silent; the job is presumed to go on there")
+            }
+            Wait::After { jobs } => {
+                let ids: Vec<_> = jobs.iter().map(ToString::to_string).collect();
+                format!("it starts once job {} has completed", ids.join(" and job "))
+            }
+            Wait::Booked { site, start } => {
+                format!(
+                    "`{site}` is busy; it is booked there for {}, and starts sooner if room comes",
+                    self.time(*start)
+                )
+            }
+            Wait::Sent { site, words } => format!("it is being handed to `{site}`{}", because(words)),
+            Wait::AtEngine { site, words, planned_start } => {
+                let planned =
+                    planned_start.map(|start| format!("; the engine plans it for {}", self.time(start)));
+                format!("it is in the queue of `{site}`{}{}", because(words), planned.unwrap_or_default())
+            }
+            Wait::Busy { site, ahead, start } => format!(
+                "no site has the CPUs, memory or GPUs free for it; `{site}` has room by {}{}",
+                self.time(*start),
+                if *ahead == 0 {
+                    String::new()
+                } else {
+                    format!(", with {} ahead", counted(*ahead as u64, "job"))
+                },
+            ),
+            Wait::Unavailable { sites } if sites.is_empty() => {
+                "no site is open to it any more; it waits for one, or you can cancel it".into()
+            }
+            Wait::Unavailable { sites } => {
+                let names: Vec<_> = sites.iter().map(SiteName::as_str).collect();
+                format!("it waits for `{}`, which is offline or has its machines down", names.join("` or `"))
+            }
+        }
+    }
+
+    fn time(&self, time: Instant) -> String {
+        clock::in_short(time, self.now, self.zone)
+    }
+}
+
+pub fn remark(remark: Remark) -> &'static str {
+    match remark {
+        Remark::Offline => "the site is offline; the job would wait for it",
+        Remark::HiddenQueue => "the engine hides jobs or reservations, so the start is a guess",
+        Remark::NoRecord => "judged by its schedule alone: the site has no record yet",
+    }
+}
+
+/// `4 MiB`, `15.6 GiB`.
+pub fn bytes(size: u64) -> String {
+    let power = (size.max(1).ilog2() / 10).min(4);
+    let amount = (size as f64 / (1u64 << (10 * power)) as f64 * 10.0).floor() / 10.0;
+    format!("{amount} {}", ["bytes", "KiB", "MiB", "GiB", "TiB"][power as usize])
+}
+
+fn counted(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
