@@ -8,6 +8,7 @@ pub mod broker;
 pub mod credits;
 pub mod engine;
 pub mod fit;
+pub mod follow;
 pub mod ids;
 pub mod job;
 pub mod ledger;

@@ -1,0 +1,224 @@
+//! An attempt as its agent holds it: when to submit it, stop it, and call it over.
+//!
+//! The runner and the agent race for one claim. Whoever loses does nothing, so an attempt may be
+//! submitted twice and still runs at most once.
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{EngineJob, EngineState, Submitted};
+use crate::order::{Ending, Order, Outcome, Report};
+use crate::{Instant, Span};
+
+/// How long to wait after a submit limit, and between orders to stop.
+const AGAIN: Span = Span::from_secs(15);
+
+/// What an agent knows of one attempt beyond its files. None of it needs to survive a restart.
+#[derive(Clone, Debug)]
+pub struct Follower {
+    patience: Patience,
+    expires_at: Instant,
+    one_task: bool,
+    handed: Handed,
+    /// Whether a submission's outcome was ever unknown, so that the engine may hold a second copy.
+    doubted: bool,
+    cancelled: bool,
+    stopped_at: Option<Instant>,
+    engine_id: Option<String>,
+    state: Option<EngineState>,
+    active_at: Instant,
+    /// The first and the latest of the listings in a row that had no live job.
+    gone: Option<[Instant; 2]>,
+}
+
+/// How far an engine's news can lag.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Patience {
+    /// For a submission that timed out to show in the queue.
+    pub arrival: Span,
+    /// For a node's last writes to show on the agent's machine.
+    pub files: Span,
+}
+
+#[derive(Clone, Debug)]
+enum Handed {
+    Not { retry_at: Instant, words: Option<String> },
+    Unknown { at: Instant, words: Option<String> },
+    Accepted { at: Instant },
+    Refused { words: String },
+}
+
+/// What an attempt's files say.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trace {
+    Unclaimed,
+    /// The agent took the claim, so no runner can.
+    Sealed(Ending),
+    Running { started_at: Instant },
+    /// A signal stopped the runner. Only the engine knows why.
+    Stopped { at: Instant, cut_short: Span },
+    Ended(Ending),
+}
+
+/// What the agent does next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Wait,
+    Submit,
+    /// Try to take the claim.
+    Seal(Ending),
+    /// Cancel it at the engine.
+    Stop,
+    End(Ending),
+}
+
+impl Follower {
+    /// For an order that has just arrived.
+    pub fn new(order: &Order, patience: Patience) -> Self {
+        Self {
+            patience,
+            expires_at: order.expires_at,
+            one_task: order.tasks.count == 1,
+            handed: Handed::Not { retry_at: Instant::default(), words: None },
+            doubted: false,
+            cancelled: false,
+            stopped_at: None,
+            engine_id: None,
+            state: None,
+            active_at: Instant::default(),
+            gone: None,
+        }
+    }
+
+    /// For an order found on disk, which the last agent may or may not have submitted.
+    pub fn resumed(order: &Order, patience: Patience, now: Instant) -> Self {
+        Self { handed: Handed::Unknown { at: now, words: None }, doubted: true, ..Self::new(order, patience) }
+    }
+
+    pub fn cancel(&mut self) {
+        self.cancelled = true;
+    }
+
+    pub fn handle_submitted(&mut self, submitted: Submitted, now: Instant) {
+        self.gone = None;
+        self.handed = match submitted {
+            Submitted::Accepted { id } => {
+                self.engine_id = Some(id);
+                Handed::Accepted { at: now }
+            }
+            Submitted::Refused { words } => Handed::Refused { words },
+            Submitted::NotNow { words } => Handed::Not { retry_at: now + AGAIN, words: Some(words) },
+            Submitted::Unknown { words } => {
+                self.doubted = true;
+                Handed::Unknown { at: now, words: Some(words) }
+            }
+        };
+    }
+
+    /// Notes that the engine took an order to stop.
+    pub fn handle_stopped(&mut self, now: Instant) {
+        self.stopped_at = Some(now);
+    }
+
+    /// Takes the engine's jobs that carry the attempt's token, from a listing begun at `begun_at`.
+    pub fn handle_listing(&mut self, jobs: &[EngineJob], begun_at: Instant) {
+        let (Handed::Unknown { at, .. } | Handed::Accepted { at }) = self.handed else { return };
+        if begun_at <= at {
+            return;
+        }
+        let foremost = jobs.iter().min_by_key(|job| match job.state {
+            EngineState::Active => 0,
+            EngineState::Queued { .. } => 1,
+            EngineState::Ended { outcome: Outcome::Finished, .. } => 3,
+            EngineState::Ended { .. } => 2,
+        });
+        if let Some(job) = foremost {
+            self.handed = Handed::Accepted { at };
+            self.engine_id = Some(job.id.clone());
+        }
+        self.state = foremost.map(|job| job.state.clone());
+        self.gone = match self.state {
+            Some(EngineState::Active) => {
+                self.active_at = begun_at;
+                None
+            }
+            Some(EngineState::Queued { .. }) => None,
+            _ => Some([self.gone.map_or(begun_at, |[first, _]| first), begun_at]),
+        };
+    }
+
+    /// `trace` must have been read after the last listing was handled.
+    pub fn step(&self, trace: &Trace, now: Instant) -> Step {
+        match trace {
+            Trace::Unclaimed => self.before_the_claim(now),
+            Trace::Sealed(ending) => {
+                let reached = self.doubted || matches!(self.handed, Handed::Accepted { .. });
+                if reached && self.stopped_at.is_none() { Step::Stop } else { Step::End(ending.clone()) }
+            }
+            Trace::Ended(ending) => Step::End(ending.clone()),
+            &Trace::Stopped { at, cut_short } if self.cancelled => {
+                Step::End(Ending { cut_short, ..Ending::at(at, Outcome::Cancelled, None) })
+            }
+            &Trace::Stopped { at, cut_short } => {
+                self.verdict(at, Span::ZERO).map_or(Step::Wait, |ending| Step::End(Ending { cut_short, ..ending }))
+            }
+            &Trace::Running { started_at } => match self.verdict(now, self.patience.files) {
+                Some(ending) => {
+                    let cut_short = if self.one_task { self.active_at - started_at } else { Span::ZERO };
+                    Step::End(Ending { cut_short, ..ending })
+                }
+                None if self.cancelled && self.stopped_at.is_none_or(|at| now - at >= AGAIN) => Step::Stop,
+                None => Step::Wait,
+            },
+        }
+    }
+
+    /// Whether the engine may hold a second copy, which would only find the claim taken.
+    pub fn may_have_a_twin(&self) -> bool {
+        self.doubted && self.stopped_at.is_none()
+    }
+
+    /// Fills in what the engine has said.
+    pub fn describe(&self, report: &mut Report) {
+        report.engine_id = self.engine_id.clone();
+        match (&self.handed, &self.state) {
+            (Handed::Not { words, .. } | Handed::Unknown { words, .. }, _) => report.waiting_for = words.clone(),
+            (_, Some(EngineState::Queued { reason, planned_start })) => {
+                (report.waiting_for, report.planned_start) = (reason.clone(), *planned_start);
+            }
+            _ => {}
+        }
+    }
+
+    fn before_the_claim(&self, now: Instant) -> Step {
+        let seal = |outcome, note: Option<&str>| Step::Seal(Ending::at(now, outcome, note.map(str::to_owned)));
+        match &self.handed {
+            _ if self.cancelled => seal(Outcome::Cancelled, None),
+            Handed::Refused { words } => seal(Outcome::Refused, Some(words)),
+            _ if now > self.expires_at => seal(Outcome::Lost, Some("the order expired before it started")),
+            Handed::Not { retry_at, .. } if now >= *retry_at => Step::Submit,
+            Handed::Unknown { .. } if self.gone_for(self.patience.arrival) => Step::Submit,
+            Handed::Accepted { .. } => self.verdict(now, self.patience.files).map_or(Step::Wait, Step::Seal),
+            Handed::Not { .. } | Handed::Unknown { .. } => Step::Wait,
+        }
+    }
+
+    /// The engine's word on a job that left no ending of its own. Gone from the queue is not finished:
+    /// without a cause from the engine, its files are waited for.
+    fn verdict(&self, at: Instant, wait_for_files: Span) -> Option<Ending> {
+        let (outcome, words) = match &self.state {
+            Some(EngineState::Ended { outcome: Outcome::Finished, words }) if self.gone_for(wait_for_files) => {
+                (Outcome::Lost, format!("its runner left no result ({words})"))
+            }
+            Some(EngineState::Ended { outcome: Outcome::Finished, .. }) => return None,
+            Some(EngineState::Ended { outcome, words }) => (*outcome, words.clone()),
+            None if self.gone_for(self.patience.files) => (Outcome::Lost, "its runner was killed or vanished".into()),
+            _ => return None,
+        };
+        Some(Ending::at(at, outcome, Some(words)))
+    }
+
+    fn gone_for(&self, span: Span) -> bool {
+        self.gone.is_some_and(|[first, latest]| latest - first >= span)
+    }
+}
