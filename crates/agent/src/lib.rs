@@ -2,4 +2,24 @@
 //!
 //! Internal to Feira: nothing here is a stable interface.
 
+mod agent;
+pub mod archive;
+mod attempt;
 pub mod drivers;
+mod options;
+mod processes;
+pub mod runner;
+mod spool;
+mod staging;
+mod state;
+mod table;
+
+pub use agent::{Start, serve};
+pub use options::{Engine, Options};
+pub use staging::globs;
+pub use state::write_private;
+
+/// This machine's name, which is the default name of its filesystem.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

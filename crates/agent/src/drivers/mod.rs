@@ -1,13 +1,21 @@
 //! Drivers: the code that speaks to a site's engine.
 
+mod command;
+mod local;
+pub mod slurm;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use feira_core::AttemptId;
+use feira_api::token::is_secret;
 use feira_core::engine::{EngineJob, Submitted};
+use feira_core::follow::Patience;
 use feira_core::order::Order;
 use feira_core::schedule::Schedule;
+use feira_core::{AttemptId, Span};
+
+use crate::{Engine, Options};
 
 /// What the agent needs of an engine. Every call has a timeout, and a failed one changes nothing.
 pub trait Driver: Send + Sync {
@@ -15,13 +23,21 @@ pub trait Driver: Send + Sync {
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey>;
 
     /// Hands an attempt to the engine.
-    fn submit(&self, launch: &Launch<'_>) -> Submitted;
+    fn submit(&self, launch: Launch<'_>) -> Submitted;
 
     /// Stops every engine job that carries `token`. It is no error if there is none.
     fn cancel(&self, token: &str) -> anyhow::Result<()>;
 
     /// What accounting says of jobs that have left the queue, by token, in one call. It may lag or be off.
     fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>>;
+
+    /// Tells the driver of an attempt that an earlier agent may have submitted.
+    fn adopt(&self, _token: &str, _dir: &Path) {}
+
+    fn patience(&self) -> Patience;
+
+    /// The longest pause between looks at an attempt's files.
+    fn longest_pause(&self) -> Span;
 }
 
 /// What one poll of an engine found.
@@ -33,7 +49,6 @@ pub struct Survey {
 }
 
 /// An attempt that is ready for its engine.
-#[derive(Debug)]
 pub struct Launch<'a> {
     /// Unique to the attempt, written down before any submission, and fit to be an engine job's name.
     pub token: &'a str,
@@ -42,4 +57,22 @@ pub struct Launch<'a> {
     pub dir: &'a Path,
     /// The program and arguments that start the runner.
     pub runner: &'a [OsString],
+    pub env: &'a BTreeMap<String, String>,
+    /// A driver that sees the runner exit calls this, with whether it exited by itself.
+    pub on_exit: Box<dyn FnOnce(bool) + Send>,
+}
+
+/// Fails if the engine's programs or configuration are not there.
+pub fn connect(options: &Options) -> anyhow::Result<Box<dyn Driver>> {
+    Ok(match options.driver {
+        Engine::Local => Box::new(local::Local::new(options.cpus)),
+        Engine::Slurm => Box::new(slurm::Slurm::connect(options.partition.as_deref(), &options.engine_args)?),
+    })
+}
+
+/// The site's environment: this process's, without Feira's own variables and those of an enclosing job.
+pub fn environment() -> BTreeMap<String, String> {
+    let texts = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let ours = |name: &str| name.starts_with("FEIRA_") || feira_formats::slurm::is_inherited(name);
+    texts.filter(|(name, value)| !ours(name) && !is_secret(name, value)).collect()
 }

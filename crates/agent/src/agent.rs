@@ -1,0 +1,291 @@
+//! The agent's loops: one takes orders, one polls the engine, and a few workers attend to attempts.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use feira_api::token::{Token, random_hex};
+use feira_api::wire::{Done, InHand, Join, Joined, Orders, Progress, Received, SiteReport, Work};
+use feira_api::{Client, clock};
+use feira_core::follow::Follower;
+use feira_core::limits::Limits;
+use feira_core::order::{Ending, Outcome, Place, Report};
+use feira_core::schedule::{Schedule, Terms};
+use feira_core::{AttemptId, SiteName, Span};
+
+use crate::attempt::Attempt;
+use crate::drivers::{self, Driver};
+use crate::spool::{Brief, Room, Spool, Stranger};
+use crate::state::{self, Memory};
+use crate::table::Table;
+use crate::{Engine, Options, runner, staging};
+
+const WORKERS: usize = 8;
+/// Fewer than the workers, so that large files hold up no other job.
+const TRANSFERS: usize = 4;
+/// How long an ended attempt's directory is kept.
+const KEPT: Duration = Duration::from_secs(7 * 86_400);
+
+/// How to start an agent.
+pub struct Start {
+    /// Feira's own directory, which no stranger's job may read. The agent's state goes into it.
+    pub home: PathBuf,
+    /// If absent, the one that is remembered for `site`, or for the only site served from here.
+    pub token: Option<Token>,
+    pub site: Option<SiteName>,
+    /// If absent, those of the last start.
+    pub options: Option<Options>,
+    /// Where this machine reaches the broker, if not at the token's address.
+    pub url: Option<String>,
+}
+
+pub struct Agent {
+    pub client: Client,
+    pub driver: Box<dyn Driver>,
+    pub terms: Terms,
+    pub limits: Limits,
+    /// This program, which is the runner too.
+    pub program: PathBuf,
+    memory: Memory,
+    attempts_dir: PathBuf,
+    work_dir: PathBuf,
+    stranger: Stranger,
+    env: BTreeMap<String, String>,
+    table: Table,
+    transfers: [Mutex<()>; TRANSFERS],
+    poll_now: SyncSender<()>,
+}
+
+/// Serves a site until the broker revokes its token. The process may be killed at any moment.
+pub fn serve(start: Start) -> anyhow::Result<()> {
+    let agents = start.home.join("agents");
+    let known = Memory::all(&agents)?;
+    let remembered = recall(&known, &start)?;
+    let token: Token = match (&start.token, remembered) {
+        (Some(token), _) => token.clone(),
+        (None, Some(memory)) => memory.token.parse()?,
+        (None, None) => bail!("no site has been served from here; give `--join TOKEN` from `feira site add NAME`"),
+    };
+    let options = start.options.or(remembered.map(|memory| memory.options.clone())).unwrap_or_default();
+    let driver = drivers::connect(&options)?;
+    if options.lend && !options.no_sandbox && options.driver == Engine::Local {
+        runner::check_sandbox()?;
+    }
+
+    let client = Client::new(start.url.as_ref().unwrap_or(&token.url), &token.to_string())?;
+    let instance = remembered.map_or_else(random_hex, |memory| Ok(memory.instance.clone()))?;
+    let join = || client.post::<Joined>("/agent/join", &Join { instance: instance.clone() });
+    let joined = if remembered.is_some() { persist(join) } else { join() }?;
+    let dir = std::path::absolute(agents.join(joined.site.as_str()))?;
+    let _lock = state::claim(&dir)?;
+    let owner = remembered.map_or(joined.owner, |memory| memory.owner.clone());
+    let memory = Memory { site: joined.site, token: token.to_string(), owner, instance, options };
+
+    let (poll_now, polls) = mpsc::sync_channel(1);
+    let options = &memory.options;
+    let hidden = std::env::home_dir().into_iter().chain([std::path::absolute(&start.home)?]);
+    let work_dir = memory.work_dir(&dir)?;
+    let agent = Arc::new(Agent {
+        client,
+        terms: options.terms(&memory.owner),
+        limits: joined.limits,
+        program: std::env::current_exe()?,
+        attempts_dir: dir.join("attempts"),
+        stranger: Stranger {
+            sandbox: !options.no_sandbox,
+            shared: options.share.clone(),
+            hidden: hidden.chain([work_dir.clone()]).filter(|path| path.parent().is_some()).collect(),
+        },
+        env: drivers::environment(),
+        table: Table::default(),
+        transfers: Default::default(),
+        memory: memory.clone(),
+        driver,
+        work_dir,
+        poll_now,
+    });
+    agent.resume()?;
+    memory.save(&dir)?;
+    tracing::info!("serving `{}` with the {} driver, for {}", memory.site, agent.terms.driver, agent.client.url());
+
+    let poller = Arc::clone(&agent);
+    thread::Builder::new().spawn(move || poller.poll_for_ever(&polls))?;
+    for worker in std::iter::repeat_n(Arc::clone(&agent), WORKERS) {
+        thread::Builder::new().spawn(move || {
+            loop {
+                let (mut attempt, mail) = worker.table.take();
+                let due = attempt.attend(&worker, mail);
+                worker.table.put_back(attempt, due);
+            }
+        })?;
+    }
+    loop {
+        persist(|| agent.take_orders())?;
+    }
+}
+
+fn recall<'a>(known: &'a [Memory], start: &Start) -> anyhow::Result<Option<&'a Memory>> {
+    let fits = |memory: &&Memory| match (&start.token, &start.site) {
+        (Some(token), _) => memory.token.parse().is_ok_and(|known: Token| known.hash() == token.hash()),
+        (None, site) => site.as_ref().is_none_or(|site| *site == memory.site),
+    };
+    match known.iter().filter(fits).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [only] => Ok(Some(only)),
+        ref several => {
+            let names: Vec<_> = several.iter().map(|memory| memory.site.as_str()).collect();
+            bail!("several sites are served from here; add `--site` with one of {}", names.join(", "))
+        }
+    }
+}
+
+/// Repeats a call for as long as the broker is away.
+fn persist<T>(call: impl Fn() -> Result<T, feira_api::Error>) -> Result<T, feira_api::Error> {
+    let mut pause = Duration::ZERO;
+    loop {
+        match call() {
+            Err(error) if error.is_transient() => {
+                if pause.is_zero() {
+                    tracing::warn!("{error}; jobs run on, and the agent keeps trying");
+                }
+                pause = (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(3));
+                thread::sleep(pause);
+            }
+            answer => return answer,
+        }
+    }
+}
+
+impl Agent {
+    pub fn turn_to_transfer(&self) -> Option<MutexGuard<'_, ()>> {
+        self.transfers.iter().find_map(|turn| turn.try_lock().ok())
+    }
+
+    /// Notes that a runner on this machine has exited. One that died has left no result, so the engine is asked.
+    pub fn handle_exit(&self, id: AttemptId, clean: bool) {
+        self.table.post(id, |_| {});
+        if !clean {
+            self.poll_now.try_send(()).ok();
+        }
+    }
+
+    /// Takes up the attempts that the last agent had in hand.
+    fn resume(&self) -> anyhow::Result<()> {
+        for entry in fs::read_dir(&self.attempts_dir)? {
+            let spool = Spool { dir: entry?.path() };
+            let Some(brief) = spool.brief()? else { continue };
+            if brief.engine != self.memory.options.driver {
+                bail!("job {} is still open here; start with `--driver {}`", brief.order.job, brief.engine.as_str());
+            }
+            self.driver.adopt(&spool.token(), &spool.dir);
+            let follower = Follower::resumed(&brief.order, self.driver.patience(), clock::now());
+            self.table.insert(Attempt::new(spool, brief, follower, None));
+        }
+        Ok(())
+    }
+
+    fn take_orders(&self) -> Result<(), feira_api::Error> {
+        let (attempts, cancelling) = self.table.ids();
+        let in_hand = InHand { instance: self.memory.instance.clone(), attempts, cancelling, wait: true };
+        let orders: Orders = self.client.post("/agent/orders", &in_hand)?;
+        if orders.wants_schedule {
+            self.poll_now.try_send(()).ok();
+        }
+        for id in orders.cancel {
+            self.table.post(id, |mail| mail.cancel = true);
+        }
+        let mut lost: Vec<_> = orders.missing.into_iter().map(|id| (id, "its agent has no record of it".into())).collect();
+        for work in orders.start {
+            let id = work.order.attempt;
+            lost.extend(self.accept(work).err().map(|error| (id, format!("{error:#}"))));
+        }
+        for (attempt, words) in lost.into_iter().filter(|(id, _)| !self.table.holds(*id)) {
+            let ending = Some(Ending::at(clock::now(), Outcome::Lost, Some(words)));
+            let progress = Progress { report: Report { attempt, ending, ..Report::default() }, log: Vec::new() };
+            self.client.post::<Received>("/agent/reports", &progress)?;
+        }
+        Ok(())
+    }
+
+    /// Writes an order down before anything is done about it.
+    fn accept(&self, Work { order, payload }: Work) -> anyhow::Result<()> {
+        // The expiry sets it apart from an attempt of the same number under an earlier store.
+        let serial = order.expires_at.millis() & 0xff_ffff;
+        let token = format!("feira-{}-{}-{:.6}{serial:06x}", order.job, order.attempt, self.memory.instance);
+        let spool = Spool { dir: self.attempts_dir.join(&token) };
+        if self.table.holds(order.attempt) || spool.claim()?.is_some() {
+            bail!("its agent has run it before");
+        }
+        let follower = Follower::new(&order, self.driver.patience());
+        let brief = Brief {
+            site: self.memory.site.clone(),
+            engine: self.memory.options.driver,
+            stranger: (!self.terms.trusted.contains(&order.user)).then(|| self.stranger.clone()),
+            room: (order.place == Place::Fresh).then(|| Room(self.work_dir.join(&token))),
+            preludes: self.memory.options.preludes.clone(),
+            log_bytes: self.limits.log_bytes,
+            site_env: self.env.clone(),
+            order,
+            payload,
+        };
+        spool.write_brief(&brief).context("its agent cannot write the order down")?;
+        self.table.insert(Attempt::new(spool, brief, follower, Some(Received::default())));
+        Ok(())
+    }
+
+    fn poll_for_ever(&self, poll_now: &Receiver<()>) {
+        let mut last_trouble = None;
+        let mut tidy_at = clock::now();
+        loop {
+            let (schedule, trouble) = match self.poll() {
+                Ok(schedule) => (Some(schedule), None),
+                Err(error) => (None, Some(format!("{error:#}"))),
+            };
+            if trouble != last_trouble {
+                tracing::warn!("{}", trouble.as_deref().unwrap_or("the engine answers again"));
+                last_trouble.clone_from(&trouble);
+            }
+            let report = SiteReport { terms: self.terms.clone(), schedule, trouble };
+            match self.client.post::<Done>("/agent/schedule", &report) {
+                Err(error) if !error.is_transient() => tracing::warn!("the broker refuses the schedule: {error}"),
+                _ => {}
+            }
+            if clock::now() >= tidy_at {
+                tidy_at = clock::now() + Span::HOUR;
+                self.tidy();
+            }
+            poll_now.recv_timeout(self.terms.poll.into()).ok();
+        }
+    }
+
+    fn poll(&self) -> anyhow::Result<Schedule> {
+        let (ours, begun_at) = (self.table.tokens(), clock::now());
+        let mut survey = self.driver.survey(&ours)?;
+        let gone: Vec<String> = ours.keys().filter(|token| !survey.jobs.contains_key(*token)).cloned().collect();
+        if !gone.is_empty() {
+            survey.jobs.extend(self.driver.account(&gone).unwrap_or_default());
+        }
+        for (token, id) in ours {
+            let jobs = survey.jobs.remove(&token).unwrap_or_default();
+            self.table.post(id, |mail| mail.listing = Some((jobs, begun_at)));
+        }
+        Ok(survey.schedule)
+    }
+
+    /// Removes what is left of attempts that ended long ago.
+    fn tidy(&self) {
+        let is_old = |dir: &Path| dir.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEPT));
+        let open = self.table.tokens();
+        for entry in fs::read_dir(&self.attempts_dir).into_iter().flatten().flatten() {
+            if is_old(&entry.path()) && !open.contains_key(&*entry.file_name().to_string_lossy()) {
+                staging::remove(&self.work_dir.join(entry.file_name()));
+                fs::remove_dir_all(entry.path()).ok();
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Carrying out the steps that the core decides for one attempt, and reporting it to the broker.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use feira_api::clock;
+use feira_api::wire::{Done, LogChunk, Progress, Received, Stream};
+use feira_core::engine::Submitted;
+use feira_core::follow::{Follower, Step, Trace};
+use feira_core::order::{Ending, Outcome, Report};
+use feira_core::{AttemptId, Instant, Span};
+
+use crate::agent::Agent;
+use crate::drivers::Launch;
+use crate::spool::{Brief, Claim, Room, Spool, read_part};
+use crate::staging;
+use crate::table::Mail;
+
+/// The most of each stream in one report.
+const CHUNK_BYTES: u64 = 2 << 20;
+/// The first pause between looks at an attempt's files. It grows with the attempt's age.
+const FIRST_PAUSE: Span = Span::from_millis(20);
+
+pub struct Attempt {
+    spool: Spool,
+    brief: Brief,
+    follower: Follower,
+    taken_at: Instant,
+    claim: Option<Claim>,
+    /// Set once it is over and its outputs are with the broker.
+    ending: Option<Ending>,
+    /// What the broker has. Unknown after a restart.
+    received: Option<Received>,
+    /// The last report, without its results.
+    told: Report,
+    trouble: Option<String>,
+}
+
+impl Attempt {
+    pub fn new(spool: Spool, brief: Brief, follower: Follower, received: Option<Received>) -> Self {
+        let told = Report { attempt: brief.order.attempt, ..Report::default() };
+        Self { spool, brief, follower, taken_at: clock::now(), claim: None, ending: None, received, told, trouble: None }
+    }
+
+    pub fn id(&self) -> AttemptId {
+        self.brief.order.attempt
+    }
+
+    pub fn token(&self) -> String {
+        self.spool.token()
+    }
+
+    /// Does what is due, and returns when to look again, unless the attempt is done with.
+    pub fn attend(&mut self, agent: &Arc<Agent>, mail: Mail) -> Option<Instant> {
+        if mail.cancel {
+            self.follower.cancel();
+        }
+        if let Some((jobs, begun_at)) = mail.listing {
+            self.follower.handle_listing(&jobs, begun_at);
+        }
+        let pause = self.advance(agent).unwrap_or_else(|error| {
+            let words = format!("{error:#}");
+            if !is_transient(&error) && self.trouble.replace(words.clone()).as_ref() != Some(&words) {
+                tracing::warn!("job {}: {words}", self.brief.order.job);
+            }
+            Some(if is_transient(&error) { Span::SECOND } else { Span::SECOND * 5 })
+        });
+        pause.map(|pause| clock::now() + pause)
+    }
+
+    fn advance(&mut self, agent: &Arc<Agent>) -> anyhow::Result<Option<Span>> {
+        while self.ending.is_none() {
+            let trace = self.trace()?;
+            match self.follower.step(&trace, clock::now()) {
+                Step::Wait => break,
+                Step::Submit => {
+                    let Some(submitted) = self.submit(agent)? else { break };
+                    self.follower.handle_submitted(submitted, clock::now());
+                    // A tiny task is over by the next look, and then one report tells all.
+                    return Ok(Some(FIRST_PAUSE));
+                }
+                Step::Seal(ending) => {
+                    self.spool.take_claim(&Claim { trace: Trace::Sealed(ending), engine_id: None })?;
+                    anyhow::ensure!(self.trace()? != Trace::Unclaimed, "its claim is taken but cannot be read yet");
+                }
+                Step::Stop => {
+                    agent.driver.cancel(&self.token())?;
+                    self.follower.handle_stopped(clock::now());
+                }
+                Step::End(ending) => {
+                    self.ending = self.wind_up(agent, &trace, ending)?;
+                    break;
+                }
+            }
+        }
+        let more = self.report(agent)?;
+        if self.received.is_some_and(|received| received.closed) {
+            if self.ending.is_some() {
+                return Ok(self.spool.clear().map(|()| None)?);
+            }
+            self.follower.cancel();
+        }
+        let age = Span::from_millis((clock::now() - self.taken_at).millis() / 4);
+        Ok(Some(if more { Span::ZERO } else { age.clamp(FIRST_PAUSE, agent.driver.longest_pause()) }))
+    }
+
+    fn trace(&mut self) -> anyhow::Result<Trace> {
+        if self.claim.is_none() {
+            self.claim = self.spool.claim()?;
+        }
+        let Some(claim) = &self.claim else { return Ok(Trace::Unclaimed) };
+        Ok(self.spool.end()?.unwrap_or_else(|| claim.trace.clone()))
+    }
+
+    /// None if it must wait for its turn to transfer.
+    fn submit(&self, agent: &Arc<Agent>) -> anyhow::Result<Option<Submitted>> {
+        if let Some(words) = crate::options::objection(&agent.terms, &self.brief.order) {
+            return Ok(Some(Submitted::Refused { words }));
+        }
+        if let Some(room) = &self.brief.room {
+            let turn = agent.turn_to_transfer();
+            if turn.is_none() && self.brief.payload.inputs.is_some() {
+                return Ok(None);
+            }
+            match staging::stage_in(&agent.client, &self.spool, &self.brief, room) {
+                Err(error) if is_transient(&error) => return Err(error),
+                Err(error) => return Ok(Some(Submitted::Refused { words: format!("{error:#}") })),
+                Ok(()) => {}
+            }
+        }
+        let runner: [OsString; 3] = [agent.program.clone().into(), "runner".into(), self.spool.dir.clone().into()];
+        let (id, waker) = (self.id(), Arc::clone(agent));
+        Ok(Some(agent.driver.submit(Launch {
+            token: &self.token(),
+            order: &self.brief.order,
+            dir: &self.spool.dir,
+            runner: &runner,
+            env: &self.brief.site_env,
+            on_exit: Box::new(move |clean| waker.handle_exit(id, clean)),
+        })))
+    }
+
+    /// Returns the ending as it is reported, or None if it must wait for its turn to transfer.
+    fn wind_up(&self, agent: &Agent, trace: &Trace, mut ending: Ending) -> anyhow::Result<Option<Ending>> {
+        if matches!(trace, Trace::Running { .. }) || self.follower.may_have_a_twin() {
+            agent.driver.cancel(&self.token()).ok();
+        }
+        let mut notes = Vec::from_iter(ending.note.take());
+        if matches!(ending.outcome, Outcome::Lost | Outcome::Failed) {
+            notes.extend(self.spool.runner_words());
+        }
+        if let Some(room) = self.brief.room.as_ref().filter(|_| !matches!(trace, Trace::Sealed(_))) {
+            let Some(_turn) = agent.turn_to_transfer() else { return Ok(None) };
+            match self.return_outputs(agent, room) {
+                Err(error) if is_transient(&error) => return Err(error),
+                Err(error) => notes.push(format!("its outputs stay in {}: {error:#}", room.files().display())),
+                Ok(note) => notes.extend(note.filter(|_| ending.outcome == Outcome::Finished)),
+            }
+        }
+        Ok(Some(Ending { note: (!notes.is_empty()).then(|| notes.join("; ")), ..ending }))
+    }
+
+    fn return_outputs(&self, agent: &Agent, room: &Room) -> anyhow::Result<Option<String>> {
+        let outputs = staging::stage_out(&self.spool, &self.brief, room, agent.limits.files_bytes)?;
+        if let Some(archive) = outputs.archive {
+            agent.client.upload::<Done>(&format!("/agent/attempts/{}/outputs", self.id()), archive)?;
+        }
+        Ok(outputs.note)
+    }
+
+    /// Sends what the broker lacks, if anything. True if there is more.
+    fn report(&mut self, agent: &Agent) -> anyhow::Result<bool> {
+        let mut told = Report { attempt: self.id(), ..Report::default() };
+        self.follower.describe(&mut told);
+        if let Some(Claim { trace: Trace::Running { started_at }, engine_id }) = &self.claim {
+            (told.started_at, told.waiting_for) = (Some(*started_at), None);
+            told.engine_id = engine_id.clone().or(told.engine_id);
+        }
+        let mut progress = Progress { report: told.clone(), log: Vec::new() };
+        let mut more = self.received.is_none();
+        if let Some(received) = self.received.filter(|_| self.claim.is_some()) {
+            if received.closed {
+                return Ok(false);
+            }
+            progress.report.results_before = received.results;
+            progress.report.results = self.spool.results(received.results)?;
+            let streams = [(Stream::Stdout, received.stdout_bytes), (Stream::Stderr, received.stderr_bytes)];
+            for (stream, offset) in streams.into_iter().filter(|_| !received.log_full) {
+                let data = read_part(&self.spool.log_path(stream), offset, CHUNK_BYTES)?;
+                more |= data.len() as u64 == CHUNK_BYTES;
+                progress.log.extend((!data.is_empty()).then_some(LogChunk { stream, offset, data }));
+            }
+            progress.report.ending = self.ending.clone().filter(|_| !more);
+        }
+        let Progress { report, log } = &progress;
+        if more || told != self.told || !log.is_empty() || !report.results.is_empty() || report.ending.is_some() {
+            self.received = Some(agent.client.post("/agent/reports", &progress)?);
+            self.told = told;
+        }
+        Ok(more)
+    }
+}
+
+/// Whether the broker is away, which the loop that takes orders reports.
+fn is_transient(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<feira_api::Error>().is_some_and(feira_api::Error::is_transient)
+}

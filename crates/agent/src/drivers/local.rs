@@ -1,0 +1,119 @@
+//! This machine as a site. The broker picks start times, so an order starts at once.
+//!
+//! A runner holds a lock on a file from before it exists until it is gone, which tells any later
+//! agent whether it lives, even where its process id has been given to another.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use feira_api::clock;
+use feira_core::engine::{EngineJob, EngineState, Submitted};
+use feira_core::follow::Patience;
+use feira_core::schedule::{Habits, Inventory, Machine, Partition, Resources, Schedule};
+use feira_core::{AttemptId, Span};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Driver, Launch, Survey};
+use crate::processes::kill_marked;
+use crate::spool::Spool;
+
+const LOCK_FILE: &str = "alive";
+
+pub struct Local {
+    inventory: Inventory,
+    /// The directories of the attempts that may have a runner, by token.
+    dirs: Mutex<BTreeMap<String, PathBuf>>,
+}
+
+impl Local {
+    pub fn new(cpus: Option<u32>) -> Self {
+        let system = rustix::system::sysinfo();
+        let capacity = Resources {
+            cpus: cpus.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |count| count.get() as u32)),
+            memory_mb: (system.totalram as u64 * u64::from(system.mem_unit)) >> 20,
+            gpus: fs::read_dir("/proc/driver/nvidia/gpus").map_or(0, |gpus| gpus.count() as u32),
+        };
+        let inventory = Inventory {
+            machines: vec![Machine { name: crate::host_name(), capacity, ..Machine::default() }],
+            partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
+            // Time for an order to arrive, and for a job that ignores SIGTERM to be killed.
+            habits: Habits { start_delay: Span::from_secs(3), ..Habits::default() },
+        };
+        Self { inventory, dirs: Mutex::default() }
+    }
+
+    fn dirs(&self) -> MutexGuard<'_, BTreeMap<String, PathBuf>> {
+        self.dirs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Driver for Local {
+    fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey> {
+        let mut dirs = self.dirs();
+        dirs.retain(|_, dir| is_alive(dir));
+        let living = dirs.iter().filter(|(token, _)| ours.contains_key(*token)).map(|(token, dir)| {
+            let id = runner_of(dir).map(|pid| pid.as_raw_pid().to_string()).unwrap_or_default();
+            (token.clone(), vec![EngineJob { id, state: EngineState::Active }])
+        });
+        let schedule = Schedule { taken_at: clock::now(), inventory: self.inventory.clone(), ..Schedule::default() };
+        Ok(Survey { schedule, jobs: living.collect() })
+    }
+
+    fn submit(&self, launch: Launch<'_>) -> Submitted {
+        let start = || {
+            let lock = File::create(launch.dir.join(LOCK_FILE))?;
+            lock.lock()?;
+            let log = File::create(launch.dir.join("runner.log"))?;
+            let mut command = Command::new(&launch.runner[0]);
+            command.args(&launch.runner[1..]).env_clear().envs(launch.env).current_dir(launch.dir);
+            command.stdin(lock).stdout(log.try_clone()?).stderr(log).spawn()
+        };
+        match start() {
+            Ok(mut child) => {
+                self.adopt(launch.token, launch.dir);
+                let id = child.id().to_string();
+                let wait = move || (launch.on_exit)(child.wait().is_ok_and(|status| status.success()));
+                // Without the thread, the runner's end is noticed at the next look.
+                std::thread::Builder::new().spawn(wait).ok();
+                Submitted::Accepted { id }
+            }
+            Err(error) => Submitted::NotNow { words: format!("its agent cannot start a runner: {error}") },
+        }
+    }
+
+    fn cancel(&self, token: &str) -> anyhow::Result<()> {
+        let dir = self.dirs().get(token).cloned();
+        match dir.filter(|dir| is_alive(dir)) {
+            Some(dir) => drop(runner_of(&dir).map(|pid| kill_process(pid, Signal::TERM))),
+            None => kill_marked(token),
+        }
+        Ok(())
+    }
+
+    fn account(&self, _: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
+        Ok(BTreeMap::new())
+    }
+
+    fn adopt(&self, token: &str, dir: &Path) {
+        self.dirs().insert(token.to_owned(), dir.to_owned());
+    }
+
+    fn patience(&self) -> Patience {
+        Patience::default()
+    }
+
+    fn longest_pause(&self) -> Span {
+        Span::from_millis(200)
+    }
+}
+
+fn is_alive(dir: &Path) -> bool {
+    File::open(dir.join(LOCK_FILE)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
+fn runner_of(dir: &Path) -> Option<Pid> {
+    Pid::from_raw(Spool { dir: dir.to_owned() }.claim().ok()??.engine_id?.parse().ok()?)
+}

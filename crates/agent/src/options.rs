@@ -1,0 +1,73 @@
+//! What a site's owner decides.
+
+use std::path::PathBuf;
+
+use feira_core::order::{Order, Place};
+use feira_core::request::SiteSettings;
+use feira_core::schedule::Terms;
+use feira_core::{Account, Span};
+use serde::{Deserialize, Serialize};
+
+/// An agent's options, which it remembers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub driver: Engine,
+    pub cpus: Option<u32>,
+    pub poll: Option<Span>,
+    pub trust: Vec<Account>,
+    pub lend: bool,
+    pub no_sandbox: bool,
+    /// What strangers' jobs may read beside the system's directories.
+    pub share: Vec<PathBuf>,
+    pub work_dir: Option<PathBuf>,
+    pub filesystem: Option<String>,
+    pub has: Vec<String>,
+    pub preludes: Vec<PathBuf>,
+    /// Names, with commas between them.
+    pub partition: Option<String>,
+    pub engine_args: Vec<String>,
+    pub max_queued: Option<u32>,
+}
+
+/// What runs a site's jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Engine {
+    #[default]
+    Local,
+    Slurm,
+}
+
+impl Engine {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Slurm => "slurm",
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn terms(&self, owner: &Account) -> Terms {
+        let dedicated = self.driver == Engine::Local;
+        Terms {
+            driver: self.driver.as_str().to_owned(),
+            dedicated,
+            trusted: std::iter::once(owner).chain(&self.trust).cloned().collect(),
+            lends: self.lend,
+            filesystem: self.filesystem.clone().unwrap_or_else(crate::host_name),
+            tags: self.has.clone(),
+            max_queued: self.max_queued.unwrap_or(100),
+            poll: self.poll.unwrap_or(Span::from_secs(if dedicated { 5 } else { 30 })),
+        }
+    }
+}
+
+/// Why an order may not run on these terms. The broker checks the same, but the agent decides.
+pub(crate) fn objection(terms: &Terms, order: &Order) -> Option<String> {
+    let plain =
+        order.place == Place::Fresh && order.settings == SiteSettings::default() && order.slurm_options.is_empty();
+    let welcome = terms.trusted.contains(&order.user) || terms.lends && plain;
+    (!welcome).then(|| format!("its agent does not trust `{}`", order.user))
+}

@@ -1,0 +1,210 @@
+//! What a task runs: its directory, its command line and its environment.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Context;
+use feira_api::token::is_secret;
+use feira_core::order::Place;
+use feira_core::request::Program;
+use feira_formats::slurm::{self, LogName};
+
+use super::output::Copies;
+use crate::Engine;
+use crate::processes::MARK;
+use crate::spool::{Brief, Spool};
+
+const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Which GPUs are the job's is for its site to say.
+const DEVICE_VARIABLES: [&str; 4] =
+    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"];
+
+type Env = BTreeMap<OsString, OsString>;
+
+/// What all tasks of an attempt share.
+pub struct Recipe<'a> {
+    brief: &'a Brief,
+    token: String,
+    pub dir: PathBuf,
+    /// Where the script goes: a place that the job can read.
+    shelf: PathBuf,
+    words: Vec<OsString>,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn new(spool: &Spool, brief: &'a Brief) -> anyhow::Result<Self> {
+        let dir = match brief.order.place {
+            Place::Origin => brief.payload.origin.as_ref().map(|origin| origin.dir.clone().into()),
+            Place::SiteDir => brief.order.settings.dir.as_deref().map(|dir| at_home("~").join(at_home(dir))),
+            Place::Fresh => brief.room.as_ref().map(|room| room.files()),
+        };
+        let mut recipe = Self {
+            brief,
+            token: spool.token(),
+            dir: dir.context("the job names no directory")?,
+            shelf: brief.room.as_ref().map_or(&spool.dir, |room| &room.0).clone(),
+            words: Vec::new(),
+        };
+        recipe.words = recipe.prelude_words()?.into_iter().chain(recipe.program_words()).collect();
+        Ok(recipe)
+    }
+
+    /// Writes the script, and for a stranger copies of the site's preludes.
+    pub fn write_files(&self) -> anyhow::Result<()> {
+        let write = |path: PathBuf, bytes: &[u8]| {
+            fs::write(&path, bytes).and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))
+        };
+        if let Program::Script { text, .. } = &self.brief.payload.program {
+            write(self.shelf.join("script"), text.as_bytes())?;
+        }
+        for (given, used) in self.brief.preludes.iter().zip(self.preludes()).filter(|(given, used)| *given != used) {
+            write(used, &fs::read(given).with_context(|| format!("cannot read the prelude {}", given.display()))?)?;
+        }
+        Ok(())
+    }
+
+    /// The current directory must be the job's.
+    pub fn command(&self) -> Command {
+        let env = self.env();
+        let (name, arguments) = self.words.split_first().map_or((Path::new(""), &[][..]), |(name, rest)| (Path::new(name), rest));
+        // Given a path, a process starts without a copy of the runner being made, which tiny tasks feel.
+        let search = env.get(&OsString::from("PATH")).cloned().unwrap_or_else(|| PLAIN_PATH.into());
+        let runnable = |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+        let places = std::env::split_paths(&search).filter(|_| name.components().count() == 1);
+        let found = places.map(|dir| dir.join(name)).find(runnable);
+        let mut command = Command::new(found.as_deref().unwrap_or(name));
+        command.arg0(name).args(arguments).env_clear().envs(env);
+        command
+    }
+
+    pub fn task_env(&self, place: u32) -> Vec<(&'static str, String)> {
+        let Some(index) = self.index(place) else { return vec![("FEIRA_TASK_ID", "0".into())] };
+        let names = ["FEIRA_TASK_ID", "SLURM_ARRAY_TASK_ID"].into_iter().take(1 + usize::from(self.speaks_slurm()));
+        names.map(|name| (name, index.to_string())).collect()
+    }
+
+    pub fn log_files(&self, place: u32) -> Copies {
+        let (order, files) = (&self.brief.order, &self.brief.payload.log_files);
+        let Some(first) = files.output.as_ref().or(files.error.as_ref()) else { return Copies::default() };
+        let user = std::env::var("USER").unwrap_or_else(|_| order.user.to_string());
+        let host = crate::host_name();
+        let name = |index| LogName { job: order.job.0, index, name: &order.name, user: &user, host: &host };
+        let error = files.error.as_ref().filter(|_| files.error != files.output);
+        let own = |pattern: &String| PathBuf::from(name(self.index(place)).fill(pattern));
+        // Tasks that share a file must not wipe out each other's lines.
+        let shared = order.array.is_some() && name(Some(0)).fill(first) == name(Some(1)).fill(first);
+        Copies { paths: [files.output.as_ref().map(own), error.map(own)], append: files.append || shared }
+    }
+
+    /// A shell's exit code for a program that did not start, and the line to print.
+    pub fn failure(&self, error: &io::Error) -> (u8, String) {
+        let name = self.words.first().map(|name| name.to_string_lossy()).unwrap_or_default();
+        let exit_code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+        (exit_code, format!("feira: cannot run `{name}` at `{}`: {error}\n", self.brief.site))
+    }
+
+    fn index(&self, place: u32) -> Option<u64> {
+        self.brief.order.array.as_ref()?.index(place)
+    }
+
+    fn speaks_slurm(&self) -> bool {
+        self.brief.engine == Engine::Slurm || matches!(self.brief.payload.program, Program::Script { sbatch: true, .. })
+    }
+
+    /// The interpreter is called by name, since the script may lie where nothing can be executed.
+    fn program_words(&self) -> Vec<OsString> {
+        match &self.brief.payload.program {
+            Program::Command(words) => words.iter().map(OsString::from).collect(),
+            Program::Script { text, args, .. } => {
+                let line = text.lines().next().and_then(|line| line.strip_prefix("#!")).map(str::trim);
+                let interpreter = line.filter(|line| !line.is_empty()).unwrap_or("bash").splitn(2, [' ', '\t']);
+                let script = self.shelf.join("script").into();
+                interpreter.map(|word| word.trim().into()).chain([script]).chain(args.iter().map(OsString::from)).collect()
+            }
+        }
+    }
+
+    fn preludes(&self) -> impl Iterator<Item = PathBuf> {
+        let sites = self.brief.preludes.iter().enumerate().map(|(place, path)| match self.brief.stranger {
+            Some(_) => self.shelf.join(format!("prelude-{place}")),
+            None => path.clone(),
+        });
+        sites.chain(self.brief.order.settings.preludes.iter().map(|path| self.dir.join(at_home(path))))
+    }
+
+    fn prelude_words(&self) -> anyhow::Result<Vec<OsString>> {
+        let mut steps = String::new();
+        for path in self.preludes() {
+            let path = path.to_string_lossy();
+            let path = shlex::try_quote(&path)?;
+            steps += &format!(". {path} || {{ echo feira: the prelude {path} failed >&2; exit 1; }}; ");
+        }
+        let text = format!("feira_command=(\"$@\"); set --; {steps}exec -- \"${{feira_command[@]}}\"");
+        let words = ["bash", "-c", &text, "feira"].map(OsString::from);
+        Ok(if steps.is_empty() { Vec::new() } else { words.into() })
+    }
+
+    fn env(&self) -> Env {
+        let Brief { order, payload, site_env, room, .. } = self.brief;
+        let on_slurm = self.brief.engine == Engine::Slurm;
+        let own: Env = std::env::vars_os().collect();
+        let texts = || own.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
+        let submitters = payload.origin.as_ref().and_then(|origin| origin.env.as_ref());
+        let mut env = Env::new();
+        let mut set = |name: &str, value: &dyn AsRef<std::ffi::OsStr>| env.insert(name.into(), value.into());
+        if let Some(room) = room.as_ref().filter(|_| self.brief.stranger.is_some()) {
+            for (name, value) in texts().filter(|(name, _)| DEVICE_VARIABLES.contains(name) || slurm::tells_size(name)) {
+                set(name, &value);
+            }
+            set("PATH", &PLAIN_PATH);
+            set("LANG", &"C.UTF-8");
+            set("HOME", &room.tmp());
+            set("TMPDIR", &room.tmp());
+        } else if let Some(submitters) = submitters.filter(|_| order.place == Place::Origin) {
+            let of_the_site = |name: &str| on_slurm && (name.starts_with("SLURM") || DEVICE_VARIABLES.contains(&name));
+            for (name, value) in submitters.iter().filter(|(name, _)| !of_the_site(name) && !slurm::is_inherited(name)) {
+                set(name, value);
+            }
+            let from_the_engine = |name: &str, value: &str| {
+                let added = site_env.get(name).is_none_or(|given| given != value) && !["_", "SHLVL", "OLDPWD"].contains(&name);
+                of_the_site(name) || on_slurm && added
+            };
+            for (name, value) in texts().filter(|(name, value)| from_the_engine(name, value)) {
+                set(name, &value);
+            }
+        } else {
+            env.clone_from(&own);
+        }
+
+        let shape = &order.resources;
+        let mut facts = vec![
+            ("PWD", self.dir.to_string_lossy().into_owned()),
+            ("FEIRA_JOB_ID", order.job.to_string()),
+            ("FEIRA_SITE", self.brief.site.to_string()),
+            ("FEIRA_CPUS", shape.total_cpus().to_string()),
+            (MARK, self.token.clone()),
+        ];
+        if self.speaks_slurm() {
+            facts.extend(slurm::job_variables(order, &self.dir.to_string_lossy()));
+        }
+        if self.speaks_slurm() && !on_slurm {
+            facts.extend(slurm::size_variables(order));
+        }
+        env.extend(payload.env.iter().map(|(name, value)| (name.into(), value.into())));
+        env.extend(facts.into_iter().map(|(name, value)| (name.into(), value.replace('\0', "").into())));
+        env.retain(|name, value| !is_secret(&name.to_string_lossy(), &value.to_string_lossy()));
+        env
+    }
+}
+
+/// A shell leaves the `~` of `SITE:~/data` alone, and it means the site's home.
+fn at_home(path: &str) -> PathBuf {
+    let home = Path::new(path).strip_prefix("~").ok().zip(std::env::home_dir());
+    home.map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+}

@@ -1,0 +1,130 @@
+//! The runner: the process that an engine starts. It claims an attempt, runs its tasks one after the
+//! other and records their results. It needs neither the agent nor the network.
+
+mod command;
+mod output;
+mod sandbox;
+mod supervisor;
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::Context;
+use feira_api::clock;
+use feira_core::Span;
+use feira_core::follow::Trace;
+use feira_core::order::{Ending, Outcome, TaskResult};
+
+pub use sandbox::check as check_sandbox;
+
+use crate::Engine;
+use crate::spool::{Brief, Claim, Spool, result_line};
+use command::Recipe;
+use output::Output;
+use supervisor::{Exit, Supervisor};
+
+const NOBODY: u32 = 65534;
+
+/// Runs the attempt in `dir`, unless it has been claimed or has expired.
+pub fn run(dir: &Path) -> anyhow::Result<()> {
+    let spool = Spool { dir: dir.to_owned() };
+    let brief = spool.brief()?.with_context(|| format!("no open attempt in {}", dir.display()))?;
+    let engine_id = match brief.engine {
+        Engine::Local => {
+            rustix::process::setsid().ok();
+            Some(std::process::id().to_string())
+        }
+        Engine::Slurm => std::env::var("SLURM_JOB_ID").ok(),
+    };
+    let mut supervisor = Supervisor::new()?;
+    let started_at = clock::now();
+    let claim = Claim { trace: Trace::Running { started_at }, engine_id };
+    if started_at > brief.order.expires_at || !spool.take_claim(&claim)? {
+        return Ok(());
+    }
+    let end = run_tasks(&spool, &brief, &mut supervisor).unwrap_or_else(|error| {
+        let outcome = if error.is::<Broken>() { Outcome::Lost } else { Outcome::Refused };
+        Trace::Ended(Ending::at(clock::now(), outcome, Some(format!("{error:#}"))))
+    });
+    spool.write_end(&end)
+}
+
+/// Becomes one task of a stranger's job. The job's variables are set only now, past the confinement,
+/// since one such as `LD_PRELOAD` would act on this program too.
+pub fn confine(dir: &Path, place: u32) -> anyhow::Result<u8> {
+    let spool = Spool { dir: dir.to_owned() };
+    let brief = spool.brief()?.context("the attempt is over")?;
+    let recipe = Recipe::new(&spool, &brief)?;
+    let mut command = recipe.command();
+    command.envs(recipe.task_env(place));
+    if let Some(id) = account_of(&brief) {
+        command.uid(id).gid(id);
+    }
+    if let Some((stranger, room)) = brief.stranger.as_ref().filter(|it| it.sandbox).zip(brief.room.as_ref()) {
+        sandbox::enter(stranger, room)?;
+    }
+    let (exit_code, words) = recipe.failure(&command.exec());
+    eprint!("{words}");
+    Ok(exit_code)
+}
+
+/// The user and group id that the job takes, if not the agent's.
+pub(crate) fn account_of(brief: &Brief) -> Option<u32> {
+    (brief.stranger.is_some() && rustix::process::geteuid().is_root()).then_some(NOBODY)
+}
+
+/// A fault after a task has started, so that the job cannot be called untried.
+#[derive(Debug, thiserror::Error)]
+#[error("the runner cannot go on")]
+struct Broken;
+
+fn run_tasks(spool: &Spool, brief: &Brief, supervisor: &mut Supervisor) -> anyhow::Result<Trace> {
+    let began = std::time::Instant::now();
+    let order = &brief.order;
+    let recipe = Recipe::new(spool, brief)?;
+    std::env::set_current_dir(&recipe.dir)
+        .with_context(|| format!("cannot enter {} on {}", recipe.dir.display(), crate::host_name()))?;
+    recipe.write_files()?;
+    if brief.stranger.as_ref().is_some_and(|stranger| stranger.sandbox) {
+        sandbox::check()?;
+    }
+    let mut output = Output::new(spool, brief)?;
+    let mut results = File::create(spool.results_path())?;
+    let mut command = recipe.command();
+    output.connect(&mut command)?;
+
+    let mut end = None;
+    for place in (order.tasks.first..).take(order.tasks.count as usize) {
+        if place > order.tasks.first && Span::from(began.elapsed()) + order.task_limit > order.limit {
+            break;
+        }
+        output.open_copies(recipe.log_files(place))?;
+        if brief.stranger.is_some() {
+            command = Command::new("/proc/self/exe");
+            command.arg("runner").arg(&spool.dir).arg(format!("--confine={place}"));
+            output.connect(&mut command)?;
+        } else {
+            command.envs(recipe.task_env(place));
+        }
+        let result = match supervisor.run(command.stdin(Stdio::null()), order.task_limit, &mut output) {
+            Ok(Exit::Ended(result)) => result,
+            Ok(Exit::NotStarted(error)) => {
+                let (exit_code, words) = recipe.failure(&error);
+                output.remark(&words);
+                TaskResult { exit_code, timed_out: false, used: Span::ZERO }
+            }
+            Ok(Exit::Stopped { cut_short }) => {
+                end = Some(Trace::Stopped { at: clock::now(), cut_short });
+                break;
+            }
+            Err(error) => return Err(error).context(Broken),
+        };
+        results.write_all(result_line(result).as_bytes()).context(Broken)?;
+    }
+    let at = clock::now();
+    results.sync_all().context(Broken)?;
+    Ok(end.unwrap_or_else(|| Trace::Ended(Ending::at(at, Outcome::Finished, output.finish()))))
+}

@@ -1,0 +1,165 @@
+//! An attempt's directory in the agent's state: all that passes between the agent and the runner.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use feira_api::wire::Stream;
+use feira_core::follow::Trace;
+use feira_core::order::{Order, TaskResult};
+use feira_core::request::Payload;
+use feira_core::{SiteName, Span};
+use serde::{Deserialize, Serialize};
+
+use crate::Engine;
+use crate::state::{read_json, write_private};
+
+/// A result is one line of this many bytes, so that the agent can go on from any of them.
+const RESULT_BYTES: usize = 24;
+
+pub struct Spool {
+    pub dir: PathBuf,
+}
+
+/// All that the runner needs. It holds no token.
+#[derive(Serialize, Deserialize)]
+pub struct Brief {
+    pub order: Order,
+    pub payload: Payload,
+    pub site: SiteName,
+    pub engine: Engine,
+    /// Absent for a user whom the site trusts.
+    pub stranger: Option<Stranger>,
+    /// For a portable job.
+    pub room: Option<Room>,
+    pub preludes: Vec<PathBuf>,
+    pub log_bytes: u64,
+    /// What the engine was given, so that the runner can tell what the engine added.
+    pub site_env: BTreeMap<String, String>,
+}
+
+/// How a stranger's job is confined.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Stranger {
+    pub sandbox: bool,
+    /// Readable beside the system's directories.
+    pub shared: Vec<PathBuf>,
+    /// Never readable, even inside one of those.
+    pub hidden: Vec<PathBuf>,
+}
+
+/// A portable attempt's own place. The job writes in its two subdirectories, and cannot replace them.
+#[derive(Serialize, Deserialize)]
+pub struct Room(pub PathBuf);
+
+/// Who has the right to run the attempt.
+#[derive(Serialize, Deserialize)]
+pub struct Claim {
+    pub trace: Trace,
+    /// Of the runner. For the local driver it is the runner's process id.
+    pub engine_id: Option<String>,
+}
+
+impl Room {
+    pub fn files(&self) -> PathBuf {
+        self.0.join("files")
+    }
+
+    pub fn tmp(&self) -> PathBuf {
+        self.0.join("tmp")
+    }
+}
+
+impl Spool {
+    /// The directory's name, which the engine's job carries too.
+    pub fn token(&self) -> String {
+        self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn write_brief(&self, brief: &Brief) -> anyhow::Result<()> {
+        fs::create_dir_all(&self.dir)?;
+        write_private(&self.dir.join("brief.json"), &serde_json::to_vec(brief)?)
+    }
+
+    /// None once the attempt has been cleared.
+    pub fn brief(&self) -> anyhow::Result<Option<Brief>> {
+        read_json(&self.dir.join("brief.json"))
+    }
+
+    /// False if the claim was taken.
+    pub fn take_claim(&self, claim: &Claim) -> anyhow::Result<bool> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
+        file.write_all(&serde_json::to_vec(claim)?)?;
+        file.as_file().sync_all()?;
+        match file.persist_noclobber(self.dir.join("claim.json")) {
+            Err(error) if error.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            taken => Ok(taken.map(|_| true)?),
+        }
+    }
+
+    pub fn claim(&self) -> anyhow::Result<Option<Claim>> {
+        read_json(&self.dir.join("claim.json"))
+    }
+
+    pub fn write_end(&self, end: &Trace) -> anyhow::Result<()> {
+        write_private(&self.dir.join("end.json"), &serde_json::to_vec(end)?)
+    }
+
+    pub fn end(&self) -> anyhow::Result<Option<Trace>> {
+        read_json(&self.dir.join("end.json"))
+    }
+
+    pub fn results_path(&self) -> PathBuf {
+        self.dir.join("results")
+    }
+
+    /// The results after the first `skip`.
+    pub fn results(&self, skip: u32) -> io::Result<Vec<TaskResult>> {
+        let bytes = read_part(&self.results_path(), u64::from(skip) * RESULT_BYTES as u64, u64::MAX)?;
+        Ok(bytes.chunks_exact(RESULT_BYTES).map_while(read_result).collect())
+    }
+
+    pub fn log_path(&self, stream: Stream) -> PathBuf {
+        self.dir.join(if stream == Stream::Stdout { "stdout" } else { "stderr" })
+    }
+
+    /// The start of what the runner or the engine printed, as opposed to the job.
+    pub fn runner_words(&self) -> Option<String> {
+        let bytes = read_part(&self.dir.join("runner.log"), 0, 1000).ok()?;
+        let words = String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<_>>().join(" ");
+        (!words.is_empty()).then_some(words)
+    }
+
+    /// Leaves only the claim, which turns a late copy of the order or of the engine's job away.
+    pub fn clear(&self) -> io::Result<()> {
+        fs::remove_file(self.dir.join("brief.json"))?;
+        let others = fs::read_dir(&self.dir)?.flatten().filter(|entry| entry.file_name() != "claim.json");
+        others.into_iter().try_for_each(|entry| fs::remove_file(entry.path()))
+    }
+}
+
+pub fn result_line(result: TaskResult) -> String {
+    format!("{:03} {} {:017}\n", result.exit_code, u8::from(result.timed_out), result.used.millis())
+}
+
+fn read_result(line: &[u8]) -> Option<TaskResult> {
+    let mut fields = str::from_utf8(line).ok()?.split_whitespace();
+    Some(TaskResult {
+        exit_code: fields.next()?.parse().ok()?,
+        timed_out: fields.next()? == "1",
+        used: Span::from_millis(fields.next()?.parse().ok()?),
+    })
+}
+
+/// Nothing if the file is not there yet.
+pub fn read_part(path: &Path, offset: u64, most: u64) -> io::Result<Vec<u8>> {
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        file => file?,
+    };
+    file.seek(SeekFrom::Start(offset))?;
+    let mut bytes = Vec::new();
+    file.take(most).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

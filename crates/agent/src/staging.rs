@@ -1,0 +1,129 @@
+//! A portable attempt's directory: filling it with inputs, packing its outputs, and removing it in time.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Seek;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::Context;
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use feira_api::Client;
+use globset::{GlobBuilder, GlobSet};
+use walkdir::WalkDir;
+
+use crate::archive::{self, Packer};
+use crate::runner::account_of;
+use crate::spool::{Brief, Room, Spool};
+use crate::state::{read_json, write_private};
+
+const STAGED_FILE: &str = "staged.json";
+
+/// The size and modification time of each input, by path.
+type Staged = BTreeMap<String, (u64, i64, i64)>;
+
+/// What a portable attempt returns.
+pub struct Outputs {
+    pub archive: Option<File>,
+    /// For the user, if something was left out.
+    pub note: Option<String>,
+}
+
+/// Does nothing if the attempt has been staged before.
+pub fn stage_in(client: &Client, spool: &Spool, brief: &Brief, room: &Room) -> anyhow::Result<()> {
+    if spool.dir.join(STAGED_FILE).exists() {
+        return Ok(());
+    }
+    let files = room.files();
+    for (dir, mode) in [(&room.0, 0o755), (&files, 0o700), (&room.tmp(), 0o700)] {
+        fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+        fs::set_permissions(dir, fs::Permissions::from_mode(mode))?;
+    }
+    if brief.payload.inputs.is_some() {
+        let mut inputs = tempfile::tempfile_in(&room.0)?;
+        client.download(&format!("/agent/attempts/{}/inputs", brief.order.attempt), &mut inputs)?;
+        inputs.rewind()?;
+        archive::unpack(inputs, &files, true)?;
+    }
+    let mut staged = Staged::new();
+    for entry in WalkDir::new(&room.0).min_depth(1) {
+        let entry = entry?;
+        if let Some(id) = account_of(brief) {
+            std::os::unix::fs::lchown(entry.path(), Some(id), Some(id))?;
+        }
+        if let Ok(name) = entry.path().strip_prefix(&files) {
+            staged.insert(name.to_string_lossy().into_owned(), stamp(&entry.metadata()?));
+        }
+    }
+    write_private(&spool.dir.join(STAGED_FILE), &serde_json::to_vec(&staged)?)
+}
+
+/// Packs the files that the job's globs match, or else those that it made or changed.
+pub fn stage_out(spool: &Spool, brief: &Brief, room: &Room, most: u64) -> anyhow::Result<Outputs> {
+    let staged: Staged = read_json(&spool.dir.join(STAGED_FILE))?.unwrap_or_default();
+    let globs = globs(&brief.payload.fetch)?;
+    let files = room.files();
+    let dir = Dir::open_ambient_dir(&files, ambient_authority())?;
+    let mut packer = Packer::new(tempfile::tempfile_in(&room.0)?, most);
+    let (mut packed, mut left_out) = (false, Vec::new());
+    for entry in WalkDir::new(&files).sort_by_file_name() {
+        let path = match &entry {
+            Ok(entry) if entry.file_type().is_dir() => continue,
+            Ok(entry) => entry.path(),
+            Err(error) => error.path().unwrap_or(&files),
+        };
+        let name = path.strip_prefix(&files)?;
+        let wanted = match globs.is_empty() {
+            true => staged.get(&*name.to_string_lossy()).copied() != path.symlink_metadata().ok().as_ref().map(stamp),
+            false => name.ancestors().any(|part| globs.is_match(part)),
+        };
+        if !wanted {
+            continue;
+        }
+        // The directory handle follows no link that leads outside it.
+        let plain = dir.metadata(name).is_ok_and(|found| found.is_file());
+        match plain.then(|| dir.open(name).ok()).flatten() {
+            Some(file) => packed = packer.add(name, file.into_std()).map(|()| true)?,
+            None => left_out.push(name.display().to_string()),
+        }
+    }
+    let note = match &left_out[..] {
+        [] if packed || globs.is_empty() => None,
+        [] => Some(format!("no file matches `--fetch {}`", brief.payload.fetch.join(" "))),
+        names => Some(format!(
+            "not returned, as no plain file inside the job's directory: {}",
+            names[..names.len().min(5)].join(", ")
+        )),
+    };
+    Ok(Outputs { archive: packed.then(|| packer.finish()).transpose()?, note })
+}
+
+/// As in a shell, `*` stops at a slash and `**` does not.
+pub fn globs(patterns: &[String]) -> anyhow::Result<GlobSet> {
+    let mut set = GlobSet::builder();
+    for pattern in patterns {
+        let plain = pattern.trim_start_matches("./").trim_end_matches('/');
+        if pattern.starts_with('/') || plain.split('/').any(|part| part == "..") {
+            anyhow::bail!("`{pattern}` leads outside the job's directory; name files inside it");
+        }
+        let plain = if matches!(plain, "" | ".") { "**" } else { plain };
+        set.add(GlobBuilder::new(plain).literal_separator(true).build()?);
+    }
+    Ok(set.build()?)
+}
+
+/// Removes a job's directory, whatever modes the job gave its parts.
+pub fn remove(room: &Path) {
+    let mut dirs = vec![room.to_owned()];
+    while let Some(dir) = dirs.pop() {
+        fs::set_permissions(&dir, fs::Permissions::from_mode(0o700)).ok();
+        let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
+        dirs.extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()));
+    }
+    fs::remove_dir_all(room).ok();
+}
+
+fn stamp(found: &fs::Metadata) -> (u64, i64, i64) {
+    (found.len(), found.mtime(), found.mtime_nsec())
+}

@@ -1,0 +1,111 @@
+//! The attempts in hand, and which of them to look at next. A few workers serve any number of attempts,
+//! since login nodes limit a user's threads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use feira_api::clock;
+use feira_core::engine::EngineJob;
+use feira_core::{AttemptId, Instant};
+
+use crate::attempt::Attempt;
+
+#[derive(Default)]
+pub struct Table {
+    rows: Mutex<Rows>,
+    changed: Condvar,
+}
+
+/// What has come in for an attempt since it was last looked at.
+#[derive(Default)]
+pub struct Mail {
+    pub cancel: bool,
+    pub listing: Option<(Vec<EngineJob>, Instant)>,
+}
+
+#[derive(Default)]
+struct Rows {
+    by_id: BTreeMap<AttemptId, Row>,
+    /// Those that no worker has.
+    by_time: BTreeSet<(Instant, AttemptId)>,
+}
+
+struct Row {
+    token: String,
+    /// Absent while a worker has it.
+    attempt: Option<Attempt>,
+    due: Instant,
+    mail: Mail,
+}
+
+impl Table {
+    pub fn insert(&self, attempt: Attempt) {
+        let (id, due) = (attempt.id(), clock::now());
+        let mut rows = self.lock();
+        rows.by_id.insert(id, Row { token: attempt.token(), attempt: Some(attempt), due, mail: Mail::default() });
+        rows.by_time.insert((due, id));
+        self.changed.notify_one();
+    }
+
+    pub fn holds(&self, id: AttemptId) -> bool {
+        self.lock().by_id.contains_key(&id)
+    }
+
+    /// The attempts in hand, and those of them that are being cancelled.
+    pub fn ids(&self) -> (Vec<AttemptId>, Vec<AttemptId>) {
+        let rows = self.lock();
+        let cancelling = rows.by_id.iter().filter(|(_, row)| row.mail.cancel).map(|(id, _)| *id);
+        (rows.by_id.keys().copied().collect(), cancelling.collect())
+    }
+
+    pub fn tokens(&self) -> BTreeMap<String, AttemptId> {
+        self.lock().by_id.iter().map(|(id, row)| (row.token.clone(), *id)).collect()
+    }
+
+    /// Leaves mail for an attempt, if it is in hand, and has it looked at now.
+    pub fn post(&self, id: AttemptId, write: impl FnOnce(&mut Mail)) {
+        let rows = &mut *self.lock();
+        let Some(row) = rows.by_id.get_mut(&id) else { return };
+        write(&mut row.mail);
+        let was = std::mem::replace(&mut row.due, Instant::default());
+        if rows.by_time.remove(&(was, id)) {
+            rows.by_time.insert((row.due, id));
+            self.changed.notify_one();
+        }
+    }
+
+    /// Waits for an attempt to fall due.
+    pub fn take(&self) -> (Attempt, Mail) {
+        let mut rows = self.lock();
+        loop {
+            let (now, due) = (clock::now(), rows.by_time.first().map_or(Instant::NEVER, |(due, _)| *due));
+            if due > now {
+                rows = self.changed.wait_timeout(rows, (due - now).into()).unwrap_or_else(PoisonError::into_inner).0;
+            } else if let Some((_, id)) = rows.by_time.pop_first()
+                && let Some(row) = rows.by_id.get_mut(&id)
+                && let Some(attempt) = row.attempt.take()
+            {
+                row.due = Instant::NEVER;
+                // Another worker must now watch for the next one.
+                self.changed.notify_one();
+                return (attempt, Mail { cancel: row.mail.cancel, listing: row.mail.listing.take() });
+            }
+        }
+    }
+
+    /// Takes an attempt back until `due`, or for good if there is none.
+    pub fn put_back(&self, attempt: Attempt, due: Option<Instant>) {
+        let (id, rows) = (attempt.id(), &mut *self.lock());
+        match rows.by_id.get_mut(&id).zip(due) {
+            Some((row, due)) => {
+                (row.due, row.attempt) = (row.due.min(due), Some(attempt));
+                rows.by_time.insert((row.due, id));
+            }
+            None => drop(rows.by_id.remove(&id)),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Rows> {
+        self.rows.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
