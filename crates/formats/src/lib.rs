@@ -1,3 +1,21 @@
 //! Readers and writers of outside text. They start no process and open no connection.
 //!
 //! Internal to Feira: nothing here is a stable interface.
+
+pub mod array;
+pub mod deadline;
+pub mod duration;
+pub mod script;
+pub mod size;
+pub mod slurm;
+
+/// Why a typed value cannot be read, with the way to write it. The caller shows the value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub String);
+
+impl From<&str> for Malformed {
+    fn from(words: &str) -> Self {
+        Self(words.to_owned())
+    }
+}
