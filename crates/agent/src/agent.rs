@@ -69,7 +69,9 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let token: Token = match (&start.token, remembered) {
         (Some(token), _) => token.clone(),
         (None, Some(memory)) => memory.token.parse()?,
-        (None, None) => bail!("no site has been served from here; give `--join TOKEN` from `feira site add NAME`"),
+        (None, None) => {
+            bail!("no site has been served from here; give `--join TOKEN` from `feira site add NAME`")
+        }
     };
     let options = start.options.or(remembered.map(|memory| memory.options.clone())).unwrap_or_default();
     let driver = drivers::connect(&options)?;
@@ -111,7 +113,12 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     });
     agent.resume()?;
     memory.save(&dir)?;
-    tracing::info!("serving `{}` with the {} driver, for {}", memory.site, agent.terms.driver, agent.client.url());
+    tracing::info!(
+        "serving `{}` with the {} driver, for {}",
+        memory.site,
+        agent.terms.driver,
+        agent.client.url()
+    );
 
     let poller = Arc::clone(&agent);
     thread::Builder::new().spawn(move || poller.poll_for_ever(&polls))?;
@@ -180,7 +187,11 @@ impl Agent {
             let spool = Spool { dir: entry?.path() };
             let Some(brief) = spool.brief()? else { continue };
             if brief.engine != self.memory.options.driver {
-                bail!("job {} is still open here; start with `--driver {}`", brief.order.job, brief.engine.as_str());
+                bail!(
+                    "job {} is still open here; start with `--driver {}`",
+                    brief.order.job,
+                    brief.engine.as_str()
+                );
             }
             self.driver.adopt(&spool.token(), &spool.dir);
             let follower = Follower::resumed(&brief.order, self.driver.patience(), clock::now());
@@ -199,14 +210,16 @@ impl Agent {
         for id in orders.cancel {
             self.table.post(id, |mail| mail.cancel = true);
         }
-        let mut lost: Vec<_> = orders.missing.into_iter().map(|id| (id, "its agent has no record of it".into())).collect();
+        let mut lost: Vec<_> =
+            orders.missing.into_iter().map(|id| (id, "its agent has no record of it".into())).collect();
         for work in orders.start {
             let id = work.order.attempt;
             lost.extend(self.accept(work).err().map(|error| (id, format!("{error:#}"))));
         }
         for (attempt, words) in lost.into_iter().filter(|(id, _)| !self.table.holds(*id)) {
             let ending = Some(Ending::at(clock::now(), Outcome::Lost, Some(words)));
-            let progress = Progress { report: Report { attempt, ending, ..Report::default() }, log: Vec::new() };
+            let progress =
+                Progress { report: Report { attempt, ending, ..Report::default() }, log: Vec::new() };
             self.client.post::<Received>("/agent/reports", &progress)?;
         }
         Ok(())
@@ -252,7 +265,9 @@ impl Agent {
             }
             let report = SiteReport { terms: self.terms.clone(), schedule, trouble };
             match self.client.post::<Done>("/agent/schedule", &report) {
-                Err(error) if !error.is_transient() => tracing::warn!("the broker refuses the schedule: {error}"),
+                Err(error) if !error.is_transient() => {
+                    tracing::warn!("the broker refuses the schedule: {error}")
+                }
                 _ => {}
             }
             if clock::now() >= tidy_at {
@@ -266,7 +281,8 @@ impl Agent {
     fn poll(&self) -> anyhow::Result<Schedule> {
         let (ours, begun_at) = (self.table.tokens(), clock::now());
         let mut survey = self.driver.survey(&ours)?;
-        let gone: Vec<String> = ours.keys().filter(|token| !survey.jobs.contains_key(*token)).cloned().collect();
+        let gone: Vec<String> =
+            ours.keys().filter(|token| !survey.jobs.contains_key(*token)).cloned().collect();
         if !gone.is_empty() {
             survey.jobs.extend(self.driver.account(&gone).unwrap_or_default());
         }
@@ -279,7 +295,11 @@ impl Agent {
 
     /// Removes what is left of attempts that ended long ago.
     fn tidy(&self) {
-        let is_old = |dir: &Path| dir.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEPT));
+        let is_old = |dir: &Path| {
+            dir.metadata()
+                .and_then(|it| it.modified())
+                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEPT))
+        };
         let open = self.table.tokens();
         for entry in fs::read_dir(&self.attempts_dir).into_iter().flatten().flatten() {
             if is_old(&entry.path()) && !open.contains_key(&*entry.file_name().to_string_lossy()) {

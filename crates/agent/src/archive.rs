@@ -72,7 +72,8 @@ pub fn pack_inputs(paths: &[PathBuf], most: u64) -> anyhow::Result<File> {
     let mut bytes = 0u64;
     for path in paths {
         let real = path.canonicalize().with_context(|| format!("cannot send {}", path.display()))?;
-        let top = inside(path).unwrap_or_else(|| path.file_name().or(real.file_name()).unwrap_or_default().into());
+        let top =
+            inside(path).unwrap_or_else(|| path.file_name().or(real.file_name()).unwrap_or_default().into());
         for entry in WalkDir::new(&real).follow_links(true) {
             let entry = entry.with_context(|| format!("cannot send {}", path.display()))?;
             let name: PathBuf = top.join(entry.path().strip_prefix(&real)?).components().collect();
@@ -85,7 +86,12 @@ pub fn pack_inputs(paths: &[PathBuf], most: u64) -> anyhow::Result<File> {
             }
             match entries.insert(name.clone(), source.clone()) {
                 Some(other) if other != source => {
-                    bail!("{} and {} would both arrive as {}", other.display(), source.display(), name.display())
+                    bail!(
+                        "{} and {} would both arrive as {}",
+                        other.display(),
+                        source.display(),
+                        name.display()
+                    )
                 }
                 Some(_) => {}
                 None => bytes = bytes.saturating_add(entry.metadata()?.len()),
@@ -114,13 +120,19 @@ pub fn unpack(archive: File, into: &Path, overwrite: bool) -> anyhow::Result<Unp
             bail!("the archive holds {given:?}, which is no plain file inside its directory");
         };
         let mut write = || {
-            dir.create_dir_all(Path::new(".").join(if kind.is_dir() { &name } else { name.parent().unwrap_or(&name) }))?;
+            dir.create_dir_all(Path::new(".").join(if kind.is_dir() {
+                &name
+            } else {
+                name.parent().unwrap_or(&name)
+            }))?;
             if kind.is_dir() {
                 return Ok(());
             }
             if let Ok(there) = dir.symlink_metadata(&name) {
                 if !overwrite {
-                    let same = there.is_file() && there.len() == entry.size() && alike(dir.open(&name)?, &mut entry)?;
+                    let same = there.is_file()
+                        && there.len() == entry.size()
+                        && alike(dir.open(&name)?, &mut entry)?;
                     if same { &mut unpacked.files } else { &mut unpacked.kept }.push(name.clone());
                     return Ok(());
                 }
@@ -147,7 +159,8 @@ fn inside(path: &Path) -> Option<PathBuf> {
 }
 
 fn alike(one: impl Read, other: impl Read) -> io::Result<bool> {
-    let hash = |reader: &mut dyn Read| blake3::Hasher::new().update_reader(reader).map(|hasher| hasher.finalize());
+    let hash =
+        |reader: &mut dyn Read| blake3::Hasher::new().update_reader(reader).map(|hasher| hasher.finalize());
     Ok(hash(&mut { one })? == hash(&mut { other })?)
 }
 
@@ -182,6 +195,9 @@ mod tests {
         }
         assert!(unpack(archive_with("link", EntryType::Symlink), &inner, true).is_err());
         assert!(!outer.path().join("out").exists());
-        assert_eq!(unpack(archive_with("in", EntryType::Regular), &inner, true).unwrap().files, [Path::new("in")]);
+        assert_eq!(
+            unpack(archive_with("in", EntryType::Regular), &inner, true).unwrap().files,
+            [Path::new("in")]
+        );
     }
 }

@@ -39,7 +39,17 @@ pub struct Attempt {
 impl Attempt {
     pub fn new(spool: Spool, brief: Brief, follower: Follower, received: Option<Received>) -> Self {
         let told = Report { attempt: brief.order.attempt, ..Report::default() };
-        Self { spool, brief, follower, taken_at: clock::now(), claim: None, ending: None, received, told, trouble: None }
+        Self {
+            spool,
+            brief,
+            follower,
+            taken_at: clock::now(),
+            claim: None,
+            ending: None,
+            received,
+            told,
+            trouble: None,
+        }
     }
 
     pub fn id(&self) -> AttemptId {
@@ -81,7 +91,10 @@ impl Attempt {
                 }
                 Step::Seal(ending) => {
                     self.spool.take_claim(&Claim { trace: Trace::Sealed(ending), engine_id: None })?;
-                    anyhow::ensure!(self.trace()? != Trace::Unclaimed, "its claim is taken but cannot be read yet");
+                    anyhow::ensure!(
+                        self.trace()? != Trace::Unclaimed,
+                        "its claim is taken but cannot be read yet"
+                    );
                 }
                 Step::Stop => {
                     agent.driver.cancel(&self.token())?;
@@ -128,7 +141,8 @@ impl Attempt {
                 Ok(()) => {}
             }
         }
-        let runner: [OsString; 3] = [agent.program.clone().into(), "runner".into(), self.spool.dir.clone().into()];
+        let runner: [OsString; 3] =
+            [agent.program.clone().into(), "runner".into(), self.spool.dir.clone().into()];
         let (id, waker) = (self.id(), Arc::clone(agent));
         Ok(Some(agent.driver.submit(Launch {
             token: &self.token(),
@@ -153,7 +167,9 @@ impl Attempt {
             let Some(_turn) = agent.turn_to_transfer() else { return Ok(None) };
             match self.return_outputs(agent, room) {
                 Err(error) if is_transient(&error) => return Err(error),
-                Err(error) => notes.push(format!("its outputs stay in {}: {error:#}", room.files().display())),
+                Err(error) => {
+                    notes.push(format!("its outputs stay in {}: {error:#}", room.files().display()))
+                }
                 Ok(note) => notes.extend(note.filter(|_| ending.outcome == Outcome::Finished)),
             }
         }
@@ -193,7 +209,12 @@ impl Attempt {
             progress.report.ending = self.ending.clone().filter(|_| !more);
         }
         let Progress { report, log } = &progress;
-        if more || told != self.told || !log.is_empty() || !report.results.is_empty() || report.ending.is_some() {
+        if more
+            || told != self.told
+            || !log.is_empty()
+            || !report.results.is_empty()
+            || report.ending.is_some()
+        {
             self.received = Some(agent.client.post("/agent/reports", &progress)?);
             self.told = told;
         }

@@ -17,9 +17,3 @@ mod table;
 pub use agent::{Start, serve};
 pub use options::{Engine, Options};
 pub use staging::globs;
-pub use state::write_private;
-
-/// This machine's name, which is the default name of its filesystem.
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}

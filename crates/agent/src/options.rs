@@ -56,7 +56,7 @@ impl Options {
             dedicated,
             trusted: std::iter::once(owner).chain(&self.trust).cloned().collect(),
             lends: self.lend,
-            filesystem: self.filesystem.clone().unwrap_or_else(crate::host_name),
+            filesystem: self.filesystem.clone().unwrap_or_else(feira_api::host::host_name),
             tags: self.has.clone(),
             max_queued: self.max_queued.unwrap_or(100),
             poll: self.poll.unwrap_or(Span::from_secs(if dedicated { 5 } else { 30 })),
@@ -66,8 +66,9 @@ impl Options {
 
 /// Why an order may not run on these terms. The broker checks the same, but the agent decides.
 pub(crate) fn objection(terms: &Terms, order: &Order) -> Option<String> {
-    let plain =
-        order.place == Place::Fresh && order.settings == SiteSettings::default() && order.slurm_options.is_empty();
+    let plain = order.place == Place::Fresh
+        && order.settings == SiteSettings::default()
+        && order.slurm_options.is_empty();
     let welcome = terms.trusted.contains(&order.user) || terms.lends && plain;
     (!welcome).then(|| format!("its agent does not trust `{}`", order.user))
 }

@@ -13,7 +13,7 @@ use feira_core::{SiteName, Span};
 use serde::{Deserialize, Serialize};
 
 use crate::Engine;
-use crate::state::{read_json, write_private};
+use feira_api::host::{read_json, write_private};
 
 /// A result is one line of this many bytes, so that the agent can go on from any of them.
 const RESULT_BYTES: usize = 24;

@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 use crate::archive::{self, Packer};
 use crate::runner::account_of;
 use crate::spool::{Brief, Room, Spool};
-use crate::state::{read_json, write_private};
+use feira_api::host::{read_json, write_private};
 
 const STAGED_FILE: &str = "staged.json";
 
@@ -75,7 +75,10 @@ pub fn stage_out(spool: &Spool, brief: &Brief, room: &Room, most: u64) -> anyhow
         };
         let name = path.strip_prefix(&files)?;
         let wanted = match globs.is_empty() {
-            true => staged.get(&*name.to_string_lossy()).copied() != path.symlink_metadata().ok().as_ref().map(stamp),
+            true => {
+                staged.get(&*name.to_string_lossy()).copied()
+                    != path.symlink_metadata().ok().as_ref().map(stamp)
+            }
             false => name.ancestors().any(|part| globs.is_match(part)),
         };
         if !wanted {
@@ -119,7 +122,11 @@ pub fn remove(room: &Path) {
     while let Some(dir) = dirs.pop() {
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o700)).ok();
         let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
-        dirs.extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()));
+        dirs.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
     }
     fs::remove_dir_all(room).ok();
 }

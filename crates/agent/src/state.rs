@@ -1,13 +1,12 @@
 //! An agent's directory. It holds plain files only, so it is safe on NFS and can move between login nodes.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use feira_api::host::{read_json, write_private};
 use feira_core::{Account, SiteName};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Options;
@@ -53,7 +52,10 @@ impl Memory {
         let work = work.canonicalize()?;
         let closed = |dir: &&Path| fs::metadata(dir).is_ok_and(|found| found.mode() & 0o001 == 0);
         if let Some(closed) = work.ancestors().find(closed).filter(|_| for_nobody) {
-            bail!("lent jobs run as `nobody`, who cannot enter {}; choose another `--work-dir`", closed.display());
+            bail!(
+                "lent jobs run as `nobody`, who cannot enter {}; choose another `--work-dir`",
+                closed.display()
+            );
         }
         Ok(work)
     }
@@ -63,30 +65,11 @@ impl Memory {
 pub fn claim(dir: &Path) -> anyhow::Result<File> {
     let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir.join("attempts"));
     made.with_context(|| format!("cannot make {}", dir.display()))?;
-    let lock = File::create(dir.join("lock")).with_context(|| format!("cannot write in {}", dir.display()))?;
+    let lock =
+        File::create(dir.join("lock")).with_context(|| format!("cannot write in {}", dir.display()))?;
     // Some cluster filesystems have no locks. The runner's claim still keeps a job from running twice.
     if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
         bail!("another agent is running in {}", dir.display());
     }
     Ok(lock)
-}
-
-/// Replaces a file whole and durably, readable by its owner alone.
-pub fn write_private(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path).map_err(io::Error::from)
-    };
-    write().map(drop).with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// None if the file is not there.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
-    let read = || match fs::read(path) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
-        bytes => anyhow::Ok(Some(serde_json::from_slice(&bytes?)?)),
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
 }

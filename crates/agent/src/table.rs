@@ -42,7 +42,8 @@ impl Table {
     pub fn insert(&self, attempt: Attempt) {
         let (id, due) = (attempt.id(), clock::now());
         let mut rows = self.lock();
-        rows.by_id.insert(id, Row { token: attempt.token(), attempt: Some(attempt), due, mail: Mail::default() });
+        rows.by_id
+            .insert(id, Row { token: attempt.token(), attempt: Some(attempt), due, mail: Mail::default() });
         rows.by_time.insert((due, id));
         self.changed.notify_one();
     }
@@ -80,7 +81,11 @@ impl Table {
         loop {
             let (now, due) = (clock::now(), rows.by_time.first().map_or(Instant::NEVER, |(due, _)| *due));
             if due > now {
-                rows = self.changed.wait_timeout(rows, (due - now).into()).unwrap_or_else(PoisonError::into_inner).0;
+                rows = self
+                    .changed
+                    .wait_timeout(rows, (due - now).into())
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .0;
             } else if let Some((_, id)) = rows.by_time.pop_first()
                 && let Some(row) = rows.by_id.get_mut(&id)
                 && let Some(attempt) = row.attempt.take()

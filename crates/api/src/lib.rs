@@ -20,6 +20,8 @@ pub use client::{Client, Error};
 #[doc(hidden)]
 pub mod clock;
 #[doc(hidden)]
+pub mod host;
+#[doc(hidden)]
 pub mod token;
 #[doc(hidden)]
 pub mod wire;

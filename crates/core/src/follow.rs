@@ -54,9 +54,14 @@ pub enum Trace {
     Unclaimed,
     /// The agent took the claim, so no runner can.
     Sealed(Ending),
-    Running { started_at: Instant },
+    Running {
+        started_at: Instant,
+    },
     /// A signal stopped the runner. Only the engine knows why.
-    Stopped { at: Instant, cut_short: Span },
+    Stopped {
+        at: Instant,
+        cut_short: Span,
+    },
     Ended(Ending),
 }
 
@@ -159,9 +164,9 @@ impl Follower {
             &Trace::Stopped { at, cut_short } if self.cancelled => {
                 Step::End(Ending { cut_short, ..Ending::at(at, Outcome::Cancelled, None) })
             }
-            &Trace::Stopped { at, cut_short } => {
-                self.verdict(at, Span::ZERO).map_or(Step::Wait, |ending| Step::End(Ending { cut_short, ..ending }))
-            }
+            &Trace::Stopped { at, cut_short } => self
+                .verdict(at, Span::ZERO)
+                .map_or(Step::Wait, |ending| Step::End(Ending { cut_short, ..ending })),
             &Trace::Running { started_at } => match self.verdict(now, self.patience.files) {
                 Some(ending) => {
                     let cut_short = if self.one_task { self.active_at - started_at } else { Span::ZERO };
@@ -182,7 +187,9 @@ impl Follower {
     pub fn describe(&self, report: &mut Report) {
         report.engine_id = self.engine_id.clone();
         match (&self.handed, &self.state) {
-            (Handed::Not { words, .. } | Handed::Unknown { words, .. }, _) => report.waiting_for = words.clone(),
+            (Handed::Not { words, .. } | Handed::Unknown { words, .. }, _) => {
+                report.waiting_for = words.clone()
+            }
             (_, Some(EngineState::Queued { reason, planned_start })) => {
                 (report.waiting_for, report.planned_start) = (reason.clone(), *planned_start);
             }
@@ -191,7 +198,8 @@ impl Follower {
     }
 
     fn before_the_claim(&self, now: Instant) -> Step {
-        let seal = |outcome, note: Option<&str>| Step::Seal(Ending::at(now, outcome, note.map(str::to_owned)));
+        let seal =
+            |outcome, note: Option<&str>| Step::Seal(Ending::at(now, outcome, note.map(str::to_owned)));
         match &self.handed {
             _ if self.cancelled => seal(Outcome::Cancelled, None),
             Handed::Refused { words } => seal(Outcome::Refused, Some(words)),
@@ -207,12 +215,16 @@ impl Follower {
     /// without a cause from the engine, its files are waited for.
     fn verdict(&self, at: Instant, wait_for_files: Span) -> Option<Ending> {
         let (outcome, words) = match &self.state {
-            Some(EngineState::Ended { outcome: Outcome::Finished, words }) if self.gone_for(wait_for_files) => {
+            Some(EngineState::Ended { outcome: Outcome::Finished, words })
+                if self.gone_for(wait_for_files) =>
+            {
                 (Outcome::Lost, format!("its runner left no result ({words})"))
             }
             Some(EngineState::Ended { outcome: Outcome::Finished, .. }) => return None,
             Some(EngineState::Ended { outcome, words }) => (*outcome, words.clone()),
-            None if self.gone_for(self.patience.files) => (Outcome::Lost, "its runner was killed or vanished".into()),
+            None if self.gone_for(self.patience.files) => {
+                (Outcome::Lost, "its runner was killed or vanished".into())
+            }
             _ => return None,
         };
         Some(Ending::at(at, outcome, Some(words)))

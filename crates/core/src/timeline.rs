@@ -150,6 +150,15 @@ impl Resources {
         }
     }
 
+    /// What is left of each thing after `other`, down to nothing.
+    pub fn less(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus.saturating_sub(other.cpus),
+            memory_mb: self.memory_mb.saturating_sub(other.memory_mb),
+            gpus: self.gpus.saturating_sub(other.gpus),
+        }
+    }
+
     /// Whether there is at least as much of each thing as in `other`.
     pub fn holds(self, other: Self) -> bool {
         self.least(other) == other

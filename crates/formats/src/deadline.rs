@@ -50,7 +50,8 @@ pub fn parse(text: &str, now: Instant, zone: &TimeZone) -> Result<Instant, Malfo
         ref date => vec![calendar_date(&date.join(" "))?],
     };
     let days = days.iter().filter(|day| weekday.is_none_or(|weekday| day.weekday() == weekday));
-    let times: Vec<_> = days.filter_map(|day| day.to_datetime(time).to_zoned_datetime(zone.clone()).ok()).collect();
+    let times: Vec<_> =
+        days.filter_map(|day| day.to_datetime(time).to_zoned_datetime(zone.clone()).ok()).collect();
     let found = times.iter().find(|time| Instant::from(time.timestamp()) > now).or(times.first());
     let found = found.ok_or("that date falls on another day of the week")?;
     let local_name = found.strftime("%Z").to_string();
@@ -62,7 +63,8 @@ pub fn parse(text: &str, now: Instant, zone: &TimeZone) -> Result<Instant, Malfo
 
 fn calendar_date(text: &str) -> Result<Date, Malformed> {
     let dates = DATE_FORMS.iter().filter_map(|form| Date::strptime(form, text).ok());
-    let help = "the date does not exist, or its day and month could be either way round; write it as 2027-01-08";
+    let help =
+        "the date does not exist, or its day and month could be either way round; write it as 2027-01-08";
     dates.into_iter().find(|date| date.year() >= 1000).ok_or_else(|| help.into())
 }
 

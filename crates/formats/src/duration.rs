@@ -68,7 +68,9 @@ mod tests {
 
     #[test]
     fn what_is_no_duration_is_refused() {
-        for text in ["", "soon", "-5m", "5m ago", "1:2:3:4", "1-", "1h30", "1.5", "1mo", "99999999999999999999"] {
+        for text in
+            ["", "soon", "-5m", "5m ago", "1:2:3:4", "1-", "1h30", "1.5", "1mo", "99999999999999999999"]
+        {
             assert!(parse(text).is_err(), "{text}");
         }
         assert!(limit("0").is_err() && limit("UNLIMITED").unwrap_err().0.contains("above zero"));

@@ -33,9 +33,15 @@ pub fn in_words(bytes: u64) -> String {
     format!("{amount} {}", ["bytes", "KiB", "MiB", "GiB", "TiB"][power as usize])
 }
 
+/// `1 CPU`, `8 CPUs`.
+pub fn counted(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
 fn scaled(text: &str, default_power: i32) -> Option<u64> {
     let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let unit = unit.trim_start();
     let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
     let power = match unit {

@@ -25,7 +25,10 @@ pub(crate) fn load(given: Option<&CertificateFiles>, dir: &Path) -> anyhow::Resu
     let own = dir.join("certificate.pem");
     if given.is_none() && !own.exists() {
         let made = rcgen::generate_simple_self_signed(["feira".to_owned()])?;
-        crate::write_private(&own, (made.cert.pem() + &made.signing_key.serialize_pem()).as_bytes())?;
+        feira_api::host::write_private(
+            &own,
+            (made.cert.pem() + &made.signing_key.serialize_pem()).as_bytes(),
+        )?;
     }
     let (chain, key) = given.map_or((&own, &own), |files| (&files.chain, &files.key));
     let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);

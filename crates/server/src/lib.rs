@@ -12,7 +12,6 @@ mod views;
 mod words;
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -20,6 +19,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use feira_api::clock;
+use feira_api::host::{host_name, write_private};
 use feira_api::token::Token;
 use feira_core::limits::Limits;
 use tokio::signal::unix::{SignalKind, signal};
@@ -155,17 +155,4 @@ fn admin_token(store: &Store, dir: &Path, fresh: Token) -> anyhow::Result<String
     }
     write_private(&path, format!("{token}\n").as_bytes())?;
     Ok(token.to_string())
-}
-
-/// Replaces a file whole, readable by its owner alone.
-fn write_private(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(())
-}
-
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -5,6 +5,7 @@ use feira_core::broker::{Rejection, Wait};
 use feira_core::quote::{Refusal, Remark};
 use feira_core::request::Request;
 use feira_core::{Instant, SiteName, Span};
+use feira_formats::size::{counted, in_words};
 use jiff::tz::TimeZone;
 
 use crate::error::Error;
@@ -126,7 +127,7 @@ impl Words<'_> {
                     "is too small for this job: it has {} with at most {}, {} of memory and {}{kinds}{}; ask for no more than that",
                     counted((*machines).into(), "machine"),
                     counted(largest.cpus.into(), "CPU"),
-                    bytes(largest.memory_mb.saturating_mul(1 << 20)),
+                    in_words(largest.memory_mb.saturating_mul(1 << 20)),
                     counted(largest.gpus.into(), "GPU"),
                     if *machines == 1 { "" } else { " each" },
                 )
@@ -221,15 +222,4 @@ pub fn remark(remark: Remark) -> &'static str {
         Remark::HiddenQueue => "the engine hides jobs or reservations, so the start is a guess",
         Remark::NoRecord => "judged by its schedule alone: the site has no record yet",
     }
-}
-
-/// `4 MiB`, `15.6 GiB`.
-pub fn bytes(size: u64) -> String {
-    let power = (size.max(1).ilog2() / 10).min(4);
-    let amount = (size as f64 / (1u64 << (10 * power)) as f64 * 10.0).floor() / 10.0;
-    format!("{amount} {}", ["bytes", "KiB", "MiB", "GiB", "TiB"][power as usize])
-}
-
-fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

@@ -34,9 +34,12 @@ pub fn call(command: &mut Command, input: &str) -> io::Result<Answer> {
     };
     let text = |mut file: std::fs::File| {
         let mut bytes = Vec::new();
-        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+        file.rewind()
+            .and_then(|()| file.read_to_end(&mut bytes))
+            .map(|_| String::from_utf8_lossy(&bytes).into_owned())
     };
-    let stderr = text(stderr)?.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("; ");
+    let stderr =
+        text(stderr)?.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("; ");
     Ok(Answer { success: status?.success(), stdout: text(stdout)?, stderr })
 }
 

@@ -32,12 +32,14 @@ impl Local {
     pub fn new(cpus: Option<u32>) -> Self {
         let system = rustix::system::sysinfo();
         let capacity = Resources {
-            cpus: cpus.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |count| count.get() as u32)),
+            cpus: cpus.unwrap_or_else(|| {
+                std::thread::available_parallelism().map_or(1, |count| count.get() as u32)
+            }),
             memory_mb: (system.totalram as u64 * u64::from(system.mem_unit)) >> 20,
             gpus: fs::read_dir("/proc/driver/nvidia/gpus").map_or(0, |gpus| gpus.count() as u32),
         };
         let inventory = Inventory {
-            machines: vec![Machine { name: crate::host_name(), capacity, ..Machine::default() }],
+            machines: vec![Machine { name: feira_api::host::host_name(), capacity, ..Machine::default() }],
             partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
             // Time for an order to arrive, and for a job that ignores SIGTERM to be killed.
             habits: Habits { start_delay: Span::from_secs(3), ..Habits::default() },
@@ -58,7 +60,8 @@ impl Driver for Local {
             let id = runner_of(dir).map(|pid| pid.as_raw_pid().to_string()).unwrap_or_default();
             (token.clone(), vec![EngineJob { id, state: EngineState::Active }])
         });
-        let schedule = Schedule { taken_at: clock::now(), inventory: self.inventory.clone(), ..Schedule::default() };
+        let schedule =
+            Schedule { taken_at: clock::now(), inventory: self.inventory.clone(), ..Schedule::default() };
         Ok(Survey { schedule, jobs: living.collect() })
     }
 

@@ -72,7 +72,8 @@ pub fn connect(options: &Options) -> anyhow::Result<Box<dyn Driver>> {
 
 /// The site's environment: this process's, without Feira's own variables and those of an enclosing job.
 pub fn environment() -> BTreeMap<String, String> {
-    let texts = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let texts =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let ours = |name: &str| name.starts_with("FEIRA_") || feira_formats::slurm::is_inherited(name);
     texts.filter(|(name, value)| !ours(name) && !is_secret(name, value)).collect()
 }

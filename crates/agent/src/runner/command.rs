@@ -58,13 +58,19 @@ impl<'a> Recipe<'a> {
     /// Writes the script, and for a stranger copies of the site's preludes.
     pub fn write_files(&self) -> anyhow::Result<()> {
         let write = |path: PathBuf, bytes: &[u8]| {
-            fs::write(&path, bytes).and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))
+            fs::write(&path, bytes)
+                .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))
         };
         if let Program::Script { text, .. } = &self.brief.payload.program {
             write(self.shelf.join("script"), text.as_bytes())?;
         }
-        for (given, used) in self.brief.preludes.iter().zip(self.preludes()).filter(|(given, used)| *given != used) {
-            write(used, &fs::read(given).with_context(|| format!("cannot read the prelude {}", given.display()))?)?;
+        for (given, used) in
+            self.brief.preludes.iter().zip(self.preludes()).filter(|(given, used)| *given != used)
+        {
+            write(
+                used,
+                &fs::read(given).with_context(|| format!("cannot read the prelude {}", given.display()))?,
+            )?;
         }
         Ok(())
     }
@@ -72,10 +78,13 @@ impl<'a> Recipe<'a> {
     /// The current directory must be the job's.
     pub fn command(&self) -> Command {
         let env = self.env();
-        let (name, arguments) = self.words.split_first().map_or((Path::new(""), &[][..]), |(name, rest)| (Path::new(name), rest));
+        let (name, arguments) =
+            self.words.split_first().map_or((Path::new(""), &[][..]), |(name, rest)| (Path::new(name), rest));
         // Given a path, a process starts without a copy of the runner being made, which tiny tasks feel.
         let search = env.get(&OsString::from("PATH")).cloned().unwrap_or_else(|| PLAIN_PATH.into());
-        let runnable = |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+        let runnable = |path: &PathBuf| {
+            path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+        };
         let places = std::env::split_paths(&search).filter(|_| name.components().count() == 1);
         let found = places.map(|dir| dir.join(name)).find(runnable);
         let mut command = Command::new(found.as_deref().unwrap_or(name));
@@ -85,7 +94,8 @@ impl<'a> Recipe<'a> {
 
     pub fn task_env(&self, place: u32) -> Vec<(&'static str, String)> {
         let Some(index) = self.index(place) else { return vec![("FEIRA_TASK_ID", "0".into())] };
-        let names = ["FEIRA_TASK_ID", "SLURM_ARRAY_TASK_ID"].into_iter().take(1 + usize::from(self.speaks_slurm()));
+        let names =
+            ["FEIRA_TASK_ID", "SLURM_ARRAY_TASK_ID"].into_iter().take(1 + usize::from(self.speaks_slurm()));
         names.map(|name| (name, index.to_string())).collect()
     }
 
@@ -93,7 +103,7 @@ impl<'a> Recipe<'a> {
         let (order, files) = (&self.brief.order, &self.brief.payload.log_files);
         let Some(first) = files.output.as_ref().or(files.error.as_ref()) else { return Copies::default() };
         let user = std::env::var("USER").unwrap_or_else(|_| order.user.to_string());
-        let host = crate::host_name();
+        let host = feira_api::host::host_name();
         let name = |index| LogName { job: order.job.0, index, name: &order.name, user: &user, host: &host };
         let error = files.error.as_ref().filter(|_| files.error != files.output);
         let own = |pattern: &String| PathBuf::from(name(self.index(place)).fill(pattern));
@@ -114,7 +124,8 @@ impl<'a> Recipe<'a> {
     }
 
     fn speaks_slurm(&self) -> bool {
-        self.brief.engine == Engine::Slurm || matches!(self.brief.payload.program, Program::Script { sbatch: true, .. })
+        self.brief.engine == Engine::Slurm
+            || matches!(self.brief.payload.program, Program::Script { sbatch: true, .. })
     }
 
     /// The interpreter is called by name, since the script may lie where nothing can be executed.
@@ -123,9 +134,14 @@ impl<'a> Recipe<'a> {
             Program::Command(words) => words.iter().map(OsString::from).collect(),
             Program::Script { text, args, .. } => {
                 let line = text.lines().next().and_then(|line| line.strip_prefix("#!")).map(str::trim);
-                let interpreter = line.filter(|line| !line.is_empty()).unwrap_or("bash").splitn(2, [' ', '\t']);
+                let interpreter =
+                    line.filter(|line| !line.is_empty()).unwrap_or("bash").splitn(2, [' ', '\t']);
                 let script = self.shelf.join("script").into();
-                interpreter.map(|word| word.trim().into()).chain([script]).chain(args.iter().map(OsString::from)).collect()
+                interpreter
+                    .map(|word| word.trim().into())
+                    .chain([script])
+                    .chain(args.iter().map(OsString::from))
+                    .collect()
             }
         }
     }
@@ -159,7 +175,9 @@ impl<'a> Recipe<'a> {
         let mut env = Env::new();
         let mut set = |name: &str, value: &dyn AsRef<std::ffi::OsStr>| env.insert(name.into(), value.into());
         if let Some(room) = room.as_ref().filter(|_| self.brief.stranger.is_some()) {
-            for (name, value) in texts().filter(|(name, _)| DEVICE_VARIABLES.contains(name) || slurm::tells_size(name)) {
+            for (name, value) in
+                texts().filter(|(name, _)| DEVICE_VARIABLES.contains(name) || slurm::tells_size(name))
+            {
                 set(name, &value);
             }
             set("PATH", &PLAIN_PATH);
@@ -167,12 +185,16 @@ impl<'a> Recipe<'a> {
             set("HOME", &room.tmp());
             set("TMPDIR", &room.tmp());
         } else if let Some(submitters) = submitters.filter(|_| order.place == Place::Origin) {
-            let of_the_site = |name: &str| on_slurm && (name.starts_with("SLURM") || DEVICE_VARIABLES.contains(&name));
-            for (name, value) in submitters.iter().filter(|(name, _)| !of_the_site(name) && !slurm::is_inherited(name)) {
+            let of_the_site =
+                |name: &str| on_slurm && (name.starts_with("SLURM") || DEVICE_VARIABLES.contains(&name));
+            for (name, value) in
+                submitters.iter().filter(|(name, _)| !of_the_site(name) && !slurm::is_inherited(name))
+            {
                 set(name, value);
             }
             let from_the_engine = |name: &str, value: &str| {
-                let added = site_env.get(name).is_none_or(|given| given != value) && !["_", "SHLVL", "OLDPWD"].contains(&name);
+                let added = site_env.get(name).is_none_or(|given| given != value)
+                    && !["_", "SHLVL", "OLDPWD"].contains(&name);
                 of_the_site(name) || on_slurm && added
             };
             for (name, value) in texts().filter(|(name, value)| from_the_engine(name, value)) {
@@ -183,21 +205,23 @@ impl<'a> Recipe<'a> {
         }
 
         let shape = &order.resources;
-        let mut facts = vec![
+        let mut slurms = Vec::new();
+        if self.speaks_slurm() {
+            slurms.extend(slurm::job_variables(order, &self.dir.to_string_lossy()));
+        }
+        if self.speaks_slurm() && !on_slurm {
+            slurms.extend(slurm::size_variables(order));
+        }
+        let facts = [
             ("PWD", self.dir.to_string_lossy().into_owned()),
             ("FEIRA_JOB_ID", order.job.to_string()),
             ("FEIRA_SITE", self.brief.site.to_string()),
             ("FEIRA_CPUS", shape.total_cpus().to_string()),
             (MARK, self.token.clone()),
         ];
-        if self.speaks_slurm() {
-            facts.extend(slurm::job_variables(order, &self.dir.to_string_lossy()));
-        }
-        if self.speaks_slurm() && !on_slurm {
-            facts.extend(slurm::size_variables(order));
-        }
-        env.extend(payload.env.iter().map(|(name, value)| (name.into(), value.into())));
-        env.extend(facts.into_iter().map(|(name, value)| (name.into(), value.replace('\0', "").into())));
+        let users = payload.env.iter().map(|(name, value)| (name.as_str(), value.clone()));
+        let all = slurms.into_iter().chain(users).chain(facts);
+        env.extend(all.map(|(name, value)| (name.into(), value.replace('\0', "").into())));
         env.retain(|name, value| !is_secret(&name.to_string_lossy(), &value.to_string_lossy()));
         env
     }

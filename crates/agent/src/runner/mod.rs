@@ -28,8 +28,9 @@ use supervisor::{Exit, Supervisor};
 
 const NOBODY: u32 = 65534;
 
-/// Runs the attempt in `dir`, unless it has been claimed or has expired.
-pub fn run(dir: &Path) -> anyhow::Result<()> {
+/// Runs the attempt in `dir`, unless it has been claimed or has expired. Returns the status to exit with:
+/// under an engine the highest of its tasks', so that the engine's accounting and mail tell the truth.
+pub fn run(dir: &Path) -> anyhow::Result<u8> {
     let spool = Spool { dir: dir.to_owned() };
     let brief = spool.brief()?.with_context(|| format!("no open attempt in {}", dir.display()))?;
     let engine_id = match brief.engine {
@@ -43,13 +44,15 @@ pub fn run(dir: &Path) -> anyhow::Result<()> {
     let started_at = clock::now();
     let claim = Claim { trace: Trace::Running { started_at }, engine_id };
     if started_at > brief.order.expires_at || !spool.take_claim(&claim)? {
-        return Ok(());
+        return Ok(0);
     }
-    let end = run_tasks(&spool, &brief, &mut supervisor).unwrap_or_else(|error| {
+    let mut highest = 0;
+    let end = run_tasks(&spool, &brief, &mut supervisor, &mut highest).unwrap_or_else(|error| {
         let outcome = if error.is::<Broken>() { Outcome::Lost } else { Outcome::Refused };
         Trace::Ended(Ending::at(clock::now(), outcome, Some(format!("{error:#}"))))
     });
-    spool.write_end(&end)
+    spool.write_end(&end)?;
+    Ok(if brief.engine == Engine::Local { 0 } else { highest })
 }
 
 /// Becomes one task of a stranger's job. The job's variables are set only now, past the confinement,
@@ -81,12 +84,18 @@ pub(crate) fn account_of(brief: &Brief) -> Option<u32> {
 #[error("the runner cannot go on")]
 struct Broken;
 
-fn run_tasks(spool: &Spool, brief: &Brief, supervisor: &mut Supervisor) -> anyhow::Result<Trace> {
+fn run_tasks(
+    spool: &Spool,
+    brief: &Brief,
+    supervisor: &mut Supervisor,
+    highest: &mut u8,
+) -> anyhow::Result<Trace> {
     let began = std::time::Instant::now();
     let order = &brief.order;
     let recipe = Recipe::new(spool, brief)?;
-    std::env::set_current_dir(&recipe.dir)
-        .with_context(|| format!("cannot enter {} on {}", recipe.dir.display(), crate::host_name()))?;
+    std::env::set_current_dir(&recipe.dir).with_context(|| {
+        format!("cannot enter {} on {}", recipe.dir.display(), feira_api::host::host_name())
+    })?;
     recipe.write_files()?;
     if brief.stranger.as_ref().is_some_and(|stranger| stranger.sandbox) {
         sandbox::check()?;
@@ -122,6 +131,7 @@ fn run_tasks(spool: &Spool, brief: &Brief, supervisor: &mut Supervisor) -> anyho
             }
             Err(error) => return Err(error).context(Broken),
         };
+        *highest = result.exit_code.max(*highest);
         results.write_all(result_line(result).as_bytes()).context(Broken)?;
     }
     let at = clock::now();

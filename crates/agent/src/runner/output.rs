@@ -56,7 +56,8 @@ impl Output {
             io::Result::Ok(Channel { reader, writer, path: spool.log_path(stream), log: None, copy: None })
         };
         let files = &brief.payload.log_files;
-        let jail = brief.stranger.as_ref().map(|_| Dir::open_ambient_dir(".", ambient_authority())).transpose()?;
+        let jail =
+            brief.stranger.as_ref().map(|_| Dir::open_ambient_dir(".", ambient_authority())).transpose()?;
         Ok(Self {
             channels: [channel(Stream::Stdout)?, channel(Stream::Stderr)?],
             merged: files.output.is_some() && (files.error.is_none() || files.error == files.output),
@@ -68,7 +69,9 @@ impl Output {
     }
 
     pub fn connect(&self, command: &mut Command) -> io::Result<()> {
-        command.stdout(self.channels[0].writer.try_clone()?).stderr(self.channels[self.errors()].writer.try_clone()?);
+        command
+            .stdout(self.channels[0].writer.try_clone()?)
+            .stderr(self.channels[self.errors()].writer.try_clone()?);
         Ok(())
     }
 
@@ -79,7 +82,8 @@ impl Output {
     pub fn open_copies(&mut self, copies: Copies) -> anyhow::Result<()> {
         for (place, path) in copies.paths.iter().enumerate() {
             let open = |path: &Path| {
-                self.open(path, copies.append).with_context(|| format!("cannot write the log file {}", path.display()))
+                self.open(path, copies.append)
+                    .with_context(|| format!("cannot write the log file {}", path.display()))
             };
             self.channels[place].copy = path.as_deref().map(open).transpose()?;
         }
@@ -106,7 +110,8 @@ impl Output {
 
     /// Makes the log durable, and tells if some of it was lost.
     pub fn finish(self) -> Option<String> {
-        let synced = self.channels.iter().filter_map(|channel| channel.log.as_ref()).try_for_each(File::sync_all);
+        let synced =
+            self.channels.iter().filter_map(|channel| channel.log.as_ref()).try_for_each(File::sync_all);
         self.trouble.or(synced.err()).map(|error| format!("some of its output could not be written: {error}"))
     }
 
@@ -139,7 +144,8 @@ impl Output {
                     std::os::unix::fs::fchown(dir.open(made)?, *account, *account)?;
                 }
                 let mut options = cap_std::fs::OpenOptions::new();
-                let file = dir.open_with(path, options.write(true).create(true).custom_flags(flags))?.into_std();
+                let file =
+                    dir.open_with(path, options.write(true).create(true).custom_flags(flags))?.into_std();
                 std::os::unix::fs::fchown(&file, *account, *account).map(|()| file)
             }
             _ => {

@@ -10,7 +10,9 @@ use landlock::{
     Scope, path_beneath_rules,
 };
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
-use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
 use crate::spool::{Room, Stranger};
 
@@ -18,8 +20,20 @@ use crate::spool::{Room, Stranger};
 const LANDLOCK: ABI = ABI::V6;
 
 const READABLE: [&str; 14] = [
-    "/bin", "/cvmfs", "/etc", "/gnu", "/lib", "/lib32", "/lib64", "/nix", "/opt", "/proc",
-    "/run/systemd/resolve", "/sbin", "/sys", "/usr",
+    "/bin",
+    "/cvmfs",
+    "/etc",
+    "/gnu",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/nix",
+    "/opt",
+    "/proc",
+    "/run/systemd/resolve",
+    "/sbin",
+    "/sys",
+    "/usr",
 ];
 const DEVICES: [&str; 8] = ["null", "zero", "full", "random", "urandom", "nvidia", "dri", "kfd"];
 /// The bit by which x86-64 selects its second table of system calls.
@@ -40,7 +54,8 @@ pub fn enter(stranger: &Stranger, room: &Room) -> anyhow::Result<()> {
         }
     }
     let devices = fs::read_dir("/dev")?.flatten();
-    let devices = devices.filter(|entry| DEVICES.iter().any(|name| entry.file_name().to_string_lossy().starts_with(name)));
+    let devices = devices
+        .filter(|entry| DEVICES.iter().any(|name| entry.file_name().to_string_lossy().starts_with(name)));
     let using = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::ReadDir | AccessFs::IoctlDev;
     let writing = AccessFs::from_all(LANDLOCK) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     ruleset()?
@@ -58,7 +73,9 @@ fn around(path: PathBuf, hidden: &[PathBuf], allowed: &mut Vec<PathBuf>) {
     if !hidden.iter().any(|hidden| hidden.starts_with(&path)) {
         allowed.push(path);
     } else if !hidden.contains(&path) {
-        for entry in fs::read_dir(&path).into_iter().flatten().flatten().filter(|entry| !entry.path().is_symlink()) {
+        for entry in
+            fs::read_dir(&path).into_iter().flatten().flatten().filter(|entry| !entry.path().is_symlink())
+        {
             around(entry.path(), hidden, allowed);
         }
     }
@@ -66,12 +83,14 @@ fn around(path: PathBuf, hidden: &[PathBuf], allowed: &mut Vec<PathBuf>) {
 
 fn ruleset() -> anyhow::Result<RulesetCreated> {
     let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    let made = strict.handle_access(AccessFs::from_all(LANDLOCK)).and_then(|rules| rules.scope(Scope::from_all(LANDLOCK))?.create());
+    let made = strict
+        .handle_access(AccessFs::from_all(LANDLOCK))
+        .and_then(|rules| rules.scope(Scope::from_all(LANDLOCK))?.create());
     made.ok().with_context(|| {
         format!(
             "{} cannot sandbox a stranger's job, which needs Linux 6.12 with Landlock; \
              the site's owner can waive that with `--no-sandbox`",
-            crate::host_name()
+            feira_api::host::host_name()
         )
     })
 }
@@ -83,7 +102,10 @@ fn filter() -> anyhow::Result<BpfProgram> {
     let mut denied = BTreeMap::from([
         (libc::SYS_socket, vec![when(0, Eq, libc::AF_UNIX)?]),
         // A datagram pair can send to any socket by its path.
-        (libc::SYS_socketpair, vec![when(1, MaskedEq(0xf), libc::SOCK_DGRAM)?, when(1, MaskedEq(0xf), libc::SOCK_RAW)?]),
+        (
+            libc::SYS_socketpair,
+            vec![when(1, MaskedEq(0xf), libc::SOCK_DGRAM)?, when(1, MaskedEq(0xf), libc::SOCK_RAW)?],
+        ),
         // A ring opens sockets without the call above.
         (libc::SYS_io_uring_setup, Vec::new()),
         // A lowered limit would kill another process as a signal does.
@@ -97,5 +119,6 @@ fn filter() -> anyhow::Result<BpfProgram> {
         denied.extend(denied.clone().into_keys().map(|call| (call | X32, Vec::new())));
     }
     let refuse = SeccompAction::Errno(libc::EACCES as u32);
-    Ok(SeccompFilter::new(denied, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()?)
+    Ok(SeccompFilter::new(denied, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?
+        .try_into()?)
 }

@@ -11,7 +11,9 @@ use feira_core::order::TaskResult;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, SIGXCPU};
+use signal_hook::consts::{
+    SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, SIGXCPU,
+};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
@@ -36,7 +38,9 @@ pub enum Exit {
     Ended(TaskResult),
     NotStarted(io::Error),
     /// The runner was told to stop.
-    Stopped { cut_short: Span },
+    Stopped {
+        cut_short: Span,
+    },
 }
 
 /// The task's first process.
@@ -92,7 +96,11 @@ impl Supervisor {
         output.drain()?;
         let (at, exit_code) = leader.ended.unwrap_or((Instant::now(), 128 + SIGKILL as u8));
         let used = (at - started).into();
-        Ok(if stopped { Exit::Stopped { cut_short: used } } else { Exit::Ended(TaskResult { exit_code, timed_out, used }) })
+        Ok(if stopped {
+            Exit::Stopped { cut_short: used }
+        } else {
+            Exit::Ended(TaskResult { exit_code, timed_out, used })
+        })
     }
 
     /// Handles what happens next, or nothing by `until`. True if any process is left.
@@ -120,7 +128,8 @@ impl Supervisor {
         loop {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == leader.pid => {
-                    let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                    let code =
+                        status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
                     leader.ended = Some((Instant::now(), code.unwrap_or(255) as u8));
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}

@@ -55,13 +55,18 @@ impl Script {
             let fault = |cause: &str| LineError::new(number, line, cause);
             let start = line.trim_start();
             if line.contains('\0') {
-                return Err(LineError::new(number, "", "this is no text; to run a program, put `--` before it"));
+                return Err(LineError::new(
+                    number,
+                    "",
+                    "this is no text; to run a program, put `--` before it",
+                ));
             }
             if damaged && !start.starts_with('#') && line.contains(char::REPLACEMENT_CHARACTER) {
                 return Err(fault("this is not UTF-8; save the script as UTF-8"));
             }
             in_head &= start.is_empty() || start.starts_with('#');
-            script.calls_srun |= start.split_whitespace().find(|word| !["time", "exec"].contains(word)) == Some("srun");
+            script.calls_srun |=
+                start.split_whitespace().find(|word| !["time", "exec"].contains(word)) == Some("srun");
 
             let (marker, rest) = start.split_once(char::is_whitespace).unwrap_or((start, ""));
             let for_slurm = marker.eq_ignore_ascii_case("#SBATCH");
@@ -79,7 +84,8 @@ impl Script {
                 script.remarks.extend((script.remarks.len() < MOST_REMARKS).then(|| fault(cause)));
                 continue;
             }
-            let words = shlex::split(&rest.replace('\u{a0}', " ")).ok_or_else(|| fault("a quote is not closed"))?;
+            let words =
+                shlex::split(&rest.replace('\u{a0}', " ")).ok_or_else(|| fault("a quote is not closed"))?;
             if words.iter().any(|word| word.trim_start_matches('-').starts_with(['–', '—', '−'])) {
                 return Err(fault("an option starts with a typographic dash; retype it with hyphens"));
             }
@@ -104,7 +110,11 @@ impl Directive {
 
 impl LineError {
     fn new(number: usize, line: &str, cause: &str) -> Self {
-        Self { number, line: line.trim().chars().take(200).collect(), cause: cause.chars().take(400).collect() }
+        Self {
+            number,
+            line: line.trim().chars().take(200).collect(),
+            cause: cause.chars().take(400).collect(),
+        }
     }
 }
 

@@ -44,8 +44,11 @@ const LETTERS: &str = "A:account a:array B:extra-node-info b:begin C:constraint 
 
 fn all() -> impl Iterator<Item = Known> {
     BY_EFFECT.iter().flat_map(|&(effect, names)| {
-        let known =
-            move |name: &'static str| Known { name: name.trim_end_matches('='), needs_value: name.ends_with('='), effect };
+        let known = move |name: &'static str| Known {
+            name: name.trim_end_matches('='),
+            needs_value: name.ends_with('='),
+            effect,
+        };
         names.split_whitespace().map(known)
     })
 }

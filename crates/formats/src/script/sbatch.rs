@@ -42,8 +42,11 @@ impl Sbatch {
         while let Some(word) = words.next() {
             let (known, name, attached) = split(word).map_err(|cause| directive.error(cause))?;
             let needs_value = known.map(|known| known.needs_value);
-            let value = attached.or_else(|| words.next_if(|next| needs_value != Some(false) && !next.starts_with('-')));
-            if value.is_some_and(|value| value.starts_with('=')) || value == Some("") && words.peek().is_some() {
+            let value = attached
+                .or_else(|| words.next_if(|next| needs_value != Some(false) && !next.starts_with('-')));
+            if value.is_some_and(|value| value.starts_with('='))
+                || value == Some("") && words.peek().is_some()
+            {
                 return Err(directive.error(format!("write `--{name}=VALUE` with no spaces")));
             }
             if needs_value == Some(true) && value.is_none_or(str::is_empty) {
@@ -80,7 +83,8 @@ impl Sbatch {
             "nodes" => {
                 let (least, most) = value.split_once('-').unwrap_or((value, value));
                 let range = count(least)?..=count(most)?;
-                sizing.nodes = Some(Some(range).filter(|range| !range.is_empty()).ok_or("it ends before it starts")?);
+                sizing.nodes =
+                    Some(Some(range).filter(|range| !range.is_empty()).ok_or("it ends before it starts")?);
             }
             "mem" => sizing.memory = Some(Sizing::memory_per_node(size::memory_mb(value)?)),
             "mem-per-cpu" => sizing.memory = Some(Memory::PerCpuMb(size::memory_mb(value)?)),
@@ -102,7 +106,10 @@ impl Sbatch {
             }
             "parsable" | "quiet" | "verbose" | "ignore-pbs" => {}
             "dependency" if value.contains("singleton") => {
-                return Err("`singleton` goes by the job's name at Slurm, which is Feira's own; use `--after ID`".into());
+                return Err(
+                    "`singleton` goes by the job's name at Slurm, which is Feira's own; use `--after ID`"
+                        .into(),
+                );
             }
             "clusters" => return Err("Feira picks the cluster; use `--site NAME`".into()),
             "input" => return Err("a job's standard input is empty; redirect it inside the script".into()),
@@ -126,7 +133,8 @@ fn split(word: &str) -> Result<(Option<Known>, &str, Option<&str>), String> {
         return Err("Feira does not run heterogeneous jobs; submit each part by itself".into());
     }
     let mut letters = word.strip_prefix('-').ok_or_else(|| format!("`{word}` is not an option"))?.chars();
-    let known = letters.next().and_then(options::by_letter).ok_or_else(|| format!("`sbatch` has no `{word}`"))?;
+    let known =
+        letters.next().and_then(options::by_letter).ok_or_else(|| format!("`sbatch` has no `{word}`"))?;
     Ok((Some(known), known.name, Some(letters.as_str()).filter(|value| !value.is_empty())))
 }
 
@@ -138,7 +146,9 @@ fn count(text: &str) -> Result<u32, Malformed> {
 fn generic_gpus(item: &str) -> Result<Gpus, Malformed> {
     match item.strip_prefix("gpu:") {
         None => size::gpus("1"),
-        Some(kind) if kind.starts_with(char::is_alphabetic) && !kind.contains(':') => size::gpus(&format!("{kind}:1")),
+        Some(kind) if kind.starts_with(char::is_alphabetic) && !kind.contains(':') => {
+            size::gpus(&format!("{kind}:1"))
+        }
         Some(rest) => size::gpus(rest),
     }
 }

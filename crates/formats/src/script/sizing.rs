@@ -56,7 +56,9 @@ impl Sizing {
         let (gpus, gpu_type) = match (&self.gpus, known_nodes) {
             (None, _) => (0, &None),
             (Some(GpuRequest::PerNode(gpus)), _) => (gpus.count, &gpus.kind),
-            (Some(GpuRequest::PerJob(gpus)), Some(nodes)) if gpus.count % nodes == 0 => (gpus.count / nodes, &gpus.kind),
+            (Some(GpuRequest::PerJob(gpus)), Some(nodes)) if gpus.count % nodes == 0 => {
+                (gpus.count / nodes, &gpus.kind)
+            }
             (Some(GpuRequest::PerJob(gpus)), _) => {
                 pass_on(written("gpus", gpus), Effect::Start);
                 (gpus.count.min(1), &gpus.kind)
@@ -69,7 +71,8 @@ impl Sizing {
                 (gpus.count.saturating_mul(nodes.map_or(1, |nodes| ntasks.div_ceil(nodes))), &gpus.kind)
             }
         };
-        let for_gpus = self.memory_per_gpu_mb.map(|each| Memory::PerNodeMb(each.saturating_mul(gpus.max(1).into())));
+        let for_gpus =
+            self.memory_per_gpu_mb.map(|each| Memory::PerNodeMb(each.saturating_mul(gpus.max(1).into())));
         Shape {
             ntasks,
             cpus: self.cpus.unwrap_or(1),

@@ -40,8 +40,12 @@ fn mpi_script_is_read_as_slurm_reads_it() {
     };
     assert_eq!(sbatch.sizing.shape(&mut Vec::new()), expected);
     assert_eq!((sbatch.name.as_deref(), sbatch.time), (Some("heat flow"), Some(Span::MINUTE * 90)));
-    let passed_on: Vec<_> = sbatch.passed_on.values().map(|option| (&*option.argument, option.effect)).collect();
-    assert_eq!(passed_on, [("--account=physics", Effect::Nothing), ("--mail-type=END,FAIL", Effect::Nothing)]);
+    let passed_on: Vec<_> =
+        sbatch.passed_on.values().map(|option| (&*option.argument, option.effect)).collect();
+    assert_eq!(
+        passed_on,
+        [("--account=physics", Effect::Nothing), ("--mail-type=END,FAIL", Effect::Nothing)]
+    );
     assert_eq!(script.feira[0].words, ["--deadline", "fri 18:00"]);
     assert!(script.calls_srun && script.remarks.is_empty());
 }
@@ -57,7 +61,10 @@ fn script_saved_on_windows_is_the_same_script() {
 
 #[test]
 fn gpus_are_counted_per_node_where_that_can_be_known() {
-    assert_eq!(sized("--gpus=4 -N 2"), (Shape { ntasks: 2, nodes: Some(2), gpus: 2, ..Shape::default() }, vec![]));
+    assert_eq!(
+        sized("--gpus=4 -N 2"),
+        (Shape { ntasks: 2, nodes: Some(2), gpus: 2, ..Shape::default() }, vec![])
+    );
     assert_eq!(sized("--gres=gpu --mem-per-gpu=1G").0.memory, Memory::PerNodeMb(1024));
     let (shape, passed_on) = sized("-N1 -n2 --gpus-per-task=1");
     assert_eq!((shape.gpus, passed_on), (2, vec![("--gpus-per-task=1".into(), Effect::Result)]));

@@ -127,7 +127,7 @@ fn check(payload: &Payload, request: &Request, limits: Limits) -> Result<(), Err
         Program::Command(_) => 0,
     };
     if script.max(texts().map(String::len).sum()) as u64 > limits.script_bytes {
-        let most = words::bytes(limits.script_bytes);
+        let most = feira_formats::size::in_words(limits.script_bytes);
         return Err(Error::TooLarge(format!(
             "a script, or a command with its environment, may have at most {most}"
         )));

@@ -45,8 +45,10 @@ impl Store {
             *have += kept.len() as u64;
             total += kept.len() as u64;
             if kept.len() < fresh.len() {
-                let note =
-                    format!("\nfeira: the log is cut here, at its limit of {}\n", crate::words::bytes(most));
+                let note = format!(
+                    "\nfeira: the log is cut here, at its limit of {}\n",
+                    crate::feira_formats::size::in_words(most)
+                );
                 add(true, stderr_bytes, note.as_bytes())?;
                 total += note.len() as u64;
             }
