@@ -1,1 +1,159 @@
-fn main() {}
+//! The `feira` program: argument parsing and terminal output. It makes no decision of its own.
+
+mod credits;
+mod failure;
+mod grid;
+mod home;
+mod jobs;
+mod output;
+mod windows;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use feira_core::JobId;
+
+use crate::failure::Exit;
+use crate::home::Home;
+use crate::output::Format;
+
+const EXAMPLES: &str = "\
+Examples:
+  feira run --time 5m --deadline 20m -- hostname
+  feira submit --deadline 'fri 18:00' job.sh
+  feira windows --driver slurm
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused.";
+
+/// Say what to run and by when. Feira finds a free window on your clusters and workstations, promises a
+/// time and a price, and keeps its word or charges nothing.
+#[derive(Parser)]
+#[command(name = "feira", version, after_help = EXAMPLES)]
+struct Arguments {
+    /// Print results as JSON
+    #[arg(long, global = true, display_order = 900)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a job, stream its output and exit with its status
+    Run(jobs::Wanted),
+    /// Submit a job and print its id
+    Submit(jobs::Wanted),
+    /// Ask where, when and for how much a job would run
+    Quote(jobs::Wanted),
+    /// Show a job, and why it waits
+    Job { id: JobId },
+    /// List your open jobs
+    Jobs {
+        /// Ended ones too
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// Wait for jobs to end; exit 0 if all completed
+    Wait {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<JobId>,
+    },
+    /// Stop jobs
+    Cancel {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<JobId>,
+    },
+    /// Print what a job has printed
+    Logs {
+        id: JobId,
+        /// Go on until the job ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Copy a portable job's output files here
+    Fetch {
+        id: JobId,
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Replace files that are in the way
+        #[arg(long)]
+        force: bool,
+    },
+    /// Show when and where machines are free
+    Windows(windows::Wanted),
+    /// Show and move credits
+    #[command(subcommand)]
+    Credits(credits::Command),
+
+    /// Start a broker and this machine as a site, in the background
+    Up(grid::up::Up),
+    /// Stop what `up` started; running jobs go on
+    Down,
+    /// Show the broker and your login
+    Status,
+    /// Remember a broker and your token
+    Login(grid::members::LogIn),
+    /// Add users and renew their tokens
+    #[command(subcommand)]
+    User(grid::members::UserCommand),
+    /// Add sites and renew their tokens
+    #[command(subcommand)]
+    Site(grid::members::SiteCommand),
+    /// List the sites
+    Sites,
+    /// Run the broker in the foreground
+    Serve(grid::serve::Serve),
+    /// Serve a site in the foreground
+    Agent(grid::agent::Agent),
+    /// Run an attempt. Only agents call this
+    #[command(hide = true)]
+    Runner {
+        dir: PathBuf,
+        #[arg(long)]
+        confine: Option<u32>,
+    },
+}
+
+fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    let passes_on = matches!(command, Command::Run(_));
+    let exit = perform(command, if json { Format::Json } else { Format::Text });
+    exit.unwrap_or_else(|error| failure::report(&error, passes_on)).into()
+}
+
+fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
+    let client = || Home::find()?.client();
+    match command {
+        Command::Run(wanted) => jobs::run(wanted, format),
+        Command::Submit(wanted) => jobs::submit(wanted, format),
+        Command::Quote(wanted) => jobs::quote(wanted, format),
+        Command::Job { id } => jobs::show(&client()?, id, format),
+        Command::Jobs { all } => jobs::list(&client()?, all, format),
+        Command::Wait { ids } => jobs::wait(&client()?, &ids, format),
+        Command::Cancel { ids } => jobs::cancel(&client()?, &ids, format),
+        Command::Logs { id, follow } => jobs::logs(&client()?, id, follow),
+        Command::Fetch { id, dir, force } => jobs::fetch(&client()?, id, &dir, force, format),
+        Command::Windows(wanted) => windows::show(wanted, format),
+        Command::Credits(command) => credits::perform(&client()?, command, format),
+        Command::Up(up) => grid::up::up(&Home::find()?, up, format),
+        Command::Down => grid::up::down(&Home::find()?),
+        Command::Status => grid::members::status(&Home::find()?, format),
+        Command::Login(login) => grid::members::log_in(&Home::find()?, login),
+        Command::User(command) => grid::members::user(&Home::find()?, command, format),
+        Command::Site(command) => grid::members::site(&client()?, command, format),
+        Command::Sites => grid::members::sites(&client()?, format),
+        Command::Serve(serve) => grid::serve::serve(&Home::find()?, serve),
+        Command::Agent(agent) => grid::agent::serve(&Home::find()?, agent),
+        Command::Runner { dir, confine: None } => feira_agent::runner::run(&dir).map(Exit),
+        Command::Runner { dir, confine: Some(place) } => feira_agent::runner::confine(&dir, place).map(Exit),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_options_agree_with_each_other() {
+        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+    }
+}

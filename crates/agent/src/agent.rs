@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use feira_api::token::{Token, random_hex};
 use feira_api::wire::{Done, InHand, Join, Joined, Orders, Progress, Received, SiteReport, Work};
-use feira_api::{Client, clock};
+use feira_api::{Client, clock, host};
 use feira_core::follow::Follower;
 use feira_core::limits::Limits;
 use feira_core::order::{Ending, Outcome, Place, Report};
@@ -63,8 +63,7 @@ pub struct Agent {
 
 /// Serves a site until the broker revokes its token. The process may be killed at any moment.
 pub fn serve(start: Start) -> anyhow::Result<()> {
-    let agents = start.home.join("agents");
-    let known = Memory::all(&agents)?;
+    let known = Memory::all(&start.home)?;
     let remembered = recall(&known, &start)?;
     let token: Token = match (&start.token, remembered) {
         (Some(token), _) => token.clone(),
@@ -73,7 +72,11 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
             bail!("no site has been served from here; give `--join TOKEN` from `feira site add NAME`")
         }
     };
-    let options = start.options.or(remembered.map(|memory| memory.options.clone())).unwrap_or_default();
+    let earlier = remembered.map(|memory| memory.options.clone()).unwrap_or_default();
+    // The filesystem keeps its name when the agent moves to another login node.
+    let filesystem = earlier.filesystem.clone().unwrap_or_else(host::host_name);
+    let mut options = start.options.unwrap_or(earlier);
+    options.filesystem.get_or_insert(filesystem);
     let driver = drivers::connect(&options)?;
     if options.lend && !options.no_sandbox && options.driver == Engine::Local {
         runner::check_sandbox()?;
@@ -83,8 +86,9 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let instance = remembered.map_or_else(random_hex, |memory| Ok(memory.instance.clone()))?;
     let join = || client.post::<Joined>("/agent/join", &Join { instance: instance.clone() });
     let joined = if remembered.is_some() { persist(join) } else { join() }?;
-    let dir = std::path::absolute(agents.join(joined.site.as_str()))?;
-    let _lock = state::claim(&dir)?;
+    let dir = std::path::absolute(state::state_dir(&start.home, &joined.site))?;
+    let _lock = host::claim(&dir, "agent")?;
+    host::make_private_dir(&dir.join("attempts"))?;
     let owner = remembered.map_or(joined.owner, |memory| memory.owner.clone());
     let memory = Memory { site: joined.site, token: token.to_string(), owner, instance, options };
 

@@ -17,3 +17,4 @@ mod table;
 pub use agent::{Start, serve};
 pub use options::{Engine, Options};
 pub use staging::globs;
+pub use state::{remembered_options, state_dir};

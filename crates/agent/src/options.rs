@@ -40,6 +40,8 @@ pub enum Engine {
 }
 
 impl Engine {
+    pub const ALL: [Self; 2] = [Self::Local, Self::Slurm];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Local => "local",

@@ -53,7 +53,7 @@ pub fn stage_in(client: &Client, spool: &Spool, brief: &Brief, room: &Room) -> a
             std::os::unix::fs::lchown(entry.path(), Some(id), Some(id))?;
         }
         if let Ok(name) = entry.path().strip_prefix(&files) {
-            staged.insert(name.to_string_lossy().into_owned(), stamp(&entry.metadata()?));
+            staged.insert(name.to_string_lossy().into_owned(), stamp(&entry.path().symlink_metadata()?));
         }
     }
     write_private(&spool.dir.join(STAGED_FILE), &serde_json::to_vec(&staged)?)

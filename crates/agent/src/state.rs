@@ -1,7 +1,7 @@
 //! An agent's directory. It holds plain files only, so it is safe on NFS and can move between login nodes.
 
-use std::fs::{self, File};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Options;
 
+const AGENTS_DIR: &str = "agents";
 const MEMORY_FILE: &str = "agent.json";
 
 /// What an agent remembers between starts.
@@ -25,10 +26,14 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Of every site that has been served from `agents`.
-    pub fn all(agents: &Path) -> anyhow::Result<Vec<Self>> {
-        let dirs = fs::read_dir(agents).into_iter().flatten().flatten();
-        dirs.filter_map(|dir| read_json(&dir.path().join(MEMORY_FILE)).transpose()).collect()
+    /// Of every site that has been served from `home`.
+    pub fn all(home: &Path) -> anyhow::Result<Vec<Self>> {
+        let dirs = fs::read_dir(home.join(AGENTS_DIR)).into_iter().flatten().flatten();
+        dirs.filter_map(|dir| Self::of(&dir.path()).transpose()).collect()
+    }
+
+    pub fn of(dir: &Path) -> anyhow::Result<Option<Self>> {
+        read_json(&dir.join(MEMORY_FILE))
     }
 
     pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
@@ -61,15 +66,12 @@ impl Memory {
     }
 }
 
-/// Makes an agent's directory, and locks it for as long as the file is open.
-pub fn claim(dir: &Path) -> anyhow::Result<File> {
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir.join("attempts"));
-    made.with_context(|| format!("cannot make {}", dir.display()))?;
-    let lock =
-        File::create(dir.join("lock")).with_context(|| format!("cannot write in {}", dir.display()))?;
-    // Some cluster filesystems have no locks. The runner's claim still keeps a job from running twice.
-    if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
-        bail!("another agent is running in {}", dir.display());
-    }
-    Ok(lock)
+/// Where the agent of a site keeps its state.
+pub fn state_dir(home: &Path, site: &SiteName) -> PathBuf {
+    home.join(AGENTS_DIR).join(site.as_str())
+}
+
+/// Those of the last start, if the site has been served from `home`.
+pub fn remembered_options(home: &Path, site: &SiteName) -> anyhow::Result<Option<Options>> {
+    Ok(Memory::of(&state_dir(home, site))?.map(|memory| memory.options))
 }

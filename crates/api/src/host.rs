@@ -1,11 +1,51 @@
 //! This machine, for Feira's own programs: its name, and the files in which they keep their state.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const LOCK_FILE: &str = "lock";
+
+/// The process that has claimed a directory.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Holder {
+    pub pid: u32,
+    pub host: String,
+}
+
+/// Makes a private directory, and keeps it for one `role` for as long as the file is open.
+pub fn claim(dir: &Path, role: &str) -> anyhow::Result<File> {
+    make_private_dir(dir)?;
+    let opened = File::options().write(true).create(true).truncate(false).open(dir.join(LOCK_FILE));
+    let mut lock = opened.with_context(|| format!("cannot write in {}", dir.display()))?;
+    // A look by `holder` takes the lock for a moment. A filesystem that has no locks stops nobody.
+    let mut pauses = std::iter::repeat_n(Duration::from_millis(20), 10);
+    while let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+        let Some(pause) = pauses.next() else { bail!("another {role} is running in {}", dir.display()) };
+        std::thread::sleep(pause);
+    }
+    lock.set_len(0)?;
+    lock.write_all(&serde_json::to_vec(&Holder { pid: std::process::id(), host: host_name() })?)?;
+    Ok(lock)
+}
+
+/// None if no living process has the directory.
+pub fn holder(dir: &Path) -> Option<Holder> {
+    let lock = File::open(dir.join(LOCK_FILE)).ok()?;
+    let held = matches!(lock.try_lock_shared(), Err(fs::TryLockError::WouldBlock));
+    held.then(|| serde_json::from_reader(&lock).ok())?
+}
+
+pub fn make_private_dir(dir: &Path) -> anyhow::Result<()> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.with_context(|| format!("cannot make {}", dir.display()))
+}
 
 /// This machine's name, which is the default name of its filesystem.
 pub fn host_name() -> String {

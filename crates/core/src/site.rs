@@ -23,6 +23,8 @@ pub struct Site {
     pub plan: Plan,
     /// Why its agent cannot read the engine.
     pub trouble: Option<String>,
+    /// When its agent last sent a schedule or told of trouble.
+    pub reported_at: Option<Instant>,
     /// When the last schedule arrived. None has since the broker started, if absent.
     pub(crate) planned_at: Option<Instant>,
     pub(crate) heard_at: Instant,
@@ -78,6 +80,7 @@ impl Site {
             profile,
             plan: Plan::new(&Schedule { inventory, ..Schedule::default() }, now),
             trouble: None,
+            reported_at: None,
             planned_at: None,
             heard_at: now,
             active: BTreeSet::new(),

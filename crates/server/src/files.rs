@@ -51,7 +51,7 @@ impl Files {
             if size > most {
                 return Err(Error::TooLarge(format!(
                     "the files are past the limit of {}",
-                    crate::feira_formats::size::in_words(most)
+                    feira_formats::size::in_words(most)
                 )));
             }
             file.write_all(&chunk).await?;

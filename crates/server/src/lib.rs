@@ -11,15 +11,14 @@ mod store;
 mod views;
 mod words;
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use feira_api::clock;
-use feira_api::host::{host_name, write_private};
+use feira_api::host::{claim, host_name, write_private};
 use feira_api::token::Token;
 use feira_core::limits::Limits;
 use tokio::signal::unix::{SignalKind, signal};
@@ -57,7 +56,13 @@ pub struct Ready {
 /// Runs a broker until SIGTERM or SIGINT.
 pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let Options { dir, listen, url, certificate, limits } = options;
-    let _lock = claim(&dir)?;
+    let _lock = claim(&dir, "broker")?;
+    if rustix::fs::statfs(&dir).is_ok_and(|found| found.f_type as u64 == NFS_MAGIC) {
+        tracing::warn!(
+            "{} is on NFS, where the store can be damaged; set FEIRA_HOME to a local disk",
+            dir.display()
+        );
+    }
     let listener = TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
@@ -121,24 +126,6 @@ pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>)
     });
     runtime.shutdown_background();
     served
-}
-
-/// Makes the broker's directory, and locks it for as long as the file is open.
-fn claim(dir: &Path) -> anyhow::Result<File> {
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
-    made.with_context(|| format!("cannot make {}", dir.display()))?;
-    let lock =
-        File::create(dir.join("lock")).with_context(|| format!("cannot write in {}", dir.display()))?;
-    if lock.try_lock().is_err() {
-        bail!("another broker is running in {}", dir.display());
-    }
-    if rustix::fs::statfs(dir).is_ok_and(|found| found.f_type as u64 == NFS_MAGIC) {
-        tracing::warn!(
-            "{} is on NFS, where the store can be damaged; set FEIRA_HOME to a local disk",
-            dir.display()
-        );
-    }
-    Ok(lock)
 }
 
 /// Keeps the secret in the file if it is still valid, and gives it today's address.

@@ -107,6 +107,7 @@ pub fn site(site: &Site, now: Instant) -> wire::Site {
         owner: profile.owner.clone(),
         driver: terms.map(|terms| terms.driver.clone()),
         online: site.is_online(now),
+        reported_at: site.reported_at,
         machines: machines.len() as u64,
         cpus: site.cpus(),
         gpus: machines.iter().map(|machine| u64::from(machine.capacity.gpus)).sum(),

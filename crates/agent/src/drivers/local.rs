@@ -53,6 +53,10 @@ impl Local {
 }
 
 impl Driver for Local {
+    fn name(&self) -> anyhow::Result<String> {
+        Ok(feira_api::host::host_name())
+    }
+
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey> {
         let mut dirs = self.dirs();
         dirs.retain(|_, dir| is_alive(dir));

@@ -19,6 +19,9 @@ use crate::{Engine, Options};
 
 /// What the agent needs of an engine. Every call has a timeout, and a failed one changes nothing.
 pub trait Driver: Send + Sync {
+    /// What the machine or the cluster calls itself.
+    fn name(&self) -> anyhow::Result<String>;
+
     /// One listing of the whole site. `ours` gives the attempt of each token that the agent has in hand.
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey>;
 

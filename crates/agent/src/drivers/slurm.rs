@@ -81,11 +81,6 @@ impl Slurm {
         is_chosen() || config_path().is_some() && is_on_the_path("sbatch")
     }
 
-    /// The cluster's own name.
-    pub fn cluster(&self) -> anyhow::Result<String> {
-        Ok(self.settings()?.config.cluster().to_owned())
-    }
-
     fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
         command.env_clear().envs(&self.env);
@@ -145,6 +140,10 @@ impl Slurm {
 }
 
 impl Driver for Slurm {
+    fn name(&self) -> anyhow::Result<String> {
+        Ok(self.settings()?.config.cluster().to_owned())
+    }
+
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey> {
         let settings = self.settings()?;
         let mark = format!("x{:.7}", random_hex()?);

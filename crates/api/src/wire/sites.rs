@@ -1,9 +1,9 @@
 //! Sites and their windows.
 
 use feira_core::plan::Plan;
-use feira_core::schedule::Schedule;
+use feira_core::timeline::Period;
 use feira_core::windows::{self, Filter};
-use feira_core::{Account, Credits, Instant, SiteName};
+use feira_core::{Account, Credits, Instant, SiteName, Span};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -29,6 +29,8 @@ pub struct Site {
     pub driver: Option<String>,
     /// Whether a current schedule has arrived.
     pub online: bool,
+    /// When its agent last sent a schedule or told of trouble. Null since the broker started, if it has not.
+    pub reported_at: Option<Instant>,
     pub machines: u64,
     pub cpus: u64,
     pub gpus: u64,
@@ -60,12 +62,37 @@ pub struct Window {
     pub note: Option<String>,
 }
 
-impl Window {
-    /// The windows of a schedule, for use with no broker.
-    pub fn list(site: &str, schedule: &Schedule, filter: &Filter, now: Instant) -> Vec<Self> {
-        Self::of_plan(site, &Plan::new(schedule, now), filter, now)
-    }
+/// A row of `GET /outlook?site=NAME`: how free a site is over the coming day, in the engine's current plan.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Outlook {
+    pub site: String,
+    /// On the machines that its agent may use.
+    pub cpus: u64,
+    pub start_at: Instant,
+    #[serde(rename = "step_s")]
+    pub step: Span,
+    /// The mean over each step.
+    pub free_cpus: Vec<f64>,
+}
 
+impl Outlook {
+    pub fn of_plan(site: &str, plan: &Plan, now: Instant) -> Self {
+        let step = Span::MINUTE * 30;
+        let machines = windows::open_machines(plan).into_iter();
+        let machines = machines.filter_map(|place| plan.inventory.machines.get(place as usize));
+        let periods =
+            (0..48).map(|place| Period { start: now + step * place, end: now + step * (place + 1) });
+        Self {
+            site: site.to_owned(),
+            cpus: machines.map(|machine| u64::from(machine.capacity.cpus)).sum(),
+            start_at: now,
+            step,
+            free_cpus: periods.map(|period| windows::mean_free_cpus(plan, period)).collect(),
+        }
+    }
+}
+
+impl Window {
     pub fn of_plan(site: &str, plan: &Plan, filter: &Filter, now: Instant) -> Vec<Self> {
         let inventory = &plan.inventory;
         let named = windows::list(plan, filter, now).into_iter().map(|window| {

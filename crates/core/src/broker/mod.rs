@@ -113,7 +113,7 @@ impl Broker {
         let new_inventory = site.plan.inventory != schedule.inventory;
         let was_online = site.is_online(now);
         site.profile.terms = Some(terms);
-        (site.planned_at, site.heard_at, site.trouble) = (Some(now), now, None);
+        (site.planned_at, site.reported_at, site.heard_at, site.trouble) = (Some(now), Some(now), now, None);
         // The plan of a dedicated site is the broker's own, and holds until the machines change.
         if !site.is_dedicated() || new_inventory || new_terms || !was_online {
             site.plan = Plan::new(schedule, now);
@@ -131,7 +131,7 @@ impl Broker {
     /// Notes that a site's agent cannot read its engine. The last schedule stands until it is too old.
     pub fn handle_trouble(&mut self, name: &SiteName, trouble: String, now: Instant) {
         if let Some(site) = self.sites.get_mut(name) {
-            (site.heard_at, site.trouble) = (now, Some(trouble));
+            (site.reported_at, site.heard_at, site.trouble) = (Some(now), now, Some(trouble));
         }
     }
 

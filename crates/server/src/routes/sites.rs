@@ -2,15 +2,16 @@
 
 use axum::Json;
 use axum::extract::State;
-use feira_api::wire::{IssuedToken, NewSite, Site, Window};
+use feira_api::wire::{IssuedToken, NewSite, Outlook, Site, Window};
+use feira_core::plan::Plan;
 use feira_core::windows::Filter;
-use feira_core::{Credits, SiteName, Span};
+use feira_core::{Credits, Instant, SiteName, Span};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query, User};
-use super::{Caller, Routes, Shared};
+use super::{App, Caller, Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::views;
 
@@ -19,6 +20,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_sites, add_site))
         .routes(routes!(renew_site_token))
         .routes(routes!(windows))
+        .routes(routes!(outlook))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -28,6 +30,12 @@ struct Wanted {
     /// Free on one machine.
     cpus: Option<u32>,
     time_s: Option<Span>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Which {
+    site: Option<SiteName>,
 }
 
 /// Every site, with its record.
@@ -78,22 +86,38 @@ async fn renew_site_token(State(app): Shared, user: User, Path(name): Path<SiteN
 #[utoipa::path(get, path = "/windows", params(Wanted), responses((status = OK, body = Vec<Window>)))]
 async fn windows(State(app): Shared, _: User, Query(wanted): Query<Wanted>) -> Answer<Vec<Window>> {
     let filter = Filter { cpus: wanted.cpus.unwrap_or(1), time: wanted.time_s.unwrap_or_default() };
+    let Json(found) =
+        each_plan(&app, wanted.site, move |name, plan, now| Window::of_plan(name, plan, &filter, now))
+            .await?;
+    let mut windows = found.concat();
+    windows.sort_by_key(|window| window.start_at);
+    Ok(Json(windows))
+}
+
+/// The free CPUs of the sites that are online, over the coming day.
+#[utoipa::path(get, path = "/outlook", params(Which), responses((status = OK, body = Vec<Outlook>)))]
+async fn outlook(State(app): Shared, _: User, Query(which): Query<Which>) -> Answer<Vec<Outlook>> {
+    each_plan(&app, which.site, Outlook::of_plan).await
+}
+
+/// Views the plan of each site that is online, or of `only` that one.
+async fn each_plan<T: Send + 'static>(
+    app: &App,
+    only: Option<SiteName>,
+    view: impl Fn(&str, &Plan, Instant) -> T + Send + 'static,
+) -> Answer<Vec<T>> {
     app.await_first_schedules().await?;
-    let listed = app.hub.call(move |desk| {
+    let viewed = app.hub.call(move |desk| {
         let sites = desk.broker.sites();
-        if let Some(name) = wanted.site.as_ref().filter(|name| !sites.contains_key(name)) {
+        if let Some(name) = only.as_ref().filter(|name| !sites.contains_key(name)) {
             return Err(no_site(name));
         }
-        let mut windows = Vec::new();
-        for (name, site) in sites {
-            if site.is_online(desk.now) && wanted.site.as_ref().is_none_or(|only| only == name) {
-                windows.extend(Window::of_plan(name.as_str(), &site.plan, &filter, desk.now));
-            }
-        }
-        windows.sort_by_key(|window| window.start_at);
-        Ok(Json(windows))
+        let shown = sites.iter().filter(|(name, site)| {
+            site.is_online(desk.now) && only.as_ref().is_none_or(|only| only == *name)
+        });
+        Ok(Json(shown.map(|(name, site)| view(name.as_str(), &site.plan, desk.now)).collect()))
     });
-    listed.await
+    viewed.await
 }
 
 fn no_site(name: &SiteName) -> Error {

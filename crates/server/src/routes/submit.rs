@@ -17,7 +17,7 @@ use super::{Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::hub::Desk;
 use crate::views;
-use crate::words::{self, Words};
+use crate::words::Words;
 
 /// The most tags, dependencies and options of one job.
 const MOST_ITEMS: usize = 10_000;

@@ -47,7 +47,7 @@ impl Store {
             if kept.len() < fresh.len() {
                 let note = format!(
                     "\nfeira: the log is cut here, at its limit of {}\n",
-                    crate::feira_formats::size::in_words(most)
+                    feira_formats::size::in_words(most)
                 );
                 add(true, stderr_bytes, note.as_bytes())?;
                 total += note.len() as u64;

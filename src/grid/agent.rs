@@ -1,0 +1,173 @@
+//! `feira agent`, and the options that `feira up` shares with it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Context;
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use feira_agent::{Engine, Options, Start};
+use feira_api::token::Token;
+use feira_core::{Account, SiteName, Span};
+use feira_formats::duration;
+
+use crate::failure::{Exit, usage};
+use crate::home::{Home, variable};
+
+/// In which `up` hands an agent its options, as JSON.
+pub const OPTIONS_VARIABLE: &str = "FEIRA_AGENT_OPTIONS";
+
+#[derive(Args)]
+pub struct Agent {
+    /// The token from `feira site add`, or a file that holds it; it is remembered [env: FEIRA_JOIN]
+    #[arg(long, value_name = "TOKEN")]
+    join: Option<String>,
+    /// Which remembered site to serve, if there are several
+    #[arg(long, value_name = "NAME", conflicts_with = "join")]
+    site: Option<SiteName>,
+    /// Where this machine reaches the broker, if not at the token's address
+    #[arg(long)]
+    url: Option<String>,
+    #[command(flatten)]
+    options: SiteOptions,
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Site (with none of these, those of the last start hold)")]
+pub struct SiteOptions {
+    /// What runs the jobs [default: local; for `up`, the machine's engine if it has one]
+    #[arg(long, value_parser = engine_parser())]
+    pub driver: Option<Engine>,
+    /// The CPUs to offer with the local driver; may exceed the hardware
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub cpus: Option<u32>,
+    /// How often to list the engine's queue [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = poll_interval)]
+    poll: Option<Span>,
+    /// Run this user's jobs under your account, as your own
+    #[arg(long, value_name = "USER", value_delimiter = ',')]
+    trust: Vec<Account>,
+    /// Run other users' portable jobs in a sandbox, for credits
+    #[arg(long)]
+    lend: bool,
+    /// Lend with no sandbox: those jobs can then read and change your files
+    #[arg(long, requires = "lend")]
+    no_sandbox: bool,
+    /// Let lent jobs read this directory too
+    #[arg(long, value_name = "DIR", requires = "lend")]
+    share: Vec<PathBuf>,
+    /// Where portable jobs get their directories; on a cluster, one that the nodes share
+    #[arg(long, value_name = "DIR")]
+    work_dir: Option<PathBuf>,
+    /// Jobs submitted from a filesystem of this name run in place [default: the host name]
+    #[arg(long, value_name = "NAME")]
+    filesystem: Option<String>,
+    /// A tag that jobs can ask for with --needs
+    #[arg(long, value_name = "TAG", value_delimiter = ',')]
+    has: Vec<String>,
+    /// A file that bash reads before each job, for `module load`
+    #[arg(long, value_name = "FILE")]
+    prelude: Vec<PathBuf>,
+    /// Submit only to these partitions
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    partition: Vec<String>,
+    /// An argument for each submission, as in --engine-arg=--account=physics
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    engine_arg: Vec<String>,
+    /// The most of Feira's jobs that wait in the engine's queue [default: 100]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_queued: Option<u32>,
+}
+
+impl SiteOptions {
+    /// None if none was given.
+    pub fn given(self, usual_driver: Engine) -> anyhow::Result<Option<Options>> {
+        if self == Self::default() {
+            return Ok(None);
+        }
+        let existing = |paths: Vec<PathBuf>| -> anyhow::Result<Vec<PathBuf>> {
+            let found = |path: &PathBuf| path.metadata().and_then(|_| std::path::absolute(path));
+            paths
+                .iter()
+                .map(|path| {
+                    found(path).map_err(|error| usage(format!("cannot use {}: {error}", path.display())))
+                })
+                .collect()
+        };
+        let driver = self.driver.unwrap_or(usual_driver);
+        if driver == Engine::Local && !(self.partition.is_empty() && self.engine_arg.is_empty()) {
+            return Err(usage("`--partition` and `--engine-arg` are for an engine; add `--driver slurm`"));
+        }
+        if driver != Engine::Local && self.cpus.is_some() {
+            crate::output::remark(format!(
+                "`--cpus` is for `--driver local`; {} tells its own CPUs",
+                driver.as_str()
+            ));
+        }
+        Ok(Some(Options {
+            driver,
+            cpus: self.cpus,
+            poll: self.poll,
+            trust: self.trust,
+            lend: self.lend,
+            no_sandbox: self.no_sandbox,
+            share: existing(self.share)?,
+            work_dir: self.work_dir.map(std::path::absolute).transpose()?,
+            filesystem: self.filesystem,
+            has: self.has,
+            preludes: existing(self.prelude)?,
+            partition: (!self.partition.is_empty()).then(|| self.partition.join(",")),
+            engine_args: self.engine_arg,
+            max_queued: self.max_queued,
+        }))
+    }
+}
+
+pub fn engine_parser() -> impl TypedValueParser<Value = Engine> {
+    let by_name =
+        |name: String| Engine::ALL.into_iter().find(|engine| engine.as_str() == name).unwrap_or_default();
+    PossibleValuesParser::new(Engine::ALL.map(Engine::as_str)).map(by_name)
+}
+
+fn poll_interval(text: &str) -> anyhow::Result<Span> {
+    Some(duration::parse(text)?)
+        .filter(|poll| *poll >= Span::from_millis(100))
+        .context("the shortest is 0.1s")
+}
+
+pub fn serve(home: &Home, agent: Agent) -> anyhow::Result<Exit> {
+    if let Some(token) = agent.join.as_ref().filter(|text| text.parse::<Token>().is_ok()) {
+        return Err(start_again_without(token));
+    }
+    let token = agent.join.or_else(|| variable("FEIRA_JOIN").filter(|_| agent.site.is_none()));
+    let token = token.as_deref().map(read_token).transpose()?;
+    let options = match variable(OPTIONS_VARIABLE) {
+        Some(handed) => Some(serde_json::from_str(&handed)?),
+        None => agent.options.given(Engine::Local)?,
+    };
+    super::begin_service(agent.detached);
+    feira_agent::serve(Start { home: home.dir.clone(), token, site: agent.site, options, url: agent.url })?;
+    Ok(Exit::DONE)
+}
+
+/// A token, or the name of a file that holds one.
+pub fn read_token(text: &str) -> anyhow::Result<Token> {
+    let mut content = String::new();
+    let from_a_file = File::open(text).and_then(|file| file.take(4096).read_to_string(&mut content));
+    Ok(if from_a_file.is_ok() { &content } else { text }.parse()?)
+}
+
+/// Anybody on the machine can read a command line, so the token moves to the environment.
+fn start_again_without(token: &str) -> anyhow::Error {
+    let is_join = |word: &OsString| word == "--join" || word == token || *word == *format!("--join={token}");
+    let arguments = std::env::args_os().skip(1).filter(|word| !is_join(word));
+    let failed = std::env::current_exe()
+        .map(|program| Command::new(program).args(arguments).env("FEIRA_JOIN", token).exec());
+    anyhow::Error::from(failed.unwrap_or_else(|error| error)).context("cannot start the agent")
+}

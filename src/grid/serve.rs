@@ -1,0 +1,121 @@
+//! `feira serve`.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use clap::Args;
+use feira_api::host::host_name;
+use feira_core::limits::Limits;
+use feira_formats::size;
+use feira_server::{CertificateFiles, Options};
+
+use crate::failure::Exit;
+use crate::home::{Address, Home, Login};
+
+pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
+
+#[derive(Args)]
+pub struct Serve {
+    /// Where to listen; off loopback the broker speaks TLS
+    #[arg(long, value_name = "ADDR", value_parser = listen_address, default_value_t = DEFAULT_LISTEN)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    settings: Settings,
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+/// What an operator can set beside the address.
+#[derive(Args, Default)]
+#[command(next_help_heading = "Broker")]
+pub struct Settings {
+    /// How others reach the broker, if not by its address
+    #[arg(long)]
+    url: Option<String>,
+    /// A certificate chain in PEM, in place of a generated certificate
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The largest script [default: 4M]
+    #[arg(long, value_name = "SIZE", value_parser = size::bytes)]
+    max_script: Option<u64>,
+    /// The most tasks in an array [default: 1000000]
+    #[arg(long, value_name = "N")]
+    max_array: Option<u32>,
+    /// The most that a job sends, and the most that it returns [default: 10G]
+    #[arg(long, value_name = "SIZE", value_parser = size::bytes)]
+    max_files: Option<u64>,
+    /// Where a job's log is cut [default: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = size::bytes)]
+    max_log: Option<u64>,
+}
+
+impl Settings {
+    /// The options that give these settings again, from any directory.
+    pub fn arguments(&self) -> Vec<String> {
+        let path =
+            |path: &Option<PathBuf>| Some(std::path::absolute(path.as_ref()?).ok()?.display().to_string());
+        let number = |number: Option<u64>| number.map(|number| number.to_string());
+        let options = [
+            ("url", self.url.clone()),
+            ("tls-cert", path(&self.tls_cert)),
+            ("tls-key", path(&self.tls_key)),
+            ("max-script", number(self.max_script)),
+            ("max-array", number(self.max_array.map(u64::from))),
+            ("max-files", number(self.max_files)),
+            ("max-log", number(self.max_log)),
+        ];
+        options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect()
+    }
+}
+
+/// `HOST:PORT`, or a port on loopback.
+pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let on_loopback = text.parse().ok().map(|port| SocketAddr::new(DEFAULT_LISTEN.ip(), port));
+    on_loopback.or_else(|| text.to_socket_addrs().ok()?.min()).ok_or("write an address as 127.0.0.1:7420")
+}
+
+pub fn serve(home: &Home, Serve { listen, settings, detached }: Serve) -> anyhow::Result<Exit> {
+    super::begin_service(detached);
+    let (usual, arguments) = (Limits::default(), settings.arguments());
+    let options = Options {
+        dir: home.broker_dir(),
+        listen,
+        url: settings.url,
+        certificate: settings
+            .tls_cert
+            .zip(settings.tls_key)
+            .map(|(chain, key)| CertificateFiles { chain, key }),
+        limits: Limits {
+            script_bytes: settings.max_script.unwrap_or(usual.script_bytes),
+            array_tasks: settings.max_array.unwrap_or(usual.array_tasks),
+            files_bytes: settings.max_files.unwrap_or(usual.files_bytes),
+            log_bytes: settings.max_log.unwrap_or(usual.log_bytes),
+        },
+    };
+    feira_server::serve(options, |ready| {
+        // The operator's commands go to this broker, unless they are logged in to another.
+        let stored = home.stored_login()?;
+        if stored.as_ref().is_none_or(|login| home.serves(&login.url)) {
+            let filesystem = stored.map_or_else(host_name, |login| login.filesystem);
+            home.save_login(&Login {
+                url: ready.local_url.clone(),
+                token: ready.admin_token.clone(),
+                filesystem,
+            })?;
+        }
+        let local_url = ready.local_url.clone();
+        home.save_address(&Address {
+            pid: std::process::id(),
+            listen: ready.address,
+            local_url,
+            options: arguments,
+        })?;
+        let token_file = home.broker_dir().join(feira_server::ADMIN_TOKEN_FILE);
+        tracing::info!("listening at {}; the token of `admin` is in {}", ready.url, token_file.display());
+        Ok(())
+    })?;
+    Ok(Exit::DONE)
+}

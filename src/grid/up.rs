@@ -1,0 +1,242 @@
+//! `feira up` and `feira down`: a broker and the site `local`, in the background.
+
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use feira_agent::drivers::{self, slurm::Slurm};
+use feira_agent::{Engine, Options};
+use feira_api::Client;
+use feira_api::host::{holder, host_name, make_private_dir};
+use feira_api::wire::{IssuedToken, NewSite, Site};
+use feira_core::SiteName;
+use feira_formats::size::counted;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::agent::{OPTIONS_VARIABLE, SiteOptions};
+use super::serve::{DEFAULT_LISTEN, Settings, listen_address};
+use crate::failure::Exit;
+use crate::home::{Address, Home, Login};
+use crate::output::{self, Format};
+
+const SITE: &str = "local";
+/// Longer than an engine's programs are given.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[derive(Args, Default)]
+pub struct Up {
+    /// Where the broker listens; port 0 picks one [default: as before, or 127.0.0.1:7420]
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    listen: Option<SocketAddr>,
+    /// Start the broker alone
+    #[arg(long)]
+    no_site: bool,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    site: SiteOptions,
+}
+
+/// A broker or an agent that has just been started.
+struct Starting {
+    child: Child,
+    log: PathBuf,
+}
+
+pub fn up(home: &Home, up: Up, format: Format) -> anyhow::Result<Exit> {
+    let login = start(home, up)?;
+    if format == Format::Json { super::members::describe(home, &login, format) } else { Ok(Exit::DONE) }
+}
+
+/// Starts what does not run, and restarts what runs with other options than those given.
+pub fn start(home: &Home, up: Up) -> anyhow::Result<Login> {
+    let _turn = take_turn(home)?;
+    let name: SiteName = SITE.parse()?;
+    let remembered = feira_agent::remembered_options(&home.dir, &name)?;
+    let usual = Options {
+        driver: if Slurm::is_configured() { Engine::Slurm } else { Engine::Local },
+        ..Options::default()
+    };
+    let stored = home.stored_login()?.filter(|login| home.serves(&login.url));
+    let mut options = up.site.given(usual.driver)?.or(remembered.clone()).unwrap_or(usual);
+    let filesystem =
+        options.filesystem.get_or_insert(stored.map_or_else(host_name, |login| login.filesystem)).clone();
+    if !up.no_site {
+        drivers::connect(&options)?;
+    }
+
+    let before = home.address()?;
+    let address = start_broker(home, up.listen, up.settings.arguments(), before.as_ref())?;
+    let token = fs::read_to_string(home.broker_dir().join(feira_server::ADMIN_TOKEN_FILE))?.trim().to_owned();
+    let login = Login { url: address.local_url.clone(), token, filesystem };
+    home.save_login(&login)?;
+    if up.no_site {
+        output::remark(format!("the broker is up at {}; `feira down` stops it", login.url));
+        return Ok(login);
+    }
+    if remembered.as_ref() != Some(&options)
+        || before.is_none_or(|before| before.local_url != address.local_url)
+    {
+        stop(&feira_agent::state_dir(&home.dir, &name))?;
+    }
+    let site = start_site(home, &login.client()?, &name, &options, remembered.is_some())?;
+    let (driver, cpus) = (options.driver.as_str(), counted(site.cpus, "CPU"));
+    output::remark(format!(
+        "up at {}, with the site `{SITE}` ({driver} driver, {cpus}); `feira down` stops it",
+        login.url
+    ));
+    Ok(login)
+}
+
+pub fn down(home: &Home) -> anyhow::Result<Exit> {
+    let _turn = take_turn(home)?;
+    let stopped = stop(&feira_agent::state_dir(&home.dir, &SITE.parse()?))? | stop(&home.broker_dir())?;
+    output::remark(if stopped {
+        "stopped; jobs that were running go on, and `feira up` collects them"
+    } else {
+        "nothing was running"
+    });
+    Ok(Exit::DONE)
+}
+
+fn start_broker(
+    home: &Home,
+    listen: Option<SocketAddr>,
+    mut options: Vec<String>,
+    before: Option<&Address>,
+) -> anyhow::Result<Address> {
+    // Tokens hold the port, so one that was picked is kept for as long as it is free.
+    let kept =
+        before.map(|before| before.listen).filter(|kept| listen.is_none_or(|asked| asked.ip() == kept.ip()));
+    let fixed = listen.filter(|asked| asked.port() != 0);
+    let mut listen = fixed.or(kept).or(listen).unwrap_or(DEFAULT_LISTEN);
+    if let Some(before) = before {
+        if options.is_empty() {
+            options.clone_from(&before.options);
+        }
+        let running = holder(&home.broker_dir()).is_some_and(|holder| holder.host == host_name());
+        if running && before.listen == listen && before.options == options {
+            return Ok(before.clone());
+        }
+    }
+    stop(&home.broker_dir())?;
+    if fixed.is_none() && TcpListener::bind(listen).is_err() {
+        if kept.is_some() {
+            output::remark(format!(
+                "{listen} is taken, so the broker moves; give other agents its new `--url`"
+            ));
+        }
+        listen.set_port(0);
+    }
+    let mut command = service(home, "serve")?;
+    let mut starting = Starting::spawn(
+        command.arg(format!("--listen={listen}")).args(options),
+        home.dir.join("broker.log"),
+    )?;
+    let pid = starting.child.id();
+    until(Some(&mut starting), || Ok(home.address()?.filter(|address| address.pid == pid)))
+}
+
+fn start_site(
+    home: &Home,
+    client: &Client,
+    name: &SiteName,
+    options: &Options,
+    remembered: bool,
+) -> anyhow::Result<Site> {
+    let find = || anyhow::Ok(client.get::<Vec<Site>>("/sites")?.into_iter().find(|site| site.name == *name));
+    let dir = feira_agent::state_dir(&home.dir, name);
+    let mut starting = None;
+    let since = feira_api::clock::now();
+    if holder(&dir).is_none() {
+        let mut command = service(home, "agent")?;
+        command.args(["--url", client.url()]).env(OPTIONS_VARIABLE, serde_json::to_string(options)?);
+        let issued: Option<IssuedToken> = match find()? {
+            Some(_) if remembered => None,
+            Some(_) => Some(client.post(&format!("/sites/{name}/token"), &())?),
+            None => Some(client.post("/sites", &NewSite { name: name.clone(), owner: None, price: None })?),
+        };
+        match issued {
+            Some(issued) => command.env("FEIRA_JOIN", issued.token),
+            None => command.args(["--site", SITE]),
+        };
+        starting = Some(Starting::spawn(&mut command, home.dir.join("agent.log"))?);
+    }
+    let is_new = starting.is_some();
+    until(starting.as_mut(), || match find()? {
+        // What the broker knows may still be the word of an agent that has died.
+        Some(site) if is_new && site.reported_at.is_none_or(|at| at < since) => Ok(None),
+        Some(Site { trouble: Some(trouble), .. }) => {
+            bail!("the broker is up, but `{SITE}` cannot read its engine: {trouble}")
+        }
+        site => Ok(site.filter(|site| site.online)),
+    })
+}
+
+fn service(home: &Home, name: &str) -> anyhow::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args([name, "--detached"]).current_dir(&home.dir).env("FEIRA_HOME", &home.dir);
+    command.env_remove("FEIRA_URL").env_remove("FEIRA_TOKEN").env_remove("FEIRA_JOIN");
+    Ok(command)
+}
+
+impl Starting {
+    fn spawn(command: &mut Command, log: PathBuf) -> anyhow::Result<Self> {
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .open(&log)
+            .with_context(|| format!("cannot write {}", log.display()))?;
+        Ok(Self { child: command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn()?, log })
+    }
+}
+
+/// Waits for `look` to find something. Fails with the last words of a process that ends meanwhile.
+fn until<T>(
+    mut starting: Option<&mut Starting>,
+    look: impl Fn() -> anyhow::Result<Option<T>>,
+) -> anyhow::Result<T> {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look()? {
+            return Ok(found);
+        }
+        if let Some(Starting { child, log }) = &mut starting
+            && child.try_wait()?.is_some()
+        {
+            let said = fs::read_to_string(log)?;
+            bail!(
+                "{}",
+                said.lines().last().unwrap_or("it ended without a word").trim_start_matches("feira: ")
+            );
+        }
+        if began.elapsed() > PATIENCE {
+            bail!("no answer in {} s; the logs are in FEIRA_HOME", PATIENCE.as_secs());
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Ends the process that has claimed a directory. False if there is none.
+fn stop(dir: &Path) -> anyhow::Result<bool> {
+    let Some(running) = holder(dir) else { return Ok(false) };
+    if running.host != host_name() {
+        bail!("{} is in use on `{}`; run `feira down` there first", dir.display(), running.host);
+    }
+    let pid = i32::try_from(running.pid).ok().and_then(Pid::from_raw).context("the lock names no process")?;
+    kill_process(pid, Signal::TERM).with_context(|| format!("cannot stop process {}", running.pid))?;
+    until(None, || Ok(holder(dir).is_none().then_some(true)))
+}
+
+/// Makes commands that start or stop the same home wait for each other.
+fn take_turn(home: &Home) -> anyhow::Result<File> {
+    make_private_dir(&home.dir)?;
+    let turn = File::create(home.dir.join("up.lock"))
+        .with_context(|| format!("cannot write in {}", home.dir.display()))?;
+    turn.lock().ok();
+    Ok(turn)
+}

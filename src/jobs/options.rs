@@ -1,0 +1,183 @@
+//! A job's options, as the command line and a script's `#FEIRA` lines give them.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::{Parser, value_parser};
+use feira_api::clock;
+use feira_core::tasks::Array;
+use feira_core::{Account, Credits, Instant, JobId, SiteName, Span};
+use feira_formats::size::{self, Gpus};
+use feira_formats::{Malformed, array, deadline, duration};
+use jiff::tz::TimeZone;
+
+#[derive(Parser, Clone, Default)]
+#[command(about = None, long_about = None)]
+pub struct JobOptions {
+    /// The time limit: 90s, 1h30m, 2d, or as in Slurm [default: 1h]
+    #[arg(short, long, value_name = "DURATION", value_parser = duration::limit, help_heading = "Size")]
+    pub time: Option<Span>,
+    /// Parallel tasks, on any nodes [default: 1]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Size")]
+    pub ntasks: Option<u32>,
+    /// CPUs for each task [default: 1]
+    #[arg(short, long, alias = "cpus-per-task", value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Size")]
+    pub cpus: Option<u32>,
+    /// Exactly this many nodes
+    #[arg(short = 'N', long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Size")]
+    pub nodes: Option<u32>,
+    /// Memory on each node: 500M, 4G
+    #[arg(long, value_name = "SIZE", value_parser = size::memory_mb, help_heading = "Size")]
+    pub mem: Option<u64>,
+    /// GPUs on each node
+    #[arg(long, value_name = "[TYPE:]N", value_parser = size::gpus, help_heading = "Size")]
+    pub gpus: Option<Gpus>,
+    /// Whole nodes, shared with no other job
+    #[arg(long, help_heading = "Size")]
+    pub exclusive: bool,
+    /// Run it once for each index, which it finds in FEIRA_TASK_ID
+    #[arg(short, long, value_name = "1-100[:STEP][%LIMIT]", value_parser = array::parse, help_heading = "Size")]
+    pub array: Option<Array>,
+
+    /// Have it ended by then, or refuse it: 2h, 18:00, 'fri 18:00', '2027-01-08 18:00'
+    #[arg(long, value_name = "WHEN", value_parser = local_deadline, help_heading = "Promise and price")]
+    pub deadline: Option<Instant>,
+    /// The least chance of being in time that you accept [default: 0.95]
+    #[arg(long, value_name = "CHANCE", value_parser = chance, help_heading = "Promise and price")]
+    pub confidence: Option<f64>,
+    /// Accept a promise only from machines that Feira alone hands out
+    #[arg(long, help_heading = "Promise and price")]
+    pub firm: bool,
+    /// Run without a promise if none can be made
+    #[arg(long, help_heading = "Promise and price")]
+    pub best_effort: bool,
+    /// The most that it may cost
+    #[arg(long, value_name = "CREDITS", help_heading = "Promise and price")]
+    pub budget: Option<Credits>,
+    /// Who pays [default: you]
+    #[arg(long, value_name = "ACCOUNT", help_heading = "Promise and price")]
+    pub payer: Option<Account>,
+    /// Which offer to take [default: time]
+    #[arg(long, value_parser = ["time", "cost"], help_heading = "Promise and price")]
+    pub prefer: Option<String>,
+
+    /// Only at this site
+    #[arg(long, value_name = "NAME", help_heading = "Place")]
+    pub site: Option<SiteName>,
+    /// Only in one of these partitions
+    #[arg(short, long, value_name = "NAME,…", help_heading = "Place")]
+    pub partition: Option<String>,
+    /// Only at sites that have this tag
+    #[arg(long, value_name = "TAG", value_delimiter = ',', help_heading = "Place")]
+    pub needs: Vec<String>,
+    /// Run in a fresh directory at any site, with this file or directory in it
+    #[arg(long, value_name = "PATH", help_heading = "Place")]
+    pub send: Vec<PathBuf>,
+    /// Run in a fresh directory, and return these files [default: all that it makes or changes]
+    #[arg(long, value_name = "GLOB", help_heading = "Place")]
+    pub fetch: Vec<String>,
+    /// Run in a fresh directory at any site
+    #[arg(long, help_heading = "Place")]
+    pub anywhere: bool,
+    /// At that site, run in place in this directory
+    #[arg(long, value_name = "SITE:PATH", value_parser = at_site, help_heading = "Place")]
+    pub dir: Vec<AtSite>,
+    /// At that site, have bash read this file of the site's first
+    #[arg(long, value_name = "SITE:FILE", value_parser = at_site, help_heading = "Place")]
+    pub prelude: Vec<AtSite>,
+    /// At that site, give the engine this argument
+    #[arg(long, value_name = "SITE:ARG", value_parser = at_site, help_heading = "Place")]
+    pub engine_arg: Vec<AtSite>,
+    /// The name of the filesystem that you submit from [default: your login's]
+    #[arg(long, value_name = "NAME", help_heading = "Place")]
+    pub filesystem: Option<String>,
+
+    /// Its name in lists [default: the program's]
+    #[arg(short = 'J', long, alias = "job-name")]
+    pub name: Option<String>,
+    /// Start once this job has completed
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    pub after: Vec<JobId>,
+    /// Set a variable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub env: Vec<(String, String)>,
+    /// Never run it a second time, even if an attempt is lost
+    #[arg(long)]
+    pub no_retry: bool,
+    /// The same key gives the same job, so a submit can be repeated safely
+    #[arg(long, value_name = "TEXT")]
+    pub key: Option<String>,
+}
+
+/// A value that holds at one site.
+#[derive(Clone)]
+pub struct AtSite {
+    pub site: SiteName,
+    pub value: String,
+}
+
+impl JobOptions {
+    /// These options, and those of `base` that they do not set. Lists add up.
+    pub fn over(self, base: Self) -> Self {
+        Self {
+            time: self.time.or(base.time),
+            ntasks: self.ntasks.or(base.ntasks),
+            cpus: self.cpus.or(base.cpus),
+            nodes: self.nodes.or(base.nodes),
+            mem: self.mem.or(base.mem),
+            gpus: self.gpus.or(base.gpus),
+            exclusive: self.exclusive || base.exclusive,
+            array: self.array.or(base.array),
+            deadline: self.deadline.or(base.deadline),
+            confidence: self.confidence.or(base.confidence),
+            firm: self.firm || base.firm,
+            best_effort: self.best_effort || base.best_effort,
+            budget: self.budget.or(base.budget),
+            payer: self.payer.or(base.payer),
+            prefer: self.prefer.or(base.prefer),
+            site: self.site.or(base.site),
+            partition: self.partition.or(base.partition),
+            needs: joined(base.needs, self.needs),
+            send: joined(base.send, self.send),
+            fetch: joined(base.fetch, self.fetch),
+            anywhere: self.anywhere || base.anywhere,
+            dir: joined(base.dir, self.dir),
+            prelude: joined(base.prelude, self.prelude),
+            engine_arg: joined(base.engine_arg, self.engine_arg),
+            filesystem: self.filesystem.or(base.filesystem),
+            name: self.name.or(base.name),
+            after: joined(base.after, self.after),
+            env: joined(base.env, self.env),
+            no_retry: self.no_retry || base.no_retry,
+            key: self.key.or(base.key),
+        }
+    }
+}
+
+fn joined<T>(mut first: Vec<T>, second: Vec<T>) -> Vec<T> {
+    first.extend(second);
+    first
+}
+
+fn local_deadline(text: &str) -> Result<Instant, Malformed> {
+    deadline::parse(text, clock::now(), &TimeZone::system())
+}
+
+fn chance(text: &str) -> Result<f64, &'static str> {
+    let (number, scale) =
+        text.trim().strip_suffix('%').map_or((text.trim(), 1.0), |percent| (percent, 100.0));
+    let chance = number.parse().ok().map(|number: f64| number / scale);
+    chance.filter(|chance| *chance > 0.0 && *chance <= 1.0).ok_or("write a chance as 0.9 or 90%")
+}
+
+fn at_site(text: &str) -> anyhow::Result<AtSite> {
+    let parts = text.split_once(':').filter(|(_, value)| !value.is_empty());
+    let (site, value) = parts.context("write the site's name, a colon and the value")?;
+    Ok(AtSite { site: site.parse()?, value: value.to_owned() })
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

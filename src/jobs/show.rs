@@ -1,0 +1,174 @@
+//! `feira job` and `feira jobs`, and the phrases in which other commands speak of a job.
+
+use feira_api::Client;
+use feira_api::wire::{Attempt, Grade, Job, Promise, TaskCounts};
+use feira_core::request::{Memory, Shape};
+use feira_core::{Credits, JobId};
+use feira_formats::size::{counted, in_words};
+
+use crate::failure::Exit;
+use crate::output::{self, Format, full_time, or_dash, short_time};
+
+/// The most attempts in the table. JSON has more.
+const ATTEMPTS_SHOWN: usize = 10;
+
+pub fn show(client: &Client, id: JobId, format: Format) -> anyhow::Result<Exit> {
+    format.show(&client.get(&format!("/jobs/{id}"))?, describe)
+}
+
+pub fn list(client: &Client, all: bool, format: Format) -> anyhow::Result<Exit> {
+    let mut jobs = Vec::<Job>::new();
+    loop {
+        let before = jobs.last().map(|job| format!("&before={}", job.id)).unwrap_or_default();
+        match client.get::<Vec<Job>>(&format!("/jobs?all={all}{before}"))? {
+            page if page.is_empty() => break,
+            page => jobs.extend(page),
+        }
+    }
+    jobs.reverse();
+    format.remark_if_empty(
+        &jobs,
+        if all { "you have no jobs" } else { "you have no open jobs; `--all` lists ended ones too" },
+    );
+    format.show(&jobs, |jobs| {
+        let rows = jobs.iter().map(|job| {
+            let promise = job
+                .promise
+                .as_ref()
+                .map(|promise| format!("{}{}", short_time(promise.deadline), verdict(promise)));
+            [
+                job.id.to_string(),
+                job.name.chars().take(30).collect(),
+                job.user.to_string(),
+                job.state.as_str().to_owned(),
+                or_dash(job.site.as_ref()),
+                short_time(job.submitted_at),
+                or_dash(promise),
+                job.cost.to_string(),
+            ]
+        });
+        output::table(["ID", "NAME", "USER", "STATE", "SITE", "SUBMITTED", "PROMISE", "COST"], rows)
+    })
+}
+
+/// How a job has ended, or where it stands, in a line.
+pub fn outcome(job: &Job) -> String {
+    let parts = [
+        Some(format!("job {} {}", job.id, job.state.as_str().replace('_', " "))),
+        job.site.as_ref().map(|site| format!(" at `{site}`")),
+        job.exit_code
+            .filter(|code| *code > 0 && job.tasks.failed > 0)
+            .map(|code| format!(" with exit code {code}")),
+        job.started_at.zip(job.ended_at).map(|(start, end)| format!(" after {}", end - start)),
+        tasks(job.tasks).map(|tasks| format!(" ({tasks})")),
+        job.reason.as_ref().map(|reason| format!(": {reason}")),
+        job.promise
+            .as_ref()
+            .and_then(|promise| promise.kept)
+            .map(|kept| format!("; promise {}", if kept { "kept" } else { "missed" })),
+        (job.max_cost > Credits::ZERO && job.state.has_ended())
+            .then(|| format!("; cost {} credits", job.cost)),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+/// `by Fri 2027-01-08 18:00:00 CET (likely, 97%)`.
+pub fn terms(promise: &Promise) -> String {
+    format!("by {} ({})", full_time(promise.deadline), grade(promise.grade, promise.confidence))
+}
+
+pub fn grade(grade: Grade, confidence: f64) -> String {
+    match grade {
+        Grade::Firm => grade.as_str().to_owned(),
+        Grade::Likely => format!("{}, {}%", grade.as_str(), (confidence * 100.0 + 1e-6).floor()),
+    }
+}
+
+fn verdict(promise: &Promise) -> &'static str {
+    promise.kept.map_or("", |kept| if kept { ", kept" } else { ", missed" })
+}
+
+fn describe(job: &Job) -> String {
+    let engine_id = job.engine_id.as_ref().map(|id| format!(" (there, {id})")).unwrap_or_default();
+    let failed: Vec<_> = job.failed_tasks.iter().map(u64::to_string).collect();
+    let cost = match job.state.has_ended() {
+        true => format!("{} credits", job.cost),
+        false => format!("{} credits so far, {} at most", job.cost, job.max_cost),
+    };
+    let facts = output::facts([
+        ("job", Some(format!("{} ({}, of {})", job.id, job.name, job.user))),
+        ("state", Some(job.state.as_str().to_owned())),
+        ("why", job.reason.clone()),
+        (
+            "command",
+            job.command.as_ref().and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok()),
+        ),
+        ("asks for", Some(format!("{}, for up to {}", size(&job.resources), job.time))),
+        ("site", job.site.as_ref().map(|site| format!("{site}{engine_id}"))),
+        ("promise", job.promise.as_ref().map(|promise| terms(promise) + verdict(promise))),
+        ("tasks", tasks(job.tasks)),
+        ("failed tasks", (!failed.is_empty()).then(|| failed.join(","))),
+        ("submitted", Some(full_time(job.submitted_at))),
+        ("started", job.started_at.map(full_time)),
+        ("ended", job.ended_at.map(full_time)),
+        ("exit code", job.exit_code.map(|code| code.to_string())),
+        ("cost", Some(cost)),
+    ]);
+    match job.attempts.as_deref().unwrap_or_default() {
+        [] | [_] => facts,
+        all => format!("{facts}\n\n{}", attempts(&all[all.len().saturating_sub(ATTEMPTS_SHOWN)..])),
+    }
+}
+
+fn attempts(attempts: &[Attempt]) -> String {
+    let rows = attempts.iter().map(|attempt| {
+        [
+            attempt.id.to_string(),
+            attempt.site.to_string(),
+            or_dash(attempt.engine_id.as_ref()),
+            attempt.state.clone(),
+            attempt.tasks.to_string(),
+            attempt.used.to_string(),
+            attempt.note.clone().unwrap_or_default(),
+        ]
+    });
+    output::table(["ATTEMPT", "SITE", "ENGINE ID", "STATE", "TASKS", "USED", ""], rows)
+}
+
+/// None for a job of one task.
+fn tasks(counts: TaskCounts) -> Option<String> {
+    let TaskCounts { waiting, queued, running, completed, failed, timed_out, cancelled } = counts;
+    let counts = [
+        (completed, "completed"),
+        (failed, "failed"),
+        (timed_out, "timed out"),
+        (cancelled, "cancelled"),
+        (running, "running"),
+        (queued, "queued"),
+        (waiting, "waiting"),
+    ];
+    let parts: Vec<_> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, state)| format!("{count} {state}"))
+        .collect();
+    (counts.iter().map(|(count, _)| u64::from(*count)).sum::<u64>() > 1).then(|| parts.join(", "))
+}
+
+fn size(shape: &Shape) -> String {
+    let memory = |size: u64, of| format!("{} per {of}", in_words(size.saturating_mul(1 << 20)));
+    let parts = [
+        Some(counted(shape.total_cpus(), "CPU")),
+        (shape.ntasks > 1).then(|| counted(shape.ntasks.into(), "task")),
+        shape.nodes.map(|nodes| counted(nodes.into(), "node")),
+        shape.exclusive.then(|| "whole nodes".to_owned()),
+        match shape.memory {
+            Memory::Default => None,
+            Memory::PerNodeMb(size) => Some(memory(size, "node")),
+            Memory::PerCpuMb(size) => Some(memory(size, "CPU")),
+            Memory::WholeNode => Some("all memory".to_owned()),
+        },
+        (shape.gpus > 0).then(|| format!("{} per node", counted(shape.gpus.into(), "GPU"))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}

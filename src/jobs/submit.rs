@@ -1,0 +1,168 @@
+//! `feira quote`, `submit` and `run`.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
+
+use anyhow::Context;
+use feira_agent::archive::pack_inputs;
+use feira_api::Client;
+use feira_api::token::random_hex;
+use feira_api::wire::{Job, JobState, Quote, Status, Uploaded};
+use feira_core::{Credits, JobId};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::draft::{Draft, Wanted};
+use super::follow::{self, Streaming, persist};
+use super::{fetch, show};
+use crate::failure::{Exit, OutputClosed, usage};
+use crate::grid::up::{self, Up};
+use crate::home::{Home, Login};
+use crate::output::{self, Format, or_dash};
+
+/// How long a submission is repeated while the broker gives no answer.
+const SUBMITTING: Duration = Duration::from_secs(30);
+
+pub fn quote(mut wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
+    let format = if wanted.take_json() { Format::Json } else { format };
+    let mut request = wanted.draft()?.submission.request;
+    let login = Home::find()?.required_login()?;
+    request.filesystem.get_or_insert(login.filesystem.clone());
+    let quote: Quote = login.client()?.post("/quotes", &request)?;
+    request
+        .deadline
+        .inspect(|deadline| output::remark(format!("the deadline is {}", output::full_time(*deadline))));
+    format.show(&quote, describe_quote)?;
+    quote.advice.as_ref().inspect(output::remark);
+    Ok(if quote.offers.is_empty() { Exit::REFUSED } else { Exit::DONE })
+}
+
+pub fn submit(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
+    let draft = wanted.draft()?;
+    let job = send(&log_in_or_start()?, draft)?;
+    format.show(&job, |job| job.id.to_string())
+}
+
+/// With JSON, standard output is the ended job, and all that the job prints goes to standard error.
+pub fn run(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
+    let draft = wanted.draft()?;
+    let login = log_in_or_start()?;
+    let client = login.client()?;
+    let id = send(&login, draft)?.id;
+    let signal = cancel_on_signal(client.clone(), id)?;
+    let job = match follow::stream(
+        &client,
+        id,
+        Streaming { follow: true, all_to_stderr: format == Format::Json },
+    ) {
+        Err(error) if error.is::<OutputClosed>() => {
+            client.post::<Job>(&format!("/jobs/{id}/cancel"), &())?;
+            return Err(error);
+        }
+        job => job?,
+    };
+    if job.portable {
+        let unpacked = fetch::unpack_outputs(&client, &job, Path::new("."), false)?;
+        fetch::remark_on(&unpacked, id);
+    }
+    output::remark(show::outcome(&job));
+    format.show(&job, |_| String::new())?;
+    Ok(match (job.state, job.exit_code) {
+        (JobState::Completed, _) => Exit::DONE,
+        (JobState::TimedOut, _) => Exit::TIME_LIMIT,
+        (JobState::Failed, Some(code @ 1..)) => Exit(code),
+        _ => Some(signal.load(Ordering::SeqCst))
+            .filter(|signal| *signal > 0)
+            .map_or(Exit::NOT_RUN, Exit::of_signal),
+    })
+}
+
+fn log_in_or_start() -> anyhow::Result<Login> {
+    let home = Home::find()?;
+    home.login()?.map_or_else(|| up::start(&home, Up::default()), Ok)
+}
+
+fn send(login: &Login, Draft { mut submission, send }: Draft) -> anyhow::Result<Job> {
+    let client = login.client()?;
+    let limits = client.get::<Status>("/status")?.limits;
+    submission.request.filesystem.get_or_insert(login.filesystem.clone());
+    if !send.is_empty() {
+        let archive = pack_inputs(&send, limits.files_bytes).map_err(usage)?;
+        submission.payload.inputs = Some(client.upload::<Uploaded>("/files", archive)?.id);
+    }
+    // The key makes it safe to ask again when an answer is lost.
+    let key = submission.key.get_or_insert(random_hex()?).clone();
+    let job: Job = match persist(Some(SUBMITTING), || client.post("/jobs", &submission)) {
+        Err(error) if error.is_transient() => {
+            return Err(error)
+                .context(format!("the job may have been taken; repeat it with `--key {key}` to be sure"));
+        }
+        job => job?,
+    };
+    let held = if job.max_cost == Credits::ZERO {
+        String::new()
+    } else {
+        format!(", for at most {} credits", job.max_cost)
+    };
+    let place = job.site.as_ref().map(|site| format!(" at `{site}`")).unwrap_or_default();
+    match (&job.promise, submission.request.deadline) {
+        (Some(promise), _) => {
+            output::remark(format!("job {} is promised{place} {}{held}", job.id, show::terms(promise)))
+        }
+        (None, Some(deadline)) => {
+            let by = output::full_time(deadline);
+            output::remark(format!(
+                "job {} runs with no promise, since no site can promise {by}{held}",
+                job.id
+            ));
+        }
+        (None, None) if held.is_empty() => {}
+        (None, None) => output::remark(format!("job {} is taken{place}{held}", job.id)),
+    }
+    Ok(job)
+}
+
+/// The first signal cancels the job, and is noted in what this returns. The second leaves at once.
+fn cancel_on_signal(client: Client, id: JobId) -> anyhow::Result<Arc<AtomicI32>> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let caught = Arc::new(AtomicI32::new(0));
+    let noted = Arc::clone(&caught);
+    std::thread::spawn(move || {
+        for signal in &mut signals {
+            if noted.swap(signal, Ordering::SeqCst) == 0 {
+                output::remark(format!("cancelling job {id}"));
+                match client.post::<Job>(&format!("/jobs/{id}/cancel"), &()) {
+                    Ok(_) => continue,
+                    Err(error) => output::remark(format!("{error}; job {id} goes on")),
+                }
+            }
+            std::process::exit(Exit::of_signal(signal).0.into());
+        }
+    });
+    Ok(caught)
+}
+
+fn describe_quote(quote: &Quote) -> String {
+    let rows = quote.offers.iter().map(|offer| {
+        [
+            offer.site.to_string(),
+            or_dash(offer.partition.as_ref()),
+            output::short_time(offer.start_at),
+            output::short_time(offer.finish_by),
+            or_dash(offer.grade.zip(offer.confidence).map(|(grade, chance)| show::grade(grade, chance))),
+            offer.max_cost.to_string(),
+            format!("{:.2}", offer.cpu_hours),
+            offer.note.clone().unwrap_or_default(),
+        ]
+    });
+    let offers = output::table(
+        ["SITE", "PARTITION", "START", "FINISH BY", "PROMISE", "MAX COST", "CPU-HOURS", ""],
+        rows,
+    );
+    // With no offer, the advice names each site.
+    let refusals = quote.refusals.iter().filter(|_| !quote.offers.is_empty() || quote.refusals.len() > 10);
+    let refusals = refusals.map(|refusal| output::plain(&format!("`{}` {}", refusal.site, refusal.reason)));
+    format!("{offers}\n\n{}", refusals.collect::<Vec<_>>().join("\n")).trim_matches('\n').to_owned()
+}
