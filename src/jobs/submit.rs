@@ -35,7 +35,7 @@ pub fn quote(mut wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         .deadline
         .inspect(|deadline| output::remark(format!("the deadline is {}", output::full_time(*deadline))));
     format.show(&quote, describe_quote)?;
-    quote.advice.as_ref().inspect(output::remark);
+    quote.advice.iter().for_each(output::remark);
     Ok(if quote.offers.is_empty() { Exit::REFUSED } else { Exit::DONE })
 }
 

@@ -66,8 +66,8 @@ impl FromRequestParts<Arc<App>> for User {
                 "this is a site's token, which only `feira agent --join` takes".into(),
             ));
         };
-        let zone =
-            parts.headers.get(TIME_ZONE_HEADER).and_then(|value| TimeZone::get(value.to_str().ok()?).ok());
+        let named = parts.headers.get(TIME_ZONE_HEADER).and_then(|value| value.to_str().ok());
+        let zone = named.and_then(|name| TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok());
         Ok(Self { name, administrator, zone: zone.unwrap_or(TimeZone::UTC) })
     }
 }
