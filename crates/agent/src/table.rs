@@ -68,7 +68,7 @@ impl Table {
         let rows = &mut *self.lock();
         let Some(row) = rows.by_id.get_mut(&id) else { return };
         write(&mut row.mail);
-        let was = std::mem::replace(&mut row.due, Instant::default());
+        let was = std::mem::take(&mut row.due);
         if rows.by_time.remove(&(was, id)) {
             rows.by_time.insert((row.due, id));
             self.changed.notify_one();

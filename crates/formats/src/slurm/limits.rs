@@ -89,11 +89,7 @@ fn qos_caps(line: &str, submitter: &Submitter, partition: Option<u32>, ends: End
     let mut quotas = caps(&Fields::new(line.split_whitespace()), ["GrpJobs", "GrpTRES"], partition, ends.all);
     let is_own_user = |name: &str| is_user(name, submitter.uid) || name == submitter.uid.to_string();
     let is_own_account = |name: &str| submitter.account.as_deref() == Some(name);
-    let sections: [(&str, &dyn Fn(&str) -> bool, _, _); 2] = [
-        (users, &is_own_user, ["MaxJobsPU", "MaxTRESPU"], ends.own),
-        (accounts, &is_own_account, ["MaxJobsPA", "MaxTRESPA"], ends.all),
-    ];
-    for (section, is_own, keys, free_at) in sections {
+    let mut add = |section: &str, is_own: &dyn Fn(&str) -> bool, keys, free_at| {
         let entries = section.split('}').filter_map(|entry| entry.split_once("={"));
         // One who has run nothing under the QOS has no entry, but the limits are the same for all.
         let entries =
@@ -102,7 +98,9 @@ fn qos_caps(line: &str, submitter: &Submitter, partition: Option<u32>, ends: End
             let found = caps(&Fields::new(entry.split_whitespace()), keys, partition, free_at).into_iter();
             quotas.extend(found.map(|quota| Quota { used: if own { quota.used } else { 0 }, ..quota }));
         }
-    }
+    };
+    add(users, &is_own_user, ["MaxJobsPU", "MaxTRESPU"], ends.own);
+    add(accounts, &is_own_account, ["MaxJobsPA", "MaxTRESPA"], ends.all);
     quotas
 }
 

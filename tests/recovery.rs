@@ -1,0 +1,50 @@
+//! Brokers, agents and runners that die.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::grid::{GATED, Grid, signal, until};
+
+#[test]
+fn killed_broker_loses_neither_a_running_nor_a_waiting_job() {
+    let grid = Grid::up("--cpus 1");
+    let running = grid.ok(&format!("submit --time 5m -- {GATED}"));
+    let waiting = grid.ok("submit --time 1m --deadline 1h -- echo second");
+    until("the log has begun", || grid.ok(&format!("logs {running}")) == "started");
+    grid.kill_broker();
+    grid.write("go", "");
+    grid.ok("up");
+    grid.ok(&format!("wait {running} {waiting}"));
+    assert_eq!(
+        (grid.ok(&format!("logs {running}")), grid.read("runs")),
+        ("started\nended".into(), "run\n".into())
+    );
+    assert_eq!(grid.job(&waiting)["promise"]["kept"], true);
+}
+
+#[test]
+fn job_outlives_down_and_is_collected_by_up() {
+    let grid = Grid::up("--cpus 3");
+    let id = grid.ok(&format!("submit -- {GATED}"));
+    grid.await_state(&id, "running");
+    grid.ok("down");
+    grid.write("go", "");
+    grid.ok("up");
+    grid.ok(&format!("wait {id}"));
+    assert_eq!((grid.read("runs"), &grid.json("sites")[0]["cpus"]), ("run\n".into(), &json!(3)));
+}
+
+#[test]
+fn job_whose_runner_is_killed_runs_again_unless_that_is_forbidden() {
+    let grid = Grid::up("");
+    for (option, state, runs) in [("--no-retry", "failed", 1), ("", "running", 2)] {
+        grid.write("runs", "");
+        let id = grid.ok(&format!("submit {option} -- {GATED}"));
+        until("it runs", || grid.job(&id)["state"] == "running" && !grid.read("runs").is_empty());
+        signal(grid.job(&id)["engine_id"].as_str().unwrap().parse().unwrap(), Signal::KILL);
+        until("it is settled", || {
+            grid.job(&id)["state"] == state && grid.read("runs").lines().count() == runs
+        });
+        assert_eq!(grid.job(&id)["attempts"][0]["state"], "lost");
+    }
+}
