@@ -1,1 +1,155 @@
+use feira_core::engine::{EngineState, Submitted};
+use feira_core::plan::Plan;
+use feira_core::request::Memory;
+use feira_core::schedule::{Counted, Resources, Schedule};
+use feira_core::windows::{self, Filter};
+use feira_core::{Instant, Span};
 
+use super::*;
+
+const NOW: Instant = Instant::from_secs(1_000_000);
+const CONFIG: &str = "SchedulerType = sched/backfill\nSchedulerParameters = bf_interval=8,bf_resolution=10\n\
+    SelectTypeParameters = CR_CORE_MEMORY\nDefMemPerCPU = 500\n";
+const NODES: &str = "\
+NodeName=n1 CPUAlloc=6 CPUTot=8 Gres=(null) OS=Linux 6.1 #1 SMP RealMemory=9000 AllocMem=3000 State=MIXED ThreadsPerCore=2
+NodeName=n2 CPUAlloc=2 CPUTot=8 Gres=gpu:a100:2(S:0-1) RealMemory=9000 AllocMem=1000 State=MIXED Reason=was State=DOWN
+NodeName=n3 CPUAlloc=0 CPUTot=8 RealMemory=9000 AllocMem=0 State=IDLE+DRAIN
+";
+const PARTITIONS: &str = "\
+PartitionName=paid AllowAccounts=rich Default=NO MaxTime=UNLIMITED Nodes=n[1-3] State=UP
+PartitionName=main AllowAccounts=ALL Default=YES QoS=N/A MaxTime=2-00:00:00 Nodes=n[1-3] State=UP
+";
+const LIMITS: &str = "\
+ClusterName=c Account=lab UserName=me(1000) Partition= DefAssoc=Yes GrpJobs=N(1) MaxJobs=9(1) MaxWallPJ=600 MaxTRESPJ=
+QOS=normal(1) GrpJobs=N(0) MaxWallPJ= MaxTRESPJ=cpu=12 Account Limits= User Limits= \
+    other(7)={MaxJobsPU=N(3) MaxTRESPU=cpu=30(20)} me(1000)={MaxJobsPU=N(1) MaxTRESPU=cpu=30(8),mem=N(4000)}
+";
+
+/// A row of `squeue` from the fields that differ from a pending job's of one CPU.
+fn row(given: &[(&str, &str)]) -> String {
+    let usual = [
+        ("JobID", "1"),
+        ("UserID", "7"),
+        ("Partition", "main"),
+        ("State", "PENDING"),
+        ("PriorityLong", "5"),
+        ("NumCPUs", "1"),
+    ];
+    let format = queue::format("m");
+    let cells = format.split(',').filter_map(|field| field.split_once(':')).map(|(name, end)| {
+        let value =
+            given.iter().chain(&usual).find(|(field, _)| *field == name).map_or("N/A", |(_, value)| value);
+        format!("{value}{end}")
+    });
+    cells.collect::<String>() + "\n"
+}
+
+fn schedule(config: &str, rows: &[String]) -> Schedule {
+    let listings = Listings {
+        config: &Config::read(config),
+        queue: &queue::read(&rows.concat(), "m").rows,
+        nodes: NODES,
+        partitions: PARTITIONS,
+        reservations: "ReservationName=daily StartTime=1003600 EndTime=1007200 Nodes=n1 Flags=MAINT,DAILY\n",
+        limits: LIMITS,
+    };
+    let submitter = Submitter {
+        uid: 1000,
+        qos: Some("normal".into()),
+        partitions: partition_names(PARTITIONS),
+        ..Submitter::default()
+    };
+    listings.schedule(&submitter, |_| None, NOW)
+}
+
+#[test]
+fn nodes_partitions_and_limits_become_the_inventory() {
+    let Schedule { inventory, quotas, reservations, .. } = schedule(CONFIG, &[]);
+    let machines: Vec<_> = inventory
+        .machines
+        .iter()
+        .map(|node| (node.capacity.gpus, node.gpu_type.as_deref(), node.down))
+        .collect();
+    assert_eq!(machines, [(0, None, false), (2, Some("a100"), false), (0, None, true)]);
+    let [main, paid] = &inventory.partitions[..] else { panic!() };
+    assert_eq!((main.closed, paid.closed, main.default_memory), (false, true, Memory::PerCpuMb(500)));
+    assert_eq!((main.max_time, main.max_cpus), (Some(Span::HOUR * 10), Some(12)));
+    assert_eq!((inventory.habits.start_delay, inventory.habits.cpu_step), (Span::from_secs(10), Some(2)));
+    let quotas: Vec<_> = quotas.iter().map(|quota| (quota.counts, quota.limit, quota.used)).collect();
+    assert_eq!(quotas, [(Counted::Jobs, 9, 1), (Counted::Cpus, 30, 8)]);
+    assert_eq!(reservations[1].start, NOW + Span::HOUR * 25);
+}
+
+#[test]
+fn job_on_several_nodes_takes_what_each_node_reports() {
+    let running = [
+        ("State", "RUNNING"),
+        ("NumCPUs", "8"),
+        ("NodeList", "n[1-2]"),
+        ("tres-alloc", "cpu=8,mem=4000M,node=2"),
+    ];
+    let [job] = &schedule(CONFIG, &[row(&running)]).running[..] else { panic!() };
+    let shares: Vec<_> = job.shares.iter().map(|share| share.resources).collect();
+    assert_eq!(
+        shares,
+        [(6, 3000), (2, 1000)].map(|(cpus, memory_mb)| Resources { cpus, memory_mb, gpus: 0 })
+    );
+}
+
+#[test]
+fn hidden_jobs_still_take_their_nodes_and_the_windows_say_so() {
+    let plan = Plan::new(&schedule(&format!("{CONFIG}PrivateData = jobs,usage\n"), &[]), NOW);
+    let open = windows::list(&plan, &Filter::default(), NOW).into_iter().filter(|window| window.start == NOW);
+    assert_eq!(open.map(|window| window.free.cpus).collect::<Vec<_>>(), [6, 2]);
+    assert!(windows::caveat(&plan).is_some());
+}
+
+#[test]
+fn only_jobs_in_line_are_pending_and_the_highest_priority_comes_first() {
+    let rows = [
+        row(&[("PriorityLong", "0"), ("Reason", "JobHeldUser")]),
+        row(&[("Dependency", "afterok:1(unfulfilled)"), ("Reason", "Dependency")]),
+        row(&[("Reason", "QOSMaxCpuPerUserLimit"), ("StartTime", "1000500")]),
+        row(&[("ArrayTaskID", "4-20%5")]),
+        row(&[("PriorityLong", "9"), ("StartTime", "1000500"), ("SchedNodes", "n[1-2]")]),
+    ];
+    let pending = schedule(CONFIG, &rows).pending;
+    let seen: Vec<_> =
+        pending.into_iter().map(|job| (job.planned.map(|plan| plan.machines), job.array_tasks)).collect();
+    assert_eq!(seen, [(Some(vec![0, 1]), None), (None, Some(5))]);
+}
+
+#[test]
+fn names_with_delimiters_shift_no_field_and_bad_rows_are_counted() {
+    let text = [
+        "Welcome to cluster 9\n".into(),
+        row(&[("Name", "a|b\n2|c"), ("State", "NEW_STATE")]),
+        row(&[("NumCPUs", "?")]),
+    ]
+    .concat();
+    let read = queue::read(&text, "m");
+    assert_eq!((read.rows[0].name.as_str(), read.rows.len(), read.unreadable), ("a|b\n2|c", 1, 1));
+    assert_eq!(read.rows[0].engine_job().state, EngineState::Active);
+}
+
+#[test]
+fn answer_of_sbatch_is_accepted_refused_postponed_or_unknown() {
+    assert_eq!(
+        sbatch::outcome(true, "Quota: 90 of 100\n42;alpha\n", ""),
+        Submitted::Accepted { id: "42".into() }
+    );
+    let failed =
+        |words| sbatch::outcome(false, "", &format!("sbatch: error: Batch job submission failed: {words}"));
+    assert!(matches!(failed("Socket timed out on send/recv operation"), Submitted::Unknown { .. }));
+    assert!(matches!(failed("QOSMaxSubmitJobPerUserLimit"), Submitted::NotNow { .. }));
+    assert_eq!(
+        failed("Invalid qos specification"),
+        Submitted::Refused { words: "Invalid qos specification".into() }
+    );
+}
+
+#[test]
+fn log_names_follow_slurms_patterns() {
+    let name = LogName { job: 12, index: Some(3), name: "a/b", user: "me", host: "n1" };
+    assert_eq!(name.fill("%x-%A_%3a.%j.%u.100%%.%q%"), "a_b-12_003.12_3.me.100%.%q%");
+}

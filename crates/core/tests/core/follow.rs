@@ -1,0 +1,70 @@
+//! What an agent does about an attempt when its engine is unsure.
+
+use feira_core::engine::{EngineJob, EngineState, Submitted};
+use feira_core::follow::{Follower, Patience, Step, Trace};
+use feira_core::order::{Order, Outcome, Place};
+use feira_core::tasks::TaskRange;
+use feira_core::{AttemptId, Instant, JobId, Span};
+
+use crate::world::name;
+
+fn at(second: i64) -> Instant {
+    Instant::from_secs(second)
+}
+
+fn submitted(answer: Submitted) -> Follower {
+    let order = Order {
+        attempt: AttemptId(1),
+        job: JobId(1),
+        name: String::new(),
+        user: name("user"),
+        resources: Default::default(),
+        partition: String::new(),
+        array: None,
+        tasks: TaskRange { first: 0, count: 1 },
+        task_limit: Span::HOUR,
+        limit: Span::HOUR,
+        expires_at: at(1000),
+        place: Place::Fresh,
+        settings: Default::default(),
+        slurm_options: Vec::new(),
+    };
+    let mut follower = Follower::new(&order, Patience { arrival: Span::from_secs(10), files: Span::MINUTE });
+    follower.handle_submitted(answer, at(0));
+    follower
+}
+
+#[test]
+fn unknown_submission_is_repeated_only_after_the_queue_has_lacked_it_for_a_while() {
+    let mut follower = submitted(Submitted::Unknown { words: "timed out".into() });
+    assert_eq!(follower.step(&Trace::Unclaimed, at(500)), Step::Wait);
+    follower.handle_listing(&[], at(500));
+    assert_eq!(follower.step(&Trace::Unclaimed, at(509)), Step::Wait);
+
+    let mut found = follower.clone();
+    found.handle_listing(&[EngineJob { id: "7".into(), state: EngineState::Active }], at(510));
+    follower.handle_listing(&[], at(510));
+    assert_eq!([found, follower].map(|one| one.step(&Trace::Unclaimed, at(510))), [Step::Wait, Step::Submit]);
+}
+
+#[test]
+fn job_gone_from_the_queue_is_lost_only_once_its_files_have_had_time() {
+    let mut follower = submitted(Submitted::Accepted { id: "7".into() });
+    let trace = Trace::Running { started_at: at(1) };
+    follower.handle_listing(&[], at(10));
+    assert_eq!(follower.step(&trace, at(900)), Step::Wait);
+    follower.handle_listing(&[], at(70));
+    assert!(matches!(follower.step(&trace, at(70)), Step::End(ending) if ending.outcome == Outcome::Lost));
+}
+
+#[test]
+fn submit_limit_means_wait_until_the_order_expires() {
+    let follower = submitted(Submitted::NotNow { words: "limit".into() });
+    assert_eq!(
+        [1, 15].map(|second| follower.step(&Trace::Unclaimed, at(second))),
+        [Step::Wait, Step::Submit]
+    );
+    assert!(
+        matches!(follower.step(&Trace::Unclaimed, at(1001)), Step::Seal(ending) if ending.outcome == Outcome::Lost)
+    );
+}

@@ -1,0 +1,12 @@
+//! The core's decisions, in virtual time.
+
+mod broker;
+mod follow;
+mod timeline;
+mod world;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,181 @@
+//! A broker with dedicated sites whose agents do as they are told, at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use feira_core::broker::{Broker, Rejection, Saved, Submission};
+use feira_core::job::Job;
+use feira_core::ledger::Audit;
+use feira_core::limits::Limits;
+use feira_core::order::{Ending, Order, Outcome, Report, TaskResult};
+use feira_core::request::{Request, Shape};
+use feira_core::schedule::{Inventory, Machine, Partition, Resources, Schedule, Terms};
+use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
+
+pub struct World {
+    pub broker: Broker,
+    pub now: Instant,
+    pub ended: BTreeMap<JobId, Job>,
+    /// Sites whose agents say nothing.
+    pub silent: BTreeSet<SiteName>,
+    sites: BTreeMap<SiteName, u32>,
+    running: BTreeMap<AttemptId, Running>,
+    run_times: BTreeMap<JobId, Span>,
+    audit: Audit,
+}
+
+struct Running {
+    site: SiteName,
+    order: Order,
+    start: Instant,
+    each: Span,
+    tasks: u32,
+}
+
+pub fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
+    text.parse().unwrap()
+}
+
+pub fn minutes(count: u32) -> Span {
+    Span::MINUTE * count
+}
+
+/// A portable job.
+pub fn request(cpus: u32, limit: u32) -> Request {
+    Request {
+        resources: Shape { cpus, ..Shape::default() },
+        time: Some(minutes(limit)),
+        portable: true,
+        ..Request::default()
+    }
+}
+
+impl World {
+    /// Each site by its name, CPUs and price. `owner` has them all, and `user` has 1000 credits.
+    pub fn new(sites: &[(&str, u32, &str)]) -> Self {
+        let now = Instant::default();
+        let mut broker = Broker::restore(Saved::default(), Limits::default(), now);
+        broker.ledger.open(name("user"));
+        broker.ledger.grant(&name("user"), name("1000"), now).unwrap();
+        for (site, _, price) in sites {
+            broker.add_site(name(site), name("owner"), name(price), now);
+        }
+        let mut world = Self {
+            broker,
+            now,
+            ended: BTreeMap::new(),
+            silent: BTreeSet::new(),
+            sites: sites.iter().map(|(site, cpus, _)| (name(site), *cpus)).collect(),
+            running: BTreeMap::new(),
+            run_times: BTreeMap::new(),
+            audit: Audit::default(),
+        };
+        world.step();
+        world
+    }
+
+    /// Submits a job whose tasks each need `run_time`.
+    pub fn submit(&mut self, request: Request, run_time: Span) -> Result<JobId, Rejection> {
+        let ended = self.ended.iter().map(|(id, job)| (*id, job.final_state().unwrap())).collect();
+        let id = self.broker.submit(Submission { user: name("user"), request, ended }, self.now)?;
+        self.run_times.insert(id, run_time);
+        self.step();
+        Ok(id)
+    }
+
+    pub fn pass(&mut self, span: Span) {
+        let until = self.now + span;
+        while self.now < until {
+            let ends = self.running.values().map(Running::end).chain([self.broker.wake_at()]);
+            self.now = ends
+                .filter(|end| *end > self.now)
+                .fold(until.min(self.now + Span::from_secs(20)), Instant::min);
+            self.step();
+        }
+    }
+
+    /// Has the site of a job's attempt report that the attempt is lost.
+    pub fn lose(&mut self, job: JobId) {
+        let (attempt, running) =
+            self.running.extract_if(.., |_, running| running.order.job == job).next().unwrap();
+        let ending = Some(Ending::at(self.now, Outcome::Lost, None));
+        self.broker.handle_report(&running.site, Report { attempt, ending, ..Report::default() }, self.now);
+        self.step();
+    }
+
+    pub fn started(&self, job: JobId) -> Instant {
+        self.ended.get(&job).or(self.broker.job(job)).unwrap().course.started_at.unwrap()
+    }
+
+    pub fn available(&self, account: &str) -> Credits {
+        self.broker.ledger.balance(&name::<Account>(account)).unwrap().available
+    }
+
+    /// Lets the agents speak until they have nothing more to say, and checks what must always hold.
+    fn step(&mut self) {
+        self.broker.tick(self.now);
+        let speaking: Vec<_> =
+            self.sites.clone().into_iter().filter(|(site, _)| !self.silent.contains(site)).collect();
+        while speaking.iter().filter(|(site, cpus)| self.speak(site, *cpus)).count() > 0 {}
+        let changes = self.broker.take_changes();
+        changes.entries.iter().for_each(|entry| self.audit.add(entry));
+        self.ended.extend(changes.ended_jobs.into_iter().map(|job| (job.id, job)));
+        let open = self.run_times.keys().filter(|id| !self.ended.contains_key(id)).copied().collect();
+        assert_eq!(self.audit.differences(&self.broker.ledger, &open), [""; 0]);
+    }
+
+    fn speak(&mut self, site: &SiteName, cpus: u32) -> bool {
+        let now = self.now;
+        let inventory = Inventory {
+            machines: vec![Machine {
+                capacity: Resources { cpus, ..Resources::default() },
+                ..Machine::default()
+            }],
+            partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
+            ..Inventory::default()
+        };
+        let terms = Terms { dedicated: true, lends: true, ..Terms::default() };
+        self.broker.handle_schedule(site, terms, &Schedule { inventory, ..Schedule::default() }, now);
+
+        let here = self.running.iter().filter(|(_, running)| running.site == *site);
+        let told = self.broker.handle_call(site, &here.map(|(id, _)| *id).collect(), &BTreeSet::new(), now);
+        let mut reports = Vec::new();
+        for order in told.start {
+            let each = self.run_times[&order.job].min(order.task_limit);
+            let tasks = (1 + (order.limit - order.task_limit).count_of(each) as u32).min(order.tasks.count);
+            reports.push(Report { attempt: order.attempt, started_at: Some(now), ..Report::default() });
+            self.running
+                .insert(order.attempt, Running { site: site.clone(), order, start: now, each, tasks });
+        }
+        let here = self.running.values().filter(|running| running.site == *site);
+        assert!(
+            here.map(|running| running.order.resources.cpus).sum::<u32>() <= cpus,
+            "{site} is overbooked"
+        );
+        let over = |id: &AttemptId, running: &mut Running| {
+            running.site == *site && (running.end() <= now || told.cancel.contains(id))
+        };
+        for (attempt, running) in self.running.extract_if(.., over) {
+            let done = ((now - running.start).count_of(running.each) as u32).min(running.tasks);
+            let timed_out = self.run_times[&running.order.job] > running.each;
+            let outcome = if done == running.tasks { Outcome::Finished } else { Outcome::Cancelled };
+            reports.push(Report {
+                attempt,
+                results: vec![TaskResult { exit_code: 0, timed_out, used: running.each }; done as usize],
+                ending: Some(Ending {
+                    cut_short: now - running.start - running.each * done,
+                    ..Ending::at(now, outcome, None)
+                }),
+                ..Report::default()
+            });
+        }
+        let spoke = !reports.is_empty();
+        reports.into_iter().for_each(|report| self.broker.handle_report(site, report, now));
+        spoke
+    }
+}
+
+impl Running {
+    fn end(&self) -> Instant {
+        self.start + self.each * self.tasks
+    }
+}
