@@ -56,6 +56,9 @@ impl Wanted {
         let name = words.remove(0);
         let at_line = |error: LineError| usage(format!("{name}, {error}"));
         let script = Script::read(&read_script(Path::new(&name))?).map_err(at_line)?;
+        if script.text.trim().is_empty() {
+            return Err(usage(format!("{name} is empty")));
+        }
         script.remarks.iter().for_each(|remark| output::remark(format!("{name}, {remark}")));
         let mut parser =
             JobOptions::command().no_binary_name(true).disable_help_flag(true).args_override_self(true);
