@@ -9,6 +9,8 @@ pub mod credits;
 pub mod engine;
 pub mod fit;
 pub mod follow;
+pub mod forecast;
+pub mod history;
 pub mod ids;
 pub mod job;
 pub mod ledger;

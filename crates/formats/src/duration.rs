@@ -23,17 +23,23 @@ pub fn limit(text: &str) -> Result<Span, Malformed> {
 /// `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
 pub(crate) fn slurm(text: &str) -> Option<Span> {
     let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
-    let parts: Vec<&str> = days.into_iter().chain(clock.splitn(4, ':')).collect();
-    let units: &[i64] = match (days, parts.len()) {
+    let parts = days.into_iter().chain(clock.splitn(4, ':'));
+    let units: &[i64] = match (days, parts.clone().count()) {
         (None, 1 | 2) => &[60, 1],
         (None, 3) => &[3600, 60, 1],
         (Some(_), 2..=4) => &[86_400, 3600, 60, 1],
         _ => return None,
     };
-    parts.iter().zip(units).try_fold(Span::ZERO, |sum, (part, unit)| {
+    parts.zip(units).try_fold(Span::ZERO, |sum, (part, unit)| {
         let count: u32 = part.parse().ok()?;
         Some(sum + Span::from_secs(*unit) * count)
     })
+}
+
+/// Seconds, `M:S` or `H:M:S`, as PBS and Grid Engine write them, and as Slurm writes CPU time. Fractions are dropped.
+pub(crate) fn seconds_or_clock(text: &str) -> Option<Span> {
+    let whole = text.split_once('.').map_or(text, |(whole, _)| whole);
+    if whole.contains(':') { slurm(whole) } else { whole.parse().ok().filter(|seconds| *seconds >= 0).map(Span::from_secs) }
 }
 
 pub(crate) fn with_units(text: &str) -> Option<Span> {

@@ -3,9 +3,13 @@
 //! Internal to Feira: nothing here is a stable interface.
 
 pub mod array;
+pub mod cells;
 pub mod deadline;
 pub mod duration;
+pub mod history;
+pub mod input;
 pub mod script;
+pub mod sheet;
 pub mod size;
 pub mod slurm;
 

@@ -3,7 +3,7 @@
 //! Every listing must be made with `SLURM_TIME_FORMAT=%s`.
 
 mod config;
-mod fields;
+pub(crate) mod fields;
 pub mod hostlist;
 mod inventory;
 mod limits;

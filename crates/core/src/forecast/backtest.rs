@@ -1,0 +1,129 @@
+//! Replaying a history through the forecasts, and scoring them against plain rivals.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::Serialize;
+
+use super::{Forecaster, Life, Moment, moments};
+use crate::Span;
+
+/// How many waits the plain bound looks back on.
+const LAST_WAITS: usize = 1000;
+/// The run time that the plain rivals give a job with no limit and no past.
+const NO_IDEA: Span = Span::HOUR;
+
+/// What was expected of one job when it was submitted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Expected {
+    pub runtime: Span,
+    pub wait: Span,
+    pub wait_bound: Span,
+}
+
+/// How forecasts fared on all but the first eighth of a history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Scores {
+    pub jobs: usize,
+    /// Of the scored jobs that ran for some time.
+    pub forecast: Option<RunTimeScore>,
+    pub last_two: Option<RunTimeScore>,
+    pub request: Option<RunTimeScore>,
+    /// Of those that started: the forecast's bound, and the 95th percentile of the last 1,000 waits.
+    pub bound: Option<BoundScore>,
+    pub recent_percentile: Option<BoundScore>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct RunTimeScore {
+    /// The mean of the lesser of forecast and run time over the greater.
+    pub accuracy: f64,
+    pub mean_error_s: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct BoundScore {
+    pub coverage: f64,
+    /// At 0.95.
+    pub pinball_loss_s: f64,
+}
+
+/// The mean of each user's last two run times, at most the limit, and the limit until there are two.
+#[derive(Clone, Debug, Default)]
+pub struct LastTwo(BTreeMap<u64, [Option<Span>; 2]>);
+
+impl LastTwo {
+    pub fn forecast(&self, user: u64, limit: Option<Span>) -> Span {
+        match self.0.get(&user) {
+            Some(&[Some(last), Some(before)]) => {
+                let mean = Span::from_secs((last + before).secs() / 2);
+                limit.map_or(mean, |limit| mean.min(limit))
+            }
+            _ => limit.unwrap_or(NO_IDEA),
+        }
+    }
+
+    pub fn learn(&mut self, user: u64, runtime: Span) {
+        let last = self.0.entry(user).or_default();
+        *last = [Some(runtime), last[0]];
+    }
+}
+
+/// Each job's forecast from what had happened before its submit time.
+pub fn replay(lives: &[Life]) -> Vec<Expected> {
+    let mut forecaster = Forecaster::default();
+    let mut expected = vec![Expected::default(); lives.len()];
+    for (time, moment, place) in moments(lives) {
+        if let Some(forecast) = forecaster.witness(place.into(), &lives[place as usize], moment, time) {
+            let (runtime, wait) = (forecast.run_time.likely, forecast.wait);
+            expected[place as usize] = Expected { runtime, wait: wait.median(), wait_bound: wait.bound() };
+        }
+    }
+    expected
+}
+
+pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
+    let mut last_two = LastTwo::default();
+    let (mut last_waits, mut sorted_waits) = (VecDeque::new(), Vec::new());
+    let (mut run_times, mut bounds) = ([const { Vec::new() }; 3], [const { Vec::new() }; 2]);
+    let mut submitted = 0;
+    for (time, moment, place) in moments(lives) {
+        let (life, expected) = (&lives[place as usize], expected[place as usize]);
+        let (user, limit) = (life.sketch.user, life.sketch.limit);
+        match moment {
+            Moment::Submit if submitted < lives.len() / 8 => submitted += 1,
+            Moment::Submit => {
+                if let Some(actual) = life.runtime.filter(|runtime| *runtime > Span::ZERO) {
+                    let forecasts = [Some(expected.runtime), Some(last_two.forecast(user, limit)), limit];
+                    run_times.iter_mut().zip(forecasts).for_each(|(pairs, forecast)| pairs.extend(forecast.zip(Some(actual))));
+                }
+                let percentile = sorted_waits.get((sorted_waits.len() * 95).div_ceil(100).saturating_sub(1)).copied();
+                for (pairs, bound) in bounds.iter_mut().zip([expected.wait_bound, percentile.unwrap_or_default()]) {
+                    pairs.extend(life.start.map(|start| (bound, start - life.submit)));
+                }
+            }
+            Moment::Start => {
+                let wait = time - life.submit;
+                last_waits.push_back(wait);
+                sorted_waits.insert(sorted_waits.partition_point(|other| *other < wait), wait);
+                if let Some(oldest) = (last_waits.len() > LAST_WAITS).then(|| last_waits.pop_front()).flatten() {
+                    sorted_waits.remove(sorted_waits.partition_point(|other| *other < oldest));
+                }
+            }
+            Moment::End => life.runtime.filter(|runtime| *runtime > Span::ZERO).into_iter().for_each(|runtime| last_two.learn(user, runtime)),
+        }
+    }
+    let [forecast, last_two, request] = run_times.map(|pairs| {
+        let accuracy = mean(&pairs, |forecast, actual| forecast.min(actual) / forecast.max(actual))?;
+        Some(RunTimeScore { accuracy, mean_error_s: mean(&pairs, |forecast, actual| (forecast - actual).abs())? })
+    });
+    let [bound, recent_percentile] = bounds.map(|pairs| {
+        let coverage = mean(&pairs, |bound, wait| f64::from(u8::from(wait <= bound)))?;
+        Some(BoundScore { coverage, pinball_loss_s: mean(&pairs, |bound, wait| (0.95 * (wait - bound)).max(0.05 * (bound - wait)))? })
+    });
+    Scores { jobs: lives.len(), forecast, last_two, request, bound, recent_percentile }
+}
+
+fn mean(pairs: &[(Span, Span)], of: impl Fn(f64, f64) -> f64) -> Option<f64> {
+    let sum: f64 = pairs.iter().map(|(forecast, actual)| of(forecast.secs_f64(), actual.secs_f64())).sum();
+    (!pairs.is_empty()).then(|| sum / pairs.len() as f64)
+}

@@ -1,0 +1,214 @@
+//! Waits, as a distribution that depends on the state of the queue.
+//!
+//! A network turns that state into a mixture of logistic distributions over the logarithm of the wait. It
+//! learns from a store of recent jobs, in which one that still waits counts as "at least this long", so that
+//! a jam is learned while it lasts. The bound's level then follows the bound's own misses.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::network::{Network, OUTPUTS, Outputs};
+use super::recent::Recent;
+use super::state::{Features, scaled, unscaled};
+use crate::{Instant, Span};
+
+const PARTS: usize = OUTPUTS / 3;
+/// How many jobs are kept to learn from, and how many of them are learned from at each submit.
+const STORED: usize = 16384;
+const STEPS: usize = 3;
+const LEARNING_RATE: f32 = 0.0008;
+/// How many starts it must have seen before it is trusted.
+const ENOUGH: u64 = 200;
+/// The share of bounds that should be missed. A little under 5%, since misses come in runs.
+const MISSES: f32 = 0.045;
+/// How far one miss moves the log-odds of the bound's level.
+const CORRECTION: f32 = 0.01;
+const MOST_UNJUDGED: usize = 200_000;
+
+/// What is expected of a job's wait.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wait {
+    /// Each part's weight, centre and spread.
+    parts: [[f32; 3]; PARTS],
+    /// What the model's misses have added to the log-odds that a long wait is exceeded.
+    caution: f32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Waits {
+    learner: Box<Network>,
+    /// The learner's mean over its last steps, which is what forecasts.
+    network: Box<Network>,
+    random: Xoshiro256PlusPlus,
+    /// By serial.
+    samples: VecDeque<Sample>,
+    /// For each user, the time of their last submit and how many have come in that burst.
+    bursts: Recent<(Instant, u32), 4096>,
+    starts: u64,
+    caution: f32,
+    /// When each bound runs out. Hits are judged only then too, or they would be heard of before the misses.
+    unjudged: BinaryHeap<Reverse<(Instant, u64)>>,
+    waiting: BTreeSet<u64>,
+}
+
+#[derive(Clone, Debug)]
+struct Sample {
+    serial: u64,
+    features: Features,
+    submit: Instant,
+    /// When it left the queue, and whether by starting.
+    left: Option<(Instant, bool)>,
+}
+
+impl Wait {
+    pub fn median(&self) -> Span {
+        self.quantile(0.5)
+    }
+
+    /// Exceeded by one job in twenty.
+    pub fn bound(&self) -> Span {
+        self.quantile(logistic((0.95f32 / 0.05).ln() + self.caution))
+    }
+
+    /// The chance of a start within `span`.
+    pub fn chance_within(&self, span: Span) -> f64 {
+        let share = self.share_below(scaled(span.secs_f64() as f32)).clamp(1e-6, 1.0 - 1e-6);
+        logistic((share / (1.0 - share)).ln() - self.caution).into()
+    }
+
+    fn new(outputs: &Outputs, caution: f32) -> Self {
+        let mut parts: [[f32; 3]; PARTS] = std::array::from_fn(|part| {
+            let [weight, centre, spread] = [0, 1, 2].map(|place| outputs[part * 3 + place]);
+            [weight.clamp(-20.0, 20.0).exp(), centre * 0.5, 0.04 + 0.6 * logistic(spread)]
+        });
+        let sum: f32 = parts.iter().map(|part| part[0]).sum();
+        parts.iter_mut().for_each(|part| part[0] /= sum);
+        Self { parts, caution }
+    }
+
+    fn share_below(&self, value: f32) -> f32 {
+        self.parts.iter().map(|[weight, centre, spread]| weight * logistic((value - centre) / spread)).sum()
+    }
+
+    fn quantile(&self, level: f32) -> Span {
+        let (mut low, mut high) = (scaled(0.0), scaled(90.0 * 86_400.0));
+        for _ in 0..9 {
+            let middle = (low + high) / 2.0;
+            *if self.share_below(middle) < level { &mut low } else { &mut high } = middle;
+        }
+        Span::from_secs(unscaled(high) as i64)
+    }
+
+    /// The gradient of the log-likelihood of a start at `value`, or if not `started` of one after it.
+    fn gradient(&self, value: f32, started: bool) -> Outputs {
+        let terms = self.parts.map(|[weight, centre, spread]| {
+            let z = ((value - centre) / spread).clamp(-15.0, 15.0);
+            let below = logistic(z);
+            match started {
+                true => [weight * below * (1.0 - below) / spread, (2.0 * below - 1.0) / spread, ((2.0 * below - 1.0) * z - 1.0) / spread],
+                false => [weight * (1.0 - below), below / spread, below * z / spread],
+            }
+        });
+        let total = terms.iter().map(|term| term[0]).sum::<f32>().max(f32::MIN_POSITIVE);
+        std::array::from_fn(|place| {
+            let ([weight, _, spread], [likelihood, by_centre, by_spread]) = (self.parts[place / 3], terms[place / 3]);
+            let (blame, width) = (likelihood / total, (spread - 0.04) / 0.6);
+            [blame - weight, blame * by_centre * 0.5, blame * by_spread * 0.6 * width * (1.0 - width)][place % 3].clamp(-3.0, 3.0)
+        })
+    }
+}
+
+impl Default for Waits {
+    fn default() -> Self {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+        // At first it expects anything from a start at once to a wait of a day.
+        let bias = std::array::from_fn(|place| [0.0, [-1.8, -0.5, 1.0, 2.2][place / 3], -0.5][place % 3]);
+        let network = Box::new(Network::new(bias, &mut random));
+        Self {
+            learner: network.clone(),
+            network,
+            random,
+            samples: VecDeque::new(),
+            bursts: Recent::default(),
+            starts: 0,
+            caution: 0.0,
+            unjudged: BinaryHeap::new(),
+            waiting: BTreeSet::new(),
+        }
+    }
+}
+
+impl Waits {
+    pub fn is_trained(&self) -> bool {
+        self.starts >= ENOUGH
+    }
+
+    pub fn forecast(&self, features: &Features) -> Wait {
+        Wait::new(&self.network.pass(features).outputs, self.caution)
+    }
+
+    /// Serials must ascend.
+    pub fn submit(&mut self, serial: u64, user: u64, features: Features, now: Instant) -> Wait {
+        self.judge(now);
+        let (last, burst) = self.bursts.touch(user);
+        *burst = if now - std::mem::replace(last, now) < Span::MINUTE * 2 { burst.saturating_add(1) } else { 1 };
+        // A burst of a thousand jobs is one event, and must not push all others out of the store.
+        let is_kept = *burst <= 8 || burst.is_multiple_of(burst.isqrt());
+        if is_kept {
+            self.train(now);
+        }
+        let wait = self.forecast(&features);
+        if is_kept {
+            if self.samples.len() == STORED {
+                self.samples.pop_front();
+            }
+            self.samples.push_back(Sample { serial, features, submit: now, left: None });
+        }
+        if self.unjudged.len() < MOST_UNJUDGED {
+            self.unjudged.push(Reverse((now + wait.bound(), serial)));
+            self.waiting.insert(serial);
+        }
+        wait
+    }
+
+    /// Notes that a job has left the queue.
+    pub fn leave(&mut self, serial: u64, started: bool, now: Instant) {
+        self.judge(now);
+        self.waiting.remove(&serial);
+        self.starts += u64::from(started);
+        if let Ok(place) = self.samples.binary_search_by_key(&serial, |sample| sample.serial) {
+            self.samples[place].left = Some((now, started));
+        }
+    }
+
+    fn judge(&mut self, now: Instant) {
+        while let Some(&Reverse((due, serial))) = self.unjudged.peek()
+            && due < now
+        {
+            self.unjudged.pop();
+            let missed = f32::from(u8::from(self.waiting.remove(&serial)));
+            self.caution = (self.caution + CORRECTION * (missed - MISSES)).clamp(-0.3, 2.0);
+        }
+    }
+
+    fn train(&mut self, now: Instant) {
+        let count = self.samples.len();
+        for _ in 0..if count < 2000 { STEPS * 4 } else { STEPS }.min(count) {
+            // The recent ones come up more often.
+            let age = (self.random.random::<f32>().powi(2) * count as f32) as usize;
+            let sample = &self.samples[count - 1 - age.min(count - 1)];
+            let (left, started) = sample.left.unwrap_or((now, false));
+            let pass = self.learner.pass(&sample.features);
+            let gradient = Wait::new(&pass.outputs, 0.0).gradient(scaled((left - sample.submit).secs_f64() as f32), started);
+            self.learner.learn(&sample.features, &pass, &gradient.map(|part| part * LEARNING_RATE));
+        }
+        self.network.approach(&self.learner, 0.05);
+    }
+}
+
+fn logistic(value: f32) -> f32 {
+    1.0 / (1.0 + (-value).exp())
+}

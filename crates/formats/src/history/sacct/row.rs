@@ -1,0 +1,173 @@
+//! What one row of `sacct` says of a job or of one of its steps.
+
+use feira_core::Span;
+use feira_core::history::Record;
+use feira_core::schedule::Resources;
+
+use super::columns::{Columns, NO_VALUE};
+use crate::cells::{Calendar, TimeError, quoted};
+use crate::slurm::fields::gpus;
+use crate::{duration, size};
+
+/// Older versions of Slurm mark memory per CPU by this bit, and some print it as part of the number.
+const PER_CPU: u64 = 1 << 31;
+
+pub enum Row {
+    Job(Box<Record>),
+    Step(Step),
+    /// An empty line, or the header again.
+    Nothing,
+}
+
+pub struct Step {
+    job: String,
+    used_memory_mb: Option<u64>,
+}
+
+pub enum Fault {
+    Bad(String),
+    /// No other row can be trusted either.
+    Fatal(String),
+}
+
+/// The places of the columns that tell each thing, the best first.
+pub struct Reader {
+    calendar: Calendar,
+    id: Vec<usize>,
+    site: Vec<usize>,
+    user: Vec<usize>,
+    queue: Vec<usize>,
+    name: Vec<usize>,
+    times: [Vec<usize>; 3],
+    elapsed: Vec<usize>,
+    limit: [Vec<usize>; 2],
+    state: Vec<usize>,
+    cpus: Vec<usize>,
+    nodes: Vec<usize>,
+    tasks: Vec<usize>,
+    node_list: Vec<usize>,
+    tres: Vec<usize>,
+    gres: Vec<usize>,
+    memory: Vec<usize>,
+    peak: Vec<usize>,
+    cpu_time: [Vec<usize>; 3],
+}
+
+impl Step {
+    /// A job's own row has no peak of memory; its steps have.
+    pub fn add_to(&self, job: &mut Record) {
+        if self.job.is_empty() || self.job == job.job {
+            job.used_memory_mb = job.used_memory_mb.max(self.used_memory_mb);
+        }
+    }
+}
+
+impl Reader {
+    pub fn new(columns: &mut Columns, calendar: Calendar) -> Self {
+        let mut places = |names: &str| names.split(' ').filter_map(|name| columns.select(name)).collect::<Vec<_>>();
+        Self {
+            calendar,
+            id: places("jobid jobidraw"),
+            site: places("cluster"),
+            user: places("user uid"),
+            queue: places("partition"),
+            name: places("jobname"),
+            times: ["submit", "start", "end"].map(&mut places),
+            elapsed: places("elapsedraw elapsed"),
+            limit: ["timelimit", "timelimitraw"].map(&mut places),
+            state: places("state"),
+            cpus: places("alloccpus ncpus reqcpus"),
+            nodes: places("nnodes allocnodes reqnodes"),
+            tasks: places("ntasks"),
+            node_list: places("nodelist"),
+            tres: places("alloctres reqtres"),
+            gres: places("allocgres reqgres"),
+            memory: places("reqmem"),
+            peak: places("maxrss"),
+            cpu_time: ["totalcpu", "usercpu", "systemcpu"].map(&mut places),
+        }
+    }
+
+    pub fn read(&self, fields: &[&str]) -> Result<Row, Fault> {
+        let field = |place: &usize| fields.get(*place).map(|field| field.trim_matches(' '));
+        let text = |places: &[usize]| places.iter().filter_map(field).find(|text| !text.is_empty()).unwrap_or_default();
+        let given = |places: &[usize]| Some(text(places)).filter(|text| !NO_VALUE.contains(text));
+        let count = |places: &[usize]| places.iter().filter_map(field).filter_map(scaled).find(|count| *count > 0);
+        let peak = given(&self.peak).and_then(|size| size::bytes(size).ok());
+        let used_memory_mb = peak.map(|bytes| bytes.saturating_mul(count(&self.tasks).unwrap_or(1).into()).div_ceil(1 << 20));
+        let id = text(&self.id);
+        if id.contains('.') || id.is_empty() && !self.user.is_empty() && text(&self.user).is_empty() {
+            return Ok(Row::Step(Step { job: id.split('.').next().unwrap_or_default().to_owned(), used_memory_mb }));
+        }
+
+        let time = |place: usize| {
+            let Some(text) = given(&self.times[place]) else { return Ok(None) };
+            self.calendar.time(text).map(Some).map_err(|cause| {
+                let words = format!("{} {} {cause}", ["submit", "start", "end"][place], quoted(text));
+                if cause == TimeError::Ambiguous { Fault::Fatal(words) } else { Fault::Bad(words) }
+            })
+        };
+        let span = |places: &[usize], read: fn(&str) -> Option<Span>| {
+            given(places).map(|text| read(text).ok_or_else(|| Fault::Bad(format!("{} is no duration", quoted(text))))).transpose()
+        };
+        let cpu_time = |place: usize| span(&self.cpu_time[place], duration::seconds_or_clock);
+        let (start, end, runtime) = (time(1)?, time(2)?, span(&self.elapsed, duration::seconds_or_clock)?);
+        // A job that was cancelled in the queue has the time of that as its start, or none.
+        let has_no_start = start.is_none() && !self.times[1].is_empty() && runtime == Some(Span::ZERO);
+        let ran = !has_no_start && text(&self.node_list) != "None assigned";
+
+        let (tres, tres_nodes) = trackable(text(&self.tres));
+        let cpus = count(&self.cpus).or(Some(tres.cpus).filter(|cpus| *cpus > 0));
+        let nodes = count(&self.nodes).or(tres_nodes);
+        let by_gres = given(&self.gres).map(|list| gpus(list).count.saturating_mul(nodes.unwrap_or(1)));
+        Ok(Row::Job(Box::new(Record {
+            site: text(&self.site).to_owned(),
+            job: id.to_owned(),
+            user: text(&self.user).to_owned(),
+            queue: text(&self.queue).to_owned(),
+            name: text(&self.name).to_owned(),
+            submit: time(0)?,
+            start: start.filter(|_| ran),
+            end,
+            runtime: runtime.filter(|_| ran),
+            cpus,
+            nodes,
+            gpus: given(&self.tres).map(|_| tres.gpus).max(by_gres),
+            memory_mb: Some(tres.memory_mb).filter(|size| *size > 0).or_else(|| asked_memory(text(&self.memory), cpus, nodes)),
+            time_limit: span(&self.limit[0], duration::slurm)?.or(span(&self.limit[1], duration::slurm)?),
+            state: super::fate(text(&self.state)),
+            used_memory_mb,
+            cpu_time: cpu_time(0)?.or(cpu_time(1)?.zip(cpu_time(2)?).map(|(user, system)| user + system)),
+        })))
+    }
+}
+
+/// `12`, or `1.50K` as `--units` leaves it.
+fn scaled(text: &str) -> Option<u32> {
+    text.parse().ok().or_else(|| size::bytes(text).ok()?.try_into().ok())
+}
+
+/// The resources and the nodes in `cpu=6,mem=6G,node=2,gres/gpu=1`.
+fn trackable(list: &str) -> (Resources, Option<u32>) {
+    let (mut resources, mut nodes) = (Resources::default(), None);
+    for (key, value) in list.split(',').filter_map(|item| item.split_once('=')) {
+        match key {
+            "cpu" => resources.cpus = scaled(value).unwrap_or(0),
+            "mem" => resources.memory_mb = size::memory_mb(value).unwrap_or(0),
+            "node" => nodes = scaled(value),
+            _ if key == "gres/gpu" || key.starts_with("gres/gpu:") => resources.gpus = resources.gpus.max(scaled(value).unwrap_or(0)),
+            _ => {}
+        }
+    }
+    (resources, nodes)
+}
+
+/// `4Gn` is for each node and `4Gc` for each CPU. From Slurm 21.08 on it is the job's total, with no letter.
+fn asked_memory(text: &str, cpus: Option<u32>, nodes: Option<u32>) -> Option<u64> {
+    let (each, times) = match size::memory_mb(text.trim_end_matches(['n', 'c'])).ok()? {
+        flagged @ PER_CPU.. => (flagged - PER_CPU, cpus),
+        size if text.ends_with('c') => (size, cpus),
+        size => (size, nodes.filter(|_| text.ends_with('n'))),
+    };
+    Some(each.saturating_mul(times.unwrap_or(1).into())).filter(|size| *size > 0)
+}

@@ -1,0 +1,115 @@
+//! A data file as a stream of text, plain or gzip, with a limit on the length of a line.
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+use crate::size::in_words;
+
+/// Unless the user raises it.
+pub const LONGEST_LINE: usize = 4 << 20;
+/// How much is read at a time, and so how much of a file its format is told from.
+const CHUNK: usize = 1 << 17;
+
+/// Why a file cannot be read to its end.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// It is not what it should be, or lacks something.
+    #[error("{0}")]
+    Unusable(String),
+    /// Whoever took its contents failed.
+    #[error(transparent)]
+    Taking(io::Error),
+}
+
+/// Read it by lines, or as bytes from wherever the lines have got to.
+pub struct Input<'a> {
+    source: Box<dyn Read + 'a>,
+    buffer: Vec<u8>,
+    at: usize,
+    /// How many lines have been taken.
+    pub lines: u64,
+    pub longest_line: usize,
+}
+
+impl<'a> Input<'a> {
+    pub fn open(mut bytes: impl Read + 'a, longest_line: usize) -> io::Result<Self> {
+        let mut magic = Vec::new();
+        (&mut bytes).take(2).read_to_end(&mut magic)?;
+        let is_gzip = magic == [0x1f, 0x8b];
+        let bytes = Cursor::new(magic).chain(bytes);
+        let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+        let source = Box::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes));
+        let mut input = Self { source, buffer: Vec::new(), at: 0, lines: 0, longest_line };
+        input.refill()?;
+        Ok(input)
+    }
+
+    /// The start of what is left.
+    pub fn head(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.buffer[self.at..])
+    }
+
+    /// The next line with its number, and without its end.
+    pub fn line(&mut self) -> Result<Option<(u64, Cow<'_, str>)>, ReadError> {
+        Ok(self.byte_line()?.map(|(number, bytes)| {
+            // The plain check is several times quicker than the lossy one.
+            (number, str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed))
+        }))
+    }
+
+    pub fn byte_line(&mut self) -> Result<Option<(u64, &[u8])>, ReadError> {
+        let mut searched = 0;
+        let length = loop {
+            let left = &self.buffer[self.at..];
+            let end = memchr::memchr2(b'\n', b'\r', &left[searched..]).map(|found| searched + found);
+            searched = end.unwrap_or(left.len());
+            if searched > self.longest_line {
+                return Err(too_long(self.lines + 1, self.longest_line));
+            }
+            // The byte after an end tells whether the end is a pair.
+            if searched + 1 < left.len() || self.refill()? == 0 {
+                break searched;
+            }
+        };
+        let start = self.at;
+        let ending = if self.buffer[start + length..].starts_with(b"\r\n") { 2 } else { 1 };
+        self.at = (start + length + ending).min(self.buffer.len());
+        self.lines += 1;
+        Ok((self.at > start).then(|| (self.lines, &self.buffer[start..start + length])))
+    }
+
+    fn refill(&mut self) -> io::Result<usize> {
+        self.buffer.drain(..std::mem::take(&mut self.at));
+        (&mut self.source).take(CHUNK as u64).read_to_end(&mut self.buffer)
+    }
+}
+
+pub fn too_long(line: u64, most: usize) -> ReadError {
+    ReadError::Unusable(format!("line {line} is past the limit of {}; `--max-line` raises it", in_words(most as u64)))
+}
+
+impl Read for Input<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(into)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+impl BufRead for Input<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.at == self.buffer.len() {
+            self.refill()?;
+        }
+        Ok(&self.buffer[self.at..])
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.at += count;
+    }
+}
