@@ -5,6 +5,8 @@ use rand::{Rng, RngExt};
 use super::state::{FEATURES, Features};
 
 const HIDDEN: usize = 32;
+/// How much faster the hidden layer learns, whose gradients are small while the outputs' weights are.
+const HIDDEN_GAIN: f32 = 16.0;
 pub const OUTPUTS: usize = 12;
 
 pub type Outputs = [f32; OUTPUTS];
@@ -45,7 +47,7 @@ impl Network {
     /// Moves the weights so that a pass's outputs change in the direction of `step`.
     pub fn learn(&mut self, features: &Features, pass: &Pass, step: &Outputs) {
         let back: [f32; HIDDEN] = std::array::from_fn(|unit| match pass.hidden[unit] > 0.0 {
-            true => self.into_outputs[unit].iter().zip(step).map(|(weight, step)| weight * step).sum::<f32>() * 4.0,
+            true => self.into_outputs[unit].iter().zip(step).map(|(weight, step)| weight * step).sum::<f32>() * HIDDEN_GAIN,
             false => 0.0,
         });
         self.into_outputs.iter_mut().zip(pass.hidden).for_each(|(weights, value)| add(weights, step, value));

@@ -21,7 +21,7 @@ const WATCHED: usize = 16;
 /// The most open jobs whose proposals are kept to learn from.
 const MOST_LESSONS: usize = 4096;
 const TRAITS: usize = 14;
-const LEARNING_RATE: f32 = 0.1;
+const LEARNING_RATE: f32 = 0.06;
 
 /// What is expected of a job's run time. None of it is above the job's limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -242,7 +242,7 @@ impl RunTimes {
     /// One step of AdaGrad towards the proposals that came near.
     fn learn(&mut self, proposals: &[Proposal], actual: f32) {
         let weights = self.weights(proposals);
-        let nearness = |proposal: &Proposal| (proposal.seconds.min(actual) / proposal.seconds.max(actual)).powi(3) + 0.01;
+        let nearness = |proposal: &Proposal| (proposal.seconds.min(actual) / proposal.seconds.max(actual)).powi(4) + 0.04;
         let total: f32 = proposals.iter().zip(&weights).map(|(proposal, weight)| weight * nearness(proposal)).sum();
         for (proposal, weight) in proposals.iter().zip(weights) {
             let gradient = weight * (nearness(proposal) / total - 1.0);
@@ -250,7 +250,7 @@ impl RunTimes {
                 for (worth, value) in self.worth.iter_mut().zip(proposal.traits) {
                     let [worth, squares] = &mut worth[usize::from(value)];
                     // Capped, so that it never stops learning.
-                    *squares = (*squares + gradient * gradient).min(30.0);
+                    *squares = (*squares + gradient * gradient).min(200.0);
                     *worth += LEARNING_RATE * gradient / squares.sqrt();
                 }
             }

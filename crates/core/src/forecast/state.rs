@@ -8,7 +8,7 @@ use crate::{Instant, Span};
 
 const GROUPS: usize = 5;
 const OF_A_GROUP: usize = 9;
-pub const FEATURES: usize = GROUPS * OF_A_GROUP + 19;
+pub const FEATURES: usize = GROUPS * OF_A_GROUP + 23;
 /// How many of the running jobs' ends are looked through for room.
 const ENDS_SEARCHED: usize = 48;
 
@@ -165,6 +165,10 @@ impl QueueState {
             day.1,
             week.0,
             week.1,
+            2.0 * week.0 * week.1,
+            week.1 * week.1 - week.0 * week.0,
+            2.0 * day.0 * day.1,
+            day.1 * day.1 - day.0 * day.0,
         ];
         let mut features = [0.0; FEATURES];
         features.iter_mut().zip(of_groups.chain(others)).for_each(|(feature, value)| *feature = value.clamp(-3.0, 3.0));

@@ -17,15 +17,17 @@ use crate::{Instant, Span};
 
 const PARTS: usize = OUTPUTS / 3;
 /// How many jobs are kept to learn from, and how many of them are learned from at each submit.
-const STORED: usize = 16384;
+const STORED: usize = 8192;
 const STEPS: usize = 3;
-const LEARNING_RATE: f32 = 0.0008;
+const LEARNING_RATE: f32 = 0.0002;
 /// How many starts it must have seen before it is trusted.
 const ENOUGH: u64 = 200;
 /// The share of bounds that should be missed. A little under 5%, since misses come in runs.
 const MISSES: f32 = 0.045;
 /// How far one miss moves the log-odds of the bound's level.
 const CORRECTION: f32 = 0.01;
+/// The bounds, in seconds, at which one class of forecasts ends and the next begins.
+const CLASSES: [f32; 4] = [1800.0, 14_400.0, 57_600.0, 172_800.0];
 const MOST_UNJUDGED: usize = 200_000;
 
 /// What is expected of a job's wait.
@@ -48,9 +50,10 @@ pub struct Waits {
     /// For each user, the time of their last submit and how many have come in that burst.
     bursts: Recent<(Instant, u32), 4096>,
     starts: u64,
-    caution: f32,
+    /// For each class of forecasts, since long waits and short ones err differently.
+    caution: [f32; CLASSES.len() + 1],
     /// When each bound runs out. Hits are judged only then too, or they would be heard of before the misses.
-    unjudged: BinaryHeap<Reverse<(Instant, u64)>>,
+    unjudged: BinaryHeap<Reverse<(Instant, u64, usize)>>,
     waiting: BTreeSet<u64>,
 }
 
@@ -79,15 +82,19 @@ impl Wait {
         logistic((share / (1.0 - share)).ln() - self.caution).into()
     }
 
-    fn new(outputs: &Outputs, caution: f32) -> Self {
+    fn new(outputs: &Outputs) -> Self {
         let mut parts: [[f32; 3]; PARTS] = std::array::from_fn(|part| {
             let [weight, centre, spread] = [0, 1, 2].map(|place| outputs[part * 3 + place]);
             [weight.clamp(-20.0, 20.0).exp(), centre * 0.5, 0.04 + 0.6 * logistic(spread)]
         });
         let sum: f32 = parts.iter().map(|part| part[0]).sum();
         parts.iter_mut().for_each(|part| part[0] /= sum);
-        Self { parts, caution }
+        Self { parts, caution: 0.0 }
     }
+
+    fn class(&self) -> usize {
+ CLASSES.partition_point(|bound| self.share_below(scaled(*bound)) < 0.95)
+ }
 
     fn share_below(&self, value: f32) -> f32 {
         self.parts.iter().map(|[weight, centre, spread]| weight * logistic((value - centre) / spread)).sum()
@@ -134,7 +141,7 @@ impl Default for Waits {
             samples: VecDeque::new(),
             bursts: Recent::default(),
             starts: 0,
-            caution: 0.0,
+            caution: Default::default(),
             unjudged: BinaryHeap::new(),
             waiting: BTreeSet::new(),
         }
@@ -147,7 +154,8 @@ impl Waits {
     }
 
     pub fn forecast(&self, features: &Features) -> Wait {
-        Wait::new(&self.network.pass(features).outputs, self.caution)
+        let wait = Wait::new(&self.network.pass(features).outputs);
+ Wait { caution: self.caution[wait.class()], ..wait }
     }
 
     /// Serials must ascend.
@@ -168,7 +176,7 @@ impl Waits {
             self.samples.push_back(Sample { serial, features, submit: now, left: None });
         }
         if self.unjudged.len() < MOST_UNJUDGED {
-            self.unjudged.push(Reverse((now + wait.bound(), serial)));
+            self.unjudged.push(Reverse((now + wait.bound(), serial, wait.class())));
             self.waiting.insert(serial);
         }
         wait
@@ -185,12 +193,12 @@ impl Waits {
     }
 
     fn judge(&mut self, now: Instant) {
-        while let Some(&Reverse((due, serial))) = self.unjudged.peek()
+        while let Some(&Reverse((due, serial, class))) = self.unjudged.peek()
             && due < now
         {
             self.unjudged.pop();
             let missed = f32::from(u8::from(self.waiting.remove(&serial)));
-            self.caution = (self.caution + CORRECTION * (missed - MISSES)).clamp(-0.3, 2.0);
+            self.caution[class] = (self.caution[class] + CORRECTION * (missed - MISSES)).clamp(-0.5, 2.0);
         }
     }
 
@@ -202,10 +210,12 @@ impl Waits {
             let sample = &self.samples[count - 1 - age.min(count - 1)];
             let (left, started) = sample.left.unwrap_or((now, false));
             let pass = self.learner.pass(&sample.features);
-            let gradient = Wait::new(&pass.outputs, 0.0).gradient(scaled((left - sample.submit).secs_f64() as f32), started);
+            let gradient = Wait::new(&pass.outputs).gradient(scaled((left - sample.submit).secs_f64() as f32), started);
             self.learner.learn(&sample.features, &pass, &gradient.map(|part| part * LEARNING_RATE));
         }
-        self.network.approach(&self.learner, 0.05);
+        if self.random.random_ratio(1, 4) {
+ self.network.approach(&self.learner, 0.08);
+ }
     }
 }
 
