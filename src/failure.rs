@@ -17,11 +17,6 @@ pub struct Exit(pub u8);
 #[error("{0}")]
 pub struct Usage(pub String);
 
-/// Whoever read the standard output has gone, as `head` does.
-#[derive(Debug, thiserror::Error)]
-#[error("the output was closed")]
-pub struct OutputClosed;
-
 impl Exit {
     pub const DONE: Self = Self(0);
     pub const FAILED: Self = Self(1);
@@ -52,9 +47,14 @@ pub fn usage(words: impl std::fmt::Display) -> anyhow::Error {
     Usage(format!("{words:#}")).into()
 }
 
+/// Whether whoever read the standard output has gone, as `head` does.
+pub fn is_closed_output(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+}
+
 /// Prints an error. A command that `passes_on` a job's status keeps the low statuses for the job.
 pub fn report(error: &anyhow::Error, passes_on: bool) -> Exit {
-    if error.is::<OutputClosed>() {
+    if is_closed_output(error) {
         return Exit::of_signal(signal_hook::consts::SIGPIPE);
     }
     let (exit, hint) = match error.downcast_ref::<Error>() {

@@ -3,6 +3,7 @@
 mod credits;
 mod failure;
 mod grid;
+mod history;
 mod home;
 mod jobs;
 mod output;
@@ -82,6 +83,9 @@ enum Command {
     },
     /// Show when and where machines are free
     Windows(windows::Wanted),
+    /// Convert, import and study the job histories of batch systems
+    #[command(subcommand)]
+    History(history::Command),
     /// Show and move credits
     #[command(subcommand)]
     Credits(credits::Command),
@@ -135,6 +139,7 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Logs { id, follow } => jobs::logs(&client()?, id, follow),
         Command::Fetch { id, dir, force } => jobs::fetch(&client()?, id, &dir, force, format),
         Command::Windows(wanted) => windows::show(wanted, format),
+        Command::History(command) => history::perform(command, format),
         Command::Credits(command) => credits::perform(&client()?, command, format),
         Command::Up(up) => grid::up::up(&Home::find()?, up, format),
         Command::Down => grid::up::down(&Home::find()?),

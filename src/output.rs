@@ -1,15 +1,89 @@
 //! Results on standard output, remarks on standard error.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use comfy_table::{Table, presets};
 use feira_api::clock;
+use feira_charts::{Block, Page};
 use feira_core::Instant;
 use jiff::tz::TimeZone;
 use serde::Serialize;
+use tempfile::TempPath;
 
-use crate::failure::{Exit, OutputClosed};
+use crate::failure::Exit;
+
+const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+/// Where a long result goes. A file is replaced only once the result is whole, so it may be an input too.
+pub struct Sink {
+    writer: BufWriter<Box<dyn Write>>,
+    draft: Option<(TempPath, PathBuf)>,
+}
+
+/// A JSON array that is written item by item.
+pub struct JsonList<'a> {
+    sink: &'a mut Sink,
+    is_empty: bool,
+}
+
+impl Sink {
+    /// Standard output if no file is named, or `-`.
+    pub fn open(path: Option<&Path>) -> anyhow::Result<Self> {
+        let open = |path: &Path| -> io::Result<(Box<dyn Write>, _)> {
+            if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+                return Ok((Box::new(File::create(path)?), None));
+            }
+            let mut builder = tempfile::Builder::new();
+            let dir = Path::new(".").join(path.parent().unwrap_or(path));
+            let (file, draft) =
+                builder.permissions(Permissions::from_mode(0o666)).tempfile_in(dir)?.into_parts();
+            Ok((Box::new(file), Some((draft, path.to_owned()))))
+        };
+        let (writer, draft) = match path.filter(|path| path.as_os_str() != "-") {
+            Some(path) => open(path).with_context(|| format!("cannot write {}", path.display()))?,
+            None => (Box::new(io::stdout().lock()) as Box<dyn Write>, None),
+        };
+        Ok(Self { writer: BufWriter::with_capacity(1 << 16, writer), draft })
+    }
+
+    pub fn finish(mut self) -> anyhow::Result<Exit> {
+        self.writer.flush()?;
+        if let Some((draft, path)) = self.draft {
+            draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(Exit::DONE)
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+impl<'a> JsonList<'a> {
+    pub fn new(sink: &'a mut Sink) -> Self {
+        Self { sink, is_empty: true }
+    }
+
+    pub fn add(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
+        let before = if std::mem::take(&mut self.is_empty) { "[" } else { "," };
+        Ok(writeln!(self.sink, "{before}{}", serde_json::to_string(item)?)?)
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        writeln!(self.sink, "{}]", if self.is_empty { "[" } else { "" })
+    }
+}
 
 /// Who reads the results.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,10 +115,7 @@ impl Format {
 
 pub fn write(bytes: &[u8]) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
-        written => Ok(written?),
-    }
+    Ok(stdout.write_all(bytes).and_then(|()| stdout.flush())?)
 }
 
 pub fn remark(words: impl Display) {
@@ -83,9 +154,39 @@ pub fn plain(text: &str) -> String {
     plain
 }
 
-fn columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
+/// A report as text, less its charts.
+pub fn page(page: &Page) -> String {
+    let blocks = page.blocks.iter().map(|block| match block {
+        Block::Heading(text) => format!("\n{}", text.to_uppercase()),
+        Block::Text(text) => plain(text),
+        Block::List(items) => {
+            Vec::from_iter(items.iter().map(|item| format!("- {}", plain(item)))).join("\n")
+        }
+        Block::Table(table) if !table.rows.is_empty() => {
+            format!("\n{}", columns([&table.header].into_iter().chain(&table.rows)))
+        }
+        Block::Sparkline(shares) => shares.iter().copied().map(bar).collect(),
+        Block::Table(_) | Block::Chart(_) => String::new(),
+    });
+    Vec::from_iter([plain(&page.title)].into_iter().chain(blocks).filter(|text| !text.is_empty())).join("\n")
+}
+
+/// Writes a report as HTML, if a file is named.
+pub fn save_page(page: &Page, path: Option<&Path>) -> anyhow::Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    std::fs::write(path, page.html()).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Only nothing is drawn as nothing, and only all as all.
+pub fn bar(share: f64) -> char {
+    BARS[if share > 0.9999 { 8 } else { ((share * 7.0).ceil() as usize).min(7) }]
+}
+
+fn columns(rows: impl Iterator<Item = impl AsRef<[String]>>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows.map(|row| row.map(|cell| plain(&cell))));
+    table
+        .load_style(presets::NOTHING)
+        .add_rows(rows.map(|row| Vec::from_iter(row.as_ref().iter().map(|cell| plain(cell)))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -22,7 +22,6 @@ use crate::output::{self, Format, or_dash};
 
 /// The most rows in the table. JSON has them all.
 const MOST_ROWS: usize = 30;
-const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// Steps between the times under the chart.
 const LABEL_EVERY: usize = 8;
 
@@ -144,7 +143,7 @@ fn chart(outlooks: &[Outlook]) -> String {
     let width = outlooks.iter().map(|outlook| outlook.site.chars().count()).max().unwrap_or(0);
     let mut chart = "Free CPUs over the next 24 hours, in the current plan (█ all, · none)\n".to_owned();
     for Outlook { site, cpus, free_cpus, .. } in outlooks {
-        let bars: String = free_cpus.iter().map(|free| bar(free / (*cpus).max(1) as f64)).collect();
+        let bars: String = free_cpus.iter().map(|free| output::bar(free / (*cpus).max(1) as f64)).collect();
         chart += &format!("{:width$}  {bars}  of {cpus}\n", output::plain(site));
     }
     let labels = (0..first.free_cpus.len() as u32).step_by(LABEL_EVERY).map(|place| {
@@ -152,9 +151,4 @@ fn chart(outlooks: &[Outlook]) -> String {
         format!("{:LABEL_EVERY$}", time.strftime("%H:%M").to_string())
     });
     format!("{chart}{:width$}  {}", "", labels.collect::<String>().trim_end())
-}
-
-/// Only nothing is drawn as nothing, and only all as all.
-fn bar(share: f64) -> char {
-    BARS[if share > 0.9999 { 8 } else { ((share * 7.0).ceil() as usize).min(7) }]
 }

@@ -83,6 +83,9 @@ pub struct SiteOptions {
     /// The most of Feira's jobs that wait in the engine's queue [default: 100]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_queued: Option<u32>,
+    /// Do not send the engine's job history, which goes under pseudonyms, to the broker
+    #[arg(long)]
+    no_history: bool,
 }
 
 impl SiteOptions {
@@ -125,6 +128,7 @@ impl SiteOptions {
             partition: (!self.partition.is_empty()).then(|| self.partition.join(",")),
             engine_args: self.engine_arg,
             max_queued: self.max_queued,
+            no_history: self.no_history,
         }))
     }
 }

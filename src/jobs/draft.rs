@@ -143,7 +143,7 @@ fn draft(options: JobOptions, sbatch: Sbatch, program: Program, calls_srun: bool
     };
     let mut slurm_options = sbatch.passed_on.into_values().collect();
     let mut request = Request {
-        name: options.name.or(sbatch.name),
+        name: options.name.or(sbatch.name).or_else(|| Some(program.name())),
         resources: sizing.shape(&mut slurm_options),
         time: options.time.or(sbatch.time),
         array: options.array.or(sbatch.array),

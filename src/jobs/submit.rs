@@ -17,7 +17,7 @@ use signal_hook::iterator::Signals;
 use super::draft::{Draft, Wanted};
 use super::follow::{self, Streaming, persist};
 use super::{fetch, show};
-use crate::failure::{Exit, OutputClosed, usage};
+use crate::failure::{Exit, is_closed_output, usage};
 use crate::grid::up::{self, Up};
 use crate::home::{Home, Login};
 use crate::output::{self, Format, or_dash};
@@ -57,7 +57,7 @@ pub fn run(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         id,
         Streaming { follow: true, all_to_stderr: format == Format::Json },
     ) {
-        Err(error) if error.is::<OutputClosed>() => {
+        Err(error) if is_closed_output(&error) => {
             client.post::<Job>(&format!("/jobs/{id}/cancel"), &())?;
             return Err(error);
         }
@@ -154,15 +154,27 @@ fn describe_quote(quote: &Quote) -> String {
             or_dash(offer.grade.zip(offer.confidence).map(|(grade, chance)| show::grade(grade, chance))),
             offer.max_cost.to_string(),
             format!("{:.2}", offer.cpu_hours),
-            offer.note.clone().unwrap_or_default(),
         ]
     });
-    let offers = output::table(
-        ["SITE", "PARTITION", "START", "FINISH BY", "PROMISE", "MAX COST", "CPU-HOURS", ""],
-        rows,
-    );
+    let offers =
+        output::table(["SITE", "PARTITION", "START", "FINISH BY", "PROMISE", "MAX COST", "CPU-HOURS"], rows);
+    let notes = quote.offers.iter().flat_map(|offer| {
+        let expected = [
+            (offer.expected_start_at != offer.start_at)
+                .then(|| format!("to start at {}", output::short_time(offer.expected_start_at))),
+            offer.expected_time.map(|time| format!("to run for {time}")),
+            (offer.expected_cost != offer.max_cost).then(|| format!("to cost {}", offer.expected_cost)),
+        ];
+        let expected =
+            Some(Vec::from_iter(expected.into_iter().flatten()).join(", ")).filter(|words| !words.is_empty());
+        let notes =
+            [expected.map(|words| format!("expected {words}")), offer.hint.clone(), offer.note.clone()];
+        notes.into_iter().flatten().map(|note| format!("`{}`: {note}", offer.site))
+    });
     // With no offer, the advice names each site.
     let refusals = quote.refusals.iter().filter(|_| !quote.offers.is_empty() || quote.refusals.len() > 10);
-    let refusals = refusals.map(|refusal| output::plain(&format!("`{}` {}", refusal.site, refusal.reason)));
-    format!("{offers}\n\n{}", refusals.collect::<Vec<_>>().join("\n")).trim_matches('\n').to_owned()
+    let lines = notes.chain(refusals.map(|refusal| format!("`{}` {}", refusal.site, refusal.reason)));
+    format!("{offers}\n\n{}", Vec::from_iter(lines.map(|line| output::plain(&line))).join("\n"))
+        .trim_matches('\n')
+        .to_owned()
 }

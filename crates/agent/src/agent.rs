@@ -20,6 +20,7 @@ use feira_core::{AttemptId, SiteName, Span};
 
 use crate::attempt::Attempt;
 use crate::drivers::{self, Driver};
+use crate::feed::Feed;
 use crate::spool::{Brief, Room, Spool, Stranger};
 use crate::state::{self, Memory};
 use crate::table::Table;
@@ -28,6 +29,8 @@ use crate::{Engine, Options, runner, staging};
 const WORKERS: usize = 8;
 /// Fewer than the workers, so that large files hold up no other job.
 const TRANSFERS: usize = 4;
+/// Accounting is asked less often than the queue.
+const POLLS_PER_FEED: u32 = 10;
 /// How long an ended attempt's directory is kept.
 const KEPT: Duration = Duration::from_secs(7 * 86_400);
 
@@ -126,6 +129,10 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
 
     let poller = Arc::clone(&agent);
     thread::Builder::new().spawn(move || poller.poll_for_ever(&polls))?;
+    if !agent.terms.dedicated && !memory.options.no_history {
+        let (feeder, feed) = (Arc::clone(&agent), Feed::open(&dir, memory.owner.clone())?);
+        thread::Builder::new().spawn(move || feeder.feed_for_ever(feed))?;
+    }
     for worker in std::iter::repeat_n(Arc::clone(&agent), WORKERS) {
         thread::Builder::new().spawn(move || {
             loop {
@@ -279,6 +286,18 @@ impl Agent {
                 self.tidy();
             }
             poll_now.recv_timeout(self.terms.poll.into()).ok();
+        }
+    }
+
+    fn feed_for_ever(&self, mut feed: Feed) {
+        let mut last_trouble = None;
+        loop {
+            let trouble = feed.catch_up(&*self.driver, &self.client).err().map(|error| format!("{error:#}"));
+            if let Some(trouble) = trouble.as_ref().filter(|_| trouble != last_trouble) {
+                tracing::warn!("cannot send the site's history: {trouble}");
+            }
+            last_trouble = trouble;
+            thread::sleep((self.terms.poll * POLLS_PER_FEED).into());
         }
     }
 

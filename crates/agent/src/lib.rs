@@ -6,6 +6,7 @@ mod agent;
 pub mod archive;
 mod attempt;
 pub mod drivers;
+mod feed;
 mod options;
 mod processes;
 pub mod runner;

@@ -28,6 +28,7 @@ pub struct Options {
     pub partition: Option<String>,
     pub engine_args: Vec<String>,
     pub max_queued: Option<u32>,
+    pub no_history: bool,
 }
 
 /// What runs a site's jobs.

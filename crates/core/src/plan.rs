@@ -27,6 +27,7 @@ pub struct Plan {
     /// For each partition, when a job that joins the queue now will first be looked at.
     reached_at: Vec<Instant>,
     quotas: Vec<Quota>,
+    first_reservation: Option<Instant>,
     /// One machine for each quota, whose memory stands for what the quota counts.
     allowance: Timeline,
 }
@@ -74,6 +75,12 @@ impl Plan {
             reached_at: vec![now; inventory.partitions.len()],
             quotas: schedule.quotas.clone(),
             allowance: Timeline::new(schedule.quotas.iter().map(|quota| allowed(quota.limit))),
+            first_reservation: schedule
+                .reservations
+                .iter()
+                .filter(|found| found.end > now)
+                .map(|found| found.start)
+                .min(),
             inventory,
         };
         plan.lay_out_the_present(schedule, now);
@@ -157,6 +164,10 @@ impl Plan {
         let slot = self.fit(partition, shape, Span::SECOND, now, now)?;
         let mut quotas = self.quotas_of(partition).map(|(_, quota)| quota);
         quotas.find(|quota| slot.counts_as(quota.counts).memory_mb > quota.limit)
+    }
+
+    pub fn is_reserved_before(&self, time: Instant) -> bool {
+        self.first_reservation.is_some_and(|start| start < time)
     }
 
     /// Whether any CPU is free at this instant.

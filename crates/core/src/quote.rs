@@ -165,13 +165,11 @@ impl Site {
         if let Some(quota) = self.plan.exceeded_quota(access.partition, &request.resources, now) {
             return Err(Refusal::Quota { name: quota.name.clone(), limit: quota.limit });
         }
-        let surety = self.surety(request, now);
+        let mut surety = self.surety(request, now);
         let mut rate = self.rate(ask.payer, access);
         let from = ask.not_before.max(now);
         let (lanes, start, finish_by) = if ask.deadline.is_some() {
-            if Promise::is_insured(surety.clone()?.confidence) {
-                rate = rate.scaled(100 + PREMIUM_PERCENT, 100);
-            }
+            surety.clone()?;
             let lanes = self.best_lanes(request, access, from, now)?;
             let start = lanes.iter().map(|lane| lane.slot.period.start).min().unwrap_or(now);
             let finish_by = end_of(&lanes);
@@ -184,6 +182,27 @@ impl Site {
             (Vec::new(), period.start + backlog, period.end + backlog + request.limit() * (rounds - 1))
         };
 
+        let mut earliest_finish = finish_by;
+        if let Ok(Surety { grade: Grade::Likely, confidence }) = &mut surety {
+            let last_start = lanes.iter().map(|lane| lane.slot.period.start).max().unwrap_or(start);
+            let prospect = self.prospect(request, access.partition, last_start, now);
+            let (punctuality, length) = (&self.profile.punctuality, finish_by - last_start);
+            let slack = ask.deadline.map_or(prospect.planned_wait, |deadline| deadline - now - length);
+            *confidence = confidence.min(punctuality.chance(&prospect, slack));
+            if ask.deadline.is_some() {
+                let needed =
+                    punctuality.slack_for(&prospect, request.confidence.unwrap_or(DEFAULT_CONFIDENCE));
+                earliest_finish =
+                    finish_by.max(now + needed.ok_or(Refusal::Unsure { confidence: *confidence })? + length);
+            }
+        }
+        // A refusal for lateness quotes the price of the promise that could be made.
+        let insured = |surety: &Surety| {
+            Promise::is_insured(surety.confidence.max(request.confidence.unwrap_or(DEFAULT_CONFIDENCE)))
+        };
+        if ask.deadline.is_some() && surety.as_ref().is_ok_and(insured) {
+            rate = rate.scaled(100 + PREMIUM_PERCENT, 100);
+        }
         let time = request.limit() * request.task_count();
         let cost = rate.for_time(time);
         if let Some(budget) = request.budget.filter(|budget| cost > *budget) {
@@ -192,8 +211,8 @@ impl Site {
         if cost > ask.available {
             return Err(Refusal::TooPoor { cost, available: ask.available });
         }
-        if ask.deadline.is_some_and(|deadline| finish_by > deadline) {
-            return Err(Refusal::TooLate { earliest_finish: finish_by });
+        if ask.deadline.is_some_and(|deadline| earliest_finish > deadline) {
+            return Err(Refusal::TooLate { earliest_finish });
         }
         Ok(Offer {
             site: self.profile.name.clone(),

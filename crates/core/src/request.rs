@@ -217,6 +217,13 @@ impl Request {
 }
 
 impl Program {
+    /// What a job is called unless it is given a name.
+    pub fn name(&self) -> String {
+        let first = self.words().into_iter().next().unwrap_or_default();
+        let name = first.rsplit('/').next().unwrap_or_default();
+        name[..name.floor_char_boundary(crate::limits::NAME_BYTES)].to_owned()
+    }
+
     /// The words of the command line, with a script by its name.
     pub fn words(&self) -> Vec<String> {
         match self {

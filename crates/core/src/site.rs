@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::forecast::{Forecaster, Prospect, Punctuality};
 use crate::plan::Plan;
 use crate::schedule::{Inventory, Schedule, Terms};
 use crate::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
@@ -33,6 +34,10 @@ pub struct Site {
     /// Attempts that it has not been told of, by the start of their slots.
     pub(crate) booked: BTreeSet<(Instant, AttemptId)>,
     pub(crate) queue: Queue,
+    /// What its history teaches, if it has one.
+    pub(crate) forecaster: Option<Box<Forecaster>>,
+    /// What was known of each attempt in its engine's queue when it was sent there.
+    pub(crate) prospects: BTreeMap<AttemptId, Prospect>,
     /// When something here next changes by the passing of time alone.
     pub(crate) wake_at: Instant,
 }
@@ -47,6 +52,8 @@ pub struct Profile {
     /// Absent until an agent has joined.
     pub terms: Option<Terms>,
     pub record: Record,
+    #[serde(default)]
+    pub punctuality: Punctuality,
 }
 
 /// The promises that a site made, and what came of them.
@@ -86,6 +93,8 @@ impl Site {
             active: BTreeSet::new(),
             booked: BTreeSet::new(),
             queue: Queue::default(),
+            forecaster: None,
+            prospects: BTreeMap::new(),
             wake_at: now + SILENCE,
         }
     }

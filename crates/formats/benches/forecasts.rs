@@ -29,7 +29,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
         let scores = backtest::score(&lives, &expected);
         let unknown = RunTimeScore { accuracy: f64::NAN, mean_error_s: f64::NAN };
-        let [request, last_two, ours] = [scores.request, scores.last_two, scores.forecast].map(|score| score.unwrap_or(unknown));
+        let [request, last_two, ours] =
+            [scores.request, scores.last_two, scores.forecast].map(|score| score.unwrap_or(unknown));
         let (bound, rival) = scores.bound.zip(scores.recent_percentile).ok_or("no job started")?;
         println!(
             "| {} | {} | {:.3} | {:.3} | {:.3} | {:.0} s | {:.0} s | {:.1}% | {:.2} | {read:.0} | {replayed:.0} |",

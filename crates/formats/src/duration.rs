@@ -39,7 +39,11 @@ pub(crate) fn slurm(text: &str) -> Option<Span> {
 /// Seconds, `M:S` or `H:M:S`, as PBS and Grid Engine write them, and as Slurm writes CPU time. Fractions are dropped.
 pub(crate) fn seconds_or_clock(text: &str) -> Option<Span> {
     let whole = text.split_once('.').map_or(text, |(whole, _)| whole);
-    if whole.contains(':') { slurm(whole) } else { whole.parse().ok().filter(|seconds| *seconds >= 0).map(Span::from_secs) }
+    if whole.contains(':') {
+        slurm(whole)
+    } else {
+        whole.parse().ok().filter(|seconds| *seconds >= 0).map(Span::from_secs)
+    }
 }
 
 pub(crate) fn with_units(text: &str) -> Option<Span> {

@@ -42,7 +42,8 @@ impl<'a> Input<'a> {
         (&mut bytes).take(2).read_to_end(&mut magic)?;
         let is_gzip = magic == [0x1f, 0x8b];
         let bytes = Cursor::new(magic).chain(bytes);
-        let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+        let bytes: Box<dyn Read> =
+            if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
         let source = Box::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes));
         let mut input = Self { source, buffer: Vec::new(), at: 0, lines: 0, longest_line };
         input.refill()?;
@@ -90,7 +91,10 @@ impl<'a> Input<'a> {
 }
 
 pub fn too_long(line: u64, most: usize) -> ReadError {
-    ReadError::Unusable(format!("line {line} is past the limit of {}; `--max-line` raises it", in_words(most as u64)))
+    ReadError::Unusable(format!(
+        "line {line} is past the limit of {}; `--max-line` raises it",
+        in_words(most as u64)
+    ))
 }
 
 impl Read for Input<'_> {

@@ -48,7 +48,9 @@ impl<const N: usize> Header<N> {
         let by_separator = SEPARATORS.map(|separator| {
             let cells: Vec<String> = split(line, separator).iter().map(|cell| plain_name(cell)).collect();
             let place = |name: &str| cells.iter().position(|cell| *cell == plain_name(name));
-            let repeated = names.into_iter().find(|name| cells.iter().filter(|cell| **cell == plain_name(name)).count() > 1);
+            let repeated = names
+                .into_iter()
+                .find(|name| cells.iter().filter(|cell| **cell == plain_name(name)).count() > 1);
             Self { names, places: names.map(place), repeated, width: cells.len(), separator }
         });
         by_separator.into_iter().rev().max_by_key(Self::found).expect("there are separators")
@@ -73,7 +75,9 @@ impl<'a, const N: usize> Sheet<'a, N> {
                 continue;
             }
             if let Some(name) = header.repeated {
-                return Err(ReadError::Unusable(format!("line {lines_above}: there are two columns `{name}`")));
+                return Err(ReadError::Unusable(format!(
+                    "line {lines_above}: there are two columns `{name}`"
+                )));
             }
             let mut builder = ReaderBuilder::new();
             builder.delimiter(header.separator).has_headers(false).flexible(true);
@@ -111,7 +115,9 @@ impl<const N: usize> Row<'_, N> {
         let needed = self.header.places.iter().flatten().max().map_or(0, |last| last + 1);
         let overflows = self.record.iter().skip(self.header.width).any(|cell| !cell.trim_ascii().is_empty());
         match overflows || self.record.len() < needed {
-            true => Err(format!("it has {} cells, and the header has {}", self.record.len(), self.header.width)),
+            true => {
+                Err(format!("it has {} cells, and the header has {}", self.record.len(), self.header.width))
+            }
             false => Ok(()),
         }
     }
@@ -156,7 +162,8 @@ impl Read for Metered<'_> {
 
 /// The cells of one line, some of which may be in quotes.
 pub fn split(line: &str, separator: u8) -> Vec<String> {
-    let mut reader = ReaderBuilder::new().delimiter(separator).has_headers(false).from_reader(line.as_bytes());
+    let mut reader =
+        ReaderBuilder::new().delimiter(separator).has_headers(false).from_reader(line.as_bytes());
     let first = reader.records().next().and_then(Result::ok);
     first.map(|cells| cells.iter().map(str::to_owned).collect()).unwrap_or_default()
 }

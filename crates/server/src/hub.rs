@@ -182,7 +182,11 @@ impl Desk {
     fn reload(&mut self) {
         self.store.roll_back();
         match self.store.load() {
-            Ok(saved) => self.broker = Broker::restore(saved, self.broker.limits(), clock::now()),
+            Ok(saved) => {
+                let restored = Broker::restore(saved, self.broker.limits(), clock::now());
+                let old = std::mem::replace(&mut self.broker, restored);
+                self.broker.inherit(old);
+            }
             Err(error) => {
                 tracing::error!("the broker stops, since it cannot read its store: {error}");
                 std::process::exit(1);

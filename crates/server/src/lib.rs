@@ -97,6 +97,7 @@ pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>)
         tokens: store.tokens()?.into(),
         hub: Hub::start(store, files.clone(), limits)?,
         started_at: clock::now(),
+        learning: Default::default(),
         url: url.clone(),
         database,
         files,
@@ -109,6 +110,7 @@ pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>)
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         ready(&Ready { address, url, local_url, admin_token })?;
+        tokio::spawn(routes::recall(app.clone()));
         let service = routes::router(app).into_make_service();
         let server = axum_server::from_tcp(listener)?.acceptor(axum_server::accept::NoDelayAcceptor::new());
         let serving = async {

@@ -3,10 +3,9 @@
 use feira_api::wire;
 use feira_core::Instant;
 use feira_core::attempt::Attempt;
-use feira_core::broker::Broker;
+use feira_core::broker::{Broker, Submission};
 use feira_core::job::{Job, JobState};
 use feira_core::quote::Quote;
-use feira_core::request::Request;
 use feira_core::site::Site;
 
 use crate::words::{self, Words};
@@ -73,10 +72,11 @@ pub fn attempt(attempt: Attempt) -> wire::Attempt {
     }
 }
 
-pub fn quote(quote: &Quote, request: &Request, broker: &Broker, words: &Words<'_>) -> wire::Quote {
+pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Words<'_>) -> wire::Quote {
     let offers = quote.offers.iter().map(|offer| {
         let partition =
             &broker.sites()[&offer.site].plan.inventory.partitions[offer.access.partition as usize];
+        let expected = broker.expect(submission, offer, words.now);
         wire::Offer {
             site: offer.site.clone(),
             partition: Some(partition.name.clone()).filter(|name| !name.is_empty()),
@@ -86,6 +86,10 @@ pub fn quote(quote: &Quote, request: &Request, broker: &Broker, words: &Words<'_
             confidence: offer.surety.map(|surety| rounded(surety.confidence)),
             max_cost: offer.max_cost,
             cpu_hours: offer.cpu_hours,
+            expected_start_at: expected.start,
+            expected_time: expected.run_time.map(|run_time| run_time.likely),
+            expected_cost: expected.cost,
+            hint: words.hint(&expected),
             note: offer.remark.map(words::remark).map(str::to_owned),
         }
     });
@@ -95,7 +99,7 @@ pub fn quote(quote: &Quote, request: &Request, broker: &Broker, words: &Words<'_
         refusals: refusals
             .map(|(site, refusal)| wire::Refusal { site: site.clone(), reason: words.refusal(site, refusal) })
             .collect(),
-        advice: quote.offers.is_empty().then(|| words.advice(&quote.refusals, request)),
+        advice: quote.offers.is_empty().then(|| words.advice(&quote.refusals, &submission.request)),
     }
 }
 

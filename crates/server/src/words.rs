@@ -1,7 +1,7 @@
 //! The core's reasons as sentences, with times in the reader's zone.
 
 use feira_api::clock;
-use feira_core::broker::{Rejection, Wait};
+use feira_core::broker::{Expectation, Rejection, Sooner, Wait};
 use feira_core::quote::{Refusal, Remark};
 use feira_core::request::Request;
 use feira_core::{Instant, SiteName, Span};
@@ -209,6 +209,15 @@ impl Words<'_> {
                 format!("it waits for `{}`, which is offline or has its machines down", names.join("` or `"))
             }
         }
+    }
+
+    pub fn hint(&self, expected: &Expectation) -> Option<String> {
+        let Sooner { limit, start } = expected.sooner?;
+        let when = if start <= self.now { "now".into() } else { format!("by {}", self.time(start)) };
+        let enough = expected.run_time.filter(|run_time| run_time.high <= limit);
+        let because =
+            enough.map(|run_time| format!(", and 95% of your jobs like it end within {}", run_time.high));
+        Some(format!("with `--time {limit}` it would start {when}{}", because.unwrap_or_default()))
     }
 
     fn time(&self, time: Instant) -> String {

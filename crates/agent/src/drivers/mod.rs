@@ -11,8 +11,10 @@ use std::path::Path;
 use feira_api::token::is_secret;
 use feira_core::engine::{EngineJob, Submitted};
 use feira_core::follow::Patience;
+use feira_core::history::Record;
 use feira_core::order::Order;
 use feira_core::schedule::Schedule;
+use feira_core::timeline::Period;
 use feira_core::{AttemptId, Span};
 
 use crate::{Engine, Options};
@@ -33,6 +35,11 @@ pub trait Driver: Send + Sync {
 
     /// What accounting says of jobs that have left the queue, by token, in one call. It may lag or be off.
     fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>>;
+
+    /// Everybody's jobs that waited or ran in a period, as far as the engine keeps and shows them.
+    fn history(&self, _period: Period) -> anyhow::Result<Vec<Record>> {
+        Ok(Vec::new())
+    }
 
     /// Tells the driver of an attempt that an earlier agent may have submitted.
     fn adopt(&self, _token: &str, _dir: &Path) {}
@@ -79,4 +86,11 @@ pub fn environment() -> BTreeMap<String, String> {
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let ours = |name: &str| name.starts_with("FEIRA_") || feira_formats::slurm::is_inherited(name);
     texts.filter(|(name, value)| !ours(name) && !is_secret(name, value)).collect()
+}
+
+/// The account under which the agent runs, as its engine knows it.
+pub fn user_name() -> Option<&'static str> {
+    static NAME: std::sync::OnceLock<Option<String>> = std::sync::OnceLock::new();
+    let look_up = || command::read(std::process::Command::new("id").arg("-un")).ok();
+    NAME.get_or_init(look_up).as_deref().map(str::trim)
 }

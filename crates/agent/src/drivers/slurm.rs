@@ -11,12 +11,15 @@ use feira_api::clock;
 use feira_api::token::random_hex;
 use feira_core::engine::{EngineJob, Submitted};
 use feira_core::follow::Patience;
+use feira_core::history::Record;
+use feira_core::timeline::Period;
 use feira_core::{AttemptId, Instant, Span};
+use feira_formats::history;
 use feira_formats::slurm::queue::{self, Row};
 use feira_formats::slurm::{self, Config, Listings, Submitter, sbatch, states};
 
 use super::command::{call, read};
-use super::{Driver, Launch, Survey};
+use super::{Driver, Launch, Survey, user_name};
 
 const PROGRAMS: [&str; 4] = ["sbatch", "squeue", "scontrol", "scancel"];
 /// Where packages put the configuration, and where `sackd` and `slurmd` put a fetched one.
@@ -233,6 +236,31 @@ impl Driver for Slurm {
         Ok(jobs)
     }
 
+    fn history(&self, period: Period) -> anyhow::Result<Vec<Record>> {
+        let mut records = Vec::new();
+        if self.settings()?.config.has_accounting() {
+            // Without steps, which would triple the listing and add only what jobs used.
+            let columns = history::SACCT_COLUMNS.replace("MaxRSS,TotalCPU,", "");
+            let ago = |time| format!("now-{}", (clock::now() - time).secs());
+            let mut command = self.program("sacct");
+            command.args([
+                "-aXP",
+                "--format",
+                &columns,
+                "--starttime",
+                &ago(period.start),
+                "--endtime",
+                &ago(period.end),
+            ]);
+            let options = history::Options { format: Some(history::Format::Sacct), ..Default::default() };
+            history::read(read(&mut command)?.as_bytes(), &options, |record| {
+                records.push(record.shortened());
+                Ok(())
+            })?;
+        }
+        Ok(records)
+    }
+
     fn patience(&self) -> Patience {
         // NFS may keep a directory's listing for a minute.
         Patience { arrival: Span::from_secs(10), files: Span::MINUTE }
@@ -256,10 +284,4 @@ fn config_path() -> Option<&'static str> {
 fn is_on_the_path(program: &str) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
         .any(|dir| dir.join(program).is_file())
-}
-
-fn user_name() -> Option<&'static str> {
-    static NAME: std::sync::OnceLock<Option<String>> = std::sync::OnceLock::new();
-    NAME.get_or_init(|| read(Command::new("id").arg("-un")).ok().map(|name| name.trim().to_owned()))
-        .as_deref()
 }

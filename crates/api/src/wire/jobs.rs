@@ -50,6 +50,14 @@ pub struct Offer {
     pub confidence: Option<f64>,
     pub max_cost: Credits,
     pub cpu_hours: f64,
+    /// Forecasts, which promise nothing. `start_at` takes every job ahead to run to its limit.
+    pub expected_start_at: Instant,
+    /// Of one task. Null if no job of the user's has been seen.
+    #[serde(rename = "expected_time_s")]
+    pub expected_time: Option<Span>,
+    pub expected_cost: Credits,
+    /// Says so if a shorter time limit would start sooner.
+    pub hint: Option<String>,
     /// What the offer rests on, where that is less than usual.
     pub note: Option<String>,
 }

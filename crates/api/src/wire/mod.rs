@@ -2,11 +2,13 @@
 
 mod accounts;
 mod agents;
+mod history;
 mod jobs;
 mod sites;
 
 pub use accounts::*;
 pub use agents::*;
+pub use history::*;
 pub use jobs::*;
 pub use sites::*;
 

@@ -66,7 +66,11 @@ impl Broker {
         let attempt = self.attempt_mut(id);
         (attempt.ordered_at, attempt.news.open_at) = (Some(now), now);
         let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
-        let site = self.site_mut(&name);
+        let (job, partition) = (attempt.job, attempt.slot.partition);
+        let site = self.sites.get_mut(&name).expect("sites are never removed");
+        if !site.is_dedicated() {
+            site.prospects.insert(id, site.prospect(&self.jobs[&job].request, partition, start, now));
+        }
         site.booked.remove(&(start, id));
         site.active.insert(id);
         self.changes.orders.insert(name);

@@ -7,6 +7,7 @@ mod admission;
 mod bookings;
 mod dispatch;
 mod explain;
+mod foresight;
 mod orders;
 mod progress;
 mod settlement;
@@ -15,9 +16,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use admission::{Rejection, Submission};
 pub use explain::{Standing, Wait};
+pub use foresight::{ENGINE_JOB_NAME, Expectation, Sooner};
 pub use orders::Instructions;
 
 use crate::attempt::Attempt;
+use crate::forecast::{Punctuality, RunTimes};
+use crate::history;
 use crate::job::Job;
 use crate::ledger::{Entry, Ledger};
 use crate::limits::Limits;
@@ -41,6 +45,8 @@ pub struct Broker {
     last_turn: u64,
     /// Sites that may be able to start something, the first choice first.
     stirred: VecDeque<SiteName>,
+    /// Learned from Feira's own jobs, at every site.
+    run_times: RunTimes,
     changes: Changes,
 }
 
@@ -51,6 +57,8 @@ pub struct Saved {
     pub sites: Vec<(Profile, Inventory)>,
     pub open_jobs: Vec<Job>,
     pub open_attempts: Vec<Attempt>,
+    /// The last to have ended, oldest first, to learn run times from.
+    pub recent_jobs: Vec<Job>,
     pub last_job: JobId,
     pub last_attempt: AttemptId,
 }
@@ -67,6 +75,8 @@ pub struct Changes {
     pub profiles: BTreeSet<SiteName>,
     pub inventories: BTreeSet<SiteName>,
     pub entries: Vec<Entry>,
+    /// For the sites' histories.
+    pub records: Vec<history::Record>,
     /// The sites that have something new to start or stop.
     pub orders: BTreeSet<SiteName>,
 }
@@ -86,6 +96,7 @@ impl Broker {
             last_attempt: saved.last_attempt,
             ..Self::default()
         };
+        saved.recent_jobs.iter().for_each(|job| broker.learn_run_time(job));
         saved.open_attempts.into_iter().for_each(|attempt| broker.file_attempt(attempt));
         for id in broker.jobs.keys().copied().collect::<Vec<_>>() {
             broker.dependents.extend(broker.jobs[&id].course.awaits.iter().map(|&first| (first, id)));
@@ -100,7 +111,14 @@ impl Broker {
             return false;
         }
         self.ledger.open(owner.clone());
-        let profile = Profile { name: name.clone(), owner, price, terms: None, record: Record::default() };
+        let profile = Profile {
+            name: name.clone(),
+            owner,
+            price,
+            terms: None,
+            record: Record::default(),
+            punctuality: Punctuality::default(),
+        };
         self.sites.insert(name.clone(), Site::new(profile, Inventory::default(), now));
         self.changes.profiles.insert(name);
         true

@@ -51,6 +51,9 @@ impl Broker {
         news.results += count;
         news.used += used;
 
+        if let Some(started_at) = started_at.filter(|_| !was_running) {
+            self.learn_wait(&self.attempts[&id].clone(), started_at);
+        }
         if let Some(ending) = ending {
             self.close(
                 id,
@@ -119,6 +122,7 @@ impl Broker {
     /// Settles an attempt, and decides the fate of its tasks that have no result.
     fn close_attempt(&mut self, id: AttemptId, mut ending: Ending, now: Instant) {
         let mut attempt = self.unfile_attempt(id);
+        self.learn_wait(&attempt, ending.at);
         let left = attempt.unfinished();
         ending.outcome = match ending.outcome {
             Outcome::Finished if left.count == 0 => Outcome::Finished,
@@ -179,6 +183,9 @@ impl Broker {
         self.stir(site);
         self.enqueue(job);
         attempt.news.ending = Some(ending);
+        if self.sites[&attempt.site].is_dedicated() {
+            self.changes.records.extend(self.record_of(&attempt));
+        }
         self.changes.ended_attempts.push(attempt);
     }
 }

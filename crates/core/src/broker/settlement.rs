@@ -80,6 +80,7 @@ impl Broker {
             }
         }
         self.ledger.release(id, now);
+        self.learn_run_time(&job);
         self.changes.ended_jobs.push(job);
         state
     }

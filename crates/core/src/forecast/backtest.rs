@@ -94,10 +94,16 @@ pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
             Moment::Submit => {
                 if let Some(actual) = life.runtime.filter(|runtime| *runtime > Span::ZERO) {
                     let forecasts = [Some(expected.runtime), Some(last_two.forecast(user, limit)), limit];
-                    run_times.iter_mut().zip(forecasts).for_each(|(pairs, forecast)| pairs.extend(forecast.zip(Some(actual))));
+                    run_times
+                        .iter_mut()
+                        .zip(forecasts)
+                        .for_each(|(pairs, forecast)| pairs.extend(forecast.zip(Some(actual))));
                 }
-                let percentile = sorted_waits.get((sorted_waits.len() * 95).div_ceil(100).saturating_sub(1)).copied();
-                for (pairs, bound) in bounds.iter_mut().zip([expected.wait_bound, percentile.unwrap_or_default()]) {
+                let percentile =
+                    sorted_waits.get((sorted_waits.len() * 95).div_ceil(100).saturating_sub(1)).copied();
+                for (pairs, bound) in
+                    bounds.iter_mut().zip([expected.wait_bound, percentile.unwrap_or_default()])
+                {
                     pairs.extend(life.start.map(|start| (bound, start - life.submit)));
                 }
             }
@@ -105,20 +111,32 @@ pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
                 let wait = time - life.submit;
                 last_waits.push_back(wait);
                 sorted_waits.insert(sorted_waits.partition_point(|other| *other < wait), wait);
-                if let Some(oldest) = (last_waits.len() > LAST_WAITS).then(|| last_waits.pop_front()).flatten() {
+                if let Some(oldest) =
+                    (last_waits.len() > LAST_WAITS).then(|| last_waits.pop_front()).flatten()
+                {
                     sorted_waits.remove(sorted_waits.partition_point(|other| *other < oldest));
                 }
             }
-            Moment::End => life.runtime.filter(|runtime| *runtime > Span::ZERO).into_iter().for_each(|runtime| last_two.learn(user, runtime)),
+            Moment::End => life
+                .runtime
+                .filter(|runtime| *runtime > Span::ZERO)
+                .into_iter()
+                .for_each(|runtime| last_two.learn(user, runtime)),
         }
     }
     let [forecast, last_two, request] = run_times.map(|pairs| {
         let accuracy = mean(&pairs, |forecast, actual| forecast.min(actual) / forecast.max(actual))?;
-        Some(RunTimeScore { accuracy, mean_error_s: mean(&pairs, |forecast, actual| (forecast - actual).abs())? })
+        Some(RunTimeScore {
+            accuracy,
+            mean_error_s: mean(&pairs, |forecast, actual| (forecast - actual).abs())?,
+        })
     });
     let [bound, recent_percentile] = bounds.map(|pairs| {
         let coverage = mean(&pairs, |bound, wait| f64::from(u8::from(wait <= bound)))?;
-        Some(BoundScore { coverage, pinball_loss_s: mean(&pairs, |bound, wait| (0.95 * (wait - bound)).max(0.05 * (bound - wait)))? })
+        Some(BoundScore {
+            coverage,
+            pinball_loss_s: mean(&pairs, |bound, wait| (0.95 * (wait - bound)).max(0.05 * (bound - wait)))?,
+        })
     });
     Scores { jobs: lives.len(), forecast, last_two, request, bound, recent_percentile }
 }

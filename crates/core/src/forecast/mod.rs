@@ -3,6 +3,7 @@
 
 pub mod backtest;
 mod network;
+mod punctuality;
 mod recent;
 mod run_time;
 mod state;
@@ -10,6 +11,7 @@ mod wait;
 
 use std::collections::BTreeMap;
 
+pub use punctuality::{Prospect, Punctuality};
 pub use run_time::{RunTime, RunTimes};
 pub use wait::Wait;
 
@@ -84,7 +86,14 @@ pub fn hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
 impl Sketch {
     pub fn new(user: &str, name: &str, queue: &str) -> Self {
         let stem = hash(name.bytes().filter(|byte| !byte.is_ascii_digit()));
-        Self { user: hash(user.bytes()), name: hash(name.bytes()), stem, queue: hash(queue.bytes()), cpus: 1, ..Self::default() }
+        Self {
+            user: hash(user.bytes()),
+            name: hash(name.bytes()),
+            stem,
+            queue: hash(queue.bytes()),
+            cpus: 1,
+            ..Self::default()
+        }
     }
 }
 
@@ -109,7 +118,8 @@ impl Life {
 /// is told nothing, since the order within it is unknown.
 pub fn moments(lives: &[Life]) -> Vec<(Instant, Moment, u32)> {
     let each = (0..).zip(lives).flat_map(|(place, life)| {
-        let times = [(Some(life.submit), Moment::Submit), (life.start, Moment::Start), (life.end, Moment::End)];
+        let times =
+            [(Some(life.submit), Moment::Submit), (life.start, Moment::Start), (life.end, Moment::End)];
         times.into_iter().filter_map(move |(time, moment)| Some((time?, moment, place)))
     });
     let mut moments: Vec<_> = each.collect();
@@ -178,7 +188,9 @@ impl Forecaster {
     /// Takes one moment of a life, and returns the forecast if it is the first.
     pub fn witness(&mut self, key: u64, life: &Life, moment: Moment, now: Instant) -> Option<Forecast> {
         match moment {
-            Moment::Submit if !self.open.contains_key(&key) => return Some(self.submit(key, life.sketch, now)),
+            Moment::Submit if !self.open.contains_key(&key) => {
+                return Some(self.submit(key, life.sketch, now));
+            }
             Moment::Submit => {}
             Moment::Start => self.start(key, now),
             Moment::End => self.end(key, life.runtime, life.fate, now),

@@ -41,13 +41,19 @@ impl Network {
 
     pub fn pass(&self, features: &Features) -> Pass {
         let hidden = combine(self.hidden_bias, &self.into_hidden, features).map(|sum| sum.max(0.0));
-        Pass { outputs: combine(combine(self.bias, &self.direct, features), &self.into_outputs, &hidden), hidden }
+        Pass {
+            outputs: combine(combine(self.bias, &self.direct, features), &self.into_outputs, &hidden),
+            hidden,
+        }
     }
 
     /// Moves the weights so that a pass's outputs change in the direction of `step`.
     pub fn learn(&mut self, features: &Features, pass: &Pass, step: &Outputs) {
         let back: [f32; HIDDEN] = std::array::from_fn(|unit| match pass.hidden[unit] > 0.0 {
-            true => self.into_outputs[unit].iter().zip(step).map(|(weight, step)| weight * step).sum::<f32>() * HIDDEN_GAIN,
+            true => {
+                self.into_outputs[unit].iter().zip(step).map(|(weight, step)| weight * step).sum::<f32>()
+                    * HIDDEN_GAIN
+            }
             false => 0.0,
         });
         self.into_outputs.iter_mut().zip(pass.hidden).for_each(|(weights, value)| add(weights, step, value));
@@ -59,7 +65,9 @@ impl Network {
 
     /// Moves each weight a share of the way to the other's.
     pub fn approach(&mut self, other: &Self, share: f32) {
-        let towards = |own: &mut [f32], other: &[f32]| own.iter_mut().zip(other).for_each(|(own, other)| *own += (other - *own) * share);
+        let towards = |own: &mut [f32], other: &[f32]| {
+            own.iter_mut().zip(other).for_each(|(own, other)| *own += (other - *own) * share)
+        };
         towards(self.into_hidden.as_flattened_mut(), other.into_hidden.as_flattened());
         towards(self.into_outputs.as_flattened_mut(), other.into_outputs.as_flattened());
         towards(self.direct.as_flattened_mut(), other.direct.as_flattened());
@@ -68,7 +76,11 @@ impl Network {
     }
 }
 
-fn combine<const IN: usize, const OUT: usize>(mut sums: [f32; OUT], weights: &[[f32; OUT]; IN], values: &[f32; IN]) -> [f32; OUT] {
+fn combine<const IN: usize, const OUT: usize>(
+    mut sums: [f32; OUT],
+    weights: &[[f32; OUT]; IN],
+    values: &[f32; IN],
+) -> [f32; OUT] {
     weights.iter().zip(values).for_each(|(weights, value)| add(&mut sums, weights, *value));
     sums
 }

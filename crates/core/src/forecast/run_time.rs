@@ -108,7 +108,13 @@ struct Setting<'a> {
 impl Default for RunTimes {
     fn default() -> Self {
         let worth = vec![[[0.0, 0.05]; 256]; TRAITS];
-        Self { users: Recent::default(), by_limit: Recent::default(), open: BTreeMap::new(), lessons: 0, worth }
+        Self {
+            users: Recent::default(),
+            by_limit: Recent::default(),
+            open: BTreeMap::new(),
+            lessons: 0,
+            worth,
+        }
     }
 }
 
@@ -126,7 +132,8 @@ impl RunTimes {
         }
         self.lessons += usize::from(!proposals.is_empty());
         let pause = pause_scale(self.users.touch(sketch.user).submitted_at.replace(now), now);
-        self.open.insert(key, Lesson { past: Past { sketch, submit: now, pause, ..Past::default() }, proposals });
+        self.open
+            .insert(key, Lesson { past: Past { sketch, submit: now, pause, ..Past::default() }, proposals });
         forecast
     }
 
@@ -167,8 +174,10 @@ impl RunTimes {
     fn propose(&self, sketch: &Sketch, now: Instant) -> Vec<Proposal> {
         let nobody = User::default();
         let user = self.users.get(sketch.user).unwrap_or(&nobody);
-        let running_since = |alike: &dyn Fn(&Sketch) -> bool| user.running.iter().find(|(_, other, _)| alike(other));
-        let running = running_since(&|other| other == sketch).or_else(|| running_since(&|other| other.limit == sketch.limit));
+        let running_since =
+            |alike: &dyn Fn(&Sketch) -> bool| user.running.iter().find(|(_, other, _)| alike(other));
+        let running = running_since(&|other| other == sketch)
+            .or_else(|| running_since(&|other| other.limit == sketch.limit));
         let setting = Setting {
             sketch,
             now,
@@ -183,17 +192,32 @@ impl RunTimes {
         let mut ranks = [0; 4];
         for (age, past) in user.ended.iter().enumerate() {
             let other = &past.sketch;
-            let nearness = usize::from(other.limit == sketch.limit) + usize::from(other.cpus == sketch.cpus && other.name == sketch.name);
+            let nearness = usize::from(other.limit == sketch.limit)
+                + usize::from(other.cpus == sketch.cpus && other.name == sketch.name);
             let nearness = nearness + usize::from(other == sketch);
             // The less alike, the fewer of them propose.
-            if ranks[nearness] >= [6, 10, 12, 28][nearness] || proposals.len() >= PROPOSING && (nearness < 3 || ranks[3] >= 8) {
+            if ranks[nearness] >= [6, 10, 12, 28][nearness]
+                || proposals.len() >= PROPOSING && (nearness < 3 || ranks[3] >= 8)
+            {
                 continue;
             }
             let rank = (age, ranks[nearness]);
             ranks[nearness] += 1;
-            proposals.push(setting.proposal(if nearness == 3 { Source::Twin } else { Source::Own }, past, past.seconds, rank));
-            if let Some(limit) = other.limit.filter(|_| other.limit != sketch.limit && sketch.limit.is_some() && rank.1 < 6) {
-                proposals.push(setting.proposal(Source::OwnShare, past, past.seconds / seconds(limit) * setting.limit, rank));
+            proposals.push(setting.proposal(
+                if nearness == 3 { Source::Twin } else { Source::Own },
+                past,
+                past.seconds,
+                rank,
+            ));
+            if let Some(limit) =
+                other.limit.filter(|_| other.limit != sketch.limit && sketch.limit.is_some() && rank.1 < 6)
+            {
+                proposals.push(setting.proposal(
+                    Source::OwnShare,
+                    past,
+                    past.seconds / seconds(limit) * setting.limit,
+                    rank,
+                ));
             }
         }
         let others = self.by_limit.get(limit_key(sketch)).into_iter().flatten();
@@ -202,7 +226,9 @@ impl RunTimes {
         }
         let top = if sketch.limit.is_some() { setting.limit } else { 14_400.0 };
         let blank = Past { sketch: *sketch, submit: now, end: now, ..Past::default() };
-        for (place, seconds) in [top, top * 0.7, top * 0.45, top * 0.25, top * 0.1, 300.0, 60.0, 15.0].into_iter().enumerate() {
+        for (place, seconds) in
+            [top, top * 0.7, top * 0.45, top * 0.25, top * 0.1, 300.0, 60.0, 15.0].into_iter().enumerate()
+        {
             proposals.push(setting.proposal(Source::Fixed, &blank, seconds, (place, ranks[3])));
         }
         proposals.sort_unstable_by_key(|proposal| proposal.seconds.to_bits());
@@ -212,7 +238,8 @@ impl RunTimes {
     /// They add up to 1.
     fn weights(&self, proposals: &[Proposal]) -> Vec<f32> {
         let scores = proposals.iter().map(|proposal| {
-            let learned = self.worth.iter().zip(proposal.traits).map(|(worth, value)| worth[usize::from(value)][0]);
+            let learned =
+                self.worth.iter().zip(proposal.traits).map(|(worth, value)| worth[usize::from(value)][0]);
             (proposal.prior + learned.sum::<f32>()).clamp(-40.0, 40.0).exp()
         });
         let mut weights: Vec<f32> = scores.collect();
@@ -223,7 +250,12 @@ impl RunTimes {
 
     fn choose(&self, sketch: &Sketch, proposals: &[Proposal]) -> RunTime {
         let weights = self.weights(proposals);
-        let weighted = || proposals.iter().zip(&weights).map(|(proposal, weight)| (f64::from(proposal.seconds), f64::from(*weight)));
+        let weighted = || {
+            proposals
+                .iter()
+                .zip(&weights)
+                .map(|(proposal, weight)| (f64::from(proposal.seconds), f64::from(*weight)))
+        };
         // A choice c scores the sum of w × v / c over the lesser proposals, and of w × c / v over the greater.
         let (mut lesser, mut greater) = (0.0, weighted().map(|(value, weight)| weight / value).sum::<f64>());
         let (mut best, mut likely, mut high, mut share) = (0.0, 0.0, 0.0, 0.0);
@@ -234,7 +266,9 @@ impl RunTimes {
             high = if share < 0.95 { value } else { high };
             share += weight;
         }
-        let span = |seconds: f64| Span::from_secs(seconds.round() as i64).min(sketch.limit.unwrap_or(crate::limits::LONGEST_TIME));
+        let span = |seconds: f64| {
+            Span::from_secs(seconds.round() as i64).min(sketch.limit.unwrap_or(crate::limits::LONGEST_TIME))
+        };
         let basis = self.users.get(sketch.user).map_or(0, |user| user.ended.len());
         RunTime { likely: span(likely), mean: span(lesser), high: span(high), basis }
     }
@@ -242,8 +276,11 @@ impl RunTimes {
     /// One step of AdaGrad towards the proposals that came near.
     fn learn(&mut self, proposals: &[Proposal], actual: f32) {
         let weights = self.weights(proposals);
-        let nearness = |proposal: &Proposal| (proposal.seconds.min(actual) / proposal.seconds.max(actual)).powi(4) + 0.04;
-        let total: f32 = proposals.iter().zip(&weights).map(|(proposal, weight)| weight * nearness(proposal)).sum();
+        let nearness = |proposal: &Proposal| {
+            (proposal.seconds.min(actual) / proposal.seconds.max(actual)).powi(4) + 0.04
+        };
+        let total: f32 =
+            proposals.iter().zip(&weights).map(|(proposal, weight)| weight * nearness(proposal)).sum();
         for (proposal, weight) in proposals.iter().zip(weights) {
             let gradient = weight * (nearness(proposal) / total - 1.0);
             if gradient.abs() > 0.002 {
@@ -274,9 +311,13 @@ impl Setting<'_> {
         let by_source = |value: u8| source as u8 * 48 + value;
         let share = match value / self.limit {
             0.98.. => 0,
-            share => 1 + doublings(1.0 / (share * share)).min(22) / if share < 0.1 { 2 } else { 1 } + if share < 0.1 { 4 } else { 0 },
+            share => {
+                1 + doublings(1.0 / (share * share)).min(22) / if share < 0.1 { 2 } else { 1 }
+                    + if share < 0.1 { 4 } else { 0 }
+            }
         };
-        let ratio = |one: f32, other: f32| if one == other { 0 } else { 1 + doublings(one / other * 16.0).min(8) };
+        let ratio =
+            |one: f32, other: f32| if one == other { 0 } else { 1 + doublings(one / other * 16.0).min(8) };
         let size = doublings(value).min(21) / 2;
         let outlived = self.elapsed.map_or(0, |elapsed| 1 + doublings(elapsed / value * 16.0).min(6));
         let since_submit = doublings(seconds(self.now - past.submit) / 8.0).min(20);
@@ -284,12 +325,19 @@ impl Setting<'_> {
         let fixed = source == Source::Fixed;
         let traits = [
             by_source(likeness),
-            by_source(if fixed { age as u8 * 4 + doublings(rank as f32 * 2.0).min(3) } else { doublings((age * age) as f32 * 2.0) }),
+            by_source(if fixed {
+                age as u8 * 4 + doublings(rank as f32 * 2.0).min(3)
+            } else {
+                doublings((age * age) as f32 * 2.0)
+            }),
             by_source(doublings((rank * rank) as f32 * 2.0)),
             by_source(since_submit),
             by_source(doublings(seconds(self.now - past.end) / 8.0).min(20)),
             by_source(share),
-            by_source(ratio(other.limit.map_or(f32::INFINITY, seconds), self.limit) + 10 * u8::from(past.seconds > self.limit)),
+            by_source(
+                ratio(other.limit.map_or(f32::INFINITY, seconds), self.limit)
+                    + 10 * u8::from(past.seconds > self.limit),
+            ),
             by_source(ratio(other.cpus as f32, sketch.cpus as f32)),
             by_source(outlived),
             by_source(past.fate * 11 + size),
@@ -300,7 +348,8 @@ impl Setting<'_> {
         ];
         let prior = match source {
             Source::Twin | Source::Own | Source::OwnShare => {
-                0.6 * same.iter().filter(|same| **same).count() as f32 - 0.5 * f32::from(doublings(1.0 + age as f32))
+                0.6 * same.iter().filter(|same| **same).count() as f32
+                    - 0.5 * f32::from(doublings(1.0 + age as f32))
             }
             Source::Other | Source::Fixed => -2.0,
         };

@@ -70,7 +70,8 @@ impl Open {
     }
 
     fn ends(&self, start: Instant) -> [(Instant, u64); 2] {
-        [self.expected, self.sketch.limit.unwrap_or(self.expected * 4)].map(|length| (start + length, self.serial))
+        [self.expected, self.sketch.limit.unwrap_or(self.expected * 4)]
+            .map(|length| (start + length, self.serial))
     }
 }
 
@@ -96,16 +97,18 @@ impl QueueState {
             group.worst = if is_first { wait } else { wait.max(group.worst - 0.02) };
         });
         for (ends, end) in self.ends.iter_mut().zip(job.ends(now)) {
- ends.insert(end, job.sketch.cpus);
-}
+            ends.insert(end, job.sketch.cpus);
+        }
     }
 
     pub fn end(&mut self, job: &Open) {
         let Some(start) = job.start else { return self.each_group(job, |group| group.stop_waiting(job)) };
-        self.each_group(job, |group| group.running_cpus = (group.running_cpus - i64::from(job.sketch.cpus)).max(0));
+        self.each_group(job, |group| {
+            group.running_cpus = (group.running_cpus - i64::from(job.sketch.cpus)).max(0)
+        });
         for (ends, end) in self.ends.iter_mut().zip(job.ends(start)) {
- ends.remove(&end);
-}
+            ends.remove(&end);
+        }
         self.peak = self.peak.max(self.groups[0].touch(0).running_cpus);
     }
 
@@ -113,7 +116,8 @@ impl QueueState {
     pub fn features(&self, sketch: &Sketch, expected: Span, now: Instant) -> Features {
         let nobody = Group::default();
         let keys = keys(sketch);
-        let groups: [&Group; GROUPS] = std::array::from_fn(|kind| self.groups[kind].get(keys[kind]).unwrap_or(&nobody));
+        let groups: [&Group; GROUPS] =
+            std::array::from_fn(|kind| self.groups[kind].get(keys[kind]).unwrap_or(&nobody));
         let (cpus, used) = (i64::from(sketch.cpus), groups[0].running_cpus);
         let size = self.peak.max(used).max(cpus);
         let span = |span: Span| scaled(span.secs_f64() as f32);
@@ -143,7 +147,8 @@ impl QueueState {
         });
         let user = groups[1];
         let day = (now.secs().rem_euclid(86_400) as f32 / 86_400.0 * std::f32::consts::TAU).sin_cos();
-        let week = (now.secs().rem_euclid(7 * 86_400) as f32 / (7.0 * 86_400.0) * std::f32::consts::TAU).sin_cos();
+        let week =
+            (now.secs().rem_euclid(7 * 86_400) as f32 / (7.0 * 86_400.0) * std::f32::consts::TAU).sin_cos();
         let others = [
             (cpus as f32 / size as f32).ln() / 4.0 + 1.0,
             share(cpus) * 2.0 - 0.5,
@@ -171,7 +176,10 @@ impl QueueState {
             day.1 * day.1 - day.0 * day.0,
         ];
         let mut features = [0.0; FEATURES];
-        features.iter_mut().zip(of_groups.chain(others)).for_each(|(feature, value)| *feature = value.clamp(-3.0, 3.0));
+        features
+            .iter_mut()
+            .zip(of_groups.chain(others))
+            .for_each(|(feature, value)| *feature = value.clamp(-3.0, 3.0));
         features
     }
 

@@ -93,8 +93,8 @@ impl Wait {
     }
 
     fn class(&self) -> usize {
- CLASSES.partition_point(|bound| self.share_below(scaled(*bound)) < 0.95)
- }
+        CLASSES.partition_point(|bound| self.share_below(scaled(*bound)) < 0.95)
+    }
 
     fn share_below(&self, value: f32) -> f32 {
         self.parts.iter().map(|[weight, centre, spread]| weight * logistic((value - centre) / spread)).sum()
@@ -115,15 +115,22 @@ impl Wait {
             let z = ((value - centre) / spread).clamp(-15.0, 15.0);
             let below = logistic(z);
             match started {
-                true => [weight * below * (1.0 - below) / spread, (2.0 * below - 1.0) / spread, ((2.0 * below - 1.0) * z - 1.0) / spread],
+                true => [
+                    weight * below * (1.0 - below) / spread,
+                    (2.0 * below - 1.0) / spread,
+                    ((2.0 * below - 1.0) * z - 1.0) / spread,
+                ],
                 false => [weight * (1.0 - below), below / spread, below * z / spread],
             }
         });
         let total = terms.iter().map(|term| term[0]).sum::<f32>().max(f32::MIN_POSITIVE);
         std::array::from_fn(|place| {
-            let ([weight, _, spread], [likelihood, by_centre, by_spread]) = (self.parts[place / 3], terms[place / 3]);
+            let ([weight, _, spread], [likelihood, by_centre, by_spread]) =
+                (self.parts[place / 3], terms[place / 3]);
             let (blame, width) = (likelihood / total, (spread - 0.04) / 0.6);
-            [blame - weight, blame * by_centre * 0.5, blame * by_spread * 0.6 * width * (1.0 - width)][place % 3].clamp(-3.0, 3.0)
+            [blame - weight, blame * by_centre * 0.5, blame * by_spread * 0.6 * width * (1.0 - width)]
+                [place % 3]
+                .clamp(-3.0, 3.0)
         })
     }
 }
@@ -155,14 +162,15 @@ impl Waits {
 
     pub fn forecast(&self, features: &Features) -> Wait {
         let wait = Wait::new(&self.network.pass(features).outputs);
- Wait { caution: self.caution[wait.class()], ..wait }
+        Wait { caution: self.caution[wait.class()], ..wait }
     }
 
     /// Serials must ascend.
     pub fn submit(&mut self, serial: u64, user: u64, features: Features, now: Instant) -> Wait {
         self.judge(now);
         let (last, burst) = self.bursts.touch(user);
-        *burst = if now - std::mem::replace(last, now) < Span::MINUTE * 2 { burst.saturating_add(1) } else { 1 };
+        *burst =
+            if now - std::mem::replace(last, now) < Span::MINUTE * 2 { burst.saturating_add(1) } else { 1 };
         // A burst of a thousand jobs is one event, and must not push all others out of the store.
         let is_kept = *burst <= 8 || burst.is_multiple_of(burst.isqrt());
         if is_kept {
@@ -210,12 +218,13 @@ impl Waits {
             let sample = &self.samples[count - 1 - age.min(count - 1)];
             let (left, started) = sample.left.unwrap_or((now, false));
             let pass = self.learner.pass(&sample.features);
-            let gradient = Wait::new(&pass.outputs).gradient(scaled((left - sample.submit).secs_f64() as f32), started);
+            let gradient =
+                Wait::new(&pass.outputs).gradient(scaled((left - sample.submit).secs_f64() as f32), started);
             self.learner.learn(&sample.features, &pass, &gradient.map(|part| part * LEARNING_RATE));
         }
         if self.random.random_ratio(1, 4) {
- self.network.approach(&self.learner, 0.08);
- }
+            self.network.approach(&self.learner, 0.08);
+        }
     }
 }
 

@@ -1,5 +1,9 @@
 //! What really happened to jobs, in the same words for every batch system.
 
+pub mod advice;
+pub mod report;
+pub mod usage;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -51,8 +55,15 @@ pub enum Fate {
 }
 
 impl Fate {
-    pub const ALL: [Self; 7] =
-        [Self::Queued, Self::Running, Self::Completed, Self::Failed, Self::TimedOut, Self::Cancelled, Self::Requeued];
+    pub const ALL: [Self; 7] = [
+        Self::Queued,
+        Self::Running,
+        Self::Completed,
+        Self::Failed,
+        Self::TimedOut,
+        Self::Cancelled,
+        Self::Requeued,
+    ];
 
     /// As JSON and CSV spell it.
     pub fn as_str(self) -> &'static str {
@@ -73,6 +84,14 @@ impl Record {
             (Some(start), None, Some(runtime)) => self.end = Some(start + runtime),
             (None, Some(end), Some(runtime)) if runtime > Span::ZERO => self.start = Some(end - runtime),
             _ => {}
+        }
+        self
+    }
+
+    /// With its texts cut to the length of a name.
+    pub fn shortened(mut self) -> Self {
+        for text in [&mut self.site, &mut self.job, &mut self.user, &mut self.queue, &mut self.name] {
+            text.truncate(text.floor_char_boundary(crate::limits::NAME_BYTES));
         }
         self
     }

@@ -11,7 +11,9 @@ const KNOWN: &str = "Feira reads SWF, `sacct -P` and `sacct --json`, the account
 pub fn format(head: &str, options: &Options) -> Result<(Format, bool), ReadError> {
     let unusable = |words: &str| Err(ReadError::Unusable(words.to_owned()));
     let start = head.trim_start();
-    let is_json = start.strip_prefix(['{', '[']).is_some_and(|rest| rest.trim_start().starts_with(['{', '"', ']', '}']));
+    let is_json = start
+        .strip_prefix(['{', '['])
+        .is_some_and(|rest| rest.trim_start().starts_with(['{', '"', ']', '}']));
     if let Some(format) = options.format.or(options.columns.as_ref().map(|_| Format::Sacct)) {
         return Ok((format, is_json));
     }
@@ -37,11 +39,13 @@ pub fn format(head: &str, options: &Options) -> Result<(Format, bool), ReadError
         Some(format) => Ok((format, false)),
         None if lines().all(|line| line.starts_with(';')) => Ok((Format::Swf, false)),
         None if start.starts_with("# Version: ") => Ok((Format::GridEngine, false)),
-        None if lines().nth(1).is_some_and(|line| line.starts_with("---") && line.contains(" --")) => unusable(&format!(
-            "this is the fixed-width output of `sacct`, which cuts values short and by default has no times; \
+        None if lines().nth(1).is_some_and(|line| line.starts_with("---") && line.contains(" --")) => {
+            unusable(&format!(
+                "this is the fixed-width output of `sacct`, which cuts values short and by default has no times; \
              run `sacct -aP -S START -o {}`",
-            sacct::COLUMNS
-        )),
+                sacct::COLUMNS
+            ))
+        }
         None if lines().take(1).any(|line| line.matches('|').count() >= 2) => unusable(sacct::NEEDS_COLUMNS),
         None => Err(unknown()),
     }

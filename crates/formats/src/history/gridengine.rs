@@ -24,12 +24,18 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
         let found = fields[place].parse::<f64>().ok().filter(|number| *number >= 0.0 || place == 12);
         found.ok_or_else(|| format!("{name} {} is no number", quoted(fields[place])))
     };
-    let time = |place, name| number(place, name).map(|time| time as i64).map(|time| unix_time(if time > MILLISECONDS { time / 1000 } else { time }));
-    let (job, task, slots) = (number(5, "job_number")?, number(35, "task_number")?, number(34, "slots")? as u32);
+    let time = |place, name| {
+        number(place, name)
+            .map(|time| time as i64)
+            .map(|time| unix_time(if time > MILLISECONDS { time / 1000 } else { time }))
+    };
+    let (job, task, slots) =
+        (number(5, "job_number")?, number(35, "task_number")?, number(34, "slots")? as u32);
     number(7, "priority").or_else(|fault| fields[7].parse::<i32>().map(f64::from).map_err(|_| fault))?;
 
     // A limit written as a clock time puts colons into the request, which then runs on over several fields.
-    let spilled = fields[40..].iter().take_while(|field| field.parse::<f64>().is_err() || field.len() == 2).count();
+    let spilled =
+        fields[40..].iter().take_while(|field| field.parse::<f64>().is_err() || field.len() == 2).count();
     let spilled = if fields[39].contains("_rt=") && fields.get(41 + spilled).is_some() { spilled } else { 0 };
     let request = fields[39..=39 + spilled].join(":");
     // Each part of a tightly integrated parallel job has a record beside the job's own.
@@ -41,9 +47,11 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
         items.find(|(name, _)| names.contains(name)).map(|(_, value)| value)
     };
     let time_limit = asked(&["h_rt"]).or(asked(&["s_rt"])).and_then(duration::seconds_or_clock);
-    let per_slot = asked(&["h_vmem", "mem_free", "m_mem_free", "virtual_free"]).and_then(|size| size::bytes(size).ok());
+    let per_slot =
+        asked(&["h_vmem", "mem_free", "m_mem_free", "virtual_free"]).and_then(|size| size::bytes(size).ok());
     let (start, end) = (time(9, "start_time")?, time(10, "end_time")?);
-    let at_its_limit = start.zip(end).zip(time_limit).is_some_and(|((start, end), limit)| end - start >= limit);
+    let at_its_limit =
+        start.zip(end).zip(time_limit).is_some_and(|((start, end), limit)| end - start >= limit);
     Ok(Some(Record {
         job: if task > 0.0 { format!("{job}.{task}") } else { job.to_string() },
         user: fields[3].to_owned(),

@@ -13,10 +13,34 @@ use crate::input::Input;
 
 /// The attributes that are read. Their names go by no letter case.
 const ATTRIBUTES: [&str; 28] = [
-    "ClusterId", "ProcId", "Owner", "User", "AcctGroup", "JobBatchName", "Cmd", "QDate", "JobCurrentStartDate",
-    "JobStartDate", "CompletionDate", "EnteredCurrentStatus", "EpochWriteDate", "JobStatus", "ExitCode", "ExitBySignal",
-    "RequestCpus", "CpusProvisioned", "RequestGpus", "RequestMemory", "MemoryProvisioned", "AllowedJobDuration",
-    "AllowedExecuteDuration", "MaxRuntime", "ResidentSetSize", "RemoteUserCpu", "RemoteSysCpu", "LastHoldReasonCode",
+    "ClusterId",
+    "ProcId",
+    "Owner",
+    "User",
+    "AcctGroup",
+    "JobBatchName",
+    "Cmd",
+    "QDate",
+    "JobCurrentStartDate",
+    "JobStartDate",
+    "CompletionDate",
+    "EnteredCurrentStatus",
+    "EpochWriteDate",
+    "JobStatus",
+    "ExitCode",
+    "ExitBySignal",
+    "RequestCpus",
+    "CpusProvisioned",
+    "RequestGpus",
+    "RequestMemory",
+    "MemoryProvisioned",
+    "AllowedJobDuration",
+    "AllowedExecuteDuration",
+    "MaxRuntime",
+    "ResidentSetSize",
+    "RemoteUserCpu",
+    "RemoteSysCpu",
+    "LastHoldReasonCode",
 ];
 /// The hold codes for a job that ran past its allowed duration.
 const PAST_ITS_LIMIT: [f64; 2] = [46.0, 47.0];
@@ -25,7 +49,8 @@ const PAST_ITS_LIMIT: [f64; 2] = [46.0, 47.0];
 struct Ad(BTreeMap<&'static str, String>);
 
 pub fn is_telling(line: &str) -> bool {
-    line.split_once(" = ").is_some_and(|(name, _)| ["ClusterId", "GlobalJobId", "JobStatus", "QDate"].contains(&name))
+    line.split_once(" = ")
+        .is_some_and(|(name, _)| ["ClusterId", "GlobalJobId", "JobStatus", "QDate"].contains(&name))
 }
 
 pub fn read_long(input: &mut Input<'_>, sink: &mut Sink<'_>) -> Result<(), ReadError> {
@@ -35,11 +60,14 @@ pub fn read_long(input: &mut Input<'_>, sink: &mut Sink<'_>) -> Result<(), ReadE
         let (number, text) = line.as_ref().map_or((0, ""), |(number, text)| (*number, text.trim()));
         if !text.is_empty() && !text.starts_with("***") {
             first_line = if ad.0.is_empty() { number } else { first_line };
-            text.split_once('=').into_iter().for_each(|(name, value)| ad.set(name.trim(), unquoted(value.trim())));
+            text.split_once('=')
+                .into_iter()
+                .for_each(|(name, value)| ad.set(name.trim(), unquoted(value.trim())));
             continue;
         }
         // An epoch history has ads for a run's start and its transfers beside the one for its end.
-        let kind = text.split_whitespace().nth(1).filter(|word| word.bytes().all(|byte| byte.is_ascii_uppercase()));
+        let kind =
+            text.split_whitespace().nth(1).filter(|word| word.bytes().all(|byte| byte.is_ascii_uppercase()));
         if let Some((_, time)) = text.split_once("CurrentTime=") {
             ad.set("EpochWriteDate", time.to_owned());
         }
@@ -91,7 +119,9 @@ impl Ad {
     fn record(&self) -> Result<Record, String> {
         let time = |names: &[&str]| {
             let times = names.iter().filter_map(|name| Some((name, self.0.get(*name)?)));
-            let times = times.map(|(name, text)| text.parse().map(unix_time).map_err(|_| format!("{name} {} is no time", quoted(text))));
+            let times = times.map(|(name, text)| {
+                text.parse().map(unix_time).map_err(|_| format!("{name} {} is no time", quoted(text)))
+            });
             times.filter_map(Result::transpose).next().transpose()
         };
         let id = self.number(&["ClusterId"]).ok_or("the ad has no ClusterId")?;
@@ -101,7 +131,13 @@ impl Ad {
             _ => Some(Fate::Failed),
         };
         let state = match self.number(&["JobStatus"]).map(|status| status as u8) {
-            Some(3) if self.number(&["LastHoldReasonCode"]).is_some_and(|code| PAST_ITS_LIMIT.contains(&code)) => Some(Fate::TimedOut),
+            Some(3)
+                if self
+                    .number(&["LastHoldReasonCode"])
+                    .is_some_and(|code| PAST_ITS_LIMIT.contains(&code)) =>
+            {
+                Some(Fate::TimedOut)
+            }
             Some(3) => Some(Fate::Cancelled),
             Some(4) => exited.or(Some(Fate::Completed)),
             _ if self.0.contains_key("EpochWriteDate") => exited.or(Some(Fate::Requeued)),
@@ -109,7 +145,8 @@ impl Ad {
             Some(_) => Some(Fate::Running),
             None => exited,
         };
-        let cpu_time = self.number(&["RemoteUserCpu"]).map(|user| user + self.number(&["RemoteSysCpu"]).unwrap_or(0.0));
+        let cpu_time =
+            self.number(&["RemoteUserCpu"]).map(|user| user + self.number(&["RemoteSysCpu"]).unwrap_or(0.0));
         let program = self.text(&["Cmd"]).rsplit('/').next().unwrap_or_default();
         Ok(Record {
             job: format!("{id}.{}", self.number(&["ProcId"]).unwrap_or(0.0)),
@@ -122,7 +159,9 @@ impl Ad {
             cpus: self.number(&["RequestCpus", "CpusProvisioned"]).map(|cpus| cpus as u32),
             gpus: self.number(&["RequestGpus"]).map(|gpus| gpus as u32),
             memory_mb: self.number(&["RequestMemory", "MemoryProvisioned"]).map(|size| size as u64),
-            time_limit: self.number(&["AllowedJobDuration", "AllowedExecuteDuration", "MaxRuntime"]).map(Span::from_secs_f64),
+            time_limit: self
+                .number(&["AllowedJobDuration", "AllowedExecuteDuration", "MaxRuntime"])
+                .map(Span::from_secs_f64),
             state,
             used_memory_mb: self.number(&["ResidentSetSize"]).map(|size| (size / 1024.0).ceil() as u64),
             cpu_time: cpu_time.map(Span::from_secs_f64),

@@ -5,7 +5,9 @@ use std::fmt;
 use std::io::{self, BufReader, Read};
 use std::marker::PhantomData;
 
-use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
 
 use super::ReadError;
 use crate::input::Input;
@@ -50,7 +52,8 @@ pub fn each<T: DeserializeOwned>(
     let most = input.longest_line.saturating_mul(LINES_PER_JOB);
     let left = Cell::new(most);
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(Metered { input, left: &left }));
-    let mut walk = Walk { layout, take, left: &left, most, count: 0, found: false, failure: None, job: PhantomData };
+    let mut walk =
+        Walk { layout, take, left: &left, most, count: 0, found: false, failure: None, job: PhantomData };
     while json.end().is_err() {
         if let Err(error) = (&mut walk).deserialize(&mut json) {
             return Err(match walk.failure {
@@ -61,7 +64,9 @@ pub fn each<T: DeserializeOwned>(
                     in_words(most as u64)
                 )),
                 None if error.is_io() => ReadError::Io(error.into()),
-                None => ReadError::Unusable(format!("its JSON is damaged after {} jobs: {error}", walk.count)),
+                None => {
+                    ReadError::Unusable(format!("its JSON is damaged after {} jobs: {error}", walk.count))
+                }
             });
         }
     }
@@ -77,7 +82,9 @@ impl<T, F: FnMut(u64, T) -> Result<(), ReadError>> Walk<'_, T, F> {
     }
 }
 
-impl<'de, T: DeserializeOwned, F: FnMut(u64, T) -> Result<(), ReadError>> DeserializeSeed<'de> for &mut Walk<'_, T, F> {
+impl<'de, T: DeserializeOwned, F: FnMut(u64, T) -> Result<(), ReadError>> DeserializeSeed<'de>
+    for &mut Walk<'_, T, F>
+{
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
@@ -88,7 +95,9 @@ impl<'de, T: DeserializeOwned, F: FnMut(u64, T) -> Result<(), ReadError>> Deseri
     }
 }
 
-impl<'de, T: DeserializeOwned, F: FnMut(u64, T) -> Result<(), ReadError>> Visitor<'de> for &mut Walk<'_, T, F> {
+impl<'de, T: DeserializeOwned, F: FnMut(u64, T) -> Result<(), ReadError>> Visitor<'de>
+    for &mut Walk<'_, T, F>
+{
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

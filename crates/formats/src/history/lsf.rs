@@ -24,14 +24,17 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
         return if is_record(line) { Ok(None) } else { Err("it is no accounting record".into()) };
     }
     let fields = sheet::split(line, b' ');
-    let text = |place: usize| fields.get(place).ok_or_else(|| format!("it ends after {} fields", fields.len()));
+    let text =
+        |place: usize| fields.get(place).ok_or_else(|| format!("it ends after {} fields", fields.len()));
     let number = |place: usize| {
         let given = text(place)?;
         given.parse::<f64>().map_err(|_| format!("field {}, {}, is no number", place + 1, quoted(given)))
     };
     let whole = |place| number(place).map(|number| number as i64);
     // The place after a list that starts with its length.
-    let after = |place: usize, each: usize| Ok::<_, String>(place + 1 + each * (number(place)? as usize).min(fields.len()));
+    let after = |place: usize, each: usize| {
+        Ok::<_, String>(place + 1 + each * (number(place)? as usize).min(fields.len()))
+    };
 
     let hosts_at = after(22, 1)?;
     let status_at = after(hosts_at, 1)?;
@@ -43,7 +46,9 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
     let limit = after(index_at + 24, 2).and_then(|place| after(place, 6)).and_then(whole).ok();
     let reason = whole(index_at + 9).unwrap_or(0);
     let cpu_time = number(usage_at)? + number(usage_at + 1)?;
-    let reserved = text(13)?.split_once("mem=").and_then(|(_, rest)| rest.split([']', ',', ':']).next()?.parse::<f64>().ok());
+    let reserved = text(13)?
+        .split_once("mem=")
+        .and_then(|(_, rest)| rest.split([']', ',', ':']).next()?.parse::<f64>().ok());
     Ok(Some(Record {
         job: if index > 0 { format!("{id}[{index}]") } else { id.to_string() },
         user: text(11)?.clone(),
@@ -62,7 +67,10 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
             _ if KILLED_BY_A_PERSON.contains(&reason) || whole(10)? == 0 => Fate::Cancelled,
             _ => Fate::Failed,
         }),
-        used_memory_mb: number(index_at + 1).ok().filter(|size| *size > 0.0).map(|size| (size / 1024.0).ceil() as u64),
+        used_memory_mb: number(index_at + 1)
+            .ok()
+            .filter(|size| *size > 0.0)
+            .map(|size| (size / 1024.0).ceil() as u64),
         cpu_time: (cpu_time >= 0.0).then(|| Span::from_secs_f64(cpu_time)),
         ..Record::default()
     }))

@@ -89,7 +89,13 @@ impl Format {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { format: None, columns: None, zone: TimeZone::UTC, date_order: None, longest_line: LONGEST_LINE }
+        Self {
+            format: None,
+            columns: None,
+            zone: TimeZone::UTC,
+            date_order: None,
+            longest_line: LONGEST_LINE,
+        }
     }
 }
 
@@ -131,7 +137,9 @@ impl Sink<'_> {
     /// Takes a job, or counts a bad row. `place` is a word such as `line`, and a number.
     fn put(&mut self, place: (&str, u64), row: Result<Record, String>) -> Result<(), ReadError> {
         match row.map(Record::completed) {
-            Ok(Record { start: Some(start), end: Some(end), runtime, .. }) if end < start && runtime == Some(Default::default()) => {
+            Ok(Record { start: Some(start), end: Some(end), runtime, .. })
+                if end < start && runtime == Some(Default::default()) =>
+            {
                 self.skip(place, "it ends before it starts");
             }
             Ok(record) => {
@@ -157,7 +165,9 @@ impl Sink<'_> {
         mut record: impl FnMut(&str) -> Result<Option<Record>, String>,
     ) -> Result<(), ReadError> {
         while let Some((number, line)) = input.line()? {
-            if let Some(row) = (!line.trim().is_empty()).then(|| record(line.trim())).and_then(Result::transpose) {
+            if let Some(row) =
+                (!line.trim().is_empty()).then(|| record(line.trim())).and_then(Result::transpose)
+            {
                 self.put(("line", number), row)?;
             }
         }

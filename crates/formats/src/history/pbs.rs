@@ -34,14 +34,17 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
     };
     let span = |key| match text(key) {
         "" => Ok(None),
-        given => duration::seconds_or_clock(given).map(Some).ok_or_else(|| format!("{key} {} is no duration", quoted(given))),
+        given => duration::seconds_or_clock(given)
+            .map(Some)
+            .ok_or_else(|| format!("{key} {} is no duration", quoted(given))),
     };
     let (start, end) = (time("start")?, time("end")?.ok_or("it has no end time")?);
     let time_limit = span("Resource_List.walltime")?.filter(|limit| *limit > Span::ZERO);
     let count = |text: &str| text.parse::<u32>().ok().filter(|count| *count > 0);
     let slots = Some(slots(text("exec_host"))).filter(|slots| *slots > 0 && asked("select").is_empty());
     let in_nodes = |key| per_node(asked("nodes"), key);
-    let cpus = slots.or(in_nodes("ppn=").max(count(asked("ncpus")))).or(count(asked("procs"))).or(in_nodes(""));
+    let cpus =
+        slots.or(in_nodes("ppn=").max(count(asked("ncpus")))).or(count(asked("procs"))).or(in_nodes(""));
     let megabytes = |text: &str| size::bytes(text).ok().map(|bytes| bytes.div_ceil(1 << 20));
     let per_cpu = megabytes(asked("pmem")).map(|each| each.saturating_mul(cpus.unwrap_or(1).into()));
     let at_its_limit = start.zip(time_limit).is_some_and(|(start, limit)| end - start >= limit);
@@ -54,8 +57,14 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
         start,
         end: Some(end),
         cpus,
-        nodes: count(text("unique_node_count")).or(count(asked("nodect").split(':').next().unwrap_or_default())),
-        gpus: asked("ngpus").parse().ok().or(count(asked("gpus"))).or(count(asked("gpu"))).or(in_nodes("gpus=")),
+        nodes: count(text("unique_node_count"))
+            .or(count(asked("nodect").split(':').next().unwrap_or_default())),
+        gpus: asked("ngpus")
+            .parse()
+            .ok()
+            .or(count(asked("gpus")))
+            .or(count(asked("gpu")))
+            .or(in_nodes("gpus=")),
         memory_mb: megabytes(asked("mem")).or(per_cpu),
         time_limit,
         state: text("Exit_status").parse().ok().map(|status: i32| match status {
@@ -87,10 +96,13 @@ fn pairs(mut message: &str) -> BTreeMap<&str, &str> {
 
 /// The CPUs in `n1/0+n1/1`, `n1/0-3,8` or `n1/0*8`.
 fn slots(hosts: &str) -> u32 {
-    let ranges = hosts.split('+').filter_map(|host| Some(host.split_once('/')?.1)).flat_map(|slots| slots.split(','));
+    let ranges =
+        hosts.split('+').filter_map(|host| Some(host.split_once('/')?.1)).flat_map(|slots| slots.split(','));
     let counts = ranges.filter_map(|range| match (range.split_once('*'), range.split_once('-')) {
         (Some((_, count)), _) => count.parse().ok(),
-        (_, Some((first, last))) => last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1),
+        (_, Some((first, last))) => {
+            last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+        }
         _ => Some(1),
     });
     counts.fold(0, u32::saturating_add)
@@ -100,7 +112,11 @@ fn slots(hosts: &str) -> u32 {
 fn per_node(request: &str, key: &str) -> Option<u32> {
     let chunks = request.split('+').filter(|chunk| !chunk.is_empty()).filter_map(|chunk| {
         let nodes: u32 = chunk.split(':').next()?.parse().unwrap_or(1);
-        let each = if key.is_empty() { 1 } else { chunk.split(':').find_map(|part| part.strip_prefix(key))?.parse().ok()? };
+        let each = if key.is_empty() {
+            1
+        } else {
+            chunk.split(':').find_map(|part| part.strip_prefix(key))?.parse().ok()?
+        };
         Some(nodes.saturating_mul(each))
     });
     chunks.reduce(u32::saturating_add)

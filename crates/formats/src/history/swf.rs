@@ -32,7 +32,8 @@ impl<'a> Line<'a> {
         let mut fields = [0; FIELDS];
         for (place, field) in fields.iter_mut().enumerate() {
             let Some((number, after)) = leading_number(rest) else {
-                let word = String::from_utf8_lossy(rest.split(u8::is_ascii_whitespace).next().unwrap_or_default());
+                let word =
+                    String::from_utf8_lossy(rest.split(u8::is_ascii_whitespace).next().unwrap_or_default());
                 return Err(match word.is_empty() {
                     true => format!("it has {place} of the {FIELDS} fields"),
                     false => format!("field {}, {}, is no number", place + 1, quoted(&word)),
@@ -56,7 +57,8 @@ fn leading_number(text: &[u8]) -> Option<(i64, &[u8])> {
         number = number.wrapping_mul(10).wrapping_add((digit - b'0').into());
         end += 1;
     }
-    if text.get(end).is_none_or(u8::is_ascii_whitespace) && (1..=15).contains(&(end - usize::from(negative))) {
+    if text.get(end).is_none_or(u8::is_ascii_whitespace) && (1..=15).contains(&(end - usize::from(negative)))
+    {
         return Some((if negative { -number } else { number }, &text[end..]));
     }
     let word = text.split(u8::is_ascii_whitespace).next()?;
@@ -82,7 +84,9 @@ pub(super) fn read(input: &mut Input<'_>, sink: &mut Sink<'_>) -> Result<(), Rea
                 sink.put(("line", number), Ok(record))?;
             }
             Ok(Line::Setting("UnixStartTime", seconds)) => summary.origin = Instant::from_secs(seconds),
-            Ok(Line::Setting("MaxProcs", cpus)) => summary.cpus = cpus.try_into().ok().filter(|cpus| *cpus > 0),
+            Ok(Line::Setting("MaxProcs", cpus)) => {
+                summary.cpus = cpus.try_into().ok().filter(|cpus| *cpus > 0)
+            }
             Ok(_) => {}
             Err(cause) => sink.skip(("line", number), &cause),
         }
@@ -148,7 +152,14 @@ pub struct Writer<S: Write> {
 impl<S: Read + Write + Seek> Writer<S> {
     pub fn new(scratch: S) -> Self {
         let scratch = BufWriter::new(scratch);
-        Self { scratch, order: Vec::new(), written: 0, numbers: Default::default(), all_ids_are_numbers: true, left_out: 0 }
+        Self {
+            scratch,
+            order: Vec::new(),
+            written: 0,
+            numbers: Default::default(),
+            all_ids_are_numbers: true,
+            left_out: 0,
+        }
     }
 
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
@@ -157,15 +168,22 @@ impl<S: Read + Write + Seek> Writer<S> {
             return Ok(());
         };
         let [users, names, queues] = &mut self.numbers;
-        let [user, name, queue] = [(users, &record.user), (names, &record.name), (queues, &record.queue)].map(|(numbers, text)| {
-            let next = numbers.len() + 1;
-            if text.is_empty() { -1 } else { numbers.get(text).copied().unwrap_or_else(|| *numbers.entry(text.clone()).or_insert(next)) as i64 }
-        });
+        let [user, name, queue] = [(users, &record.user), (names, &record.name), (queues, &record.queue)]
+            .map(|(numbers, text)| {
+                let next = numbers.len() + 1;
+                if text.is_empty() {
+                    -1
+                } else {
+                    numbers.get(text).copied().unwrap_or_else(|| *numbers.entry(text.clone()).or_insert(next))
+                        as i64
+                }
+            });
         let id = record.job.parse::<u64>();
         self.all_ids_are_numbers &= id.is_ok();
         let seconds = |span: Option<Span>| span.map_or(-1, Span::secs);
         let cpus = record.cpus.map_or(-1, i64::from);
-        let per_cpu = |size: Option<u64>| size.map_or(-1, |size| (size.min(1 << 38) * 1024) as i64 / cpus.max(1));
+        let per_cpu =
+            |size: Option<u64>| size.map_or(-1, |size| (size.min(1 << 38) * 1024) as i64 / cpus.max(1));
         let wait = seconds(record.start.or(record.end).map(|left| left - submit));
         let cpu_time = record.cpu_time.map_or(-1, |time| time.secs() / cpus.max(1));
         let status = match record.state {
@@ -177,7 +195,9 @@ impl<S: Read + Write + Seek> Writer<S> {
         let (runtime, limit) = (seconds(record.runtime), seconds(record.time_limit));
         let (used, asked) = (per_cpu(record.used_memory_mb), per_cpu(record.memory_mb));
         let id = id.unwrap_or(0);
-        let line = format!("{id} {wait} {runtime} {cpus} {cpu_time} {used} {cpus} {limit} {asked} {status} {user} -1 {name} {queue} -1 -1 -1\n");
+        let line = format!(
+            "{id} {wait} {runtime} {cpus} {cpu_time} {used} {cpus} {limit} {asked} {status} {user} -1 {name} {queue} -1 -1 -1\n"
+        );
         self.order.push((submit.secs(), self.written));
         self.written += line.len() as u64;
         self.scratch.write_all(line.as_bytes())
@@ -187,10 +207,17 @@ impl<S: Read + Write + Seek> Writer<S> {
     pub fn finish(mut self, cpus: Option<u32>, out: &mut impl Write) -> io::Result<()> {
         self.order.sort_unstable();
         let origin = self.order.first().map_or(0, |(submit, _)| *submit);
-        writeln!(out, "; Version: 2.2\n; Conversion: Feira\n; MaxJobs: {0}\n; MaxRecords: {0}", self.order.len())?;
+        writeln!(
+            out,
+            "; Version: 2.2\n; Conversion: Feira\n; MaxJobs: {0}\n; MaxRecords: {0}",
+            self.order.len()
+        )?;
         writeln!(out, "; UnixStartTime: {origin}")?;
         cpus.iter().try_for_each(|cpus| writeln!(out, "; MaxProcs: {cpus}"))?;
-        let mut scratch = BufReader::with_capacity(1024, self.scratch.into_inner().map_err(io::IntoInnerError::into_error)?);
+        let mut scratch = BufReader::with_capacity(
+            1024,
+            self.scratch.into_inner().map_err(io::IntoInnerError::into_error)?,
+        );
         let (mut at, mut line) = (scratch.seek(SeekFrom::Start(0))?, String::new());
         for (count, (submit, place)) in (1u64..).zip(self.order) {
             scratch.seek_relative(place as i64 - at as i64)?;

@@ -13,8 +13,23 @@ use crate::sheet::{Header, Row, Sheet};
 
 /// The last two are written only on request.
 const COLUMNS: [&str; 17] = [
-    "site", "job", "user", "queue", "name", "submit", "start", "end", "runtime_s", "cpus", "nodes", "gpus", "memory_mb",
-    "time_limit_s", "state", "used_memory_mb", "cpu_time_s",
+    "site",
+    "job",
+    "user",
+    "queue",
+    "name",
+    "submit",
+    "start",
+    "end",
+    "runtime_s",
+    "cpus",
+    "nodes",
+    "gpus",
+    "memory_mb",
+    "time_limit_s",
+    "state",
+    "used_memory_mb",
+    "cpu_time_s",
 ];
 const TIMES: [usize; 3] = [5, 6, 7];
 
@@ -27,17 +42,25 @@ fn is_ours(header: &Header<17>) -> bool {
 }
 
 pub(super) fn read(input: Input<'_>, options: &Options, sink: &mut Sink<'_>) -> Result<(), ReadError> {
-    let missing = "it has no header with the column `job` and one of `submit`, `start`, `end` and `runtime_s`";
-    let mut sheet = Sheet::open(input, COLUMNS, is_ours)?.ok_or_else(|| ReadError::Unusable(missing.into()))?;
+    let missing =
+        "it has no header with the column `job` and one of `submit`, `start`, `end` and `runtime_s`";
+    let mut sheet =
+        Sheet::open(input, COLUMNS, is_ours)?.ok_or_else(|| ReadError::Unusable(missing.into()))?;
     let calendar = options.calendar();
     while let Some(row) = sheet.row()? {
         // Files that were joined repeat their header.
-        if row.text(1).eq_ignore_ascii_case("job") && TIMES.iter().any(|&time| row.text(time).eq_ignore_ascii_case(COLUMNS[time])) {
+        if row.text(1).eq_ignore_ascii_case("job")
+            && TIMES.iter().any(|&time| row.text(time).eq_ignore_ascii_case(COLUMNS[time]))
+        {
             continue;
         }
         let times = TIMES.map(|column| time(&row, column, &calendar));
         if let Some(place) = times.iter().position(|time| *time == Err(TimeError::Ambiguous)) {
-            return Err(ReadError::Unusable(format!("line {}: {}", row.line, row.fault(TIMES[place], TimeError::Ambiguous))));
+            return Err(ReadError::Unusable(format!(
+                "line {}: {}",
+                row.line,
+                row.fault(TIMES[place], TimeError::Ambiguous)
+            )));
         }
         sink.put(("line", row.line), record(&row, times))?;
     }
@@ -57,12 +80,16 @@ fn record(row: &Row<'_, 17>, times: [Result<Option<Instant>, TimeError>; 3]) -> 
         None => Ok(row.amount(column)?.map(Span::from_secs_f64)),
     };
     let count = |column| match row.amount(column)? {
-        Some(count) if count.fract() != 0.0 || count > u32::MAX.into() => Err(row.fault(column, "is no count")),
+        Some(count) if count.fract() != 0.0 || count > u32::MAX.into() => {
+            Err(row.fault(column, "is no count"))
+        }
         count => Ok(count.map(|count| count as u32)),
     };
     let size = |column| Ok::<_, String>(row.amount(column)?.map(|size| size.ceil() as u64));
     let state = row.given(14).map(|text| {
-        let ours = Fate::ALL.into_iter().find(|fate| text.replace([' ', '-'], "_").eq_ignore_ascii_case(fate.as_str()));
+        let ours = Fate::ALL
+            .into_iter()
+            .find(|fate| text.replace([' ', '-'], "_").eq_ignore_ascii_case(fate.as_str()));
         ours.or_else(|| sacct::fate(&text.to_uppercase())).ok_or_else(|| row.fault(14, "is no state"))
     });
     Ok(Record {
@@ -97,17 +124,24 @@ pub struct Writer<W: Write> {
 impl<W: Write> Writer<W> {
     /// With `usage`, the memory and CPU time that jobs used come last.
     pub fn new(out: W, usage: bool) -> Self {
-        Self { csv: csv::Writer::from_writer(out), width: COLUMNS.len() - if usage { 0 } else { 2 }, has_header: false }
+        Self {
+            csv: csv::Writer::from_writer(out),
+            width: COLUMNS.len() - if usage { 0 } else { 2 },
+            has_header: false,
+        }
     }
 
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.begin()?;
-        let (time, span) = (|time: Option<Instant>| time.map(Instant::secs), |span: Option<Span>| span.map(Span::secs));
+        let (time, span) =
+            (|time: Option<Instant>| time.map(Instant::secs), |span: Option<Span>| span.map(Span::secs));
         let size = |size: Option<u64>| size.map(|size| size.min(i64::MAX as u64) as i64);
-        let texts = [&record.site, &record.job, &record.user, &record.queue, &record.name].map(|text| as_text(text));
+        let texts =
+            [&record.site, &record.job, &record.user, &record.queue, &record.name].map(|text| as_text(text));
         let times = [time(record.submit), time(record.start), time(record.end), span(record.runtime)];
         let counts = [record.cpus, record.nodes, record.gpus];
-        let row = (texts, times, counts, record.memory_mb, span(record.time_limit), record.state.map(Fate::as_str));
+        let row =
+            (texts, times, counts, record.memory_mb, span(record.time_limit), record.state.map(Fate::as_str));
         let written = match self.width == COLUMNS.len() {
             true => self.csv.serialize((row, [size(record.used_memory_mb), span(record.cpu_time)])),
             false => self.csv.serialize(row),

@@ -3,6 +3,7 @@
 mod accounts;
 mod agents;
 mod extract;
+mod history;
 mod jobs;
 mod sites;
 mod submit;
@@ -27,6 +28,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use extract::Caller;
+pub use history::recall;
 
 use crate::error::{Answer, Error};
 use crate::files::Files;
@@ -51,6 +53,8 @@ pub struct App {
     pub fingerprint: Option<String>,
     pub limits: Limits,
     pub started_at: Instant,
+    /// Held while a history is added to or learned from, so that no record is learned twice or missed.
+    pub learning: tokio::sync::Mutex<()>,
 }
 
 type Shared = State<Arc<App>>;
@@ -73,7 +77,7 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(sites::routes())
         .merge(jobs::routes())
         .merge(submit::routes().layer(DefaultBodyLimit::max(body_bytes.max(1 << 20))))
-        .merge(agents::routes().layer(DefaultBodyLimit::max(AGENT_BODY_BYTES)));
+        .merge(agents::routes().merge(history::routes()).layer(DefaultBodyLimit::max(AGENT_BODY_BYTES)));
     let (router, mut description) =
         Routes::with_openapi(Description::openapi()).nest("/api/v1", api).split_for_parts();
 

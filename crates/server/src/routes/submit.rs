@@ -35,7 +35,7 @@ async fn quote(State(app): Shared, user: User, Body(request): Body<Request>) -> 
         let submission = look_up(desk, &user, request)?;
         let quote = desk.broker.quote(&submission, desk.now);
         let quote = quote.map_err(|rejection| words.rejection(rejection, &submission.request))?;
-        Ok(Json(views::quote(&quote, &submission.request, &desk.broker, &words)))
+        Ok(Json(views::quote(&quote, &submission, &desk.broker, &words)))
     });
     quoted.await
 }
@@ -65,11 +65,7 @@ async fn submit(State(app): Shared, user: User, Body(submission): Body<Submissio
     {
         env.retain(|name, value| !is_secret(name, value));
     }
-    request.name.get_or_insert_with(|| {
-        let program = payload.program.words().swap_remove(0);
-        let name = program.rsplit('/').next().unwrap_or_default();
-        name.char_indices().take_while(|(at, c)| at + c.len_utf8() <= NAME_BYTES).map(|(_, c)| c).collect()
-    });
+    request.name.get_or_insert_with(|| payload.program.name());
     app.await_first_schedules().await?;
     let submitted = app.hub.call(move |desk| {
         if let Some(id) =

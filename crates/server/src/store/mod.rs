@@ -1,6 +1,7 @@
 //! The broker's database. All SQL is in this module.
 
 mod accounts;
+mod history;
 mod jobs;
 mod log;
 mod state;
@@ -15,10 +16,11 @@ use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use history::Novelty;
 pub use jobs::JobFilter;
 
 /// A released migration is never changed; a new one goes at the end.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("001-grid.sql"))];
+const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("001-grid.sql")), M::up(include_str!("002-history.sql"))];
 
 pub struct Store {
     connection: Connection,

@@ -9,6 +9,9 @@ use rusqlite::{Result, params};
 
 use super::{Store, json, name, signed, to_json, unsigned};
 
+const RECENT_JOBS: &str =
+    "SELECT body FROM (SELECT id, body FROM jobs WHERE NOT open ORDER BY id DESC LIMIT 2000) ORDER BY id";
+
 impl Store {
     pub fn load(&self) -> Result<Saved> {
         let last = |table: &str| {
@@ -20,6 +23,7 @@ impl Store {
                 .all("SELECT body, inventory FROM sites", [], |row| Ok((json(row, 0)?, json(row, 1)?)))?,
             open_jobs: self.all("SELECT body FROM jobs WHERE open", [], |row| json(row, 0))?,
             open_attempts: self.all("SELECT body FROM attempts WHERE open", [], |row| json(row, 0))?,
+            recent_jobs: self.all(RECENT_JOBS, [], |row| json(row, 0))?,
             last_job: JobId(last("jobs")?.unwrap_or(0)),
             last_attempt: AttemptId(last("attempts")?.unwrap_or(0)),
         })
@@ -72,6 +76,9 @@ impl Store {
                     to_json(attempt)?
                 ],
             )?;
+        }
+        for record in &changes.records {
+            self.add_record(record, false)?;
         }
         self.save_entries(changes, &broker.ledger)
     }

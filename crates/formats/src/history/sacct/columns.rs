@@ -19,16 +19,26 @@ enum Kind {
 }
 
 const KINDS: [(Kind, &str); 7] = [
-    (Kind::Text, "jobname submitline comment admincomment systemcomment constraints workdir container extra stdin stdout stderr"),
+    (
+        Kind::Text,
+        "jobname submitline comment admincomment systemcomment constraints workdir container extra stdin stdout stderr",
+    ),
     (Kind::Id, "jobid jobidraw"),
     (Kind::Time, "submit eligible start end"),
     (Kind::Duration, "elapsed timelimit totalcpu usercpu systemcpu cputime suspended"),
-    (Kind::Count, "elapsedraw timelimitraw cputimeraw ncpus alloccpus reqcpus nnodes allocnodes ntasks uid gid priority exitcode derivedexitcode"),
+    (
+        Kind::Count,
+        "elapsedraw timelimitraw cputimeraw ncpus alloccpus reqcpus nnodes allocnodes ntasks uid gid priority exitcode derivedexitcode",
+    ),
     (Kind::State, "state"),
-    (Kind::Word, "user account cluster partition qos group nodelist reqnodes reqmem reqtres alloctres reqgres allocgres maxrss averss maxvmsize tresusageintot"),
+    (
+        Kind::Word,
+        "user account cluster partition qos group nodelist reqnodes reqmem reqtres alloctres reqgres allocgres maxrss averss maxvmsize tresusageintot",
+    ),
 ];
 /// The words with which Slurm leaves a time or a limit open.
-pub const NO_VALUE: [&str; 8] = ["", "Unknown", "None", "N/A", "UNLIMITED", "Partition_Limit", "INVALID", "NOT_SET"];
+pub const NO_VALUE: [&str; 8] =
+    ["", "Unknown", "None", "N/A", "UNLIMITED", "Partition_Limit", "INVALID", "NOT_SET"];
 /// How many ways to place a row's surplus separators are tried.
 const MOST_TRIES: u32 = 20_000;
 
@@ -66,7 +76,11 @@ impl Columns {
         let mut names: Vec<String> = names.iter().map(|name| plain(name.as_ref())).collect();
         // `sacct -p` ends each line with the separator.
         while names.pop_if(|name| name.is_empty()).is_some() {}
-        Self { kinds: names.iter().map(|name| kind_of(name).unwrap_or(Kind::Word)).collect(), names, used: Vec::new() }
+        Self {
+            kinds: names.iter().map(|name| kind_of(name).unwrap_or(Kind::Word)).collect(),
+            names,
+            used: Vec::new(),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -115,7 +129,9 @@ impl Search<'_> {
         let (column, fields) = (self.spans.len(), self.fields);
         let Some(&kind) = self.columns.kinds.get(column) else {
             let Self { columns, spans, found, .. } = self;
-            let agrees = |found: &[Range<usize>]| columns.used.iter().all(|&place| fields[found[place].clone()] == fields[spans[place].clone()]);
+            let agrees = |found: &[Range<usize>]| {
+                columns.used.iter().all(|&place| fields[found[place].clone()] == fields[spans[place].clone()])
+            };
             return at < fields.len() || agrees(found.get_or_insert_with(|| spans.clone()));
         };
         let spare = fields.len() - at - (self.columns.count() - column);
@@ -139,11 +155,21 @@ impl Kind {
         match self {
             Self::Text => true,
             Self::Word => !bytes.contains(&b'\n'),
-            Self::Id => has_digit_first && !bytes.contains(&b'\n') && !bytes.contains(&b':') || field.contains("_[") && has_digit_first,
-            Self::Time => bytes.len() >= 8 && has_digit_first && made_of(b"-:T /.+ZAPM") || NO_VALUE.contains(&field),
-            Self::Duration => has_digit_first && bytes.contains(&b':') && made_of(b"-:.") || NO_VALUE.contains(&field),
+            Self::Id => {
+                has_digit_first && !bytes.contains(&b'\n') && !bytes.contains(&b':')
+                    || field.contains("_[") && has_digit_first
+            }
+            Self::Time => {
+                bytes.len() >= 8 && has_digit_first && made_of(b"-:T /.+ZAPM") || NO_VALUE.contains(&field)
+            }
+            Self::Duration => {
+                has_digit_first && bytes.contains(&b':') && made_of(b"-:.") || NO_VALUE.contains(&field)
+            }
             Self::Count => has_digit_first && made_of(b".:KM") || NO_VALUE.contains(&field),
-            Self::State => !has_digit_first && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_ +".contains(byte)),
+            Self::State => {
+                !has_digit_first
+                    && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_ +".contains(byte))
+            }
         }
     }
 }

@@ -52,7 +52,9 @@ struct Totals {
 pub(in crate::history) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<(), ReadError> {
     let found = json::each(input, Layout::Under("jobs"), |number, job: Job| {
         if number == 1 && job.time.is_null() {
-            return Err(ReadError::Unusable("this lists a queue, and has no job history; run `sacct --json`".into()));
+            return Err(ReadError::Unusable(
+                "this lists a queue, and has no job history; run `sacct --json`".into(),
+            ));
         }
         sink.put(("job", number), record(&job))
     })?;
@@ -66,8 +68,10 @@ fn number(value: &Value) -> Option<i64> {
 
 /// How much of a resource a list holds.
 fn amount(list: &Value, kind: &str) -> Option<i64> {
-    let is_gpu = |item: &Value| item["name"].as_str().is_some_and(|name| name.split(':').next() == Some("gpu"));
-    let items = list.as_array()?.iter().filter(|item| item["type"] == kind && (kind != "gres" || is_gpu(item)));
+    let is_gpu =
+        |item: &Value| item["name"].as_str().is_some_and(|name| name.split(':').next() == Some("gpu"));
+    let items =
+        list.as_array()?.iter().filter(|item| item["type"] == kind && (kind != "gres" || is_gpu(item)));
     items.filter_map(|item| number(&item["count"])).max()
 }
 
@@ -102,7 +106,9 @@ fn record(job: &Job) -> Result<Record, String> {
         nodes: count(held("node")),
         gpus: count(held("gres").or(held("cpu").and(Some(0)))),
         memory_mb: held("mem").map(i64::unsigned_abs),
-        time_limit: small(&job.time["limit"]).filter(|minutes| *minutes > 0).map(|minutes| Span::from_secs(minutes * 60)),
+        time_limit: small(&job.time["limit"])
+            .filter(|minutes| *minutes > 0)
+            .map(|minutes| Span::from_secs(minutes * 60)),
         state: super::fate(&text(&job.state["current"])),
         used_memory_mb: peaks.max().map(|bytes| bytes.unsigned_abs().div_ceil(1 << 20)),
         cpu_time: number(&job.time["total"]["seconds"]).map(Span::from_secs),

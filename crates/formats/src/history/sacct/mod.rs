@@ -48,7 +48,8 @@ pub fn fate(state: &str) -> Option<Fate> {
         "PENDING" | "PD" => Fate::Queued,
         "RUNNING" | "R" | "SUSPENDED" | "S" | "COMPLETING" | "CONFIGURING" => Fate::Running,
         "COMPLETED" | "CD" => Fate::Completed,
-        "FAILED" | "F" | "NODE_FAIL" | "NF" | "BOOT_FAIL" | "BF" | "OUT_OF_MEMORY" | "OOM" | "DEADLINE" | "DL" => Fate::Failed,
+        "FAILED" | "F" | "NODE_FAIL" | "NF" | "BOOT_FAIL" | "BF" | "OUT_OF_MEMORY" | "OOM" | "DEADLINE"
+        | "DL" => Fate::Failed,
         "TIMEOUT" | "TO" => Fate::TimedOut,
         "CANCELLED" | "CA" | "REVOKED" | "RV" => Fate::Cancelled,
         "REQUEUED" | "RQ" | "PREEMPTED" | "PR" | "RESIZING" | "RS" => Fate::Requeued,
@@ -63,8 +64,12 @@ pub fn is_header(line: &str) -> bool {
 /// The separator of a line that names columns of `sacct`: whatever follows the first name.
 fn header_separator(line: &str) -> Option<&str> {
     let rest = line.trim_start_matches(|c: char| c.is_alphanumeric() || c == '"' || c == ' ');
-    let separator = rest[..rest.find(|c: char| c.is_alphanumeric() || c == '"' || c == ' ')?].trim_matches('_');
-    let names: Vec<_> = line.split(Some(separator).filter(|it| !it.is_empty())?).map(|name| name.trim_matches(['"', ' '])).collect();
+    let separator =
+        rest[..rest.find(|c: char| c.is_alphanumeric() || c == '"' || c == ' ')?].trim_matches('_');
+    let names: Vec<_> = line
+        .split(Some(separator).filter(|it| !it.is_empty())?)
+        .map(|name| name.trim_matches(['"', ' ']))
+        .collect();
     let known = names.iter().filter(|name| columns::is_known(name)).count();
     let all_are_words = names.iter().all(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric()));
     (known >= 2 && all_are_words).then_some(separator)
@@ -80,7 +85,8 @@ pub(super) fn read(input: &mut Input<'_>, options: &Options, sink: &mut Sink<'_>
         let mut row = table.row(&line);
         if matches!(row, Err(Fault::Bad(_))) && line.contains(&table.separator) {
             let joined = (0..unread.len().min(MOST_STARTS)).rev().find_map(|first| {
-                let lines: Vec<&str> = unread.range(first..).map(|line| &*line.text).chain([&*line]).collect();
+                let lines: Vec<&str> =
+                    unread.range(first..).map(|line| &*line.text).chain([&*line]).collect();
                 Some((first, table.row(&lines.join("\n")).ok()?))
             });
             if let Some((first, joined)) = joined {
@@ -92,10 +98,17 @@ pub(super) fn read(input: &mut Input<'_>, options: &Options, sink: &mut Sink<'_>
             Ok(Row::Nothing) => continue,
             Err(Fault::Fatal(cause)) => return Err(ReadError::Unusable(format!("line {number}: {cause}"))),
             Err(Fault::Bad(cause)) => {
-                let line = Unread { number, separators: line.matches(&table.separator).count(), text: line.into_owned(), cause };
+                let line = Unread {
+                    number,
+                    separators: line.matches(&table.separator).count(),
+                    text: line.into_owned(),
+                    cause,
+                };
                 (bytes, separators) = (bytes + line.text.len(), separators + line.separators);
                 unread.push_back(line);
-                while (bytes > most_bytes || separators > table.columns.count() + MOST_SURPLUS) && let Some(line) = unread.pop_front() {
+                while (bytes > most_bytes || separators > table.columns.count() + MOST_SURPLUS)
+                    && let Some(line) = unread.pop_front()
+                {
                     (bytes, separators) = (bytes - line.text.len(), separators - line.separators);
                     sink.skip(("line", line.number), &line.cause);
                 }
@@ -108,7 +121,9 @@ pub(super) fn read(input: &mut Input<'_>, options: &Options, sink: &mut Sink<'_>
                 if next.job.is_empty() {
                     next.job = number.to_string();
                 }
-                job.replace((number, *next)).into_iter().try_for_each(|(number, job)| sink.put(("line", number), Ok(job)))?;
+                job.replace((number, *next))
+                    .into_iter()
+                    .try_for_each(|(number, job)| sink.put(("line", number), Ok(job)))?;
             }
         }
         unread.drain(..).for_each(|line| sink.skip(("line", line.number), &line.cause));
@@ -127,12 +142,15 @@ impl Table {
         let (mut columns, separator, first) = match (header, &options.columns) {
             (Some((header, separator)), _) => {
                 while input.line()?.is_some_and(|(_, line)| line.trim_end() != header) {}
-                let names: Vec<_> = header.split(separator).map(|name| name.trim_matches(['"', ' '])).collect();
+                let names: Vec<_> =
+                    header.split(separator).map(|name| name.trim_matches(['"', ' '])).collect();
                 (Columns::new(&names), separator, header)
             }
             (None, Some(names)) => {
                 if !names.iter().any(|name| columns::is_known(name)) {
-                    return Err(ReadError::Unusable(format!("`--columns` names no column of `sacct`, such as {COLUMNS}")));
+                    return Err(ReadError::Unusable(format!(
+                        "`--columns` names no column of `sacct`, such as {COLUMNS}"
+                    )));
                 }
                 let first = lines().next().unwrap_or_default();
                 let separator = ["|", "\t", ";", ","].into_iter().find(|separator| first.contains(separator));
@@ -177,7 +195,8 @@ impl Table {
         }
         if fields.len() > count {
             let spans = self.columns.realign(&fields).map_err(Fault::Bad)?;
-            let joined: Vec<Cow<'_, str>> = spans.into_iter().map(|span| fields[span].join(separator).into()).collect();
+            let joined: Vec<Cow<'_, str>> =
+                spans.into_iter().map(|span| fields[span].join(separator).into()).collect();
             return self.reader.read(&joined.iter().map(|field| &**field).collect::<Vec<_>>());
         }
         // Where output with no header was added to over time, the older rows lack the newest column.

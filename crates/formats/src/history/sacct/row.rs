@@ -64,7 +64,8 @@ impl Step {
 
 impl Reader {
     pub fn new(columns: &mut Columns, calendar: Calendar) -> Self {
-        let mut places = |names: &str| names.split(' ').filter_map(|name| columns.select(name)).collect::<Vec<_>>();
+        let mut places =
+            |names: &str| names.split(' ').filter_map(|name| columns.select(name)).collect::<Vec<_>>();
         Self {
             calendar,
             id: places("jobid jobidraw"),
@@ -90,14 +91,21 @@ impl Reader {
 
     pub fn read(&self, fields: &[&str]) -> Result<Row, Fault> {
         let field = |place: &usize| fields.get(*place).map(|field| field.trim_matches(' '));
-        let text = |places: &[usize]| places.iter().filter_map(field).find(|text| !text.is_empty()).unwrap_or_default();
+        let text = |places: &[usize]| {
+            places.iter().filter_map(field).find(|text| !text.is_empty()).unwrap_or_default()
+        };
         let given = |places: &[usize]| Some(text(places)).filter(|text| !NO_VALUE.contains(text));
-        let count = |places: &[usize]| places.iter().filter_map(field).filter_map(scaled).find(|count| *count > 0);
+        let count =
+            |places: &[usize]| places.iter().filter_map(field).filter_map(scaled).find(|count| *count > 0);
         let peak = given(&self.peak).and_then(|size| size::bytes(size).ok());
-        let used_memory_mb = peak.map(|bytes| bytes.saturating_mul(count(&self.tasks).unwrap_or(1).into()).div_ceil(1 << 20));
+        let used_memory_mb =
+            peak.map(|bytes| bytes.saturating_mul(count(&self.tasks).unwrap_or(1).into()).div_ceil(1 << 20));
         let id = text(&self.id);
         if id.contains('.') || id.is_empty() && !self.user.is_empty() && text(&self.user).is_empty() {
-            return Ok(Row::Step(Step { job: id.split('.').next().unwrap_or_default().to_owned(), used_memory_mb }));
+            return Ok(Row::Step(Step {
+                job: id.split('.').next().unwrap_or_default().to_owned(),
+                used_memory_mb,
+            }));
         }
 
         let time = |place: usize| {
@@ -108,7 +116,9 @@ impl Reader {
             })
         };
         let span = |places: &[usize], read: fn(&str) -> Option<Span>| {
-            given(places).map(|text| read(text).ok_or_else(|| Fault::Bad(format!("{} is no duration", quoted(text))))).transpose()
+            given(places)
+                .map(|text| read(text).ok_or_else(|| Fault::Bad(format!("{} is no duration", quoted(text)))))
+                .transpose()
         };
         let cpu_time = |place: usize| span(&self.cpu_time[place], duration::seconds_or_clock);
         let (start, end, runtime) = (time(1)?, time(2)?, span(&self.elapsed, duration::seconds_or_clock)?);
@@ -133,7 +143,9 @@ impl Reader {
             cpus,
             nodes,
             gpus: given(&self.tres).map(|_| tres.gpus).max(by_gres),
-            memory_mb: Some(tres.memory_mb).filter(|size| *size > 0).or_else(|| asked_memory(text(&self.memory), cpus, nodes)),
+            memory_mb: Some(tres.memory_mb)
+                .filter(|size| *size > 0)
+                .or_else(|| asked_memory(text(&self.memory), cpus, nodes)),
             time_limit: span(&self.limit[0], duration::slurm)?.or(span(&self.limit[1], duration::slurm)?),
             state: super::fate(text(&self.state)),
             used_memory_mb,
@@ -155,7 +167,9 @@ fn trackable(list: &str) -> (Resources, Option<u32>) {
             "cpu" => resources.cpus = scaled(value).unwrap_or(0),
             "mem" => resources.memory_mb = size::memory_mb(value).unwrap_or(0),
             "node" => nodes = scaled(value),
-            _ if key == "gres/gpu" || key.starts_with("gres/gpu:") => resources.gpus = resources.gpus.max(scaled(value).unwrap_or(0)),
+            _ if key == "gres/gpu" || key.starts_with("gres/gpu:") => {
+                resources.gpus = resources.gpus.max(scaled(value).unwrap_or(0))
+            }
             _ => {}
         }
     }

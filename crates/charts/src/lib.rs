@@ -1,0 +1,13 @@
+//! Charts as SVG, and reports as one HTML file that loads nothing. All text is escaped.
+//!
+//! Internal to Feira: nothing here is a stable interface.
+
+mod axis;
+mod frame;
+mod page;
+mod plots;
+
+pub use axis::{Axis, Unit, brief_duration, grouped};
+pub use frame::Chart;
+pub use page::{Block, Page, Table};
+pub use plots::{Series, bars, density, lines};

@@ -1,0 +1,86 @@
+//! Lines, bars and densities.
+
+use maud::html;
+
+use crate::axis::Axis;
+use crate::frame::{COLOURS, Chart, Frame, LETTER, shortened, tenth};
+
+/// So that no line is told from another by its colour alone.
+const DASHES: [&str; 5] = ["none", "7 3", "2 3", "10 3 2 3", "14 4"];
+
+/// One line.
+#[derive(Clone, Debug, Default)]
+pub struct Series {
+    pub name: String,
+    pub points: Vec<(f64, f64)>,
+    /// Whether the area under it is shaded.
+    pub filled: bool,
+}
+
+pub fn lines(title: &str, level: &Axis, upright: &Axis, series: &[Series]) -> Chart {
+    let points = || series.iter().flat_map(|series| &series.points);
+    let (xs, ys) = (level.over(points().map(|(x, _)| *x)), upright.over(points().map(|(_, y)| *y)));
+    let names: Vec<&str> = series.iter().map(|series| &*series.name).filter(|_| series.len() > 1).collect();
+    let frame = Frame::new(84.0, 240.0, &names);
+    let line = |place: usize, path: &str| html! { path class=(format!("line c{}", place % COLOURS)) stroke-dasharray=(DASHES[place % DASHES.len()]) d=(path) {} };
+    let body = html! {
+        (frame.level_axis(&xs))
+        (frame.upright_axis(&ys))
+        @for (place, series) in series.iter().enumerate() {
+            @if let Some((first, last)) = series.points.first().zip(series.points.last()) {
+                @let corners: Vec<_> = series.points.iter().map(|(x, y)| format!("{} {}", frame.x(&xs, *x), frame.y(&ys, *y))).collect();
+                @let path = format!("M{}", corners.join("L"));
+                @if series.filled {
+                    @let closed = format!("{path}L{} {}H{}Z", frame.x(&xs, last.0), frame.bottom, frame.x(&xs, first.0));
+                    path class=(format!("area c{}", place % COLOURS)) d=(closed) {}
+                }
+                (line(place, &path))
+            }
+        }
+    };
+    frame.chart(title, &names, |place| line(place, "M0 6H24"), body)
+}
+
+/// One row for each label, with one bar for each of `names`.
+pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>)]) -> Chart {
+    const BAR: f64 = 14.0;
+    let mut xs = level.over(rows.iter().flat_map(|(_, values)| values.iter().copied()));
+    xs.high *= if level.logarithmic { 2.0 } else { 1.06 };
+    let longest = rows.iter().map(|(label, _)| label.chars().count().min(29)).max().unwrap_or(0);
+    let row_height = BAR * names.len().max(1) as f64 + 10.0;
+    let legend = if names.len() > 1 { names } else { &[] };
+    let frame = Frame::new(24.0 + LETTER * longest.max(4) as f64, row_height * rows.len() as f64, legend);
+    let class = |place: usize| format!("mark c{}", place % COLOURS);
+    let body = html! {
+        (frame.level_axis(&xs))
+        @for (row, (label, values)) in rows.iter().enumerate() {
+            @let top = frame.top + row_height * row as f64;
+            text x=(frame.left - 8.0) y=(top + row_height / 2.0 + 4.0) text-anchor="end" { (shortened(label, 28)) }
+            @for (place, value) in values.iter().enumerate().filter(|(_, value)| value.is_finite()) {
+                @let (end, y) = (frame.x(&xs, *value), top + 5.0 + BAR * place as f64);
+                rect class=(class(place)) x=(frame.left) y=(y) width=(tenth(end - frame.left).max(1.0)) height=(BAR - 2.0) {}
+                text x=(end + 5.0) y=(y + 10.5) font-size="11" { (level.written(*value)) }
+            }
+        }
+    };
+    frame.chart(title, legend, |place| html! { rect class=(class(place)) width="24" height="12" {} }, body)
+}
+
+/// Dots whose areas go by their counts, as (x, y, count), beside the line on which x equals y.
+pub fn density(title: &str, level: &Axis, upright: &Axis, cells: &[(f64, f64, u64)]) -> Chart {
+    let values = || cells.iter().flat_map(|(x, y, _)| [*x * 1.5, *y * 1.5]);
+    let (xs, ys) = (level.over(values()), upright.over(values()));
+    let most = cells.iter().map(|(.., count)| *count).max().unwrap_or(1) as f64;
+    let frame = Frame::new(84.0, 380.0, &[]);
+    let body = html! {
+        (frame.level_axis(&xs))
+        (frame.upright_axis(&ys))
+        path.guide d=(format!("M{} {}L{} {}", frame.left, frame.bottom, frame.right, frame.top)) {}
+        @for (x, y, count) in cells {
+            circle.mark.c0 cx=(frame.x(&xs, *x)) cy=(frame.y(&ys, *y)) r=(tenth(1.0 + 11.0 * (*count as f64 / most).sqrt())) opacity=".6" {
+                title { (count) " near " (level.written(*x)) ", " (upright.written(*y)) }
+            }
+        }
+    };
+    frame.chart(title, &[], |_| html! {}, body)
+}

@@ -1,0 +1,232 @@
+//! What the broker learns from histories and from its own jobs, and what it then expects of an offer.
+
+use super::{Broker, Submission};
+use crate::attempt::Attempt;
+use crate::forecast::{Forecaster, Prospect, RunTime, Sketch};
+use crate::history::{Fate, Record};
+use crate::job::{Job, JobState};
+use crate::order::Outcome;
+use crate::quote::Offer;
+use crate::request::{Memory, Request};
+use crate::site::Site;
+use crate::{Account, Credits, Instant, SiteName, Span};
+
+/// The name under which Feira's jobs appear in a site's history.
+pub const ENGINE_JOB_NAME: &str = "feira";
+/// A site whose history has been quiet for longer says nothing of its queue today.
+const CURRENT: Span = Span::DAY;
+/// How many ended jobs of a user's it takes to judge which limit would do.
+const ENOUGH_JOBS: usize = 3;
+
+/// What is expected of a job under one offer, as opposed to what is promised.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Expectation {
+    pub start: Instant,
+    /// Of one task. Absent if no job of the user's has been seen.
+    pub run_time: Option<RunTime>,
+    pub cost: Credits,
+    pub sooner: Option<Sooner>,
+}
+
+/// The longest time limit with which a job would get an earlier window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sooner {
+    pub limit: Span,
+    pub start: Instant,
+}
+
+impl Broker {
+    /// Takes those of a site's records that are new or have changed, shortly after their events.
+    pub fn handle_history(&mut self, name: &SiteName, records: &[Record]) {
+        if let Some(site) = self.sites.get_mut(name) {
+            site.forecaster.get_or_insert_default().learn(records);
+        }
+    }
+
+    /// Puts a model that has learned a site's history elsewhere in place of the site's.
+    pub fn set_forecaster(&mut self, name: &SiteName, forecaster: Box<Forecaster>) {
+        if let Some(site) = self.sites.get_mut(name) {
+            site.forecaster = Some(forecaster);
+        }
+    }
+
+    /// Keeps what a broker that this one replaces has learned of its sites.
+    pub fn inherit(&mut self, old: Self) {
+        for (name, site) in old.sites {
+            site.forecaster.into_iter().for_each(|forecaster| self.set_forecaster(&name, forecaster));
+        }
+    }
+
+    pub fn expect(
+        &self,
+        Submission { user, request, .. }: &Submission,
+        offer: &Offer,
+        now: Instant,
+    ) -> Expectation {
+        let site = &self.sites[&offer.site];
+        let partition = &site.plan.inventory.partitions[offer.access.partition as usize].name;
+        let own = self.run_times.forecast(&sketch(user, request, ""), now);
+        let by_history =
+            || Some(site.forecaster.as_ref()?.run_times.forecast(&sketch(user, request, partition), now));
+        let run_time = Some(own)
+            .filter(|own| own.basis >= ENOUGH_JOBS)
+            .or_else(|| by_history().filter(|found| found.basis > own.basis));
+        let run_time = run_time.or(Some(own)).filter(|found| found.basis > 0);
+
+        let prospect = site.prospect(request, offer.access.partition, offer.start, now);
+        let by_the_record =
+            site.profile.punctuality.slack_for(&prospect, 0.5).unwrap_or(prospect.planned_wait);
+        // Jobs that end early bring a start forward, but a reservation does not end early.
+        let is_fixed = site.plan.is_reserved_before(offer.finish_by) || !request.after.is_empty();
+        let wait = match prospect.forecast {
+            Some(forecast) if by_the_record == prospect.planned_wait && !is_fixed => {
+                forecast.median().min(by_the_record)
+            }
+            _ if is_fixed => by_the_record.max(prospect.planned_wait),
+            _ => by_the_record,
+        };
+        let needed =
+            run_time.filter(|found| found.basis >= ENOUGH_JOBS).map_or(Span::MINUTE, |found| found.high);
+        Expectation {
+            start: now + wait,
+            run_time,
+            cost: run_time
+                .map_or(offer.max_cost, |found| offer.rate.for_time(found.mean * request.task_count())),
+            sooner: site
+                .sooner(request, offer.access.partition, needed, now)
+                .filter(|_| request.after.is_empty()),
+        }
+    }
+
+    /// Learns from one of Feira's own jobs, which has ended.
+    pub(super) fn learn_run_time(&mut self, job: &Job) {
+        let fate = match job.final_state() {
+            Some(JobState::Completed) => Fate::Completed,
+            Some(JobState::TimedOut) => Fate::TimedOut,
+            _ => Fate::Failed,
+        };
+        if let Some((runtime, ended_at)) =
+            job.mean_task().zip(job.course.ended_at).filter(|_| job.course.exit_code.is_some())
+        {
+            self.run_times.submit(job.id.0, sketch(&job.user, &job.request, ""), job.submitted_at);
+            self.run_times.end(job.id.0, Some(runtime), Some(fate), ended_at);
+        }
+    }
+
+    /// Learns from an attempt that has left an engine's queue.
+    pub(super) fn learn_wait(&mut self, attempt: &Attempt, left_at: Instant) {
+        let site = self.sites.get_mut(&attempt.site).expect("sites are never removed");
+        let Some((prospect, ordered_at)) = site.prospects.remove(&attempt.id).zip(attempt.ordered_at) else {
+            return;
+        };
+        // A slot has room for the engine's delay, and the agent's own takes up to a poll.
+        let poll = site.profile.terms.as_ref().map_or(Span::ZERO, |terms| terms.poll);
+        let waited = left_at - ordered_at - site.plan.inventory.habits.start_delay - poll;
+        let slacks = [
+            (prospect.planned_wait, 2),
+            (prospect.planned_wait * 3, 2),
+            (attempt.limit, 4),
+            (attempt.limit, 1),
+            (attempt.limit * 4, 1),
+        ];
+        let slacks = slacks.into_iter().map(|(span, parts)| Span::from_millis(span.millis() / parts));
+        site.profile.punctuality.learn(&prospect, waited, attempt.news.started_at.is_some(), slacks);
+        self.changes.profiles.insert(attempt.site.clone());
+    }
+
+    /// A dedicated site has no engine to keep its history, so its ended attempts are its records.
+    pub(super) fn record_of(&self, attempt: &Attempt) -> Option<Record> {
+        let (job, ending) = (&self.jobs[&attempt.job], attempt.news.ending.as_ref()?);
+        let (shape, counts) = (&job.request.resources, job.course.counts);
+        Some(Record {
+            site: attempt.site.to_string(),
+            job: if job.request.array.is_some() {
+                format!("{}_{}", job.id, attempt.id)
+            } else {
+                job.id.to_string()
+            },
+            user: job.user.to_string(),
+            name: job.name().to_owned(),
+            submit: Some(job.submitted_at),
+            start: Some(attempt.news.started_at?),
+            end: Some(ending.at),
+            runtime: Some(ending.at - attempt.news.started_at?),
+            cpus: attempt.slot.cpus().try_into().ok(),
+            nodes: Some(attempt.slot.shares.len() as u32),
+            gpus: Some(shape.gpus),
+            memory_mb: memory_mb(&job.request),
+            time_limit: Some(attempt.limit),
+            state: Some(match ending.outcome {
+                Outcome::Cancelled => Fate::Cancelled,
+                Outcome::Lost => Fate::Requeued,
+                Outcome::Finished if job.request.array.is_some() || counts.completed > 0 => Fate::Completed,
+                _ if counts.timed_out > 0 => Fate::TimedOut,
+                _ => Fate::Failed,
+            }),
+            ..Record::default()
+        })
+    }
+}
+
+impl Site {
+    /// What is known of the start of a job that the plan starts at `start`.
+    pub(crate) fn prospect(
+        &self,
+        request: &Request,
+        partition: u32,
+        start: Instant,
+        now: Instant,
+    ) -> Prospect {
+        let is_current = |forecaster: &&Forecaster| {
+            forecaster.knows_waits() && forecaster.heard_at().is_some_and(|at| now - at < CURRENT)
+        };
+        let forecast = self.forecaster.as_deref().filter(is_current).filter(|_| !self.is_dedicated()).map(
+            |forecaster| {
+                // To its engine, every job of Feira's is the site's owner's.
+                let queue =
+                    self.plan.inventory.partitions.get(partition as usize).map_or("", |found| &found.name);
+                let names = Sketch::new(self.profile.owner.as_str(), ENGINE_JOB_NAME, queue);
+                let Sketch { cpus, memory_mb, limit, .. } = sketch(&self.profile.owner, request, "");
+                forecaster.forecast(&Sketch { cpus, memory_mb, limit, ..names }, now).wait
+            },
+        );
+        Prospect { planned_wait: start - now, forecast }
+    }
+
+    fn sooner(&self, request: &Request, partition: u32, needed: Span, now: Instant) -> Option<Sooner> {
+        let start = |minutes: u64| {
+            Some(
+                self.plan
+                    .earliest(partition, &request.resources, Span::MINUTE * minutes as u32, now, now)?
+                    .period
+                    .start,
+            )
+        };
+        let minutes = |span: Span| span.round_up(Span::MINUTE).count_of(Span::MINUTE);
+        let (mut fits, mut too_long) = (minutes(needed).max(1), minutes(request.limit()));
+        let soonest = start(fits).filter(|soonest| Some(*soonest + Span::MINUTE) < start(too_long))?;
+        while too_long - fits > 1 {
+            let middle = fits.midpoint(too_long);
+            *if start(middle) == Some(soonest) { &mut fits } else { &mut too_long } = middle;
+        }
+        Some(Sooner { limit: Span::MINUTE * fits as u32, start: soonest })
+    }
+}
+
+fn sketch(user: &Account, request: &Request, queue: &str) -> Sketch {
+    let narrow = |amount: u64| amount.min(u32::MAX.into()) as u32;
+    Sketch {
+        cpus: narrow(request.resources.total_cpus()),
+        memory_mb: narrow(memory_mb(request).unwrap_or(0)),
+        limit: Some(request.limit()),
+        ..Sketch::new(user.as_str(), request.name.as_deref().unwrap_or_default(), queue)
+    }
+}
+
+fn memory_mb(request: &Request) -> Option<u64> {
+    match request.resources.memory {
+        Memory::PerNodeMb(size) => Some(size.saturating_mul(request.resources.nodes.unwrap_or(1).into())),
+        Memory::PerCpuMb(size) => Some(size.saturating_mul(request.resources.total_cpus())),
+        Memory::Default | Memory::WholeNode => None,
+    }
+}

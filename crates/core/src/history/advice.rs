@@ -1,0 +1,78 @@
+//! What a site's users and its operator could do better, by its report.
+
+use super::report::{Group, Report};
+use super::usage::IdlePart;
+
+/// A group of fewer jobs says too little.
+const ENOUGH_JOBS: usize = 3;
+/// How many users each kind of advice names.
+const NAMED: usize = 3;
+
+/// One finding, with the figures that it rests on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Advice<'a> {
+    /// Half of the usual request would have covered 95% of this user's jobs.
+    ShorterLimit(&'a Group),
+    /// Likewise for the jobs of one name.
+    ShorterLimitForName(&'a Group),
+    /// A tenth or more of this user's jobs were stopped at their limits.
+    LongerLimit(&'a Group),
+    /// This user's jobs use under a quarter of the memory that they ask for.
+    LessMemory(&'a Group),
+    /// This user's jobs keep under half of their CPUs busy.
+    FewerCpus(&'a Group),
+    /// The median job waits an hour or more in the first queue, and a tenth of that in the second.
+    OtherQueue(&'a Group, &'a Group),
+    /// This part of the site stood idle for a fifth of the time or more.
+    UseTheWindows(&'a IdlePart),
+}
+
+impl Report {
+    /// Within each kind, what matters most comes first.
+    pub fn advice(&self) -> Vec<Advice<'_>> {
+        let asks_too_long = |group: &Group| {
+            group.limit_for_95.zip(group.median_limit).is_some_and(|(needed, asked)| needed * 2 <= asked)
+        };
+        let unused = |share: Option<f64>, below: f64, group: &Group| {
+            share.filter(|share| *share < below).map(|share| group.cpu_hours * (1.0 - share))
+        };
+        let too_long = |group: &Group| asks_too_long(group).then_some(group.unused_cpu_hours);
+        let too_short = |group: &Group| {
+            (group.timed_out * 10 >= group.jobs)
+                .then_some(group.cpu_hours * group.timed_out as f64 / group.jobs as f64)
+        };
+        let mut advice = Vec::new();
+        advice.extend(foremost(&self.by_user, too_long).map(Advice::ShorterLimit));
+        advice.extend(foremost(&self.by_name, too_long).take(2).map(Advice::ShorterLimitForName));
+        advice.extend(foremost(&self.by_user, too_short).take(2).map(Advice::LongerLimit));
+        advice.extend(
+            foremost(&self.by_user, |user| unused(user.memory_used, 0.25, user))
+                .take(2)
+                .map(Advice::LessMemory),
+        );
+        advice.extend(
+            foremost(&self.by_user, |user| unused(user.cpu_used, 0.5, user)).take(2).map(Advice::FewerCpus),
+        );
+
+        let busy = || {
+            self.by_queue.iter().filter(|queue| queue.jobs * 20 >= self.jobs && queue.median_wait.is_some())
+        };
+        let ends =
+            busy().max_by_key(|queue| queue.median_wait).zip(busy().min_by_key(|queue| queue.median_wait));
+        let differ = |(slow, quick): &(&Group, &Group)| {
+            slow.median_wait >= quick.median_wait.map(|wait| crate::Span::HOUR.max(wait * 10))
+        };
+        advice.extend(ends.filter(differ).map(|(slow, quick)| Advice::OtherQueue(slow, quick)));
+        let parts = self.usage.iter().flat_map(|usage| &usage.idle_parts);
+        advice.extend(parts.into_iter().rfind(|part| part.share_of_time >= 0.2).map(Advice::UseTheWindows));
+        advice
+    }
+}
+
+/// The groups to which `weight` gives one, the heaviest first.
+fn foremost(groups: &[Group], weight: impl Fn(&Group) -> Option<f64>) -> impl Iterator<Item = &Group> {
+    let large = groups.iter().filter(|group| group.jobs >= ENOUGH_JOBS);
+    let mut weighed: Vec<_> = large.filter_map(|group| Some((weight(group)?, group))).collect();
+    weighed.sort_by(|a, b| b.0.total_cmp(&a.0));
+    weighed.into_iter().take(NAMED).map(|(_, group)| group)
+}

@@ -1,0 +1,92 @@
+//! `feira history backtest`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::Args;
+use feira_charts::brief_duration;
+use feira_core::forecast::Life;
+use feira_core::forecast::backtest::{self, Expected, Scores};
+use feira_formats::cells::as_text;
+use feira_formats::history::table::into_io;
+
+use super::Reading;
+use crate::failure::{Exit, usage};
+use crate::output::{self, Format, Sink};
+
+#[derive(Args)]
+pub struct Wanted {
+    /// Plain or gzip; `-` is standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+    /// Write each job's forecasts to this file, or with `-` to standard output
+    #[arg(short, long, value_name = "CSV")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+pub fn run(Wanted { files, out, reading }: Wanted, format: Format) -> anyhow::Result<Exit> {
+    let (mut lives, mut rows) = (Vec::new(), Vec::new());
+    let mut by_site = BTreeMap::<String, Vec<usize>>::new();
+    reading.each(&files, false, |record| {
+        let place = Life::of(&record).map(|life| lives.push(life)).map(|()| lives.len() - 1);
+        by_site.entry(record.site).or_default().extend(place);
+        rows.push((record.job, place));
+        Ok(())
+    })?;
+    if lives.is_empty() && !rows.is_empty() {
+        return Err(usage("a backtest needs submit times, and this history has none"));
+    }
+    let mut expected = vec![Expected::default(); lives.len()];
+    for places in by_site.values() {
+        let own: Vec<Life> = places.iter().map(|&place| lives[place]).collect();
+        places.iter().zip(backtest::replay(&own)).for_each(|(&place, found)| expected[place] = found);
+    }
+
+    if let Some(path) = &out {
+        let mut sink = Sink::open(Some(path))?;
+        let mut csv = csv::Writer::from_writer(&mut sink);
+        csv.write_record(["job", "runtime_forecast_s", "wait_forecast_s", "wait_bound_s"])
+            .map_err(into_io)?;
+        for (job, place) in &rows {
+            let found = place.map(|place| expected[place]);
+            let seconds =
+                [found.map(|it| it.runtime), found.map(|it| it.wait), found.map(|it| it.wait_bound)]
+                    .map(|span| Some(span?.secs()));
+            csv.serialize((as_text(job), seconds)).map_err(into_io)?;
+        }
+        csv.flush()?;
+        drop(csv);
+        sink.finish()?;
+        if path.as_os_str() == "-" {
+            return Ok(Exit::DONE);
+        }
+    }
+    format.show(&backtest::score(&lives, &expected), describe)
+}
+
+fn describe(scores: &Scores) -> String {
+    let run_times = [
+        ("forecast", scores.forecast),
+        ("the user's last two", scores.last_two),
+        ("the request", scores.request),
+    ];
+    let run_times = run_times.into_iter().filter_map(|(name, score)| {
+        Some([name.to_owned(), format!("{:.3}", score?.accuracy), brief_duration(score?.mean_error_s)])
+    });
+    let bounds = [("forecast", scores.bound), ("of the last 1,000 waits", scores.recent_percentile)];
+    let bounds = bounds.into_iter().filter_map(|(name, score)| {
+        Some([
+            name.to_owned(),
+            format!("{:.1}%", score?.coverage * 100.0),
+            brief_duration(score?.pinball_loss_s),
+        ])
+    });
+    let parts = [
+        format!("{} jobs; the first eighth is not scored", scores.jobs),
+        output::table(["RUN TIME", "ACCURACY", "MEAN ERROR"], run_times),
+        output::table(["95% BOUND ON THE WAIT", "COVERS", "PINBALL LOSS"], bounds),
+    ];
+    parts.join("\n\n").trim_end().to_owned()
+}
