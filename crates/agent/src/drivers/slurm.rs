@@ -241,7 +241,7 @@ impl Driver for Slurm {
         if self.settings()?.config.has_accounting() {
             // Without steps, which would triple the listing and add only what jobs used.
             let columns = history::SACCT_COLUMNS.replace("MaxRSS,TotalCPU,", "");
-            let ago = |time| format!("now-{}", (clock::now() - time).secs());
+            let ago = |time: Instant| format!("now-{}", (clock::now() - time).secs());
             let mut command = self.program("sacct");
             command.args([
                 "-aXP",
