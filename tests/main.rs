@@ -1,6 +1,7 @@
 //! The `feira` program, used as people use it.
 
 mod grid;
+mod history;
 mod lending;
 mod local;
 mod members;

@@ -2,6 +2,7 @@
 
 mod broker;
 mod follow;
+mod forecast;
 mod timeline;
 mod world;
 

@@ -172,13 +172,13 @@ impl Table {
         let line = line.strip_suffix(separator).filter(|_| self.is_terminated).unwrap_or(line);
         let unquoted;
         let mut fields = Vec::with_capacity(count + 1);
-        match separator.as_bytes() {
+        match *separator.as_bytes() {
             // `sacct` quotes nothing, but a spreadsheet that saves its output does.
-            &[byte @ (b',' | b';' | b'\t')] if line.contains('"') && !line.contains('\n') => {
+            [byte @ (b',' | b';' | b'\t')] if line.contains('"') && !line.contains('\n') => {
                 unquoted = sheet::split(line, byte);
                 fields.extend(unquoted.iter().map(String::as_str));
             }
-            &[byte] => {
+            [byte] => {
                 let mut start = 0;
                 for end in memchr::memchr_iter(byte, line.as_bytes()).chain([line.len()]) {
                     fields.push(&line[std::mem::replace(&mut start, end + 1)..end]);
