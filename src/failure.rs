@@ -63,6 +63,7 @@ pub fn report(error: &anyhow::Error, passes_on: bool) -> Exit {
         Some(Error::Unreachable { url, .. }) if Home::find().is_ok_and(|home| home.serves(url)) => {
             (Exit::FAILED, "; start it with `feira up`")
         }
+        _ if matches!(error.downcast_ref(), Some(feira_lab::policy::Error::Input(_))) => (Exit::USAGE, ""),
         _ if error.is::<Usage>() || error.is::<TooLarge>() => (Exit::USAGE, ""),
         _ => (Exit::FAILED, ""),
     };

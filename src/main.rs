@@ -6,6 +6,7 @@ mod grid;
 mod history;
 mod home;
 mod jobs;
+mod lab;
 mod output;
 mod windows;
 
@@ -86,6 +87,9 @@ enum Command {
     /// Convert, import and study the job histories of batch systems
     #[command(subcommand)]
     History(history::Command),
+    /// Try scheduling policies on real traces and task graphs
+    #[command(subcommand)]
+    Lab(Box<lab::Command>),
     /// Show and move credits
     #[command(subcommand)]
     Credits(credits::Command),
@@ -140,6 +144,7 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Fetch { id, dir, force } => jobs::fetch(&client()?, id, &dir, force, format),
         Command::Windows(wanted) => windows::show(wanted, format),
         Command::History(command) => history::perform(command, format),
+        Command::Lab(command) => lab::perform(*command, format),
         Command::Credits(command) => credits::perform(&client()?, command, format),
         Command::Up(up) => grid::up::up(&Home::find()?, up, format),
         Command::Down => grid::up::down(&Home::find()?),

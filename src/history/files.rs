@@ -15,23 +15,26 @@ use jiff::tz::TimeZone;
 use crate::failure::usage;
 use crate::output;
 
-#[derive(Args)]
+#[derive(Args, serde::Serialize)]
 #[command(next_help_heading = "Reading")]
 pub struct Reading {
     /// The files' format [default: told from their content]
     #[arg(long, ignore_case = true, value_parser = format_parser())]
+    #[serde(skip)]
     format: Option<Format>,
     /// The columns of `sacct` output that has no header, as in `sacct -o`
     #[arg(long, value_name = "NAME,…")]
     columns: Option<String>,
     /// The zone of times that name none: Europe/Lisbon, UTC, +01:00 [default: this machine's]
     #[arg(long, value_name = "ZONE", value_parser = zone, allow_hyphen_values = true)]
+    #[serde(skip)]
     timezone: Option<TimeZone>,
     /// How a date such as 01/02/2027 is meant
     #[arg(long, value_name = "ORDER", value_parser = ["dmy", "mdy"])]
     date_order: Option<String>,
     /// The longest line [default: 4M]
     #[arg(long, value_name = "SIZE", value_parser = size::bytes)]
+    #[serde(skip)]
     max_line: Option<u64>,
 }
 
@@ -40,14 +43,8 @@ impl Reading {
         self.timezone.clone().unwrap_or_else(TimeZone::system)
     }
 
-    /// Hands over every job of the files, and remarks on bad rows. With `name_sites`, a job of no site gets its file's name.
-    pub fn each(
-        &self,
-        paths: &[PathBuf],
-        name_sites: bool,
-        mut take: impl FnMut(Record) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Summary> {
-        let options = Options {
+    pub fn options(&self) -> Options {
+        Options {
             format: self.format,
             columns: self.columns.as_ref().map(|list| {
                 list.split([',', ' ', '|']).filter(|name| !name.is_empty()).map(str::to_owned).collect()
@@ -58,7 +55,17 @@ impl Reading {
                 .as_ref()
                 .map(|order| if order == "dmy" { DateOrder::DayFirst } else { DateOrder::MonthFirst }),
             longest_line: self.max_line.map_or(LONGEST_LINE, |most| most as usize),
-        };
+        }
+    }
+
+    /// Hands over every job of the files, and remarks on bad rows. With `name_sites`, a job of no site gets its file's name.
+    pub fn each(
+        &self,
+        paths: &[PathBuf],
+        name_sites: bool,
+        mut take: impl FnMut(Record) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Summary> {
+        let options = self.options();
         let mut total = Summary::default();
         for path in paths {
             let site = if name_sites { site_of(path) } else { String::new() };

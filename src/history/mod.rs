@@ -17,7 +17,7 @@ use feira_formats::size::counted;
 use crate::failure::Exit;
 use crate::home::Home;
 use crate::output::{self, Format, Sink};
-pub use files::Reading;
+pub use files::{Reading, remark_on_bad_rows};
 
 #[derive(Subcommand)]
 pub enum Command {

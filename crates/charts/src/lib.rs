@@ -4,10 +4,14 @@
 
 mod axis;
 mod frame;
+mod gantt;
+mod graph;
 mod page;
 mod plots;
 
 pub use axis::{Axis, Unit, brief_duration, grouped};
 pub use frame::Chart;
+pub use gantt::{Booking, gantt};
+pub use graph::{Node, graph};
 pub use page::{Block, Page, Table};
 pub use plots::{Series, bars, density, lines};

@@ -77,7 +77,7 @@ impl Page {
                             Block::Sparkline(_) => {},
                         }
                     }
-                    script { (PreEscaped(include_str!("page.js"))) }
+                    script { (PreEscaped(include_str!("page.js"))) (PreEscaped(include_str!("zoom.js"))) }
                 }
             }
         };

@@ -6,6 +6,7 @@ pub mod array;
 pub mod cells;
 pub mod deadline;
 pub mod duration;
+pub mod graph;
 pub mod history;
 pub mod input;
 pub mod script;

@@ -146,6 +146,13 @@ impl Broker {
         self.dispatch(now);
     }
 
+    /// Notes that a site's last schedule still stands.
+    pub fn handle_same_schedule(&mut self, name: &SiteName, now: Instant) {
+        if let Some(site) = self.sites.get_mut(name).filter(|site| site.has_schedule()) {
+            (site.planned_at, site.reported_at, site.heard_at) = (Some(now), Some(now), now);
+        }
+    }
+
     /// Notes that a site's agent cannot read its engine. The last schedule stands until it is too old.
     pub fn handle_trouble(&mut self, name: &SiteName, trouble: String, now: Instant) {
         if let Some(site) = self.sites.get_mut(name) {

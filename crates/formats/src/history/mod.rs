@@ -1,5 +1,6 @@
 //! Job histories of every batch system, read as one kind of record, and written as CSV or SWF.
 
+pub mod brief;
 mod detect;
 mod gridengine;
 mod htcondor;
@@ -111,9 +112,18 @@ pub fn read(
     options: &Options,
     mut take: impl FnMut(Record) -> io::Result<()>,
 ) -> Result<Summary, ReadError> {
-    let mut input = Input::open(bytes, options.longest_line)?;
-    let (format, is_json) = detect::format(&input.head(), options)?;
-    let mut sink = Sink { take: &mut take, summary: Summary::default() };
+    let input = Input::open(bytes, options.longest_line)?;
+    let layout = detect::format(&input.head(), options)?;
+    read_as(input, layout, options, &mut take)
+}
+
+fn read_as(
+    mut input: Input<'_>,
+    (format, is_json): (Format, bool),
+    options: &Options,
+    take: &mut dyn FnMut(Record) -> io::Result<()>,
+) -> Result<Summary, ReadError> {
+    let mut sink = Sink { take, summary: Summary::default() };
     match format {
         Format::Swf => swf::read(&mut input, &mut sink),
         Format::Sacct if is_json => sacct::json::read(input, &mut sink),
@@ -125,15 +135,19 @@ pub fn read(
         Format::Lsf => sink.each_line(&mut input, lsf::record),
         Format::Csv => table::read(input, options, &mut sink),
     }?;
-    match &sink.summary {
-        Summary { jobs: 0, problems, .. } if !problems.is_empty() => {
-            Err(ReadError::Unusable(format!("none of its rows can be read; {}", problems[0])))
-        }
-        _ => Ok(sink.summary),
-    }
+    sink.finish()
 }
 
 impl Sink<'_> {
+    fn finish(self) -> Result<Summary, ReadError> {
+        match &self.summary {
+            Summary { jobs: 0, problems, .. } if !problems.is_empty() => {
+                Err(ReadError::Unusable(format!("none of its rows can be read; {}", problems[0])))
+            }
+            _ => Ok(self.summary),
+        }
+    }
+
     /// Takes a job, or counts a bad row. `place` is a word such as `line`, and a number.
     fn put(&mut self, place: (&str, u64), row: Result<Record, String>) -> Result<(), ReadError> {
         match row.map(Record::completed) {

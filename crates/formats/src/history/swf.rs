@@ -12,17 +12,20 @@ use crate::input::Input;
 
 const FIELDS: usize = 18;
 
+pub(super) type Fields = [i64; FIELDS];
+
 /// One line of a trace.
-pub enum Line<'a> {
+enum Line<'a> {
     /// Its numbers, less their fractions, and whatever follows them.
-    Job([i64; FIELDS], &'a [u8]),
+    Job(Fields, &'a [u8]),
     /// A header's `; Key: number`.
     Setting(&'a str, i64),
     Blank,
 }
 
 impl<'a> Line<'a> {
-    pub fn read(line: &'a [u8]) -> Result<Self, String> {
+    #[inline]
+    fn read(line: &'a [u8]) -> Result<Self, String> {
         let mut rest = line.trim_ascii_start();
         match rest.first() {
             None => return Ok(Self::Blank),
@@ -76,13 +79,21 @@ pub(super) fn is_row(line: &str) -> bool {
 }
 
 pub(super) fn read(input: &mut Input<'_>, sink: &mut Sink<'_>) -> Result<(), ReadError> {
+    each(input, sink, |sink, line, fields, rest| {
+        sink.put(("line", line), Ok(record(fields, rest, sink.summary.origin)))
+    })
+}
+
+/// Hands over each job's line number, fields and further words, and notes all else in the summary.
+pub(super) fn each(
+    input: &mut Input<'_>,
+    sink: &mut Sink<'_>,
+    mut take: impl FnMut(&mut Sink<'_>, u64, &Fields, &[u8]) -> Result<(), ReadError>,
+) -> Result<(), ReadError> {
     while let Some((number, line)) = input.byte_line()? {
         let summary = &mut sink.summary;
         match Line::read(line) {
-            Ok(Line::Job(fields, rest)) => {
-                let record = record(fields, rest, summary.origin);
-                sink.put(("line", number), Ok(record))?;
-            }
+            Ok(Line::Job(fields, rest)) => take(sink, number, &fields, rest)?,
             Ok(Line::Setting("UnixStartTime", seconds)) => summary.origin = Instant::from_secs(seconds),
             Ok(Line::Setting("MaxProcs", cpus)) => {
                 summary.cpus = cpus.try_into().ok().filter(|cpus| *cpus > 0)
@@ -94,7 +105,7 @@ pub(super) fn read(input: &mut Input<'_>, sink: &mut Sink<'_>) -> Result<(), Rea
     Ok(())
 }
 
-fn record(fields: [i64; FIELDS], rest: &[u8], origin: Instant) -> Record {
+fn record(fields: &Fields, rest: &[u8], origin: Instant) -> Record {
     let known = |field: usize| Some(fields[field - 1]).filter(|number| *number >= 0);
     let positive = |field: usize| known(field).filter(|number| *number > 0);
     let text = |number: Option<i64>| number.map(|number| number.to_string()).unwrap_or_default();

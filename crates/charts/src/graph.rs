@@ -1,0 +1,59 @@
+//! A task graph in layers, from its first tasks at the top.
+
+use maud::html;
+
+use crate::frame::{COLOURS, Chart, Frame, LETTER, shortened, tenth};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub label: String,
+    /// A place in the legend.
+    pub colour: usize,
+    /// Places of nodes that come before this one.
+    pub parents: Vec<usize>,
+}
+
+pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
+    let (mut depths, mut layers) = (Vec::<usize>::new(), Vec::<Vec<usize>>::new());
+    for (place, node) in nodes.iter().enumerate() {
+        let depth = node.parents.iter().map(|&parent| depths[parent] + 1).max().unwrap_or(0);
+        layers.resize(layers.len().max(depth + 1), Vec::new());
+        layers[depth].push(place);
+        depths.push(depth);
+    }
+    let legend = if legend.len() <= COLOURS { legend } else { &[] };
+    let row = (900.0 / layers.len() as f64).min(64.0);
+    let frame = Frame::new(44.0, row * layers.len() as f64 - 30.0, legend);
+    // Each with its centre and its room. A node goes near its parents, so that few edges cross.
+    let mut spots = vec![(0.0, 0.0, 0.0); nodes.len()];
+    for (depth, layer) in layers.iter_mut().enumerate() {
+        let pull = |node: usize| {
+            nodes[node].parents.iter().map(|&parent| spots[parent].0).sum::<f64>()
+                / nodes[node].parents.len().max(1) as f64
+        };
+        layer.sort_by_cached_key(|&node| pull(node) as u64);
+        let room = (frame.right - frame.left) / layer.len() as f64;
+        for (place, &node) in layer.iter().enumerate() {
+            spots[node] = (
+                tenth(frame.left + room * (place as f64 + 0.5)),
+                tenth(frame.top + 14.0 + row * depth as f64),
+                room,
+            );
+        }
+    }
+    let edges =
+        nodes.iter().zip(&spots).flat_map(|(node, to)| node.parents.iter().map(move |&parent| (parent, to)));
+    let edges: String =
+        edges.map(|(from, to)| format!("M{} {}L{} {}", spots[from].0, spots[from].1, to.0, to.1)).collect();
+    let class = |colour: usize| format!("mark c{}", colour % COLOURS);
+    let body = html! {
+        path.edge d=(edges) {}
+        @for (node, (x, y, room)) in nodes.iter().zip(spots) {
+            circle class=(class(node.colour)) cx=(x) cy=(y) r=(tenth((room.min(row) * 0.4).clamp(1.5, 8.0))) { title { (shortened(&node.label, 200)) } }
+            @if room > 60.0 && row > 20.0 {
+                text x=(x + 11.0) y=(y + 4.0) font-size="11" { (shortened(&node.label, ((room / 2.0 + 14.0) / LETTER) as usize)) }
+            }
+        }
+    };
+    frame.chart(title, legend, |place| html! { circle class=(class(place)) cx="16" cy="6" r="6" {} }, body)
+}

@@ -1,0 +1,181 @@
+//! The strategy `feira`: the broker's own core, with a simulated agent at each site.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use feira_core::broker::{Broker, Saved, Submission};
+use feira_core::limits::Limits;
+use feira_core::request::{Request, Shape};
+use feira_core::schedule::Terms;
+use feira_core::{Account, Credits, Instant, JobId, Span};
+
+use super::agent::Agent;
+use super::interface::GridJob;
+use super::scenario::Stage;
+use super::world::{Event, Happening, Strategy, World};
+use crate::Error;
+use crate::batch::estimate::span;
+
+/// What each user is given, which is more than any needs.
+const GRANT: Credits = Credits::from_millionths(100_000_000_000_000);
+
+pub struct Brokered {
+    broker: Broker,
+    agents: Vec<Agent>,
+    terms: Terms,
+    /// The broker's open jobs, with their places on the stage.
+    open: BTreeMap<JobId, u32>,
+    poll_s: i64,
+    polled_s: i64,
+    /// The submit times of the grid jobs to come, the next one last.
+    submits: Vec<i64>,
+}
+
+impl Brokered {
+    pub fn new(stage: &Stage) -> Self {
+        let mut broker = Broker::restore(Saved::default(), Limits::default(), Instant::default());
+        let agents = Vec::from_iter((0..stage.sites.len()).map(Agent::new));
+        for (agent, site) in agents.iter().zip(&stage.sites) {
+            broker.add_site(agent.name.clone(), agent.owner.clone(), site.price, Instant::default());
+        }
+        let poll_s = stage.scenario.poll.0;
+        let terms =
+            Terms { lends: true, max_queued: u32::MAX, poll: Span::from_secs(poll_s), ..Terms::default() };
+        let submits =
+            stage.jobs.iter().rev().filter(|job| job.deadline_s.is_some()).map(|job| job.work.submit_s);
+        Self {
+            broker,
+            agents,
+            terms,
+            open: BTreeMap::new(),
+            poll_s,
+            polled_s: -1,
+            submits: submits.collect(),
+        }
+    }
+
+    /// Shows the agents what has happened. A site queues its own lost jobs again.
+    fn take_events(&mut self, world: &mut World<'_>) {
+        for Event { site, job, kind } in std::mem::take(&mut world.events) {
+            if !self.agents[site].witness(world, job, kind) && kind == Happening::Lost {
+                world.send(job, site);
+            }
+        }
+    }
+
+    fn poll(&mut self, world: &mut World<'_>) {
+        let now = Instant::from_secs(world.now_s);
+        self.polled_s = world.now_s;
+        self.take_events(world);
+        self.agents.iter().for_each(|agent| self.broker.handle_same_schedule(&agent.name, now));
+        for agent in &mut self.agents {
+            if agent.has_changed(world) {
+                let (history, schedule) = (agent.take_history(), agent.schedule(world));
+                self.broker.handle_history(&agent.name, &history);
+                self.broker.handle_schedule(&agent.name, self.terms.clone(), &schedule, now);
+            }
+        }
+        for agent in &mut self.agents {
+            for report in std::mem::take(&mut agent.reports) {
+                agent.in_hand.retain(|attempt| *attempt != report.attempt || report.ending.is_none());
+                self.broker.handle_report(&agent.name, report, now);
+            }
+        }
+        self.broker.tick(now);
+        self.obey(world);
+    }
+
+    /// Orders reach an agent at once, since it keeps a request for them open.
+    fn obey(&mut self, world: &mut World<'_>) {
+        let changes = self.broker.take_changes();
+        for ended in changes.ended_jobs {
+            let job = self.open.remove(&ended.id).expect("every job of the broker's is on the stage");
+            world.outcomes[job as usize].cost = ended.course.cost;
+            // The broker has given it up, so its user takes it home.
+            if world.outcomes[job as usize].end_s.is_none() {
+                world.send(job, world.stage.jobs[job as usize].home);
+            }
+        }
+        for agent in self.agents.iter_mut().filter(|agent| changes.orders.contains(&agent.name)) {
+            loop {
+                let told = self.broker.handle_call(
+                    &agent.name,
+                    &agent.in_hand,
+                    &BTreeSet::new(),
+                    Instant::from_secs(world.now_s),
+                );
+                told.cancel.iter().for_each(|attempt| agent.recall(world, *attempt));
+                if told.start.is_empty() {
+                    break;
+                }
+                told.start.iter().for_each(|order| agent.start(world, self.open[&order.job], order.attempt));
+            }
+        }
+    }
+
+    /// Whether the broker has anything to do with news.
+    fn is_attentive(&self) -> bool {
+        let is_homeless = |id: &JobId| self.broker.job(*id).is_some_and(|job| job.course.attempts.is_empty());
+        self.agents.iter().any(|agent| agent.reports.iter().any(|report| report.ending.is_some()))
+            || self.open.keys().any(is_homeless)
+    }
+}
+
+impl Strategy for Brokered {
+    fn submit(&mut self, world: &mut World<'_>, job: GridJob) -> Result<(), Error> {
+        let now = Instant::from_secs(world.now_s);
+        if self.poll_s == 0 || world.now_s % self.poll_s == 0 && self.polled_s < world.now_s {
+            self.poll(world);
+        }
+        self.submits.pop();
+        // A request for orders is always open, so a site is not silent between its polls.
+        for agent in &self.agents {
+            self.broker.handle_call(&agent.name, &agent.in_hand, &agent.in_hand, now);
+        }
+        let user: Account = format!("user{}.{}", job.home, job.user).parse().expect("it is a plain name");
+        if self.broker.ledger.balance(&user).is_err() {
+            self.broker.ledger.open(user.clone());
+            self.broker.ledger.grant(&user, GRANT, now).map_err(|error| Error::Input(error.to_string()))?;
+        }
+        let name = world.stage.jobs[job.id as usize].work.name;
+        let request = Request {
+            name: (name > 0).then(|| name.to_string()),
+            resources: Shape { ntasks: job.cpus, ..Shape::default() },
+            time: Some(span(job.limit_s)),
+            deadline: Some(Instant::from_secs(job.deadline_s)),
+            best_effort: true,
+            portable: true,
+            prefer: world.stage.scenario.prefer,
+            ..Request::default()
+        };
+        match self.broker.submit(Submission { user, request, ended: BTreeMap::new() }, now) {
+            Ok(id) => {
+                let (outcome, promise) = (
+                    &mut world.outcomes[job.id as usize],
+                    self.broker.job(id).and_then(|job| job.promise.as_ref()),
+                );
+                (outcome.promised, outcome.confidence) =
+                    (promise.is_some(), promise.map(|promise| promise.confidence));
+                self.open.insert(id, job.id);
+            }
+            Err(_) => world.send(job.id, job.home),
+        }
+        self.obey(world);
+        Ok(())
+    }
+
+    fn observe(&mut self, world: &mut World<'_>) {
+        self.take_events(world);
+        if self.wake_at(world).is_some_and(|time| time <= world.now_s) {
+            self.poll(world);
+        }
+    }
+
+    /// Only those polls are simulated that can change something: one with news that matters, and the last before a submit.
+    fn wake_at(&self, world: &World<'_>) -> Option<i64> {
+        let (step, from) = (self.poll_s.max(1), world.now_s.max(self.polled_s + 1));
+        let has_news = self.agents.iter().any(|agent| agent.has_changed(world) || !agent.reports.is_empty());
+        let for_news = (has_news && self.is_attentive()).then(|| (from + step - 1) / step * step);
+        let before_submit = self.submits.last().filter(|_| self.poll_s > 0).map(|time| time / step * step);
+        for_news.into_iter().chain(before_submit.filter(|time| *time >= from)).min()
+    }
+}

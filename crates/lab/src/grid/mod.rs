@@ -1,0 +1,138 @@
+//! Several sites, each with its own workload and policy, and a strategy that places the grid jobs among them.
+
+mod agent;
+mod brokered;
+pub(crate) mod interface;
+mod scenario;
+mod world;
+
+use feira_core::Credits;
+use serde::Serialize;
+
+pub use scenario::{Entry, Scenario, Seconds, SiteSettings, Stage};
+pub use world::{Direct, Outcome, Strategy, run};
+
+use crate::program::Program;
+use crate::{Error, mean, named, random};
+use interface::{AtRandom, Home, LeastLoaded};
+
+/// The chances at which one class of promises ends and the next begins.
+const CHANCES: [f64; 6] = [0.0, 0.96, 0.97, 0.98, 0.99, 1.01];
+
+type Make = fn(&Stage) -> Box<dyn Strategy>;
+
+pub const STRATEGIES: [(&str, Make); 4] = [
+    ("feira", |stage| Box::new(brokered::Brokered::new(stage))),
+    ("home", |_| Box::new(Direct(Home))),
+    ("random", |stage| Box::new(Direct(AtRandom(random(stage.seed))))),
+    ("least-loaded", |_| Box::new(Direct(LeastLoaded))),
+];
+
+/// How a grid's run went. Shares and the plain mean wait are of the grid jobs.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Figures {
+    pub jobs: usize,
+    pub grid_jobs: usize,
+    pub in_time: f64,
+    pub mean_wait_s: f64,
+    pub promised: f64,
+    /// Of the promises, if any were made.
+    pub kept: Option<f64>,
+    pub moved: usize,
+    pub cost: Credits,
+    /// Of the jobs that went straight to their own sites.
+    pub own_mean_wait_s: f64,
+    pub sites: Vec<SiteFigures>,
+    pub calibration: Vec<Calibration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SiteFigures {
+    pub name: String,
+    pub cpus: u32,
+    /// Those that ran there.
+    pub grid_jobs: usize,
+    pub own_mean_wait_s: f64,
+    pub utilisation: f64,
+}
+
+/// Promises of about one stated chance.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Calibration {
+    pub promises: usize,
+    pub stated: f64,
+    pub kept: f64,
+}
+
+/// One of [`STRATEGIES`], or `exec:COMMAND`.
+pub fn strategy(name: &str, stage: &Stage) -> Result<Box<dyn Strategy>, Error> {
+    match Program::named(name, stage.scenario.patience)? {
+        Some(program) => Ok(Box::new(Direct(program))),
+        None => Ok(named("strategy", name, &STRATEGIES)?(stage)),
+    }
+}
+
+impl Outcome {
+    pub fn wait_s(&self, job: &Entry) -> f64 {
+        self.start_s.map_or(0, |start| start - job.work.submit_s) as f64
+    }
+
+    fn is_in_time(&self, job: &Entry) -> bool {
+        !self.cut_short && self.end_s <= job.deadline_s
+    }
+}
+
+impl Figures {
+    pub fn of(stage: &Stage, outcomes: &[Outcome]) -> Self {
+        type Fate<'a> = (&'a Entry, &'a Outcome);
+        let all = || stage.jobs.iter().zip(outcomes);
+        let (grid, own): (Vec<Fate<'_>>, Vec<Fate<'_>>) =
+            all().partition(|(job, _)| job.deadline_s.is_some());
+        let promised = Vec::from_iter(grid.iter().copied().filter(|(_, outcome)| outcome.promised));
+        let in_time = |jobs: &[Fate<'_>]| {
+            mean(jobs.iter().map(|(job, outcome)| f64::from(u8::from(outcome.is_in_time(job)))))
+        };
+        let wait_s = |(job, outcome): &Fate<'_>| outcome.wait_s(job);
+        let last_end = outcomes.iter().filter_map(|outcome| outcome.end_s).max().unwrap_or(1) as f64;
+        let sites = stage.sites.iter().enumerate().map(|(place, site)| {
+            let is_here = |(_, outcome): &&Fate<'_>| outcome.site == place;
+            let work = grid.iter().chain(&own).filter(is_here).map(|(job, outcome)| {
+                f64::from(job.work.cpus)
+                    * outcome.end_s.zip(outcome.start_s).map_or(0, |(end, start)| end - start) as f64
+            });
+            SiteFigures {
+                name: site.workload.name.clone(),
+                cpus: site.workload.cpus,
+                grid_jobs: grid.iter().filter(is_here).count(),
+                own_mean_wait_s: mean(own.iter().filter(is_here).map(wait_s)),
+                utilisation: work.fold(0.0, |sum, part| sum + part)
+                    / f64::from(site.workload.cpus)
+                    / last_end,
+            }
+        });
+        let calibration = CHANCES.windows(2).map(|class| {
+            let is_in_class = |(_, outcome): &Fate<'_>| {
+                outcome.confidence.is_some_and(|chance| (class[0]..class[1]).contains(&chance))
+            };
+            let jobs = Vec::from_iter(promised.iter().copied().filter(is_in_class));
+            Calibration {
+                promises: jobs.len(),
+                stated: mean(jobs.iter().filter_map(|(_, outcome)| outcome.confidence)),
+                kept: in_time(&jobs),
+            }
+        });
+        Self {
+            jobs: outcomes.len(),
+            grid_jobs: grid.len(),
+            in_time: in_time(&grid),
+            mean_wait_s: mean(grid.iter().map(wait_s)),
+            promised: promised.len() as f64 / grid.len().max(1) as f64,
+            kept: (!promised.is_empty()).then(|| in_time(&promised)),
+            moved: grid.iter().filter(|(_, outcome)| outcome.moves > 0).count(),
+            cost: grid.iter().fold(Credits::ZERO, |sum, (_, outcome)| sum + outcome.cost),
+            own_mean_wait_s: mean(own.iter().map(wait_s)),
+            sites: sites.collect(),
+            calibration: calibration.filter(|class| class.promises > 0).collect(),
+        }
+    }
+}

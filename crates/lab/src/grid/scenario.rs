@@ -1,0 +1,243 @@
+//! What a grid is made of, as a TOML file or options state it, and the stage that is set from that.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use feira_core::request::Preference;
+use feira_core::{Credits, Span};
+use rand::RngExt;
+use rand_distr::Exp1;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::program::PATIENCE;
+use crate::source::Sources;
+use crate::workload::{Synthetic, Work, Workload};
+use crate::{Error, random};
+
+const MOST_OUTAGES: i64 = 100_000;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    /// Every this many jobs of a site, one is a grid job.
+    pub every: usize,
+    /// A grid job's deadline, in time limits after its submit.
+    pub slack: f64,
+    /// How often agents report. With none, the broker knows the present.
+    pub poll: Seconds,
+    pub prefer: Preference,
+    pub site_policy: String,
+    #[serde(rename = "site")]
+    pub sites: Vec<SiteSettings>,
+    #[serde(skip)]
+    pub patience: Duration,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SiteSettings {
+    pub name: Option<String>,
+    pub trace: Option<PathBuf>,
+    pub synthetic: Option<Synthetic>,
+    pub cpus: Option<u32>,
+    pub policy: Option<String>,
+    pub speed: Option<f64>,
+    #[serde(deserialize_with = "credits")]
+    pub price: Option<Credits>,
+    pub outages: Vec<Outage>,
+}
+
+/// Once `at` a time, or at random with a mean of `every` between them.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outage {
+    pub at: Option<Seconds>,
+    pub every: Option<Seconds>,
+    pub length: Seconds,
+}
+
+/// A duration as the command line takes it.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Seconds(pub i64);
+
+/// A scenario with its files read and its dice thrown.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub scenario: Scenario,
+    pub sites: Vec<StagedSite>,
+    /// In the order of submit time. A job's id is its place here.
+    pub jobs: Vec<Entry>,
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct StagedSite {
+    pub workload: Workload,
+    pub policy: String,
+    pub speed: f64,
+    pub price: Credits,
+    /// Starts and ends by turns, ascending.
+    pub outages: Vec<i64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub home: usize,
+    pub work: Work,
+    /// A grid job has one.
+    pub deadline_s: Option<i64>,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        let (poll, prefer, sites) = Default::default();
+        Self { every: 5, slack: 2.0, poll, prefer, site_policy: "easy".into(), sites, patience: PATIENCE }
+    }
+}
+
+impl TryFrom<String> for Seconds {
+    type Error = feira_formats::Malformed;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        feira_formats::duration::parse(&text).map(Self::from)
+    }
+}
+
+impl From<Span> for Seconds {
+    fn from(span: Span) -> Self {
+        Self(span.secs().min(1 << 40))
+    }
+}
+
+/// A number or a text.
+fn credits<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Credits>, D::Error> {
+    let value = serde_json::Value::deserialize(from)?;
+    value.as_str().map_or_else(|| value.to_string().parse(), str::parse).map(Some).map_err(de::Error::custom)
+}
+
+impl Scenario {
+    /// Its traces are found from the file's directory.
+    pub fn read(path: &Path, sources: &mut Sources) -> Result<Self, Error> {
+        let mut scenario: Self = sources.settings(path)?;
+        for trace in scenario.sites.iter_mut().filter_map(|site| site.trace.as_mut()) {
+            *trace = path.parent().unwrap_or(path).join(&trace);
+        }
+        Ok(scenario)
+    }
+
+    pub fn stage(&self, sources: &mut Sources, seed: u64) -> Result<Stage, Error> {
+        self.stage_with(&self.traces(sources)?, seed)
+    }
+
+    /// Of each site that has one.
+    pub fn traces(&self, sources: &mut Sources) -> Result<Vec<Option<Workload>>, Error> {
+        let read =
+            |site: &SiteSettings| site.trace.as_ref().map(|path| sources.trace(path, site.cpus)).transpose();
+        self.sites.iter().map(read).collect()
+    }
+
+    pub fn stage_with(&self, traces: &[Option<Workload>], seed: u64) -> Result<Stage, Error> {
+        if self.sites.is_empty() || self.every == 0 || !(self.slack > 0.0 && self.slack <= 1e6) {
+            return Err(Error::Input(
+                "a grid needs a site, an `every` of 1 or more, and a `slack` above 0 and up to a million"
+                    .into(),
+            ));
+        }
+        let mut dice = random(seed);
+        let each = self.sites.iter().zip(traces).enumerate();
+        let sites = each.map(|(place, (site, trace))| {
+            site.staged(place, trace.as_ref(), &self.site_policy, dice.random())
+        });
+        let mut sites: Vec<StagedSite> = sites.collect::<Result<_, _>>()?;
+        let names = Vec::from_iter(sites.iter().map(|site| &site.workload.name));
+        if let Some((_, name)) = names.iter().enumerate().find(|(place, name)| names[..*place].contains(name))
+        {
+            return Err(Error::Input(format!(
+                "two sites are named `{name}`; a scenario can give each a `name`"
+            )));
+        }
+        let last_s =
+            sites.iter().filter_map(|site| Some(site.workload.jobs.last()?.submit_s)).min().unwrap_or(0);
+        let mut jobs = Vec::new();
+        for (home, (site, settings)) in sites.iter_mut().zip(&self.sites).enumerate() {
+            site.outages = settings.outages_until(last_s, dice.random())?;
+            let kept = std::mem::take(&mut site.workload.jobs)
+                .into_iter()
+                .take_while(|work| work.submit_s <= last_s);
+            jobs.extend(kept.zip(1..).map(|(work, count): (Work, usize)| {
+                let deadline_s = work.submit_s + (self.slack * f64::from(work.limit_s)) as i64;
+                Entry { home, work, deadline_s: count.is_multiple_of(self.every).then_some(deadline_s) }
+            }));
+        }
+        jobs.sort_by_key(|job| job.work.submit_s);
+        Ok(Stage { scenario: self.clone(), sites, jobs, seed })
+    }
+}
+
+impl SiteSettings {
+    fn staged(
+        &self,
+        place: usize,
+        trace: Option<&Workload>,
+        policy: &str,
+        seed: u64,
+    ) -> Result<StagedSite, Error> {
+        let name = self
+            .name
+            .clone()
+            .or(trace.map(|trace| trace.name.clone()))
+            .unwrap_or(format!("site{}", place + 1));
+        let fault = |cause: &str| Err(Error::Input(format!("site `{name}` {cause}")));
+        let speed = self.speed.unwrap_or(1.0);
+        if !(0.001..=1000.0).contains(&speed) {
+            return fault("needs a speed from 0.001 to 1000");
+        }
+        let mut workload = match (trace, self.synthetic, self.cpus) {
+            (Some(trace), None, _) => trace.clone(),
+            (None, Some(wanted), Some(cpus)) => Workload::synthetic(name.clone(), cpus, wanted, seed)?,
+            (None, None, Some(cpus @ 1..)) => Workload::idle(cpus),
+            _ => return fault("needs a `trace`, or else `cpus` and perhaps `synthetic`"),
+        };
+        workload.name = name;
+        let first_s = workload.jobs.first().map_or(0, |job| job.submit_s);
+        workload.jobs.iter_mut().for_each(|job| job.submit_s -= first_s);
+        let policy = self.policy.as_deref().unwrap_or(policy).to_owned();
+        Ok(StagedSite {
+            workload,
+            policy,
+            speed,
+            price: self.price.unwrap_or(Credits::ONE),
+            outages: Vec::new(),
+        })
+    }
+
+    fn outages_until(&self, last_s: i64, seed: u64) -> Result<Vec<i64>, Error> {
+        let (mut dice, mut periods) = (random(seed), Vec::new());
+        for outage in &self.outages {
+            match (outage.at, outage.every, outage.length.0) {
+                (Some(Seconds(at)), None, length @ 1..) => periods.push((at, at + length)),
+                (None, Some(Seconds(every @ 1..)), length @ 1..) if last_s / every <= MOST_OUTAGES => {
+                    let mut gap = || (dice.sample::<f64, _>(Exp1) * every as f64) as i64;
+                    let starts = std::iter::successors(Some(gap()), |start| Some(start + length + gap()));
+                    periods.extend(
+                        starts.take_while(|start| *start < last_s).map(|start| (start, start + length)),
+                    );
+                }
+                _ => {
+                    return Err(Error::Input(format!(
+                        "an outage needs a `length`, and one of `at` and `every`; a site can have {MOST_OUTAGES} of them"
+                    )));
+                }
+            }
+        }
+        periods.sort_unstable();
+        let mut edges: Vec<i64> = Vec::new();
+        for (start, end) in periods {
+            match edges.last_mut().filter(|last| **last >= start) {
+                Some(last) => *last = end.max(*last),
+                None => edges.extend([start, end]),
+            }
+        }
+        Ok(edges)
+    }
+}

@@ -1,0 +1,102 @@
+//! The files that an experiment reads, each with its hash, so that a result says what it came from.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use feira_formats::graph::{self, Graph, MOST_TASKS};
+use feira_formats::history::{self, ReadError};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::workload::Workload;
+use crate::{Error, dag};
+
+/// The most bytes of a scenario or a platform.
+const LARGEST_SETTINGS: u64 = 64 << 20;
+
+/// How files are read, and what has been read.
+pub struct Sources {
+    pub history: history::Options,
+    pub most_tasks: usize,
+    pub read: Vec<Source>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Source {
+    pub file: String,
+    /// Of its bytes as they are stored.
+    pub blake3: String,
+    /// Its bad rows: how many, and the first with their causes.
+    #[serde(skip)]
+    pub bad_rows: (u64, Vec<String>),
+}
+
+struct Hashing(Box<dyn Read>, blake3::Hasher);
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self { history: history::Options::default(), most_tasks: MOST_TASKS, read: Vec::new() }
+    }
+}
+
+impl Sources {
+    /// A history in any format, on a site of `cpus` or else of the size that it states.
+    pub fn trace(&mut self, path: &Path, cpus: Option<u32>) -> Result<Workload, Error> {
+        let (options, mut briefs) = (self.history.clone(), crate::workload::Intake::default());
+        let briefing =
+            self.open(path, |bytes| history::brief::read(bytes, &options, |brief| briefs.take(brief)))?;
+        if let Some(source) = self.read.last_mut() {
+            source.bad_rows = (briefing.summary.skipped, briefing.summary.problems.clone());
+        }
+        let name = path.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
+        briefs.finish(name, briefing, cpus).map_err(|cause| fault(path, cause))
+    }
+
+    /// A file, or a generated graph such as `random:100`.
+    pub fn graph(&mut self, path: &Path, seed: u64) -> Result<Graph, Error> {
+        let most_tasks = self.most_tasks;
+        match path.to_str().and_then(|text| text.split_once(':')).filter(|_| !path.exists()) {
+            Some((kind, size)) => dag::generate(kind, size, most_tasks, seed),
+            None => self.open(path, |bytes| graph::read(bytes, most_tasks)),
+        }
+    }
+
+    /// A file of TOML.
+    pub fn settings<T: DeserializeOwned>(&mut self, path: &Path) -> Result<T, Error> {
+        let text = self.open(path, |bytes| Ok(io::read_to_string(bytes.take(LARGEST_SETTINGS))?))?;
+        if text.len() as u64 == LARGEST_SETTINGS {
+            return Err(fault(path, "it is past the limit of 64 MiB"));
+        }
+        toml::from_str(&text).map_err(|error| fault(path, error.to_string().trim_end()))
+    }
+
+    /// `-` is standard input.
+    fn open<T>(
+        &mut self,
+        path: &Path,
+        read: impl FnOnce(&mut dyn Read) -> Result<T, ReadError>,
+    ) -> Result<T, Error> {
+        let bytes: Box<dyn Read> = match path == Path::new("-") {
+            true => Box::new(io::stdin()),
+            false => Box::new(File::open(path).map_err(|error| fault(path, error))?),
+        };
+        let mut bytes = Hashing(bytes, blake3::Hasher::new());
+        let found = read(&mut bytes).map_err(|error| fault(path, error))?;
+        let (file, blake3) = (path.display().to_string(), bytes.1.finalize().to_string());
+        self.read.push(Source { file, blake3, bad_rows: Default::default() });
+        Ok(found)
+    }
+}
+
+pub(crate) fn fault(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::Input(format!("{}: {cause}", path.display()))
+}
+
+impl Read for Hashing {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(into)?;
+        self.1.update(&into[..count]);
+        Ok(count)
+    }
+}

@@ -1,0 +1,177 @@
+//! The jobs of one site: from a trace by the laboratory's conventions, from a trace's weeks drawn anew, or made up.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use feira_formats::history::brief::{Brief, Briefing};
+use rand::RngExt;
+use rand_distr::Exp1;
+use serde::Deserialize;
+
+use crate::{Error, random};
+
+const DAY_S: i64 = 86_400;
+const WEEK_S: i64 = 7 * DAY_S;
+/// The latest submit time: the year 5000 in Unix seconds.
+const LATEST_S: i64 = 100_000_000_000;
+const MOST_SYNTHETIC_JOBS: f64 = 10_000_000.0;
+
+/// Its jobs are in the order of submit time, and each fits the site.
+#[derive(Clone, Debug, Default)]
+pub struct Workload {
+    pub name: String,
+    pub cpus: u32,
+    pub jobs: Vec<Work>,
+    /// Jobs that cannot be simulated, and bad rows.
+    pub skipped: u64,
+    /// Where the ids are texts, a job's `id` is a place here.
+    ids: Arc<Vec<String>>,
+}
+
+/// One job, with what no policy may know in advance.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    pub id: i64,
+    pub submit_s: i64,
+    /// Above 0, and at most the limit.
+    pub runtime_s: u32,
+    pub limit_s: u32,
+    pub cpus: u32,
+    pub user: u32,
+    pub name: u32,
+    pub queue: u32,
+}
+
+/// A made-up workload.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Synthetic {
+    pub days: f64,
+    /// The share of the site's CPU time that its jobs need.
+    pub load: f64,
+    pub users: Option<u32>,
+}
+
+/// Takes a trace's jobs as they are read.
+#[derive(Default)]
+pub(crate) struct Intake(Workload);
+
+impl Intake {
+    pub fn take(&mut self, brief: Brief) {
+        let positive = |number: Option<i64>| u32::try_from(number?).ok().filter(|number| *number > 0);
+        match (brief.submit, positive(brief.runtime), positive(brief.cpus)) {
+            (Some(submit_s @ 0..LATEST_S), Some(runtime_s), Some(cpus)) => {
+                let limit_s = positive(brief.limit).unwrap_or(runtime_s);
+                let Brief { id, user, name, queue, .. } = brief;
+                self.0.jobs.push(Work {
+                    id,
+                    submit_s,
+                    runtime_s: runtime_s.min(limit_s),
+                    limit_s,
+                    cpus,
+                    user,
+                    name,
+                    queue,
+                });
+            }
+            _ => self.0.skipped += 1,
+        }
+    }
+
+    pub fn finish(self, name: String, briefing: Briefing, cpus: Option<u32>) -> Result<Workload, String> {
+        let Workload { mut jobs, skipped, .. } = self.0;
+        let cpus = cpus.or(briefing.summary.cpus).ok_or_else(|| {
+            let largest = jobs.iter().map(|job| job.cpus).max().unwrap_or(0);
+            format!(
+                "it does not state its site's size; give that with `--cpus` (its largest job has {largest})"
+            )
+        })?;
+        let read = jobs.len();
+        jobs.retain(|job| job.cpus <= cpus);
+        if jobs.is_empty() {
+            return Err(format!(
+                "none of its jobs has a submit time, a run time and a size of at most {cpus} CPUs"
+            ));
+        }
+        if !jobs.is_sorted_by_key(|job| job.submit_s) {
+            jobs.sort_by_key(|job| job.submit_s);
+        }
+        let skipped = skipped + briefing.summary.skipped + (read - jobs.len()) as u64;
+        Ok(Workload { name, cpus, jobs, skipped, ids: Arc::new(briefing.ids) })
+    }
+}
+
+impl Workload {
+    /// Of a site that has no jobs of its own.
+    pub fn idle(cpus: u32) -> Self {
+        Self { cpus, ..Self::default() }
+    }
+
+    /// As the trace has it.
+    pub fn id_of(&self, job: &Work) -> Cow<'_, str> {
+        self.ids.get(job.id as usize).map_or_else(|| job.id.to_string().into(), Into::into)
+    }
+
+    /// As many weeks as it has, each drawn from all of them. Weeks with no job count for nothing.
+    pub fn resampled(&self, seed: u64) -> Self {
+        let first = self.jobs.first().map_or(0, |job| job.submit_s);
+        let week_of = |job: &Work| (job.submit_s - first) / WEEK_S;
+        let weeks: Vec<&[Work]> = self.jobs.chunk_by(|a, b| week_of(a) == week_of(b)).collect();
+        let mut random = random(seed);
+        let jobs = (0..weeks.len() as i64).flat_map(|week| {
+            let drawn = weeks[random.random_range(0..weeks.len() as u64) as usize].iter();
+            drawn.map(move |job| Work { submit_s: job.submit_s + (week - week_of(job)) * WEEK_S, ..*job })
+        });
+        Self { jobs: jobs.collect(), name: self.name.clone(), ids: self.ids.clone(), ..*self }
+    }
+
+    /// Each user repeats one kind of job. Sizes are powers of two up to half of the site, run times are spread
+    /// evenly in their logarithm from a minute to eight hours, and most jobs arrive by day.
+    pub fn synthetic(name: String, cpus: u32, wanted: Synthetic, seed: u64) -> Result<Self, Error> {
+        let Synthetic { days, load, users } = wanted;
+        if !(days > 0.0 && days <= 36_500.0 && load > 0.0 && load <= 10.0 && cpus > 0)
+            || users.is_some_and(|users| !(1..=100_000).contains(&users))
+        {
+            return Err(Error::Input(format!(
+                "site `{name}` needs `cpus` above 0, and a synthetic workload of up to 36500 days, a load up to 10 and 1 to 100000 users"
+            )));
+        }
+        let mut random = random(seed);
+        let kind = |_| {
+            let size = 1u32 << random.random_range(0..cpus.ilog2().max(1));
+            let usual = 60.0 * 480f64.powf(random.random());
+            (size, usual, (usual * random.random_range(1.5..6.0) / 300.0).ceil() as u32 * 300)
+        };
+        let kinds: Vec<(u32, f64, u32)> = (0..users.unwrap_or(30)).map(kind).collect();
+        let gap = crate::mean(kinds.iter().map(|(size, usual, _)| f64::from(*size) * usual))
+            / (load * f64::from(cpus));
+        let length = days * DAY_S as f64;
+        if length / gap > MOST_SYNTHETIC_JOBS {
+            return Err(Error::Input(format!(
+                "site `{name}` would have more than {MOST_SYNTHETIC_JOBS} jobs"
+            )));
+        }
+        let (mut jobs, mut time) = (Vec::new(), 0.0);
+        while time < length {
+            // Candidates come at twice the mean rate, and the hour of the day thins them.
+            let busy = 0.5 - 0.35 * (time / DAY_S as f64 * std::f64::consts::TAU).cos();
+            if jobs.is_empty() || random.random_bool(busy) {
+                let user = random.random_range(0..kinds.len() as u32);
+                let (cpus, usual, limit_s) = kinds[user as usize];
+                let (id, runtime_s) = (jobs.len() as i64 + 1, (usual * random.random_range(0.5..1.5)) as u32);
+                jobs.push(Work {
+                    id,
+                    submit_s: time as i64,
+                    runtime_s,
+                    limit_s,
+                    cpus,
+                    user: user + 1,
+                    name: 0,
+                    queue: 0,
+                });
+            }
+            time += random.sample::<f64, _>(Exp1) * gap / 2.0;
+        }
+        Ok(Self { name, cpus, jobs, ..Self::default() })
+    }
+}
