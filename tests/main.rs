@@ -2,6 +2,7 @@
 
 mod grid;
 mod history;
+mod lab;
 mod lending;
 mod local;
 mod members;

@@ -19,7 +19,7 @@ use crate::output::Format;
 pub struct Wanted {
     /// SWF or any other history, plain or gzip; `-` is standard input
     trace: PathBuf,
-    /// fcfs, easy, conservative, sjf, easy-sjbf, easy-saf, fairshare, or exec:COMMAND
+    /// fcfs, easy, conservative, sjf, easy-sjbf, easy-lxf, fairshare, or exec:COMMAND
     #[arg(long, default_value = "easy")]
     policy: String,
     /// The run times that the policy expects: request, exact, last-two or learned

@@ -52,20 +52,29 @@ impl<'a> Line<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn leading_number(text: &[u8]) -> Option<(i64, &[u8])> {
-    let negative = text.first() == Some(&b'-');
-    let (mut end, mut number) = (usize::from(negative), 0i64);
-    while let Some(digit @ b'0'..=b'9') = text.get(end) {
-        number = number.wrapping_mul(10).wrapping_add((digit - b'0').into());
-        end += 1;
+    // Half of a trace's fields are this.
+    if let [b'-', b'1', b' ', rest @ ..] = text {
+        return Some((-1, rest));
     }
-    if text.get(end).is_none_or(u8::is_ascii_whitespace) && (1..=15).contains(&(end - usize::from(negative)))
-    {
-        return Some((if negative { -number } else { number }, &text[end..]));
+    let (mut rest, mut number) = (text, 0i64);
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        (rest, number) = (after, number.wrapping_mul(10).wrapping_add((digit - b'0').into()));
     }
-    let word = text.split(u8::is_ascii_whitespace).next()?;
-    let number: f64 = str::from_utf8(word).ok()?.parse().ok().filter(|number: &f64| number.abs() < 1e15)?;
+    match rest {
+        [b' ' | b'\t', after @ ..] if text.len() - rest.len() <= 15 => Some((number, after)),
+        _ => other_number(text),
+    }
+}
+
+/// One with a sign, a fraction or an exponent, or the last of a line.
+fn other_number(text: &[u8]) -> Option<(i64, &[u8])> {
+    let word = text.split(u8::is_ascii_whitespace).next().filter(|word| !word.is_empty())?;
+    let number = match word {
+        b"-1" => -1.0,
+        _ => str::from_utf8(word).ok()?.parse().ok().filter(|number: &f64| number.abs() < 1e15)?,
+    };
     Some((number as i64, &text[word.len()..]))
 }
 

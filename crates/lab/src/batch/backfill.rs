@@ -28,8 +28,8 @@ pub struct Ordered {
 
 pub enum Order {
     Shortest,
-    /// By CPUs times estimate.
-    Smallest,
+    /// Largest expansion factor: the wait so far, over the estimate.
+    MostSlowed,
     /// Each user's CPU-seconds, as the logarithm of what they are worth at time 0, which keeps their order for ever.
     LeastUsage(BTreeMap<u32, f64>),
 }
@@ -170,7 +170,9 @@ impl BatchPolicy for Ordered {
         // No key is negative, so their bits are in their order.
         let key = |job: &Job| match &self.order {
             Order::Shortest => job.estimate_s.into(),
-            Order::Smallest => u64::from(job.estimate_s) * u64::from(job.cpus),
+            Order::MostSlowed => {
+                (f64::from(job.estimate_s.max(10)) / (site.now_s - job.submit_s + 1) as f64).to_bits()
+            }
             Order::LeastUsage(usage) => usage.get(&job.user).map_or(0, |used| used.to_bits()),
         };
         // Of the jobs that cannot fit, only the foremost matters.
@@ -187,8 +189,11 @@ impl BatchPolicy for Ordered {
         queue.sort_unstable();
         let (mut pass, mut queue) = (Pass::new(site, decision), queue.into_iter().map(|(_, place)| place));
         if let Some(first) = queue.find(|&place| !pass.start(place)).filter(|_| self.backfills) {
-            let mut reservation = None;
-            queue.for_each(|place| pass.backfill(place, &site.waiting[first], &mut reservation));
+            let (mut reservation, mut others) = (None, Vec::from_iter(queue));
+            if matches!(self.order, Order::MostSlowed) {
+                others.sort_by_key(|&place| site.waiting[place].estimate_s);
+            }
+            others.into_iter().for_each(|place| pass.backfill(place, &site.waiting[first], &mut reservation));
         }
         Ok(())
     }

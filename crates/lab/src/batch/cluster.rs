@@ -223,12 +223,12 @@ impl<'p> Cluster<'p> {
         holder
     }
 
+    /// A job that outruns its estimate is expected to run to its limit.
     fn extend_estimates(&mut self, now_s: i64) {
         while let Some(first) = self.running.first_entry().filter(|first| first.key().0 <= now_s) {
             let ((_, id), held @ Held { cpus, place }) = first.remove_entry();
             let holder = &mut self.holders[place as usize];
-            let longer = self.estimator.extended(&holder.job, (now_s - holder.start_s) as u32);
-            holder.expected_end_s = holder.start_s + i64::from(longer);
+            holder.expected_end_s = holder.start_s + i64::from(holder.job.limit_s);
             self.running.insert((holder.expected_end_s, id), held);
             self.extended.push(Running { id, cpus, expected_end_s: holder.expected_end_s });
         }

@@ -91,12 +91,4 @@ impl Estimator {
             _ => {}
         }
     }
-
-    /// The new estimate of a job that is still running after `ran_s`.
-    pub fn extended(&self, job: &Job, ran_s: u32) -> u32 {
-        match self {
-            Self::Learned(_) => ran_s.saturating_mul(2).max(60).min(job.limit_s),
-            _ => job.limit_s,
-        }
-    }
 }

@@ -33,7 +33,7 @@ pub const POLICIES: [(&str, Make); 7] = [
     ("conservative", || Box::<conservative::Conservative>::default()),
     ("sjf", || Box::new(Ordered::strict(Order::Shortest))),
     ("easy-sjbf", || Box::new(Easy::shortest_first())),
-    ("easy-saf", || Box::new(Ordered::easy(Order::Smallest))),
+    ("easy-lxf", || Box::new(Ordered::easy(Order::MostSlowed))),
     ("fairshare", || Box::new(Ordered::easy(Order::LeastUsage(BTreeMap::new())))),
 ];
 

@@ -168,7 +168,8 @@ impl<'p> Builder<'p> {
     }
 
     fn add(&mut self, activity: Activity) {
-        self.effort += 8;
+        // A long lane takes longer to search and to keep.
+        self.effort += if self.activities.len() > 256 { 24 } else { 8 };
         self.lanes[activity.machine].take((activity.start, activity.end));
         self.activities.push(activity);
     }

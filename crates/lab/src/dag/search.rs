@@ -12,7 +12,7 @@ use super::problem::{Problem, Step};
 use crate::{Random, random};
 
 /// In looks at a machine or a parent.
-pub const BUDGET: u64 = 150_000_000;
+pub const BUDGET: u64 = 50_000_000;
 
 struct Search<'p> {
     builder: Builder<'p>,

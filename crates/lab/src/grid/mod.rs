@@ -9,7 +9,7 @@ mod world;
 use feira_core::Credits;
 use serde::Serialize;
 
-pub use scenario::{Entry, Scenario, Seconds, SiteSettings, Stage};
+pub use scenario::{Entry, Outage, Scenario, Seconds, SiteSettings, Stage};
 pub use world::{Direct, Outcome, Strategy, run};
 
 use crate::program::Program;

@@ -1,0 +1,140 @@
+//! The laboratory's commands, the example policies, and the figures that others have published.
+
+use std::process::Command;
+
+use crate::grid::{Grid, Said};
+use crate::history::data;
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+
+/// With three weeks of jobs in `a.swf` and `b.swf`.
+fn bench() -> Grid {
+    let grid = Grid::bare();
+    for (name, step) in [("a.swf", 7), ("b.swf", 11)] {
+        let jobs = (1..900).map(|id| {
+            let (runtime, cpus, user) = (id * step * 613 % 9000 + 1, id * step % 6 + 1, id % 5);
+            format!("{id} {} 0 {runtime} {cpus} -1 -1 {cpus} 9000 -1 1 {user} -1 -1 -1 -1 -1 -1\n", id * 2400)
+        });
+        grid.write(name, &format!("; MaxProcs: 8\n{}", String::from_iter(jobs)));
+    }
+    grid
+}
+
+#[test]
+fn python_examples_do_as_the_built_in_policies() {
+    let grid = bench();
+    let example = |name: &str| format!("'exec:python3 {EXAMPLES}/policies/{name}.py'");
+    let replay =
+        |policy: &str| grid.ok(&format!("lab replay a.swf --estimate last-two --policy {policy} --out -"));
+    assert_eq!(replay(&example("batch")), replay("easy"));
+
+    let placed = |strategy: &str| grid.json(&format!("lab grid --site a.swf b.swf --strategy {strategy}"));
+    let (ours, theirs) = (placed("least-loaded"), placed(&example("placement")));
+    assert_eq!((&ours["sites"], &theirs["kept"]), (&theirs["sites"], &1.0.into()));
+
+    let plan = grid.json(&format!(
+        "lab dag gauss:50 --platform {EXAMPLES}/platform.toml --algorithm {}",
+        example("graph")
+    ));
+    assert!(plan["speedup"].as_f64().unwrap() > 1.0, "{plan}");
+}
+
+#[test]
+fn a_program_that_dies_stalls_or_overbooks_is_told_so() {
+    let grid = bench();
+    grid.write("all.py", "import sys, json\nfor line in sys.stdin: print(json.dumps({'start': [job['id'] for job in json.loads(line)['submitted']]}), flush=True)");
+    for (command, words) in [
+        ("sh -c \"exit 3\"", "died without an answer (exit status: 3)"),
+        ("sh -c \"sleep 100; true\"", "stalled"),
+        ("sh -c \"read line; echo hello; cat\"", "cannot be read"),
+        ("python3 all.py", "overbooked the site"),
+    ] {
+        let patience = if words == "stalled" { "1s" } else { "60s" };
+        grid.feira(&format!("lab replay a.swf --patience {patience} --policy 'exec:{command}'"))
+            .fails(1, words);
+    }
+    grid.feira("lab replay a.swf --policy hard").fails(2, "choose from fcfs");
+    grid.write("grid.toml", "[[site]]\ntrace = 'a.swf'\nsped = 2\n");
+    grid.feira("lab grid --scenario grid.toml").fails(2, "line 3").fails(2, "unknown field `sped`");
+}
+
+#[test]
+fn results_repeat_name_their_inputs_and_keep_names_as_text() {
+    let grid = bench();
+    grid.write("<b>.json", r#"{"cost": {"=1<i>": [1, 2], "b": [2, 1]}, "edges": [["=1<i>", "b", 1]]}"#);
+    for line in [
+        "lab replay a.swf --policy easy-lxf --estimate learned",
+        "lab grid --site a.swf --site b.swf --strategy random",
+        "lab compare a.swf b.swf --policy fcfs,easy+exact --seeds 8",
+        "lab dag '<b>.json' --algorithm best --noise 0.3",
+    ] {
+        let run = |seed| {
+            (grid.json(&format!("{line} --seed {seed} --out out.csv --html out.html")), grid.read("out.csv"))
+        };
+        let (first, page) = (run(1), grid.read("out.html"));
+        assert_eq!(first, run(1));
+        assert!(
+            line.contains("replay")
+                || (first.1 != run(2).1 || first.0["robustness"] != run(2).0["robustness"]),
+            "{line}"
+        );
+        let hash = first.0["inputs"][0]["blake3"].as_str().unwrap();
+        assert!(
+            page.contains(hash) && page.contains("<svg") && !page.contains("<i>") && !page.contains("<b>"),
+            "{line}"
+        );
+        assert_eq!(first.0["version"], env!("CARGO_PKG_VERSION"));
+    }
+    assert!(grid.read("out.csv").contains("\n'=1<i>,0,"));
+}
+
+#[test]
+#[ignore = "needs real traces and graphs in FEIRA_DATA"]
+fn published_figures_are_reproduced() {
+    let grid = Grid::bare();
+    let slowdown = |trace: &str, options: &str| {
+        let found = grid.json(&format!("lab replay {} {options}", data(&format!("swf/{trace}-cln.swf.gz"))));
+        (found["mean_bounded_slowdown"].as_f64().unwrap() * 100.0).round() / 100.0
+    };
+    let traces = ["KTH-SP2-1996-2.1", "CTC-SP2-1996-3.1", "SDSC-SP2-1998-4.2"];
+    assert_eq!(traces.map(|trace| slowdown(trace, "--policy easy")), [92.73, 48.83, 88.54]);
+    assert_eq!(slowdown(traces[0], "--policy fcfs"), 6818.32);
+    for (options, by_pyss) in [("--policy conservative", 89.04), ("--estimate exact", 71.75)] {
+        assert!((slowdown(traces[0], options) / by_pyss - 1.0).abs() < 0.02, "{options}");
+    }
+    for (trace, easy_plus_plus) in traces.into_iter().zip([63.40, 85.77, 79.32]) {
+        assert!(slowdown(trace, "--policy easy-lxf --estimate last-two") < easy_plus_plus, "{trace}");
+    }
+
+    let makespan = |graph: &str, options: &str| {
+        grid.json(&format!("lab dag {} {options}", data(&format!("workflows/{graph}"))))["makespan_s"]
+            .as_f64()
+            .unwrap()
+    };
+    assert_eq!(
+        ["heft", "cpop"].map(|name| makespan("heft-paper-example.json", &format!("--algorithm {name}"))),
+        [80.0, 86.0]
+    );
+    let platform = "--speeds 1,1,2,2,3,3,4,4 --bandwidth 1e8";
+    let reference = std::fs::read_to_string(data("workflows/reference.csv")).unwrap();
+    for row in reference.lines().skip(1).map(|line| Vec::from_iter(line.split(','))) {
+        assert!((makespan(row[0], platform) / row[3].parse::<f64>().unwrap() - 1.0).abs() < 0.01, "{row:?}");
+    }
+    let montage = "montage-chameleon-2mass-005d-001";
+    let by_version =
+        [format!("wfformat-old/{montage}.v1.3.json"), format!("wfformat-old/{montage}.v1.4.json")];
+    assert_eq!(
+        by_version.map(|file| makespan(&file, platform)),
+        [makespan(&format!("wfformat/{montage}.json"), platform); 2]
+    );
+}
+
+#[test]
+#[ignore = "needs evalys in the Python on the path"]
+fn evalys_loads_a_replay() {
+    let grid = bench();
+    let found = grid.json("lab replay a.swf --out jobs.csv");
+    let script = "from evalys.jobset import JobSet; jobs = JobSet.from_csv('jobs.csv'); print(len(jobs.df), jobs.MaxProcs)";
+    let said = Said::of(Command::new("python3").args(["-c", script]).current_dir(grid.path("cwd")));
+    assert_eq!(said.ok(), format!("{} 8", found["jobs"]));
+}
