@@ -157,7 +157,7 @@ pub fn plain(text: &str) -> String {
 /// A report as text, less its charts.
 pub fn page(page: &Page) -> String {
     let blocks = page.blocks.iter().map(|block| match block {
-        Block::Heading(text) => format!("\n{}", text.to_uppercase()),
+        Block::Heading(text) => format!("\n{}", plain(&text.to_uppercase())),
         Block::Text(text) => plain(text),
         Block::List(items) => {
             Vec::from_iter(items.iter().map(|item| format!("- {}", plain(item)))).join("\n")

@@ -46,7 +46,7 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let found = Figures::of(&workload, &starts);
     let page = Page {
         title: format!(
-            "{} on {} CPUs, under {} with the estimate `{}`",
+            "{} on {} CPUs, under {} with {} estimates",
             workload.name, found.cpus, wanted.policy, wanted.estimate
         ),
         blocks: vec![figures([
