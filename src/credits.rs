@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use feira_api::Client;
-use feira_api::wire::{Audit, Balance, Entry, Payment};
+use feira_api::wire::{Audit, Balance, Entry, Group, Payment};
 use feira_core::{Account, Credits};
 
 use crate::failure::Exit;
@@ -25,7 +25,12 @@ pub enum Command {
         amount: Credits,
     },
     /// List an account's entries, oldest first
-    Statement { account: Option<Account> },
+    Statement {
+        account: Option<Account>,
+        /// Write CSV, with times in Unix seconds
+        #[arg(long)]
+        csv: bool,
+    },
     /// Add every entry up again; exit 1 if a balance differs
     Audit,
 }
@@ -40,7 +45,10 @@ pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Res
         Command::Send { account, amount } => {
             client.post("/credits/send", &Payment { to: account, amount })?
         }
-        Command::Statement { account } => return statement(client, &whose(account), format),
+        Command::Statement { account, csv } => {
+            let entries = entries(client, &whose(account.clone()))?;
+            return if csv { write_csv(&entries) } else { statement(client, account, &entries, format) };
+        }
         Command::Audit => return audit(client, format),
     };
     format.show(&balance, |Balance { account, available, held }| {
@@ -51,16 +59,38 @@ pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Res
     })
 }
 
-fn statement(client: &Client, whose: &str, format: Format) -> anyhow::Result<Exit> {
+fn entries(client: &Client, whose: &str) -> anyhow::Result<Vec<Entry>> {
     let mut entries = Vec::<Entry>::new();
     loop {
         let after = entries.last().map_or(0, |entry| entry.id);
         match client.get::<Vec<Entry>>(&format!("/credits/statement?after={after}&{whose}"))? {
-            page if page.is_empty() => break,
+            page if page.is_empty() => return Ok(entries),
             page => entries.extend(page),
         }
     }
-    format.remark_if_empty(&entries, "the account has no entries yet");
+}
+
+/// No name starts as a formula does.
+fn write_csv(entries: &[Entry]) -> anyhow::Result<Exit> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record(["id", "time", "kind", "from", "to", "amount", "job"])?;
+    for Entry { id, at, kind, from, to, amount, job } in entries {
+        csv.serialize((id, at.secs(), kind, from, to, amount, job))?;
+    }
+    output::write(&csv.into_inner()?).map(|()| Exit::DONE)
+}
+
+/// A group's ends with what each member gave, earned and spent.
+fn statement(
+    client: &Client,
+    account: Option<Account>,
+    entries: &[Entry],
+    format: Format,
+) -> anyhow::Result<Exit> {
+    let group =
+        client.get::<Vec<Group>>("/groups")?.into_iter().find(|group| Some(&group.name) == account.as_ref());
+    let members = group.map(|group| format!("\n\n{}", crate::groups::describe(&group))).unwrap_or_default();
+    format.remark_if_empty(entries, "the account has no entries yet");
     format.show(&entries, |entries| {
         let rows = entries.iter().map(|entry| {
             let (from, to) = (or_dash(entry.from.as_ref()), entry.to.to_string());
@@ -73,7 +103,7 @@ fn statement(client: &Client, whose: &str, format: Format) -> anyhow::Result<Exi
                 or_dash(entry.job),
             ]
         });
-        output::table(["TIME", "KIND", "FROM", "TO", "CREDITS", "JOB"], rows)
+        output::table(["TIME", "KIND", "FROM", "TO", "CREDITS", "JOB"], rows) + &members
     })
 }
 

@@ -38,6 +38,8 @@ pub struct Address {
     pub local_url: String,
     /// The options of `serve` beside `--listen`, with which `up` starts it again.
     pub options: Vec<String>,
+    /// The text of the file of settings that it was started with.
+    pub config: String,
 }
 
 impl Home {

@@ -3,6 +3,7 @@
 mod credits;
 mod failure;
 mod grid;
+mod groups;
 mod history;
 mod home;
 mod jobs;
@@ -93,6 +94,9 @@ enum Command {
     /// Show and move credits
     #[command(subcommand)]
     Credits(credits::Command),
+    /// Pool credits and sites with others
+    #[command(subcommand)]
+    Group(groups::Command),
 
     /// Start a broker and this machine as a site, in the background
     Up(grid::up::Up),
@@ -105,9 +109,9 @@ enum Command {
     /// Add users and renew their tokens
     #[command(subcommand)]
     User(grid::members::UserCommand),
-    /// Add sites and renew their tokens
+    /// Add sites, set their prices and renew their tokens
     #[command(subcommand)]
-    Site(grid::members::SiteCommand),
+    Site(grid::sites::Command),
     /// List the sites
     Sites,
     /// Run the broker in the foreground
@@ -146,13 +150,14 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::History(command) => history::perform(command, format),
         Command::Lab(command) => lab::perform(*command, format),
         Command::Credits(command) => credits::perform(&client()?, command, format),
+        Command::Group(command) => groups::perform(&client()?, command, format),
         Command::Up(up) => grid::up::up(&Home::find()?, up, format),
         Command::Down => grid::up::down(&Home::find()?),
         Command::Status => grid::members::status(&Home::find()?, format),
         Command::Login(login) => grid::members::log_in(&Home::find()?, login),
         Command::User(command) => grid::members::user(&Home::find()?, command, format),
-        Command::Site(command) => grid::members::site(&client()?, command, format),
-        Command::Sites => grid::members::sites(&client()?, format),
+        Command::Site(command) => grid::sites::perform(&client()?, command, format),
+        Command::Sites => grid::sites::list(&client()?, format),
         Command::Serve(serve) => grid::serve::serve(&Home::find()?, serve),
         Command::Agent(agent) => grid::agent::serve(&Home::find()?, agent),
         Command::Runner { dir, confine: None } => feira_agent::runner::run(&dir).map(Exit),

@@ -86,6 +86,9 @@ pub struct SiteOptions {
     /// Do not send the engine's job history, which goes under pseudonyms, to the broker
     #[arg(long)]
     no_history: bool,
+    /// Have Slurm reserve nodes for each promise, which is then firm; it needs an operator's rights
+    #[arg(long)]
+    reserve: bool,
 }
 
 impl SiteOptions {
@@ -129,6 +132,7 @@ impl SiteOptions {
             engine_args: self.engine_arg,
             max_queued: self.max_queued,
             no_history: self.no_history,
+            reserve: self.reserve,
         }))
     }
 }

@@ -1,18 +1,17 @@
-//! Who belongs to a grid: `feira status`, `login`, `user`, `site` and `sites`.
+//! Who belongs to a grid: `feira status`, `login` and `user`.
 
 use std::io::{IsTerminal, Read};
 
 use clap::{Args, Subcommand};
-use feira_api::Client;
 use feira_api::host::host_name;
-use feira_api::wire::{IssuedToken, NewSite, NewUser, Site, Status, User};
-use feira_core::{Account, Credits, SiteName};
+use feira_api::wire::{IssuedToken, NewUser, Status, User};
+use feira_core::Account;
 use serde::Serialize;
 
 use super::agent::read_token;
 use crate::failure::Exit;
 use crate::home::{Home, Login, variable};
-use crate::output::{self, Format, or_dash};
+use crate::output::{self, Format};
 
 #[derive(Args)]
 pub struct LogIn {
@@ -39,25 +38,6 @@ pub enum UserCommand {
     Token { name: Account },
     /// List the users (administrators)
     List,
-}
-
-#[derive(Subcommand)]
-pub enum SiteCommand {
-    /// Add a site and print its join token
-    Add {
-        name: SiteName,
-        /// Who earns from it, and whom its agent trusts [default: you]
-        #[arg(long, value_name = "ACCOUNT")]
-        owner: Option<Account>,
-        /// For one CPU-hour [default: 1]
-        #[arg(long, value_name = "CREDITS", allow_negative_numbers = true)]
-        price: Option<Credits>,
-        /// How the price is set
-        #[arg(long, value_parser = ["fixed"], default_value = "fixed")]
-        pricing: String,
-    },
-    /// Revoke a site's token and print a new one
-    Token { name: SiteName },
 }
 
 #[derive(Serialize)]
@@ -93,6 +73,7 @@ pub fn describe(home: &Home, login: &Login, format: Format) -> anyhow::Result<Ex
                     if status.administrator { " (administrator)" } else { "" }
                 )),
             ),
+            ("market", Some(format!("{:?}", status.market).to_lowercase())),
             ("filesystem", Some(filesystem.clone())),
         ])
     })
@@ -136,48 +117,4 @@ pub fn user(home: &Home, command: UserCommand, format: Format) -> anyhow::Result
         }
     };
     format.show(&issued, |issued| issued.token.clone())
-}
-
-pub fn site(client: &Client, command: SiteCommand, format: Format) -> anyhow::Result<Exit> {
-    let issued: IssuedToken = match command {
-        SiteCommand::Add { name, owner, price, .. } => {
-            client.post("/sites", &NewSite { name, owner, price })?
-        }
-        SiteCommand::Token { name } => client.post(&format!("/sites/{name}/token"), &())?,
-    };
-    format.show(&issued, |issued| issued.token.clone())
-}
-
-pub fn sites(client: &Client, format: Format) -> anyhow::Result<Exit> {
-    let sites: Vec<Site> = client.get("/sites")?;
-    format.remark_if_empty(&sites, "the grid has no site yet; add one with `feira site add NAME`");
-    format.show(&sites, |sites| {
-        let rows = sites.iter().map(|site| {
-            let state = match site {
-                Site { online: true, .. } => "online",
-                Site { driver: None, .. } => "not joined",
-                _ => "offline",
-            };
-            [
-                site.name.to_string(),
-                site.owner.to_string(),
-                or_dash(site.driver.as_ref()),
-                state.to_owned(),
-                site.cpus.to_string(),
-                site.gpus.to_string(),
-                site.price.to_string(),
-                if site.lends { "yes" } else { "no" }.to_owned(),
-                format!("{} of {}", site.promises_kept, site.promises_kept + site.promises_missed),
-                site.tags.join(","),
-            ]
-        });
-        output::table(
-            ["SITE", "OWNER", "DRIVER", "STATE", "CPUS", "GPUS", "PRICE", "LENT", "PROMISES KEPT", "TAGS"],
-            rows,
-        )
-    })?;
-    for (name, trouble) in sites.iter().filter_map(|site| Some((&site.name, site.trouble.as_ref()?))) {
-        output::remark(format!("`{name}` cannot read its engine: {trouble}"));
-    }
-    Ok(Exit::DONE)
 }

@@ -1,8 +1,10 @@
 //! The commands that set a grid up: its broker, agents, users and sites.
 
 pub mod agent;
+mod config;
 pub mod members;
 pub mod serve;
+pub mod sites;
 pub mod up;
 
 /// Starts the log of a broker or an agent. One that is `detached` outlives the terminal that started it.

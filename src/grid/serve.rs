@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use clap::Args;
 use feira_api::host::host_name;
 use feira_core::limits::Limits;
+use feira_formats::settings::Size;
 use feira_formats::size;
 use feira_server::{CertificateFiles, Options};
 
+use super::config::Config;
 use crate::failure::Exit;
 use crate::home::{Address, Home, Login};
 
@@ -29,6 +31,9 @@ pub struct Serve {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Broker")]
 pub struct Settings {
+    /// The market's rules and these settings, in TOML [default: feira.toml in FEIRA_HOME]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// How others reach the broker, if not by its address
     #[arg(long)]
     url: Option<String>,
@@ -59,6 +64,7 @@ impl Settings {
             |path: &Option<PathBuf>| Some(std::path::absolute(path.as_ref()?).ok()?.display().to_string());
         let number = |number: Option<u64>| number.map(|number| number.to_string());
         let options = [
+            ("config", path(&self.config)),
             ("url", self.url.clone()),
             ("tls-cert", path(&self.tls_cert)),
             ("tls-key", path(&self.tls_key)),
@@ -80,20 +86,23 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
 pub fn serve(home: &Home, Serve { listen, settings, detached }: Serve) -> anyhow::Result<Exit> {
     super::begin_service(detached);
     let (usual, arguments) = (Limits::default(), settings.arguments());
+    let (config, config_text) = Config::read(settings.config.as_deref(), &home.dir)?;
+    let size = |given: Option<u64>, configured: Option<Size>| given.or(configured.map(|size| size.0));
+    let certificate =
+        settings.tls_cert.zip(settings.tls_key).or(config.tls_cert.clone().zip(config.tls_key.clone()));
     let options = Options {
         dir: home.broker_dir(),
         listen,
-        url: settings.url,
-        certificate: settings
-            .tls_cert
-            .zip(settings.tls_key)
-            .map(|(chain, key)| CertificateFiles { chain, key }),
+        certificate: certificate.map(|(chain, key)| CertificateFiles { chain, key }),
         limits: Limits {
-            script_bytes: settings.max_script.unwrap_or(usual.script_bytes),
-            array_tasks: settings.max_array.unwrap_or(usual.array_tasks),
-            files_bytes: settings.max_files.unwrap_or(usual.files_bytes),
-            log_bytes: settings.max_log.unwrap_or(usual.log_bytes),
+            script_bytes: size(settings.max_script, config.max_script).unwrap_or(usual.script_bytes),
+            array_tasks: settings.max_array.or(config.max_array).unwrap_or(usual.array_tasks),
+            files_bytes: size(settings.max_files, config.max_files).unwrap_or(usual.files_bytes),
+            log_bytes: size(settings.max_log, config.max_log).unwrap_or(usual.log_bytes),
         },
+        rules: config.rules(),
+        url: settings.url.or(config.url),
+        notify: config.notify,
     };
     feira_server::serve(options, |ready| {
         // The operator's commands go to this broker, unless they are logged in to another.
@@ -112,6 +121,7 @@ pub fn serve(home: &Home, Serve { listen, settings, detached }: Serve) -> anyhow
             listen: ready.address,
             local_url,
             options: arguments,
+            config: config_text,
         })?;
         let token_file = home.broker_dir().join(feira_server::ADMIN_TOKEN_FILE);
         tracing::info!("listening at {}; the token of `admin` is in {}", ready.url, token_file.display());

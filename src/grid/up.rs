@@ -114,12 +114,14 @@ fn start_broker(
         before.map(|before| before.listen).filter(|kept| listen.is_none_or(|asked| asked.ip() == kept.ip()));
     let fixed = listen.filter(|asked| asked.port() != 0);
     let mut listen = fixed.or(kept).or(listen).unwrap_or(DEFAULT_LISTEN);
+    if let Some(before) = before.filter(|_| options.is_empty()) {
+        options.clone_from(&before.options);
+    }
+    let named = options.iter().find_map(|option| option.strip_prefix("--config="));
+    let (_, config) = super::config::Config::read(named.map(Path::new), &home.dir)?;
     if let Some(before) = before {
-        if options.is_empty() {
-            options.clone_from(&before.options);
-        }
         let running = holder(&home.broker_dir()).is_some_and(|holder| holder.host == host_name());
-        if running && before.listen == listen && before.options == options {
+        if running && before.listen == listen && before.options == options && before.config == config {
             return Ok(before.clone());
         }
     }
@@ -155,11 +157,15 @@ fn start_site(
     if holder(&dir).is_none() {
         let mut command = service(home, "agent")?;
         command.args(["--url", client.url()]).env(OPTIONS_VARIABLE, serde_json::to_string(options)?);
-        let issued: Option<IssuedToken> = match find()? {
-            Some(_) if remembered => None,
-            Some(_) => Some(client.post(&format!("/sites/{name}/token"), &())?),
-            None => Some(client.post("/sites", &NewSite { name: name.clone(), owner: None, price: None })?),
-        };
+        let issued: Option<IssuedToken> =
+            match find()? {
+                Some(_) if remembered => None,
+                Some(_) => Some(client.post(&format!("/sites/{name}/token"), &())?),
+                None => Some(client.post(
+                    "/sites",
+                    &NewSite { name: name.clone(), owner: None, charter: Default::default() },
+                )?),
+            };
         match issued {
             Some(issued) => command.env("FEIRA_JOIN", issued.token),
             None => command.args(["--site", SITE]),

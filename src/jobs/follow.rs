@@ -30,7 +30,7 @@ pub fn logs(client: &Client, id: JobId, follow: bool) -> anyhow::Result<Exit> {
 /// Prints a job's log, and returns the job as it then stands.
 pub fn stream(client: &Client, id: JobId, streaming: Streaming) -> anyhow::Result<Job> {
     let (mut after, mut patience, mut told) = (0, String::new(), None);
-    let began = clock::now();
+    let (began, mut at_risk) = (clock::now(), false);
     loop {
         let Log { chunks, next, more, job } =
             persist(None, || client.get(&format!("/jobs/{id}/log?after={after}{patience}")))?;
@@ -44,7 +44,13 @@ pub fn stream(client: &Client, id: JobId, streaming: Streaming) -> anyhow::Resul
             return Ok(job);
         }
         after = next;
-        patience = format!("&wait={}&state={}", streaming.follow, job.state.as_str());
+        if job.promise.as_ref().is_some_and(|promise| promise.at_risk != at_risk) {
+            at_risk = !at_risk;
+            let news =
+                if at_risk { "is at risk: no site's plan ends it in time" } else { "is no longer at risk" };
+            output::remark(format!("the promise for job {id} {news}"));
+        }
+        patience = format!("&wait={}&state={}&at_risk={at_risk}", streaming.follow, job.state.as_str());
         if matches!(job.state, JobState::Waiting | JobState::Queued) && job.started_at.is_none() {
             let waited = clock::now() - began;
             if waited < QUIET {

@@ -85,7 +85,9 @@ pub fn grade(grade: Grade, confidence: f64) -> String {
 }
 
 fn verdict(promise: &Promise) -> &'static str {
-    promise.kept.map_or("", |kept| if kept { ", kept" } else { ", missed" })
+    promise.kept.map_or(if promise.at_risk { ", at risk" } else { "" }, |kept| {
+        if kept { ", kept" } else { ", missed" }
+    })
 }
 
 fn describe(job: &Job) -> String {
@@ -113,6 +115,7 @@ fn describe(job: &Job) -> String {
         ("ended", job.ended_at.map(full_time)),
         ("exit code", job.exit_code.map(|code| code.to_string())),
         ("cost", Some(cost)),
+        ("payer", (job.payer != job.user).then(|| job.payer.to_string())),
     ]);
     match job.attempts.as_deref().unwrap_or_default() {
         [] | [_] => facts,

@@ -169,7 +169,10 @@ fn describe_quote(quote: &Quote) -> String {
             Some(Vec::from_iter(expected.into_iter().flatten()).join(", ")).filter(|words| !words.is_empty());
         let notes =
             [expected.map(|words| format!("expected {words}")), offer.hint.clone(), offer.note.clone()];
-        notes.into_iter().flatten().map(|note| format!("`{}`: {note}", offer.site))
+        notes
+            .into_iter()
+            .flatten()
+            .map(|note| format!("`{}` from {}: {note}", offer.site, output::short_time(offer.start_at)))
     });
     // With no offer, the advice names each site.
     let refusals = quote.refusals.iter().filter(|_| !quote.offers.is_empty() || quote.refusals.len() > 10);

@@ -11,7 +11,7 @@ use feira_lab::source::Sources;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use super::{Result, Rows, Run, dag, percent};
+use super::{Listed, Result, Rows, Run, dag, percent};
 use crate::failure::Exit;
 use crate::history::Reading;
 use crate::output::Format;
@@ -46,11 +46,6 @@ pub struct Wanted {
     #[command(flatten)]
     #[serde(flatten)]
     reading: Reading,
-}
-
-#[derive(Serialize)]
-struct Found<'a> {
-    rows: &'a [Row],
 }
 
 pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
@@ -127,7 +122,7 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
             ))
         })
     };
-    run.finish(format, (Result { figures: Found { rows: &rows }, origin }, origin), page, write, charts)
+    run.finish(format, (Result { figures: Listed { rows: &rows }, origin }, origin), page, write, charts)
 }
 
 fn axis(metric: &str) -> Axis {

@@ -64,7 +64,7 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let scenario = Scenario {
         every: wanted.every.unwrap_or(given.every),
         slack: wanted.slack.unwrap_or(given.slack),
-        poll: wanted.poll.map_or(given.poll, Into::into),
+        poll: wanted.poll.map_or(given.poll, feira_formats::settings::Length),
         site_policy: wanted.site_policy.clone().unwrap_or(given.site_policy),
         sites: given.sites.into_iter().chain(added).collect(),
         patience: wanted.run.patience.into(),

@@ -2,6 +2,7 @@
 
 mod compare;
 mod dag;
+mod economy;
 mod grid;
 mod replay;
 mod schedule;
@@ -26,6 +27,8 @@ pub enum Command {
     Replay(replay::Wanted),
     /// Place a share of several traces' jobs across their sites
     Grid(grid::Wanted),
+    /// Set members who lend against members who only take, under each way of pricing
+    Economy(economy::Wanted),
     /// Plan a task graph on unequal machines
     Dag(dag::Wanted),
     /// Compare policies over workloads and seeds, with confidence intervals
@@ -71,12 +74,18 @@ struct Origin<'a, O> {
     inputs: &'a [Source],
 }
 
+#[derive(Serialize)]
+struct Listed<'a, R> {
+    rows: &'a [R],
+}
+
 type Rows<'a> = csv::Writer<&'a mut Sink>;
 
 pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
     match command {
         Command::Replay(wanted) => replay::run(&wanted, format),
         Command::Grid(wanted) => grid::run(&wanted, format),
+        Command::Economy(wanted) => economy::run(&wanted, format),
         Command::Dag(wanted) => dag::run(&wanted, format),
         Command::Compare(wanted) => compare::run(&wanted, format),
     }

@@ -81,6 +81,9 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let mut options = start.options.unwrap_or(earlier);
     options.filesystem.get_or_insert(filesystem);
     let driver = drivers::connect(&options)?;
+    if options.reserve {
+        driver.check_reserving()?;
+    }
     if options.lend && !options.no_sandbox && options.driver == Engine::Local {
         runner::check_sandbox()?;
     }
@@ -212,14 +215,18 @@ impl Agent {
     }
 
     fn take_orders(&self) -> Result<(), feira_api::Error> {
-        let (attempts, cancelling) = self.table.ids();
-        let in_hand = InHand { instance: self.memory.instance.clone(), attempts, cancelling, wait: true };
+        let [attempts, cancelling, recalling] = self.table.ids();
+        let in_hand =
+            InHand { instance: self.memory.instance.clone(), attempts, cancelling, recalling, wait: true };
         let orders: Orders = self.client.post("/agent/orders", &in_hand)?;
         if orders.wants_schedule {
             self.poll_now.try_send(()).ok();
         }
         for id in orders.cancel {
             self.table.post(id, |mail| mail.cancel = true);
+        }
+        for id in orders.recall {
+            self.table.post(id, |mail| mail.recall = true);
         }
         let mut lost: Vec<_> =
             orders.missing.into_iter().map(|id| (id, "its agent has no record of it".into())).collect();
@@ -308,6 +315,14 @@ impl Agent {
             ours.keys().filter(|token| !survey.jobs.contains_key(*token)).cloned().collect();
         if !gone.is_empty() {
             survey.jobs.extend(self.driver.account(&gone).unwrap_or_default());
+        }
+        // What an agent that was killed has left. The table is read again, since attempts may have come meanwhile.
+        let (in_hand, mark) = (self.table.tokens(), format!("{:.6}", self.memory.instance));
+        let is_ours = |name: &str| {
+            name.starts_with("feira-") && name.rsplit('-').next().is_some_and(|end| end.starts_with(&mark))
+        };
+        for name in survey.reservations.iter().filter(|name| is_ours(name) && !in_hand.contains_key(*name)) {
+            self.driver.release(name).ok();
         }
         for (token, id) in ours {
             let jobs = survey.jobs.remove(&token).unwrap_or_default();

@@ -65,6 +65,9 @@ impl Attempt {
         if mail.cancel {
             self.follower.cancel();
         }
+        if mail.recall {
+            self.follower.recall();
+        }
         if let Some((jobs, begun_at)) = mail.listing {
             self.follower.handle_listing(&jobs, begun_at);
         }
@@ -158,6 +161,10 @@ impl Attempt {
     fn wind_up(&self, agent: &Agent, trace: &Trace, mut ending: Ending) -> anyhow::Result<Option<Ending>> {
         if matches!(trace, Trace::Running { .. }) || self.follower.may_have_a_twin() {
             agent.driver.cancel(&self.token()).ok();
+        }
+        // Slurm keeps a reservation while a job is still leaving it. A later poll then deletes it.
+        if self.brief.order.reserve.is_some() {
+            agent.driver.release(&self.token()).ok();
         }
         let mut notes = Vec::from_iter(ending.note.take());
         if matches!(ending.outcome, Outcome::Lost | Outcome::Failed) {

@@ -29,6 +29,7 @@ pub struct Options {
     pub engine_args: Vec<String>,
     pub max_queued: Option<u32>,
     pub no_history: bool,
+    pub reserve: bool,
 }
 
 /// What runs a site's jobs.
@@ -57,6 +58,7 @@ impl Options {
         Terms {
             driver: self.driver.as_str().to_owned(),
             dedicated,
+            reserves: self.reserve,
             trusted: std::iter::once(owner).chain(&self.trust).cloned().collect(),
             lends: self.lend,
             filesystem: self.filesystem.clone().unwrap_or_else(feira_api::host::host_name),

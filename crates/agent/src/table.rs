@@ -20,6 +20,7 @@ pub struct Table {
 #[derive(Default)]
 pub struct Mail {
     pub cancel: bool,
+    pub recall: bool,
     pub listing: Option<(Vec<EngineJob>, Instant)>,
 }
 
@@ -52,11 +53,12 @@ impl Table {
         self.lock().by_id.contains_key(&id)
     }
 
-    /// The attempts in hand, and those of them that are being cancelled.
-    pub fn ids(&self) -> (Vec<AttemptId>, Vec<AttemptId>) {
-        let rows = self.lock();
-        let cancelling = rows.by_id.iter().filter(|(_, row)| row.mail.cancel).map(|(id, _)| *id);
-        (rows.by_id.keys().copied().collect(), cancelling.collect())
+    /// The attempts in hand, those of them that are being cancelled, and those that are to be given back.
+    pub fn ids(&self) -> [Vec<AttemptId>; 3] {
+        let (rows, kinds): (_, [fn(&Mail) -> bool; 3]) =
+            (self.lock(), [|_| true, |mail| mail.cancel, |mail| mail.recall]);
+        kinds
+            .map(|is_one| rows.by_id.iter().filter(|(_, row)| is_one(&row.mail)).map(|(id, _)| *id).collect())
     }
 
     pub fn tokens(&self) -> BTreeMap<String, AttemptId> {
@@ -93,7 +95,7 @@ impl Table {
                 row.due = Instant::NEVER;
                 // Another worker must now watch for the next one.
                 self.changed.notify_one();
-                return (attempt, Mail { cancel: row.mail.cancel, listing: row.mail.listing.take() });
+                return (attempt, Mail { listing: row.mail.listing.take(), ..row.mail });
             }
         }
     }

@@ -6,7 +6,7 @@ use crate::quote::Refusal;
 use crate::request::{Effect, Request};
 use crate::schedule::{Inventory, Partition, Resources, Terms};
 use crate::site::Site;
-use crate::{Account, Credits};
+use crate::{Account, Span};
 
 /// How a job would run at a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,8 +14,12 @@ pub struct Access {
     pub place: Place,
     /// A place in the inventory's partitions.
     pub partition: u32,
-    /// The CPUs that one task is charged for.
+    /// What one task is charged for.
     pub cpus: u64,
+    pub memory_mb: u64,
+    pub gpus: u64,
+    /// Whether the site does not trust the job's user.
+    pub is_lent: bool,
 }
 
 impl Site {
@@ -32,13 +36,26 @@ impl Site {
         }
         let inventory = &self.plan.inventory;
         let (partition, found) = partition_for(inventory, request)?;
-        let cpus = Demand::new(&request.resources, found, inventory).charged_cpus();
-        Ok(Access { place, partition, cpus })
+        let demand = Demand::new(&request.resources, found, inventory);
+        let (cpus, is_lent, charter) =
+            (demand.charged_cpus(), !terms.trusted.contains(user), &self.profile.charter);
+        if let Some(group) = charter.lend_to.clone().filter(|_| is_lent && !self.borrowers.contains(user)) {
+            return Err(Refusal::LendsToOthers { group });
+        }
+        if let Some(longest) = charter.lend_longest.filter(|longest| is_lent && request.limit() > *longest) {
+            return Err(Refusal::TooLong { longest });
+        }
+        if is_lent && cpus > self.lendable_cpus() {
+            return Err(Refusal::LentOut { cpus: self.lendable_cpus() });
+        }
+        let (memory_mb, gpus) = demand.charged_memory_and_gpus(cpus);
+        Ok(Access { place, partition, cpus, memory_mb, gpus, is_lent })
     }
 
-    /// What an hour of one task costs, before any premium.
-    pub fn rate(&self, payer: &Account, access: Access) -> Credits {
-        if *payer == self.profile.owner { Credits::ZERO } else { self.profile.price.scaled(access.cpus, 1) }
+    /// The longest attempt that it takes of such a job.
+    pub(crate) fn longest(&self, access: Access) -> Option<Span> {
+        let lent = self.profile.charter.lend_longest.filter(|_| access.is_lent);
+        self.plan.inventory.partitions[access.partition as usize].max_time.into_iter().chain(lent).min()
     }
 
     fn place(&self, terms: &Terms, user: &Account, request: &Request) -> Result<Place, Refusal> {

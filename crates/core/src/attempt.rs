@@ -25,6 +25,11 @@ pub struct Attempt {
     /// Absent while it is only booked.
     pub ordered_at: Option<Instant>,
     pub cancelling: bool,
+    /// Its site has been told to give it back unless it has started.
+    pub recalled: bool,
+    /// What it counts for against its site's bounds.
+    pub cpus: u64,
+    pub is_lent: bool,
     #[serde(flatten)]
     pub news: News,
 }
@@ -87,6 +92,7 @@ impl Phase {
             Self::Ended(Outcome::Failed) => "failed",
             Self::Ended(Outcome::Refused) => "refused",
             Self::Ended(Outcome::Lost) => "lost",
+            Self::Ended(Outcome::Moved) => "moved",
         }
     }
 }

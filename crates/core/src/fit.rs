@@ -53,8 +53,13 @@ impl<'a> Demand<'a> {
         if self.most_nodes == 1 || self.partition.machines.len() == 1 && self.least_nodes == 1 {
             let mut best = None;
             for &machine in &self.partition.machines {
-                let enough = |free| self.tasks_on(machine, free) >= self.tasks;
-                let start = timeline.first_fit(machine, from, |start| start + length, enough);
+                let capacity = self.machines.get(machine as usize).map(|found| found.capacity);
+                if capacity.is_none_or(|capacity| self.tasks_on(machine, capacity) < self.tasks) {
+                    continue;
+                }
+                let needed = self.share(machine, self.tasks).resources;
+                let start =
+                    timeline.first_fit(machine, from, |start| start + length, |free| free.holds(needed));
                 best = best.into_iter().chain(start).min();
                 if best == Some(from) {
                     break;
@@ -88,6 +93,9 @@ impl<'a> Demand<'a> {
     /// What each machine gives to the job over a period in which it fits: the tightest single
     /// machine, or else as few as will do.
     pub fn shares(&self, timeline: &Timeline, period: Period) -> Vec<Share> {
+        if let [only] = self.partition.machines[..] {
+            return vec![self.share(only, self.tasks)];
+        }
         let rooms = self.partition.machines.iter().map(|&machine| {
             let free = timeline.free(machine, period);
             (self.tasks_on(machine, free), free, machine)
@@ -114,6 +122,9 @@ impl<'a> Demand<'a> {
 
     /// Whether the job fits the partition when all of its machines are up and idle.
     pub fn could_fit(&self) -> bool {
+        if self.least_nodes == 1 && self.most_nodes >= 1 && self.idle_rooms().any(|room| room >= self.tasks) {
+            return true;
+        }
         let mut machines_by_room = BTreeMap::<u32, u32>::new();
         for room in self.idle_rooms().filter(|room| *room > 0) {
             *machines_by_room.entry(room).or_default() += 1;
@@ -129,6 +140,21 @@ impl<'a> Demand<'a> {
         let idle = Timeline::new(self.machines.iter().map(|machine| machine.capacity));
         let shares = self.shares(&idle, Period { start: Instant::default(), end: Instant::NEVER });
         shares.iter().map(|share| u64::from(share.resources.cpus)).sum()
+    }
+
+    /// The memory and the GPUs that a job of these CPUs pays for, on the fewest machines that it may get.
+    pub fn charged_memory_and_gpus(&self, cpus: u64) -> (u64, u64) {
+        let nodes = u64::from(self.least_nodes);
+        let machines = self.partition.machines.iter().filter_map(|&place| self.machines.get(place as usize));
+        let memory_mb = match self.memory {
+            Memory::Default => 0,
+            Memory::PerCpuMb(each) => each.saturating_mul(cpus),
+            Memory::PerNodeMb(each) => each.saturating_mul(nodes),
+            Memory::WholeNode => {
+                machines.map(|machine| machine.capacity.memory_mb).min().unwrap_or(0).saturating_mul(nodes)
+            }
+        };
+        (memory_mb, u64::from(self.shape.gpus) * nodes)
     }
 
     /// About how many such jobs the idle partition runs side by side; at least one.

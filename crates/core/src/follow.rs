@@ -22,6 +22,7 @@ pub struct Follower {
     /// Whether a submission's outcome was ever unknown, so that the engine may hold a second copy.
     doubted: bool,
     cancelled: bool,
+    recalled: bool,
     stopped_at: Option<Instant>,
     engine_id: Option<String>,
     state: Option<EngineState>,
@@ -87,6 +88,7 @@ impl Follower {
             handed: Handed::Not { retry_at: Instant::default(), words: None },
             doubted: false,
             cancelled: false,
+            recalled: false,
             stopped_at: None,
             engine_id: None,
             state: None,
@@ -102,6 +104,11 @@ impl Follower {
 
     pub fn cancel(&mut self) {
         self.cancelled = true;
+    }
+
+    /// Calls it off only if no runner has claimed it.
+    pub fn recall(&mut self) {
+        self.recalled = true;
     }
 
     pub fn handle_submitted(&mut self, submitted: Submitted, now: Instant) {
@@ -202,6 +209,7 @@ impl Follower {
             |outcome, note: Option<&str>| Step::Seal(Ending::at(now, outcome, note.map(str::to_owned)));
         match &self.handed {
             _ if self.cancelled => seal(Outcome::Cancelled, None),
+            _ if self.recalled => seal(Outcome::Moved, None),
             Handed::Refused { words } => seal(Outcome::Refused, Some(words)),
             _ if now > self.expires_at => seal(Outcome::Lost, Some("the order expired before it started")),
             Handed::Not { retry_at, .. } if now >= *retry_at => Step::Submit,

@@ -24,8 +24,14 @@ pub struct Job {
     pub promise: Option<Promise>,
     /// What was held for it.
     pub max_cost: Credits,
-    /// The most that an hour of one task may cost at any site, so that the hold covers every task.
+    /// The price that holds at the site whose offer was taken.
+    pub quoted: Option<Quoted>,
+    /// The most that an hour of one task may cost at any other site, so that the hold covers every task.
     pub max_rate: Credits,
+    /// In an auction, for a CPU-hour.
+    pub bid: Credits,
+    /// The start of the cheaper window that it waits for.
+    pub not_before: Option<Instant>,
     /// The offer that was taken, until an attempt there comes to nothing.
     pub target: Option<Target>,
     #[serde(flatten)]
@@ -51,7 +57,9 @@ pub struct Course {
     pub used: Span,
     pub cost: Credits,
     /// Earned under a promise, and paid if that is kept.
-    pub owed: BTreeMap<Account, Credits>,
+    pub owed: BTreeMap<SiteName, Credits>,
+    /// How often it has been taken from one site to another.
+    pub moves: u32,
     /// The sites that would not take it, with their words.
     pub refused_by: BTreeMap<SiteName, String>,
     /// Attempts lost since a task last ended.
@@ -64,6 +72,13 @@ pub struct Course {
     pub engine_id: Option<String>,
     pub started_at: Option<Instant>,
     pub ended_at: Option<Instant>,
+}
+
+/// For an hour of one task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quoted {
+    pub site: SiteName,
+    pub rate: Credits,
 }
 
 /// Where and when a job was expected to start.
@@ -84,6 +99,11 @@ pub struct Promise {
     pub confidence: f64,
     /// Decided when the job ends. It stays absent if the job was cancelled before its deadline.
     pub kept: Option<bool>,
+    /// No site's plan ends the job in time. It may still be, since jobs end before their limits.
+    pub at_risk: bool,
+    /// Whether its user has been told of that, and of a miss.
+    pub warned: bool,
+    pub told_missed: bool,
 }
 
 /// Where a job stands.
@@ -161,6 +181,12 @@ impl Promise {
 }
 
 impl Job {
+    /// Its place in the sites' queues: promises first, then by bid, then by turn.
+    pub(crate) fn rank(&self) -> u128 {
+        let outbid = if self.promise.is_some() { 0 } else { u64::MAX - self.bid.millionths() };
+        u128::from(outbid) << 64 | u128::from(self.course.turn)
+    }
+
     pub fn name(&self) -> &str {
         self.request.name.as_deref().unwrap_or_default()
     }

@@ -83,6 +83,10 @@ impl Ledger {
         self.balances.get(account).copied().ok_or_else(|| LedgerError::NoAccount(account.clone()))
     }
 
+    pub fn accounts(&self) -> impl Iterator<Item = &Account> {
+        self.balances.keys()
+    }
+
     pub fn hold_of(&self, job: JobId) -> Option<&Hold> {
         self.holds.get(&job)
     }

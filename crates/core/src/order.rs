@@ -33,6 +33,16 @@ pub struct Order {
     pub settings: SiteSettings,
     /// `#SBATCH` options to pass on. Empty for a stranger's job and at other engines.
     pub slurm_options: Vec<String>,
+    #[serde(default)]
+    pub reserve: Option<Reserve>,
+}
+
+/// Whole machines that the engine is to keep for an attempt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Reserve {
+    pub machines: Vec<String>,
+    pub start_at: Instant,
+    pub end_at: Instant,
 }
 
 /// The directory in which an attempt runs.
@@ -104,6 +114,8 @@ pub enum Outcome {
     Refused,
     /// It was evicted, its machine failed, or it vanished. It may be tried again.
     Lost,
+    /// The broker took it back before it started, to run it elsewhere.
+    Moved,
 }
 
 impl Ending {

@@ -41,6 +41,9 @@ pub struct Slot {
     pub shares: Vec<Share>,
     /// Whether it keeps all other work off its machines, as a job planned for later does in Slurm.
     pub blocks_machines: bool,
+    /// Whether the engine is to reserve its machines for its period.
+    #[serde(default)]
+    pub reserved: bool,
 }
 
 impl Slot {
@@ -161,6 +164,7 @@ impl Plan {
 
     /// A quota that the job exceeds by itself.
     pub fn exceeded_quota(&self, partition: u32, shape: &Shape, now: Instant) -> Option<&Quota> {
+        self.quotas_of(partition).next()?;
         let slot = self.fit(partition, shape, Span::SECOND, now, now)?;
         let mut quotas = self.quotas_of(partition).map(|(_, quota)| quota);
         quotas.find(|quota| slot.counts_as(quota.counts).memory_mb > quota.limit)
@@ -186,7 +190,13 @@ impl Plan {
         let start = demand.earliest(&self.timeline, from, length).filter(|start| *start != Instant::NEVER)?;
         let period = Period { start, end: start + length.max(Span::from_millis(1)) };
         let blocks_machines = self.inventory.habits.plans_whole_machines && start > now;
-        Some(Slot { partition, period, shares: demand.shares(&self.timeline, period), blocks_machines })
+        Some(Slot {
+            partition,
+            period,
+            shares: demand.shares(&self.timeline, period),
+            blocks_machines,
+            reserved: false,
+        })
     }
 
     fn apply(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
@@ -249,7 +259,6 @@ impl Plan {
     fn lay_out_the_queue(&mut self, pending: &[Pending], now: Instant) {
         let (front, back) = pending.split_at(pending.len().min(DEEPEST));
         let mut starts: Vec<Instant> = front.iter().filter_map(|job| self.lay_out(job, now)).collect();
-        starts.sort_unstable();
 
         // A new job is looked at once the queue is shorter than the engine's depth.
         let depth = self.inventory.habits.depth.map_or(usize::MAX, |depth| depth.max(1) as usize);
@@ -257,6 +266,7 @@ impl Plan {
         if must_start == 0 {
             return;
         }
+        starts.sort_unstable();
         let cpus: f64 = self.inventory.machines.iter().map(|machine| f64::from(machine.capacity.cpus)).sum();
         let unplanned = back.iter().take(must_start.saturating_sub(front.len()));
         let work = unplanned.map(|job| {
@@ -333,6 +343,7 @@ impl Plan {
             period: Period { start: blocked_from, end: start + limit },
             shares: planned.machines.iter().map(|&machine| Share { machine, resources }).collect(),
             blocks_machines: true,
+            reserved: false,
         }
     }
 

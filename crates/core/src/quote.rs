@@ -4,19 +4,23 @@ use crate::access::Access;
 use crate::fit::Demand;
 use crate::job::{Grade, Promise};
 use crate::plan::Slot;
-use crate::request::{Effect, Preference, Request};
+use crate::pricing::{hours, with_premium};
+use crate::request::{Effect, Preference, Request, Shape};
 use crate::schedule::Resources;
 use crate::site::Site;
+use crate::timeline::Period;
 use crate::{Account, Credits, Instant, SiteName, Span};
 
 /// The chance that a `likely` promise needs unless the job asks for another.
 const DEFAULT_CONFIDENCE: f64 = 0.95;
-/// What a kept promise pays on top, in percent, for the owner's risk of earning nothing.
-const PREMIUM_PERCENT: u64 = 20;
 /// The most attempts that are booked side by side for a promised array.
 const MOST_LANES: u32 = 256;
 /// Booked beside each task's limit in a lane, for starting and reaping it.
 const TASK_SLACK: Span = Span::from_millis(50);
+/// Reserved beside an attempt's limit, for handing it to the engine.
+const RESERVED_SLACK: Span = Span::MINUTE;
+/// How long a job with no deadline may be offered to wait for a lower price.
+const THRIFT: Span = Span::DAY;
 
 /// Every site's answer.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,10 +42,12 @@ pub struct Offer {
     pub surety: Option<Surety>,
     /// For an hour of one task.
     pub rate: Credits,
+    /// The site's own rate, which a tender may raise.
+    pub bid: Credits,
     pub max_cost: Credits,
     pub cpu_hours: f64,
     pub remark: Option<Remark>,
-    /// What is booked if the offer is a promise and is taken.
+    /// What is booked if the offer is taken, and is a promise or a later window.
     pub lanes: Vec<Lane>,
 }
 
@@ -66,6 +72,10 @@ pub enum Remark {
     Offline,
     HiddenQueue,
     NoRecord,
+    /// The plan is too late, but at this site jobs start well before their plans.
+    ByForecast,
+    /// It starts later than it could, for a lower price.
+    Later,
 }
 
 /// Why a site made no offer. Shown to the user, so each case carries what would help.
@@ -76,6 +86,17 @@ pub enum Refusal {
     Closed,
     /// It lends, and so runs the user's portable jobs only.
     NotPortable,
+    LendsToOthers {
+        group: Account,
+    },
+    /// The share that it lends is too small, or taken.
+    LentOut {
+        cpus: u64,
+    },
+    /// Feira may use only this much more there.
+    SpentOut {
+        cpu_hours: f64,
+    },
     SettingsNeedTrust,
     OtherFilesystem {
         filesystem: String,
@@ -127,6 +148,8 @@ pub enum Refusal {
     TooPoor {
         cost: Credits,
         available: Credits,
+        /// It is the member's cap that leaves no more.
+        is_capped: bool,
     },
     TooLate {
         earliest_finish: Instant,
@@ -139,6 +162,7 @@ pub(crate) struct Ask<'a> {
     pub user: &'a Account,
     pub payer: &'a Account,
     pub available: Credits,
+    pub is_capped: bool,
     pub request: &'a Request,
     /// The request's, unless the job goes without a promise.
     pub deadline: Option<Instant>,
@@ -152,64 +176,119 @@ impl Quote {
             // Engines round limits differently, so the start tells better which job ends first.
             let time = if is_array { offer.finish_by } else { offer.start };
             let cost_first = (preference == Preference::Cost).then_some(offer.max_cost);
-            (offer.remark == Some(Remark::Offline), cost_first, time, offer.max_cost, offer.finish_by)
+            let doubts = [Remark::Offline, Remark::ByForecast].map(|remark| offer.remark == Some(remark));
+            (doubts, cost_first, time, offer.max_cost, offer.finish_by)
         });
     }
 }
 
 impl Site {
-    /// The plan is changed to try an array's lanes, and is left as it was.
-    pub(crate) fn offer(&mut self, ask: Ask<'_>, now: Instant) -> Result<Offer, Refusal> {
-        let request = ask.request;
+    /// Its first window, and a later one if that is cheaper.
+    pub(crate) fn offers(&mut self, ask: Ask<'_>, now: Instant) -> Result<Vec<Offer>, Refusal> {
+        let (request, from) = (ask.request, ask.not_before.max(now));
         let access = self.access(ask.user, request)?;
         if let Some(quota) = self.plan.exceeded_quota(access.partition, &request.resources, now) {
             return Err(Refusal::Quota { name: quota.name.clone(), limit: quota.limit });
         }
-        let mut surety = self.surety(request, now);
-        let mut rate = self.rate(ask.payer, access);
-        let from = ask.not_before.max(now);
-        let (lanes, start, finish_by) = if ask.deadline.is_some() {
+        let first = self.offer(ask, access, None, now);
+        let (floor, ceiling) = self.profile.charter.range();
+        if floor == ceiling || request.task_count() > 1 || !self.is_online(now) {
+            return first.map(|offer| vec![offer]);
+        }
+        // Where it joins a queue only when its window opens, it keeps time in hand.
+        let length = self.plan.length(request.limit()) * if self.is_dedicated() { 1 } else { 2 };
+        let starts =
+            Period { start: from, end: ask.deadline.map_or(now + THRIFT, |deadline| deadline - length) };
+        let later = self
+            .cheaper_start(ask.payer, request, access, starts)
+            .map(|start| self.offer(ask, access, Some(start), now));
+        match (first, later) {
+            (Err(Refusal::TooDear { .. } | Refusal::TooPoor { .. }), Some(later)) => {
+                later.map(|offer| vec![offer])
+            }
+            (first, later) => Ok([first?].into_iter().chain(later.and_then(Result::ok)).collect()),
+        }
+    }
+
+    /// The plan is changed to try an array's lanes, and is left as it was.
+    fn offer(
+        &mut self,
+        ask: Ask<'_>,
+        access: Access,
+        later: Option<Instant>,
+        now: Instant,
+    ) -> Result<Offer, Refusal> {
+        let request = ask.request;
+        let (mut surety, mut remark) =
+            (self.surety(request, now), later.map(|_| Remark::Later).or(self.remark(now)));
+        let (from, time) = (later.unwrap_or(ask.not_before).max(now), request.limit() * request.task_count());
+        if let Some(left) =
+            self.cpu_hours_left(self.open_cpu_hours).filter(|left| hours(access.cpus, time) > left + 1e-9)
+        {
+            return Err(Refusal::SpentOut { cpu_hours: left });
+        }
+        if ask.deadline.is_some() {
             surety.clone()?;
-            let lanes = self.best_lanes(request, access, from, now)?;
+        }
+        let (lanes, mut period, mut rate) = if ask.deadline.or(later).is_some() {
+            let lanes = self.best_lanes(request, access, ask.deadline.is_some(), from, now)?;
             let start = lanes.iter().map(|lane| lane.slot.period.start).min().unwrap_or(now);
-            let finish_by = end_of(&lanes);
-            (lanes, start, finish_by)
+            let period = Period { start, end: end_of(&lanes) };
+            (lanes, period, self.rate(ask.payer, access, period))
         } else {
             let slot = self.plan.earliest(access.partition, &request.resources, request.limit(), from, now);
-            let period = slot.ok_or(Refusal::MachinesDown)?.period;
-            let rounds = request.task_count().div_ceil(self.width(request, access));
-            let backlog = self.backlog();
-            (Vec::new(), period.start + backlog, period.end + backlog + request.limit() * (rounds - 1))
+            let first = slot.ok_or(Refusal::MachinesDown)?.period;
+            let (backlog, rounds) =
+                (self.backlog(), request.task_count().div_ceil(self.width(request, access)));
+            let period = Period {
+                start: first.start + backlog,
+                end: first.end + backlog + request.limit() * (rounds - 1),
+            };
+            (Vec::new(), period, self.rate(ask.payer, access, first))
         };
 
-        let mut earliest_finish = finish_by;
+        let needed = request.confidence.unwrap_or(DEFAULT_CONFIDENCE);
+        let mut earliest_finish = period.end;
         if let Ok(Surety { grade: Grade::Likely, confidence }) = &mut surety {
-            let last_start = lanes.iter().map(|lane| lane.slot.period.start).max().unwrap_or(start);
+            let last_start = lanes.iter().map(|lane| lane.slot.period.start).max().unwrap_or(period.start);
             let prospect = self.prospect(request, access.partition, last_start, now);
-            let (punctuality, length) = (&self.profile.punctuality, finish_by - last_start);
+            let (punctuality, length) = (&self.profile.punctuality, period.end - last_start);
             let slack = ask.deadline.map_or(prospect.planned_wait, |deadline| deadline - now - length);
-            *confidence = confidence.min(punctuality.chance(&prospect, slack));
-            if ask.deadline.is_some() {
-                let needed =
-                    punctuality.slack_for(&prospect, request.confidence.unwrap_or(DEFAULT_CONFIDENCE));
-                earliest_finish =
-                    finish_by.max(now + needed.ok_or(Refusal::Unsure { confidence: *confidence })? + length);
+            let chance = punctuality.chance(&prospect, slack);
+            *confidence = confidence.min(chance);
+            // Jobs that end early bring a start forward, but neither a reservation's end nor a job that it awaits.
+            let may_be_sooner = lanes.len() == 1 && from == now && !self.plan.is_reserved_before(period.end);
+            match ask.deadline {
+                // Only a user who is refused needs to know what would do.
+                Some(_) if chance < needed && request.best_effort => {
+                    return Err(Refusal::Unsure { confidence: *confidence });
+                }
+                Some(_) if chance < needed => {
+                    let slack = punctuality
+                        .slack_for(&prospect, needed)
+                        .ok_or(Refusal::Unsure { confidence: *confidence })?;
+                    earliest_finish = period.end.max(now + slack + length);
+                }
+                Some(deadline) if period.end > deadline && may_be_sooner && now + length <= deadline => {
+                    (period, earliest_finish) =
+                        (Period { start: deadline - length, end: deadline }, deadline);
+                    remark = Some(Remark::ByForecast);
+                }
+                _ => {}
             }
         }
         // A refusal for lateness quotes the price of the promise that could be made.
-        let insured = |surety: &Surety| {
-            Promise::is_insured(surety.confidence.max(request.confidence.unwrap_or(DEFAULT_CONFIDENCE)))
-        };
-        if ask.deadline.is_some() && surety.as_ref().is_ok_and(insured) {
-            rate = rate.scaled(100 + PREMIUM_PERCENT, 100);
+        if ask.deadline.is_some()
+            && surety.as_ref().is_ok_and(|surety| Promise::is_insured(surety.confidence.max(needed)))
+        {
+            rate = with_premium(rate);
         }
-        let time = request.limit() * request.task_count();
         let cost = rate.for_time(time);
         if let Some(budget) = request.budget.filter(|budget| cost > *budget) {
             return Err(Refusal::TooDear { cost, budget });
         }
         if cost > ask.available {
-            return Err(Refusal::TooPoor { cost, available: ask.available });
+            return Err(Refusal::TooPoor { cost, available: ask.available, is_capped: ask.is_capped });
         }
         if ask.deadline.is_some_and(|deadline| earliest_finish > deadline) {
             return Err(Refusal::TooLate { earliest_finish });
@@ -217,15 +296,45 @@ impl Site {
         Ok(Offer {
             site: self.profile.name.clone(),
             access,
-            start,
-            finish_by,
+            start: period.start,
+            finish_by: period.end,
             surety: surety.ok(),
             rate,
+            bid: rate,
             max_cost: cost,
-            cpu_hours: access.cpus as f64 * time.secs_f64() / Span::HOUR.secs_f64(),
-            remark: self.remark(now),
+            cpu_hours: hours(access.cpus, time),
+            remark,
             lanes,
         })
+    }
+
+    /// The first slot of an attempt. Where the engine reserves for promises, theirs is of whole machines.
+    pub(crate) fn slot_for(
+        &self,
+        request: &Request,
+        access: Access,
+        limit: Span,
+        is_promised: bool,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Slot> {
+        if self.longest(access).is_some_and(|longest| limit > longest) {
+            return None;
+        }
+        if !(is_promised && self.reserves_for(request)) {
+            return self.plan.earliest(access.partition, &request.resources, limit, from, now);
+        }
+        let whole = Shape { exclusive: true, ..request.resources.clone() };
+        Some(Slot {
+            reserved: true,
+            ..self.plan.earliest(access.partition, &whole, limit + RESERVED_SLACK, from, now)?
+        })
+    }
+
+    /// A job that awaits others is handed to the engine too late to reserve for.
+    fn reserves_for(&self, request: &Request) -> bool {
+        self.profile.terms.as_ref().is_some_and(|terms| terms.reserves && !terms.dedicated)
+            && request.after.is_empty()
     }
 
     /// How many of an array's tasks would run side by side if the site were idle.
@@ -244,11 +353,14 @@ impl Site {
         if self.is_dedicated() {
             return Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
         }
-        if request.firm {
+        if request.firm && !self.reserves_for(request) {
             return Err(Refusal::NotFirm);
         }
         if let Some(option) = request.slurm_options.iter().find(|option| option.effect == Effect::Start) {
             return Err(Refusal::Unplannable { argument: option.argument.clone() });
+        }
+        if self.reserves_for(request) {
+            return Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
         }
         let lately = self.profile.record.lately(now);
         if self.plan.inventory.habits.hides_jobs && lately.is_empty() {
@@ -268,7 +380,9 @@ impl Site {
         } else if habits.hides_jobs || habits.hides_reservations {
             Some(Remark::HiddenQueue)
         } else {
-            (!self.is_dedicated() && self.profile.record.lately(now).is_empty()).then_some(Remark::NoRecord)
+            (self.profile.terms.as_ref().is_some_and(|terms| !terms.dedicated && !terms.reserves)
+                && self.profile.record.lately(now).is_empty())
+            .then_some(Remark::NoRecord)
         }
     }
 
@@ -277,12 +391,13 @@ impl Site {
         &mut self,
         request: &Request,
         access: Access,
+        is_promised: bool,
         from: Instant,
         now: Instant,
     ) -> Result<Vec<Lane>, Refusal> {
         let widest = self.width(request, access).min(MOST_LANES);
         let widths = std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2));
-        let tries = widths.map(|width| self.lanes(request, access, width, from, now));
+        let tries = widths.map(|width| self.lanes(request, access, width, is_promised, from, now));
         tries
             .min_by_key(|lanes| lanes.as_deref().map_or(Instant::NEVER, end_of))
             .unwrap_or(Err(Refusal::MachinesDown))
@@ -293,10 +408,12 @@ impl Site {
         request: &Request,
         access: Access,
         width: u32,
+        is_promised: bool,
         from: Instant,
         now: Instant,
     ) -> Result<Vec<Lane>, Refusal> {
-        let longest = self.plan.inventory.partitions[access.partition as usize].max_time;
+        self.has_leeway(access, width, Span::ZERO)?;
+        let longest = self.longest(access);
         let mut lanes = Vec::new();
         let mut left = request.task_count();
         let booked = (1..=width).rev().try_for_each(|lanes_left| {
@@ -305,7 +422,7 @@ impl Site {
             if longest.is_some_and(|longest| limit > longest) {
                 return Err(Refusal::TooManyToPromise);
             }
-            let slot = self.plan.earliest(access.partition, &request.resources, limit, from, now);
+            let slot = self.slot_for(request, access, limit, is_promised, from, now);
             let slot = slot.ok_or(Refusal::MachinesDown)?;
             self.plan.take(&slot);
             lanes.push(Lane { slot, tasks, limit });

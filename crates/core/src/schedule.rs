@@ -184,6 +184,8 @@ pub struct Terms {
     pub driver: String,
     /// Feira alone hands out these machines, so the broker picks start times and promises are `firm`.
     pub dedicated: bool,
+    /// The agent has the engine reserve machines for each promise, which is so `firm`.
+    pub reserves: bool,
     pub trusted: Vec<Account>,
     /// Whether strangers' portable jobs may run.
     pub lends: bool,

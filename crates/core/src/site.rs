@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::forecast::{Forecaster, Prospect, Punctuality};
+use crate::forecast::{Forecaster, Punctuality};
+use crate::market::Charter;
 use crate::plan::Plan;
 use crate::schedule::{Inventory, Schedule, Terms};
-use crate::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
+use crate::{Account, AttemptId, Instant, JobId, SiteName, Span};
 
 /// A site that says nothing for this long gets no new work.
 pub const SILENCE: Span = Span::MINUTE;
@@ -36,8 +37,11 @@ pub struct Site {
     pub(crate) queue: Queue,
     /// What its history teaches, if it has one.
     pub(crate) forecaster: Option<Box<Forecaster>>,
-    /// What was known of each attempt in its engine's queue when it was sent there.
-    pub(crate) prospects: BTreeMap<AttemptId, Prospect>,
+    /// The members of the group that alone it lends to.
+    pub(crate) borrowers: BTreeSet<Account>,
+    /// What its open attempts count for against its bounds.
+    pub(crate) lent_cpus: u64,
+    pub(crate) open_cpu_hours: f64,
     /// When something here next changes by the passing of time alone.
     pub(crate) wake_at: Instant,
 }
@@ -47,12 +51,14 @@ pub struct Site {
 pub struct Profile {
     pub name: SiteName,
     pub owner: Account,
-    /// For one CPU-hour.
-    pub price: Credits,
+    /// The user who added it. In a group that owns it, they count as earning what it does.
+    pub keeper: Account,
+    pub charter: Charter,
+    /// By Feira's attempts that have ended.
+    pub used_cpu_hours: f64,
     /// Absent until an agent has joined.
     pub terms: Option<Terms>,
     pub record: Record,
-    #[serde(default)]
     pub punctuality: Punctuality,
 }
 
@@ -77,7 +83,7 @@ pub struct Tally {
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
     /// Each with the CPU-seconds that it is expected to ask of this site.
-    jobs: BTreeMap<(u64, JobId), u64>,
+    jobs: BTreeMap<(u128, JobId), u64>,
     cpu_seconds: u128,
 }
 
@@ -94,7 +100,9 @@ impl Site {
             booked: BTreeSet::new(),
             queue: Queue::default(),
             forecaster: None,
-            prospects: BTreeMap::new(),
+            borrowers: BTreeSet::new(),
+            lent_cpus: 0,
+            open_cpu_hours: 0.0,
             wake_at: now + SILENCE,
         }
     }
@@ -161,26 +169,26 @@ fn day_of(time: Instant) -> i64 {
 }
 
 impl Queue {
-    pub fn insert(&mut self, turn: u64, job: JobId, cpu_seconds: u64) {
+    pub fn insert(&mut self, turn: u128, job: JobId, cpu_seconds: u64) {
         self.remove(turn, job);
         self.jobs.insert((turn, job), cpu_seconds);
         self.cpu_seconds += u128::from(cpu_seconds);
     }
 
-    pub fn remove(&mut self, turn: u64, job: JobId) {
+    pub fn remove(&mut self, turn: u128, job: JobId) {
         self.cpu_seconds -= u128::from(self.jobs.remove(&(turn, job)).unwrap_or(0));
     }
 
-    pub fn holds(&self, turn: u64, job: JobId) -> bool {
+    pub fn holds(&self, turn: u128, job: JobId) -> bool {
         self.jobs.contains_key(&(turn, job))
     }
 
     /// The first job from this place in the order on.
-    pub fn first_from(&self, place: (u64, JobId)) -> Option<(u64, JobId)> {
+    pub fn first_from(&self, place: (u128, JobId)) -> Option<(u128, JobId)> {
         self.jobs.range(place..).next().map(|(place, _)| *place)
     }
 
-    pub fn count_before(&self, turn: u64, job: JobId, most: usize) -> usize {
+    pub fn count_before(&self, turn: u128, job: JobId, most: usize) -> usize {
         self.jobs.range(..(turn, job)).take(most).count()
     }
 }

@@ -161,6 +161,6 @@ impl Resources {
 
     /// Whether there is at least as much of each thing as in `other`.
     pub fn holds(self, other: Self) -> bool {
-        self.least(other) == other
+        self.cpus >= other.cpus && self.memory_mb >= other.memory_mb && self.gpus >= other.gpus
     }
 }

@@ -55,7 +55,8 @@ impl Calendar {
                 text.split(['e', 'E']).next().unwrap_or_default().bytes().filter(u8::is_ascii_digit).count();
             return match seconds {
                 _ if text.contains(['e', 'E']) && digits < 10 => Err(TimeError::Rounded),
-                0.0..1e11 => Ok(Instant::from_secs(seconds as i64)),
+                // A sum of times, as in a row of totals, is beyond this.
+                0.0..5e9 => Ok(Instant::from_secs(seconds as i64)),
                 _ => Err(TimeError::Malformed),
             };
         }

@@ -10,6 +10,7 @@ pub mod graph;
 pub mod history;
 pub mod input;
 pub mod script;
+pub mod settings;
 pub mod sheet;
 pub mod size;
 pub mod slurm;

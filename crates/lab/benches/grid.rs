@@ -4,7 +4,9 @@
 
 use std::time::Instant;
 
-use feira_lab::grid::{self, Figures, Outage, Scenario, Seconds, SiteSettings};
+use feira_core::Span;
+use feira_formats::settings::Length;
+use feira_lab::grid::{self, Figures, Outage, Scenario, SiteSettings};
 use feira_lab::source::Sources;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -12,8 +14,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let sites = traces.map(|trace| SiteSettings { trace: Some(trace.into()), ..SiteSettings::default() });
     let plain = Scenario { sites: sites.collect(), ..Scenario::default() };
     let fair = Scenario { site_policy: "fairshare".into(), ..plain.clone() };
-    let mut faulty = Scenario { poll: Seconds(60), ..plain.clone() };
-    let outage = Outage { at: None, every: Some(Seconds(14 * 86_400)), length: Seconds(4 * 3600) };
+    let mut faulty = Scenario { poll: Length(Span::MINUTE), ..plain.clone() };
+    let outage = Outage { at: None, every: Some(Length(Span::DAY * 14)), length: Length(Span::HOUR * 4) };
     faulty.sites.iter_mut().for_each(|site| site.outages.push(outage));
 
     println!(

@@ -6,14 +6,12 @@ use std::path::Path;
 
 use feira_formats::graph::{self, Graph, MOST_TASKS};
 use feira_formats::history::{self, ReadError};
+use feira_formats::settings;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::workload::Workload;
 use crate::{Error, dag};
-
-/// The most bytes of a scenario or a platform.
-const LARGEST_SETTINGS: u64 = 64 << 20;
 
 /// How files are read, and what has been read.
 pub struct Sources {
@@ -64,11 +62,7 @@ impl Sources {
 
     /// A file of TOML.
     pub fn settings<T: DeserializeOwned>(&mut self, path: &Path) -> Result<T, Error> {
-        let text = self.open(path, |bytes| Ok(io::read_to_string(bytes.take(LARGEST_SETTINGS))?))?;
-        if text.len() as u64 == LARGEST_SETTINGS {
-            return Err(fault(path, "it is past the limit of 64 MiB"));
-        }
-        toml::from_str(&text).map_err(|error| fault(path, error.to_string().trim_end()))
+        self.open(path, |bytes| settings::read(&settings::text(bytes)?))
     }
 
     /// `-` is standard input.

@@ -5,6 +5,7 @@ use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use feira_api::wire::Problem;
+use feira_core::broker::Rejection;
 use feira_core::ledger::LedgerError;
 
 pub type Answer<T> = Result<Json<T>, Error>;
@@ -54,9 +55,19 @@ impl IntoResponse for Error {
 
 impl From<LedgerError> for Error {
     fn from(error: LedgerError) -> Self {
-        match error {
-            LedgerError::NoAccount(_) => Self::NotFound(error.to_string()),
-            LedgerError::TooPoor { .. } | LedgerError::TooMany => Self::Refused(error.to_string()),
+        Rejection::from(error).into()
+    }
+}
+
+impl From<Rejection> for Error {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Invalid(fault) => Self::Invalid(fault),
+            Rejection::OverLimit(limit) => Self::TooLarge(limit),
+            Rejection::Impossible(cause) => Self::Refused(cause),
+            Rejection::Unknown(words) => Self::NotFound(words),
+            Rejection::Taken(words) => Self::Conflict(words),
+            Rejection::NoOffer(_) => Self::Refused("no site can take this job".into()),
         }
     }
 }

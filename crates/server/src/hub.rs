@@ -11,13 +11,15 @@ use std::time::Duration;
 
 use feira_api::clock;
 use feira_api::wire::LONGEST_WAIT;
-use feira_core::broker::Broker;
+use feira_core::broker::{Broker, Notice};
 use feira_core::limits::Limits;
+use feira_core::market::Rules;
 use feira_core::{Instant, JobId, SiteName, Span};
 use tokio::sync::{oneshot, watch};
 
 use crate::error::Error;
 use crate::files::Files;
+use crate::notifier::Notifier;
 use crate::store::Store;
 
 /// The most requests in one commit.
@@ -39,6 +41,7 @@ pub struct Desk {
     /// The agent that serves each site.
     pub instances: BTreeMap<SiteName, String>,
     news: BTreeSet<Topic>,
+    notices: Vec<Notice>,
 }
 
 /// Something that a request can wait for news of.
@@ -61,14 +64,30 @@ type Reply = Box<dyn FnOnce(Result<(), &str>) + Send>;
 type Errand = Box<dyn FnOnce(&mut Desk) -> (Reply, Option<String>) + Send>;
 
 impl Hub {
-    pub fn start(store: Store, files: Files, limits: Limits) -> anyhow::Result<Self> {
+    pub fn start(
+        store: Store,
+        files: Files,
+        limits: Limits,
+        rules: Rules,
+        notifier: Notifier,
+    ) -> anyhow::Result<Self> {
         let now = clock::now();
-        let broker = Broker::restore(store.load()?, limits, now);
-        let desk = Desk { broker, store, now, instances: BTreeMap::new(), news: BTreeSet::new() };
+        let mut broker = Broker::restore(store.load()?, limits, now);
+        broker.rules = rules;
+        let desk = Desk {
+            broker,
+            store,
+            now,
+            instances: BTreeMap::new(),
+            news: BTreeSet::new(),
+            notices: Vec::new(),
+        };
         let (errands, inbox) = mpsc::channel();
         let watchers = Watchers::default();
         let shared = watchers.clone();
-        std::thread::Builder::new().name("core".into()).spawn(move || desk.run(&inbox, &shared, &files))?;
+        std::thread::Builder::new()
+            .name("core".into())
+            .spawn(move || desk.run(&inbox, &shared, &files, &notifier))?;
         Ok(Self { errands, watchers })
     }
 
@@ -117,12 +136,13 @@ impl Desk {
     pub fn save(&mut self) -> Result<(), Error> {
         let changes = self.broker.take_changes();
         self.store.save(&changes, &self.broker)?;
+        self.notices.extend(changes.notices);
         let jobs = changes.jobs.into_iter().chain(changes.ended_jobs.iter().map(|job| job.id));
         self.news.extend(jobs.map(Topic::Job).chain(changes.orders.into_iter().map(Topic::Orders)));
         Ok(())
     }
 
-    fn run(mut self, inbox: &Receiver<Errand>, watchers: &Watchers, files: &Files) {
+    fn run(mut self, inbox: &Receiver<Errand>, watchers: &Watchers, files: &Files, notifier: &Notifier) {
         let mut tidy_at = self.now;
         loop {
             let first = match inbox.recv_timeout((self.broker.wake_at().min(tidy_at) - clock::now()).into()) {
@@ -136,9 +156,10 @@ impl Desk {
             for reply in replies {
                 reply(committed.as_ref().map_err(String::as_str).copied());
             }
-            let news = std::mem::take(&mut self.news);
+            let (news, notices) = (std::mem::take(&mut self.news), std::mem::take(&mut self.notices));
             match committed {
                 Ok(()) => {
+                    notices.into_iter().for_each(|notice| notifier.tell(notice));
                     let watchers = lock(watchers);
                     news.iter()
                         .filter_map(|topic| watchers.get(topic))

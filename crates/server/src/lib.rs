@@ -6,6 +6,7 @@ mod certificate;
 mod error;
 mod files;
 mod hub;
+mod notifier;
 mod routes;
 mod store;
 mod views;
@@ -21,12 +22,14 @@ use feira_api::clock;
 use feira_api::host::{claim, host_name, write_private};
 use feira_api::token::Token;
 use feira_core::limits::Limits;
+use feira_core::market::Rules;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use certificate::CertificateFiles;
 
 use crate::files::Files;
 use crate::hub::Hub;
+use crate::notifier::Notifier;
 use crate::routes::{App, Caller};
 use crate::store::Store;
 
@@ -42,6 +45,9 @@ pub struct Options {
     pub url: Option<String>,
     pub certificate: Option<CertificateFiles>,
     pub limits: Limits,
+    pub rules: Rules,
+    /// A program and its arguments, run for each promise that is at risk or missed.
+    pub notify: Vec<String>,
 }
 
 /// A broker that is listening.
@@ -55,7 +61,7 @@ pub struct Ready {
 
 /// Runs a broker until SIGTERM or SIGINT.
 pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let Options { dir, listen, url, certificate, limits } = options;
+    let Options { dir, listen, url, certificate, limits, rules, notify } = options;
     let _lock = claim(&dir, "broker")?;
     if rustix::fs::statfs(&dir).is_ok_and(|found| found.f_type as u64 == NFS_MAGIC) {
         tracing::warn!(
@@ -95,7 +101,8 @@ pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>)
     let files = Files::open(&dir)?;
     let app = Arc::new(App {
         tokens: store.tokens()?.into(),
-        hub: Hub::start(store, files.clone(), limits)?,
+        hub: Hub::start(store, files.clone(), limits, rules, Notifier::start(notify)?)?,
+        market: rules.market,
         started_at: clock::now(),
         learning: Default::default(),
         url: url.clone(),

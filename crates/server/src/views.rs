@@ -24,6 +24,7 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
         id: job.id,
         name: job.name().to_owned(),
         user: job.user.clone(),
+        payer: job.payer.clone(),
         state: standing.state,
         reason,
         site: course
@@ -41,6 +42,7 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
             deadline: promise.deadline,
             grade: promise.grade,
             confidence: rounded(promise.confidence),
+            at_risk: promise.at_risk && course.ended_at.is_none(),
             kept: promise
                 .kept
                 .or((course.ended_at.is_none() && words.now > promise.deadline).then_some(false)),
@@ -105,7 +107,7 @@ pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Wo
 
 pub fn site(site: &Site, now: Instant) -> wire::Site {
     let (profile, machines) = (&site.profile, &site.plan.inventory.machines);
-    let terms = profile.terms.as_ref();
+    let (terms, charter) = (profile.terms.as_ref(), &profile.charter);
     wire::Site {
         name: profile.name.clone(),
         owner: profile.owner.clone(),
@@ -115,7 +117,17 @@ pub fn site(site: &Site, now: Instant) -> wire::Site {
         machines: machines.len() as u64,
         cpus: site.cpus(),
         gpus: machines.iter().map(|machine| u64::from(machine.capacity.gpus)).sum(),
-        price: profile.price,
+        price: charter.price(),
+        memory_price: charter.memory_price.unwrap_or_default(),
+        gpu_price: charter.gpu_price.unwrap_or_default(),
+        pricing: charter.pricing.unwrap_or_default(),
+        floor: charter.range().0,
+        ceiling: charter.range().1,
+        lend_to: charter.lend_to.clone(),
+        lend_share: charter.lend_share,
+        lend_longest: charter.lend_longest,
+        used_cpu_hours: profile.used_cpu_hours,
+        max_cpu_hours: charter.max_cpu_hours,
         lends: terms.is_some_and(|terms| terms.lends),
         tags: terms.map(|terms| terms.tags.clone()).unwrap_or_default(),
         promises_made: profile.record.made,

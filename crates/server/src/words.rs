@@ -19,10 +19,8 @@ pub struct Words<'a> {
 impl Words<'_> {
     pub fn rejection(&self, rejection: Rejection, request: &Request) -> Error {
         match rejection {
-            Rejection::Invalid(fault) => Error::Invalid(fault),
-            Rejection::OverLimit(limit) => Error::TooLarge(limit),
-            Rejection::Impossible(cause) => Error::Refused(cause),
             Rejection::NoOffer(refusals) => Error::Refused(self.advice(&refusals, request)),
+            other => other.into(),
         }
     }
 
@@ -56,6 +54,13 @@ impl Words<'_> {
                 format!(
                     "no site fits a budget of {budget} credits; the lowest price is {cost} at `{site}`. \
                      Try `--budget {cost}` or a shorter `--time`"
+                ),
+            ),
+            (_, Some((cost, site, Refusal::TooPoor { available, is_capped: true, .. }))) => (
+                Some(site),
+                format!(
+                    "your cap in the group leaves {available} credits, and the lowest price is {cost} at `{site}`. \
+                     Ask its manager for a higher cap, or try a shorter `--time`"
                 ),
             ),
             (_, Some((cost, site, Refusal::TooPoor { available, .. }))) => (
@@ -92,6 +97,18 @@ impl Words<'_> {
             }
             Refusal::NotPortable => {
                 "is lent, and takes only portable jobs; add `--anywhere` or `--send`".into()
+            }
+            Refusal::LendsToOthers { group } => format!("lends only to the members of `{group}`"),
+            Refusal::LentOut { cpus } => {
+                format!(
+                    "lends at most {} at a time, and has no room in that for this job",
+                    counted(*cpus, "CPU")
+                )
+            }
+            Refusal::SpentOut { cpu_hours } => {
+                format!(
+                    "has only {cpu_hours:.2} CPU-hours left under its owner's cap; try a smaller or shorter job"
+                )
             }
             Refusal::SettingsNeedTrust => {
                 "does not trust you, which `--dir`, `--prelude` and `--engine-arg` need".into()
@@ -159,7 +176,7 @@ impl Words<'_> {
             Refusal::TooDear { cost, budget } => {
                 format!("costs {cost} credits, above the budget of {budget}")
             }
-            Refusal::TooPoor { cost, available } => {
+            Refusal::TooPoor { cost, available, .. } => {
                 format!("costs {cost} credits, and you have {available} available")
             }
             Refusal::TooLate { earliest_finish } => {
@@ -173,6 +190,12 @@ impl Words<'_> {
             |words: &Option<String>| words.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
         match wait {
             Wait::Stopping { site } => format!("it is cancelled, and `{site}` is stopping it"),
+            Wait::Moving { site } => {
+                format!("another site can start it sooner, and `{site}` is giving it back")
+            }
+            Wait::Thrifty { site, start } => {
+                format!("it waits for the cheaper window at `{site}`, from {}", self.time(*start))
+            }
             Wait::Silent { site } => {
                 format!("the agent of `{site}` is silent; the job is presumed to go on there")
             }
@@ -229,6 +252,10 @@ pub fn remark(remark: Remark) -> &'static str {
     match remark {
         Remark::Offline => "the site is offline; the job would wait for it",
         Remark::HiddenQueue => "the engine hides jobs or reservations, so the start is a guess",
+        Remark::ByForecast => {
+            "the engine's plan is later than this, but jobs there start well before their plans"
+        }
+        Remark::Later => "a later window, which is cheaper; `--prefer cost` takes the cheapest",
         Remark::NoRecord => "judged by its schedule alone: the site has no record yet",
     }
 }

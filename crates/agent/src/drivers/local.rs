@@ -66,7 +66,7 @@ impl Driver for Local {
         });
         let schedule =
             Schedule { taken_at: clock::now(), inventory: self.inventory.clone(), ..Schedule::default() };
-        Ok(Survey { schedule, jobs: living.collect() })
+        Ok(Survey { schedule, jobs: living.collect(), ..Survey::default() })
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {

@@ -33,6 +33,16 @@ pub trait Driver: Send + Sync {
     /// Stops every engine job that carries `token`. It is no error if there is none.
     fn cancel(&self, token: &str) -> anyhow::Result<()>;
 
+    /// Fails unless the agent may have the engine reserve machines.
+    fn check_reserving(&self) -> anyhow::Result<()> {
+        anyhow::bail!("`--reserve` is for Slurm; the local driver's promises are `firm` already")
+    }
+
+    /// Deletes the reservation that was made for the attempt of this token.
+    fn release(&self, _token: &str) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     /// What accounting says of jobs that have left the queue, by token, in one call. It may lag or be off.
     fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>>;
 
@@ -56,6 +66,8 @@ pub struct Survey {
     pub schedule: Schedule,
     /// The engine's jobs for each of our tokens. A repeated submission can give a token several.
     pub jobs: BTreeMap<String, Vec<EngineJob>>,
+    /// The names of all that the engine has.
+    pub reservations: Vec<String>,
 }
 
 /// An attempt that is ready for its engine.

@@ -6,12 +6,13 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use feira_api::clock;
 use feira_api::token::random_hex;
 use feira_core::engine::{EngineJob, Submitted};
 use feira_core::follow::Patience;
 use feira_core::history::Record;
+use feira_core::order::Reserve;
 use feira_core::timeline::Period;
 use feira_core::{AttemptId, Instant, Span};
 use feira_formats::history;
@@ -123,6 +124,24 @@ impl Slurm {
         Ok(Arc::clone(cached.insert(Arc::new(Settings { read_at: clock::now(), config, submitter }))))
     }
 
+    /// It is no fault if it is there from an earlier try. Slurm deletes one that stands unused for five minutes.
+    fn reserve(&self, name: &str, nodes: &str, after: Span, length: Span) -> anyhow::Result<()> {
+        let mut command = self.program("scontrol");
+        command.args([
+            "create",
+            "reservation",
+            &format!("ReservationName={name}"),
+            nodes,
+            "Flags=PURGE_COMP=5",
+        ]);
+        command.arg(format!("Users={}", user_name().unwrap_or_default()));
+        command.arg(format!("StartTime=now+{}", after.round_up(Span::SECOND).secs()));
+        command.arg(format!("Duration={}", length.count_of(Span::MINUTE).max(1)));
+        read(&mut command)
+            .or_else(|error| self.show(&["show", "reservation", name]).map_err(|_| error))
+            .map(drop)
+    }
+
     /// `normal`, as in Slurm, unless accounting names another or allows only one.
     fn default_qos(&self, config: &Config, account: Option<&str>) -> String {
         let mut command = self.program("sacctmgr");
@@ -182,6 +201,7 @@ impl Driver for Slurm {
         let attempt_of = |row: &Row| ours.get(&row.name).copied().filter(|_| row.uid == self.uid);
         let mut survey = Survey {
             schedule: listings.schedule(&settings.submitter, attempt_of, clock::now()),
+            reservations: slurm::reservation_names(listings.reservations),
             ..Survey::default()
         };
         for row in listed.rows.iter().filter(|row| attempt_of(row).is_some()) {
@@ -196,6 +216,21 @@ impl Driver for Slurm {
         let mut command = Command::new("sbatch");
         command.env_clear().envs(&self.env).current_dir(launch.dir);
         command.args(sbatch::request(order)).args(&self.engine_args).args(&order.settings.engine_args);
+        if let Some(Reserve { machines, start_at, end_at }) = &order.reserve {
+            let start = (*start_at).max(clock::now());
+            // The broker watches a job that has got no reservation like any other.
+            match self.reserve(
+                launch.token,
+                &format!("Nodes={}", machines.join(",")),
+                start - clock::now(),
+                (*end_at - start).max(order.limit),
+            ) {
+                Ok(()) => _ = command.arg(format!("--reservation={}", launch.token)),
+                Err(error) => {
+                    tracing::warn!("job {} joins the queue with no reservation: {error:#}", order.job)
+                }
+            }
+        }
         command.args(&order.slurm_options).arg(format!("--job-name={}", launch.token));
         command.args([
             "--parsable",
@@ -221,6 +256,18 @@ impl Driver for Slurm {
             &format!("--user={}", self.uid),
         ]))
         .map(drop)
+    }
+
+    fn check_reserving(&self) -> anyhow::Result<()> {
+        let name = format!("feira-trial-{:.8}", random_hex()?);
+        let tried = self
+            .reserve(&name, "NodeCnt=1", Span::DAY * 3000, Span::MINUTE)
+            .and_then(|()| self.release(&name));
+        tried.context("`--reserve` needs the right to create reservations, which Slurm gives to operators")
+    }
+
+    fn release(&self, token: &str) -> anyhow::Result<()> {
+        read(self.program("scontrol").args(["delete", &format!("ReservationName={token}")])).map(drop)
     }
 
     fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {

@@ -46,6 +46,9 @@ pub struct InHand {
     pub attempts: Vec<AttemptId>,
     /// Those among them that the agent has been told to cancel.
     pub cancelling: Vec<AttemptId>,
+    /// And those that it has been told to give back.
+    #[serde(default)]
+    pub recalling: Vec<AttemptId>,
     /// Whether the broker may hold the request until it has something to say.
     pub wait: bool,
 }
@@ -57,6 +60,9 @@ pub struct Orders {
     pub start: Vec<Work>,
     /// Attempts in hand to stop. One that has just ended may be among them.
     pub cancel: Vec<AttemptId>,
+    /// Attempts in hand to end as `moved`, once the engine has dropped them. One that has started goes on.
+    #[serde(default)]
+    pub recall: Vec<AttemptId>,
     /// Attempts that the broker waits for but the agent did not list, with no order to start them.
     /// The agent reports each as lost, unless it has reported its end meanwhile.
     pub missing: Vec<AttemptId>,

@@ -30,7 +30,7 @@ pub struct Uploaded {
 /// The answer of `POST /quotes`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Quote {
-    /// Best first.
+    /// Best first. A site with prices by demand may make a second, later and cheaper one.
     pub offers: Vec<Offer>,
     pub refusals: Vec<Refusal>,
     /// With no offer: the cause and what would work.
@@ -77,6 +77,7 @@ pub struct Job {
     pub id: JobId,
     pub name: String,
     pub user: Account,
+    pub payer: Account,
     pub state: JobState,
     /// Why it waits, or why it ended as it did.
     pub reason: Option<String>,
@@ -117,6 +118,8 @@ pub struct Promise {
     pub confidence: f64,
     /// Null while it is open, and if the user cancelled the job first.
     pub kept: Option<bool>,
+    /// No site's plan ends the open job in time.
+    pub at_risk: bool,
 }
 
 /// One try of a job, or of some of an array's tasks.
@@ -126,7 +129,7 @@ pub struct Attempt {
     pub site: SiteName,
     pub engine_id: Option<String>,
     /// `booked`, `ordered`, `queued`, `running`, or how it ended: `finished`, `cancelled`,
-    /// `timed_out`, `failed`, `refused` or `lost`.
+    /// `timed_out`, `failed`, `refused`, `lost` or `moved`.
     pub state: String,
     pub tasks: u32,
     pub started_at: Option<Instant>,

@@ -2,12 +2,14 @@
 
 mod accounts;
 mod agents;
+mod groups;
 mod history;
 mod jobs;
 mod sites;
 
 pub use accounts::*;
 pub use agents::*;
+pub use groups::*;
 pub use history::*;
 pub use jobs::*;
 pub use sites::*;
@@ -41,6 +43,7 @@ pub struct Status {
     pub user: Account,
     pub administrator: bool,
     pub limits: Limits,
+    pub market: feira_core::market::Market,
 }
 
 /// The answer of a route that has nothing to tell but success.

@@ -1,5 +1,6 @@
 //! Sites and their windows.
 
+use feira_core::market::{Charter, Pricing};
 use feira_core::plan::Plan;
 use feira_core::timeline::Period;
 use feira_core::windows::{self, Filter};
@@ -9,15 +10,23 @@ use utoipa::ToSchema;
 
 /// `POST /sites`, which answers with the join token.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct NewSite {
     pub name: SiteName,
-    /// The caller if absent. Only an administrator may name another.
+    /// The caller if absent. It may be a group of theirs; only an administrator may name another.
     #[serde(default)]
     pub owner: Option<Account>,
-    /// For one CPU-hour. 1 if absent.
+    #[serde(flatten)]
+    pub charter: Charter,
+}
+
+/// `POST /sites/NAME`, which answers with the [`Site`].
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SiteChange {
+    /// Drops its bounds first.
     #[serde(default)]
-    pub price: Option<Credits>,
+    pub lift_bounds: bool,
+    #[serde(flatten)]
+    pub charter: Charter,
 }
 
 /// A row of `GET /sites`.
@@ -34,8 +43,22 @@ pub struct Site {
     pub machines: u64,
     pub cpus: u64,
     pub gpus: u64,
+    /// For a CPU-hour, a GiB-hour and a GPU-hour.
     pub price: Credits,
+    pub memory_price: Credits,
+    pub gpu_price: Credits,
+    pub pricing: Pricing,
+    /// The least and the most that a CPU-hour costs.
+    pub floor: Credits,
+    pub ceiling: Credits,
     pub lends: bool,
+    pub lend_to: Option<Account>,
+    pub lend_share: Option<f64>,
+    #[serde(rename = "lend_longest_s")]
+    pub lend_longest: Option<Span>,
+    /// By Feira's jobs.
+    pub used_cpu_hours: f64,
+    pub max_cpu_hours: Option<f64>,
     pub tags: Vec<String>,
     pub promises_made: u64,
     pub promises_kept: u64,

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Broker;
-use crate::job::{Course, Job, JobState, Promise, Target};
+use super::auction::Stake;
+use crate::job::{Course, Job, JobState, Promise, Quoted, Target};
 use crate::limits::{LONGEST_TIME, NAME_BYTES};
-use crate::quote::{Ask, Quote, Refusal};
+use crate::market::Market;
+use crate::quote::{Ask, Quote, Refusal, Remark};
 use crate::request::{Preference, Request};
 use crate::tasks::TaskRange;
 use crate::{Account, Instant, JobId, SiteName, Span};
@@ -19,7 +21,7 @@ pub struct Submission {
     pub ended: BTreeMap<JobId, JobState>,
 }
 
-/// Why a job was not taken.
+/// Why a job or a change was not taken.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rejection {
     /// The request contradicts itself, or names what is not there.
@@ -28,6 +30,9 @@ pub enum Rejection {
     OverLimit(String),
     /// It is sound, but cannot be met.
     Impossible(String),
+    /// It names an account, group or site that is not there, or gives a name that is.
+    Unknown(String),
+    Taken(String),
     NoOffer(Vec<(SiteName, Refusal)>),
 }
 
@@ -37,12 +42,9 @@ impl Broker {
         let Submission { user, request, .. } = submission;
         self.check(request, now)?;
         let payer = request.payer.as_ref().unwrap_or(user);
-        if payer != user {
-            return Err(Rejection::Impossible(format!("`{user}` cannot spend the credits of `{payer}`")));
-        }
-        let available = self.ledger.balance(payer).unwrap_or_default().available;
+        let (available, is_capped) = self.spendable(user, payer)?;
         let (not_before, unpromised) = self.look_back(submission, now)?;
-        let ask = Ask { user, payer, available, request, deadline: request.deadline, not_before };
+        let ask = Ask { user, payer, available, is_capped, request, deadline: request.deadline, not_before };
         if request.deadline.is_some() {
             match unpromised {
                 None => {
@@ -72,24 +74,25 @@ impl Broker {
         let quote = self.quote(&submission, now)?;
         let Submission { user, request, .. } = submission;
         let Some(best) = quote.offers.first() else { return Err(Rejection::NoOffer(quote.refusals)) };
-        // An array with no promise spreads over every site that made an offer, so the hold covers the dearest.
-        let spreads = request.task_count() > 1 && best.lanes.is_empty() && request.prefer == Preference::Time;
-        let dearest = quote.offers.iter().filter(|_| spreads).max_by_key(|offer| offer.rate).unwrap_or(best);
+        let payer = request.payer.clone().unwrap_or_else(|| user.clone());
+        let Stake { max_cost, max_rate, bid } =
+            self.stake(&quote, best, &request, self.spendable(&user, &payer)?.0);
 
         let id = JobId(self.last_job.0 + 1);
-        let payer = request.payer.clone().unwrap_or_else(|| user.clone());
-        self.ledger
-            .hold(id, &payer, dearest.max_cost, now)
-            .map_err(|error| Rejection::Impossible(error.to_string()))?;
+        self.ledger.hold(id, &payer, max_cost, now)?;
+        self.note_member(&payer, &user, |member| member.held += max_cost);
         self.last_job = id;
 
         let promise = request.deadline.zip(best.surety).map(|(deadline, surety)| Promise {
             site: best.site.clone(),
             deadline,
-            finish_by: best.finish_by,
+            finish_by: best.lanes.iter().map(|lane| lane.slot.period.end).fold(best.finish_by, Instant::max),
             grade: surety.grade,
             confidence: surety.confidence,
             kept: None,
+            at_risk: false,
+            warned: false,
+            told_missed: false,
         });
         let mut course = Course { turn: self.next_turn(), ..Course::default() };
         course.todo.put(TaskRange { first: 0, count: request.task_count() });
@@ -100,9 +103,24 @@ impl Broker {
             self.changes.profiles.insert(best.site.clone());
         }
         let target = Some(Target { site: best.site.clone(), start: best.start });
-        let (max_cost, max_rate) = (dearest.max_cost, dearest.rate);
-        let job =
-            Job { id, user, payer, request, submitted_at: now, promise, max_cost, max_rate, target, course };
+        let quoted = Some(Quoted { site: best.site.clone(), rate: best.rate });
+        let not_before = (best.remark == Some(Remark::Later)).then_some(best.start);
+        let job = Job {
+            id,
+            user,
+            payer,
+            request,
+            submitted_at: now,
+            promise,
+            max_cost,
+            quoted,
+            max_rate,
+            bid,
+            not_before,
+            target,
+            course,
+        };
+        self.deadlines.extend(super::missed_at(&job));
         self.jobs.insert(id, job);
         self.changes.jobs.insert(id);
 
@@ -119,13 +137,20 @@ impl Broker {
         let mut quote = Quote::default();
         for (name, site) in &mut self.sites {
             if ask.request.site.as_ref().is_none_or(|only| only == name) {
-                match site.offer(ask, now) {
-                    Ok(offer) => quote.offers.push(offer),
+                match site.offers(ask, now) {
+                    Ok(offers) => quote.offers.extend(offers),
                     Err(refusal) => quote.refusals.push((name.clone(), refusal)),
                 }
             }
         }
-        quote.rank(ask.request.prefer, ask.request.task_count() > 1);
+        let is_tender = self.rules.market == Market::Tender;
+        quote.rank(
+            if is_tender { Preference::Cost } else { ask.request.prefer },
+            ask.request.task_count() > 1,
+        );
+        if is_tender {
+            self.award_tender(&mut quote, ask.request, ask.available);
+        }
         quote
     }
 

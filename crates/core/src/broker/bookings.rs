@@ -1,9 +1,11 @@
 //! Attempts' slots in their sites' plans: booking them, moving them forward, and ordering those that are due.
 
 use super::Broker;
+use super::foresight::Trial;
 use crate::access::Access;
 use crate::attempt::{Attempt, News};
 use crate::plan::Slot;
+use crate::pricing::hours;
 use crate::quote::Lane;
 use crate::timeline::{Period, Timeline};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
@@ -46,6 +48,9 @@ impl Broker {
             slot: lane.slot,
             ordered_at: None,
             cancelling: false,
+            recalled: false,
+            cpus: access.cpus,
+            is_lent: access.is_lent,
             news: News::default(),
         });
         self.changes.attempts.insert(id);
@@ -53,7 +58,14 @@ impl Broker {
     }
 
     pub(super) fn file_attempt(&mut self, attempt: Attempt) {
+        let job = &self.jobs[&attempt.job];
+        let is_queued_alone = job.request.task_count() == 1 && !self.sites[&attempt.site].is_dedicated();
+        if attempt.news.started_at.is_none() && (job.promise.is_some() || is_queued_alone) {
+            self.watched.insert(attempt.id);
+        }
         let site = self.site_mut(&attempt.site);
+        site.lent_cpus += attempt.cpus * u64::from(attempt.is_lent);
+        site.open_cpu_hours += hours(attempt.cpus, attempt.limit);
         match attempt.ordered_at {
             Some(_) => site.active.insert(attempt.id),
             None => site.booked.insert((attempt.slot.period.start, attempt.id)),
@@ -68,8 +80,9 @@ impl Broker {
         let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
         let (job, partition) = (attempt.job, attempt.slot.partition);
         let site = self.sites.get_mut(&name).expect("sites are never removed");
-        if !site.is_dedicated() {
-            site.prospects.insert(id, site.prospect(&self.jobs[&job].request, partition, start, now));
+        if !site.is_dedicated() && !self.attempts[&id].slot.reserved && !self.trials.contains_key(&id) {
+            let prospect = site.prospect(&self.jobs[&job].request, partition, start, now);
+            self.trials.insert(id, Trial { site: name.clone(), prospect, since: now });
         }
         site.booked.remove(&(start, id));
         site.active.insert(id);
@@ -79,7 +92,10 @@ impl Broker {
     /// Takes an ended attempt out of the broker and its site's plan.
     pub(super) fn unfile_attempt(&mut self, id: AttemptId) -> Attempt {
         let attempt = self.attempts.remove(&id).expect("only open attempts end");
+        self.watched.remove(&id);
         let site = self.site_mut(&attempt.site);
+        site.lent_cpus -= attempt.cpus * u64::from(attempt.is_lent);
+        site.open_cpu_hours -= hours(attempt.cpus, attempt.limit);
         site.active.remove(&id);
         site.booked.remove(&(attempt.slot.period.start, id));
         // Until a schedule arrives after a restart, the plan counts no attempt.
@@ -100,7 +116,8 @@ impl Broker {
         let dedicated = site.is_dedicated();
         let unlisted = site.active.iter().filter(|id| !site.plan.listed().contains_key(id));
         for id in unlisted.copied().collect::<Vec<_>>() {
-            let slot = if dedicated { None } else { self.refit(id, now, now) };
+            let slot =
+                if dedicated || self.attempts[&id].slot.reserved { None } else { self.refit(id, now, now) };
             let attempt = self.attempts.get_mut(&id).expect("a site's attempts are open");
             attempt.slot = slot.unwrap_or_else(|| attempt.slot.clone());
             let slot = attempt.slot.clone();
@@ -121,12 +138,17 @@ impl Broker {
         };
         if !self.sites[name].is_dedicated() {
             // Somebody else's engine gives a job its place from the moment that it is submitted.
+            let mut wake_at = Instant::NEVER;
             for id in booked(self, usize::MAX) {
-                if self.is_free_to_start(id) {
-                    self.order(id, now);
+                let attempt = &self.attempts[&id];
+                match self.jobs[&attempt.job].not_before.filter(|from| *from > now && !attempt.slot.reserved)
+                {
+                    Some(from) => wake_at = wake_at.min(from),
+                    None if self.is_free_to_start(id) => self.order(id, now),
+                    None => {}
                 }
             }
-            return Instant::NEVER;
+            return wake_at;
         }
         self.stretch_overstays(name, now);
         let site = &self.sites[name];
@@ -220,7 +242,14 @@ impl Broker {
         let attempt = &self.attempts[&id];
         let plan = &self.sites[&attempt.site].plan;
         let partition = plan.inventory.partitions.iter().position(|found| found.name == attempt.partition)?;
-        plan.earliest(partition as u32, &self.jobs[&attempt.job].request.resources, attempt.limit, from, now)
+        let job = &self.jobs[&attempt.job];
+        plan.earliest(
+            partition as u32,
+            &job.request.resources,
+            attempt.limit,
+            from.max(job.not_before.unwrap_or(from)),
+            now,
+        )
     }
 
     fn lift(&mut self, id: AttemptId) -> Slot {

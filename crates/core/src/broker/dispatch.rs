@@ -4,10 +4,11 @@ use super::Broker;
 use crate::access::Access;
 use crate::attempt::Phase;
 use crate::job::Job;
+use crate::market::Market;
 use crate::plan::Slot;
 use crate::quote::Lane;
 use crate::site::{SILENCE, Site};
-use crate::{Credits, Instant, JobId, SiteName, Span};
+use crate::{Instant, JobId, SiteName, Span};
 
 /// How many jobs that cannot start are looked past in one pass.
 const DEPTH: usize = 100;
@@ -36,18 +37,19 @@ impl Broker {
                 let expected_here = job.target.as_ref().is_some_and(|target| target.site == *name);
                 let time = job.mean_task().unwrap_or(job.request.limit()) * job.course.todo.count();
                 let work = time.secs().unsigned_abs().saturating_mul(job.request.resources.total_cpus());
-                site.queue.insert(job.course.turn, id, if expected_here { work } else { 0 });
+                site.queue.insert(job.rank(), id, if expected_here { work } else { 0 });
                 if !self.stirred.contains(name) {
                     self.stirred.push_back(name.clone());
                 }
             } else {
-                site.queue.remove(job.course.turn, id);
+                site.queue.remove(job.rank(), id);
             }
         }
     }
 
     pub(super) fn change_turn(&mut self, id: JobId, turn: u64) {
-        let old = std::mem::replace(&mut self.job_mut(id).course.turn, turn);
+        let old = self.jobs[&id].rank();
+        self.job_mut(id).course.turn = turn;
         self.sites.values_mut().for_each(|site| site.queue.remove(old, id));
     }
 
@@ -77,28 +79,35 @@ impl Broker {
     fn fill(&mut self, name: &SiteName, now: Instant) {
         let mut shields: Vec<Slot> = Vec::new();
         let mut place = (0, JobId(0));
-        let mut passed = 0;
+        let (mut passed, mut winners, is_auction) = (0, Vec::new(), self.rules.market == Market::Auction);
+        if self.sites[name].queue.first_from(place).is_none() {
+            return;
+        }
         let mut queue_room = self.queue_room(name);
         while let Some((turn, id)) = self.sites[name].queue.first_from(place) {
             let (site, job) = (&self.sites[name], &self.jobs[&id]);
             let dedicated = site.is_dedicated();
             let overdue = passed == 0 && job.course.attempts.is_empty() && now - job.submitted_at >= PATIENCE;
             let full = if dedicated { !overdue && !site.plan.has_room(now) } else { queue_room == 0 };
+            // An engine serves its queue whatever the bids, so in an auction it gets only the next in line.
+            let may_queue = !dedicated && (!is_auction || !self.has_queued(name));
             if passed == DEPTH || full {
                 break;
             }
             place = (turn, JobId(id.0 + 1));
-            let terms = terms_at(site, job);
-            let Some(((access, rate), lane)) =
-                terms.zip(terms.and_then(|(access, _)| next_lane(site, job, access, now)))
+            let found =
+                terms_at(site, job).and_then(|access| Some((access, next_lane(site, job, access, now)?)));
+            let Some((rate, (access, lane))) =
+                found.and_then(|found| Some((site.rate_of(job, found.0, found.1.slot.period)?, found)))
             else {
                 passed += 1;
                 continue;
             };
             let starts_now = lane.slot.period.start <= now;
             let belongs = self.belongs_at(job, name, now);
-            if starts_now || belongs && (!dedicated || overdue) {
+            if starts_now || belongs && (may_queue || dedicated && overdue) {
                 let attempt = self.book(id, name, access, rate, lane);
+                winners.extend(is_auction.then_some(attempt));
                 if starts_now || !dedicated {
                     self.order(attempt, now);
                     queue_room = queue_room.saturating_sub(1);
@@ -116,6 +125,11 @@ impl Broker {
             }
         }
         shields.iter().for_each(|slot| self.site_mut(name).plan.give(slot));
+        self.clear_auction(name, &winners);
+    }
+
+    fn has_queued(&self, name: &SiteName) -> bool {
+        self.sites[name].active.iter().any(|id| self.attempts[id].phase() != Phase::Running)
     }
 
     /// How many more attempts a site's engine may be given to queue.
@@ -146,22 +160,23 @@ impl Broker {
     }
 }
 
-/// How and at what rate a site would run a job that has been taken, if it may.
-pub(super) fn terms_at(site: &Site, job: &Job) -> Option<(Access, Credits)> {
+/// How a site would run a job that has been taken, if it may and its price can be low enough.
+pub(super) fn terms_at(site: &Site, job: &Job) -> Option<Access> {
     let name = &site.profile.name;
     if job.request.site.as_ref().is_some_and(|only| only != name) || job.course.refused_by.contains_key(name)
     {
         return None;
     }
     let access = site.access(&job.user, &job.request).ok()?;
-    Some((access, site.rate(&job.payer, access))).filter(|(_, rate)| *rate <= job.max_rate)
+    let is_quoted = job.quoted.as_ref().is_some_and(|quoted| quoted.site == *name);
+    (is_quoted || site.least_rate(&job.payer, access) <= job.max_rate).then_some(access)
 }
 
 /// The next order of a job at a site: one task until their length is known, then as many as fill a
 /// slice of time, and fewer towards the end so that the last orders end together.
 pub(super) fn next_lane(site: &Site, job: &Job, access: Access, now: Instant) -> Option<Lane> {
     let limit = job.request.limit();
-    let longest = site.plan.inventory.partitions[access.partition as usize].max_time;
+    let longest = site.longest(access);
     // An order should last well longer than its start takes: milliseconds here, a queue's turn there.
     let (shortest, slice) = match site.is_dedicated() {
         true => (Span::from_millis(100), Span::from_secs(10)),
@@ -174,6 +189,7 @@ pub(super) fn next_lane(site: &Site, job: &Job, access: Access, now: Instant) ->
     });
     let tasks = (tasks as u32).clamp(1, job.course.todo.count().max(1));
     let limit = if tasks == 1 { limit } else { limit + slice };
+    site.has_leeway(access, 1, limit).ok()?;
     let slot = site.plan.earliest(access.partition, &job.request.resources, limit, now, now)?;
     Some(Lane { slot, tasks, limit })
 }

@@ -24,6 +24,15 @@ pub enum Wait {
     Stopping {
         site: SiteName,
     },
+    /// Its site has been told to give it back, since another can run it sooner.
+    Moving {
+        site: SiteName,
+    },
+    /// For the cheaper window that it was quoted.
+    Thrifty {
+        site: SiteName,
+        start: Instant,
+    },
     /// Its site says nothing, and it is presumed to go on there.
     Silent {
         site: SiteName,
@@ -103,9 +112,13 @@ impl Broker {
             Phase::Booked if !self.sites[&site].is_online(now) => {
                 Some(Wait::Unavailable { sites: vec![site] })
             }
+            Phase::Booked if job.not_before > Some(now) => {
+                Some(Wait::Thrifty { site, start: foremost.slot.period.start })
+            }
             Phase::Booked => Some(Wait::Booked { site, start: foremost.slot.period.start }),
             _ if self.sites[&site].is_silent(now) => Some(Wait::Silent { site }),
             _ if foremost.cancelling => Some(Wait::Stopping { site }),
+            _ if foremost.recalled => Some(Wait::Moving { site }),
             Phase::Ordered => Some(Wait::Sent { site, words }),
             Phase::Queued => Some(Wait::AtEngine { site, words, planned_start: foremost.news.planned_start }),
             Phase::Running | Phase::Ended(_) => None,
@@ -113,10 +126,10 @@ impl Broker {
     }
 
     fn wait_at_the_broker(&self, job: &Job, now: Instant) -> Wait {
-        let turn = job.course.turn;
+        let turn = job.rank();
         let open_to_it = || self.sites.values().filter(|site| site.queue.holds(turn, job.id));
         let starts = open_to_it().filter(|site| site.is_online(now)).filter_map(|site| {
-            let lane = next_lane(site, job, terms_at(site, job)?.0, now)?;
+            let lane = next_lane(site, job, terms_at(site, job)?, now)?;
             Some((lane.slot.period.start, site))
         });
         match starts.min_by_key(|(start, _)| *start) {

@@ -6,10 +6,10 @@ use crate::forecast::{Forecaster, Prospect, RunTime, Sketch};
 use crate::history::{Fate, Record};
 use crate::job::{Job, JobState};
 use crate::order::Outcome;
-use crate::quote::Offer;
+use crate::quote::{Offer, Remark};
 use crate::request::{Memory, Request};
 use crate::site::Site;
-use crate::{Account, Credits, Instant, SiteName, Span};
+use crate::{Account, AttemptId, Credits, Instant, SiteName, Span};
 
 /// The name under which Feira's jobs appear in a site's history.
 pub const ENGINE_JOB_NAME: &str = "feira";
@@ -35,6 +35,14 @@ pub struct Sooner {
     pub start: Instant,
 }
 
+/// What was known of a job's start when it was sent to a site's engine.
+#[derive(Debug)]
+pub(super) struct Trial {
+    pub site: SiteName,
+    pub prospect: Prospect,
+    pub since: Instant,
+}
+
 impl Broker {
     /// Takes those of a site's records that are new or have changed, shortly after their events.
     pub fn handle_history(&mut self, name: &SiteName, records: &[Record]) {
@@ -50,8 +58,9 @@ impl Broker {
         }
     }
 
-    /// Keeps what a broker that this one replaces has learned of its sites.
+    /// Keeps the rules of a broker that this one replaces, and what it has learned of its sites.
     pub fn inherit(&mut self, old: Self) {
+        self.rules = old.rules;
         for (name, site) in old.sites {
             site.forecaster.into_iter().for_each(|forecaster| self.set_forecaster(&name, forecaster));
         }
@@ -77,7 +86,9 @@ impl Broker {
         let by_the_record =
             site.profile.punctuality.slack_for(&prospect, 0.5).unwrap_or(prospect.planned_wait);
         // Jobs that end early bring a start forward, but a reservation does not end early.
-        let is_fixed = site.plan.is_reserved_before(offer.finish_by) || !request.after.is_empty();
+        let is_fixed = site.plan.is_reserved_before(offer.finish_by)
+            || !request.after.is_empty()
+            || offer.remark == Some(Remark::Later);
         let wait = match prospect.forecast {
             Some(forecast) if by_the_record == prospect.planned_wait && !is_fixed => {
                 forecast.median().min(by_the_record)
@@ -94,7 +105,7 @@ impl Broker {
                 .map_or(offer.max_cost, |found| offer.rate.for_time(found.mean * request.task_count())),
             sooner: site
                 .sooner(request, offer.access.partition, needed, now)
-                .filter(|_| request.after.is_empty()),
+                .filter(|_| request.after.is_empty() && offer.remark != Some(Remark::Later)),
         }
     }
 
@@ -113,25 +124,24 @@ impl Broker {
         }
     }
 
-    /// Learns from an attempt that has left an engine's queue.
-    pub(super) fn learn_wait(&mut self, attempt: &Attempt, left_at: Instant) {
-        let site = self.sites.get_mut(&attempt.site).expect("sites are never removed");
-        let Some((prospect, ordered_at)) = site.prospects.remove(&attempt.id).zip(attempt.ordered_at) else {
-            return;
-        };
+    /// Learns from an attempt that has started, or has left its engine's queue without.
+    pub(super) fn learn_wait(
+        &mut self,
+        id: AttemptId,
+        limit: Span,
+        started_at: Option<Instant>,
+        left_at: Instant,
+    ) {
+        let Some(Trial { site: name, prospect, since }) = self.trials.remove(&id) else { return };
+        let site = self.site_mut(&name);
         // A slot has room for the engine's delay, and the agent's own takes up to a poll.
         let poll = site.profile.terms.as_ref().map_or(Span::ZERO, |terms| terms.poll);
-        let waited = left_at - ordered_at - site.plan.inventory.habits.start_delay - poll;
-        let slacks = [
-            (prospect.planned_wait, 2),
-            (prospect.planned_wait * 3, 2),
-            (attempt.limit, 4),
-            (attempt.limit, 1),
-            (attempt.limit * 4, 1),
-        ];
+        let waited = left_at - since - site.plan.inventory.habits.start_delay - poll;
+        let planned = prospect.planned_wait;
+        let slacks = [(planned, 2), (planned * 3, 2), (limit, 4), (limit, 1), (limit * 4, 1)];
         let slacks = slacks.into_iter().map(|(span, parts)| Span::from_millis(span.millis() / parts));
-        site.profile.punctuality.learn(&prospect, waited, attempt.news.started_at.is_some(), slacks);
-        self.changes.profiles.insert(attempt.site.clone());
+        site.profile.punctuality.learn(&prospect, waited, started_at.is_some(), slacks);
+        self.changes.profiles.insert(name);
     }
 
     /// A dedicated site has no engine to keep its history, so its ended attempts are its records.

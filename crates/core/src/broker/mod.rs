@@ -3,7 +3,9 @@
 //! Each input is a method that is given the time. Afterwards [`Broker::take_changes`] tells what to
 //! store and whom to wake, and [`Broker::wake_at`] when to call [`Broker::tick`].
 
+mod accounts;
 mod admission;
+mod auction;
 mod bookings;
 mod dispatch;
 mod explain;
@@ -11,6 +13,7 @@ mod foresight;
 mod orders;
 mod progress;
 mod settlement;
+mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -18,23 +21,29 @@ pub use admission::{Rejection, Submission};
 pub use explain::{Standing, Wait};
 pub use foresight::{ENGINE_JOB_NAME, Expectation, Sooner};
 pub use orders::Instructions;
+pub use watch::Notice;
 
 use crate::attempt::Attempt;
 use crate::forecast::{Punctuality, RunTimes};
+use crate::group::Group;
 use crate::history;
 use crate::job::Job;
 use crate::ledger::{Entry, Ledger};
 use crate::limits::Limits;
+use crate::market::{Charter, Rules};
 use crate::plan::Plan;
 use crate::schedule::{Inventory, Schedule, Terms};
 use crate::site::{Profile, Record, Site};
-use crate::{Account, AttemptId, Credits, Instant, JobId, SiteName};
+use crate::{Account, AttemptId, Instant, JobId, SiteName};
 
 /// The open jobs, the sites and the credits of one grid.
 #[derive(Debug, Default)]
 pub struct Broker {
     pub ledger: Ledger,
+    pub rules: Rules,
     limits: Limits,
+    groups: BTreeMap<Account, Group>,
+    allowed_at: Instant,
     sites: BTreeMap<SiteName, Site>,
     jobs: BTreeMap<JobId, Job>,
     attempts: BTreeMap<AttemptId, Attempt>,
@@ -45,6 +54,13 @@ pub struct Broker {
     last_turn: u64,
     /// Sites that may be able to start something, the first choice first.
     stirred: VecDeque<SiteName>,
+    /// The attempts that have not started and may move, and the sites whose schedules have not been held against them.
+    watched: BTreeSet<AttemptId>,
+    unwatched: BTreeSet<SiteName>,
+    /// When each open promise is to be called missed.
+    deadlines: BTreeSet<(Instant, JobId)>,
+    /// What was known of each attempt in an engine's queue when its job was first sent to one.
+    trials: BTreeMap<AttemptId, foresight::Trial>,
     /// Learned from Feira's own jobs, at every site.
     run_times: RunTimes,
     changes: Changes,
@@ -54,6 +70,9 @@ pub struct Broker {
 #[derive(Debug, Default)]
 pub struct Saved {
     pub ledger: Ledger,
+    pub groups: BTreeMap<Account, Group>,
+    /// When the last allowances were granted.
+    pub allowed_at: Instant,
     pub sites: Vec<(Profile, Inventory)>,
     pub open_jobs: Vec<Job>,
     pub open_attempts: Vec<Attempt>,
@@ -75,6 +94,9 @@ pub struct Changes {
     pub profiles: BTreeSet<SiteName>,
     pub inventories: BTreeSet<SiteName>,
     pub entries: Vec<Entry>,
+    pub groups: BTreeSet<Account>,
+    pub allowed_at: Option<Instant>,
+    pub notices: Vec<Notice>,
     /// For the sites' histories.
     pub records: Vec<history::Record>,
     /// The sites that have something new to start or stop.
@@ -86,6 +108,8 @@ impl Broker {
         let sites = saved.sites.into_iter();
         let mut broker = Self {
             ledger: saved.ledger,
+            groups: saved.groups,
+            allowed_at: saved.allowed_at,
             limits,
             sites: sites
                 .map(|(profile, inventory)| (profile.name.clone(), Site::new(profile, inventory, now)))
@@ -96,32 +120,66 @@ impl Broker {
             last_attempt: saved.last_attempt,
             ..Self::default()
         };
+        broker.name_borrowers();
         saved.recent_jobs.iter().for_each(|job| broker.learn_run_time(job));
         saved.open_attempts.into_iter().for_each(|attempt| broker.file_attempt(attempt));
         for id in broker.jobs.keys().copied().collect::<Vec<_>>() {
             broker.dependents.extend(broker.jobs[&id].course.awaits.iter().map(|&first| (first, id)));
             broker.enqueue(id);
+            broker.deadlines.extend(missed_at(&broker.jobs[&id]));
         }
         broker
     }
 
-    /// False if the name is taken.
-    pub fn add_site(&mut self, name: SiteName, owner: Account, price: Credits, now: Instant) -> bool {
-        if self.sites.contains_key(&name) {
-            return false;
+    /// `keeper` is the user who adds it.
+    pub fn add_site(
+        &mut self,
+        name: &SiteName,
+        owner: &Account,
+        keeper: &Account,
+        charter: Charter,
+        now: Instant,
+    ) -> Result<(), Rejection> {
+        if self.sites.contains_key(name) {
+            return Err(Rejection::Taken(format!(
+                "`{name}` exists; `feira site token {name}` gives it a new token"
+            )));
         }
-        self.ledger.open(owner.clone());
+        self.ledger.balance(owner)?;
         let profile = Profile {
             name: name.clone(),
-            owner,
-            price,
+            owner: owner.clone(),
+            keeper: keeper.clone(),
+            charter: self.amended(Charter::default(), charter)?,
+            used_cpu_hours: 0.0,
             terms: None,
             record: Record::default(),
             punctuality: Punctuality::default(),
         };
         self.sites.insert(name.clone(), Site::new(profile, Inventory::default(), now));
-        self.changes.profiles.insert(name);
-        true
+        self.changes.profiles.insert(name.clone());
+        self.name_borrowers();
+        Ok(())
+    }
+
+    /// Changes a site's prices and bounds. What has been quoted or booked stands.
+    pub fn change_site(
+        &mut self,
+        name: &SiteName,
+        change: Charter,
+        lift_bounds: bool,
+        now: Instant,
+    ) -> Result<(), Rejection> {
+        let site =
+            self.sites.get(name).ok_or_else(|| Rejection::Unknown(format!("there is no site `{name}`")))?;
+        let old = site.profile.charter.clone();
+        self.site_mut(name).profile.charter =
+            self.amended(if lift_bounds { old.unbounded() } else { old }, change)?;
+        self.changes.profiles.insert(name.clone());
+        self.name_borrowers();
+        self.enqueue_all();
+        self.dispatch(now);
+        Ok(())
     }
 
     /// Takes a site's new schedule in place of the last.
@@ -140,8 +198,9 @@ impl Broker {
         self.changes.profiles.extend(new_terms.then(|| name.clone()));
         self.changes.inventories.extend(new_inventory.then(|| name.clone()));
         if new_terms || new_inventory {
-            self.jobs.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.enqueue(id));
+            self.enqueue_all();
         }
+        self.unwatched.extend((!self.watched.is_empty()).then(|| name.clone()));
         self.stir(name);
         self.dispatch(now);
     }
@@ -167,11 +226,26 @@ impl Broker {
             self.give_up_on_silence(&name, now);
             self.stir(&name);
         }
+        self.grant_allowances(now);
+        self.pass_deadlines(now);
+        self.watch(now);
         self.dispatch(now);
     }
 
     pub fn wake_at(&self) -> Instant {
-        self.sites.values().map(|site| site.wake_at).min().unwrap_or(Instant::NEVER)
+        let others =
+            [self.deadlines.first().map(|(due, _)| *due), self.unwatched.first().map(|_| Instant::default())];
+        self.sites
+            .values()
+            .map(|site| site.wake_at)
+            .chain(others.into_iter().flatten())
+            .fold(self.allowance_due(), Instant::min)
+    }
+
+    /// Whether a job waits that a new schedule could start or move.
+    pub fn has_waiting_jobs(&self) -> bool {
+        !self.watched.is_empty()
+            || self.sites.values().any(|site| site.queue.first_from((0, JobId(0))).is_some())
     }
 
     pub fn take_changes(&mut self) -> Changes {
@@ -200,6 +274,15 @@ impl Broker {
         self.attempts.get(&id)
     }
 
+    fn amended(&self, charter: Charter, change: Charter) -> Result<Charter, Rejection> {
+        change.lend_to.iter().try_for_each(|name| self.group(name).map(drop))?;
+        charter.changed(change).map_err(|fault| Rejection::Invalid(fault.into()))
+    }
+
+    fn enqueue_all(&mut self) {
+        Vec::from_iter(self.jobs.keys().copied()).into_iter().for_each(|id| self.enqueue(id));
+    }
+
     fn job_mut(&mut self, id: JobId) -> &mut Job {
         self.changes.jobs.insert(id);
         self.jobs.get_mut(&id).expect("only open jobs are changed")
@@ -219,4 +302,10 @@ impl Broker {
             self.stirred.push_back(name.clone());
         }
     }
+}
+
+/// A little after the deadline, since the report of an end takes its time.
+fn missed_at(job: &Job) -> Option<(Instant, JobId)> {
+    let promise = job.promise.as_ref().filter(|promise| !promise.told_missed)?;
+    Some((promise.deadline + crate::Span::from_secs(10), job.id))
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Broker;
 use crate::attempt::{Attempt, Phase};
-use crate::order::Order;
+use crate::order::{Order, Reserve};
+use crate::timeline::Period;
 use crate::{AttemptId, Instant, SiteName, Span};
 
 /// How long an order may wait for its start, at a dedicated site and in somebody else's queue.
@@ -18,17 +19,20 @@ const MOST_ORDERS: usize = 64;
 pub struct Instructions {
     pub start: Vec<Order>,
     pub cancel: Vec<AttemptId>,
+    /// To be given back unless they have started.
+    pub recall: Vec<AttemptId>,
     /// Attempts that the broker waits for, and that the agent does not have and must not start.
     pub missing: Vec<AttemptId>,
 }
 
 impl Broker {
-    /// Answers an agent that has these attempts in hand and has been told to cancel those.
+    /// Answers an agent that has these attempts in hand and has been told to cancel or to give back those.
     pub fn handle_call(
         &mut self,
         name: &SiteName,
         in_hand: &BTreeSet<AttemptId>,
         cancelling: &BTreeSet<AttemptId>,
+        recalling: &BTreeSet<AttemptId>,
         now: Instant,
     ) -> Instructions {
         let Some(site) = self.sites.get_mut(name) else { return Instructions::default() };
@@ -39,9 +43,12 @@ impl Broker {
         let active = &self.sites[name].active;
         let unwanted = |id: &&AttemptId| !active.contains(id) || self.attempts[id].cancelling;
         let cancel = in_hand.difference(cancelling).filter(unwanted).copied().collect();
-        let mut instructions = Instructions { cancel, ..Instructions::default() };
+        let is_recalled =
+            |id: &&AttemptId| active.contains(id) && self.attempts[id].recalled && !recalling.contains(id);
+        let recall = self.watched.intersection(in_hand).filter(is_recalled).copied().collect();
+        let mut instructions = Instructions { cancel, recall, ..Instructions::default() };
         for attempt in active.difference(in_hand).map(|id| &self.attempts[id]) {
-            if attempt.phase() != Phase::Ordered || attempt.cancelling {
+            if attempt.phase() != Phase::Ordered || attempt.cancelling || attempt.recalled {
                 instructions.missing.push(attempt.id);
             } else if instructions.start.len() < MOST_ORDERS {
                 instructions.start.push(self.order_of(attempt));
@@ -71,6 +78,19 @@ impl Broker {
             place: attempt.place,
             settings: request.at.get(&attempt.site).cloned().unwrap_or_default(),
             slurm_options: options.map(|option| option.argument.clone()).collect(),
+            reserve: attempt.slot.reserved.then(|| {
+                let machines = attempt
+                    .slot
+                    .shares
+                    .iter()
+                    .filter_map(|share| site.plan.inventory.machines.get(share.machine as usize));
+                let Period { start, end } = attempt.slot.period;
+                Reserve {
+                    machines: machines.map(|machine| machine.name.clone()).collect(),
+                    start_at: start,
+                    end_at: end,
+                }
+            }),
         }
     }
 }

@@ -52,7 +52,16 @@ impl Broker {
         news.used += used;
 
         if let Some(started_at) = started_at.filter(|_| !was_running) {
-            self.learn_wait(&self.attempts[&id].clone(), started_at);
+            let attempt = self.attempt_mut(id);
+            attempt.recalled = false;
+            let (job, limit) = (attempt.job, attempt.limit);
+            self.watched.remove(&id);
+            self.learn_wait(id, limit, Some(started_at), started_at);
+            let job = &self.jobs[&job];
+            let is_late = job.promise.as_ref().is_some_and(|promise| started_at + limit > promise.deadline);
+            if is_late && ending.is_none() || job.course.attempts.len() == 1 && !is_late {
+                self.mark_risk(job.id, is_late);
+            }
         }
         if let Some(ending) = ending {
             self.close(
@@ -98,7 +107,7 @@ impl Broker {
         self.close(id, Ending::at(now, Outcome::Refused, Some(why.to_owned())), now);
     }
 
-    /// Silence alone ends an attempt only if it was being cancelled, or is portable and past its limit.
+    /// Silence alone ends an attempt only if it was being cancelled, or is portable and either past its limit or needed elsewhere for its promise.
     pub(super) fn give_up_on_silence(&mut self, name: &SiteName, now: Instant) {
         if !self.sites[name].is_silent(now) {
             return;
@@ -107,13 +116,13 @@ impl Broker {
             let Some(attempt) = self.attempts.get(&id) else { continue };
             let due = attempt.news.started_at.map_or(attempt.slot.period.end, |start| start + attempt.limit);
             let may_rerun = attempt.place == Place::Fresh && !self.jobs[&attempt.job].request.no_retry;
-            if attempt.cancelling || may_rerun && due < now {
+            if attempt.cancelling || may_rerun && (due < now || self.is_last_chance(attempt, now)) {
                 self.close(id, Ending::at(now, Outcome::Lost, Some("the site fell silent".into())), now);
             }
         }
     }
 
-    fn close(&mut self, id: AttemptId, ending: Ending, now: Instant) {
+    pub(super) fn close(&mut self, id: AttemptId, ending: Ending, now: Instant) {
         let (job, at) = (self.attempts[&id].job, ending.at);
         self.close_attempt(id, ending, now);
         self.end_finished_jobs(job, at, now);
@@ -122,11 +131,15 @@ impl Broker {
     /// Settles an attempt, and decides the fate of its tasks that have no result.
     fn close_attempt(&mut self, id: AttemptId, mut ending: Ending, now: Instant) {
         let mut attempt = self.unfile_attempt(id);
-        self.learn_wait(&attempt, ending.at);
-        let left = attempt.unfinished();
+        let (left, may_move) = (attempt.unfinished(), attempt.recalled || attempt.ordered_at.is_none());
         ending.outcome = match ending.outcome {
             Outcome::Finished if left.count == 0 => Outcome::Finished,
-            Outcome::Lost | Outcome::Refused | Outcome::Finished if attempt.cancelling => Outcome::Cancelled,
+            Outcome::Lost | Outcome::Refused | Outcome::Finished | Outcome::Moved if attempt.cancelling => {
+                Outcome::Cancelled
+            }
+            // An agent that never had a recalled attempt reports it as lost.
+            Outcome::Lost if attempt.recalled && attempt.news.engine_id.is_none() => Outcome::Moved,
+            Outcome::Moved if !may_move => Outcome::Lost,
             Outcome::Finished if attempt.news.results == 0 => Outcome::Lost,
             outcome => outcome,
         };
@@ -155,6 +168,12 @@ impl Broker {
                 note = Some(format!("`{site}` refused it: {words}"));
                 None
             }
+            Outcome::Moved => {
+                job.course.moves += 1;
+                job.target = None;
+                note = Some(format!("it was moved from `{site}`, to start sooner"));
+                None
+            }
             Outcome::Lost => {
                 job.course.losses += 1;
                 job.target = None;
@@ -180,6 +199,18 @@ impl Broker {
         }
 
         self.pay_for(&attempt, now);
+        let waits = self.jobs[&job].course.todo.count().min(left.count);
+        let next = (waits > 0
+            && (promised || ending.outcome == Outcome::Moved)
+            && self.jobs[&job].course.awaits.is_empty())
+        .then(|| self.rehouse(job, waits, attempt.limit, now));
+        // A promise is as good as the start that its job gets in the end, wherever that is.
+        match next.flatten().filter(|_| ending.outcome == Outcome::Moved) {
+            Some(next) => {
+                self.trials.remove(&id).into_iter().for_each(|trial| _ = self.trials.insert(next, trial))
+            }
+            None => self.learn_wait(id, attempt.limit, None, ending.at),
+        }
         self.stir(site);
         self.enqueue(job);
         attempt.news.ending = Some(ending);

@@ -1,25 +1,39 @@
 //! Paying for attempts, and the end of a job: its promise, its hold and the jobs that come after it.
 
-use super::Broker;
+use super::{Broker, Notice};
 use crate::attempt::Attempt;
 use crate::job::{Job, JobState, Promise};
-use crate::{Instant, JobId};
+use crate::pricing::hours;
+use crate::site::Profile;
+use crate::{Credits, Instant, JobId, SiteName, Span};
 
 impl Broker {
     /// Charges the time that an ended attempt used. Under an insured promise the charge waits for its outcome.
     pub(super) fn pay_for(&mut self, attempt: &Attempt, now: Instant) {
-        let owner = self.sites[&attempt.site].profile.owner.clone();
+        if attempt.news.used == Span::ZERO {
+            return;
+        }
+        self.site_mut(&attempt.site).profile.used_cpu_hours += hours(attempt.cpus, attempt.news.used);
+        self.changes.profiles.insert(attempt.site.clone());
         let amount = attempt.rate.for_time(attempt.news.used);
         if self.jobs[&attempt.job]
             .promise
             .as_ref()
             .is_some_and(|promise| Promise::is_insured(promise.confidence))
         {
-            *self.job_mut(attempt.job).course.owed.entry(owner).or_default() += amount;
+            *self.job_mut(attempt.job).course.owed.entry(attempt.site.clone()).or_default() += amount;
         } else {
-            let paid = self.ledger.charge(attempt.job, &owner, amount, now);
+            let paid = self.charge(attempt.job, &attempt.site, amount, now);
             self.job_mut(attempt.job).course.cost += paid;
         }
+    }
+
+    fn charge(&mut self, job: JobId, site: &SiteName, amount: Credits, now: Instant) -> Credits {
+        let Profile { owner, keeper, .. } = &self.sites[site].profile;
+        let (owner, keeper) = (owner.clone(), keeper.clone());
+        let paid = self.ledger.charge(job, &owner, amount, now);
+        self.note_member(&owner, &keeper, |member| member.earned += paid);
+        paid
     }
 
     /// Ends a job if nothing of it is left, and frees or cancels the jobs that await it, however long the chain.
@@ -52,6 +66,7 @@ impl Broker {
 
     fn end_job(&mut self, id: JobId, ended_at: Instant, now: Instant) -> JobState {
         let mut job = self.jobs.remove(&id).expect("only open jobs end");
+        super::missed_at(&job).map(|due| self.deadlines.remove(&due));
         let ended_at = ended_at.max(job.course.started_at.unwrap_or(job.submitted_at));
         job.course.ended_at = Some(ended_at);
         for first in std::mem::take(&mut job.course.awaits) {
@@ -73,13 +88,24 @@ impl Broker {
                 self.site_mut(&promise.site).profile.record.add(kept, now);
                 self.changes.profiles.insert(promise.site.clone());
             }
-            for (owner, amount) in std::mem::take(&mut course.owed) {
+            for (site, amount) in std::mem::take(&mut course.owed) {
                 if promise.kept != Some(false) {
-                    course.cost += self.ledger.charge(id, &owner, amount, now);
+                    course.cost += self.charge(id, &site, amount, now);
                 }
+            }
+            if promise.kept == Some(false) && !promise.told_missed {
+                self.changes.notices.push(Notice {
+                    job: id,
+                    user: job.user.clone(),
+                    deadline: promise.deadline,
+                    is_missed: true,
+                });
             }
         }
         self.ledger.release(id, now);
+        self.note_member(&job.payer, &job.user, |member| {
+            (member.held, member.spent) = (member.held - job.max_cost, member.spent + job.course.cost);
+        });
         self.learn_run_time(&job);
         self.changes.ended_jobs.push(job);
         state

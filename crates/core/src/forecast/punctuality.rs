@@ -1,8 +1,8 @@
 //! The chance that a job starts in time at somebody else's engine.
 //!
 //! The engine's plan knows of reservations and limits, but not of jobs that will overtake or end early. The
-//! wait forecast knows the opposite. A logistic model weighs the two by how Feira's own jobs fared at the site.
-//! It starts by believing the plan.
+//! wait forecast knows the opposite. Logistic models weigh the two by how Feira's own jobs fared at the site: one
+//! for jobs that fit the plan, and one for those that do not. They start by believing the plan.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::Span;
 
 const INPUTS: usize = 5;
 /// With these, a job that fits the plan has a chance of 0.97, and one that does not has next to none.
-const PRIOR: [f64; INPUTS] = [-3.5, 6.9761, 0.0, 0.0, 0.0];
+const PRIOR: [[f64; INPUTS]; 2] = [[-3.5, 0.0, 0.0, 0.0, 0.0], [3.4761, 0.0, 0.0, 0.0, 0.0]];
 const LEARNING_RATE: f64 = 0.02;
 /// Shorter spans are all alike to it.
 const GRAIN: Span = Span::from_secs(300);
@@ -28,7 +28,7 @@ pub struct Prospect {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Punctuality {
-    weights: [f64; INPUTS],
+    weights: [[f64; INPUTS]; 2],
 }
 
 impl Default for Punctuality {
@@ -42,18 +42,26 @@ impl Prospect {
         let margin =
             ((slack + GRAIN).secs_f64() / (self.planned_wait + GRAIN).secs_f64()).ln().clamp(-3.0, 3.0);
         let forecast = self.forecast.map_or(0.5, |wait| wait.chance_within(slack)).clamp(0.005, 0.995);
-        let [fits, is_open] = [slack >= self.planned_wait, self.planned_wait == Span::ZERO]
-            .map(|holds| f64::from(u8::from(holds)));
-        [1.0, fits, margin, (forecast / (1.0 - forecast)).ln(), is_open]
+        let length = ((slack + GRAIN).secs_f64() / 3600.0).ln() / 2.0;
+        [
+            1.0,
+            length,
+            margin,
+            (forecast / (1.0 - forecast)).ln(),
+            f64::from(u8::from(self.planned_wait == Span::ZERO)),
+        ]
     }
 }
 
 impl Punctuality {
     /// That the job starts within `slack`. It never falls as the slack grows.
     pub fn chance(&self, prospect: &Prospect, slack: Span) -> f64 {
-        let odds: f64 =
-            self.weights.iter().zip(prospect.inputs(slack)).map(|(weight, input)| weight * input).sum();
-        1.0 / (1.0 + (-odds).exp())
+        let (inputs, [unfit, fit]) = (prospect.inputs(slack), &self.weights);
+        if slack >= prospect.planned_wait {
+            logistic(fit, inputs).max(logistic(unfit, prospect.inputs(prospect.planned_wait)))
+        } else {
+            logistic(unfit, inputs)
+        }
     }
 
     /// The least slack that gives this chance, if a month does.
@@ -76,12 +84,18 @@ impl Punctuality {
         slacks: impl Iterator<Item = Span>,
     ) {
         for slack in slacks.filter(|slack| started || *slack < waited) {
-            let error = f64::from(u8::from(waited <= slack)) - self.chance(prospect, slack);
-            self.weights
+            let (weights, inputs) =
+                (&mut self.weights[usize::from(slack >= prospect.planned_wait)], prospect.inputs(slack));
+            let error = f64::from(u8::from(waited <= slack)) - logistic(weights, inputs);
+            weights
                 .iter_mut()
-                .zip(prospect.inputs(slack))
+                .zip(inputs)
                 .for_each(|(weight, input)| *weight += LEARNING_RATE * error * input);
-            self.weights[1..4].iter_mut().for_each(|weight| *weight = weight.max(0.0));
+            weights[1..4].iter_mut().for_each(|weight| *weight = weight.max(0.0));
         }
     }
+}
+
+fn logistic(weights: &[f64; INPUTS], inputs: [f64; INPUTS]) -> f64 {
+    1.0 / (1.0 + (-weights.iter().zip(inputs).map(|(weight, input)| weight * input).sum::<f64>()).exp())
 }

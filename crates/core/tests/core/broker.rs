@@ -5,18 +5,10 @@ use feira_core::job::JobState;
 use feira_core::quote::Refusal;
 use feira_core::request::{Preference, Request};
 use feira_core::tasks::{Array, IndexRange};
-use feira_core::{Instant, JobId, Span};
+use feira_core::{JobId, Span};
 use proptest::prelude::*;
 
-use crate::world::{World, minutes, name, request};
-
-fn at(minute: u32) -> Instant {
-    Instant::default() + minutes(minute)
-}
-
-fn due(request: Request, minute: u32) -> Request {
-    Request { deadline: Some(at(minute)), ..request }
-}
+use crate::world::{World, at, due, minutes, name, request};
 
 fn array(count: u32) -> Option<Array> {
     Some(Array { ranges: vec![IndexRange { first: 0, step: 1, count }], at_once: None })

@@ -28,6 +28,7 @@ fn submitted(answer: Submitted) -> Follower {
         place: Place::Fresh,
         settings: Default::default(),
         slurm_options: Vec::new(),
+        reserve: None,
     };
     let mut follower = Follower::new(&order, Patience { arrival: Span::from_secs(10), files: Span::MINUTE });
     follower.handle_submitted(answer, at(0));
@@ -66,5 +67,18 @@ fn submit_limit_means_wait_until_the_order_expires() {
     );
     assert!(
         matches!(follower.step(&Trace::Unclaimed, at(1001)), Step::Seal(ending) if ending.outcome == Outcome::Lost)
+    );
+}
+
+#[test]
+fn recalled_job_is_given_back_only_once_the_engine_has_dropped_it_and_never_once_it_runs() {
+    let mut follower = submitted(Submitted::Accepted { id: "7".into() });
+    follower.recall();
+    assert_eq!(follower.step(&Trace::Running { started_at: at(1) }, at(2)), Step::Wait);
+    let Step::Seal(ending) = follower.step(&Trace::Unclaimed, at(2)) else { panic!() };
+    assert_eq!(follower.step(&Trace::Sealed(ending.clone()), at(2)), Step::Stop);
+    follower.handle_stopped(at(3));
+    assert!(
+        matches!(follower.step(&Trace::Sealed(ending), at(3)), Step::End(end) if end.outcome == Outcome::Moved)
     );
 }

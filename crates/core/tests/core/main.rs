@@ -3,6 +3,7 @@
 mod broker;
 mod follow;
 mod forecast;
+mod market;
 mod timeline;
 mod world;
 

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::broker::{Broker, Rejection, Saved, Submission};
+use feira_core::broker::{Broker, Notice, Rejection, Saved, Submission};
 use feira_core::job::Job;
 use feira_core::ledger::Audit;
 use feira_core::limits::Limits;
+use feira_core::market::Charter;
 use feira_core::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::request::{Request, Shape};
 use feira_core::schedule::{Inventory, Machine, Partition, Resources, Schedule, Terms};
@@ -15,6 +16,7 @@ pub struct World {
     pub broker: Broker,
     pub now: Instant,
     pub ended: BTreeMap<JobId, Job>,
+    pub notices: Vec<Notice>,
     /// Sites whose agents say nothing.
     pub silent: BTreeSet<SiteName>,
     sites: BTreeMap<SiteName, u32>,
@@ -39,6 +41,14 @@ pub fn minutes(count: u32) -> Span {
     Span::MINUTE * count
 }
 
+pub fn at(minute: u32) -> Instant {
+    Instant::default() + minutes(minute)
+}
+
+pub fn due(request: Request, minute: u32) -> Request {
+    Request { deadline: Some(at(minute)), ..request }
+}
+
 /// A portable job.
 pub fn request(cpus: u32, limit: u32) -> Request {
     Request {
@@ -56,13 +66,16 @@ impl World {
         let mut broker = Broker::restore(Saved::default(), Limits::default(), now);
         broker.ledger.open(name("user"));
         broker.ledger.grant(&name("user"), name("1000"), now).unwrap();
+        broker.add_user(&name("owner"), now);
         for (site, _, price) in sites {
-            broker.add_site(name(site), name("owner"), name(price), now);
+            let charter = Charter { price: Some(name(price)), ..Charter::default() };
+            broker.add_site(&name(site), &name("owner"), &name("owner"), charter, now).unwrap();
         }
         let mut world = Self {
             broker,
             now,
             ended: BTreeMap::new(),
+            notices: Vec::new(),
             silent: BTreeSet::new(),
             sites: sites.iter().map(|(site, cpus, _)| (name(site), *cpus)).collect(),
             running: BTreeMap::new(),
@@ -75,11 +88,31 @@ impl World {
 
     /// Submits a job whose tasks each need `run_time`.
     pub fn submit(&mut self, request: Request, run_time: Span) -> Result<JobId, Rejection> {
+        self.submit_as("user", request, run_time)
+    }
+
+    pub fn submit_as(&mut self, user: &str, request: Request, run_time: Span) -> Result<JobId, Rejection> {
         let ended = self.ended.iter().map(|(id, job)| (*id, job.final_state().unwrap())).collect();
-        let id = self.broker.submit(Submission { user: name("user"), request, ended }, self.now)?;
+        let id = self.broker.submit(Submission { user: name(user), request, ended }, self.now)?;
         self.run_times.insert(id, run_time);
         self.step();
         Ok(id)
+    }
+
+    pub fn add_user(&mut self, user: &str, credits: &str) {
+        self.broker.add_user(&name(user), self.now);
+        self.broker.ledger.grant(&name(user), name(credits), self.now).unwrap();
+    }
+
+    /// Adds a site of `owner`'s, in the care of `keeper`.
+    pub fn add_site(&mut self, site: &str, cpus: u32, [owner, keeper]: [&str; 2], charter: Charter) {
+        self.broker.add_site(&name(site), &name(owner), &name(keeper), charter, self.now).unwrap();
+        self.sites.insert(name(site), cpus);
+        self.step();
+    }
+
+    pub fn cost(&self, job: JobId) -> String {
+        self.ended[&job].course.cost.to_string()
     }
 
     pub fn pass(&mut self, span: Span) {
@@ -95,8 +128,11 @@ impl World {
 
     /// Has the site of a job's attempt report that the attempt is lost.
     pub fn lose(&mut self, job: JobId) {
-        let (attempt, running) =
-            self.running.extract_if(.., |_, running| running.order.job == job).next().unwrap();
+        let Some((attempt, running)) =
+            self.running.extract_if(.., |_, running| running.order.job == job).next()
+        else {
+            return;
+        };
         let ending = Some(Ending::at(self.now, Outcome::Lost, None));
         self.broker.handle_report(&running.site, Report { attempt, ending, ..Report::default() }, self.now);
         self.step();
@@ -118,6 +154,7 @@ impl World {
         while speaking.iter().filter(|(site, cpus)| self.speak(site, *cpus)).count() > 0 {}
         let changes = self.broker.take_changes();
         changes.entries.iter().for_each(|entry| self.audit.add(entry));
+        self.notices.extend(changes.notices);
         self.ended.extend(changes.ended_jobs.into_iter().map(|job| (job.id, job)));
         let open = self.run_times.keys().filter(|id| !self.ended.contains_key(id)).copied().collect();
         assert_eq!(self.audit.differences(&self.broker.ledger, &open), [""; 0]);
@@ -127,7 +164,7 @@ impl World {
         let now = self.now;
         let inventory = Inventory {
             machines: vec![Machine {
-                capacity: Resources { cpus, ..Resources::default() },
+                capacity: Resources { cpus, memory_mb: 1 << 16, gpus: 2 },
                 ..Machine::default()
             }],
             partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
@@ -137,7 +174,13 @@ impl World {
         self.broker.handle_schedule(site, terms, &Schedule { inventory, ..Schedule::default() }, now);
 
         let here = self.running.iter().filter(|(_, running)| running.site == *site);
-        let told = self.broker.handle_call(site, &here.map(|(id, _)| *id).collect(), &BTreeSet::new(), now);
+        let told = self.broker.handle_call(
+            site,
+            &here.map(|(id, _)| *id).collect(),
+            &BTreeSet::new(),
+            &BTreeSet::new(),
+            now,
+        );
         let mut reports = Vec::new();
         for order in told.start {
             let each = self.run_times[&order.job].min(order.task_limit);

@@ -153,3 +153,7 @@ pub fn reservations(text: &str, nodes: &Nodes, submitter: &Submitter, now: Insta
     }
     found
 }
+
+pub fn reservation_names(text: &str) -> Vec<String> {
+    Fields::records(text, "ReservationName").map(|record| record.text("ReservationName").to_owned()).collect()
+}

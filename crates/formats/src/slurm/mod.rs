@@ -16,7 +16,7 @@ mod variables;
 use std::collections::BTreeSet;
 
 pub use config::Config;
-pub use inventory::partition_names;
+pub use inventory::{partition_names, reservation_names};
 pub use schedule::Listings;
 pub use variables::{LogName, is_inherited, job_variables, size_variables, tells_size};
 

@@ -66,7 +66,7 @@ impl Agent {
             Happening::Started => (Fate::Running, None),
             Happening::Ended if used >= span(work.limit_s) => (Fate::TimedOut, Some(Outcome::Finished)),
             Happening::Ended => (Fate::Completed, Some(Outcome::Finished)),
-            Happening::Withdrawn => (Fate::Cancelled, Some(Outcome::Cancelled)),
+            Happening::Withdrawn => (Fate::Cancelled, Some(Outcome::Moved)),
             Happening::Lost => (Fate::Requeued, Some(Outcome::Lost)),
         };
         let record = self.history.entry((job, outcome.queued_s)).or_insert_with(|| Record {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::broker::{Broker, Saved, Submission};
 use feira_core::limits::Limits;
+use feira_core::market::{Charter, Market, Rules};
+use feira_core::order::Outcome;
 use feira_core::request::{Request, Shape};
 use feira_core::schedule::Terms;
 use feira_core::{Account, Credits, Instant, JobId, Span};
@@ -17,6 +19,9 @@ use crate::batch::estimate::span;
 
 /// What each user is given, which is more than any needs.
 const GRANT: Credits = Credits::from_millionths(100_000_000_000_000);
+
+/// While a job waits, a changed schedule is sent at most this often, unless the poll is longer.
+const LOOKS_EVERY_S: i64 = 600;
 
 pub struct Brokered {
     broker: Broker,
@@ -33,13 +38,20 @@ pub struct Brokered {
 impl Brokered {
     pub fn new(stage: &Stage) -> Self {
         let mut broker = Broker::restore(Saved::default(), Limits::default(), Instant::default());
+        let welcome = stage.scenario.grant.map_or(GRANT, |grant| grant.0);
+        broker.rules = Rules { market: stage.scenario.market, welcome, allowance: None };
         let agents = Vec::from_iter((0..stage.sites.len()).map(Agent::new));
         for (agent, site) in agents.iter().zip(&stage.sites) {
-            broker.add_site(agent.name.clone(), agent.owner.clone(), site.price, Instant::default());
+            let (owner, start) = (&agent.owner, Instant::default());
+            broker.add_user(owner, start);
+            let charter =
+                Charter { price: Some(site.price), pricing: Some(site.pricing), ..Charter::default() };
+            broker
+                .add_site(&agent.name, owner, owner, charter, start)
+                .expect("its name is new and its charter plain");
         }
-        let poll_s = stage.scenario.poll.0;
-        let terms =
-            Terms { lends: true, max_queued: u32::MAX, poll: Span::from_secs(poll_s), ..Terms::default() };
+        let poll_s = super::scenario::seconds(stage.scenario.poll);
+        let terms = Terms { max_queued: u32::MAX, poll: Span::from_secs(poll_s), ..Terms::default() };
         let submits =
             stage.jobs.iter().rev().filter(|job| job.deadline_s.is_some()).map(|job| job.work.submit_s);
         Self {
@@ -71,17 +83,33 @@ impl Brokered {
             if agent.has_changed(world) {
                 let (history, schedule) = (agent.take_history(), agent.schedule(world));
                 self.broker.handle_history(&agent.name, &history);
-                self.broker.handle_schedule(&agent.name, self.terms.clone(), &schedule, now);
+                let (lends, trusted) = (world.stage.sites[agent.site].lends, vec![agent.owner.clone()]);
+                self.broker.handle_schedule(
+                    &agent.name,
+                    Terms { lends, trusted, ..self.terms.clone() },
+                    &schedule,
+                    now,
+                );
             }
         }
+        self.report(now);
+        self.broker.tick(now);
+        self.obey(world);
+        // An agent confirms at once that it has given an attempt back.
+        while world.events.iter().any(|event| event.kind == Happening::Withdrawn) {
+            self.take_events(world);
+            self.report(now);
+            self.obey(world);
+        }
+    }
+
+    fn report(&mut self, now: Instant) {
         for agent in &mut self.agents {
             for report in std::mem::take(&mut agent.reports) {
                 agent.in_hand.retain(|attempt| *attempt != report.attempt || report.ending.is_none());
                 self.broker.handle_report(&agent.name, report, now);
             }
         }
-        self.broker.tick(now);
-        self.obey(world);
     }
 
     /// Orders reach an agent at once, since it keeps a request for them open.
@@ -101,9 +129,10 @@ impl Brokered {
                     &agent.name,
                     &agent.in_hand,
                     &BTreeSet::new(),
+                    &BTreeSet::new(),
                     Instant::from_secs(world.now_s),
                 );
-                told.cancel.iter().for_each(|attempt| agent.recall(world, *attempt));
+                told.recall.iter().for_each(|attempt| agent.recall(world, *attempt));
                 if told.start.is_empty() {
                     break;
                 }
@@ -112,11 +141,11 @@ impl Brokered {
         }
     }
 
-    /// Whether the broker has anything to do with news.
-    fn is_attentive(&self) -> bool {
-        let is_homeless = |id: &JobId| self.broker.job(*id).is_some_and(|job| job.course.attempts.is_empty());
-        self.agents.iter().any(|agent| agent.reports.iter().any(|report| report.ending.is_some()))
-            || self.open.keys().any(is_homeless)
+    pub fn balances(&self) -> Vec<Credits> {
+        self.agents
+            .iter()
+            .map(|agent| self.broker.ledger.balance(&agent.owner).unwrap_or_default().available)
+            .collect()
     }
 }
 
@@ -128,20 +157,29 @@ impl Strategy for Brokered {
         }
         self.submits.pop();
         // A request for orders is always open, so a site is not silent between its polls.
-        for agent in &self.agents {
-            self.broker.handle_call(&agent.name, &agent.in_hand, &agent.in_hand, now);
+        for agent in self.agents.iter().filter(|_| self.poll_s > 0) {
+            self.broker.handle_call(&agent.name, &agent.in_hand, &agent.in_hand, &agent.in_hand, now);
         }
-        let user: Account = format!("user{}.{}", job.home, job.user).parse().expect("it is a plain name");
-        if self.broker.ledger.balance(&user).is_err() {
-            self.broker.ledger.open(user.clone());
-            self.broker.ledger.grant(&user, GRANT, now).map_err(|error| Error::Input(error.to_string()))?;
-        }
+        let user: Account = match world.stage.scenario.grant {
+            Some(_) => self.agents[job.home].owner.clone(),
+            None => format!("user{}.{}", job.home, job.user).parse().expect("it is a plain name"),
+        };
+        let available =
+            self.broker.ledger.balance(&user).map(|balance| balance.available).unwrap_or_else(|_| {
+                self.broker.add_user(&user, now);
+                GRANT
+            });
+        // In an auction a user bids a tenth of what they have, and at most three times their own site's price.
+        let at_home =
+            world.stage.sites[job.home].price.scaled(job.cpus.into(), 1).for_time(span(job.limit_s));
+        let bid = available.scaled(1, 10).clamp(at_home.scaled(5, 4), at_home.scaled(3, 1));
         let name = world.stage.jobs[job.id as usize].work.name;
         let request = Request {
             name: (name > 0).then(|| name.to_string()),
             resources: Shape { ntasks: job.cpus, ..Shape::default() },
             time: Some(span(job.limit_s)),
             deadline: Some(Instant::from_secs(job.deadline_s)),
+            budget: (self.broker.rules.market == Market::Auction).then_some(bid),
             best_effort: true,
             portable: true,
             prefer: world.stage.scenario.prefer,
@@ -170,12 +208,28 @@ impl Strategy for Brokered {
         }
     }
 
-    /// Only those polls are simulated that can change something: one with news that matters, and the last before a submit.
+    /// Only those polls are simulated that can change something: the last before a submit, the next after an
+    /// attempt came to nothing, and one now and then while a job waits.
     fn wake_at(&self, world: &World<'_>) -> Option<i64> {
-        let (step, from) = (self.poll_s.max(1), world.now_s.max(self.polled_s + 1));
-        let has_news = self.agents.iter().any(|agent| agent.has_changed(world) || !agent.reports.is_empty());
-        let for_news = (has_news && self.is_attentive()).then(|| (from + step - 1) / step * step);
+        let (step, from) = (self.poll_s.max(1), world.now_s.max(self.polled_s + i64::from(self.poll_s > 0)));
+        let reports = || {
+            self.agents.iter().flat_map(|agent| &agent.reports).filter_map(|report| report.ending.as_ref())
+        };
+        let is_urgent =
+            reports().any(|ending| ending.outcome != Outcome::Finished || self.submits.is_empty());
+        let has_news = self.agents.iter().any(|agent| agent.has_changed(world));
+        let looks_at =
+            (has_news && self.broker.has_waiting_jobs()).then(|| from.max(self.polled_s + LOOKS_EVERY_S));
+        let is_waited_for = self.broker.has_waiting_jobs() && !has_news && world.is_idle();
+        let for_news = is_urgent
+            .then_some(from)
+            .or(looks_at)
+            .or(is_waited_for.then(|| from.max(self.polled_s + LOOKS_EVERY_S)));
         let before_submit = self.submits.last().filter(|_| self.poll_s > 0).map(|time| time / step * step);
-        for_news.into_iter().chain(before_submit.filter(|time| *time >= from)).min()
+        for_news
+            .map(|time| (time + step - 1) / step * step)
+            .into_iter()
+            .chain(before_submit.filter(|time| *time >= from))
+            .min()
     }
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod brokered;
+pub mod economy;
 pub(crate) mod interface;
 mod scenario;
 mod world;
@@ -9,7 +10,7 @@ mod world;
 use feira_core::Credits;
 use serde::Serialize;
 
-pub use scenario::{Entry, Outage, Scenario, Seconds, SiteSettings, Stage};
+pub use scenario::{Entry, Outage, Scenario, SiteSettings, Stage};
 pub use world::{Direct, Outcome, Strategy, run};
 
 use crate::program::Program;

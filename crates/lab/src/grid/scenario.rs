@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use feira_core::Credits;
+use feira_core::market::{Market, Pricing};
 use feira_core::request::Preference;
-use feira_core::{Credits, Span};
+use feira_formats::settings::{Amount, Length};
 use rand::RngExt;
 use rand_distr::Exp1;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 
 use crate::program::PATIENCE;
 use crate::source::Sources;
@@ -24,8 +26,11 @@ pub struct Scenario {
     /// A grid job's deadline, in time limits after its submit.
     pub slack: f64,
     /// How often agents report. With none, the broker knows the present.
-    pub poll: Seconds,
+    pub poll: Length,
     pub prefer: Preference,
+    pub market: Market,
+    /// With it, each site is one member of the market, who starts with so many credits and pays for its jobs.
+    pub grant: Option<Amount>,
     pub site_policy: String,
     #[serde(rename = "site")]
     pub sites: Vec<SiteSettings>,
@@ -42,8 +47,10 @@ pub struct SiteSettings {
     pub cpus: Option<u32>,
     pub policy: Option<String>,
     pub speed: Option<f64>,
-    #[serde(deserialize_with = "credits")]
-    pub price: Option<Credits>,
+    pub price: Option<Amount>,
+    pub pricing: Pricing,
+    /// Whether it runs other sites' jobs for the broker. It does if absent.
+    pub lends: Option<bool>,
     pub outages: Vec<Outage>,
 }
 
@@ -51,15 +58,10 @@ pub struct SiteSettings {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Outage {
-    pub at: Option<Seconds>,
-    pub every: Option<Seconds>,
-    pub length: Seconds,
+    pub at: Option<Length>,
+    pub every: Option<Length>,
+    pub length: Length,
 }
-
-/// A duration as the command line takes it.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Seconds(pub i64);
 
 /// A scenario with its files read and its dice thrown.
 #[derive(Clone, Debug)]
@@ -77,6 +79,8 @@ pub struct StagedSite {
     pub policy: String,
     pub speed: f64,
     pub price: Credits,
+    pub pricing: Pricing,
+    pub lends: bool,
     /// Starts and ends by turns, ascending.
     pub outages: Vec<i64>,
 }
@@ -91,28 +95,19 @@ pub struct Entry {
 
 impl Default for Scenario {
     fn default() -> Self {
-        let (poll, prefer, sites) = Default::default();
-        Self { every: 5, slack: 2.0, poll, prefer, site_policy: "easy".into(), sites, patience: PATIENCE }
+        let (poll, prefer, market, grant, sites) = Default::default();
+        Self {
+            every: 5,
+            slack: 2.0,
+            poll,
+            prefer,
+            market,
+            grant,
+            site_policy: "easy".into(),
+            sites,
+            patience: PATIENCE,
+        }
     }
-}
-
-impl TryFrom<String> for Seconds {
-    type Error = feira_formats::Malformed;
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        feira_formats::duration::parse(&text).map(Self::from)
-    }
-}
-
-impl From<Span> for Seconds {
-    fn from(span: Span) -> Self {
-        Self(span.secs().min(1 << 40))
-    }
-}
-
-/// A number or a text.
-fn credits<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Credits>, D::Error> {
-    let value = serde_json::Value::deserialize(from)?;
-    value.as_str().map_or_else(|| value.to_string().parse(), str::parse).map(Some).map_err(de::Error::custom)
 }
 
 impl Scenario {
@@ -206,7 +201,9 @@ impl SiteSettings {
             workload,
             policy,
             speed,
-            price: self.price.unwrap_or(Credits::ONE),
+            price: self.price.map_or(Credits::ONE, |price| price.0),
+            pricing: self.pricing,
+            lends: self.lends.unwrap_or(true),
             outages: Vec::new(),
         })
     }
@@ -214,9 +211,9 @@ impl SiteSettings {
     fn outages_until(&self, last_s: i64, seed: u64) -> Result<Vec<i64>, Error> {
         let (mut dice, mut periods) = (random(seed), Vec::new());
         for outage in &self.outages {
-            match (outage.at, outage.every, outage.length.0) {
-                (Some(Seconds(at)), None, length @ 1..) => periods.push((at, at + length)),
-                (None, Some(Seconds(every @ 1..)), length @ 1..) if last_s / every <= MOST_OUTAGES => {
+            match (outage.at.map(seconds), outage.every.map(seconds), seconds(outage.length)) {
+                (Some(at), None, length @ 1..) => periods.push((at, at + length)),
+                (None, Some(every @ 1..), length @ 1..) if last_s / every <= MOST_OUTAGES => {
                     let mut gap = || (dice.sample::<f64, _>(Exp1) * every as f64) as i64;
                     let starts = std::iter::successors(Some(gap()), |start| Some(start + length + gap()));
                     periods.extend(
@@ -240,4 +237,8 @@ impl SiteSettings {
         }
         Ok(edges)
     }
+}
+
+pub fn seconds(length: Length) -> i64 {
+    length.0.secs().min(1 << 40)
 }

@@ -132,6 +132,11 @@ impl World<'_> {
         self.edges[site] % 2 == 1
     }
 
+    /// Whether no job runs anywhere.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.clusters.iter().all(|cluster| cluster.holders().next().is_none())
+    }
+
     /// Puts a job at the end of a site's queue. Another site's user is a stranger there.
     pub(crate) fn send(&mut self, job: u32, site: usize) {
         let entry = &self.stage.jobs[job as usize];

@@ -29,7 +29,7 @@ pub fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Whose {
-    /// The caller's if absent. Only an administrator may name another.
+    /// The caller's if absent. It may be a group of theirs; only an administrator may name another.
     account: Option<Account>,
 }
 
@@ -43,10 +43,12 @@ struct Page {
 }
 
 impl Whose {
-    fn seen_by(self, user: &User) -> Result<Account, Error> {
-        let account =
-            Some(self.account.unwrap_or_else(|| user.name.clone())).filter(|account| user.acts_for(account));
-        account.ok_or_else(|| Error::Forbidden("only an administrator may see another's credits".into()))
+    fn balance(self, desk: &Desk, user: &User) -> Answer<Balance> {
+        let account = self.account.unwrap_or_else(|| user.name.clone());
+        match user.sees(desk, &account) {
+            true => balance_of(desk, account),
+            false => Err(Error::Forbidden("only an administrator may see another's credits".into())),
+        }
     }
 }
 
@@ -66,7 +68,7 @@ async fn add_user(State(app): Shared, _: Administrator, Body(new): Body<NewUser>
                 "`{name}` exists; `feira user token {name}` gives it a new token"
             )));
         }
-        desk.broker.ledger.open(name.clone());
+        desk.broker.add_user(&name, desk.now);
         Ok(Caller::User { name, administrator })
     })
     .await
@@ -100,7 +102,7 @@ async fn grant(State(app): Shared, _: Administrator, Body(payment): Body<Payment
 #[utoipa::path(post, path = "/credits/send", request_body = Payment, responses((status = OK, body = Balance)))]
 async fn send(State(app): Shared, user: User, Body(payment): Body<Payment>) -> Answer<Balance> {
     let sent = app.hub.call(move |desk| {
-        desk.broker.ledger.send(&user.name, &payment.to, payment.amount, desk.now)?;
+        desk.broker.send(&user.name, &payment.to, payment.amount, desk.now)?;
         balance_of(desk, user.name)
     });
     sent.await
@@ -109,8 +111,7 @@ async fn send(State(app): Shared, user: User, Body(payment): Body<Payment>) -> A
 /// An account's credits.
 #[utoipa::path(get, path = "/credits/balance", params(Whose), responses((status = OK, body = Balance)))]
 async fn balance(State(app): Shared, user: User, Query(whose): Query<Whose>) -> Answer<Balance> {
-    let account = whose.seen_by(&user)?;
-    app.hub.call(move |desk| balance_of(desk, account)).await
+    app.hub.call(move |desk| whose.balance(desk, &user)).await
 }
 
 /// An account's entries, oldest first.
@@ -121,8 +122,7 @@ async fn statement(
     Query(whose): Query<Whose>,
     Query(page): Query<Page>,
 ) -> Answer<Vec<Entry>> {
-    let account = whose.seen_by(&user)?;
-    let account = app.hub.call(move |desk| balance_of(desk, account)).await?.0.account;
+    let account = app.hub.call(move |desk| whose.balance(desk, &user)).await?.0.account;
     let limit = page.limit.unwrap_or(LONGEST_STATEMENT).min(LONGEST_STATEMENT);
     app.read(move |store| store.statement(&account, page.after.unwrap_or(0), limit)).await
 }

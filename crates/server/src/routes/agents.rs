@@ -57,12 +57,12 @@ async fn schedule(State(app): Shared, Agent(site): Agent, Body(report): Body<Sit
 /// What an agent should start and stop, as soon as there is anything.
 #[utoipa::path(post, path = "/agent/orders", request_body = InHand, responses((status = OK, body = Orders)))]
 async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHand>) -> Answer<Orders> {
-    let InHand { instance, attempts, cancelling, wait } = in_hand;
-    let (attempts, cancelling) = (BTreeSet::from_iter(attempts), BTreeSet::from_iter(cancelling));
+    let InHand { instance, attempts, cancelling, recalling, wait } = in_hand;
+    let [attempts, cancelling, recalling] = [attempts, cancelling, recalling].map(BTreeSet::from_iter);
     let topic = Topic::Orders(site.clone());
     let look = move |desk: &mut Desk| {
         let is_new = claim(desk, &site, &instance)?;
-        let instructions = desk.broker.handle_call(&site, &attempts, &cancelling, desk.now);
+        let instructions = desk.broker.handle_call(&site, &attempts, &cancelling, &recalling, desk.now);
         let mut start = Vec::new();
         for order in instructions.start {
             let mut payload = desk.store.payload(order.job)?;
@@ -71,10 +71,14 @@ async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHa
         }
         let wants_schedule = !desk.broker.sites()[&site].has_schedule();
         let news = is_new
-            || !(start.is_empty() && instructions.cancel.is_empty() && instructions.missing.is_empty());
+            || !(start.is_empty()
+                && instructions.cancel.is_empty()
+                && instructions.recall.is_empty()
+                && instructions.missing.is_empty());
         let orders = Json(Orders {
             start,
             cancel: instructions.cancel,
+            recall: instructions.recall,
             missing: instructions.missing,
             wants_schedule,
         });

@@ -7,12 +7,14 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use feira_api::token::Token;
 use feira_api::wire::TIME_ZONE_HEADER;
+use feira_core::site::Profile;
 use feira_core::{Account, SiteName};
 use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
 
 use super::App;
 use crate::error::Error;
+use crate::hub::Desk;
 
 /// Whose a token is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +44,17 @@ pub struct Query<T>(pub T);
 impl User {
     pub fn acts_for(&self, account: &Account) -> bool {
         self.administrator || self.name == *account
+    }
+
+    /// An account of their own or of their groups, and any for an administrator.
+    pub fn sees(&self, desk: &Desk, account: &Account) -> bool {
+        self.administrator || desk.broker.may_use(&self.name, account)
+    }
+
+    /// A group's site is run by the member who added it, and by the group's manager.
+    pub fn runs(&self, desk: &Desk, site: &Profile) -> bool {
+        let is_manager = desk.broker.group(&site.owner).is_ok_and(|group| group.manager == self.name);
+        self.acts_for(&site.owner) || self.sees(desk, &site.owner) && (is_manager || site.keeper == self.name)
     }
 }
 

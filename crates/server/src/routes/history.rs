@@ -52,11 +52,11 @@ async fn import(
     Body(batch): Body<HistoryBatch>,
 ) -> Answer<Imported> {
     let name = site.clone();
-    let owner = app
-        .hub
-        .call(move |desk| Ok(desk.broker.sites().get(&name).map(|site| site.profile.owner.clone())))
-        .await?;
-    if !user.administrator && owner != Some(user.name) {
+    let is_theirs = move |desk: &mut crate::hub::Desk| {
+        Ok(user.administrator
+            || desk.broker.sites().get(&name).is_some_and(|site| user.runs(desk, &site.profile)))
+    };
+    if !app.hub.call(is_theirs).await? {
         return Err(Error::Forbidden(format!(
             "only the owner of `{site}` or an administrator may add to its history"
         )));

@@ -1,4 +1,4 @@
-//! Following jobs: their state, log and outputs. A user sees only their own, an administrator all.
+//! Following jobs: their state, log and outputs. A user sees their own and those that their groups pay for, an administrator all.
 
 use std::borrow::Cow;
 
@@ -59,18 +59,27 @@ struct Cursor {
     after: u64,
     /// Ends a wait as soon as the job's state is another.
     state: Option<JobState>,
+    /// And as soon as its promise's `at_risk` is another.
+    at_risk: Option<bool>,
 }
 
 /// The open jobs, newest first.
 #[utoipa::path(get, path = "/jobs", params(Page), responses((status = OK, body = Vec<Job>)))]
 async fn list_jobs(State(app): Shared, user: User, Query(page): Query<Page>) -> Answer<Vec<Job>> {
-    let filter = JobFilter {
-        user: (!user.administrator).then(|| user.name.clone()),
-        ended_too: page.all,
-        before: page.before.unwrap_or(u64::MAX),
-        limit: page.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST),
-    };
     let listed = app.hub.call(move |desk| {
+        let filter = JobFilter {
+            user: (!user.administrator).then(|| user.name.clone()),
+            groups: desk
+                .broker
+                .groups()
+                .keys()
+                .filter(|name| desk.broker.may_use(&user.name, name))
+                .cloned()
+                .collect(),
+            ended_too: page.all,
+            before: page.before.unwrap_or(u64::MAX),
+            limit: page.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST),
+        };
         let words = Words { zone: &user.zone, now: desk.now };
         Ok(Json(desk.store.jobs(&filter)?.iter().map(|job| views::job(job, &desk.broker, &words)).collect()))
     });
@@ -109,7 +118,15 @@ async fn show_job(
 #[utoipa::path(post, path = "/jobs/{id}/cancel", params(("id" = u64, Path)), responses((status = OK, body = Job)))]
 async fn cancel(State(app): Shared, user: User, Path(id): Path<JobId>) -> Answer<Job> {
     let cancelled = app.hub.call(move |desk| {
-        find(desk, &user, id)?;
+        let job = find(desk, &user, id)?;
+        if !user.acts_for(&job.user)
+            && !desk.broker.group(&job.payer).is_ok_and(|group| group.manager == user.name)
+        {
+            return Err(Error::Forbidden(format!(
+                "only its user or the manager of `{}` may cancel job {id}",
+                job.payer
+            )));
+        }
         desk.broker.cancel(id, desk.now);
         desk.save()?;
         view(desk, &user, id).map(Json)
@@ -131,6 +148,10 @@ async fn log(
         let page = desk.store.log(id, cursor.after)?;
         let news = !page.chunks.is_empty()
             || job.state.has_ended()
+            || cursor
+                .at_risk
+                .zip(job.promise.as_ref())
+                .is_some_and(|(seen, promise)| seen != promise.at_risk)
             || cursor.state.is_some_and(|seen| seen != job.state);
         let log = Json(Log { chunks: page.chunks, next: page.next, more: page.more, job });
         Ok(if news { Look::Ready(log) } else { Look::Stale(log) })
@@ -183,5 +204,6 @@ fn find<'a>(desk: &'a Desk, user: &User, id: JobId) -> Result<Cow<'a, feira_core
         Some(open) => Some(Cow::Borrowed(open)),
         None => desk.store.job(id)?.map(Cow::Owned),
     };
-    job.filter(|job| user.acts_for(&job.user)).ok_or_else(|| Error::NotFound(format!("you have no job {id}")))
+    job.filter(|job| user.acts_for(&job.user) || user.sees(desk, &job.payer))
+        .ok_or_else(|| Error::NotFound(format!("you have no job {id}")))
 }

@@ -3,6 +3,7 @@
 mod accounts;
 mod agents;
 mod extract;
+mod groups;
 mod history;
 mod jobs;
 mod sites;
@@ -52,6 +53,7 @@ pub struct App {
     pub url: String,
     pub fingerprint: Option<String>,
     pub limits: Limits,
+    pub market: feira_core::market::Market,
     pub started_at: Instant,
     /// Held while a history is added to or learned from, so that no record is learned twice or missed.
     pub learning: tokio::sync::Mutex<()>,
@@ -74,6 +76,7 @@ pub fn router(app: Arc<App>) -> Router {
     let api = Routes::new()
         .routes(routes!(status))
         .merge(accounts::routes())
+        .merge(groups::routes())
         .merge(sites::routes())
         .merge(jobs::routes())
         .merge(submit::routes().layer(DefaultBodyLimit::max(body_bytes.max(1 << 20))))
@@ -108,6 +111,7 @@ async fn status(State(app): Shared, user: User) -> Json<Status> {
         user: user.name,
         administrator: user.administrator,
         limits: app.limits,
+        market: app.market,
     })
 }
 

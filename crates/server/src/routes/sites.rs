@@ -2,10 +2,10 @@
 
 use axum::Json;
 use axum::extract::State;
-use feira_api::wire::{IssuedToken, NewSite, Outlook, Site, Window};
+use feira_api::wire::{IssuedToken, NewSite, Outlook, Site, SiteChange, Window};
 use feira_core::plan::Plan;
 use feira_core::windows::Filter;
-use feira_core::{Credits, Instant, SiteName, Span};
+use feira_core::{Instant, SiteName, Span};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -13,11 +13,13 @@ use utoipa_axum::routes;
 use super::extract::{Body, Path, Query, User};
 use super::{App, Caller, Routes, Shared};
 use crate::error::{Answer, Error};
+use crate::hub::Desk;
 use crate::views;
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_sites, add_site))
+        .routes(routes!(change_site))
         .routes(routes!(renew_site_token))
         .routes(routes!(windows))
         .routes(routes!(outlook))
@@ -49,33 +51,41 @@ async fn list_sites(State(app): Shared, _: User) -> Answer<Vec<Site>> {
 /// Adds a site, and gives its join token.
 #[utoipa::path(post, path = "/sites", request_body = NewSite, responses((status = OK, body = IssuedToken)))]
 async fn add_site(State(app): Shared, user: User, Body(new): Body<NewSite>) -> Answer<IssuedToken> {
-    let NewSite { name, owner, price } = new;
+    let NewSite { name, owner, charter } = new;
     let owner = owner.unwrap_or_else(|| user.name.clone());
-    if !user.acts_for(&owner) {
-        return Err(Error::Forbidden("only an administrator may add a site for another owner".into()));
-    }
     app.issue(move |desk| {
-        desk.broker.ledger.balance(&owner)?;
-        match desk.broker.add_site(name.clone(), owner, price.unwrap_or(Credits::ONE), desk.now) {
-            true => Ok(Caller::Site(name)),
-            false => Err(Error::Conflict(format!(
-                "`{name}` exists; `feira site token {name}` gives it a new token"
-            ))),
+        if !user.sees(desk, &owner) {
+            return Err(Error::Forbidden(
+                "only an administrator may add a site for another owner than you or your groups".into(),
+            ));
         }
+        desk.broker.add_site(&name, &owner, &user.name, charter, desk.now)?;
+        Ok(Caller::Site(name))
     })
     .await
+}
+
+/// Changes a site's prices and bounds. For its owner and administrators.
+#[utoipa::path(post, path = "/sites/{name}", params(("name" = String, Path)), request_body = SiteChange, responses((status = OK, body = Site)))]
+async fn change_site(
+    State(app): Shared,
+    user: User,
+    Path(name): Path<SiteName>,
+    Body(change): Body<SiteChange>,
+) -> Answer<Site> {
+    let changed = app.hub.call(move |desk| {
+        check_owner(desk, &user, &name)?;
+        desk.broker.change_site(&name, change.charter, change.lift_bounds, desk.now)?;
+        Ok(Json(views::site(&desk.broker.sites()[&name], desk.now)))
+    });
+    changed.await
 }
 
 /// Revokes a site's token and gives a new one. For its owner and administrators.
 #[utoipa::path(post, path = "/sites/{name}/token", params(("name" = String, Path)), responses((status = OK, body = IssuedToken)))]
 async fn renew_site_token(State(app): Shared, user: User, Path(name): Path<SiteName>) -> Answer<IssuedToken> {
     app.issue(move |desk| {
-        let site = desk.broker.sites().get(&name).ok_or_else(|| no_site(&name))?;
-        if !user.acts_for(&site.profile.owner) {
-            return Err(Error::Forbidden(
-                "only a site's owner or an administrator may renew its token".into(),
-            ));
-        }
+        check_owner(desk, &user, &name)?;
         desk.instances.remove(&name);
         Ok(Caller::Site(name))
     })
@@ -118,6 +128,14 @@ async fn each_plan<T: Send + 'static>(
         Ok(Json(shown.map(|(name, site)| view(name.as_str(), &site.plan, desk.now)).collect()))
     });
     viewed.await
+}
+
+fn check_owner(desk: &Desk, user: &User, name: &SiteName) -> Result<(), Error> {
+    let site = desk.broker.sites().get(name).ok_or_else(|| no_site(name))?;
+    let forbidden = || {
+        Error::Forbidden("only a site's owner or an administrator may change it or renew its token".into())
+    };
+    user.runs(desk, &site.profile).then_some(()).ok_or_else(forbidden)
 }
 
 fn no_site(name: &SiteName) -> Error {

@@ -22,7 +22,7 @@ impl Store {
     }
 
     pub fn users(&self) -> Result<Vec<wire::User>> {
-        self.all("SELECT name, administrator FROM accounts ORDER BY name", [], |row| {
+        self.all("SELECT name, administrator FROM accounts WHERE body IS NULL ORDER BY name", [], |row| {
             Ok(wire::User { name: name(row, 0)?, administrator: row.get(1)? })
         })
     }

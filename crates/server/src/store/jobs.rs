@@ -16,6 +16,8 @@ const ATTEMPTS_SHOWN: u32 = 1000;
 pub struct JobFilter {
     /// Everybody's if absent.
     pub user: Option<Account>,
+    /// The jobs that these pay for count as the user's.
+    pub groups: Vec<Account>,
     pub ended_too: bool,
     pub before: u64,
     pub limit: u32,
@@ -29,12 +31,20 @@ impl Store {
     /// Newest first.
     pub fn jobs(&self, filter: &JobFilter) -> Result<Vec<Job>> {
         let (index, open) = if filter.ended_too { ("", "") } else { ("INDEXED BY open_jobs", "AND open") };
-        let user = if filter.user.is_some() { "user = ?1" } else { "?1 IS NULL" };
+        let user = match (&filter.user, filter.groups.is_empty()) {
+            (None, _) => "?1 IS NULL AND ?4 IS NOT NULL",
+            (Some(_), true) => "user = ?1 AND ?4 IS NOT NULL",
+            (Some(_), false) => "(user = ?1 OR body ->> 'payer' IN (SELECT value FROM json_each(?4)))",
+        };
         let sql = format!(
             "SELECT body FROM jobs {index} WHERE {user} {open} AND id < ?2 ORDER BY id DESC LIMIT ?3"
         );
-        let parameters =
-            params![filter.user.as_ref().map(Account::as_str), signed(filter.before), filter.limit];
+        let parameters = params![
+            filter.user.as_ref().map(Account::as_str),
+            signed(filter.before),
+            filter.limit,
+            to_json(&filter.groups)?
+        ];
         self.all(&sql, parameters, |row| json(row, 0))
     }
 

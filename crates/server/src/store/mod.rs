@@ -20,7 +20,11 @@ pub use history::Novelty;
 pub use jobs::JobFilter;
 
 /// A released migration is never changed; a new one goes at the end.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("001-grid.sql")), M::up(include_str!("002-history.sql"))];
+const MIGRATIONS: &[M<'_>] = &[
+    M::up(include_str!("001-grid.sql")),
+    M::up(include_str!("002-history.sql")),
+    M::up(include_str!("003-market.sql")),
+];
 
 pub struct Store {
     connection: Connection,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use feira_core::broker::{Broker, Changes, Saved};
 use feira_core::ledger::{Balance, Hold, Ledger};
-use feira_core::{AttemptId, Credits, JobId};
+use feira_core::{AttemptId, Credits, Instant, JobId};
 use rusqlite::{Result, params};
 
 use super::{Store, json, name, signed, to_json, unsigned};
@@ -19,6 +19,13 @@ impl Store {
         };
         Ok(Saved {
             ledger: self.ledger()?,
+            groups: self.all("SELECT name, body FROM accounts WHERE body IS NOT NULL", [], |row| {
+                Ok((name(row, 0)?, json(row, 1)?))
+            })?,
+            allowed_at: self
+                .one("SELECT at FROM rounds WHERE name = 'allowance'", [], |row| row.get(0))?
+                .map(Instant::from_millis)
+                .unwrap_or_default(),
             sites: self
                 .all("SELECT body, inventory FROM sites", [], |row| Ok((json(row, 0)?, json(row, 1)?)))?,
             open_jobs: self.all("SELECT body FROM jobs WHERE open", [], |row| json(row, 0))?,
@@ -41,6 +48,15 @@ impl Store {
     }
 
     pub fn save(&self, changes: &Changes, broker: &Broker) -> Result<()> {
+        for name in &changes.groups {
+            self.execute(
+                "INSERT INTO accounts (name, administrator, body) VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
+                params![name.as_str(), to_json(&broker.groups()[name])?],
+            )?;
+        }
+        if let Some(at) = changes.allowed_at {
+            self.execute("REPLACE INTO rounds (name, at) VALUES ('allowance', ?)", [at.millis()])?;
+        }
         for site in changes.profiles.iter().map(|name| &broker.sites()[name]) {
             self.execute(
                 "INSERT INTO sites (name, body) VALUES (?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",

@@ -178,6 +178,10 @@ impl Table {
                 unquoted = sheet::split(line, byte);
                 fields.extend(unquoted.iter().map(String::as_str));
             }
+            [b'|'] if line.starts_with('"') && !line.contains('\n') => {
+                unquoted = sheet::split(line, b'|');
+                fields.extend(unquoted.iter().map(String::as_str));
+            }
             [byte] => {
                 let mut start = 0;
                 for end in memchr::memchr_iter(byte, line.as_bytes()).chain([line.len()]) {

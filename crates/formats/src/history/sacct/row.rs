@@ -100,7 +100,12 @@ impl Reader {
         let peak = given(&self.peak).and_then(|size| size::bytes(size).ok());
         let used_memory_mb =
             peak.map(|bytes| bytes.saturating_mul(count(&self.tasks).unwrap_or(1).into()).div_ceil(1 << 20));
+        // A spreadsheet can write a job's id as its first step's, but a step has no user.
         let id = text(&self.id);
+        let id = id
+            .strip_suffix(".0")
+            .filter(|_| !text(&self.user).is_empty() && !text(&self.queue).is_empty())
+            .unwrap_or(id);
         if id.contains('.') || id.is_empty() && !self.user.is_empty() && text(&self.user).is_empty() {
             return Ok(Row::Step(Step {
                 job: id.split('.').next().unwrap_or_default().to_owned(),
@@ -110,7 +115,11 @@ impl Reader {
 
         let time = |place: usize| {
             let Some(text) = given(&self.times[place]) else { return Ok(None) };
-            self.calendar.time(text).map(Some).map_err(|cause| {
+            // A small number is a spreadsheet's count of days.
+            let time = self.calendar.time(text).and_then(|time| {
+                if (1..1_000_000).contains(&time.secs()) { Err(TimeError::Malformed) } else { Ok(time) }
+            });
+            time.map(Some).map_err(|cause| {
                 let words = format!("{} {} {cause}", ["submit", "start", "end"][place], quoted(text));
                 if cause == TimeError::Ambiguous { Fault::Fatal(words) } else { Fault::Bad(words) }
             })

@@ -1,0 +1,48 @@
+//! Work groups.
+
+use feira_core::{Account, Credits};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// `POST /groups`. The caller is its first member, and manages it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewGroup {
+    pub name: Account,
+}
+
+/// `POST /groups/NAME/members`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewMember {
+    pub user: Account,
+    /// The most that they may spend, in all.
+    #[serde(default)]
+    pub cap: Option<Credits>,
+}
+
+/// `POST /groups/NAME/give`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Gift {
+    pub amount: Credits,
+}
+
+/// A row of `GET /groups`, and the answer of every route under `/groups/NAME`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Group {
+    pub name: Account,
+    pub manager: Account,
+    pub available: Credits,
+    pub held: Credits,
+    pub members: Vec<GroupMember>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct GroupMember {
+    pub user: Account,
+    #[serde(flatten)]
+    pub record: feira_core::group::Member,
+    /// What they would leave with, were the open jobs to cost nothing.
+    pub share: Credits,
+}

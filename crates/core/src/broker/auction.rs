@@ -1,0 +1,97 @@
+//! What a job pays where prices are not simply posted: under a tender, and in an auction.
+
+use super::Broker;
+use crate::market::Market;
+use crate::quote::{Offer, Quote};
+use crate::request::Request;
+use crate::{AttemptId, Credits, JobId, SiteName, Span};
+
+/// How many waiting jobs are looked through for another payer's bid.
+const BIDS_READ: usize = 100;
+
+/// What is set aside for a job, and what that lets it pay.
+#[derive(Clone, Copy)]
+pub(super) struct Stake {
+    pub max_cost: Credits,
+    /// For an hour of one task, at any site but that of its offer.
+    pub max_rate: Credits,
+    /// For a CPU-hour.
+    pub bid: Credits,
+}
+
+impl Broker {
+    /// Puts the lowest bid first, at the price of the next lowest of another owner, as far as the job can pay that.
+    /// A site's own owner pays nothing.
+    pub(super) fn award_tender(&self, quote: &mut Quote, request: &Request, spendable: Credits) {
+        let Some((lowest, others)) =
+            quote.offers.split_first_mut().filter(|(lowest, _)| lowest.rate > Credits::ZERO)
+        else {
+            return;
+        };
+        let is_rival =
+            |offer: &&Offer| self.sites[&offer.site].profile.owner != self.sites[&lowest.site].profile.owner;
+        if let Some(second) = others.iter().find(is_rival) {
+            let most = request.budget.map_or(spendable, |budget| budget.min(spendable));
+            lowest.rate = second.rate.min(rate_for(most, request)).max(lowest.rate);
+            lowest.max_cost = lowest.rate.for_time(request.limit() * request.task_count());
+        }
+    }
+
+    pub(super) fn stake(&self, quote: &Quote, best: &Offer, request: &Request, spendable: Credits) -> Stake {
+        let as_offered =
+            |offer: &Offer| Stake { max_cost: offer.max_cost, max_rate: offer.rate, bid: Credits::ZERO };
+        match self.rules.market {
+            Market::Tender => Stake { max_rate: best.bid, ..as_offered(best) },
+            _ if !best.lanes.is_empty() => as_offered(best),
+            // On one's own site one bids its price, and pays nothing.
+            Market::Auction if best.rate == Credits::ZERO && request.budget.is_none() => {
+                Stake { bid: self.sites[&best.site].profile.charter.price(), ..as_offered(best) }
+            }
+            Market::Auction => {
+                let max_cost = request.budget.map_or(best.max_cost, |budget| budget.min(spendable));
+                let max_rate = if max_cost > best.max_cost {
+                    rate_for(max_cost, request).max(best.rate)
+                } else {
+                    best.rate
+                };
+                Stake { max_cost, max_rate, bid: max_rate.scaled(1, best.access.cpus) }
+            }
+            // An array spreads over every site that made an offer, so its hold covers the dearest.
+            Market::Posted
+                if request.task_count() > 1 && request.prefer == crate::request::Preference::Time =>
+            {
+                as_offered(quote.offers.iter().max_by_key(|offer| offer.rate).unwrap_or(best))
+            }
+            Market::Posted => as_offered(best),
+        }
+    }
+
+    /// Raises the rates of a pass's winners to the highest bid that another payer left waiting.
+    pub(super) fn clear_auction(&mut self, name: &SiteName, winners: &[AttemptId]) {
+        for id in winners {
+            let (attempt, queue) = (&self.attempts[id], &self.sites[name].queue);
+            let winner = &self.jobs[&attempt.job];
+            let waiting = std::iter::successors(queue.first_from((0, JobId(0))), |(turn, job)| {
+                queue.first_from((*turn, JobId(job.0 + 1)))
+            });
+            let loser = waiting
+                .take(BIDS_READ)
+                .map(|(_, job)| &self.jobs[&job])
+                .find(|job| job.payer != winner.payer && job.promise.is_none());
+            if let Some(loser) =
+                loser.filter(|_| winner.promise.is_none() && winner.payer != self.sites[name].profile.owner)
+            {
+                let rate = loser.bid.scaled(attempt.cpus, 1).min(winner.max_rate).max(attempt.rate);
+                self.attempt_mut(*id).rate = rate;
+            }
+        }
+    }
+}
+
+/// The highest rate at which all of a request's time costs at most this.
+fn rate_for(cost: Credits, request: &Request) -> Credits {
+    cost.scaled(
+        Span::HOUR.millis().unsigned_abs(),
+        (request.limit() * request.task_count()).millis().unsigned_abs(),
+    )
+}

@@ -1,0 +1,107 @@
+//! What a site asks for a job, and whether its owner's bounds leave room for it.
+
+use std::collections::BTreeSet;
+
+use crate::access::Access;
+use crate::job::{Job, Promise};
+use crate::quote::Refusal;
+use crate::request::Request;
+use crate::site::Site;
+use crate::timeline::Period;
+use crate::{Account, Credits, Instant, Span, windows};
+
+/// What a kept promise pays on top, in percent, for the owner's risk of earning nothing.
+const PREMIUM_PERCENT: u64 = 20;
+/// The most later starts whose prices are compared.
+const STARTS_TRIED: usize = 48;
+
+pub(crate) fn with_premium(rate: Credits) -> Credits {
+    rate.scaled(100 + PREMIUM_PERCENT, 100)
+}
+
+impl Site {
+    /// What an hour of one task costs in a period that it has not taken yet, before any premium.
+    pub(crate) fn rate(&self, payer: &Account, access: Access, period: Period) -> Credits {
+        self.rate_if(payer, access, || {
+            let free = windows::mean_free_cpus(&self.plan, period) / self.cpus().max(1) as f64;
+            // Work that waits at the broker is on no timeline.
+            (1.0 - free).max(
+                self.backlog().secs_f64()
+                    / (self.backlog() + (period.end - period.start)).secs_f64().max(1.0),
+            )
+        })
+    }
+
+    pub(crate) fn least_rate(&self, payer: &Account, access: Access) -> Credits {
+        self.rate_if(payer, access, || 0.0)
+    }
+
+    /// For a job that has been taken: as it was quoted here, or else today's rate if the job's hold covers that.
+    pub(crate) fn rate_of(&self, job: &Job, access: Access, period: Period) -> Option<Credits> {
+        if let Some(quoted) = job.quoted.as_ref().filter(|quoted| quoted.site == self.profile.name) {
+            return Some(quoted.rate);
+        }
+        let rate = Some(self.rate(&job.payer, access, period)).filter(|rate| *rate <= job.max_rate)?;
+        let is_insured = job.promise.as_ref().is_some_and(|promise| Promise::is_insured(promise.confidence));
+        Some(if is_insured { with_premium(rate).min(job.max_rate) } else { rate })
+    }
+
+    /// The first start up to `latest` that is cheapest, if it is cheaper than the earliest.
+    pub(crate) fn cheaper_start(
+        &self,
+        payer: &Account,
+        request: &Request,
+        access: Access,
+        starts: Period,
+    ) -> Option<Instant> {
+        let (floor, ceiling) = self.profile.charter.range();
+        let priced = |from| {
+            let period = self
+                .plan
+                .earliest(access.partition, &request.resources, request.limit(), from, starts.start)?
+                .period;
+            Some((self.rate(payer, access, period), period.start)).filter(|_| period.start <= starts.end)
+        };
+        let (first_rate, first) = priced(starts.start).filter(|_| floor < ceiling)?;
+        let machines = &self.plan.inventory.partitions[access.partition as usize].machines;
+        let changes =
+            machines.iter().flat_map(|&machine| self.plan.timeline.stretches(machine, first).skip(1));
+        let changes = BTreeSet::from_iter(
+            changes.map(|stretch| stretch.period.start).filter(|start| *start <= starts.end),
+        );
+        let tried = changes.iter().rev().step_by(changes.len().div_ceil(STARTS_TRIED).max(1));
+        tried
+            .filter_map(|from| priced(*from))
+            .min()
+            .filter(|(rate, _)| *rate < first_rate)
+            .map(|(_, start)| start)
+    }
+
+    /// Whether so many more attempts of this length may be open here.
+    pub(crate) fn has_leeway(&self, access: Access, attempts: u32, limit: Span) -> Result<(), Refusal> {
+        let cpus = access.cpus.saturating_mul(attempts.into());
+        if access.is_lent && self.lent_cpus.saturating_add(cpus) > self.lendable_cpus() {
+            return Err(Refusal::LentOut { cpus: self.lendable_cpus() });
+        }
+        match self.cpu_hours_left(self.open_cpu_hours) {
+            Some(left) if hours(cpus, limit) > left + 1e-9 => Err(Refusal::SpentOut { cpu_hours: left }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn lendable_cpus(&self) -> u64 {
+        self.profile.charter.lend_share.map_or(u64::MAX, |share| (share * self.cpus() as f64 + 1e-9) as u64)
+    }
+
+    pub(crate) fn cpu_hours_left(&self, open: f64) -> Option<f64> {
+        Some((self.profile.charter.max_cpu_hours? - self.profile.used_cpu_hours - open).max(0.0))
+    }
+
+    fn rate_if(&self, payer: &Account, access: Access, booked: impl FnOnce() -> f64) -> Credits {
+        if *payer == self.profile.owner { Credits::ZERO } else { self.profile.charter.rate(access, booked) }
+    }
+}
+
+pub(crate) fn hours(cpus: u64, time: Span) -> f64 {
+    cpus as f64 * time.secs_f64() / Span::HOUR.secs_f64()
+}

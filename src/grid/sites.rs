@@ -1,0 +1,189 @@
+//! `feira site` and `feira sites`.
+
+use clap::{Args, Subcommand};
+use feira_api::Client;
+use feira_api::wire::{IssuedToken, NewSite, Site, SiteChange};
+use feira_core::market::{Charter, Pricing};
+use feira_core::{Account, Credits, SiteName, Span};
+use feira_formats::duration;
+
+use crate::failure::Exit;
+use crate::output::{self, Format, or_dash};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Add a site and print its join token
+    Add {
+        name: SiteName,
+        /// Who earns from it: you, whom its agent then trusts, or a group of yours [default: you]
+        #[arg(long, value_name = "ACCOUNT")]
+        owner: Option<Account>,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Change a site's prices and bounds; what has been quoted holds
+    Set {
+        name: SiteName,
+        /// Drop its bounds, but for those that are given
+        #[arg(long)]
+        lift_bounds: bool,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Revoke a site's token and print a new one
+    Token { name: SiteName },
+}
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true, next_help_heading = "Prices and bounds")]
+pub struct Terms {
+    /// For one CPU-hour [at first: 1]
+    #[arg(long, value_name = "CREDITS")]
+    price: Option<Credits>,
+    /// For one GiB-hour [at first: 0]
+    #[arg(long, value_name = "CREDITS")]
+    memory_price: Option<Credits>,
+    /// For one GPU-hour [at first: 0]
+    #[arg(long, value_name = "CREDITS")]
+    gpu_price: Option<Credits>,
+    /// With `demand`, the price follows how booked a period is [at first: fixed]
+    #[arg(long, value_parser = ["fixed", "demand"])]
+    pricing: Option<String>,
+    /// For a CPU-hour of an idle period [at first: half the price]
+    #[arg(long, value_name = "CREDITS")]
+    floor: Option<Credits>,
+    /// For a CPU-hour of a full period [at first: twice the price]
+    #[arg(long, value_name = "CREDITS")]
+    ceiling: Option<Credits>,
+    /// Lend only to this group's members
+    #[arg(long, value_name = "GROUP")]
+    lend_to: Option<Account>,
+    /// Lend at most this share of the CPUs, such as 0.25
+    #[arg(long, value_name = "SHARE")]
+    lend_share: Option<f64>,
+    /// Lend only to jobs with at most this time limit
+    #[arg(long, value_name = "DURATION", value_parser = duration::limit)]
+    lend_longest: Option<Span>,
+    /// The most that all of Feira's jobs may ever use there
+    #[arg(long, value_name = "N")]
+    max_cpu_hours: Option<f64>,
+}
+
+impl From<Terms> for Charter {
+    fn from(terms: Terms) -> Self {
+        let Terms {
+            price,
+            memory_price,
+            gpu_price,
+            pricing,
+            floor,
+            ceiling,
+            lend_to,
+            lend_share,
+            lend_longest,
+            max_cpu_hours,
+        } = terms;
+        let pricing = pricing.map(|name| if name == "demand" { Pricing::Demand } else { Pricing::Fixed });
+        // JSON has no word for these, and the broker refuses what is negative.
+        let [lend_share, max_cpu_hours] = [lend_share, max_cpu_hours]
+            .map(|number| number.map(|number| if number.is_finite() { number } else { -1.0 }));
+        Self {
+            price,
+            memory_price,
+            gpu_price,
+            pricing,
+            floor,
+            ceiling,
+            lend_to,
+            lend_share,
+            lend_longest,
+            max_cpu_hours,
+        }
+    }
+}
+
+pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Result<Exit> {
+    let issued: IssuedToken = match command {
+        Command::Add { name, owner, terms } => {
+            client.post("/sites", &NewSite { name, owner, charter: terms.into() })?
+        }
+        Command::Token { name } => client.post(&format!("/sites/{name}/token"), &())?,
+        Command::Set { name, lift_bounds, terms } => {
+            let site: Site =
+                client.post(&format!("/sites/{name}"), &SiteChange { lift_bounds, charter: terms.into() })?;
+            return format.show(&site, |site| describe(std::slice::from_ref(site)));
+        }
+    };
+    format.show(&issued, |issued| issued.token.clone())
+}
+
+pub fn list(client: &Client, format: Format) -> anyhow::Result<Exit> {
+    let sites: Vec<Site> = client.get("/sites")?;
+    format.remark_if_empty(&sites, "the grid has no site yet; add one with `feira site add NAME`");
+    format.show(&sites, |sites| describe(sites))?;
+    for (name, trouble) in sites.iter().filter_map(|site| Some((&site.name, site.trouble.as_ref()?))) {
+        output::remark(format!("`{name}` cannot read its engine: {trouble}"));
+    }
+    Ok(Exit::DONE)
+}
+
+fn describe(sites: &[Site]) -> String {
+    let listed = |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
+    let rows = sites.iter().map(|site| {
+        let state = match site {
+            Site { online: true, .. } => "online",
+            Site { driver: None, .. } => "not joined",
+            _ => "offline",
+        };
+        let priced = |price: Credits, of| (price > Credits::ZERO).then(|| format!("{price} a {of}"));
+        let price = if site.floor == site.ceiling {
+            site.floor.to_string()
+        } else {
+            format!("{} to {}", site.floor, site.ceiling)
+        };
+        let bounds = listed(&[
+            site.lend_to.as_ref().map(|group| format!("to {group}")),
+            site.lend_share.map(|share| format!("{:.0}%", share * 100.0)),
+            site.lend_longest.map(|longest| format!("up to {longest}")),
+        ]);
+        [
+            site.name.to_string(),
+            site.owner.to_string(),
+            or_dash(site.driver.as_ref()),
+            state.to_owned(),
+            site.cpus.to_string(),
+            site.gpus.to_string(),
+            listed(&[Some(price), priced(site.memory_price, "GiB"), priced(site.gpu_price, "GPU")]),
+            if !site.lends {
+                "no".into()
+            } else if bounds.is_empty() {
+                "yes".into()
+            } else {
+                bounds
+            },
+            format!(
+                "{:.1}{}",
+                site.used_cpu_hours,
+                site.max_cpu_hours.map(|most| format!(" of {most}")).unwrap_or_default()
+            ),
+            format!("{} of {}", site.promises_kept, site.promises_kept + site.promises_missed),
+            site.tags.join(","),
+        ]
+    });
+    output::table(
+        [
+            "SITE",
+            "OWNER",
+            "DRIVER",
+            "STATE",
+            "CPUS",
+            "GPUS",
+            "PRICE",
+            "LENT",
+            "CPU-HOURS",
+            "PROMISES KEPT",
+            "TAGS",
+        ],
+        rows,
+    )
+}
