@@ -55,10 +55,11 @@ impl Table {
 
     /// The attempts in hand, those of them that are being cancelled, and those that are to be given back.
     pub fn ids(&self) -> [Vec<AttemptId>; 3] {
-        let (rows, kinds): (_, [fn(&Mail) -> bool; 3]) =
-            (self.lock(), [|_| true, |mail| mail.cancel, |mail| mail.recall]);
-        kinds
-            .map(|is_one| rows.by_id.iter().filter(|(_, row)| is_one(&row.mail)).map(|(id, _)| *id).collect())
+        let rows = self.lock();
+        let those = |is_one: fn(&Mail) -> bool| {
+            rows.by_id.iter().filter(|(_, row)| is_one(&row.mail)).map(|(id, _)| *id).collect()
+        };
+        [those(|_| true), those(|mail| mail.cancel), those(|mail| mail.recall)]
     }
 
     pub fn tokens(&self) -> BTreeMap<String, AttemptId> {

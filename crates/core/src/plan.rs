@@ -22,6 +22,10 @@ const OVERDUE: Span = Span::MINUTE;
 pub struct Plan {
     pub inventory: Inventory,
     pub timeline: Timeline,
+    /// The same with no queued job but the first, if there are more. Some engines let a job pass all the others.
+    gaps: Option<Timeline>,
+    /// Whether this engine has been seen to do so.
+    pub(crate) fills_gaps: bool,
     /// The attempts that the schedule listed, with what the timeline counts for each.
     listed: BTreeMap<AttemptId, Slot>,
     /// For each partition, when a job that joins the queue now will first be looked at.
@@ -44,6 +48,9 @@ pub struct Slot {
     /// Whether the engine is to reserve its machines for its period.
     #[serde(default)]
     pub reserved: bool,
+    /// Whether the job could start at once, but only by passing queued jobs that it may delay.
+    #[serde(skip)]
+    pub has_a_gap: bool,
 }
 
 impl Slot {
@@ -75,6 +82,8 @@ impl Plan {
         let mut plan = Self {
             timeline: Timeline::new(inventory.machines.iter().map(|machine| machine.capacity)),
             listed: schedule.pending.iter().filter_map(|job| Some((job.attempt?, Slot::default()))).collect(),
+            gaps: None,
+            fills_gaps: false,
             reached_at: vec![now; inventory.partitions.len()],
             quotas: schedule.quotas.clone(),
             allowance: Timeline::new(schedule.quotas.iter().map(|quota| allowed(quota.limit))),
@@ -108,6 +117,7 @@ impl Plan {
     ) -> Option<Slot> {
         let length = self.length(limit);
         let mut from = from.max(self.reached_at(partition));
+        let may_pass = from <= now && self.quotas.is_empty();
         loop {
             let slot = self.fit(partition, shape, length, from, now)?;
             for (place, quota) in self.quotas_of(partition) {
@@ -116,7 +126,13 @@ impl Plan {
                 from = from.max(self.allowance.first_fit(place, start, |start| start + length, enough)?);
             }
             if from <= slot.period.start {
-                return Some(slot);
+                let gap = (may_pass && slot.period.start > now)
+                    .then(|| self.gap(partition, shape, length, now))
+                    .flatten();
+                return Some(Slot {
+                    has_a_gap: gap.is_some(),
+                    ..gap.filter(|_| self.fills_gaps).unwrap_or(slot)
+                });
             }
         }
     }
@@ -140,7 +156,11 @@ impl Plan {
     /// Frees what a listed attempt held, ahead of the next schedule. False if it was not listed.
     pub fn unlist(&mut self, attempt: AttemptId) -> bool {
         let slot = self.listed.remove(&attempt);
-        slot.inspect(|slot| self.apply(slot, Timeline::give)).is_some()
+        // What is given back may never have been among the gaps.
+        let gaps = self.gaps.take();
+        slot.iter().for_each(|slot| self.apply(slot, Timeline::give));
+        self.gaps = gaps;
+        slot.is_some()
     }
 
     /// When a job that joins a partition's queue now will first be looked at.
@@ -195,14 +215,22 @@ impl Plan {
             period,
             shares: demand.shares(&self.timeline, period),
             blocks_machines,
-            reserved: false,
+            ..Slot::default()
         })
+    }
+
+    fn gap(&self, partition: u32, shape: &Shape, length: Span, now: Instant) -> Option<Slot> {
+        let demand = Demand::new(shape, self.inventory.partitions.get(partition as usize)?, &self.inventory);
+        let (gaps, period) = (self.gaps.as_ref()?, Period { start: now, end: now + length });
+        let fits = demand.earliest(gaps, now, length) == Some(now);
+        fits.then(|| Slot { partition, period, shares: demand.shares(gaps, period), ..Slot::default() })
     }
 
     fn apply(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
         for share in &slot.shares {
             let resources = if slot.blocks_machines { self.capacity(share.machine) } else { share.resources };
             change(&mut self.timeline, share.machine, slot.period, resources);
+            self.gaps.iter_mut().for_each(|gaps| change(gaps, share.machine, slot.period, resources));
         }
     }
 
@@ -258,7 +286,14 @@ impl Plan {
 
     fn lay_out_the_queue(&mut self, pending: &[Pending], now: Instant) {
         let (front, back) = pending.split_at(pending.len().min(DEEPEST));
-        let mut starts: Vec<Instant> = front.iter().filter_map(|job| self.lay_out(job, now)).collect();
+        let (mut starts, mut gaps) = (Vec::with_capacity(front.len()), None);
+        for job in front {
+            if gaps.is_none() && starts.last() > Some(&now) {
+                gaps = Some(self.timeline.clone());
+            }
+            starts.extend(self.lay_out(job, now));
+        }
+        self.gaps = gaps;
 
         // A new job is looked at once the queue is shorter than the engine's depth.
         let depth = self.inventory.habits.depth.map_or(usize::MAX, |depth| depth.max(1) as usize);
@@ -343,7 +378,7 @@ impl Plan {
             period: Period { start: blocked_from, end: start + limit },
             shares: planned.machines.iter().map(|&machine| Share { machine, resources }).collect(),
             blocks_machines: true,
-            reserved: false,
+            ..Slot::default()
         }
     }
 

@@ -82,7 +82,15 @@ impl Broker {
         let site = self.sites.get_mut(&name).expect("sites are never removed");
         if !site.is_dedicated() && !self.attempts[&id].slot.reserved && !self.trials.contains_key(&id) {
             let prospect = site.prospect(&self.jobs[&job].request, partition, start, now);
-            self.trials.insert(id, Trial { site: name.clone(), prospect, since: now });
+            self.trials.insert(
+                id,
+                Trial {
+                    site: name.clone(),
+                    prospect,
+                    since: now,
+                    had_a_gap: self.attempts[&id].slot.has_a_gap,
+                },
+            );
         }
         site.booked.remove(&(start, id));
         site.active.insert(id);

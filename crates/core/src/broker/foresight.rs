@@ -41,6 +41,7 @@ pub(super) struct Trial {
     pub site: SiteName,
     pub prospect: Prospect,
     pub since: Instant,
+    pub had_a_gap: bool,
 }
 
 impl Broker {
@@ -132,7 +133,7 @@ impl Broker {
         started_at: Option<Instant>,
         left_at: Instant,
     ) {
-        let Some(Trial { site: name, prospect, since }) = self.trials.remove(&id) else { return };
+        let Some(Trial { site: name, prospect, since, had_a_gap }) = self.trials.remove(&id) else { return };
         let site = self.site_mut(&name);
         // A slot has room for the engine's delay, and the agent's own takes up to a poll.
         let poll = site.profile.terms.as_ref().map_or(Span::ZERO, |terms| terms.poll);
@@ -141,6 +142,9 @@ impl Broker {
         let slacks = [(planned, 2), (planned * 3, 2), (limit, 4), (limit, 1), (limit * 4, 1)];
         let slacks = slacks.into_iter().map(|(span, parts)| Span::from_millis(span.millis() / parts));
         site.profile.punctuality.learn(&prospect, waited, started_at.is_some(), slacks);
+        if had_a_gap && (started_at.is_some() || waited > Span::ZERO) {
+            site.profile.punctuality.learn_gap(waited == Span::ZERO);
+        }
         self.changes.profiles.insert(name);
     }
 
@@ -190,16 +194,19 @@ impl Site {
         let is_current = |forecaster: &&Forecaster| {
             forecaster.knows_waits() && forecaster.heard_at().is_some_and(|at| now - at < CURRENT)
         };
-        let forecast = self.forecaster.as_deref().filter(is_current).filter(|_| !self.is_dedicated()).map(
-            |forecaster| {
+        let forecast = self
+            .forecaster
+            .as_deref()
+            .filter(is_current)
+            .filter(|_| !self.is_dedicated() && start > now)
+            .map(|forecaster| {
                 // To its engine, every job of Feira's is the site's owner's.
                 let queue =
                     self.plan.inventory.partitions.get(partition as usize).map_or("", |found| &found.name);
                 let names = Sketch::new(self.profile.owner.as_str(), ENGINE_JOB_NAME, queue);
                 let Sketch { cpus, memory_mb, limit, .. } = sketch(&self.profile.owner, request, "");
                 forecaster.forecast(&Sketch { cpus, memory_mb, limit, ..names }, now).wait
-            },
-        );
+            });
         Prospect { planned_wait: start - now, forecast }
     }
 

@@ -193,6 +193,7 @@ impl Broker {
         // The plan of a dedicated site is the broker's own, and holds until the machines change.
         if !site.is_dedicated() || new_inventory || new_terms || !was_online {
             site.plan = Plan::new(schedule, now);
+            site.plan.fills_gaps = site.profile.punctuality.fills_gaps();
             self.lay_out_attempts(name, new_inventory, now);
         }
         self.changes.profiles.extend(new_terms.then(|| name.clone()));

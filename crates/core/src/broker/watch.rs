@@ -79,7 +79,7 @@ impl Broker {
                 let saves = is_late && new.end <= deadline;
                 attempt.recalled
                     || saves
-                    || may_gain && new.end + GAIN < end && (new.start - now) * 4 < end - attempt.limit - now
+                    || may_gain && new.end + GAIN < end && (new.start - now) * 2 < end - attempt.limit - now
             };
             let can_confirm = attempt.ordered_at.is_none() || !site.is_silent(now);
             let berth = berth.flatten().filter(is_better).filter(|_| can_confirm);

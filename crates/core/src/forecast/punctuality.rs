@@ -29,11 +29,13 @@ pub struct Prospect {
 #[serde(default)]
 pub struct Punctuality {
     weights: [[f64; INPUTS]; 2],
+    /// The recent share of jobs that started at once when only the queue behind its first job stood in their way.
+    gaps_filled: f64,
 }
 
 impl Default for Punctuality {
     fn default() -> Self {
-        Self { weights: PRIOR }
+        Self { weights: PRIOR, gaps_filled: 0.5 }
     }
 }
 
@@ -54,6 +56,15 @@ impl Prospect {
 }
 
 impl Punctuality {
+    /// Whether the engine backfills as EASY does, and protects only the first job of its queue.
+    pub fn fills_gaps(&self) -> bool {
+        self.gaps_filled > 0.85
+    }
+
+    pub fn learn_gap(&mut self, was_filled: bool) {
+        self.gaps_filled += 0.05 * (f64::from(u8::from(was_filled)) - self.gaps_filled);
+    }
+
     /// That the job starts within `slack`. It never falls as the slack grows.
     pub fn chance(&self, prospect: &Prospect, slack: Span) -> f64 {
         let (inputs, [unfit, fit]) = (prospect.inputs(slack), &self.weights);

@@ -141,6 +141,12 @@ impl Brokered {
         }
     }
 
+    fn has_a_loss(&self) -> bool {
+        let mut endings =
+            self.agents.iter().flat_map(|agent| &agent.reports).filter_map(|report| report.ending.as_ref());
+        endings.any(|ending| ending.outcome == Outcome::Lost)
+    }
+
     pub fn balances(&self) -> Vec<Credits> {
         self.agents
             .iter()
@@ -203,6 +209,11 @@ impl Strategy for Brokered {
 
     fn observe(&mut self, world: &mut World<'_>) {
         self.take_events(world);
+        // An agent sees a start or an end in the runner's files at once, but a loss only when it polls.
+        if !self.has_a_loss() && self.agents.iter().any(|agent| !agent.reports.is_empty()) {
+            self.report(Instant::from_secs(world.now_s));
+            self.obey(world);
+        }
         if self.wake_at(world).is_some_and(|time| time <= world.now_s) {
             self.poll(world);
         }
@@ -212,11 +223,7 @@ impl Strategy for Brokered {
     /// attempt came to nothing, and one now and then while a job waits.
     fn wake_at(&self, world: &World<'_>) -> Option<i64> {
         let (step, from) = (self.poll_s.max(1), world.now_s.max(self.polled_s + i64::from(self.poll_s > 0)));
-        let reports = || {
-            self.agents.iter().flat_map(|agent| &agent.reports).filter_map(|report| report.ending.as_ref())
-        };
-        let is_urgent =
-            reports().any(|ending| ending.outcome != Outcome::Finished || self.submits.is_empty());
+        let is_urgent = self.has_a_loss();
         let has_news = self.agents.iter().any(|agent| agent.has_changed(world));
         let looks_at =
             (has_news && self.broker.has_waiting_jobs()).then(|| from.max(self.polled_s + LOOKS_EVERY_S));
