@@ -62,9 +62,14 @@ fn a_program_that_dies_stalls_or_overbooks_is_told_so() {
 fn results_repeat_name_their_inputs_and_keep_names_as_text() {
     let grid = bench();
     grid.write("<b>.json", r#"{"cost": {"=1<i>": [1, 2], "b": [2, 1]}, "edges": [["=1<i>", "b", 1]]}"#);
+    grid.write(
+        "pair.toml",
+        "[[site]]\ntrace = 'a.swf'\n[[site]]\ncpus = 8\nsynthetic = {days = 9, load = 0.8}",
+    );
     for line in [
         "lab replay a.swf --policy easy-lxf --estimate learned",
         "lab grid --site a.swf --site b.swf --strategy random",
+        "lab economy --scenario pair.toml",
         "lab compare a.swf b.swf --policy fcfs,easy+exact --seeds 8",
         "lab dag '<b>.json' --algorithm best --noise 0.3",
     ] {

@@ -3,6 +3,7 @@
 mod faults;
 mod history;
 mod jobs;
+mod promises;
 mod windows;
 
 use std::path::PathBuf;

@@ -48,9 +48,9 @@ pub struct Slot {
     /// Whether the engine is to reserve its machines for its period.
     #[serde(default)]
     pub reserved: bool,
-    /// Whether the job could start at once, but only by passing queued jobs that it may delay.
+    /// When the job could start by passing queued jobs that it may delay, if that is sooner than behind them all.
     #[serde(skip)]
-    pub has_a_gap: bool,
+    pub gap_at: Option<Instant>,
 }
 
 impl Slot {
@@ -126,12 +126,13 @@ impl Plan {
                 from = from.max(self.allowance.first_fit(place, start, |start| start + length, enough)?);
             }
             if from <= slot.period.start {
-                let gap = (may_pass && slot.period.start > now)
-                    .then(|| self.gap(partition, shape, length, now))
-                    .flatten();
+                let gap =
+                    (may_pass && slot.period.start > now).then(|| self.gap(partition, shape, length, now));
+                let gap = gap.flatten().filter(|gap| gap.period.start < slot.period.start);
+                let gap_at = gap.as_ref().map(|gap| gap.period.start);
                 return Some(Slot {
-                    has_a_gap: gap.is_some(),
-                    ..gap.filter(|_| self.fills_gaps).unwrap_or(slot)
+                    gap_at,
+                    ..gap.filter(|_| self.fills_gaps && gap_at == Some(now)).unwrap_or(slot)
                 });
             }
         }
@@ -194,6 +195,14 @@ impl Plan {
         self.first_reservation.is_some_and(|start| start < time)
     }
 
+    pub fn free_cpus(&self, at: Instant) -> u64 {
+        let machines = 0..self.inventory.machines.len() as u32;
+        machines
+            .filter_map(|machine| self.timeline.stretches(machine, at).next())
+            .map(|first| u64::from(first.free.cpus))
+            .sum()
+    }
+
     /// Whether any CPU is free at this instant.
     pub fn has_room(&self, now: Instant) -> bool {
         let free =
@@ -221,9 +230,10 @@ impl Plan {
 
     fn gap(&self, partition: u32, shape: &Shape, length: Span, now: Instant) -> Option<Slot> {
         let demand = Demand::new(shape, self.inventory.partitions.get(partition as usize)?, &self.inventory);
-        let (gaps, period) = (self.gaps.as_ref()?, Period { start: now, end: now + length });
-        let fits = demand.earliest(gaps, now, length) == Some(now);
-        fits.then(|| Slot { partition, period, shares: demand.shares(gaps, period), ..Slot::default() })
+        let gaps = self.gaps.as_ref()?;
+        let start = demand.earliest(gaps, now, length)?;
+        let period = Period { start, end: start + length };
+        Some(Slot { partition, period, shares: demand.shares(gaps, period), ..Slot::default() })
     }
 
     fn apply(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {

@@ -46,6 +46,8 @@ pub struct Offer {
     pub bid: Credits,
     pub max_cost: Credits,
     pub cpu_hours: f64,
+    /// At its start. Of offers that are otherwise alike, the roomiest is taken.
+    pub free_cpus: u64,
     pub remark: Option<Remark>,
     /// What is booked if the offer is taken, and is a promise or a later window.
     pub lanes: Vec<Lane>,
@@ -177,7 +179,7 @@ impl Quote {
             let time = if is_array { offer.finish_by } else { offer.start };
             let cost_first = (preference == Preference::Cost).then_some(offer.max_cost);
             let doubts = [Remark::Offline, Remark::ByForecast].map(|remark| offer.remark == Some(remark));
-            (doubts, cost_first, time, offer.max_cost, offer.finish_by)
+            (doubts, cost_first, time, offer.max_cost, offer.finish_by, std::cmp::Reverse(offer.free_cpus))
         });
     }
 }
@@ -251,7 +253,13 @@ impl Site {
         let mut earliest_finish = period.end;
         if let Ok(Surety { grade: Grade::Likely, confidence }) = &mut surety {
             let last_start = lanes.iter().map(|lane| lane.slot.period.start).max().unwrap_or(period.start);
-            let prospect = self.prospect(request, access.partition, last_start, now);
+            let prospect = self.prospect(
+                request,
+                access.partition,
+                last_start,
+                lanes.last().and_then(|lane| lane.slot.gap_at),
+                now,
+            );
             let (punctuality, length) = (&self.profile.punctuality, period.end - last_start);
             let slack = ask.deadline.map_or(prospect.planned_wait, |deadline| deadline - now - length);
             let chance = punctuality.chance(&prospect, slack);
@@ -301,6 +309,7 @@ impl Site {
             surety: surety.ok(),
             rate,
             bid: rate,
+            free_cpus: self.plan.free_cpus(period.start),
             max_cost: cost,
             cpu_hours: hours(access.cpus, time),
             remark,

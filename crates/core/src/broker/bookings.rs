@@ -78,18 +78,13 @@ impl Broker {
         let attempt = self.attempt_mut(id);
         (attempt.ordered_at, attempt.news.open_at) = (Some(now), now);
         let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
-        let (job, partition) = (attempt.job, attempt.slot.partition);
+        let (job, partition, gap_at) = (attempt.job, attempt.slot.partition, attempt.slot.gap_at);
         let site = self.sites.get_mut(&name).expect("sites are never removed");
         if !site.is_dedicated() && !self.attempts[&id].slot.reserved && !self.trials.contains_key(&id) {
-            let prospect = site.prospect(&self.jobs[&job].request, partition, start, now);
+            let prospect = site.prospect(&self.jobs[&job].request, partition, start, gap_at, now);
             self.trials.insert(
                 id,
-                Trial {
-                    site: name.clone(),
-                    prospect,
-                    since: now,
-                    had_a_gap: self.attempts[&id].slot.has_a_gap,
-                },
+                Trial { site: name.clone(), prospect, since: now, had_a_gap: gap_at == Some(now) },
             );
         }
         site.booked.remove(&(start, id));

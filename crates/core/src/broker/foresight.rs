@@ -83,7 +83,7 @@ impl Broker {
             .or_else(|| by_history().filter(|found| found.basis > own.basis));
         let run_time = run_time.or(Some(own)).filter(|found| found.basis > 0);
 
-        let prospect = site.prospect(request, offer.access.partition, offer.start, now);
+        let prospect = site.prospect(request, offer.access.partition, offer.start, None, now);
         let by_the_record =
             site.profile.punctuality.slack_for(&prospect, 0.5).unwrap_or(prospect.planned_wait);
         // Jobs that end early bring a start forward, but a reservation does not end early.
@@ -189,6 +189,7 @@ impl Site {
         request: &Request,
         partition: u32,
         start: Instant,
+        gap_at: Option<Instant>,
         now: Instant,
     ) -> Prospect {
         let is_current = |forecaster: &&Forecaster| {
@@ -207,7 +208,7 @@ impl Site {
                 let Sketch { cpus, memory_mb, limit, .. } = sketch(&self.profile.owner, request, "");
                 forecaster.forecast(&Sketch { cpus, memory_mb, limit, ..names }, now).wait
             });
-        Prospect { planned_wait: start - now, forecast }
+        Prospect { planned_wait: start - now, gap_wait: gap_at.unwrap_or(start) - now, forecast }
     }
 
     fn sooner(&self, request: &Request, partition: u32, needed: Span, now: Instant) -> Option<Sooner> {

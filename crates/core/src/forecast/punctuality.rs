@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::Wait;
 use crate::Span;
 
-const INPUTS: usize = 5;
+const INPUTS: usize = 7;
 /// With these, a job that fits the plan has a chance of 0.97, and one that does not has next to none.
-const PRIOR: [[f64; INPUTS]; 2] = [[-3.5, 0.0, 0.0, 0.0, 0.0], [3.4761, 0.0, 0.0, 0.0, 0.0]];
+const PRIOR: [[f64; INPUTS]; 2] =
+    [[-3.5, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [3.4761, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]];
 const LEARNING_RATE: f64 = 0.02;
 /// Shorter spans are all alike to it.
 const GRAIN: Span = Span::from_secs(300);
@@ -21,6 +22,8 @@ const GRAIN: Span = Span::from_secs(300);
 pub struct Prospect {
     /// By the plan.
     pub planned_wait: Span,
+    /// Were it to pass all of the queue but its first job.
+    pub gap_wait: Span,
     pub forecast: Option<Wait>,
 }
 
@@ -42,15 +45,19 @@ impl Default for Punctuality {
 impl Prospect {
     fn inputs(&self, slack: Span) -> [f64; INPUTS] {
         let margin =
-            ((slack + GRAIN).secs_f64() / (self.planned_wait + GRAIN).secs_f64()).ln().clamp(-3.0, 3.0);
+            |wait: Span| ((slack + GRAIN).secs_f64() / (wait + GRAIN).secs_f64()).ln().clamp(-3.0, 3.0);
         let forecast = self.forecast.map_or(0.5, |wait| wait.chance_within(slack)).clamp(0.005, 0.995);
         let length = ((slack + GRAIN).secs_f64() / 3600.0).ln() / 2.0;
+        let [fits_a_gap, is_open] =
+            [slack >= self.gap_wait, self.planned_wait == Span::ZERO].map(|holds| f64::from(u8::from(holds)));
         [
             1.0,
             length,
-            margin,
+            margin(self.planned_wait),
+            margin(self.gap_wait),
+            fits_a_gap,
             (forecast / (1.0 - forecast)).ln(),
-            f64::from(u8::from(self.planned_wait == Span::ZERO)),
+            is_open,
         ]
     }
 }
@@ -102,7 +109,7 @@ impl Punctuality {
                 .iter_mut()
                 .zip(inputs)
                 .for_each(|(weight, input)| *weight += LEARNING_RATE * error * input);
-            weights[1..4].iter_mut().for_each(|weight| *weight = weight.max(0.0));
+            weights[1..6].iter_mut().for_each(|weight| *weight = weight.max(0.0));
         }
     }
 }

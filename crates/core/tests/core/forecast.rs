@@ -57,7 +57,7 @@ fn forecasts_learn_from_a_cold_start_and_the_bound_holds() {
 
 #[test]
 fn confidence_falls_where_plans_do_not_hold() {
-    let prospect = Prospect { planned_wait: Span::HOUR, forecast: None };
+    let prospect = Prospect { planned_wait: Span::HOUR, gap_wait: Span::HOUR, forecast: None };
     let mut punctuality = Punctuality::default();
     assert!(punctuality.chance(&prospect, Span::HOUR * 2) > 0.95);
     assert_eq!(punctuality.slack_for(&prospect, 0.95), Some(Span::HOUR));

@@ -76,3 +76,21 @@ fn a_strategy_in_rust_runs_and_is_held_to_the_rules() {
     assert!(run(2).unwrap_err().to_string().contains("overbooked site 2"));
     assert!(run(3).unwrap_err().to_string().contains("from 0 to 2"));
 }
+
+#[test]
+fn a_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
+    // Under `sjf` the short third job passes the grid job, and then holds the site past the grid job's deadline.
+    let unfair = trace(
+        1,
+        &[[0, 1000, 1, 1000, 1], [10, 2000, 1, 2000, 2], [20, 1900, 1, 1900, 3], [9000, 1, 1, 1, 1]],
+    );
+    let other = trace(1, &[[0, 1500, 1, 1500, 1], [9000, 1, 1, 1, 1]]);
+    let sites = format!(
+        "[[site]]\ntrace = {:?}\nname = 'a'\npolicy = 'sjf'\n[[site]]\ntrace = {:?}",
+        unfair.path(),
+        other.path()
+    );
+    let stage = stage(&format!("every = 2\n{sites}"), 0);
+    let outcome = run(&stage, "feira")[2];
+    assert_eq!((outcome.promised, outcome.moves, outcome.site, outcome.end_s), (true, 1, 1, Some(3500)));
+}
