@@ -71,7 +71,7 @@ fn results_repeat_name_their_inputs_and_keep_names_as_text() {
         "lab grid --site a.swf --site b.swf --strategy random",
         "lab economy --scenario pair.toml",
         "lab compare a.swf b.swf --policy fcfs,easy+exact --seeds 8",
-        "lab dag '<b>.json' --algorithm best --noise 0.3",
+        "lab dag '<b>.json' --algorithm best --steps 100000 --noise 0.3",
     ] {
         let run = |seed| {
             (grid.json(&format!("{line} --seed {seed} --out out.csv --html out.html")), grid.read("out.csv"))

@@ -206,10 +206,11 @@ impl Broker {
         self.dispatch(now);
     }
 
-    /// Notes that a site's last schedule still stands.
+    /// Notes that a site's last schedule still stands. What waits for the site starts at the next tick.
     pub fn handle_same_schedule(&mut self, name: &SiteName, now: Instant) {
         if let Some(site) = self.sites.get_mut(name).filter(|site| site.has_schedule()) {
             (site.planned_at, site.reported_at, site.heard_at) = (Some(now), Some(now), now);
+            site.wake_at = site.wake_at.min(now);
         }
     }
 

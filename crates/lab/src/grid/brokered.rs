@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use feira_core::broker::{Broker, Saved, Submission};
 use feira_core::limits::Limits;
 use feira_core::market::{Charter, Market, Rules};
-use feira_core::order::Outcome;
+use feira_core::order::{Ending, Outcome, Report};
 use feira_core::request::{Request, Shape};
 use feira_core::schedule::Terms;
 use feira_core::{Account, Credits, Instant, JobId, Span};
@@ -31,6 +31,7 @@ pub struct Brokered {
     open: BTreeMap<JobId, u32>,
     poll_s: i64,
     polled_s: i64,
+    last_deadline_s: i64,
     /// The submit times of the grid jobs to come, the next one last.
     submits: Vec<i64>,
 }
@@ -61,6 +62,7 @@ impl Brokered {
             open: BTreeMap::new(),
             poll_s,
             polled_s: -1,
+            last_deadline_s: stage.jobs.iter().filter_map(|job| job.deadline_s).max().unwrap_or(0),
             submits: submits.collect(),
         }
     }
@@ -133,6 +135,12 @@ impl Brokered {
                     Instant::from_secs(world.now_s),
                 );
                 told.recall.iter().for_each(|attempt| agent.recall(world, *attempt));
+                let ending = Some(Ending::at(Instant::from_secs(world.now_s), Outcome::Lost, None));
+                agent.reports.extend(told.missing.into_iter().map(|attempt| Report {
+                    attempt,
+                    ending: ending.clone(),
+                    ..Report::default()
+                }));
                 if told.start.is_empty() {
                     break;
                 }
@@ -223,15 +231,12 @@ impl Strategy for Brokered {
     /// attempt came to nothing, and one now and then while a job waits.
     fn wake_at(&self, world: &World<'_>) -> Option<i64> {
         let (step, from) = (self.poll_s.max(1), world.now_s.max(self.polled_s + i64::from(self.poll_s > 0)));
-        let is_urgent = self.has_a_loss();
-        let has_news = self.agents.iter().any(|agent| agent.has_changed(world));
+        // With nothing running no news will come, but a job may await its window. One that never starts fails the check.
+        let may_change = self.agents.iter().any(|agent| agent.has_changed(world))
+            || world.is_idle() && world.now_s < self.last_deadline_s + Span::DAY.secs();
         let looks_at =
-            (has_news && self.broker.has_waiting_jobs()).then(|| from.max(self.polled_s + LOOKS_EVERY_S));
-        let is_waited_for = self.broker.has_waiting_jobs() && !has_news && world.is_idle();
-        let for_news = is_urgent
-            .then_some(from)
-            .or(looks_at)
-            .or(is_waited_for.then(|| from.max(self.polled_s + LOOKS_EVERY_S)));
+            (may_change && self.broker.has_waiting_jobs()).then(|| from.max(self.polled_s + LOOKS_EVERY_S));
+        let for_news = self.has_a_loss().then_some(from).or(looks_at);
         let before_submit = self.submits.last().filter(|_| self.poll_s > 0).map(|time| time / step * step);
         for_news
             .map(|time| (time + step - 1) / step * step)
