@@ -165,6 +165,7 @@ pub(crate) struct Ask<'a> {
     pub payer: &'a Account,
     pub available: Credits,
     pub is_capped: bool,
+    pub budget: Option<Credits>,
     pub request: &'a Request,
     /// The request's, unless the job goes without a promise.
     pub deadline: Option<Instant>,
@@ -292,7 +293,7 @@ impl Site {
             rate = with_premium(rate);
         }
         let cost = rate.for_time(time);
-        if let Some(budget) = request.budget.filter(|budget| cost > *budget) {
+        if let Some(budget) = ask.budget.filter(|budget| cost > *budget) {
             return Err(Refusal::TooDear { cost, budget });
         }
         if cost > ask.available {

@@ -10,7 +10,7 @@ use crate::market::Market;
 use crate::quote::{Ask, Quote, Refusal, Remark};
 use crate::request::{Preference, Request};
 use crate::tasks::TaskRange;
-use crate::{Account, Instant, JobId, SiteName, Span};
+use crate::{Account, Credits, Instant, JobId, SiteName, Span};
 
 /// A user's request, with what the store knows of the jobs that it comes after.
 #[derive(Clone, Debug)]
@@ -44,7 +44,16 @@ impl Broker {
         let payer = request.payer.as_ref().unwrap_or(user);
         let (available, is_capped) = self.spendable(user, payer)?;
         let (not_before, unpromised) = self.look_back(submission, now)?;
-        let ask = Ask { user, payer, available, is_capped, request, deadline: request.deadline, not_before };
+        let ask = Ask {
+            user,
+            payer,
+            available,
+            is_capped,
+            budget: request.budget,
+            request,
+            deadline: request.deadline,
+            not_before,
+        };
         if request.deadline.is_some() {
             match unpromised {
                 None => {
@@ -134,6 +143,15 @@ impl Broker {
     }
 
     fn ask_sites(&mut self, ask: Ask<'_>, now: Instant) -> Quote {
+        let mut quote = self.offers(ask, now);
+        if self.rules.market == Market::Tender {
+            let bids = self.offers(Ask { budget: None, available: Credits::MAX, ..ask }, now).offers;
+            self.award_tender(&mut quote, &bids, ask);
+        }
+        quote
+    }
+
+    fn offers(&mut self, ask: Ask<'_>, now: Instant) -> Quote {
         let mut quote = Quote::default();
         for (name, site) in &mut self.sites {
             if ask.request.site.as_ref().is_none_or(|only| only == name) {
@@ -148,9 +166,6 @@ impl Broker {
             if is_tender { Preference::Cost } else { ask.request.prefer },
             ask.request.task_count() > 1,
         );
-        if is_tender {
-            self.award_tender(&mut quote, ask.request, ask.available);
-        }
         quote
     }
 

@@ -2,7 +2,7 @@
 
 use super::Broker;
 use crate::market::Market;
-use crate::quote::{Offer, Quote};
+use crate::quote::{Ask, Offer, Quote};
 use crate::request::Request;
 use crate::{AttemptId, Credits, JobId, SiteName, Span};
 
@@ -22,16 +22,19 @@ pub(super) struct Stake {
 impl Broker {
     /// Puts the lowest bid first, at the price of the next lowest of another owner, as far as the job can pay that.
     /// A site's own owner pays nothing.
-    pub(super) fn award_tender(&self, quote: &mut Quote, request: &Request, spendable: Credits) {
-        let Some((lowest, others)) =
-            quote.offers.split_first_mut().filter(|(lowest, _)| lowest.rate > Credits::ZERO)
-        else {
+    pub(super) fn award_tender(
+        &self,
+        quote: &mut Quote,
+        bids: &[Offer],
+        Ask { request, budget, available, .. }: Ask<'_>,
+    ) {
+        let Some(lowest) = quote.offers.first_mut().filter(|lowest| lowest.rate > Credits::ZERO) else {
             return;
         };
         let is_rival =
             |offer: &&Offer| self.sites[&offer.site].profile.owner != self.sites[&lowest.site].profile.owner;
-        if let Some(second) = others.iter().find(is_rival) {
-            let most = request.budget.map_or(spendable, |budget| budget.min(spendable));
+        if let Some(second) = bids.iter().find(is_rival) {
+            let most = budget.map_or(available, |budget| budget.min(available));
             lowest.rate = second.rate.min(rate_for(most, request)).max(lowest.rate);
             lowest.max_cost = lowest.rate.for_time(request.limit() * request.task_count());
         }

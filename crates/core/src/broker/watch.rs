@@ -199,6 +199,7 @@ impl Broker {
 fn planned_end(site: &Site, attempt: &Attempt, now: Instant) -> Instant {
     let is_queued = attempt.phase() == Phase::Queued && !site.is_dedicated() && !attempt.slot.reserved;
     let end = match site.plan.listed().get(&attempt.id) {
+        _ if attempt.ordered_at.is_none() && site.is_silent(now) => Instant::NEVER,
         Some(slot) if slot.shares.is_empty() => Instant::NEVER,
         Some(slot) => slot.period.end,
         // The engine has it, but not in line: it is held, or stands behind a limit.

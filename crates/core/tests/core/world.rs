@@ -189,7 +189,10 @@ impl World {
             self.running
                 .insert(order.attempt, Running { site: site.clone(), order, start: now, each, tasks });
         }
-        let here = self.running.values().filter(|running| running.site == *site);
+        let here = self
+            .running
+            .values()
+            .filter(|running| running.site == *site && !told.cancel.contains(&running.order.attempt));
         assert!(
             here.map(|running| running.order.resources.cpus).sum::<u32>() <= cpus,
             "{site} is overbooked"
