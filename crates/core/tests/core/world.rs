@@ -181,7 +181,12 @@ impl World {
             &BTreeSet::new(),
             now,
         );
-        let mut reports = Vec::new();
+        let lost = |attempt| Report {
+            attempt,
+            ending: Some(Ending::at(now, Outcome::Lost, None)),
+            ..Report::default()
+        };
+        let mut reports = Vec::from_iter(told.missing.iter().copied().map(lost));
         for order in told.start {
             let each = self.run_times[&order.job].min(order.task_limit);
             let tasks = (1 + (order.limit - order.task_limit).count_of(each) as u32).min(order.tasks.count);
