@@ -14,6 +14,7 @@ pub mod group;
 pub mod history;
 pub mod ids;
 pub mod job;
+pub mod lanes;
 pub mod ledger;
 pub mod limits;
 pub mod market;

@@ -1,11 +1,10 @@
 //! One site's answer to a job: an offer of a start, a finish and a price, or the reason for none.
 
 use crate::access::Access;
-use crate::fit::Demand;
 use crate::job::{Grade, Promise};
-use crate::plan::Slot;
+use crate::lanes::{Lane, end_of};
 use crate::pricing::{hours, with_premium};
-use crate::request::{Effect, Preference, Request, Shape};
+use crate::request::{Effect, Preference, Request};
 use crate::schedule::Resources;
 use crate::site::Site;
 use crate::timeline::Period;
@@ -13,12 +12,6 @@ use crate::{Account, Credits, Instant, SiteName, Span};
 
 /// The chance that a `likely` promise needs unless the job asks for another.
 const DEFAULT_CONFIDENCE: f64 = 0.95;
-/// The most attempts that are booked side by side for a promised array.
-const MOST_LANES: u32 = 256;
-/// Booked beside each task's limit in a lane, for starting and reaping it.
-const TASK_SLACK: Span = Span::from_millis(50);
-/// Reserved beside an attempt's limit, for handing it to the engine.
-const RESERVED_SLACK: Span = Span::MINUTE;
 /// How long a job with no deadline may be offered to wait for a lower price.
 const THRIFT: Span = Span::DAY;
 
@@ -58,14 +51,6 @@ pub struct Offer {
 pub struct Surety {
     pub grade: Grade,
     pub confidence: f64,
-}
-
-/// Tasks that run one after the other in one slot.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Lane {
-    pub slot: Slot,
-    pub tasks: u32,
-    pub limit: Span,
 }
 
 /// What an offer rests on, where that is less than usual.
@@ -318,44 +303,6 @@ impl Site {
         })
     }
 
-    /// The first slot of an attempt. Where the engine reserves for promises, theirs is of whole machines.
-    pub(crate) fn slot_for(
-        &self,
-        request: &Request,
-        access: Access,
-        limit: Span,
-        is_promised: bool,
-        from: Instant,
-        now: Instant,
-    ) -> Option<Slot> {
-        if self.longest(access).is_some_and(|longest| limit > longest) {
-            return None;
-        }
-        if !(is_promised && self.reserves_for(request)) {
-            return self.plan.earliest(access.partition, &request.resources, limit, from, now);
-        }
-        let whole = Shape { exclusive: true, ..request.resources.clone() };
-        Some(Slot {
-            reserved: true,
-            ..self.plan.earliest(access.partition, &whole, limit + RESERVED_SLACK, from, now)?
-        })
-    }
-
-    /// A job that awaits others is handed to the engine too late to reserve for.
-    fn reserves_for(&self, request: &Request) -> bool {
-        self.profile.terms.as_ref().is_some_and(|terms| terms.reserves && !terms.dedicated)
-            && request.after.is_empty()
-    }
-
-    /// How many of an array's tasks would run side by side if the site were idle.
-    pub(crate) fn width(&self, request: &Request, access: Access) -> u32 {
-        let inventory = &self.plan.inventory;
-        let Some(array) = &request.array else { return 1 };
-        let partition = &inventory.partitions[access.partition as usize];
-        let side_by_side = Demand::new(&request.resources, partition, inventory).side_by_side();
-        side_by_side.min(array.at_once.unwrap_or(u32::MAX)).min(request.task_count()).max(1)
-    }
-
     fn surety(&self, request: &Request, now: Instant) -> Result<Surety, Refusal> {
         if !self.is_online(now) {
             return Err(Refusal::Offline);
@@ -395,55 +342,4 @@ impl Site {
             .then_some(Remark::NoRecord)
         }
     }
-
-    /// Tries the full width and its halves, since on a busy site a few long lanes can end before many short.
-    fn best_lanes(
-        &mut self,
-        request: &Request,
-        access: Access,
-        is_promised: bool,
-        from: Instant,
-        now: Instant,
-    ) -> Result<Vec<Lane>, Refusal> {
-        let widest = self.width(request, access).min(MOST_LANES);
-        let widths = std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2));
-        let tries = widths.map(|width| self.lanes(request, access, width, is_promised, from, now));
-        tries
-            .min_by_key(|lanes| lanes.as_deref().map_or(Instant::NEVER, end_of))
-            .unwrap_or(Err(Refusal::MachinesDown))
-    }
-
-    fn lanes(
-        &mut self,
-        request: &Request,
-        access: Access,
-        width: u32,
-        is_promised: bool,
-        from: Instant,
-        now: Instant,
-    ) -> Result<Vec<Lane>, Refusal> {
-        self.has_leeway(access, width, Span::ZERO)?;
-        let longest = self.longest(access);
-        let mut lanes = Vec::new();
-        let mut left = request.task_count();
-        let booked = (1..=width).rev().try_for_each(|lanes_left| {
-            let tasks = left.div_ceil(lanes_left);
-            let limit = request.limit() * tasks + TASK_SLACK * (tasks - 1);
-            if longest.is_some_and(|longest| limit > longest) {
-                return Err(Refusal::TooManyToPromise);
-            }
-            let slot = self.slot_for(request, access, limit, is_promised, from, now);
-            let slot = slot.ok_or(Refusal::MachinesDown)?;
-            self.plan.take(&slot);
-            lanes.push(Lane { slot, tasks, limit });
-            left -= tasks;
-            Ok(())
-        });
-        lanes.iter().for_each(|lane| self.plan.give(&lane.slot));
-        booked.map(|()| lanes)
-    }
-}
-
-fn end_of(lanes: &[Lane]) -> Instant {
-    lanes.iter().map(|lane| lane.slot.period.end).max().unwrap_or(Instant::NEVER)
 }

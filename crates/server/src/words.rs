@@ -229,7 +229,10 @@ impl Words<'_> {
             }
             Wait::Unavailable { sites } => {
                 let names: Vec<_> = sites.iter().map(SiteName::as_str).collect();
-                format!("it waits for `{}`, which is offline or has its machines down", names.join("` or `"))
+                format!(
+                    "it waits for `{}`, which is offline, has its machines down, or is at a bound that its owner set",
+                    names.join("` or `")
+                )
             }
         }
     }

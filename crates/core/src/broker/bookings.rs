@@ -4,9 +4,10 @@ use super::Broker;
 use super::foresight::Trial;
 use crate::access::Access;
 use crate::attempt::{Attempt, News};
+use crate::lanes::Lane;
 use crate::plan::Slot;
 use crate::pricing::hours;
-use crate::quote::Lane;
+use crate::request::Effect;
 use crate::timeline::{Period, Timeline};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
@@ -59,7 +60,9 @@ impl Broker {
 
     pub(super) fn file_attempt(&mut self, attempt: Attempt) {
         let job = &self.jobs[&attempt.job];
-        let is_queued_alone = job.request.task_count() == 1 && !self.sites[&attempt.site].is_dedicated();
+        let picks_its_start = job.request.slurm_options.iter().any(|option| option.effect == Effect::Start);
+        let is_queued_alone =
+            job.request.task_count() == 1 && !picks_its_start && !self.sites[&attempt.site].is_dedicated();
         if attempt.news.started_at.is_none() && (job.promise.is_some() || is_queued_alone) {
             self.watched.insert(attempt.id);
         }

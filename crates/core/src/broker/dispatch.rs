@@ -4,9 +4,9 @@ use super::Broker;
 use crate::access::Access;
 use crate::attempt::Phase;
 use crate::job::Job;
+use crate::lanes::Lane;
 use crate::market::Market;
 use crate::plan::Slot;
-use crate::quote::Lane;
 use crate::site::{SILENCE, Site};
 use crate::{Instant, JobId, SiteName, Span};
 

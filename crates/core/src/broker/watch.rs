@@ -9,8 +9,8 @@ use super::dispatch::terms_at;
 use crate::access::Access;
 use crate::attempt::{Attempt, Phase};
 use crate::job::Job;
+use crate::lanes::Lane;
 use crate::order::{Ending, Outcome};
-use crate::quote::Lane;
 use crate::site::{SILENCE, Site};
 use crate::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 
@@ -55,11 +55,14 @@ impl Broker {
                 continue;
             };
             let (job, site) = (&self.jobs[&attempt.job], &self.sites[&attempt.site]);
-            let (end, deadline) =
-                (planned_end(site, attempt, now), job.request.deadline.unwrap_or(Instant::NEVER));
+            let (end, deadline) = (
+                planned_end(site, attempt, job.promise.is_some(), now),
+                job.request.deadline.unwrap_or(Instant::NEVER),
+            );
             let is_late = end > deadline;
             let may_gain = end - attempt.limit > now + GAIN
                 && attempt.ordered_at.is_some()
+                && !attempt.slot.reserved
                 && job.course.moves < FREE_MOVES;
             let may_move =
                 (is_late || may_gain) && job.course.moves < MOST_MOVES && job.course.awaits.is_empty();
@@ -196,13 +199,14 @@ impl Broker {
 }
 
 /// When its site's plan ends an attempt that has not started.
-fn planned_end(site: &Site, attempt: &Attempt, now: Instant) -> Instant {
-    let is_queued = attempt.phase() == Phase::Queued && !site.is_dedicated() && !attempt.slot.reserved;
+fn planned_end(site: &Site, attempt: &Attempt, is_promised: bool, now: Instant) -> Instant {
+    let is_queued =
+        is_promised && attempt.phase() == Phase::Queued && !site.is_dedicated() && !attempt.slot.reserved;
     let end = match site.plan.listed().get(&attempt.id) {
         _ if attempt.ordered_at.is_none() && site.is_silent(now) => Instant::NEVER,
         Some(slot) if slot.shares.is_empty() => Instant::NEVER,
         Some(slot) => slot.period.end,
-        // The engine has it, but not in line: it is held, or stands behind a limit.
+        // The engine has it, but not in line: it is held, or stands behind a limit. Only a promise overrides that.
         None if is_queued && attempt.ordered_at.is_some_and(|at| site.planned_at > Some(at + GAIN)) => {
             Instant::NEVER
         }
