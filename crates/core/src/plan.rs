@@ -196,18 +196,19 @@ impl Plan {
     }
 
     pub fn free_cpus(&self, at: Instant) -> u64 {
-        let machines = 0..self.inventory.machines.len() as u32;
-        machines
-            .filter_map(|machine| self.timeline.stretches(machine, at).next())
-            .map(|first| u64::from(first.free.cpus))
-            .sum()
+        self.free_cpus_of_each(at).map(u64::from).sum()
     }
 
     /// Whether any CPU is free at this instant.
     pub fn has_room(&self, now: Instant) -> bool {
-        let free =
-            |machine| self.timeline.stretches(machine, now).next().is_some_and(|first| first.free.cpus > 0);
-        (0..self.inventory.machines.len() as u32).any(free)
+        self.free_cpus_of_each(now).any(|cpus| cpus > 0)
+    }
+
+    fn free_cpus_of_each(&self, at: Instant) -> impl Iterator<Item = u32> {
+        let machines = 0..self.inventory.machines.len() as u32;
+        machines
+            .filter_map(move |machine| self.timeline.stretches(machine, at).next())
+            .map(|first| first.free.cpus)
     }
 
     fn quotas_of(&self, partition: u32) -> impl Iterator<Item = (u32, &Quota)> {

@@ -183,6 +183,14 @@ impl Queue {
         self.jobs.contains_key(&(turn, job))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    pub fn in_turn(&self) -> impl Iterator<Item = JobId> {
+        self.jobs.keys().map(|(_, job)| *job)
+    }
+
     /// The first job from this place in the order on.
     pub fn first_from(&self, place: (u128, JobId)) -> Option<(u128, JobId)> {
         self.jobs.range(place..).next().map(|(place, _)| *place)

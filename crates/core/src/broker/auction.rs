@@ -4,7 +4,7 @@ use super::Broker;
 use crate::market::Market;
 use crate::quote::{Ask, Offer, Quote};
 use crate::request::Request;
-use crate::{AttemptId, Credits, JobId, SiteName, Span};
+use crate::{AttemptId, Credits, SiteName, Span};
 
 /// How many waiting jobs are looked through for another payer's bid.
 const BIDS_READ: usize = 100;
@@ -74,12 +74,10 @@ impl Broker {
         for id in winners {
             let (attempt, queue) = (&self.attempts[id], &self.sites[name].queue);
             let winner = &self.jobs[&attempt.job];
-            let waiting = std::iter::successors(queue.first_from((0, JobId(0))), |(turn, job)| {
-                queue.first_from((*turn, JobId(job.0 + 1)))
-            });
-            let loser = waiting
+            let loser = queue
+                .in_turn()
                 .take(BIDS_READ)
-                .map(|(_, job)| &self.jobs[&job])
+                .map(|job| &self.jobs[&job])
                 .find(|job| job.payer != winner.payer && job.promise.is_none());
             if let Some(loser) =
                 loser.filter(|_| winner.promise.is_none() && winner.payer != self.sites[name].profile.owner)

@@ -8,7 +8,7 @@ use crate::lanes::Lane;
 use crate::market::Market;
 use crate::plan::Slot;
 use crate::site::{SILENCE, Site};
-use crate::{Instant, JobId, SiteName, Span};
+use crate::{AttemptId, Instant, JobId, SiteName, Span};
 
 /// How many jobs that cannot start are looked past in one pass.
 const DEPTH: usize = 100;
@@ -80,7 +80,7 @@ impl Broker {
         let mut shields: Vec<Slot> = Vec::new();
         let mut place = (0, JobId(0));
         let (mut passed, mut winners, is_auction) = (0, Vec::new(), self.rules.market == Market::Auction);
-        if self.sites[name].queue.first_from(place).is_none() {
+        if self.sites[name].queue.is_empty() {
             return;
         }
         let mut queue_room = self.queue_room(name);
@@ -90,7 +90,7 @@ impl Broker {
             let overdue = passed == 0 && job.course.attempts.is_empty() && now - job.submitted_at >= PATIENCE;
             let full = if dedicated { !overdue && !site.plan.has_room(now) } else { queue_room == 0 };
             // An engine serves its queue whatever the bids, so in an auction it gets only the next in line.
-            let may_queue = !dedicated && (!is_auction || !self.has_queued(name));
+            let may_queue = !dedicated && (!is_auction || self.queued_at(name).next().is_none());
             if passed == DEPTH || full {
                 break;
             }
@@ -128,14 +128,15 @@ impl Broker {
         self.clear_auction(name, &winners);
     }
 
-    fn has_queued(&self, name: &SiteName) -> bool {
-        self.sites[name].active.iter().any(|id| self.attempts[id].phase() != Phase::Running)
+    /// The attempts that a site has been told to run, and that have not started.
+    fn queued_at(&self, name: &SiteName) -> impl Iterator<Item = &AttemptId> {
+        self.sites[name].active.iter().filter(|id| self.attempts[id].phase() != Phase::Running)
     }
 
     /// How many more attempts a site's engine may be given to queue.
     fn queue_room(&self, name: &SiteName) -> usize {
         let site = &self.sites[name];
-        let queued = site.active.iter().filter(|id| self.attempts[id].phase() != Phase::Running).count();
+        let queued = self.queued_at(name).count();
         site.profile.terms.as_ref().map_or(0, |terms| terms.max_queued as usize).saturating_sub(queued)
     }
 

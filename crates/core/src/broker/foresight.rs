@@ -104,9 +104,9 @@ impl Broker {
             run_time,
             cost: run_time
                 .map_or(offer.max_cost, |found| offer.rate.for_time(found.mean * request.task_count())),
-            sooner: site
-                .sooner(request, offer.access.partition, needed, now)
-                .filter(|_| request.after.is_empty() && offer.remark != Some(Remark::Later)),
+            sooner: (request.after.is_empty() && offer.remark != Some(Remark::Later))
+                .then(|| site.sooner(request, offer.access.partition, needed, now))
+                .flatten(),
         }
     }
 

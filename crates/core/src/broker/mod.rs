@@ -246,8 +246,7 @@ impl Broker {
 
     /// Whether a job waits that a new schedule could start or move.
     pub fn has_waiting_jobs(&self) -> bool {
-        !self.watched.is_empty()
-            || self.sites.values().any(|site| site.queue.first_from((0, JobId(0))).is_some())
+        !self.watched.is_empty() || self.sites.values().any(|site| !site.queue.is_empty())
     }
 
     pub fn take_changes(&mut self) -> Changes {

@@ -145,7 +145,7 @@ impl Broker {
         let job = self.job_mut(id);
         let Some(promise) = &mut job.promise else { return };
         promise.at_risk = at_risk;
-        if !std::mem::replace(&mut promise.warned, true) && promise.kept.is_none() {
+        if !std::mem::replace(&mut promise.warned, true) {
             let notice =
                 Notice { job: id, user: job.user.clone(), deadline: promise.deadline, is_missed: false };
             self.changes.notices.push(notice);
