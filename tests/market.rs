@@ -118,3 +118,13 @@ fn settings_give_a_welcome_and_a_notice_when_a_promise_cannot_be_kept() {
         run.join().unwrap().fails(0, "is at risk");
     });
 }
+
+#[test]
+fn mistyped_field_of_a_site_is_refused() {
+    use feira_api::wire::{NewSite, SiteChange};
+    assert!(
+        serde_json::from_value::<NewSite>(json!({"name": "a", "price": "2", "lend_longest_s": 60})).is_ok()
+    );
+    assert!(serde_json::from_value::<NewSite>(json!({"name": "a", "prize": "2"})).is_err());
+    assert!(serde_json::from_value::<SiteChange>(json!({"prize": "2"})).is_err());
+}

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 /// `POST /sites`, which answers with the join token.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct NewSite {
     pub name: SiteName,
     /// The caller if absent. It may be a group of theirs; only an administrator may name another.
@@ -21,6 +22,7 @@ pub struct NewSite {
 
 /// `POST /sites/NAME`, which answers with the [`Site`].
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct SiteChange {
     /// Drops its bounds first.
     #[serde(default)]
