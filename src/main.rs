@@ -8,6 +8,7 @@ mod history;
 mod home;
 mod jobs;
 mod lab;
+mod machines;
 mod output;
 mod windows;
 
@@ -85,6 +86,10 @@ enum Command {
     },
     /// Show when and where machines are free
     Windows(windows::Wanted),
+    /// Divide machines into pools of near-equal power
+    Pools(machines::pools::Wanted),
+    /// Show when in the week machines are busy, and forecast their load
+    Signature(machines::signature::Wanted),
     /// Convert, import and study the job histories of batch systems
     #[command(subcommand)]
     History(history::Command),
@@ -147,6 +152,8 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Logs { id, follow } => jobs::logs(&client()?, id, follow),
         Command::Fetch { id, dir, force } => jobs::fetch(&client()?, id, &dir, force, format),
         Command::Windows(wanted) => windows::show(wanted, format),
+        Command::Pools(wanted) => machines::pools::show(wanted, format),
+        Command::Signature(wanted) => machines::signature::show(wanted, format),
         Command::History(command) => history::perform(command, format),
         Command::Lab(command) => lab::perform(*command, format),
         Command::Credits(command) => credits::perform(&client()?, command, format),

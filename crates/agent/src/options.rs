@@ -59,6 +59,7 @@ impl Options {
             driver: self.driver.as_str().to_owned(),
             dedicated,
             reserves: self.reserve,
+            idle_only: false,
             trusted: std::iter::once(owner).chain(&self.trust).cloned().collect(),
             lends: self.lend,
             filesystem: self.filesystem.clone().unwrap_or_else(feira_api::host::host_name),

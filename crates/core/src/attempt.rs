@@ -92,6 +92,7 @@ impl Phase {
             Self::Ended(Outcome::Failed) => "failed",
             Self::Ended(Outcome::Refused) => "refused",
             Self::Ended(Outcome::Lost) => "lost",
+            Self::Ended(Outcome::Evicted) => "evicted",
             Self::Ended(Outcome::Moved) => "moved",
         }
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::monitor::Usage;
 use crate::request::{Shape, SiteSettings};
 use crate::tasks::{Array, TaskRange};
 use crate::{Account, AttemptId, Instant, JobId, Span};
@@ -35,6 +36,9 @@ pub struct Order {
     pub slurm_options: Vec<String>,
     #[serde(default)]
     pub reserve: Option<Reserve>,
+    /// The machines that are set aside, and on which it must not run.
+    #[serde(default)]
+    pub avoid: Vec<String>,
 }
 
 /// Whole machines that the engine is to keep for an attempt.
@@ -58,7 +62,7 @@ pub enum Place {
 }
 
 /// All that an agent knows of an attempt. A report may be repeated or late without harm.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Report {
     pub attempt: AttemptId,
@@ -74,6 +78,7 @@ pub struct Report {
     /// The results of the tasks that follow those, in order.
     pub results: Vec<TaskResult>,
     pub ending: Option<Ending>,
+    pub usage: Option<Usage>,
 }
 
 /// How one task ended.
@@ -112,8 +117,10 @@ pub enum Outcome {
     Failed,
     /// The site or its engine would not take it. Trying there again is of no use.
     Refused,
-    /// It was evicted, its machine failed, or it vanished. It may be tried again.
+    /// Its engine dropped it, its machine failed, or it vanished. It may be tried again.
     Lost,
+    /// Its workstation's owner came back and stayed. That is no fault, and it is tried again however often.
+    Evicted,
     /// The broker took it back before it started, to run it elsewhere.
     Moved,
 }

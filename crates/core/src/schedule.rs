@@ -186,6 +186,8 @@ pub struct Terms {
     pub dedicated: bool,
     /// The agent has the engine reserve machines for each promise, which is so `firm`.
     pub reserves: bool,
+    /// It is a workstation, which works only while its owner is away.
+    pub idle_only: bool,
     pub trusted: Vec<Account>,
     /// Whether strangers' portable jobs may run.
     pub lends: bool,

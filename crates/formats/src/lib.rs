@@ -9,6 +9,8 @@ pub mod duration;
 pub mod graph;
 pub mod history;
 pub mod input;
+pub mod inventory;
+pub mod load;
 pub mod script;
 pub mod settings;
 pub mod sheet;

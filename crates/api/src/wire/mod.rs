@@ -5,6 +5,7 @@ mod agents;
 mod groups;
 mod history;
 mod jobs;
+mod machines;
 mod sites;
 
 pub use accounts::*;
@@ -12,6 +13,7 @@ pub use agents::*;
 pub use groups::*;
 pub use history::*;
 pub use jobs::*;
+pub use machines::*;
 pub use sites::*;
 
 use feira_core::limits::Limits;

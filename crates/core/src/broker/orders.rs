@@ -78,6 +78,7 @@ impl Broker {
             place: attempt.place,
             settings: request.at.get(&attempt.site).cloned().unwrap_or_default(),
             slurm_options: options.map(|option| option.argument.clone()).collect(),
+            avoid: Vec::new(),
             reserve: attempt.slot.reserved.then(|| {
                 let machines = attempt
                     .slot

@@ -174,6 +174,11 @@ impl Broker {
                 note = Some(format!("it was moved from `{site}`, to start sooner"));
                 None
             }
+            Outcome::Evicted => {
+                job.target = None;
+                note = Some(format!("the owner of `{site}` came back, so it left there"));
+                (job.request.no_retry && attempt.news.started_at.is_some()).then_some(JobState::Failed)
+            }
             Outcome::Lost => {
                 job.course.losses += 1;
                 job.target = None;

@@ -4,6 +4,8 @@ mod broker;
 mod follow;
 mod forecast;
 mod market;
+mod pools;
+mod signature;
 mod timeline;
 mod world;
 

@@ -1,0 +1,1 @@
+//! Pools: machines in groups of near-equal total power.

@@ -1,0 +1,1 @@
+//! How much a machine can do for one kind of application.

@@ -1,0 +1,1 @@
+//! Signatures: the learned pattern of a machine's use over the week.

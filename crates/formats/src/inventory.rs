@@ -1,0 +1,1 @@
+//! Inventories: one machine a row.

@@ -1,0 +1,4 @@
+//! The commands that show machines: their readings, links, pools and signatures.
+
+pub mod pools;
+pub mod signature;
