@@ -20,6 +20,7 @@ pub mod limits;
 pub mod market;
 pub mod monitor;
 pub mod order;
+pub mod owner;
 pub mod plan;
 pub mod pools;
 pub mod power;
