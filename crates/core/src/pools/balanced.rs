@@ -27,7 +27,8 @@ pub(super) fn divide(units: &[Units], count: usize) -> Vec<Pool> {
     if pools.len() > 1 && rest.len() > pools.len() {
         // A handful of machines has few partitions to try.
         let effort = EFFORT.min(rest.len().saturating_pow(3).saturating_mul(100));
-        pools = Search { units, effort, random: Xoshiro256PlusPlus::seed_from_u64(0) }.improve(pools);
+        pools = Search { units, effort, random: Xoshiro256PlusPlus::seed_from_u64(0) }
+            .improve(pools, extremes(&full).1);
     }
     full.append(&mut pools);
     full
@@ -40,19 +41,21 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn improve(&mut self, mut best: Vec<Pool>) -> Vec<Pool> {
+    fn improve(&mut self, mut best: Vec<Pool>, largest_full: Units) -> Vec<Pool> {
         let close_enough = best[0].total / PRECISION;
-        let (least, most) = extremes(&best);
+        let unevenness = |pools: &[Pool]| {
+            let (least, most) = extremes(pools);
+            (most.max(largest_full) - least, most - least)
+        };
         self.settle(&mut best, close_enough);
         // Where no two pools can do better, three or more often can: upset a few, and let them settle again.
-        while self.effort > 0 && width(&best) > close_enough {
+        while self.effort > 0 && unevenness(&best).1 > close_enough {
             let mut trial = best.clone();
             self.effort = self.effort.saturating_sub(self.units.len() + OVERHEAD * trial.len());
             self.upset(&mut trial);
             self.upset(&mut trial);
             self.settle(&mut trial, close_enough);
-            let (low, high) = extremes(&trial);
-            if high - low <= width(&best) && least <= low && high <= most {
+            if unevenness(&trial) <= unevenness(&best) {
                 best = trial;
             }
         }
@@ -177,9 +180,4 @@ fn add_to_each(subsets: &mut Vec<Subset>, machine: Subset) {
 
 fn extremes(pools: &[Pool]) -> (Units, Units) {
     pools.iter().fold((Units::MAX, 0), |(least, most), pool| (least.min(pool.total), most.max(pool.total)))
-}
-
-fn width(pools: &[Pool]) -> Units {
-    let (least, most) = extremes(pools);
-    most - least
 }
