@@ -86,6 +86,10 @@ enum Command {
     },
     /// Show when and where machines are free
     Windows(windows::Wanted),
+    /// Show each machine's state and readings
+    Machines(machines::readings::Machines),
+    /// Show the latency, throughput and failures of the agents' links
+    Links(machines::readings::Watch),
     /// Divide machines into pools of near-equal power
     Pools(machines::pools::Wanted),
     /// Show when in the week machines are busy, and forecast their load
@@ -114,9 +118,12 @@ enum Command {
     /// Add users and renew their tokens
     #[command(subcommand)]
     User(grid::members::UserCommand),
-    /// Add sites, set their prices and renew their tokens
+    /// Add sites, set their prices, drain them and renew their tokens
     #[command(subcommand)]
     Site(grid::sites::Command),
+    /// Enrol many machines with one token
+    #[command(subcommand)]
+    Room(grid::rooms::Command),
     /// List the sites
     Sites,
     /// Run the broker in the foreground
@@ -152,6 +159,8 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Logs { id, follow } => jobs::logs(&client()?, id, follow),
         Command::Fetch { id, dir, force } => jobs::fetch(&client()?, id, &dir, force, format),
         Command::Windows(wanted) => windows::show(wanted, format),
+        Command::Machines(wanted) => machines::readings::machines(&client()?, wanted, format),
+        Command::Links(watch) => machines::readings::links(&client()?, watch, format),
         Command::Pools(wanted) => machines::pools::show(wanted, format),
         Command::Signature(wanted) => machines::signature::show(wanted, format),
         Command::History(command) => history::perform(command, format),
@@ -164,6 +173,7 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Login(login) => grid::members::log_in(&Home::find()?, login),
         Command::User(command) => grid::members::user(&Home::find()?, command, format),
         Command::Site(command) => grid::sites::perform(&client()?, command, format),
+        Command::Room(command) => grid::rooms::perform(&client()?, command, format),
         Command::Sites => grid::sites::list(&client()?, format),
         Command::Serve(serve) => grid::serve::serve(&Home::find()?, serve),
         Command::Agent(agent) => grid::agent::serve(&Home::find()?, agent),

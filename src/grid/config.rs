@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use feira_core::market::{Market, Rules};
+use feira_core::placement::Placement;
 use feira_core::{Credits, Span};
 use feira_formats::settings::{self, Amount, Length, Size};
 use serde::Deserialize;
@@ -25,6 +26,7 @@ pub struct Config {
     /// A program and its arguments.
     pub notify: Vec<String>,
     market: Market,
+    placement: Placement,
     welcome: Option<Amount>,
     allowance: Option<Allowance>,
 }
@@ -62,6 +64,7 @@ impl Config {
     pub fn rules(&self) -> Rules {
         Rules {
             market: self.market,
+            placement: self.placement,
             welcome: self.welcome.map_or(Credits::ZERO, |amount| amount.0),
             allowance: self.allowance.as_ref().map(|allowance| (allowance.credits.0, allowance.every.0)),
         }

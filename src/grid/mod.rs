@@ -3,6 +3,7 @@
 pub mod agent;
 mod config;
 pub mod members;
+pub mod rooms;
 pub mod serve;
 pub mod sites;
 pub mod up;

@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use feira_api::Client;
-use feira_api::wire::{IssuedToken, NewSite, Site, SiteChange};
+use feira_api::wire::{Drain, IssuedToken, NewSite, Site, SiteChange};
 use feira_core::market::{Charter, Pricing};
 use feira_core::{Account, Credits, SiteName, Span};
 use feira_formats::duration;
@@ -30,6 +30,15 @@ pub enum Command {
         #[command(flatten)]
         terms: Terms,
     },
+    /// Give a site no new work; what it runs or has promised goes on
+    Drain {
+        name: SiteName,
+        /// What users are told
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// End a drain, and try the machines that are set aside again
+    Resume { name: SiteName },
     /// Revoke a site's token and print a new one
     Token { name: SiteName },
 }
@@ -59,13 +68,13 @@ pub struct Terms {
     #[arg(long, value_name = "GROUP")]
     lend_to: Option<Account>,
     /// Lend at most this share of the CPUs, such as 0.25
-    #[arg(long, value_name = "SHARE")]
+    #[arg(long, value_name = "SHARE", value_parser = amount)]
     lend_share: Option<f64>,
     /// Lend only to jobs with at most this time limit
     #[arg(long, value_name = "DURATION", value_parser = duration::limit)]
     lend_longest: Option<Span>,
     /// The most that all of Feira's jobs may ever use there
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = amount)]
     max_cpu_hours: Option<f64>,
 }
 
@@ -84,9 +93,6 @@ impl From<Terms> for Charter {
             max_cpu_hours,
         } = terms;
         let pricing = pricing.map(|name| if name == "demand" { Pricing::Demand } else { Pricing::Fixed });
-        // JSON has no word for these, and the broker refuses what is negative.
-        let [lend_share, max_cpu_hours] = [lend_share, max_cpu_hours]
-            .map(|number| number.map(|number| if number.is_finite() { number } else { -1.0 }));
         Self {
             price,
             memory_price,
@@ -103,18 +109,25 @@ impl From<Terms> for Charter {
 }
 
 pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Result<Exit> {
-    let issued: IssuedToken = match command {
+    let token = |issued: IssuedToken| format.show(&issued, |issued| issued.token.clone());
+    let site: Site = match command {
         Command::Add { name, owner, terms } => {
-            client.post("/sites", &NewSite { name, owner, charter: terms.into() })?
+            return token(client.post("/sites", &NewSite { name, owner, charter: terms.into() })?);
         }
-        Command::Token { name } => client.post(&format!("/sites/{name}/token"), &())?,
+        Command::Token { name } => return token(client.post(&format!("/sites/{name}/token"), &())?),
         Command::Set { name, lift_bounds, terms } => {
-            let site: Site =
-                client.post(&format!("/sites/{name}"), &SiteChange { lift_bounds, charter: terms.into() })?;
-            return format.show(&site, |site| describe(std::slice::from_ref(site)));
+            client.post(&format!("/sites/{name}"), &SiteChange { lift_bounds, charter: terms.into() })?
         }
+        Command::Drain { name, reason } => {
+            client.post(&format!("/sites/{name}/drain"), &Drain { reason: reason.unwrap_or_default() })?
+        }
+        Command::Resume { name } => client.post(&format!("/sites/{name}/resume"), &())?,
     };
-    format.show(&issued, |issued| issued.token.clone())
+    format.show(&site, |site| describe(std::slice::from_ref(site)))
+}
+
+fn amount(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or("write a number, such as 0.25")
 }
 
 pub fn list(client: &Client, format: Format) -> anyhow::Result<Exit> {
@@ -124,6 +137,9 @@ pub fn list(client: &Client, format: Format) -> anyhow::Result<Exit> {
     for (name, trouble) in sites.iter().filter_map(|site| Some((&site.name, site.trouble.as_ref()?))) {
         output::remark(format!("`{name}` cannot read its engine: {trouble}"));
     }
+    for (name, closed) in sites.iter().filter_map(|site| Some((&site.name, site.closed.as_ref()?))).take(10) {
+        output::remark(format!("`{name}` {closed}"));
+    }
     Ok(Exit::DONE)
 }
 
@@ -131,6 +147,8 @@ fn describe(sites: &[Site]) -> String {
     let listed = |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
     let rows = sites.iter().map(|site| {
         let state = match site {
+            Site { drained: true, .. } => "drained",
+            Site { online: true, closed: Some(_), .. } => "closed",
             Site { online: true, .. } => "online",
             Site { driver: None, .. } => "not joined",
             _ => "offline",

@@ -9,6 +9,7 @@ mod submit;
 
 pub use draft::Wanted;
 pub use fetch::fetch;
+pub use follow::persist;
 pub use follow::{cancel, logs, wait};
 pub use show::{list, show};
 pub use submit::{quote, run, submit};

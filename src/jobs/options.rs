@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::{Parser, value_parser};
 use feira_api::clock;
+use feira_core::power::Weights;
 use feira_core::tasks::Array;
 use feira_core::{Account, Credits, Instant, JobId, SiteName, Span};
 use feira_formats::size::{self, Gpus};
@@ -70,6 +71,9 @@ pub struct JobOptions {
     /// Only at sites that have this tag
     #[arg(long, value_name = "TAG", value_delimiter = ',', help_heading = "Place")]
     pub needs: Vec<String>,
+    /// What makes a machine powerful for it: cpu, memory, io, gpu, or weights such as cpu=1,memory=2
+    #[arg(long, value_name = "KIND", help_heading = "Place")]
+    pub profile: Option<Weights>,
     /// Run in a fresh directory at any site, with this file or directory in it
     #[arg(long, value_name = "PATH", help_heading = "Place")]
     pub send: Vec<PathBuf>,
@@ -138,6 +142,7 @@ impl JobOptions {
             site: self.site.or(base.site),
             partition: self.partition.or(base.partition),
             needs: joined(base.needs, self.needs),
+            profile: self.profile.or(base.profile),
             send: joined(base.send, self.send),
             fetch: joined(base.fetch, self.fetch),
             anywhere: self.anywhere || base.anywhere,

@@ -2,8 +2,9 @@
 
 use feira_api::Client;
 use feira_api::wire::{Attempt, Grade, Job, Promise, TaskCounts};
+use feira_core::monitor::Usage;
 use feira_core::request::{Memory, Shape};
-use feira_core::{Credits, JobId};
+use feira_core::{Credits, JobId, Span};
 use feira_formats::size::{counted, in_words};
 
 use crate::failure::Exit;
@@ -114,6 +115,7 @@ fn describe(job: &Job) -> String {
         ("started", job.started_at.map(full_time)),
         ("ended", job.ended_at.map(full_time)),
         ("exit code", job.exit_code.map(|code| code.to_string())),
+        ("used", job.attempts.iter().flatten().rev().find_map(|attempt| usage(attempt.usage.as_ref()?))),
         ("cost", Some(cost)),
         ("payer", (job.payer != job.user).then(|| job.payer.to_string())),
     ]);
@@ -136,6 +138,19 @@ fn attempts(attempts: &[Attempt]) -> String {
         ]
     });
     output::table(["ATTEMPT", "SITE", "ENGINE ID", "STATE", "TASKS", "USED", ""], rows)
+}
+
+fn usage(usage: &Usage) -> Option<String> {
+    let size = |megabytes: u64| in_words(megabytes.saturating_mul(1 << 20));
+    let parts = [
+        usage.cpu.map(|time| format!("{time} of CPU")),
+        usage.peak_memory_mb.map(|peak| format!("at most {} of memory", size(peak))),
+        usage.gpu_load.map(|load| format!("{:.0}% of its GPUs", load * 100.0)),
+        usage.peak_gpu_memory_mb.map(|peak| format!("at most {} of GPU memory", size(peak))),
+        usage.interconnect_bytes.map(|bytes| format!("{} over the interconnect", in_words(bytes))),
+        (usage.paused > Span::ZERO).then(|| format!("paused for {}", usage.paused)),
+    ];
+    Some(Vec::from_iter(parts.into_iter().flatten()).join(", ")).filter(|words| !words.is_empty())
 }
 
 /// None for a job of one task.

@@ -9,10 +9,11 @@ use anyhow::Context;
 use feira_agent::archive::pack_inputs;
 use feira_api::Client;
 use feira_api::token::random_hex;
-use feira_api::wire::{Job, JobState, Quote, Status, Uploaded};
+use feira_api::wire::{Job, JobState, Quote, Status, Submission, Uploaded};
 use feira_core::{Credits, JobId};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use walkdir::WalkDir;
 
 use super::draft::{Draft, Wanted};
 use super::follow::{self, Streaming, persist};
@@ -27,7 +28,11 @@ const SUBMITTING: Duration = Duration::from_secs(30);
 
 pub fn quote(mut wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
     let format = if wanted.take_json() { Format::Json } else { format };
-    let mut request = wanted.draft()?.submission.request;
+    let Draft { submission: Submission { mut request, .. }, send } = wanted.draft()?;
+    let files = send.iter().flat_map(|path| WalkDir::new(path).follow_links(true));
+    for file in files {
+        request.input_bytes += file.and_then(|file| file.metadata()).map_err(usage)?.len();
+    }
     let login = Home::find()?.required_login()?;
     request.filesystem.get_or_insert(login.filesystem.clone());
     let quote: Quote = login.client()?.post("/quotes", &request)?;

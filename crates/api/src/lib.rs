@@ -18,6 +18,8 @@ pub use client::{Client, Error};
 
 // Internal to Feira: shared by its own programs, and free to change.
 #[doc(hidden)]
+pub use client::encoded;
+#[doc(hidden)]
 pub mod clock;
 #[doc(hidden)]
 pub mod host;

@@ -44,6 +44,16 @@ pub fn random_hex() -> std::io::Result<String> {
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
+/// Bytes that do not compress, the same each time.
+pub fn fill_with_noise(bytes: &mut [u8]) {
+    blake3::Hasher::new().finalize_xof().fill(bytes);
+}
+
+/// 64 bits of a hash, the same in every release.
+pub fn digest(bytes: &[u8]) -> u64 {
+    blake3::hash(bytes).as_bytes()[..8].iter().fold(0, |digest, byte| digest << 8 | u64::from(*byte))
+}
+
 /// The fingerprint of a certificate in DER form.
 pub fn fingerprint(certificate: &[u8]) -> String {
     BASE64.encode(blake3::hash(certificate).as_bytes())

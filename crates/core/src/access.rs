@@ -2,6 +2,7 @@
 
 use crate::fit::Demand;
 use crate::order::Place;
+use crate::pace::Pace;
 use crate::quote::Refusal;
 use crate::request::{Effect, Request};
 use crate::schedule::{Inventory, Partition, Resources, Terms};
@@ -20,6 +21,7 @@ pub struct Access {
     pub gpus: u64,
     /// Whether the site does not trust the job's user.
     pub is_lent: bool,
+    pub pace: Pace,
 }
 
 impl Site {
@@ -49,7 +51,9 @@ impl Site {
             return Err(Refusal::LentOut { cpus: self.lendable_cpus() });
         }
         let (memory_mb, gpus) = demand.charged_memory_and_gpus(cpus);
-        Ok(Access { place, partition, cpus, memory_mb, gpus, is_lent })
+        let staging = self.profile.link.staging(if place == Place::Fresh { request.input_bytes } else { 0 });
+        let pace = Pace { slower_percent: self.slower_percent, staging };
+        Ok(Access { place, partition, cpus, memory_mb, gpus, is_lent, pace })
     }
 
     /// The longest attempt that it takes of such a job.

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::monitor::Usage;
 use crate::order::{Ending, Outcome, Place};
+use crate::pace::Pace;
 use crate::plan::Slot;
 use crate::tasks::TaskRange;
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
@@ -16,9 +18,11 @@ pub struct Attempt {
     pub partition: String,
     pub place: Place,
     pub tasks: TaskRange,
-    /// For all of its tasks together.
+    /// For all of its tasks together, on a fast machine.
     pub limit: Span,
-    /// What an hour of it costs.
+    #[serde(default)]
+    pub pace: Pace,
+    /// What an hour of it costs, on a fast machine.
     pub rate: Credits,
     /// What the site's plan counts for it, unless the engine's schedule lists it.
     pub slot: Slot,
@@ -46,7 +50,11 @@ pub struct News {
     pub open_at: Instant,
     /// How many of its tasks have ended.
     pub results: u32,
+    /// How many of those succeeded, and how many failed within their limit.
+    pub successes: u32,
+    pub failures: u32,
     pub used: Span,
+    pub usage: Option<Usage>,
     pub ending: Option<Ending>,
 }
 
@@ -70,6 +78,22 @@ impl Attempt {
             _ if self.ordered_at.is_some() => Phase::Ordered,
             _ => Phase::Booked,
         }
+    }
+
+    /// The longest that it takes at its site from now on, if it has not started.
+    pub fn length(&self, now: Instant) -> Span {
+        self.pace.stretch(self.limit) + self.pace_left(now).staging
+    }
+
+    /// Its pace, less the staging that has had its time.
+    pub(crate) fn pace_left(&self, now: Instant) -> Pace {
+        Pace { staging: self.pace.staging - (now - self.ordered_at.unwrap_or(now)), ..self.pace }
+    }
+
+    /// When it reaches its limit, if it has started.
+    pub fn due_at(&self) -> Option<Instant> {
+        let paused = self.news.usage.as_ref().map_or(Span::ZERO, |usage| usage.paused);
+        Some(self.news.started_at? + self.pace.stretch(self.limit) + paused)
     }
 
     /// The tasks that have no result.

@@ -34,6 +34,9 @@ pub struct Job {
     pub not_before: Option<Instant>,
     /// The offer that was taken, until an attempt there comes to nothing.
     pub target: Option<Target>,
+    /// The same for jobs that run the same thing.
+    #[serde(default)]
+    pub kind: Option<u64>,
     #[serde(flatten)]
     pub course: Course,
 }

@@ -2,6 +2,7 @@
 
 use crate::access::Access;
 use crate::fit::Demand;
+use crate::pace::Pace;
 use crate::plan::Slot;
 use crate::quote::Refusal;
 use crate::request::{Request, Shape};
@@ -24,6 +25,23 @@ pub struct Lane {
 }
 
 impl Site {
+    /// The first slot from `from` on, at the site's pace. Inputs travel during the slot where Feira starts the job,
+    /// and before it where the job must first join a queue.
+    pub(crate) fn earliest(
+        &self,
+        partition: u32,
+        shape: &Shape,
+        limit: Span,
+        pace: Pace,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Slot> {
+        match self.is_dedicated() {
+            true => self.plan.earliest(partition, shape, pace.stretch(limit) + pace.staging, from, now),
+            false => self.plan.earliest(partition, shape, limit, from.max(now + pace.staging), now),
+        }
+    }
+
     /// The first slot of an attempt. Where the engine reserves for promises, theirs is of whole machines.
     pub(crate) fn slot_for(
         &self,
@@ -38,12 +56,12 @@ impl Site {
             return None;
         }
         if !(is_promised && self.reserves_for(request)) {
-            return self.plan.earliest(access.partition, &request.resources, limit, from, now);
+            return self.earliest(access.partition, &request.resources, limit, access.pace, from, now);
         }
         let whole = Shape { exclusive: true, ..request.resources.clone() };
         Some(Slot {
             reserved: true,
-            ..self.plan.earliest(access.partition, &whole, limit + RESERVED_SLACK, from, now)?
+            ..self.earliest(access.partition, &whole, limit + RESERVED_SLACK, access.pace, from, now)?
         })
     }
 

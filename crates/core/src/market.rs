@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::access::Access;
+use crate::placement::Placement;
 use crate::{Account, Credits, Span};
 
 /// A grid's.
@@ -14,6 +15,7 @@ pub struct Rules {
     pub welcome: Credits,
     /// Granted to every user once in each such period.
     pub allowance: Option<(Credits, Span)>,
+    pub placement: Placement,
 }
 
 /// How the sites' prices become a job's.

@@ -126,9 +126,10 @@ impl Plan {
                 from = from.max(self.allowance.first_fit(place, start, |start| start + length, enough)?);
             }
             if from <= slot.period.start {
-                let gap =
-                    (may_pass && slot.period.start > now).then(|| self.gap(partition, shape, length, now));
-                let gap = gap.flatten().filter(|gap| gap.period.start < slot.period.start);
+                let gaps = self.gaps.as_ref().filter(|_| may_pass && slot.period.start > now);
+                let gap = gaps
+                    .and_then(|gaps| self.fit_on(gaps, partition, shape, length, now))
+                    .filter(|gap| gap.period.start < slot.period.start);
                 let gap_at = gap.as_ref().map(|gap| gap.period.start);
                 return Some(Slot {
                     gap_at,
@@ -216,25 +217,25 @@ impl Plan {
     }
 
     fn fit(&self, partition: u32, shape: &Shape, length: Span, from: Instant, now: Instant) -> Option<Slot> {
-        let demand = Demand::new(shape, self.inventory.partitions.get(partition as usize)?, &self.inventory);
-        let start = demand.earliest(&self.timeline, from, length).filter(|start| *start != Instant::NEVER)?;
-        let period = Period { start, end: start + length.max(Span::from_millis(1)) };
-        let blocks_machines = self.inventory.habits.plans_whole_machines && start > now;
+        let slot = self.fit_on(&self.timeline, partition, shape, length, from)?;
         Some(Slot {
-            partition,
-            period,
-            shares: demand.shares(&self.timeline, period),
-            blocks_machines,
-            ..Slot::default()
+            blocks_machines: self.inventory.habits.plans_whole_machines && slot.period.start > now,
+            ..slot
         })
     }
 
-    fn gap(&self, partition: u32, shape: &Shape, length: Span, now: Instant) -> Option<Slot> {
+    fn fit_on(
+        &self,
+        timeline: &Timeline,
+        partition: u32,
+        shape: &Shape,
+        length: Span,
+        from: Instant,
+    ) -> Option<Slot> {
         let demand = Demand::new(shape, self.inventory.partitions.get(partition as usize)?, &self.inventory);
-        let gaps = self.gaps.as_ref()?;
-        let start = demand.earliest(gaps, now, length)?;
-        let period = Period { start, end: start + length };
-        Some(Slot { partition, period, shares: demand.shares(gaps, period), ..Slot::default() })
+        let start = demand.earliest(timeline, from, length).filter(|start| *start != Instant::NEVER)?;
+        let period = Period { start, end: start + length.max(Span::from_millis(1)) };
+        Some(Slot { partition, period, shares: demand.shares(timeline, period), ..Slot::default() })
     }
 
     fn apply(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
@@ -257,7 +258,7 @@ impl Plan {
         self.inventory.machines.get(machine as usize).map(|machine| machine.capacity).unwrap_or_default()
     }
 
-    fn block(&mut self, machine: u32, period: Period) {
+    pub(crate) fn block(&mut self, machine: u32, period: Period) {
         self.timeline.take(machine, period, self.capacity(machine));
     }
 

@@ -57,8 +57,14 @@ impl Site {
         let (floor, ceiling) = self.profile.charter.range();
         let priced = |from| {
             let period = self
-                .plan
-                .earliest(access.partition, &request.resources, request.limit(), from, starts.start)?
+                .earliest(
+                    access.partition,
+                    &request.resources,
+                    request.limit(),
+                    access.pace,
+                    from,
+                    starts.start,
+                )?
                 .period;
             Some((self.rate(payer, access, period), period.start)).filter(|_| period.start <= starts.end)
         };
@@ -83,18 +89,19 @@ impl Site {
         if access.is_lent && self.lent_cpus.saturating_add(cpus) > self.lendable_cpus() {
             return Err(Refusal::LentOut { cpus: self.lendable_cpus() });
         }
-        match self.cpu_hours_left(self.open_cpu_hours) {
-            Some(left) if hours(cpus, limit) > left + 1e-9 => Err(Refusal::SpentOut { cpu_hours: left }),
+        self.has_cpu_hours(hours(cpus, limit))
+    }
+
+    pub(crate) fn has_cpu_hours(&self, needed: f64) -> Result<(), Refusal> {
+        let taken = self.profile.used_cpu_hours + self.open_cpu_hours;
+        match self.profile.charter.max_cpu_hours.map(|most| (most - taken).max(0.0)) {
+            Some(left) if needed > left + 1e-9 => Err(Refusal::SpentOut { cpu_hours: left }),
             _ => Ok(()),
         }
     }
 
     pub(crate) fn lendable_cpus(&self) -> u64 {
         self.profile.charter.lend_share.map_or(u64::MAX, |share| (share * self.cpus() as f64 + 1e-9) as u64)
-    }
-
-    pub(crate) fn cpu_hours_left(&self, open: f64) -> Option<f64> {
-        Some((self.profile.charter.max_cpu_hours? - self.profile.used_cpu_hours - open).max(0.0))
     }
 
     fn rate_if(&self, payer: &Account, access: Access, booked: impl FnOnce() -> f64) -> Credits {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::power::Weights;
 use crate::tasks::Array;
 use crate::{Account, Credits, Instant, JobId, SiteName, Span};
 
@@ -37,9 +38,13 @@ pub struct Request {
     pub payer: Option<Account>,
     pub prefer: Preference,
     pub no_retry: bool,
+    /// What makes a machine powerful for this job. All components alike if absent.
+    pub profile: Option<Weights>,
 
     /// Whether the job can run in a fresh directory at any site that is open to it.
     pub portable: bool,
+    /// For a quote, the size of the inputs. A submitted job has that of its upload.
+    pub input_bytes: u64,
     /// The filesystem that holds the submitter's directory, for running in place.
     pub filesystem: Option<String>,
     /// Settings for single sites, each of which must trust the submitter.

@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::forecast::{Forecaster, Punctuality};
+use crate::link::Link;
 use crate::market::Charter;
 use crate::plan::Plan;
 use crate::schedule::{Inventory, Schedule, Terms};
+use crate::watched::Watched;
 use crate::{Account, AttemptId, Instant, JobId, SiteName, Span};
 
 /// A site that says nothing for this long gets no new work.
@@ -44,6 +46,16 @@ pub struct Site {
     pub(crate) open_cpu_hours: f64,
     /// When something here next changes by the passing of time alone.
     pub(crate) wake_at: Instant,
+    /// Whether it is in line for a look at what can start.
+    pub(crate) is_stirred: bool,
+    /// Those that have been read, by name.
+    pub(crate) machines: BTreeMap<String, Watched>,
+    /// Whether any reading has come since the broker started.
+    pub(crate) has_readings: bool,
+    /// How much longer work takes on it, if it is a workstation.
+    pub slower_percent: u32,
+    /// The last that was booked here.
+    pub(crate) last_attempt: AttemptId,
 }
 
 /// What is stored of a site, beside its inventory.
@@ -60,6 +72,17 @@ pub struct Profile {
     pub terms: Option<Terms>,
     pub record: Record,
     pub punctuality: Punctuality,
+    /// Set, with the reason, while its owner wants no new work there.
+    #[serde(default)]
+    pub drained: Option<String>,
+    /// To the broker, and to the other agents that it probes.
+    #[serde(default)]
+    pub link: Link,
+    #[serde(default)]
+    pub peers: BTreeMap<SiteName, Link>,
+    /// Of a workstation, with all components weighed alike.
+    #[serde(default)]
+    pub pool: Option<usize>,
 }
 
 /// The promises that a site made, and what came of them.
@@ -104,6 +127,11 @@ impl Site {
             lent_cpus: 0,
             open_cpu_hours: 0.0,
             wake_at: now + SILENCE,
+            is_stirred: false,
+            machines: BTreeMap::new(),
+            has_readings: false,
+            slower_percent: 0,
+            last_attempt: AttemptId::default(),
         }
     }
 
@@ -123,6 +151,14 @@ impl Site {
 
     pub fn is_dedicated(&self) -> bool {
         self.profile.terms.as_ref().is_some_and(|terms| terms.dedicated)
+    }
+
+    pub fn is_workstation(&self) -> bool {
+        self.profile.terms.as_ref().is_some_and(|terms| terms.dedicated && terms.idle_only)
+    }
+
+    pub fn machines(&self) -> &BTreeMap<String, Watched> {
+        &self.machines
     }
 
     pub fn cpus(&self) -> u64 {

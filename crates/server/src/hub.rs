@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use feira_api::clock;
-use feira_api::wire::LONGEST_WAIT;
+use feira_api::wire::{LONGEST_WAIT, Peer};
 use feira_core::broker::{Broker, Notice};
 use feira_core::limits::Limits;
 use feira_core::market::Rules;
@@ -40,6 +40,8 @@ pub struct Desk {
     pub now: Instant,
     /// The agent that serves each site.
     pub instances: BTreeMap<SiteName, String>,
+    /// Where those agents answer probes that have opted in.
+    pub peers: BTreeMap<SiteName, Peer>,
     news: BTreeSet<Topic>,
     notices: Vec<Notice>,
 }
@@ -79,6 +81,7 @@ impl Hub {
             store,
             now,
             instances: BTreeMap::new(),
+            peers: BTreeMap::new(),
             news: BTreeSet::new(),
             notices: Vec::new(),
         };

@@ -118,7 +118,7 @@ pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>)
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         ready(&Ready { address, url, local_url, admin_token })?;
         tokio::spawn(routes::recall(app.clone()));
-        let service = routes::router(app).into_make_service();
+        let service = routes::router(app).into_make_service_with_connect_info::<SocketAddr>();
         let server = axum_server::from_tcp(listener)?.acceptor(axum_server::accept::NoDelayAcceptor::new());
         let serving = async {
             match tls {
@@ -147,7 +147,7 @@ fn admin_token(store: &Store, dir: &Path, fresh: Token) -> anyhow::Result<String
     if !known.contains_key(&token.hash()) {
         let name = "admin".parse()?;
         store.add_user(&name, true)?;
-        store.add_token(&token.hash(), &Caller::User { name, administrator: true })?;
+        store.set_token(Some(&token.hash()), &Caller::User { name, administrator: true })?;
     }
     write_private(&path, format!("{token}\n").as_bytes())?;
     Ok(token.to_string())

@@ -1,14 +1,15 @@
 //! The core's records as the API shows them.
 
 use feira_api::wire;
-use feira_core::Instant;
 use feira_core::attempt::Attempt;
 use feira_core::broker::{Broker, Submission};
+use feira_core::closure::Closure;
 use feira_core::job::{Job, JobState};
 use feira_core::quote::Quote;
+use feira_core::schedule::Machine;
 use feira_core::site::Site;
 
-use crate::words::{self, Words};
+use crate::words::Words;
 
 pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
     let standing = broker.standing(job, words.now);
@@ -70,6 +71,7 @@ pub fn attempt(attempt: Attempt) -> wire::Attempt {
         started_at: news.started_at,
         ended_at: news.ending.as_ref().map(|ending| ending.at),
         used: news.used,
+        usage: news.usage,
         note: news.ending.and_then(|ending| ending.note),
     }
 }
@@ -88,11 +90,13 @@ pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Wo
             confidence: offer.surety.map(|surety| rounded(surety.confidence)),
             max_cost: offer.max_cost,
             cpu_hours: offer.cpu_hours,
+            time: offer.access.pace.stretch(submission.request.limit()),
+            staging: offer.access.pace.staging,
             expected_start_at: expected.start,
             expected_time: expected.run_time.map(|run_time| run_time.likely),
             expected_cost: expected.cost,
             hint: words.hint(&expected),
-            note: offer.remark.map(words::remark).map(str::to_owned),
+            note: words.note(offer),
         }
     });
     let refusals = quote.refusals.iter();
@@ -105,7 +109,8 @@ pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Wo
     }
 }
 
-pub fn site(site: &Site, now: Instant) -> wire::Site {
+pub fn site(site: &Site, words: &Words<'_>) -> wire::Site {
+    let now = words.now;
     let (profile, machines) = (&site.profile, &site.plan.inventory.machines);
     let (terms, charter) = (profile.terms.as_ref(), &profile.charter);
     wire::Site {
@@ -134,7 +139,64 @@ pub fn site(site: &Site, now: Instant) -> wire::Site {
         promises_kept: profile.record.ever.kept,
         promises_missed: profile.record.ever.missed,
         trouble: site.trouble.clone(),
+        idle_only: site.is_workstation(),
+        drained: profile.drained.is_some(),
+        closed: site.closure(now).filter(|_| site.is_online(now)).map(|closure| words.closure(&closure)),
     }
+}
+
+pub fn machine(site: &Site, machine: &Machine, words: &Words<'_>) -> wire::Machine {
+    let watched = site.machines().get(&machine.name);
+    let aside = watched.and_then(|watched| watched.aside(words.now));
+    let closure = aside.map(Closure::SetAside).or_else(|| site.closure(words.now));
+    let closure = closure.filter(|_| site.is_online(words.now) && !machine.down);
+    let state = match closure {
+        Some(Closure::SetAside(_)) => "set_aside",
+        Some(Closure::Drained(_)) => "drained",
+        Some(Closure::Owner(_)) => "in_use",
+        None if !site.is_online(words.now) => "offline",
+        None if machine.down => "down",
+        None => "up",
+    };
+    wire::Machine {
+        site: site.profile.name.clone(),
+        name: machine.name.clone(),
+        state: state.into(),
+        reason: closure.map(|closure| words.closure(&closure)),
+        retry_at: aside.map(|aside| aside.until),
+        cpus: machine.capacity.cpus,
+        memory_mb: machine.capacity.memory_mb,
+        gpus: machine.capacity.gpus,
+        hardware: watched.map(|watched| watched.latest.hardware).unwrap_or_default(),
+        speed: watched.and_then(|watched| watched.latest.speed),
+        idle_only: site.is_workstation(),
+        stretch: 1.0 + f64::from(site.slower_percent) / 100.0,
+        read_at: watched.and_then(|watched| watched.read_at),
+        // The last reading of a machine that has gone tells nothing of it now.
+        reading: watched.filter(|_| site.is_online(words.now)).map(|watched| watched.latest.reading.clone()),
+    }
+}
+
+/// Its site's name, with its own where the site has several.
+pub fn machine_name(site: &Site, machine: &str) -> String {
+    let name = &site.profile.name;
+    if site.machines().len() == 1 { name.to_string() } else { format!("{name}/{machine}") }
+}
+
+pub fn links(site: &Site) -> impl Iterator<Item = wire::Link> {
+    let profile = &site.profile;
+    let peers = profile.peers.iter().map(|(peer, link)| (Some(peer.clone()), link));
+    profile.terms.iter().map(|_| (None, &profile.link)).chain(peers).map(|(peer, link)| wire::Link {
+        site: profile.name.clone(),
+        peer,
+        latency_s: link.round_trip_s(),
+        receive_bytes_per_s: link.receiving_bytes_per_s().map(f64::round),
+        send_bytes_per_s: link.sending_bytes_per_s().map(f64::round),
+        crossings: link.crossings,
+        failures: link.failures,
+        failure_share: link.failure_share().map(rounded),
+        measured_at: link.measured_at,
+    })
 }
 
 fn rounded(chance: f64) -> f64 {

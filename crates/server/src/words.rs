@@ -2,8 +2,11 @@
 
 use feira_api::clock;
 use feira_core::broker::{Expectation, Rejection, Sooner, Wait};
-use feira_core::quote::{Refusal, Remark};
+use feira_core::closure::Closure;
+use feira_core::monitor::Presence;
+use feira_core::quote::{Offer, Refusal, Remark};
 use feira_core::request::Request;
+use feira_core::watched::Fault;
 use feira_core::{Instant, SiteName, Span};
 use feira_formats::size::{counted, in_words};
 use jiff::tz::TimeZone;
@@ -157,8 +160,15 @@ impl Words<'_> {
             }
             Refusal::MachinesDown => "has too few of the machines that this job needs up".into(),
             Refusal::Offline => format!("is offline, so it can promise nothing; {OR_WITHOUT}"),
+            Refusal::Shut(closure) => self.closure(closure),
+            Refusal::NoRoomForInputs { free_mb } => {
+                format!(
+                    "has {} of disk free, too little to unpack the inputs",
+                    in_words(free_mb.saturating_mul(1 << 20))
+                )
+            }
             Refusal::NotFirm => {
-                "shares its queue with others, so its promises are `likely`; drop `--firm`".into()
+                "shares its machines with others, so its promises are `likely`; drop `--firm`".into()
             }
             Refusal::HiddenQueue => {
                 format!("hides its queue and has no record, so it promises nothing; {OR_WITHOUT}")
@@ -224,6 +234,13 @@ impl Words<'_> {
                     format!(", with {} ahead", counted(*ahead as u64, "job"))
                 },
             ),
+            Wait::Paused { site } => {
+                format!("the owner of `{site}` is back, so it is paused, at no cost; it moves if they stay")
+            }
+            Wait::Quieter { site } => {
+                format!("it waits for an hour at which the owner of `{site}` is more often away")
+            }
+            Wait::Shut { site, closure } => format!("it waits for `{site}`, which {}", self.closure(closure)),
             Wait::Unavailable { sites } if sites.is_empty() => {
                 "no site is open to it any more; it waits for one, or you can cancel it".into()
             }
@@ -235,6 +252,51 @@ impl Words<'_> {
                 )
             }
         }
+    }
+
+    /// Follows the name of a site or a machine.
+    pub fn closure(&self, closure: &Closure) -> String {
+        match closure {
+            Closure::Drained(reason) if reason.is_empty() => "is drained".into(),
+            Closure::Drained(reason) => format!("is drained: {reason}"),
+            Closure::SetAside(aside) => {
+                let cause = match aside.cause {
+                    Fault::Overloaded => "it is overloaded by other work",
+                    Fault::OutOfMemory => "it is out of memory",
+                    Fault::OutOfDisk => "it is out of disk",
+                    Fault::FailingJobs => "jobs fail there that succeed elsewhere",
+                };
+                format!("is set aside, since {cause}; it is tried again by {}", self.time(aside.until))
+            }
+            Closure::Owner(None) => "has not yet said that its owner is away".into(),
+            Closure::Owner(Some(sign)) => {
+                let sign = match sign {
+                    Presence::Input => "keyboard or mouse",
+                    Presence::Login => "an active login",
+                    Presence::Cpu => "CPU",
+                    Presence::Gpu => "GPU",
+                };
+                format!("is in use by its owner ({sign})")
+            }
+        }
+    }
+
+    /// What an offer rests on, where that is less than usual.
+    pub fn note(&self, offer: &Offer) -> Option<String> {
+        let pace = offer.access.pace;
+        let notes = [
+            offer
+                .closed
+                .as_ref()
+                .map(|closure| format!("the job would wait, since the site {}", self.closure(closure))),
+            offer.remark.map(|found| remark(found).to_owned()),
+            (pace.staging > Span::ZERO)
+                .then(|| format!("{} are allowed for the inputs to get there", pace.staging)),
+            (pace.slower_percent > 0).then(|| {
+                format!("it is slower, so the limit is {}% longer, for the same cost", pace.slower_percent)
+            }),
+        ];
+        Some(Vec::from_iter(notes.into_iter().flatten()).join("; ")).filter(|note| !note.is_empty())
     }
 
     pub fn hint(&self, expected: &Expectation) -> Option<String> {
@@ -251,7 +313,7 @@ impl Words<'_> {
     }
 }
 
-pub fn remark(remark: Remark) -> &'static str {
+fn remark(remark: Remark) -> &'static str {
     match remark {
         Remark::Offline => "the site is offline; the job would wait for it",
         Remark::HiddenQueue => "the engine hides jobs or reservations, so the start is a guess",
@@ -259,6 +321,7 @@ pub fn remark(remark: Remark) -> &'static str {
             "the engine's plan is later than this, but jobs there start well before their plans"
         }
         Remark::Later => "a later window, which is cheaper; `--prefer cost` takes the cheapest",
+        Remark::Quieter => "a workstation, at an hour at which its owner is more often away",
         Remark::NoRecord => "judged by its schedule alone: the site has no record yet",
     }
 }

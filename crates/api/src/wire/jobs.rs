@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use feira_core::monitor::Usage;
 use feira_core::request::{Payload, Request, Shape};
 use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -50,6 +51,12 @@ pub struct Offer {
     pub confidence: Option<f64>,
     pub max_cost: Credits,
     pub cpu_hours: f64,
+    /// The limit of each task there, which is longer on a slower workstation.
+    #[serde(rename = "time_s")]
+    pub time: Span,
+    /// What is allowed for the inputs to get there. `start_at` counts it.
+    #[serde(rename = "staging_s")]
+    pub staging: Span,
     /// Forecasts, which promise nothing. `start_at` takes every job ahead to run to its limit.
     pub expected_start_at: Instant,
     /// Of one task. Null if no job of the user's has been seen.
@@ -129,13 +136,14 @@ pub struct Attempt {
     pub site: SiteName,
     pub engine_id: Option<String>,
     /// `booked`, `ordered`, `queued`, `running`, or how it ended: `finished`, `cancelled`,
-    /// `timed_out`, `failed`, `refused`, `lost` or `moved`.
+    /// `timed_out`, `failed`, `refused`, `lost`, `evicted` or `moved`.
     pub state: String,
     pub tasks: u32,
     pub started_at: Option<Instant>,
     pub ended_at: Option<Instant>,
     #[serde(rename = "used_s")]
     pub used: Span,
+    pub usage: Option<Usage>,
     pub note: Option<String>,
 }
 

@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
-use feira_core::SiteName;
-use feira_core::monitor::{Crossing, Observation};
+use feira_core::market::Charter;
+use feira_core::monitor::{Crossing, Hardware, Observation, Reading};
+use feira_core::{Account, Instant, SiteName, Span};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -50,4 +51,106 @@ pub struct Peer {
 pub struct Enrol {
     pub host: String,
     pub instance: String,
+}
+
+/// `POST /rooms`, which answers with a token that enrols any number of machines, each as a site on these terms.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRoom {
+    pub name: SiteName,
+    /// As for a site.
+    #[serde(default)]
+    pub owner: Option<Account>,
+    #[serde(flatten)]
+    pub charter: Charter,
+}
+
+/// A row of `GET /rooms`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Room {
+    pub name: SiteName,
+    pub owner: Account,
+    /// Whether it has a token.
+    pub open: bool,
+    pub sites: Vec<SiteName>,
+}
+
+/// `POST /sites/NAME/drain`. It answers with the site, as does `POST /sites/NAME/resume`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Drain {
+    pub reason: String,
+}
+
+/// A row of `GET /machines?site=NAME&skip=N&limit=N`. What is null is unknown.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Machine {
+    pub site: SiteName,
+    pub name: String,
+    /// `up`, `in_use` (by a workstation's owner), `set_aside`, `drained`, `down` or `offline`.
+    pub state: String,
+    pub reason: Option<String>,
+    /// When one that is set aside is tried again.
+    pub retry_at: Option<Instant>,
+    /// What it offers.
+    pub cpus: u32,
+    pub memory_mb: u64,
+    pub gpus: u32,
+    pub hardware: Hardware,
+    /// Of one core, in millions of the benchmark's rounds a second.
+    pub speed: Option<f64>,
+    pub idle_only: bool,
+    /// By this a job's limit is multiplied there, and its rate divided.
+    pub stretch: f64,
+    pub read_at: Option<Instant>,
+    pub reading: Option<Reading>,
+}
+
+/// A row of `GET /readings?site=NAME&machine=NAME&span_s=T`: the means of one period. One with no reading has no row.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Means {
+    pub start_at: Instant,
+    #[serde(rename = "step_s")]
+    pub step: Span,
+    pub owner_cpu: Option<f64>,
+    pub feira_cpu: Option<f64>,
+    pub memory: Option<f64>,
+    pub gpu: Option<f64>,
+    pub disk_free_mb: Option<f64>,
+    pub network_bytes_per_s: Option<f64>,
+    pub temperature_c: Option<f64>,
+}
+
+/// A row of `GET /links`. What is null has not been measured.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Link {
+    pub site: SiteName,
+    /// Null for the broker.
+    pub peer: Option<SiteName>,
+    /// Of a round trip.
+    pub latency_s: Option<f64>,
+    /// Towards `site`, and from it.
+    pub receive_bytes_per_s: Option<f64>,
+    pub send_bytes_per_s: Option<f64>,
+    /// Transfers and probes, and how many of them failed.
+    pub crossings: u64,
+    pub failures: u64,
+    /// Of the latest ones.
+    pub failure_share: Option<f64>,
+    pub measured_at: Option<Instant>,
+}
+
+/// A row of `GET /pools?count=K&method=M&weights=W`. With no count, they are the workstations' standing pools.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Pool {
+    pub name: String,
+    pub power: f64,
+    pub machines: Vec<PoolMember>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PoolMember {
+    /// Of its site, or `SITE/MACHINE` where that has several.
+    pub name: String,
+    pub power: f64,
 }

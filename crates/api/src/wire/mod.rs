@@ -6,6 +6,7 @@ mod groups;
 mod history;
 mod jobs;
 mod machines;
+mod signatures;
 mod sites;
 
 pub use accounts::*;
@@ -14,6 +15,7 @@ pub use groups::*;
 pub use history::*;
 pub use jobs::*;
 pub use machines::*;
+pub use signatures::*;
 pub use sites::*;
 
 use feira_core::limits::Limits;

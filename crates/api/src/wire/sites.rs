@@ -67,6 +67,10 @@ pub struct Site {
     pub promises_missed: u64,
     /// Why the agent cannot read its engine, if it cannot.
     pub trouble: Option<String>,
+    pub idle_only: bool,
+    pub drained: bool,
+    /// Why it takes no new work now, if it is online and does not.
+    pub closed: Option<String>,
 }
 
 /// A row of `GET /windows?site=NAME&cpus=N&time_s=T`: a window in the engine's current plan.

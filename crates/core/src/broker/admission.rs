@@ -7,7 +7,8 @@ use super::auction::Stake;
 use crate::job::{Course, Job, JobState, Promise, Quoted, Target};
 use crate::limits::{LONGEST_TIME, NAME_BYTES};
 use crate::market::Market;
-use crate::quote::{Ask, Quote, Refusal, Remark};
+use crate::power;
+use crate::quote::{Ask, Offer, Quote, Refusal, Remark};
 use crate::request::{Preference, Request};
 use crate::tasks::TaskRange;
 use crate::{Account, Credits, Instant, JobId, SiteName, Span};
@@ -36,11 +37,18 @@ pub enum Rejection {
     NoOffer(Vec<(SiteName, Refusal)>),
 }
 
+impl Rejection {
+    pub fn no_site(name: &SiteName) -> Self {
+        Self::Unknown(format!("there is no site `{name}`; `feira sites` lists them"))
+    }
+}
+
 impl Broker {
     /// What each site would do. With `best_effort`, a job that no site can promise gets plain offers.
     pub fn quote(&mut self, submission: &Submission, now: Instant) -> Result<Quote, Rejection> {
         let Submission { user, request, .. } = submission;
         self.check(request, now)?;
+        self.compare_speeds();
         let payer = request.payer.as_ref().unwrap_or(user);
         let (available, is_capped) = self.spendable(user, payer)?;
         let (not_before, unpromised) = self.look_back(submission, now)?;
@@ -113,7 +121,8 @@ impl Broker {
         }
         let target = Some(Target { site: best.site.clone(), start: best.start });
         let quoted = Some(Quoted { site: best.site.clone(), rate: best.rate });
-        let not_before = (best.remark == Some(Remark::Later)).then_some(best.start);
+        let first_slot = best.lanes.iter().map(|lane| lane.slot.period.start).min();
+        let not_before = first_slot.filter(|_| matches!(best.remark, Some(Remark::Later | Remark::Quieter)));
         let job = Job {
             id,
             user,
@@ -127,6 +136,7 @@ impl Broker {
             bid,
             not_before,
             target,
+            kind: None,
             course,
         };
         self.deadlines.extend(super::missed_at(&job));
@@ -161,11 +171,31 @@ impl Broker {
                 }
             }
         }
+        if let Some(weights) = ask.request.profile {
+            let hardware = |offer: &Offer| {
+                let site = &self.sites[&offer.site];
+                let first =
+                    site.plan.inventory.partitions[offer.access.partition as usize].machines.first()?;
+                Some(
+                    site.machines
+                        .get(&site.plan.inventory.machines.get(*first as usize)?.name)?
+                        .latest
+                        .hardware,
+                )
+            };
+            let fleet = Vec::from_iter(quote.offers.iter().map(|offer| hardware(offer).unwrap_or_default()));
+            quote
+                .offers
+                .iter_mut()
+                .zip(power::of_fleet(&fleet, weights))
+                .for_each(|(offer, power)| offer.power = power);
+        }
         let is_tender = self.rules.market == Market::Tender;
         quote.rank(
             if is_tender { Preference::Cost } else { ask.request.prefer },
             ask.request.task_count() > 1,
         );
+        self.place_offers(&mut quote, ask.request, now);
         quote
     }
 
@@ -224,6 +254,11 @@ impl Broker {
         {
             return Err(Rejection::Invalid(format!("there is no site `{name}`; `feira sites` lists them")));
         }
+        request
+            .profile
+            .iter()
+            .try_for_each(|weights| weights.check())
+            .map_err(|fault| Rejection::Invalid(fault.into()))?;
         let faults = [
             (request.limit() == Span::ZERO, "a time limit must be more than zero"),
             (shape.ntasks == 0 || shape.cpus == 0, "a job needs at least one task of at least one CPU"),

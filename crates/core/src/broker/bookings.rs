@@ -34,6 +34,7 @@ impl Broker {
         let tasks = course.todo.take(lane.tasks).expect("only tasks that wait are booked");
         course.attempts.insert(id);
         (course.site, course.engine_id) = (Some(site.clone()), None);
+        self.site_mut(site).last_attempt = id;
         let plan = &mut self.site_mut(site).plan;
         plan.take(&lane.slot);
         let partition = plan.inventory.partitions[access.partition as usize].name.clone();
@@ -45,6 +46,7 @@ impl Broker {
             place: access.place,
             tasks,
             limit: lane.limit,
+            pace: access.pace,
             rate,
             slot: lane.slot,
             ordered_at: None,
@@ -246,13 +248,15 @@ impl Broker {
     /// The first slot for an attempt whose own slot is not on the plan.
     fn refit(&self, id: AttemptId, from: Instant, now: Instant) -> Option<Slot> {
         let attempt = &self.attempts[&id];
-        let plan = &self.sites[&attempt.site].plan;
-        let partition = plan.inventory.partitions.iter().position(|found| found.name == attempt.partition)?;
+        let site = &self.sites[&attempt.site];
+        let partition =
+            site.plan.inventory.partitions.iter().position(|found| found.name == attempt.partition)?;
         let job = &self.jobs[&attempt.job];
-        plan.earliest(
+        site.earliest(
             partition as u32,
             &job.request.resources,
             attempt.limit,
+            attempt.pace_left(now),
             from.max(job.not_before.unwrap_or(from)),
             now,
         )

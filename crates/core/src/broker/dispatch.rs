@@ -3,12 +3,13 @@
 use super::Broker;
 use crate::access::Access;
 use crate::attempt::Phase;
-use crate::job::Job;
+use crate::closure::Closure;
+use crate::job::{Job, Target};
 use crate::lanes::Lane;
 use crate::market::Market;
 use crate::plan::Slot;
 use crate::site::{SILENCE, Site};
-use crate::{AttemptId, Instant, JobId, SiteName, Span};
+use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// How many jobs that cannot start are looked past in one pass.
 const DEPTH: usize = 100;
@@ -22,6 +23,13 @@ const LOYALTY: Span = Span::from_secs(600);
 const QUEUED_AHEAD: usize = 4;
 /// The most tasks in one order.
 const LARGEST_BATCH: u64 = 20_000;
+
+/// How a site would start the next of a job's tasks.
+pub(super) struct Start {
+    pub access: Access,
+    pub rate: Credits,
+    pub lane: Lane,
+}
 
 impl Broker {
     pub(super) fn next_turn(&mut self) -> u64 {
@@ -38,7 +46,7 @@ impl Broker {
                 let time = job.mean_task().unwrap_or(job.request.limit()) * job.course.todo.count();
                 let work = time.secs().unsigned_abs().saturating_mul(job.request.resources.total_cpus());
                 site.queue.insert(job.rank(), id, if expected_here { work } else { 0 });
-                if !self.stirred.contains(name) {
+                if !std::mem::replace(&mut site.is_stirred, true) {
                     self.stirred.push_back(name.clone());
                 }
             } else {
@@ -60,14 +68,23 @@ impl Broker {
 
     /// Starts what can start at the stirred sites.
     pub(super) fn dispatch(&mut self, now: Instant) {
+        self.compare_speeds();
         while let Some(name) = self.stirred.front().cloned() {
             let mut wake_at = Instant::NEVER;
-            if self.sites[&name].is_online(now) {
-                self.advance_bookings(&name, now);
-                self.fill(&name, now);
-                wake_at = self.advance_bookings(&name, now);
+            match self.sites[&name].hindrance(now) {
+                Some(Closure::SetAside(aside)) => wake_at = aside.until,
+                None if self.sites[&name].is_online(now) => {
+                    self.advance_bookings(&name, now);
+                    self.fill(&name, now);
+                    wake_at = self.advance_bookings(&name, now);
+                }
+                _ => {}
             }
             let site = self.site_mut(&name);
+            site.is_stirred = false;
+            if site.is_workstation() && !site.queue.is_empty() {
+                wake_at = wake_at.min(now.round_down(Span::HOUR) + Span::HOUR);
+            }
             if !site.active.is_empty() {
                 wake_at = wake_at.min(now + SILENCE);
             }
@@ -80,14 +97,18 @@ impl Broker {
         let mut shields: Vec<Slot> = Vec::new();
         let mut place = (0, JobId(0));
         let (mut passed, mut winners, is_auction) = (0, Vec::new(), self.rules.market == Market::Auction);
-        if self.sites[name].queue.is_empty() {
+        if self.sites[name].queue.is_empty() || self.sites[name].profile.drained.is_some() {
             return;
         }
         let mut queue_room = self.queue_room(name);
         while let Some((turn, id)) = self.sites[name].queue.first_from(place) {
             let (site, job) = (&self.sites[name], &self.jobs[&id]);
             let dedicated = site.is_dedicated();
-            let overdue = passed == 0 && job.course.attempts.is_empty() && now - job.submitted_at >= PATIENCE;
+            // A workstation's future is its owner's, so only promises are booked there.
+            let overdue = passed == 0
+                && job.course.attempts.is_empty()
+                && now - job.submitted_at >= PATIENCE
+                && !site.is_workstation();
             let full = if dedicated { !overdue && !site.plan.has_room(now) } else { queue_room == 0 };
             // An engine serves its queue whatever the bids, so in an auction it gets only the next in line.
             let may_queue = !dedicated && (!is_auction || self.queued_at(name).next().is_none());
@@ -95,18 +116,19 @@ impl Broker {
                 break;
             }
             place = (turn, JobId(id.0 + 1));
-            let found =
-                terms_at(site, job).and_then(|access| Some((access, next_lane(site, job, access, now)?)));
-            let Some((rate, (access, lane))) =
-                found.and_then(|found| Some((site.rate_of(job, found.0, found.1.slot.period)?, found)))
+            let Some(start) =
+                start_at(site, job, now).filter(|start| !self.is_better_off(job, site, start, now))
             else {
                 passed += 1;
                 continue;
             };
-            let starts_now = lane.slot.period.start <= now;
+            let starts_now = start.lane.slot.period.start <= now;
             let belongs = self.belongs_at(job, name, now);
             if starts_now || belongs && (may_queue || dedicated && overdue) {
-                let attempt = self.book(id, name, access, rate, lane);
+                let placed = if site.is_workstation() { self.place_job(id, now) } else { None };
+                let (there, Start { access, rate, lane }) = placed.unwrap_or((name.clone(), start));
+                let attempt = self.book(id, &there, access, rate, lane);
+                self.stir(&there);
                 winners.extend(is_auction.then_some(attempt));
                 if starts_now || !dedicated {
                     self.order(attempt, now);
@@ -119,13 +141,31 @@ impl Broker {
             } else {
                 passed += 1;
                 if dedicated && shields.len() < SHIELDED {
-                    self.site_mut(name).plan.take(&lane.slot);
-                    shields.push(lane.slot);
+                    self.site_mut(name).plan.take(&start.lane.slot);
+                    shields.push(start.lane.slot);
                 }
             }
         }
         shields.iter().for_each(|slot| self.site_mut(name).plan.give(slot));
         self.clear_auction(name, &winners);
+    }
+
+    /// Whether a job does better to wait: for a workstation's quieter hour, or for the site of its offer, which is
+    /// due to start it before its inputs could be here.
+    fn is_better_off(&self, job: &Job, site: &Site, start: &Start, now: Instant) -> bool {
+        let staging = start.access.pace.staging;
+        let is_sooner = |target: &Target| {
+            let other = &self.sites[&target.site];
+            let its_staging =
+                terms_at(other, job).filter(|_| other.takes_work(now)).map(|it| it.pace.staging);
+            target.site != site.profile.name
+                && now <= target.start + LOYALTY
+                && its_staging.is_some_and(|its| target.start.max(now + its) < now + staging)
+        };
+        staging > Span::ZERO && job.target.as_ref().is_some_and(is_sooner)
+            || site.is_workstation()
+                && start.lane.slot.period.start <= now
+                && self.opening_now(site, job, start, now).is_none()
     }
 
     /// The attempts that a site has been told to run, and that have not started.
@@ -156,7 +196,7 @@ impl Broker {
             }
         }
         job.target.as_ref().is_none_or(|target| {
-            target.site == *name || now > target.start + LOYALTY || !self.sites[&target.site].is_online(now)
+            target.site == *name || now > target.start + LOYALTY || !self.sites[&target.site].takes_work(now)
         })
     }
 }
@@ -171,6 +211,13 @@ pub(super) fn terms_at(site: &Site, job: &Job) -> Option<Access> {
     let access = site.access(&job.user, &job.request).ok()?;
     let is_quoted = job.quoted.as_ref().is_some_and(|quoted| quoted.site == *name);
     (is_quoted || site.least_rate(&job.payer, access) <= job.max_rate).then_some(access)
+}
+
+/// None if the site may not run the job, or its price is too high just now.
+pub(super) fn start_at(site: &Site, job: &Job, now: Instant) -> Option<Start> {
+    let access = terms_at(site, job)?;
+    let lane = next_lane(site, job, access, now)?;
+    Some(Start { access, rate: site.rate_of(job, access, lane.slot.period)?, lane })
 }
 
 /// The next order of a job at a site: one task until their length is known, then as many as fill a
@@ -191,6 +238,6 @@ pub(super) fn next_lane(site: &Site, job: &Job, access: Access, now: Instant) ->
     let tasks = (tasks as u32).clamp(1, job.course.todo.count().max(1));
     let limit = if tasks == 1 { limit } else { limit + slice };
     site.has_leeway(access, 1, limit).ok()?;
-    let slot = site.plan.earliest(access.partition, &job.request.resources, limit, now, now)?;
+    let slot = site.earliest(access.partition, &job.request.resources, limit, access.pace, now, now)?;
     Some(Lane { slot, tasks, limit })
 }

@@ -3,6 +3,7 @@
 use super::Broker;
 use super::dispatch::{next_lane, terms_at};
 use crate::attempt::Phase;
+use crate::closure::Closure;
 use crate::job::{Job, JobState, TaskCounts};
 use crate::{Instant, JobId, SiteName};
 
@@ -60,6 +61,19 @@ pub enum Wait {
         ahead: usize,
         start: Instant,
     },
+    /// It stands still while a workstation's owner is there.
+    Paused {
+        site: SiteName,
+    },
+    /// For an hour at which a workstation's owner is more often away.
+    Quieter {
+        site: SiteName,
+    },
+    /// The sites that could run it take no new work now. This is one of them.
+    Shut {
+        site: SiteName,
+        closure: Closure,
+    },
     /// The sites that could run it are offline, or their machines are down.
     Unavailable {
         sites: Vec<SiteName>,
@@ -112,33 +126,51 @@ impl Broker {
             Phase::Booked if !self.sites[&site].is_online(now) => {
                 Some(Wait::Unavailable { sites: vec![site] })
             }
+            Phase::Booked if job.not_before > Some(now) && self.sites[&site].is_workstation() => {
+                Some(Wait::Quieter { site })
+            }
             Phase::Booked if job.not_before > Some(now) => {
                 Some(Wait::Thrifty { site, start: foremost.slot.period.start })
             }
-            Phase::Booked => Some(Wait::Booked { site, start: foremost.slot.period.start }),
+            Phase::Booked => Some(match self.sites[&site].hindrance(now) {
+                Some(closure) => Wait::Shut { site, closure },
+                None => Wait::Booked { site, start: foremost.slot.period.start },
+            }),
             _ if self.sites[&site].is_silent(now) => Some(Wait::Silent { site }),
             _ if foremost.cancelling => Some(Wait::Stopping { site }),
             _ if foremost.recalled => Some(Wait::Moving { site }),
             Phase::Ordered => Some(Wait::Sent { site, words }),
             Phase::Queued => Some(Wait::AtEngine { site, words, planned_start: foremost.news.planned_start }),
-            Phase::Running | Phase::Ended(_) => None,
+            Phase::Running | Phase::Ended(_) => {
+                foremost.news.usage.as_ref()?.paused_at.map(|_| Wait::Paused { site })
+            }
         }
     }
 
     fn wait_at_the_broker(&self, job: &Job, now: Instant) -> Wait {
         let turn = job.rank();
         let open_to_it = || self.sites.values().filter(|site| site.queue.holds(turn, job.id));
-        let starts = open_to_it().filter(|site| site.is_online(now)).filter_map(|site| {
+        let starts = open_to_it().filter(|site| site.takes_work(now)).filter_map(|site| {
             let lane = next_lane(site, job, terms_at(site, job)?, now)?;
             Some((lane.slot.period.start, site))
         });
         match starts.min_by_key(|(start, _)| *start) {
+            Some((start, site)) if start <= now && site.is_workstation() => {
+                Wait::Quieter { site: site.profile.name.clone() }
+            }
             Some((start, site)) => Wait::Busy {
                 site: site.profile.name.clone(),
                 ahead: site.queue.count_before(turn, job.id, COUNTED_AHEAD),
                 start,
             },
-            None => Wait::Unavailable { sites: open_to_it().map(|site| site.profile.name.clone()).collect() },
+            None => open_to_it()
+                .filter(|site| site.is_online(now))
+                .find_map(|site| {
+                    Some(Wait::Shut { site: site.profile.name.clone(), closure: site.closure(now)? })
+                })
+                .unwrap_or_else(|| Wait::Unavailable {
+                    sites: open_to_it().map(|site| site.profile.name.clone()).collect(),
+                }),
         }
     }
 }

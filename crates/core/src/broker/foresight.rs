@@ -89,7 +89,8 @@ impl Broker {
         // Jobs that end early bring a start forward, but a reservation does not end early.
         let is_fixed = site.plan.is_reserved_before(offer.finish_by)
             || !request.after.is_empty()
-            || offer.remark == Some(Remark::Later);
+            || matches!(offer.remark, Some(Remark::Later | Remark::Quieter))
+            || offer.access.pace.staging > Span::ZERO;
         let wait = match prospect.forecast {
             Some(forecast) if by_the_record == prospect.planned_wait && !is_fixed => {
                 forecast.median().min(by_the_record)
@@ -104,9 +105,12 @@ impl Broker {
             run_time,
             cost: run_time
                 .map_or(offer.max_cost, |found| offer.rate.for_time(found.mean * request.task_count())),
-            sooner: (request.after.is_empty() && offer.remark != Some(Remark::Later))
-                .then(|| site.sooner(request, offer.access.partition, needed, now))
-                .flatten(),
+            sooner: (request.after.is_empty()
+                && offer.remark != Some(Remark::Later)
+                && site.takes_work(now)
+                && !site.is_workstation())
+            .then(|| site.sooner(request, offer.access.partition, needed, now))
+            .flatten(),
         }
     }
 
@@ -172,7 +176,7 @@ impl Broker {
             time_limit: Some(attempt.limit),
             state: Some(match ending.outcome {
                 Outcome::Cancelled => Fate::Cancelled,
-                Outcome::Lost => Fate::Requeued,
+                Outcome::Lost | Outcome::Evicted => Fate::Requeued,
                 Outcome::Finished if job.request.array.is_some() || counts.completed > 0 => Fate::Completed,
                 _ if counts.timed_out > 0 => Fate::TimedOut,
                 _ => Fate::Failed,

@@ -10,18 +10,22 @@ mod bookings;
 mod dispatch;
 mod explain;
 mod foresight;
+mod machines;
 mod orders;
 mod progress;
 mod settlement;
 mod watch;
+mod workstations;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use admission::{Rejection, Submission};
 pub use explain::{Standing, Wait};
 pub use foresight::{ENGINE_JOB_NAME, Expectation, Sooner};
+pub use machines::ClosedPeriod;
 pub use orders::Instructions;
 pub use watch::Notice;
+pub use workstations::{Member, Pools};
 
 use crate::attempt::Attempt;
 use crate::forecast::{Punctuality, RunTimes};
@@ -34,6 +38,7 @@ use crate::market::{Charter, Rules};
 use crate::plan::Plan;
 use crate::schedule::{Inventory, Schedule, Terms};
 use crate::site::{Profile, Record, Site};
+use crate::watched::Watched;
 use crate::{Account, AttemptId, Instant, JobId, SiteName};
 
 /// The open jobs, the sites and the credits of one grid.
@@ -63,6 +68,12 @@ pub struct Broker {
     trials: BTreeMap<AttemptId, foresight::Trial>,
     /// Learned from Feira's own jobs, at every site.
     run_times: RunTimes,
+    kinds: BTreeMap<u64, machines::Kind>,
+    /// The machines on which tasks keep failing.
+    suspects: BTreeSet<(SiteName, String)>,
+    /// For each profile, the one last used first.
+    pools: Vec<Pools>,
+    are_speeds_stale: bool,
     changes: Changes,
 }
 
@@ -74,6 +85,7 @@ pub struct Saved {
     /// When the last allowances were granted.
     pub allowed_at: Instant,
     pub sites: Vec<(Profile, Inventory)>,
+    pub machines: Vec<(SiteName, Watched)>,
     pub open_jobs: Vec<Job>,
     pub open_attempts: Vec<Attempt>,
     /// The last to have ended, oldest first, to learn run times from.
@@ -93,6 +105,9 @@ pub struct Changes {
     pub ended_attempts: Vec<Attempt>,
     pub profiles: BTreeSet<SiteName>,
     pub inventories: BTreeSet<SiteName>,
+    /// One that its site no longer has is forgotten.
+    pub machines: BTreeSet<(SiteName, String)>,
+    pub periods: Vec<ClosedPeriod>,
     pub entries: Vec<Entry>,
     pub groups: BTreeSet<Account>,
     pub allowed_at: Option<Instant>,
@@ -118,8 +133,12 @@ impl Broker {
             jobs: saved.open_jobs.into_iter().map(|job| (job.id, job)).collect(),
             last_job: saved.last_job,
             last_attempt: saved.last_attempt,
+            are_speeds_stale: true,
             ..Self::default()
         };
+        for (site, machine) in saved.machines {
+            broker.site_mut(&site).machines.insert(machine.latest.name.clone(), machine);
+        }
         broker.name_borrowers();
         saved.recent_jobs.iter().for_each(|job| broker.learn_run_time(job));
         saved.open_attempts.into_iter().for_each(|attempt| broker.file_attempt(attempt));
@@ -145,21 +164,30 @@ impl Broker {
                 "`{name}` exists; `feira site token {name}` gives it a new token"
             )));
         }
-        self.ledger.balance(owner)?;
         let profile = Profile {
             name: name.clone(),
             owner: owner.clone(),
             keeper: keeper.clone(),
-            charter: self.amended(Charter::default(), charter)?,
+            charter: self.check_charter(owner, charter)?,
             used_cpu_hours: 0.0,
             terms: None,
             record: Record::default(),
             punctuality: Punctuality::default(),
+            drained: None,
+            link: Default::default(),
+            peers: BTreeMap::new(),
+            pool: None,
         };
         self.sites.insert(name.clone(), Site::new(profile, Inventory::default(), now));
         self.changes.profiles.insert(name.clone());
         self.name_borrowers();
         Ok(())
+    }
+
+    /// Fails unless a site could be added on these terms.
+    pub fn check_charter(&self, owner: &Account, charter: Charter) -> Result<Charter, Rejection> {
+        self.ledger.balance(owner)?;
+        self.amended(Charter::default(), charter)
     }
 
     /// Changes a site's prices and bounds. What has been quoted or booked stands.
@@ -170,8 +198,7 @@ impl Broker {
         lift_bounds: bool,
         now: Instant,
     ) -> Result<(), Rejection> {
-        let site =
-            self.sites.get(name).ok_or_else(|| Rejection::Unknown(format!("there is no site `{name}`")))?;
+        let site = self.sites.get(name).ok_or_else(|| Rejection::no_site(name))?;
         let old = site.profile.charter.clone();
         self.site_mut(name).profile.charter =
             self.amended(if lift_bounds { old.unbounded() } else { old }, change)?;
@@ -194,11 +221,13 @@ impl Broker {
         if !site.is_dedicated() || new_inventory || new_terms || !was_online {
             site.plan = Plan::new(schedule, now);
             site.plan.fills_gaps = site.profile.punctuality.fills_gaps();
+            self.match_machines(name, new_inventory, now);
             self.lay_out_attempts(name, new_inventory, now);
         }
         self.changes.profiles.extend(new_terms.then(|| name.clone()));
         self.changes.inventories.extend(new_inventory.then(|| name.clone()));
         if new_terms || new_inventory {
+            self.are_speeds_stale = true;
             self.enqueue_all();
         }
         self.unwatched.extend((!self.watched.is_empty()).then(|| name.clone()));
@@ -230,6 +259,7 @@ impl Broker {
         }
         self.grant_allowances(now);
         self.pass_deadlines(now);
+        self.compare_speeds();
         self.watch(now);
         self.dispatch(now);
     }
@@ -299,7 +329,7 @@ impl Broker {
     }
 
     fn stir(&mut self, name: &SiteName) {
-        if !self.stirred.contains(name) {
+        if !std::mem::replace(&mut self.site_mut(name).is_stirred, true) {
             self.stirred.push_back(name.clone());
         }
     }

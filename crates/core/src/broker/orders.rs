@@ -51,18 +51,19 @@ impl Broker {
             if attempt.phase() != Phase::Ordered || attempt.cancelling || attempt.recalled {
                 instructions.missing.push(attempt.id);
             } else if instructions.start.len() < MOST_ORDERS {
-                instructions.start.push(self.order_of(attempt));
+                instructions.start.push(self.order_of(attempt, now));
             }
         }
         instructions
     }
 
-    fn order_of(&self, attempt: &Attempt) -> Order {
+    fn order_of(&self, attempt: &Attempt, now: Instant) -> Order {
         let (job, site) = (&self.jobs[&attempt.job], &self.sites[&attempt.site]);
         let request = &job.request;
         let passes_on = site.profile.terms.as_ref().is_some_and(|terms| terms.takes_slurm_options(&job.user));
         let options = request.slurm_options.iter().filter(|_| passes_on);
         let expiry = if site.is_dedicated() { DEDICATED_EXPIRY } else { QUEUED_EXPIRY };
+        let asides = site.machines.iter().filter(|(_, machine)| machine.aside(now).is_some());
         Order {
             attempt: attempt.id,
             job: job.id,
@@ -72,13 +73,13 @@ impl Broker {
             partition: attempt.partition.clone(),
             array: request.array.clone(),
             tasks: attempt.tasks,
-            task_limit: request.limit(),
-            limit: attempt.limit,
-            expires_at: attempt.ordered_at.unwrap_or_default() + expiry,
+            task_limit: attempt.pace.stretch(request.limit()),
+            limit: attempt.pace.stretch(attempt.limit),
+            expires_at: attempt.ordered_at.unwrap_or_default() + attempt.pace.staging * 4 + expiry,
             place: attempt.place,
             settings: request.at.get(&attempt.site).cloned().unwrap_or_default(),
             slurm_options: options.map(|option| option.argument.clone()).collect(),
-            avoid: Vec::new(),
+            avoid: Vec::from_iter(asides.map(|(name, _)| name.clone())),
             reserve: attempt.slot.reserved.then(|| {
                 let machines = attempt
                     .slot

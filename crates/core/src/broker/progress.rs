@@ -3,6 +3,7 @@
 use super::Broker;
 use crate::attempt::Phase;
 use crate::job::JobState;
+use crate::monitor::Usage;
 use crate::order::{Ending, Outcome, Place, Report};
 use crate::tasks::TaskRange;
 use crate::{AttemptId, Instant, JobId, SiteName, Span};
@@ -28,33 +29,38 @@ impl Broker {
         news.engine_id = report.engine_id.map(shorten).or(news.engine_id.take());
         (news.waiting_for, news.planned_start) = (report.waiting_for.map(shorten), report.planned_start);
         news.started_at = news.started_at.or(report.started_at.map(|at| at.max(ordered_at).min(now)));
+        news.usage = report.usage.map(Usage::tidied).or(news.usage.take());
         let known = news.results.checked_sub(report.results_before);
         let ending = report.ending.filter(|_| known.is_some());
         if ending.is_none() {
             news.open_at = now;
         }
         let (engine_id, started_at, open_at) = (news.engine_id.clone(), news.started_at, news.open_at);
-        let (job, unfinished) = (attempt.job, attempt.unfinished());
+        let (job, unfinished, pace) = (attempt.job, attempt.unfinished(), attempt.pace);
 
         let job = self.job_mut(job);
         job.course.engine_id = engine_id;
         job.course.started_at = job.course.started_at.or(started_at);
         let fresh = report.results.into_iter().skip(known.map_or(usize::MAX, |known| known as usize));
-        let (mut count, mut used) = (0, Span::ZERO);
+        let (mut count, mut successes, mut failures, mut used) = (0, 0, 0, Span::ZERO);
         for (place, result) in (unfinished.first..).zip(fresh.take(unfinished.count as usize)) {
             job.count_result(place, result);
             count += 1;
-            used += result.used.min(job.request.limit());
+            successes += u32::from(!result.timed_out && result.exit_code == 0);
+            failures += u32::from(!result.timed_out && result.exit_code > 0);
+            used += result.used.min(pace.stretch(job.request.limit()));
         }
         job.course.used += used;
         let news = &mut self.attempt_mut(id).news;
         news.results += count;
+        news.successes += successes;
+        news.failures += failures;
         news.used += used;
 
         if let Some(started_at) = started_at.filter(|_| !was_running) {
             let attempt = self.attempt_mut(id);
             attempt.recalled = false;
-            let (job, limit) = (attempt.job, attempt.limit);
+            let (job, limit) = (attempt.job, pace.stretch(attempt.limit));
             self.watched.remove(&id);
             self.learn_wait(id, limit, Some(started_at), started_at);
             let job = &self.jobs[&job];
@@ -64,6 +70,7 @@ impl Broker {
             }
         }
         if let Some(ending) = ending {
+            self.judge_machine(id, ending.outcome, now);
             self.close(
                 id,
                 Ending { at: ending.at.max(open_at).min(now), note: ending.note.map(shorten), ..ending },
@@ -114,7 +121,7 @@ impl Broker {
         }
         for id in self.sites[name].active.clone() {
             let Some(attempt) = self.attempts.get(&id) else { continue };
-            let due = attempt.news.started_at.map_or(attempt.slot.period.end, |start| start + attempt.limit);
+            let due = attempt.due_at().unwrap_or(attempt.slot.period.end);
             let may_rerun = attempt.place == Place::Fresh && !self.jobs[&attempt.job].request.no_retry;
             if attempt.cancelling || may_rerun && (due < now || self.is_last_chance(attempt, now)) {
                 self.close(id, Ending::at(now, Outcome::Lost, Some("the site fell silent".into())), now);
@@ -134,12 +141,15 @@ impl Broker {
         let (left, may_move) = (attempt.unfinished(), attempt.recalled || attempt.ordered_at.is_none());
         ending.outcome = match ending.outcome {
             Outcome::Finished if left.count == 0 => Outcome::Finished,
-            Outcome::Lost | Outcome::Refused | Outcome::Finished | Outcome::Moved if attempt.cancelling => {
+            Outcome::Lost | Outcome::Refused | Outcome::Finished | Outcome::Moved | Outcome::Evicted
+                if attempt.cancelling =>
+            {
                 Outcome::Cancelled
             }
             // An agent that never had a recalled attempt reports it as lost.
             Outcome::Lost if attempt.recalled && attempt.news.engine_id.is_none() => Outcome::Moved,
             Outcome::Moved if !may_move => Outcome::Lost,
+            Outcome::Evicted if !self.sites[&attempt.site].is_workstation() => Outcome::Lost,
             Outcome::Finished if attempt.news.results == 0 => Outcome::Lost,
             outcome => outcome,
         };
@@ -148,7 +158,7 @@ impl Broker {
         if left.count > 0
             && matches!(ending.outcome, Outcome::Cancelled | Outcome::TimedOut | Outcome::Failed)
         {
-            let cut_short = ending.cut_short.min(job.request.limit());
+            let cut_short = ending.cut_short.min(attempt.pace.stretch(job.request.limit()));
             attempt.news.used += cut_short;
             job.course.used += cut_short;
         }
@@ -175,9 +185,11 @@ impl Broker {
                 None
             }
             Outcome::Evicted => {
-                job.target = None;
+                (job.target, job.not_before) = (None, None);
                 note = Some(format!("the owner of `{site}` came back, so it left there"));
-                (job.request.no_retry && attempt.news.started_at.is_some()).then_some(JobState::Failed)
+                let is_final = job.request.no_retry && attempt.news.started_at.is_some();
+                job.course.losses += u32::from(is_final);
+                is_final.then_some(JobState::Failed)
             }
             Outcome::Lost => {
                 job.course.losses += 1;
@@ -195,7 +207,7 @@ impl Broker {
         let (job, cancelling, promised) = (job.id, job.course.cancelling, job.promise.is_some());
         if cancelling {
             self.job_mut(job).drop_todo(JobState::Cancelled);
-        } else if self.jobs[&job].course.losses >= MOST_LOSSES
+        } else if ending.outcome == Outcome::Lost && self.jobs[&job].course.losses >= MOST_LOSSES
             || ending.outcome == Outcome::Refused && !self.has_a_site(&self.jobs[&job])
         {
             self.job_mut(job).drop_todo(JobState::Failed);
@@ -226,6 +238,6 @@ impl Broker {
     }
 }
 
-fn shorten(words: String) -> String {
+pub(super) fn shorten(words: String) -> String {
     words.chars().take(LONGEST_WORDS).collect()
 }

@@ -15,7 +15,7 @@ impl Broker {
         }
         self.site_mut(&attempt.site).profile.used_cpu_hours += hours(attempt.cpus, attempt.news.used);
         self.changes.profiles.insert(attempt.site.clone());
-        let amount = attempt.rate.for_time(attempt.news.used);
+        let amount = attempt.rate.for_time(attempt.pace.shrink(attempt.news.used));
         if self.jobs[&attempt.job]
             .promise
             .as_ref()
@@ -94,12 +94,7 @@ impl Broker {
                 }
             }
             if promise.kept == Some(false) && !promise.told_missed {
-                self.changes.notices.push(Notice {
-                    job: id,
-                    user: job.user.clone(),
-                    deadline: promise.deadline,
-                    is_missed: true,
-                });
+                self.changes.notices.extend(Notice::of(&job, true));
             }
         }
         self.ledger.release(id, now);

@@ -30,6 +30,17 @@ pub struct Notice {
     pub is_missed: bool,
 }
 
+impl Notice {
+    pub(super) fn of(job: &Job, is_missed: bool) -> Option<Self> {
+        Some(Self {
+            job: job.id,
+            user: job.user.clone(),
+            deadline: job.promise.as_ref()?.deadline,
+            is_missed,
+        })
+    }
+}
+
 /// A site that would take some of a job's tasks.
 struct Berth {
     site: SiteName,
@@ -146,9 +157,7 @@ impl Broker {
         let Some(promise) = &mut job.promise else { return };
         promise.at_risk = at_risk;
         if !std::mem::replace(&mut promise.warned, true) {
-            let notice =
-                Notice { job: id, user: job.user.clone(), deadline: promise.deadline, is_missed: false };
-            self.changes.notices.push(notice);
+            self.changes.notices.extend(Notice::of(&self.jobs[&id], false));
         }
     }
 
@@ -156,13 +165,8 @@ impl Broker {
     pub(super) fn pass_deadlines(&mut self, now: Instant) {
         while let Some(&(due, id)) = self.deadlines.first().filter(|(due, _)| *due <= now) {
             self.deadlines.remove(&(due, id));
-            let job = self.job_mut(id);
-            if let Some(promise) = &mut job.promise {
-                promise.told_missed = true;
-                let notice =
-                    Notice { job: id, user: job.user.clone(), deadline: promise.deadline, is_missed: true };
-                self.changes.notices.push(notice);
-            }
+            self.job_mut(id).promise.iter_mut().for_each(|promise| promise.told_missed = true);
+            self.changes.notices.extend(Notice::of(&self.jobs[&id], true));
         }
     }
 
@@ -182,7 +186,7 @@ impl Broker {
         now: Instant,
     ) -> Option<Berth> {
         let berths =
-            self.sites.values().filter(|site| site.is_online(now) && is_open(site)).filter_map(|site| {
+            self.sites.values().filter(|site| site.takes_work(now) && is_open(site)).filter_map(|site| {
                 let access = terms_at(site, job)?;
                 site.has_leeway(access, 1, limit).ok()?;
                 let slot = site.slot_for(&job.request, access, limit, job.promise.is_some(), now, now)?;
@@ -194,7 +198,14 @@ impl Broker {
                     lane: Lane { slot, tasks, limit },
                 })
             });
-        berths.min_by_key(|berth| (berth.lane.slot.period.end, berth.rate))
+        // Of those that are in time, the one that is least likely to be taken back by its owner.
+        berths.min_by_key(|berth| {
+            let (site, period) = (&self.sites[&berth.site], berth.lane.slot.period);
+            let is_late = job.request.deadline.is_some_and(|deadline| period.end > deadline);
+            let risk =
+                if site.is_workstation() && !is_late { 1.0 - site.idle_chance(period, now) } else { 0.0 };
+            (is_late, (risk * 20.0) as u8, period.end, berth.rate)
+        })
     }
 }
 
@@ -212,5 +223,5 @@ fn planned_end(site: &Site, attempt: &Attempt, is_promised: bool, now: Instant) 
         }
         None => attempt.slot.period.end,
     };
-    end.max(now + attempt.limit)
+    end.max(if attempt.ordered_at.is_none() { site.opens_at(now) } else { now } + attempt.length(now))
 }

@@ -40,7 +40,7 @@ impl Brokered {
     pub fn new(stage: &Stage) -> Self {
         let mut broker = Broker::restore(Saved::default(), Limits::default(), Instant::default());
         let welcome = stage.scenario.grant.map_or(GRANT, |grant| grant.0);
-        broker.rules = Rules { market: stage.scenario.market, welcome, allowance: None };
+        broker.rules = Rules { market: stage.scenario.market, welcome, ..Rules::default() };
         let agents = Vec::from_iter((0..stage.sites.len()).map(Agent::new));
         for (agent, site) in agents.iter().zip(&stage.sites) {
             let (owner, start) = (&agent.owner, Instant::default());

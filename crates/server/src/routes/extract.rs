@@ -7,7 +7,6 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use feira_api::token::Token;
 use feira_api::wire::TIME_ZONE_HEADER;
-use feira_core::site::Profile;
 use feira_core::{Account, SiteName};
 use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
@@ -21,6 +20,7 @@ use crate::hub::Desk;
 pub enum Caller {
     User { name: Account, administrator: bool },
     Site(SiteName),
+    Room(SiteName),
 }
 
 /// A user or an administrator.
@@ -52,9 +52,19 @@ impl User {
     }
 
     /// A group's site is run by the member who added it, and by the group's manager.
-    pub fn runs(&self, desk: &Desk, site: &Profile) -> bool {
-        let is_manager = desk.broker.group(&site.owner).is_ok_and(|group| group.manager == self.name);
-        self.acts_for(&site.owner) || self.sees(desk, &site.owner) && (is_manager || site.keeper == self.name)
+    pub fn runs(&self, desk: &Desk, owner: &Account, keeper: &Account) -> bool {
+        let is_manager = desk.broker.group(owner).is_ok_and(|group| group.manager == self.name);
+        self.acts_for(owner) || self.sees(desk, owner) && (is_manager || *keeper == self.name)
+    }
+
+    /// The owner of a site that they add: themselves, unless they name another for whom they may.
+    pub fn as_owner(&self, desk: &Desk, named: Option<Account>) -> Result<Account, Error> {
+        let owner = named.unwrap_or_else(|| self.name.clone());
+        self.sees(desk, &owner).then_some(owner).ok_or_else(|| {
+            Error::Forbidden(
+                "only an administrator may add a site for another owner than you or your groups".into(),
+            )
+        })
     }
 }
 
@@ -102,6 +112,9 @@ impl FromRequestParts<Arc<App>> for Agent {
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
         match Caller::from_request_parts(parts, app).await? {
             Caller::Site(name) => Ok(Self(name)),
+            Caller::Room(_) => {
+                Err(Error::Forbidden("this is a room's token, which only enrols machines".into()))
+            }
             Caller::User { .. } => Err(Error::Forbidden(
                 "this is a user's token; an agent needs one from `feira site add`".into(),
             )),

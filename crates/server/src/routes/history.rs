@@ -54,7 +54,11 @@ async fn import(
     let name = site.clone();
     let is_theirs = move |desk: &mut crate::hub::Desk| {
         Ok(user.administrator
-            || desk.broker.sites().get(&name).is_some_and(|site| user.runs(desk, &site.profile)))
+            || desk
+                .broker
+                .sites()
+                .get(&name)
+                .is_some_and(|site| user.runs(desk, &site.profile.owner, &site.profile.keeper)))
     };
     if !app.hub.call(is_theirs).await? {
         return Err(Error::Forbidden(format!(

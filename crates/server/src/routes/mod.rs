@@ -6,6 +6,10 @@ mod extract;
 mod groups;
 mod history;
 mod jobs;
+mod machines;
+mod probes;
+mod rooms;
+mod signatures;
 mod sites;
 mod submit;
 
@@ -78,9 +82,17 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(accounts::routes())
         .merge(groups::routes())
         .merge(sites::routes())
+        .merge(rooms::routes())
+        .merge(machines::routes())
+        .merge(signatures::routes())
         .merge(jobs::routes())
         .merge(submit::routes().layer(DefaultBodyLimit::max(body_bytes.max(1 << 20))))
-        .merge(agents::routes().merge(history::routes()).layer(DefaultBodyLimit::max(AGENT_BODY_BYTES)));
+        .merge(
+            agents::routes()
+                .merge(history::routes())
+                .merge(probes::routes())
+                .layer(DefaultBodyLimit::max(AGENT_BODY_BYTES)),
+        );
     let (router, mut description) =
         Routes::with_openapi(Description::openapi()).nest("/api/v1", api).split_for_parts();
 
@@ -122,22 +134,30 @@ impl App {
         find: impl FnOnce(&mut Desk) -> Result<Caller, Error> + Send + 'static,
     ) -> Answer<IssuedToken> {
         let token = Token::generate(self.url.clone(), self.fingerprint.clone())?;
-        let hash = token.hash();
+        self.set_token(Some(token.hash()), find).await?;
+        Ok(Json(IssuedToken { token: token.to_string() }))
+    }
+
+    async fn set_token(
+        self: Arc<Self>,
+        hash: Option<String>,
+        find: impl FnOnce(&mut Desk) -> Result<Caller, Error> + Send + 'static,
+    ) -> Result<(), Error> {
         // In a task of its own, so that the copy follows the store even if the client hangs up.
-        let issued = tokio::spawn(async move {
+        let done = tokio::spawn(async move {
             let stored = self.hub.call(move |desk| {
                 let caller = find(desk)?;
                 desk.save()?;
-                desk.store.add_token(&hash, &caller)?;
+                desk.store.set_token(hash.as_deref(), &caller)?;
                 Ok((hash, caller))
             });
             let (hash, caller) = stored.await?;
             let mut tokens = self.tokens.write().unwrap_or_else(PoisonError::into_inner);
             tokens.retain(|_, other| *other != caller);
-            tokens.insert(hash, caller);
-            Ok(Json(IssuedToken { token: token.to_string() }))
+            tokens.extend(hash.map(|hash| (hash, caller)));
+            Ok(())
         });
-        issued.await.map_err(std::io::Error::from)?
+        done.await.map_err(std::io::Error::from)?
     }
 
     /// Just after a start the agents are still calling back, and a job should not be refused for that.

@@ -2,7 +2,8 @@
 
 use axum::Json;
 use axum::extract::State;
-use feira_api::wire::{IssuedToken, NewSite, Outlook, Site, SiteChange, Window};
+use feira_api::wire::{Drain, IssuedToken, NewSite, Outlook, Site, SiteChange, Window};
+use feira_core::broker::{Broker, Rejection};
 use feira_core::plan::Plan;
 use feira_core::windows::Filter;
 use feira_core::{Instant, SiteName, Span};
@@ -15,12 +16,15 @@ use super::{App, Caller, Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::hub::Desk;
 use crate::views;
+use crate::words::Words;
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_sites, add_site))
         .routes(routes!(change_site))
         .routes(routes!(renew_site_token))
+        .routes(routes!(drain))
+        .routes(routes!(resume))
         .routes(routes!(windows))
         .routes(routes!(outlook))
 }
@@ -42,23 +46,20 @@ struct Which {
 
 /// Every site, with its record.
 #[utoipa::path(get, path = "/sites", responses((status = OK, body = Vec<Site>)))]
-async fn list_sites(State(app): Shared, _: User) -> Answer<Vec<Site>> {
-    app.hub
-        .call(|desk| Ok(Json(desk.broker.sites().values().map(|site| views::site(site, desk.now)).collect())))
-        .await
+async fn list_sites(State(app): Shared, user: User) -> Answer<Vec<Site>> {
+    let listed = app.hub.call(move |desk| {
+        let words = Words { zone: &user.zone, now: desk.now };
+        Ok(Json(desk.broker.sites().values().map(|site| views::site(site, &words)).collect()))
+    });
+    listed.await
 }
 
 /// Adds a site, and gives its join token.
 #[utoipa::path(post, path = "/sites", request_body = NewSite, responses((status = OK, body = IssuedToken)))]
 async fn add_site(State(app): Shared, user: User, Body(new): Body<NewSite>) -> Answer<IssuedToken> {
     let NewSite { name, owner, charter } = new;
-    let owner = owner.unwrap_or_else(|| user.name.clone());
     app.issue(move |desk| {
-        if !user.sees(desk, &owner) {
-            return Err(Error::Forbidden(
-                "only an administrator may add a site for another owner than you or your groups".into(),
-            ));
-        }
+        let owner = user.as_owner(desk, owner)?;
         desk.broker.add_site(&name, &owner, &user.name, charter, desk.now)?;
         Ok(Caller::Site(name))
     })
@@ -73,12 +74,27 @@ async fn change_site(
     Path(name): Path<SiteName>,
     Body(change): Body<SiteChange>,
 ) -> Answer<Site> {
-    let changed = app.hub.call(move |desk| {
-        check_owner(desk, &user, &name)?;
-        desk.broker.change_site(&name, change.charter, change.lift_bounds, desk.now)?;
-        Ok(Json(views::site(&desk.broker.sites()[&name], desk.now)))
-    });
-    changed.await
+    alter(&app, user, name, move |broker, name, now| {
+        broker.change_site(name, change.charter, change.lift_bounds, now)
+    })
+    .await
+}
+
+/// Gives a site no new work. What it runs or has promised goes on. For its owner and administrators.
+#[utoipa::path(post, path = "/sites/{name}/drain", params(("name" = String, Path)), request_body = Drain, responses((status = OK, body = Site)))]
+async fn drain(
+    State(app): Shared,
+    user: User,
+    Path(name): Path<SiteName>,
+    Body(drain): Body<Drain>,
+) -> Answer<Site> {
+    alter(&app, user, name, move |broker, name, now| broker.drain(name, Some(drain.reason), now)).await
+}
+
+/// Ends a drain, and tries the machines that are set aside again. For its owner and administrators.
+#[utoipa::path(post, path = "/sites/{name}/resume", params(("name" = String, Path)), responses((status = OK, body = Site)))]
+async fn resume(State(app): Shared, user: User, Path(name): Path<SiteName>) -> Answer<Site> {
+    alter(&app, user, name, |broker, name, now| broker.drain(name, None, now)).await
 }
 
 /// Revokes a site's token and gives a new one. For its owner and administrators.
@@ -120,7 +136,7 @@ async fn each_plan<T: Send + 'static>(
     let viewed = app.hub.call(move |desk| {
         let sites = desk.broker.sites();
         if let Some(name) = only.as_ref().filter(|name| !sites.contains_key(name)) {
-            return Err(no_site(name));
+            return Err(Rejection::no_site(name).into());
         }
         let shown = sites.iter().filter(|(name, site)| {
             site.is_online(desk.now) && only.as_ref().is_none_or(|only| only == *name)
@@ -130,14 +146,24 @@ async fn each_plan<T: Send + 'static>(
     viewed.await
 }
 
+async fn alter(
+    app: &App,
+    user: User,
+    name: SiteName,
+    change: impl FnOnce(&mut Broker, &SiteName, Instant) -> Result<(), Rejection> + Send + 'static,
+) -> Answer<Site> {
+    let changed = app.hub.call(move |desk| {
+        check_owner(desk, &user, &name)?;
+        change(&mut desk.broker, &name, desk.now)?;
+        Ok(Json(views::site(&desk.broker.sites()[&name], &Words { zone: &user.zone, now: desk.now })))
+    });
+    changed.await
+}
+
 fn check_owner(desk: &Desk, user: &User, name: &SiteName) -> Result<(), Error> {
-    let site = desk.broker.sites().get(name).ok_or_else(|| no_site(name))?;
+    let site = desk.broker.sites().get(name).ok_or_else(|| Rejection::no_site(name))?;
     let forbidden = || {
         Error::Forbidden("only a site's owner or an administrator may change it or renew its token".into())
     };
-    user.runs(desk, &site.profile).then_some(()).ok_or_else(forbidden)
-}
-
-fn no_site(name: &SiteName) -> Error {
-    Error::NotFound(format!("there is no site `{name}`; `feira sites` lists them"))
+    user.runs(desk, &site.profile.owner, &site.profile.keeper).then_some(()).ok_or_else(forbidden)
 }

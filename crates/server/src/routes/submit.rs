@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
-use feira_api::token::{is_secret, random_hex};
+use feira_api::token::{digest, is_secret, random_hex};
 use feira_api::wire::{Job, Quote, Submission, Uploaded};
 use feira_core::broker;
 use feira_core::limits::{Limits, NAME_BYTES};
@@ -66,6 +66,8 @@ async fn submit(State(app): Shared, user: User, Body(submission): Body<Submissio
         env.retain(|name, value| !is_secret(name, value));
     }
     request.name.get_or_insert_with(|| payload.program.name());
+    let kind = digest(&serde_json::to_vec(&(&user.name, &payload.program, &payload.env)).unwrap_or_default());
+    let files = app.files.clone();
     app.await_first_schedules().await?;
     let submitted = app.hub.call(move |desk| {
         if let Some(id) =
@@ -78,12 +80,15 @@ async fn submit(State(app): Shared, user: User, Body(submission): Body<Submissio
         {
             return Err(Error::Invalid("the inputs are not an upload of yours from the last day".into()));
         }
+        request.input_bytes =
+            payload.inputs.as_ref().map_or(Ok(0), |id| files.inputs(id).metadata().map(|it| it.len()))?;
         let submission = look_up(desk, &user, request.clone())?;
         let words = Words { zone: &user.zone, now: desk.now };
         let id = desk
             .broker
             .submit(submission, desk.now)
             .map_err(|rejection| words.rejection(rejection, &request))?;
+        desk.broker.set_kind(id, kind);
         desk.store.add_payload(id, &payload)?;
         key.iter().try_for_each(|key| desk.store.add_key(&user.name, key, id))?;
         desk.save()?;

@@ -29,25 +29,35 @@ impl Store {
 
     /// Whose each token is, by its hash.
     pub fn tokens(&self) -> Result<BTreeMap<String, Caller>> {
-        let sql = "SELECT hash, user, administrator, site FROM tokens LEFT JOIN accounts ON name = user";
+        let sql = "SELECT hash, user, administrator, site, 0 FROM tokens LEFT JOIN accounts ON name = user
+            UNION ALL SELECT hash, NULL, NULL, name, 1 FROM rooms WHERE hash IS NOT NULL";
         self.all(sql, [], |row| {
             let caller = match row.get(2)? {
                 Some(administrator) => Caller::User { name: name(row, 1)?, administrator },
+                None if row.get(4)? => Caller::Room(name(row, 3)?),
                 None => Caller::Site(name(row, 3)?),
             };
             Ok((row.get(0)?, caller))
         })
     }
 
-    /// Revokes the caller's other tokens.
-    pub fn add_token(&self, hash: &str, caller: &Caller) -> Result<()> {
+    /// In place of the caller's other tokens.
+    pub fn set_token(&self, hash: Option<&str>, caller: &Caller) -> Result<()> {
         let (user, site) = match caller {
             Caller::User { name, .. } => (Some(name.as_str()), None),
             Caller::Site(name) => (None, Some(name.as_str())),
+            Caller::Room(name) => {
+                return self
+                    .execute("UPDATE rooms SET hash = ? WHERE name = ?", params![hash, name.as_str()])
+                    .map(drop);
+            }
         };
         self.execute("DELETE FROM tokens WHERE user = ? OR site = ?", params![user, site])?;
-        self.execute("INSERT INTO tokens (hash, user, site) VALUES (?, ?, ?)", params![hash, user, site])
-            .map(drop)
+        self.execute(
+            "INSERT INTO tokens (hash, user, site) SELECT ?1, ?2, ?3 WHERE ?1 IS NOT NULL",
+            params![hash, user, site],
+        )
+        .map(drop)
     }
 
     pub(super) fn add_entry(&self, entry: &Entry) -> Result<()> {

@@ -4,6 +4,8 @@ mod accounts;
 mod history;
 mod jobs;
 mod log;
+mod machines;
+mod rooms;
 mod state;
 
 use std::path::Path;
@@ -18,12 +20,14 @@ use serde::de::DeserializeOwned;
 
 pub use history::Novelty;
 pub use jobs::JobFilter;
+pub use rooms::Room;
 
 /// A released migration is never changed; a new one goes at the end.
 const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("001-grid.sql")),
     M::up(include_str!("002-history.sql")),
     M::up(include_str!("003-market.sql")),
+    M::up(include_str!("004-machines.sql")),
 ];
 
 pub struct Store {

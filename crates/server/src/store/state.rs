@@ -28,6 +28,8 @@ impl Store {
                 .unwrap_or_default(),
             sites: self
                 .all("SELECT body, inventory FROM sites", [], |row| Ok((json(row, 0)?, json(row, 1)?)))?,
+            machines: self
+                .all("SELECT site, body FROM machines", [], |row| Ok((name(row, 0)?, json(row, 1)?)))?,
             open_jobs: self.all("SELECT body FROM jobs WHERE open", [], |row| json(row, 0))?,
             open_attempts: self.all("SELECT body FROM attempts WHERE open", [], |row| json(row, 0))?,
             recent_jobs: self.all(RECENT_JOBS, [], |row| json(row, 0))?,
@@ -96,6 +98,7 @@ impl Store {
         for record in &changes.records {
             self.add_record(record, false)?;
         }
+        self.save_machines(changes, broker)?;
         self.save_entries(changes, &broker.ledger)
     }
 

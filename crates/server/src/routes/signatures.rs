@@ -1,0 +1,7 @@
+//! Signatures.
+
+use super::Routes;
+
+pub fn routes() -> Routes {
+    Routes::new()
+}
