@@ -10,8 +10,9 @@ use std::process::Command;
 use anyhow::Context;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use feira_agent::{Engine, Options, Start};
+use feira_agent::{Engine, IdleOnly, Options, Start};
 use feira_api::token::Token;
+use feira_core::owner::Manners;
 use feira_core::{Account, SiteName, Span};
 use feira_formats::duration;
 
@@ -23,7 +24,7 @@ pub const OPTIONS_VARIABLE: &str = "FEIRA_AGENT_OPTIONS";
 
 #[derive(Args)]
 pub struct Agent {
-    /// The token from `feira site add`, or a file that holds it; it is remembered [env: FEIRA_JOIN]
+    /// The token from `feira site add` or `feira room add`, or a file that holds it; it is remembered [env: FEIRA_JOIN]
     #[arg(long, value_name = "TOKEN")]
     join: Option<String>,
     /// Which remembered site to serve, if there are several
@@ -89,6 +90,24 @@ pub struct SiteOptions {
     /// Have Slurm reserve nodes for each promise, which is then firm; it needs an operator's rights
     #[arg(long)]
     reserve: bool,
+    /// Work only while the machine's owner is away, at the lowest priority
+    #[arg(long)]
+    idle_only: bool,
+    /// How long the keyboard, the mouse and terminals must rest before the owner is away [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "idle_only")]
+    idle_after: Option<Span>,
+    /// How many CPUs other programs must keep busy to count as the owner [default: 0.5]
+    #[arg(long, value_name = "CORES", value_parser = cores, requires = "idle_only")]
+    owner_cpu: Option<f64>,
+    /// The owner is there while this file exists; for a screen locker or a script
+    #[arg(long, value_name = "FILE", requires = "idle_only")]
+    owner_file: Option<PathBuf>,
+    /// How long a job stays paused for the owner before it leaves [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "idle_only")]
+    move_after: Option<Span>,
+    /// Measure the links to other agents that give this too, and answer their probes here; 0 picks a port
+    #[arg(long, value_name = "PORT")]
+    probe_port: Option<u16>,
 }
 
 impl SiteOptions {
@@ -116,6 +135,18 @@ impl SiteOptions {
                 driver.as_str()
             ));
         }
+        if driver != Engine::Local && self.idle_only {
+            return Err(usage("`--idle-only` is for a workstation; add `--driver local`"));
+        }
+        let usual = Manners::default();
+        let idle_only = IdleOnly {
+            manners: Manners {
+                idle_after: self.idle_after.unwrap_or(usual.idle_after),
+                owner_cpus: self.owner_cpu.unwrap_or(usual.owner_cpus),
+                move_after: self.move_after.unwrap_or(usual.move_after),
+            },
+            owner_file: self.owner_file.map(std::path::absolute).transpose()?,
+        };
         Ok(Some(Options {
             driver,
             cpus: self.cpus,
@@ -133,6 +164,8 @@ impl SiteOptions {
             max_queued: self.max_queued,
             no_history: self.no_history,
             reserve: self.reserve,
+            idle_only: self.idle_only.then_some(idle_only),
+            probe_port: self.probe_port,
         }))
     }
 }
@@ -147,6 +180,11 @@ fn poll_interval(text: &str) -> anyhow::Result<Span> {
     Some(duration::parse(text)?)
         .filter(|poll| *poll >= Span::from_millis(100))
         .context("the shortest is 0.1s")
+}
+
+fn cores(text: &str) -> anyhow::Result<f64> {
+    let count = text.trim().replace(',', ".").parse::<f64>().ok();
+    count.filter(|count| count.is_finite() && *count > 0.0).context("write a number above zero, such as 0.5")
 }
 
 pub fn serve(home: &Home, agent: Agent) -> anyhow::Result<Exit> {

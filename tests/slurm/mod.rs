@@ -3,6 +3,7 @@
 mod faults;
 mod history;
 mod jobs;
+mod nodes;
 mod promises;
 mod windows;
 

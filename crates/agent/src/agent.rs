@@ -10,19 +10,22 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use feira_api::token::{Token, random_hex};
-use feira_api::wire::{Done, InHand, Join, Joined, Orders, Progress, Received, SiteReport, Work};
+use feira_api::wire::{
+    Done, Enrol, InHand, IssuedToken, Join, Joined, Orders, Progress, Received, SiteReport, Work,
+};
 use feira_api::{Client, clock, host};
 use feira_core::follow::Follower;
 use feira_core::limits::Limits;
 use feira_core::order::{Ending, Outcome, Place, Report};
-use feira_core::schedule::{Schedule, Terms};
+use feira_core::schedule::Terms;
 use feira_core::{AttemptId, SiteName, Span};
 
 use crate::attempt::Attempt;
-use crate::drivers::{self, Driver};
+use crate::drivers::{self, Driver, Survey};
 use crate::feed::Feed;
+use crate::monitor::Monitor;
 use crate::spool::{Brief, Room, Spool, Stranger};
-use crate::state::{self, Memory};
+use crate::state::{self, Enrolment, Memory};
 use crate::table::Table;
 use crate::{Engine, Options, runner, staging};
 
@@ -50,6 +53,7 @@ pub struct Start {
 pub struct Agent {
     pub client: Client,
     pub driver: Box<dyn Driver>,
+    pub monitor: Arc<Monitor>,
     pub terms: Terms,
     pub limits: Limits,
     /// This program, which is the runner too.
@@ -68,9 +72,9 @@ pub struct Agent {
 pub fn serve(start: Start) -> anyhow::Result<()> {
     let known = Memory::all(&start.home)?;
     let remembered = recall(&known, &start)?;
-    let token: Token = match (&start.token, remembered) {
-        (Some(token), _) => token.clone(),
-        (None, Some(memory)) => memory.token.parse()?,
+    let mut token: Token = match (&start.token, remembered) {
+        (Some(token), None | Some(Memory { enrolment: None, .. })) => token.clone(),
+        (_, Some(memory)) => memory.token.parse()?,
         (None, None) => {
             bail!("no site has been served from here; give `--join TOKEN` from `feira site add NAME`")
         }
@@ -88,21 +92,39 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         runner::check_sandbox()?;
     }
 
-    let client = Client::new(start.url.as_ref().unwrap_or(&token.url), &token.to_string())?;
-    let instance = remembered.map_or_else(random_hex, |memory| Ok(memory.instance.clone()))?;
-    let join = || client.post::<Joined>("/agent/join", &Join { instance: instance.clone() });
-    let joined = if remembered.is_some() { persist(join) } else { join() }?;
+    let url = start.url.unwrap_or_else(|| token.url.clone());
+    let mut client = Client::new(&url, &token.to_string())?;
+    let mut instance = remembered.map_or_else(random_hex, |memory| Ok(memory.instance.clone()))?;
+    let mut enrolment = remembered.and_then(|memory| memory.enrolment.clone());
+    let joined = match remembered {
+        Some(_) => persist(|| join(&client, &instance))?,
+        None => match join(&client, &instance) {
+            Err(feira_api::Error::Rejected { status: 403, .. }) => {
+                let room = enrolment.insert(Enrolment::with(&token));
+                instance = room.instance(&start.home)?;
+                let enrol = Enrol { host: room.host.clone(), instance: instance.clone() };
+                let issued: Token = client.post::<IssuedToken>("/agent/enrol", &enrol)?.token.parse()?;
+                // The room's address has just worked, whatever the broker calls itself.
+                let reached = std::mem::replace(&mut token, issued);
+                (token.url, token.fingerprint) = (reached.url, reached.fingerprint);
+                client = Client::new(&url, &token.to_string())?;
+                join(&client, &instance)?
+            }
+            joined => joined?,
+        },
+    };
     let dir = std::path::absolute(state::state_dir(&start.home, &joined.site))?;
     let _lock = host::claim(&dir, "agent")?;
     host::make_private_dir(&dir.join("attempts"))?;
     let owner = remembered.map_or(joined.owner, |memory| memory.owner.clone());
-    let memory = Memory { site: joined.site, token: token.to_string(), owner, instance, options };
+    let memory = Memory { site: joined.site, token: token.to_string(), owner, instance, options, enrolment };
 
     let (poll_now, polls) = mpsc::sync_channel(1);
     let options = &memory.options;
     let hidden = std::env::home_dir().into_iter().chain([std::path::absolute(&start.home)?]);
     let work_dir = memory.work_dir(&dir)?;
     let agent = Arc::new(Agent {
+        monitor: Monitor::start(&client, options, &work_dir)?,
         client,
         terms: options.terms(&memory.owner),
         limits: joined.limits,
@@ -150,10 +172,18 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     }
 }
 
+fn join(client: &Client, instance: &str) -> Result<Joined, feira_api::Error> {
+    client.post("/agent/join", &Join { instance: instance.to_owned() })
+}
+
 fn recall<'a>(known: &'a [Memory], start: &Start) -> anyhow::Result<Option<&'a Memory>> {
     let fits = |memory: &&Memory| match (&start.token, &start.site) {
-        (Some(token), _) => memory.token.parse().is_ok_and(|known: Token| known.hash() == token.hash()),
-        (None, site) => site.as_ref().is_none_or(|site| *site == memory.site),
+        (Some(token), _) => {
+            memory.token.parse().is_ok_and(|known: Token| known.hash() == token.hash())
+                || memory.enrolment == Some(Enrolment::with(token))
+        }
+        (None, Some(site)) => *site == memory.site,
+        (None, None) => memory.enrolment.as_ref().is_none_or(|room| room.host == host::host_name()),
     };
     match known.iter().filter(fits).collect::<Vec<_>>()[..] {
         [] => Ok(None),
@@ -218,8 +248,9 @@ impl Agent {
         let [attempts, cancelling, recalling] = self.table.ids();
         let in_hand =
             InHand { instance: self.memory.instance.clone(), attempts, cancelling, recalling, wait: true };
-        let orders: Orders = self.client.post("/agent/orders", &in_hand)?;
+        let orders: Orders = self.monitor.links.watch(self.client.post("/agent/orders", &in_hand))?;
         if orders.wants_schedule {
+            self.monitor.handle_forgotten();
             self.poll_now.try_send(()).ok();
         }
         for id in orders.cancel {
@@ -261,6 +292,7 @@ impl Agent {
             preludes: self.memory.options.preludes.clone(),
             log_bytes: self.limits.log_bytes,
             site_env: self.env.clone(),
+            idle_only: self.memory.options.idle_only.clone(),
             order,
             payload,
         };
@@ -273,9 +305,9 @@ impl Agent {
         let mut last_trouble = None;
         let mut tidy_at = clock::now();
         loop {
-            let (schedule, trouble) = match self.poll() {
-                Ok(schedule) => (Some(schedule), None),
-                Err(error) => (None, Some(format!("{error:#}"))),
+            let (schedule, nodes, trouble) = match self.poll() {
+                Ok(survey) => (Some(survey.schedule), survey.nodes, None),
+                Err(error) => (None, Vec::new(), Some(format!("{error:#}"))),
             };
             if trouble != last_trouble {
                 tracing::warn!("{}", trouble.as_deref().unwrap_or("the engine answers again"));
@@ -286,7 +318,8 @@ impl Agent {
                 Err(error) if !error.is_transient() => {
                     tracing::warn!("the broker refuses the schedule: {error}")
                 }
-                _ => {}
+                Err(_) => {}
+                Ok(_) => self.monitor.handle_schedule(nodes),
             }
             if clock::now() >= tidy_at {
                 tidy_at = clock::now() + Span::HOUR;
@@ -308,7 +341,7 @@ impl Agent {
         }
     }
 
-    fn poll(&self) -> anyhow::Result<Schedule> {
+    fn poll(&self) -> anyhow::Result<Survey> {
         let (ours, begun_at) = (self.table.tokens(), clock::now());
         let mut survey = self.driver.survey(&ours)?;
         let gone: Vec<String> =
@@ -328,7 +361,7 @@ impl Agent {
             let jobs = survey.jobs.remove(&token).unwrap_or_default();
             self.table.post(id, |mail| mail.listing = Some((jobs, begun_at)));
         }
-        Ok(survey.schedule)
+        Ok(survey)
     }
 
     /// Removes what is left of attempts that ended long ago.

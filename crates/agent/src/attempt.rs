@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use feira_api::clock;
-use feira_api::wire::{Done, LogChunk, Progress, Received, Stream};
+use feira_api::wire::{LogChunk, Progress, Received, Stream};
 use feira_core::engine::Submitted;
 use feira_core::follow::{Follower, Step, Trace};
 use feira_core::order::{Ending, Outcome, Report};
@@ -84,6 +84,7 @@ impl Attempt {
     fn advance(&mut self, agent: &Arc<Agent>) -> anyhow::Result<Option<Span>> {
         while self.ending.is_none() {
             let trace = self.trace()?;
+            self.follower.handle_owner(agent.monitor.owner_is_there());
             match self.follower.step(&trace, clock::now()) {
                 Step::Wait => break,
                 Step::Submit => {
@@ -128,7 +129,7 @@ impl Attempt {
         Ok(self.spool.end()?.unwrap_or_else(|| claim.trace.clone()))
     }
 
-    /// None if it must wait for its turn to transfer.
+    /// None if it must wait, as for its turn to transfer.
     fn submit(&self, agent: &Arc<Agent>) -> anyhow::Result<Option<Submitted>> {
         if let Some(words) = crate::options::objection(&agent.terms, &self.brief.order) {
             return Ok(Some(Submitted::Refused { words }));
@@ -138,11 +139,15 @@ impl Attempt {
             if turn.is_none() && self.brief.payload.inputs.is_some() {
                 return Ok(None);
             }
-            match staging::stage_in(&agent.client, &self.spool, &self.brief, room) {
+            match staging::stage_in(agent, &self.spool, &self.brief, room) {
                 Err(error) if is_transient(&error) => return Err(error),
                 Err(error) => return Ok(Some(Submitted::Refused { words: format!("{error:#}") })),
                 Ok(()) => {}
             }
+        }
+        // The owner may have come back while the inputs were on their way.
+        if agent.monitor.owner_is_there() {
+            return Ok(None);
         }
         let runner: [OsString; 3] =
             [agent.program.clone().into(), "runner".into(), self.spool.dir.clone().into()];
@@ -186,7 +191,8 @@ impl Attempt {
     fn return_outputs(&self, agent: &Agent, room: &Room) -> anyhow::Result<Option<String>> {
         let outputs = staging::stage_out(&self.spool, &self.brief, room, agent.limits.files_bytes)?;
         if let Some(archive) = outputs.archive {
-            agent.client.upload::<Done>(&format!("/agent/attempts/{}/outputs", self.id()), archive)?;
+            let path = format!("/agent/attempts/{}/outputs", self.id());
+            agent.monitor.links.upload(&agent.client, &path, archive)?;
         }
         Ok(outputs.note)
     }
@@ -198,6 +204,7 @@ impl Attempt {
         if let Some(Claim { trace: Trace::Running { started_at }, engine_id }) = &self.claim {
             (told.started_at, told.waiting_for) = (Some(*started_at), None);
             told.engine_id = engine_id.clone().or(told.engine_id);
+            told.usage = self.spool.usage();
         }
         let mut progress = Progress { report: told.clone(), log: Vec::new() };
         let mut more = self.received.is_none();
@@ -222,7 +229,7 @@ impl Attempt {
             || !report.results.is_empty()
             || report.ending.is_some()
         {
-            self.received = Some(agent.client.post("/agent/reports", &progress)?);
+            self.received = Some(agent.monitor.links.watch(agent.client.post("/agent/reports", &progress))?);
             self.told = told;
         }
         Ok(more)

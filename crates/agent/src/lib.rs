@@ -1,4 +1,4 @@
-//! A site's side of Feira: drivers, the runner, the sandbox and staging.
+//! A site's side of Feira: drivers, the monitor, the runner, the sandbox and staging.
 //!
 //! Internal to Feira: nothing here is a stable interface.
 
@@ -7,6 +7,9 @@ pub mod archive;
 mod attempt;
 pub mod drivers;
 mod feed;
+mod links;
+mod machine;
+mod monitor;
 mod options;
 mod processes;
 pub mod runner;
@@ -16,6 +19,6 @@ mod state;
 mod table;
 
 pub use agent::{Start, serve};
-pub use options::{Engine, Options};
+pub use options::{Engine, IdleOnly, Options};
 pub use staging::globs;
 pub use state::{remembered_options, state_dir};

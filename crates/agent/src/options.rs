@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use feira_core::order::{Order, Place};
+use feira_core::owner::Manners;
 use feira_core::request::SiteSettings;
 use feira_core::schedule::Terms;
 use feira_core::{Account, Span};
@@ -30,6 +31,18 @@ pub struct Options {
     pub max_queued: Option<u32>,
     pub no_history: bool,
     pub reserve: bool,
+    pub idle_only: Option<IdleOnly>,
+    /// Where other agents' probes are answered.
+    pub probe_port: Option<u16>,
+}
+
+/// The terms of a machine that works only while its owner is away.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IdleOnly {
+    pub manners: Manners,
+    /// The owner counts as there while it exists.
+    pub owner_file: Option<PathBuf>,
 }
 
 /// What runs a site's jobs.
@@ -59,7 +72,7 @@ impl Options {
             driver: self.driver.as_str().to_owned(),
             dedicated,
             reserves: self.reserve,
-            idle_only: false,
+            idle_only: self.idle_only.is_some(),
             trusted: std::iter::once(owner).chain(&self.trust).cloned().collect(),
             lends: self.lend,
             filesystem: self.filesystem.clone().unwrap_or_else(feira_api::host::host_name),

@@ -1,44 +1,186 @@
-//! Finding a job's processes in `/proc`.
+//! Finding Feira's processes, and a job's, in Linux's `/proc`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use feira_core::Span;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::machine::linux::{field, of_ticks, text};
 
 /// In the environment of every process of an attempt, with the attempt's token.
 pub const MARK: &str = "FEIRA_ATTEMPT";
+/// The commands of this program whose work is not the machine's owner's.
+const SERVICES: [&[u8]; 3] = [b"agent", b"runner", b"serve"];
+/// A process can be caught half started or between two parents, so one look does not settle whose it is.
+const LOOKS_TO_SETTLE: u8 = 2;
+/// An id may pass to a new process unseen.
+const SETTLED_FOR: Duration = Duration::from_secs(60);
+/// How often a job is searched for processes that it started while it was being stopped.
+const MOST_SWEEPS: usize = 10;
 
-/// Signals every descendant of this process. A subreaper's descendants cannot leave it.
-pub fn signal_descendants(signal: Signal) {
-    let mut children = BTreeMap::<i32, Vec<Pid>>::new();
-    for (pid, stat) in each("stat") {
-        // The parent is the second field after the name, which is in brackets and can hold anything.
-        let stat = String::from_utf8_lossy(&stat);
-        let parent = stat.rsplit(')').next().and_then(|rest| rest.split_whitespace().nth(1)?.parse().ok());
-        children.entry(parent.unwrap_or(0)).or_default().push(pid);
+/// Lists some trees of processes again and again. It remembers the others, so as not to read them each time.
+pub struct Census {
+    /// Of the program whose services are the roots. If absent, they are this process's children.
+    name: Option<String>,
+    found: Vec<Process>,
+    others: BTreeMap<i32, Other>,
+    begun_at: Instant,
+}
+
+pub struct Process {
+    id: i32,
+    parent: i32,
+    /// The id of the first process of its tree.
+    pub root: i32,
+    name: String,
+    /// The device number of its controlling terminal, or 0.
+    terminal: u64,
+    /// With that of the children that it has waited for.
+    pub cpu: Span,
+    pub resident_kb: u64,
+}
+
+#[derive(Default)]
+struct Other {
+    looks: u8,
+    terminal: u64,
+}
+
+impl Census {
+    /// A subreaper's descendants cannot leave it.
+    pub fn of_descendants() -> Self {
+        Self { name: None, found: Vec::new(), others: BTreeMap::new(), begun_at: Instant::now() }
     }
-    let mut parents = vec![getpid()];
-    while let Some(parent) = parents.pop() {
-        for child in children.remove(&parent.as_raw_pid()).unwrap_or_default() {
-            kill_process(child, signal).ok();
-            parents.push(child);
+
+    /// Of every broker, agent and runner on the machine, with all that they have started.
+    pub fn of_feira() -> Self {
+        Self { name: Process::read(own_id()).map(|own| own.name), ..Self::of_descendants() }
+    }
+
+    /// Parents come before their children.
+    pub fn take(&mut self) -> &[Process] {
+        if self.begun_at.elapsed() > SETTLED_FOR {
+            (self.others, self.begun_at) = (BTreeMap::new(), Instant::now());
+        }
+        let ids: BTreeSet<i32> = ids().collect();
+        self.others.retain(|id, _| ids.contains(id));
+        let is_open = |id: &i32| self.others.get(id).is_none_or(|other| other.looks < LOOKS_TO_SETTLE);
+        let read: Vec<Process> = ids.into_iter().filter(is_open).filter_map(Process::read).collect();
+        let roots: BTreeSet<i32> = read.iter().filter(|it| self.is_a_root(it)).map(|it| it.id).collect();
+
+        let mut children = BTreeMap::<i32, Vec<Process>>::new();
+        self.found.clear();
+        for process in read {
+            match roots.contains(&process.id) && !roots.contains(&process.parent) {
+                true => self.found.push(process),
+                false => children.entry(process.parent).or_default().push(process),
+            }
+        }
+        let mut place = 0;
+        while let Some(&Process { id, root, .. }) = self.found.get(place) {
+            self.others.remove(&id);
+            self.found.extend(children.remove(&id).into_iter().flatten().map(|it| Process { root, ..it }));
+            place += 1;
+        }
+        for process in children.into_values().flatten() {
+            let other = self.others.entry(process.id).or_default();
+            *other = Other { looks: other.looks + 1, terminal: process.terminal };
+        }
+        &self.found
+    }
+
+    pub fn has(&self, id: u32) -> bool {
+        self.found.iter().any(|process| process.id.unsigned_abs() == id)
+    }
+
+    /// The device numbers of the terminals on which other processes run.
+    pub fn others_terminals(&self) -> BTreeSet<u64> {
+        self.others.values().map(|other| other.terminal).filter(|terminal| *terminal != 0).collect()
+    }
+
+    /// Stops parents first, so that none sees a child stop.
+    pub fn stop_all(&mut self) {
+        let mut stopped = BTreeSet::new();
+        for _ in 0..MOST_SWEEPS {
+            let fresh: Vec<i32> =
+                self.take().iter().map(|it| it.id).filter(|id| stopped.insert(*id)).collect();
+            if fresh.is_empty() {
+                break;
+            }
+            fresh.into_iter().for_each(|id| send(id, Signal::STOP));
         }
     }
+
+    fn is_a_root(&self, process: &Process) -> bool {
+        let Some(name) = &self.name else { return process.parent == own_id() };
+        let is_a_service = |line: Vec<u8>| line.split(|byte| *byte == 0).any(|word| SERVICES.contains(&word));
+        process.name == *name && fs::read(format!("/proc/{}/cmdline", process.id)).is_ok_and(is_a_service)
+    }
+}
+
+impl Process {
+    fn read(id: i32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name is in brackets, and can hold anything.
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<&str> = rest.split_whitespace().collect();
+        let number = |place: usize| fields.get(place).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
+        Some(Self {
+            id,
+            parent: number(1) as i32,
+            root: id,
+            name: name.to_owned(),
+            terminal: number(4),
+            cpu: of_ticks((11..=14).map(number).sum()),
+            resident_kb: number(21) * (rustix::param::page_size() as u64 >> 10),
+        })
+    }
+
+    /// Its share of the memory that the kernel cannot simply drop, as it can a mapped file's. Dear to find out.
+    pub fn held_kb(&self) -> u64 {
+        let listed = text(format!("/proc/{}/smaps_rollup", self.id));
+        let size = |name| field::<u64>(&listed, name);
+        let own = size("Pss_Anon").map(|anonymous| anonymous + size("Pss_Shmem").unwrap_or(0));
+        own.or(size("Pss")).unwrap_or(self.resident_kb) + size("SwapPss").unwrap_or(0)
+    }
+}
+
+/// Signals every descendant of this process, parents first.
+pub fn signal_descendants(signal: Signal) {
+    Census::of_descendants().take().iter().for_each(|process| send(process.id, signal));
+}
+
+/// Children first, so that no parent finds one stopped.
+pub fn continue_descendants() {
+    Census::of_descendants().take().iter().rev().for_each(|process| send(process.id, Signal::CONT));
 }
 
 /// Kills what an attempt left behind when its runner was killed.
 pub fn kill_marked(token: &str) {
     let mark = format!("{MARK}={token}");
-    for (pid, environment) in each("environ") {
+    for id in ids() {
+        let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
         if environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes()) {
-            kill_process(pid, Signal::KILL).ok();
+            send(id, Signal::KILL);
         }
     }
 }
 
-fn each(file: &str) -> impl Iterator<Item = (Pid, Vec<u8>)> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        Some((pid, fs::read(entry.path().join(file)).ok()?))
-    })
+fn ids() -> impl Iterator<Item = i32> {
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|it| it.file_name().to_str()?.parse().ok())
+}
+
+fn own_id() -> i32 {
+    std::process::id() as i32
+}
+
+fn send(id: i32, signal: Signal) {
+    Pid::from_raw(id).map(|pid| kill_process(pid, signal));
 }

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use feira_api::wire::Stream;
 use feira_core::follow::Trace;
+use feira_core::monitor::Usage;
 use feira_core::order::{Order, TaskResult};
 use feira_core::request::Payload;
 use feira_core::{SiteName, Span};
 use serde::{Deserialize, Serialize};
 
-use crate::Engine;
+use crate::machine::gpus::Gpu;
+use crate::{Engine, IdleOnly};
 use feira_api::host::{read_json, write_private};
 
 /// A result is one line of this many bytes, so that the agent can go on from any of them.
@@ -37,6 +39,7 @@ pub struct Brief {
     pub log_bytes: u64,
     /// What the engine was given, so that the runner can tell what the engine added.
     pub site_env: BTreeMap<String, String>,
+    pub idle_only: Option<IdleOnly>,
 }
 
 /// How a stranger's job is confined.
@@ -108,6 +111,26 @@ impl Spool {
 
     pub fn end(&self) -> anyhow::Result<Option<Trace>> {
         read_json(&self.dir.join("end.json"))
+    }
+
+    /// Not durably, since a wait for the disk would slow every short attempt.
+    pub fn write_usage(&self, usage: &Usage) -> io::Result<()> {
+        let fresh = self.dir.join("usage.new");
+        fs::write(&fresh, serde_json::to_vec(usage)?)?;
+        fs::rename(fresh, self.dir.join("usage.json"))
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        read_json(&self.dir.join("usage.json")).ok()?
+    }
+
+    pub fn write_gpus(&self, gpus: &[Gpu]) -> io::Result<()> {
+        fs::write(self.dir.join("gpus.json"), serde_json::to_vec(gpus)?)
+    }
+
+    /// Those that the local driver has given it. None on a machine that has none.
+    pub fn gpus(&self) -> Option<Vec<Gpu>> {
+        read_json(&self.dir.join("gpus.json")).ok()?
     }
 
     pub fn results_path(&self) -> PathBuf {

@@ -9,10 +9,10 @@ use std::path::Path;
 use anyhow::Context;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use feira_api::Client;
 use globset::{GlobBuilder, GlobSet};
 use walkdir::WalkDir;
 
+use crate::agent::Agent;
 use crate::archive::{self, Packer};
 use crate::runner::account_of;
 use crate::spool::{Brief, Room, Spool};
@@ -31,7 +31,7 @@ pub struct Outputs {
 }
 
 /// Does nothing if the attempt has been staged before.
-pub fn stage_in(client: &Client, spool: &Spool, brief: &Brief, room: &Room) -> anyhow::Result<()> {
+pub fn stage_in(agent: &Agent, spool: &Spool, brief: &Brief, room: &Room) -> anyhow::Result<()> {
     if spool.dir.join(STAGED_FILE).exists() {
         return Ok(());
     }
@@ -42,7 +42,8 @@ pub fn stage_in(client: &Client, spool: &Spool, brief: &Brief, room: &Room) -> a
     }
     if brief.payload.inputs.is_some() {
         let mut inputs = tempfile::tempfile_in(&room.0)?;
-        client.download(&format!("/agent/attempts/{}/inputs", brief.order.attempt), &mut inputs)?;
+        let path = format!("/agent/attempts/{}/inputs", brief.order.attempt);
+        agent.monitor.links.download(&agent.client, &path, &mut inputs)?;
         inputs.rewind()?;
         archive::unpack(inputs, &files, true)?;
     }

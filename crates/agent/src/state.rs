@@ -1,17 +1,21 @@
 //! An agent's directory. It holds plain files only, so it is safe on NFS and can move between login nodes.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use feira_api::host::{read_json, write_private};
+use feira_api::host::{host_name, make_private_dir, read_json, write_private};
+use feira_api::token::{Token, random_hex};
 use feira_core::{Account, SiteName};
 use serde::{Deserialize, Serialize};
 
 use crate::Options;
 
 const AGENTS_DIR: &str = "agents";
+/// No site has such a name.
+const SEED_FILE: &str = ".seed";
 const MEMORY_FILE: &str = "agent.json";
 
 /// What an agent remembers between starts.
@@ -23,6 +27,33 @@ pub struct Memory {
     pub owner: Account,
     pub instance: String,
     pub options: Options,
+    pub enrolment: Option<Enrolment>,
+}
+
+/// How a site came from a room's token. The host sets it apart where a room's machines share one home.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Enrolment {
+    room_hash: String,
+    pub host: String,
+}
+
+impl Enrolment {
+    /// Of this machine.
+    pub fn with(room: &Token) -> Self {
+        Self { room_hash: room.hash(), host: host_name() }
+    }
+
+    /// The same for one host and one home, so that an enrolment whose answer was lost makes no second site.
+    pub fn instance(&self, home: &Path) -> anyhow::Result<String> {
+        let (dir, path) = (home.join(AGENTS_DIR), home.join(AGENTS_DIR).join(SEED_FILE));
+        make_private_dir(&dir)?;
+        let mut fresh = tempfile::NamedTempFile::new_in(&dir)?;
+        fresh.write_all(random_hex()?.as_bytes())?;
+        fresh.as_file().sync_all()?;
+        fresh.persist_noclobber(&path).ok();
+        let seed = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(format!("{:.32}", blake3::hash(format!("{seed} {}", self.host).as_bytes()).to_hex().as_str()))
+    }
 }
 
 impl Memory {

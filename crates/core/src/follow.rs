@@ -23,6 +23,7 @@ pub struct Follower {
     doubted: bool,
     cancelled: bool,
     recalled: bool,
+    owner_is_there: bool,
     stopped_at: Option<Instant>,
     engine_id: Option<String>,
     state: Option<EngineState>,
@@ -89,6 +90,7 @@ impl Follower {
             doubted: false,
             cancelled: false,
             recalled: false,
+            owner_is_there: false,
             stopped_at: None,
             engine_id: None,
             state: None,
@@ -109,6 +111,11 @@ impl Follower {
     /// Calls it off only if no runner has claimed it.
     pub fn recall(&mut self) {
         self.recalled = true;
+    }
+
+    /// While a workstation's owner is there, an attempt that has not started is given back.
+    pub fn handle_owner(&mut self, is_there: bool) {
+        self.owner_is_there = is_there;
     }
 
     pub fn handle_submitted(&mut self, submitted: Submitted, now: Instant) {
@@ -211,6 +218,7 @@ impl Follower {
             _ if self.cancelled => seal(Outcome::Cancelled, None),
             _ if self.recalled => seal(Outcome::Moved, None),
             Handed::Refused { words } => seal(Outcome::Refused, Some(words)),
+            _ if self.owner_is_there => seal(Outcome::Evicted, Some("the machine's owner is there")),
             _ if now > self.expires_at => seal(Outcome::Lost, Some("the order expired before it started")),
             Handed::Not { retry_at, .. } if now >= *retry_at => Step::Submit,
             Handed::Unknown { .. } if self.gone_for(self.patience.arrival) => Step::Submit,

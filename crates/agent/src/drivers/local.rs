@@ -4,7 +4,8 @@
 //! agent whether it lives, even where its process id has been given to another.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -17,6 +18,8 @@ use feira_core::{AttemptId, Span};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Driver, Launch, Survey};
+use crate::machine::gpus::{self, Gpu};
+use crate::machine::linux;
 use crate::processes::kill_marked;
 use crate::spool::Spool;
 
@@ -24,27 +27,49 @@ const LOCK_FILE: &str = "alive";
 
 pub struct Local {
     inventory: Inventory,
+    /// Those that jobs may get. None on a machine that has no GPU at all.
+    gpus: Option<Vec<Gpu>>,
     /// The directories of the attempts that may have a runner, by token.
     dirs: Mutex<BTreeMap<String, PathBuf>>,
 }
 
 impl Local {
     pub fn new(cpus: Option<u32>) -> Self {
-        let system = rustix::system::sysinfo();
+        let offered = gpus::offered();
         let capacity = Resources {
             cpus: cpus.unwrap_or_else(|| {
                 std::thread::available_parallelism().map_or(1, |count| count.get() as u32)
             }),
-            memory_mb: (system.totalram as u64 * u64::from(system.mem_unit)) >> 20,
-            gpus: fs::read_dir("/proc/driver/nvidia/gpus").map_or(0, |gpus| gpus.count() as u32),
+            memory_mb: linux::memory_mb(),
+            gpus: offered.len() as u32,
         };
         let inventory = Inventory {
-            machines: vec![Machine { name: feira_api::host::host_name(), capacity, ..Machine::default() }],
+            machines: vec![Machine {
+                name: feira_api::host::host_name(),
+                capacity,
+                gpu_type: gpus::common_type(&offered),
+                ..Machine::default()
+            }],
             partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
             // Time for an order to arrive, and for a job that ignores SIGTERM to be killed.
             habits: Habits { start_delay: Span::from_secs(3), ..Habits::default() },
         };
-        Self { inventory, dirs: Mutex::default() }
+        Self { inventory, gpus: (!gpus::all().is_empty()).then_some(offered), dirs: Mutex::default() }
+    }
+
+    /// Gives an attempt GPUs that no living runner has. Its directory keeps them, for any later agent to see.
+    fn give_gpus(&self, launch: &Launch<'_>) -> io::Result<Option<Vec<Gpu>>> {
+        let Some(mut free) = self.gpus.clone() else { return Ok(None) };
+        let (wanted, mut dirs) = (launch.order.resources.gpus as usize, self.dirs());
+        for dir in dirs.values().filter(|dir| wanted > 0 && *dir != launch.dir && is_alive(dir)) {
+            let spool = Spool { dir: dir.clone() };
+            let taken = spool.gpus().filter(|_| !matches!(spool.end(), Ok(Some(_)))).unwrap_or_default();
+            free.retain(|gpu| !taken.contains(gpu));
+        }
+        let given = free.get(..wanted).ok_or_else(|| io::Error::other("too few GPUs are free"))?;
+        Spool { dir: launch.dir.to_owned() }.write_gpus(given)?;
+        dirs.insert(launch.token.to_owned(), launch.dir.to_owned());
+        Ok(Some(given.to_vec()))
     }
 
     fn dirs(&self) -> MutexGuard<'_, BTreeMap<String, PathBuf>> {
@@ -76,6 +101,7 @@ impl Driver for Local {
             let log = File::create(launch.dir.join("runner.log"))?;
             let mut command = Command::new(&launch.runner[0]);
             command.args(&launch.runner[1..]).env_clear().envs(launch.env).current_dir(launch.dir);
+            command.envs(self.give_gpus(&launch)?.map(|given| (gpus::VISIBLE_VARIABLE, gpus::list(&given))));
             command.stdin(lock).stdout(log.try_clone()?).stderr(log).spawn()
         };
         match start() {

@@ -12,6 +12,7 @@ use feira_api::token::is_secret;
 use feira_core::engine::{EngineJob, Submitted};
 use feira_core::follow::Patience;
 use feira_core::history::Record;
+use feira_core::monitor::Observation;
 use feira_core::order::Order;
 use feira_core::schedule::Schedule;
 use feira_core::timeline::Period;
@@ -68,6 +69,8 @@ pub struct Survey {
     pub jobs: BTreeMap<String, Vec<EngineJob>>,
     /// The names of all that the engine has.
     pub reservations: Vec<String>,
+    /// What the engine knows of each machine's state. Empty where the agent measures its own.
+    pub nodes: Vec<Observation>,
 }
 
 /// An attempt that is ready for its engine.

@@ -199,8 +199,10 @@ impl Driver for Slurm {
         };
         // Anybody can give a job the name of one of ours.
         let attempt_of = |row: &Row| ours.get(&row.name).copied().filter(|_| row.uid == self.uid);
+        let schedule = listings.schedule(&settings.submitter, attempt_of, clock::now());
         let mut survey = Survey {
-            schedule: listings.schedule(&settings.submitter, attempt_of, clock::now()),
+            nodes: slurm::observations(listings.nodes, &schedule, crate::machine::utc_offset_s()),
+            schedule,
             reservations: slurm::reservation_names(listings.reservations),
             ..Survey::default()
         };
@@ -231,7 +233,8 @@ impl Driver for Slurm {
                 }
             }
         }
-        command.args(&order.slurm_options).arg(format!("--job-name={}", launch.token));
+        command.args(&order.slurm_options).args(sbatch::exclusion(order, &self.engine_args));
+        command.arg(format!("--job-name={}", launch.token));
         command.args([
             "--parsable",
             "--no-requeue",

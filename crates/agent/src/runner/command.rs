@@ -17,6 +17,7 @@ use feira_formats::slurm::{self, LogName};
 
 use super::output::Copies;
 use crate::Engine;
+use crate::machine::gpus::{self, Gpu};
 use crate::processes::MARK;
 use crate::spool::{Brief, Spool};
 
@@ -31,6 +32,7 @@ type Env = BTreeMap<OsString, OsString>;
 pub struct Recipe<'a> {
     brief: &'a Brief,
     token: String,
+    gpus: Option<Vec<Gpu>>,
     pub dir: PathBuf,
     /// Where the script goes: a place that the job can read.
     shelf: PathBuf,
@@ -47,6 +49,7 @@ impl<'a> Recipe<'a> {
         let mut recipe = Self {
             brief,
             token: spool.token(),
+            gpus: spool.gpus(),
             dir: dir.context("the job names no directory")?,
             shelf: brief.room.as_ref().map_or(&spool.dir, |room| &room.0).clone(),
             words: Vec::new(),
@@ -220,7 +223,11 @@ impl<'a> Recipe<'a> {
             (MARK, self.token.clone()),
         ];
         let users = payload.env.iter().map(|(name, value)| (name.as_str(), value.clone()));
-        let all = slurms.into_iter().chain(users).chain(facts);
+        // CUDA would otherwise number the fastest GPU first.
+        let devices = self.gpus.iter().flat_map(|given| {
+            [(gpus::VISIBLE_VARIABLE, gpus::list(given)), ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into())]
+        });
+        let all = slurms.into_iter().chain(users).chain(facts).chain(devices);
         env.extend(all.map(|(name, value)| (name.into(), value.replace('\0', "").into())));
         env.retain(|name, value| !is_secret(&name.to_string_lossy(), &value.to_string_lossy()));
         env

@@ -2,7 +2,10 @@
 //! other and records their results. It needs neither the agent nor the network.
 
 mod command;
+mod meter;
+mod minder;
 mod output;
+mod priority;
 mod sandbox;
 mod supervisor;
 
@@ -23,6 +26,7 @@ pub use sandbox::check as check_sandbox;
 use crate::Engine;
 use crate::spool::{Brief, Claim, Spool, result_line};
 use command::Recipe;
+use minder::{Minder, Verdict};
 use output::Output;
 use supervisor::{Exit, Supervisor};
 
@@ -47,7 +51,13 @@ pub fn run(dir: &Path) -> anyhow::Result<u8> {
         return Ok(0);
     }
     let mut highest = 0;
-    let end = run_tasks(&spool, &brief, &mut supervisor, &mut highest).unwrap_or_else(|error| {
+    let ran =
+        Minder::new(&spool, &brief).context("cannot lower the job's priority").and_then(|mut minder| {
+            let end = run_tasks(&spool, &brief, &mut supervisor, &mut minder, &mut highest);
+            minder.finish();
+            end
+        });
+    let end = ran.unwrap_or_else(|error| {
         let outcome = if error.is::<Broken>() { Outcome::Lost } else { Outcome::Refused };
         Trace::Ended(Ending::at(clock::now(), outcome, Some(format!("{error:#}"))))
     });
@@ -88,9 +98,9 @@ fn run_tasks(
     spool: &Spool,
     brief: &Brief,
     supervisor: &mut Supervisor,
+    minder: &mut Minder<'_>,
     highest: &mut u8,
 ) -> anyhow::Result<Trace> {
-    let began = std::time::Instant::now();
     let order = &brief.order;
     let recipe = Recipe::new(spool, brief)?;
     std::env::set_current_dir(&recipe.dir).with_context(|| {
@@ -107,7 +117,9 @@ fn run_tasks(
 
     let mut end = None;
     for place in (order.tasks.first..).take(order.tasks.count as usize) {
-        if place > order.tasks.first && Span::from(began.elapsed()) + order.task_limit > order.limit {
+        // With the owner back between two tasks, the rest are better off elsewhere.
+        if place > order.tasks.first && (minder.is_paused() || minder.ran() + order.task_limit > order.limit)
+        {
             break;
         }
         output.open_copies(recipe.log_files(place))?;
@@ -118,7 +130,8 @@ fn run_tasks(
         } else {
             command.envs(recipe.task_env(place));
         }
-        let result = match supervisor.run(command.stdin(Stdio::null()), order.task_limit, &mut output) {
+        let result = match supervisor.run(command.stdin(Stdio::null()), order.task_limit, &mut output, minder)
+        {
             Ok(Exit::Ended(result)) => result,
             Ok(Exit::NotStarted(error)) => {
                 let (exit_code, words) = recipe.failure(&error);
@@ -127,6 +140,13 @@ fn run_tasks(
             }
             Ok(Exit::Stopped { cut_short }) => {
                 end = Some(Trace::Stopped { at: clock::now(), cut_short });
+                break;
+            }
+            Ok(Exit::Dismissed { verdict: Verdict { outcome, words }, cut_short }) => {
+                end = Some(Trace::Ended(Ending {
+                    cut_short,
+                    ..Ending::at(clock::now(), outcome, Some(words))
+                }));
                 break;
             }
             Err(error) => return Err(error).context(Broken),

@@ -17,8 +17,9 @@ use signal_hook::consts::{
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
+use super::minder::{Minder, Verdict};
 use super::output::Output;
-use crate::processes::signal_descendants;
+use crate::processes::{continue_descendants, signal_descendants};
 
 /// An engine can send these to warn a job of its limit, so they are passed on.
 const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU];
@@ -41,6 +42,11 @@ pub enum Exit {
     Stopped {
         cut_short: Span,
     },
+    /// The runner itself has stopped it.
+    Dismissed {
+        verdict: Verdict,
+        cut_short: Span,
+    },
 }
 
 /// The task's first process.
@@ -58,20 +64,32 @@ impl Supervisor {
     }
 
     /// Returns once no process of the task is left.
-    pub fn run(&mut self, command: &mut Command, limit: Span, output: &mut Output) -> io::Result<Exit> {
+    pub fn run(
+        &mut self,
+        command: &mut Command,
+        limit: Span,
+        output: &mut Output,
+        minder: &mut Minder<'_>,
+    ) -> io::Result<Exit> {
         if self.stopping {
             return Ok(Exit::Stopped { cut_short: Span::ZERO });
         }
-        let started = Instant::now();
+        let (started, paused_before) = (Instant::now(), minder.paused());
         // In a group of its own, so that a script's `kill 0` spares the runner.
-        let mut leader = match command.process_group(0).spawn() {
+        let mut leader = match minder.spawn(command.process_group(0)) {
             Ok(child) => Leader { pid: Pid::from_child(&child), ended: None },
             Err(error) => return Ok(Exit::NotStarted(error)),
         };
-        let due = started + Duration::from(limit);
-        let mut any_left = true;
-        while leader.ended.is_none() && !self.stopping && Instant::now() < due {
-            any_left = self.attend(&mut leader, output, due)?;
+        let (mut any_left, mut verdict, mut paused) = (true, None, Span::ZERO);
+        while leader.ended.is_none() && !self.stopping && verdict.is_none() {
+            let due =
+                if minder.is_paused() { minder.next_look } else { started + Duration::from(limit + paused) };
+            if Instant::now() >= due && !minder.is_paused() {
+                break;
+            }
+            any_left = self.attend(&mut leader, output, due.min(minder.next_look))?;
+            verdict = minder.look().filter(|_| leader.ended.is_none());
+            paused = minder.paused() - paused_before;
         }
         let timed_out = leader.ended.is_none() && !self.stopping;
 
@@ -87,6 +105,9 @@ impl Supervisor {
             let until = Instant::now() + patience;
             while any_left && Instant::now() < until {
                 signal_descendants(signal);
+                if minder.is_paused() {
+                    continue_descendants();
+                }
                 let again = Instant::now() + every;
                 while any_left && Instant::now() < again {
                     any_left = self.attend(&mut leader, output, again)?;
@@ -94,12 +115,13 @@ impl Supervisor {
             }
         }
         output.drain()?;
+        minder.handle_task_end();
         let (at, exit_code) = leader.ended.unwrap_or((Instant::now(), 128 + SIGKILL as u8));
-        let used = (at - started).into();
-        Ok(if stopped {
-            Exit::Stopped { cut_short: used }
-        } else {
-            Exit::Ended(TaskResult { exit_code, timed_out, used })
+        let used = Span::from(at - started) - paused;
+        Ok(match verdict {
+            _ if stopped => Exit::Stopped { cut_short: used },
+            Some(verdict) => Exit::Dismissed { verdict, cut_short: used },
+            None => Exit::Ended(TaskResult { exit_code, timed_out, used }),
         })
     }
 

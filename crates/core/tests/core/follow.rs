@@ -83,3 +83,13 @@ fn recalled_job_is_given_back_only_once_the_engine_has_dropped_it_and_never_once
         matches!(follower.step(&Trace::Sealed(ending), at(3)), Step::End(end) if end.outcome == Outcome::Moved)
     );
 }
+
+#[test]
+fn owner_turns_away_only_what_has_not_started() {
+    let mut follower = submitted(Submitted::NotNow { words: "no GPU is free".into() });
+    follower.handle_owner(true);
+    assert_eq!(follower.step(&Trace::Running { started_at: at(1) }, at(2)), Step::Wait);
+    assert!(
+        matches!(follower.step(&Trace::Unclaimed, at(2)), Step::Seal(end) if end.outcome == Outcome::Evicted)
+    );
+}

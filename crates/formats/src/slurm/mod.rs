@@ -8,6 +8,7 @@ pub mod hostlist;
 mod inventory;
 mod limits;
 pub mod queue;
+mod readings;
 pub mod sbatch;
 mod schedule;
 pub mod states;
@@ -17,6 +18,7 @@ use std::collections::BTreeSet;
 
 pub use config::Config;
 pub use inventory::{partition_names, reservation_names};
+pub use readings::observations;
 pub use schedule::Listings;
 pub use variables::{LogName, is_inherited, job_variables, size_variables, tells_size};
 

@@ -5,6 +5,8 @@ use feira_core::engine::Submitted;
 use feira_core::order::Order;
 use feira_core::request::Memory;
 
+use super::hostlist;
+
 /// The batch script. Its arguments are the runner's command line, so no shell reads them as text.
 pub const SCRIPT: &str = "#!/bin/sh\nexec \"$@\"\n";
 
@@ -57,6 +59,21 @@ pub fn request(order: &Order) -> Vec<String> {
         (!order.partition.is_empty()).then(|| format!("--partition={}", order.partition)),
     ];
     arguments.into_iter().flatten().collect()
+}
+
+/// The last argument, which keeps a job off the machines that are set aside and off those that its user or the
+/// site has excluded. A machine that the job names or has reserved stays open to it.
+pub fn exclusion(order: &Order, site_arguments: &[String]) -> Option<String> {
+    let given = [site_arguments, &order.settings.engine_args, &order.slurm_options].concat();
+    let [excluded, named] = [("--exclude", "-x"), ("--nodelist", "-w")]
+        .map(|(long, short)| value_of(&given, long, Some(short)).unwrap_or_default());
+    let mut needed = hostlist::expand(&named);
+    needed.extend(order.reserve.iter().flat_map(|reserve| reserve.machines.clone()));
+    let avoided: Vec<String> = order.avoid.iter().filter(|name| !needed.contains(name)).cloned().collect();
+    // With a slash, a list is the name of a file, to which nothing can be added.
+    let can_add = !avoided.is_empty() && !excluded.contains('/') && !named.contains('/');
+    let lists = format!("{excluded},{}", hostlist::compress(&avoided));
+    can_add.then(|| format!("--exclude={}", lists.trim_start_matches(',')))
 }
 
 /// The value that the last of these arguments gives to an option, in any of its spellings.

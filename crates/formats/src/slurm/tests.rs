@@ -153,3 +153,19 @@ fn log_names_follow_slurms_patterns() {
     let name = LogName { job: 12, index: Some(3), name: "a/b", user: "me", host: "n1" };
     assert_eq!(name.fill("%x-%A_%3a.%j.%u.100%%.%q%"), "a_b-12_003.12_3.me.100%.%q%");
 }
+
+#[test]
+fn load_of_a_node_is_split_as_its_cpus_are_and_that_of_a_silent_one_is_unknown() {
+    let running =
+        [("State", "RUNNING"), ("NumCPUs", "3"), ("NodeList", "n1"), ("tres-alloc", "cpu=3,node=1")];
+    let mut schedule = schedule(CONFIG, &[row(&running)]);
+    schedule.running[0].attempt = Some(feira_core::AttemptId(1));
+    let nodes = NODES
+        .replace("CPUTot=8", "CPUTot=8 CPULoad=4.00 FreeMem=2250")
+        .replace("IDLE+DRAIN", "IDLE+NOT_RESPONDING");
+    let seen = observations(&nodes, &schedule, 0).into_iter().map(|node| node.reading);
+    assert_eq!(
+        Vec::from_iter(seen.map(|reading| [reading.owner_cpu, reading.feira_cpu, reading.memory])),
+        [[0.25, 0.25, 0.75].map(Some), [0.5, 0.0, 0.75].map(Some), [None; 3]]
+    );
+}

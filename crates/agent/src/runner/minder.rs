@@ -1,0 +1,166 @@
+//! Looking at a running attempt now and then: to record what it uses, to hold it to its memory, and to keep it
+//! out of the way of the machine's owner. A task that ends between two looks costs nothing here.
+
+use std::io;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use feira_api::clock;
+use feira_core::Span;
+use feira_core::monitor::Usage;
+use feira_core::order::Outcome;
+use feira_core::owner::{Manners, Pause, Turn, Watch, outgrown_memory_mb};
+
+use super::meter::Meter;
+use super::priority::Humble;
+use crate::Engine;
+use crate::machine::lookout::{BETWEEN_LOOKS, Lookout};
+use crate::processes::{Census, continue_descendants};
+use crate::spool::{Brief, Spool};
+
+/// The least and the most time between two looks, and between two records. It grows with the attempt's age.
+const LOOKS: [Duration; 2] = [Duration::from_millis(100), BETWEEN_LOOKS];
+const RECORDS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
+
+pub struct Minder<'a> {
+    spool: &'a Spool,
+    brief: &'a Brief,
+    began: Instant,
+    began_at: feira_core::Instant,
+    pub next_look: Instant,
+    next_record: Instant,
+    census: Census,
+    meter: Meter,
+    guest: Option<Guest>,
+    pause: Pause,
+}
+
+/// What an attempt needs on a machine that works only while its owner is away.
+struct Guest {
+    manners: Manners,
+    lookout: Lookout,
+    next_look: Instant,
+    humble: Humble,
+}
+
+/// Why an attempt must end here.
+pub struct Verdict {
+    pub outcome: Outcome,
+    pub words: String,
+}
+
+impl<'a> Minder<'a> {
+    pub fn new(spool: &'a Spool, brief: &'a Brief) -> io::Result<Self> {
+        let guest = brief.idle_only.as_ref().map(|idle| {
+            let watch = Watch::of_an_idle_machine(idle.manners, clock::now());
+            io::Result::Ok(Guest {
+                manners: idle.manners,
+                lookout: Lookout::new(watch, idle.owner_file.clone()),
+                next_look: Instant::now() + BETWEEN_LOOKS,
+                humble: Humble::new()?,
+            })
+        });
+        let began = Instant::now();
+        Ok(Self {
+            spool,
+            brief,
+            began,
+            began_at: clock::now(),
+            next_look: began + LOOKS[0],
+            next_record: began + RECORDS[0],
+            census: Census::of_descendants(),
+            guest: guest.transpose()?,
+            meter: Meter::new(brief),
+            pause: Pause::default(),
+        })
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        match &self.guest {
+            Some(guest) => guest.humble.spawn(command),
+            None => command.spawn(),
+        }
+    }
+
+    /// For how long the attempt has run, without its pauses.
+    pub fn ran(&self) -> Span {
+        self.now() - self.began_at - self.paused()
+    }
+
+    pub fn paused(&self) -> Span {
+        self.pause.total(self.now())
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause.since.is_some()
+    }
+
+    /// Does nothing before the next look is due.
+    pub fn look(&mut self) -> Option<Verdict> {
+        let now = Instant::now();
+        if now < self.next_look {
+            return None;
+        }
+        let after = |[least, most]: [Duration; 2], age: Duration| now + (age / 4).clamp(least, most);
+        self.next_look = after(LOOKS, now - self.began);
+        let was_paused = self.is_paused();
+        let verdict = self.mind_the_owner(now).or_else(|| self.mind_the_memory());
+        if now >= self.next_record || was_paused != self.is_paused() {
+            self.next_record = after(RECORDS, now - self.began);
+            self.record();
+        }
+        verdict
+    }
+
+    pub fn handle_task_end(&mut self) {
+        self.meter.handle_task_end();
+    }
+
+    pub fn finish(mut self) {
+        self.pause.end(self.now());
+        self.record();
+    }
+
+    fn mind_the_owner(&mut self, looked: Instant) -> Option<Verdict> {
+        let now = self.now();
+        let guest = self.guest.as_mut()?;
+        let is_due = looked >= guest.next_look;
+        if is_due {
+            guest.next_look = looked + BETWEEN_LOOKS;
+        }
+        self.next_look = self.next_look.min(guest.next_look);
+        let is_there = is_due.then(|| guest.lookout.look())?.is_some();
+        match self.pause.handle_owner(is_there, &guest.manners, now) {
+            Turn::RunOn => {}
+            Turn::StandStill => self.census.stop_all(),
+            Turn::Continue => continue_descendants(),
+            Turn::Leave => {
+                let words = format!("the machine's owner stayed for {}", guest.manners.move_after);
+                return Some(Verdict { outcome: Outcome::Evicted, words });
+            }
+        }
+        None
+    }
+
+    fn mind_the_memory(&mut self) -> Option<Verdict> {
+        let held_mb = self.meter.sample(self.census.take(), self.pause.since.is_some());
+        // An engine has a rule of its own.
+        let asked_mb = outgrown_memory_mb(&self.brief.order.resources, held_mb)
+            .filter(|_| self.brief.engine == Engine::Local)?;
+        let words = format!(
+            "it was stopped for using {held_mb} MiB of memory, where it asked for {asked_mb} MiB; raise `--mem`"
+        );
+        Some(Verdict { outcome: Outcome::Failed, words })
+    }
+
+    /// A full disk costs the job its figures, not its run.
+    fn record(&self) {
+        let usage = Usage { paused: self.pause.past, paused_at: self.pause.since, ..self.meter.usage() };
+        self.spool.write_usage(&usage).ok();
+    }
+
+    /// By a clock that nobody sets, and that stands while the machine sleeps.
+    fn now(&self) -> feira_core::Instant {
+        self.began_at + Span::from(self.began.elapsed())
+    }
+}
