@@ -1,7 +1,7 @@
 //! `feira history`: job histories from files, or from the broker.
 
 mod backtest;
-mod files;
+pub mod files;
 mod report;
 
 use std::path::PathBuf;

@@ -4,6 +4,7 @@ mod compare;
 mod dag;
 mod economy;
 mod grid;
+mod pools;
 mod replay;
 mod schedule;
 
@@ -29,6 +30,8 @@ pub enum Command {
     Grid(grid::Wanted),
     /// Set members who lend against members who only take, under each way of pricing
     Economy(economy::Wanted),
+    /// Place jobs on idle workstations by their signatures, fastest first, and at random
+    Pools(pools::Wanted),
     /// Plan a task graph on unequal machines
     Dag(dag::Wanted),
     /// Compare policies over workloads and seeds, with confidence intervals
@@ -86,6 +89,7 @@ pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Replay(wanted) => replay::run(&wanted, format),
         Command::Grid(wanted) => grid::run(&wanted, format),
         Command::Economy(wanted) => economy::run(&wanted, format),
+        Command::Pools(wanted) => pools::run(&wanted, format),
         Command::Dag(wanted) => dag::run(&wanted, format),
         Command::Compare(wanted) => compare::run(&wanted, format),
     }

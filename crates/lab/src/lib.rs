@@ -1,4 +1,4 @@
-//! Feira's laboratory: simulated clusters, grids and task graphs, in virtual time.
+//! Feira's laboratory: simulated clusters, grids, workstations and task graphs, in virtual time.
 //!
 //! Only [`policy`] is a stable interface. It runs a policy of your own.
 
@@ -12,6 +12,8 @@ pub mod compare;
 pub mod dag;
 #[doc(hidden)]
 pub mod grid;
+#[doc(hidden)]
+pub mod pools;
 #[doc(hidden)]
 pub mod program;
 #[doc(hidden)]

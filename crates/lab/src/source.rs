@@ -4,8 +4,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use feira_formats::cells::Calendar;
 use feira_formats::graph::{self, Graph, MOST_TASKS};
 use feira_formats::history::{self, ReadError};
+use feira_formats::inventory::{self, Inventory};
+use feira_formats::load::{self, Traces};
 use feira_formats::settings;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -58,6 +61,15 @@ impl Sources {
             Some((kind, size)) => dag::generate(kind, size, most_tasks, seed),
             None => self.open(path, |bytes| graph::read(bytes, most_tasks)),
         }
+    }
+
+    pub fn inventory(&mut self, path: &Path) -> Result<Inventory, Error> {
+        self.open(path, |bytes| inventory::read(bytes))
+    }
+
+    pub fn loads(&mut self, path: &Path) -> Result<Traces, Error> {
+        let calendar = Calendar { zone: self.history.zone.clone(), order: self.history.date_order };
+        self.open(path, |bytes| load::read(bytes, &calendar))
     }
 
     /// A file of TOML.
