@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use comfy_table::{Table, presets};
 use feira_api::clock;
-use feira_charts::{Block, Page};
+use feira_charts::{Block, HeatMap, Page};
 use feira_core::Instant;
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -165,10 +165,26 @@ pub fn page(page: &Page) -> String {
         Block::Table(table) if !table.rows.is_empty() => {
             format!("\n{}", columns([&table.header].into_iter().chain(&table.rows)))
         }
+        Block::HeatMap(map) => heat_map(map),
         Block::Sparkline(shares) => shares.iter().copied().map(bar).collect(),
         Block::Table(_) | Block::Chart(_) => String::new(),
     });
     Vec::from_iter([plain(&page.title)].into_iter().chain(blocks).filter(|text| !text.is_empty())).join("\n")
+}
+
+/// Each cell is a bar as high as its share, which needs no colour.
+fn heat_map(map: &HeatMap) -> String {
+    let indent = map.rows.iter().map(|(name, _)| plain(name).chars().count()).max().unwrap_or(0);
+    let line = |name: &str, cells: String| format!("{:indent$}  {cells}", plain(name)).trim_end().to_owned();
+    let cell = |share: &Option<f64>| match *share {
+        Some(share) => format!("{0}{0} ", bar((share * 50.0).round() / 50.0)),
+        None => "?  ".into(),
+    };
+    let header = line("", map.columns.iter().map(|name| format!("{:<3.2}", plain(name))).collect());
+    let rows = map.rows.iter().map(|(name, shares)| line(name, shares.iter().map(cell).collect()));
+    let key = [0.0, 0.14, 0.28, 0.57, 0.85, 1.0].map(|share| format!("{} {:.0}%", bar(share), share * 100.0));
+    let key = line("", format!("up to:  {}", key.join("  ")));
+    format!("\n{}\n{header}\n{}\n{key}", plain(&map.title), Vec::from_iter(rows).join("\n"))
 }
 
 /// Writes a report as HTML, if a file is named.

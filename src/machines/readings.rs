@@ -44,15 +44,7 @@ pub fn machines(client: &Client, wanted: Machines, format: Format) -> anyhow::Re
         let read = || client.get::<Vec<Means>>(&format!("/readings?span_s={}{site}{machine}", past.secs()));
         return wanted.watch.show(format, "there are no readings of that time", read, describe_past);
     }
-    let read = || {
-        let mut machines = Vec::new();
-        loop {
-            match client.get::<Vec<Machine>>(&format!("/machines?skip={}{site}", machines.len()))? {
-                page if page.is_empty() => return Ok(machines),
-                page => machines.extend(page),
-            }
-        }
-    };
+    let read = || super::all_pages(client, &format!("/machines?{site}"));
     wanted.watch.show(
         format,
         "no agent has told of a machine yet; add one with `feira site add NAME`",

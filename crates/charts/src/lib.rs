@@ -6,6 +6,7 @@ mod axis;
 mod frame;
 mod gantt;
 mod graph;
+mod heat;
 mod page;
 mod plots;
 
@@ -13,5 +14,6 @@ pub use axis::{Axis, Unit, brief_duration, grouped};
 pub use frame::Chart;
 pub use gantt::{Booking, gantt};
 pub use graph::{Node, graph};
+pub use heat::HeatMap;
 pub use page::{Block, Page, Table};
 pub use plots::{Series, bars, density, lines};

@@ -2,7 +2,7 @@
 
 use maud::{DOCTYPE, PreEscaped, html};
 
-use crate::Chart;
+use crate::{Chart, HeatMap};
 
 /// A report. A terminal can show the same parts, less the charts.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,8 @@ pub enum Block {
     List(Vec<String>),
     Table(Table),
     Chart(Chart),
+    /// A chart that a terminal can draw too.
+    HeatMap(HeatMap),
     /// Shares from 0 to 1, which a terminal draws in place of a chart.
     Sparkline(Vec<f64>),
 }
@@ -50,6 +52,8 @@ impl Table {
 
 impl Page {
     pub fn html(&self) -> String {
+        let figure =
+            |chart: &Chart| html! { figure { (chart.svg) button.save type="button" { "Save as SVG" } } };
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -73,7 +77,8 @@ impl Page {
                                     tbody { @for row in &table.rows { tr { @for cell in row { td { (cell) } } } } }
                                 }
                             },
-                            Block::Chart(chart) => figure { (chart.svg) button.save type="button" { "Save as SVG" } },
+                            Block::Chart(chart) => (figure(chart)),
+                            Block::HeatMap(map) => (figure(&map.chart())),
                             Block::Sparkline(_) => {},
                         }
                     }

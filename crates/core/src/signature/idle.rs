@@ -41,10 +41,10 @@ impl Habits {
         }
     }
 
-    /// The chance of being idle at `start`. Times are in local hours.
-    pub fn idle_at(&self, start: f64, now: f64, is_idle_now: bool) -> f64 {
+    /// The chance of being idle at `start`, given that of being so `now`. Times are in local hours.
+    pub fn idle_at(&self, start: f64, now: f64, chance_now: f64) -> f64 {
         let wait = (start - now).min(MEMORY);
-        parts(start - wait, wait).fold(f64::from(is_idle_now), |idle, (slot, part)| {
+        parts(start - wait, wait).fold(chance_now, |idle, (slot, part)| {
             let (comes, goes) = (self.comes.chance(slot, PRIOR[0]), self.goes.chance(slot, PRIOR[1]));
             idle * kept(comes, part) + (1.0 - idle) * (1.0 - kept(goes, part))
         })

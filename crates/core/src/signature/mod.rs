@@ -4,15 +4,18 @@
 
 mod idle;
 mod load;
+mod outlook;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Instant, Span};
+pub use outlook::{ComingWeek, Sighting};
 
 /// The mean load under which an hour of a trace counts as idle.
 pub const IDLE_BELOW: f64 = 0.1;
 /// The hours of a week.
-pub const WEEK: usize = 168;
+pub const WEEK: usize = 7 * DAY;
+const DAY: usize = 24;
 /// The year 2200, in hours. Only a broken clock says more.
 const LAST_HOUR: i64 = 230 * 8766;
 /// No time zone is further from UTC, in seconds.
@@ -53,11 +56,6 @@ impl Signature {
         self.habits.add(local, was_idle, step == Some(1));
     }
 
-    /// The load to expect in the hour of `at`. None if nothing is known of the machine.
-    pub fn load_at(&self, at: Instant) -> Option<f64> {
-        Some(self.loads.forecast()?.at(at.secs().div_euclid(3600) + self.shift()))
-    }
-
     /// The load to expect in each hour of the coming week, from Monday 00:00 on the machine's clock.
     pub fn week(&self) -> Vec<Option<f64>> {
         let forecast = self.loads.forecast();
@@ -66,10 +64,8 @@ impl Signature {
 
     /// The chance that the machine is idle at `start` and stays so for `span`.
     pub fn idle_chance(&self, start: Instant, span: Span, now: Instant, is_idle_now: bool) -> f64 {
-        let local = |at: Instant| at.millis() as f64 / 3.6e6 + self.shift() as f64;
         let start = start.max(now);
-        self.habits.idle_at(local(start), local(now), is_idle_now)
-            * self.habits.stays(local(start), span.secs_f64() / 3600.0)
+        self.idle_at(start, now, is_idle_now.into()) * self.stays(start, span)
     }
 
     /// The hour of the week that `at` falls in: its place in [`Self::week`].
@@ -77,14 +73,17 @@ impl Signature {
         slot(at.secs().div_euclid(3600) + self.shift())
     }
 
-    /// How many hours it has learned from.
-    pub fn hours(&self) -> u32 {
-        self.hours
+    /// The chance of being idle at `start`, given that of being so `before`.
+    fn idle_at(&self, start: Instant, before: Instant, chance_before: f64) -> f64 {
+        self.habits.idle_at(self.local(start), self.local(before), chance_before)
     }
 
-    /// How far the machine's clock was ahead of UTC when it was last seen.
-    pub fn utc_offset_s(&self) -> i32 {
-        self.utc_offset_s
+    fn stays(&self, start: Instant, span: Span) -> f64 {
+        self.habits.stays(self.local(start), span.secs_f64() / 3600.0)
+    }
+
+    fn local(&self, at: Instant) -> f64 {
+        at.millis() as f64 / 3.6e6 + self.shift() as f64
     }
 
     /// Hours are observed from one full hour of UTC to the next, and go by the local hour that they start in.
@@ -100,12 +99,6 @@ pub fn pooled(values: impl IntoIterator<Item = (f64, f64)>) -> Option<f64> {
     let (sum, total) =
         usable.fold((0.0, 0.0), |(sum, total), (power, value)| (sum + power * value, total + power));
     (total > 0.0).then(|| sum / total)
-}
-
-/// A pool's week from each machine's power and week. A machine counts in the hours that are known of it.
-pub fn pooled_week(weeks: &[(f64, Vec<Option<f64>>)]) -> Vec<Option<f64>> {
-    let in_slot = |slot| pooled(weeks.iter().filter_map(|(power, week)| Some((*power, (*week.get(slot)?)?))));
-    (0..WEEK).map(in_slot).collect()
 }
 
 /// The hour of the week, from Monday. 1970 began on a Thursday.

@@ -20,7 +20,7 @@ use crate::hub::Desk;
 use crate::views;
 use crate::words::Words;
 
-const LONGEST_LIST: usize = 1000;
+pub const LONGEST_LIST: usize = 1000;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -178,6 +178,6 @@ fn gather(members: impl Iterator<Item = (usize, (String, f64))>) -> Vec<Pool> {
     pools
 }
 
-fn site<'a>(desk: &'a Desk, name: &SiteName) -> Result<&'a Site, Error> {
+pub fn site<'a>(desk: &'a Desk, name: &SiteName) -> Result<&'a Site, Error> {
     Ok(desk.broker.sites().get(name).ok_or_else(|| Rejection::no_site(name))?)
 }
