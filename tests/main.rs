@@ -5,6 +5,7 @@ mod history;
 mod lab;
 mod lending;
 mod local;
+mod machines;
 mod market;
 mod members;
 mod monitor;

@@ -156,10 +156,13 @@ impl Watched {
             self.aside.take_if(|aside| aside.cause != Fault::FailingJobs);
             return;
         };
-        if self.aside(now).is_some() {
-            return;
-        }
-        if fault == Fault::OutOfDisk || now - *self.strained_since.get_or_insert(now) >= STRAIN {
+        if fault == Fault::OutOfDisk {
+            // A reading tells as well as a job would, so the rest is renewed before it runs out.
+            if self.aside(now + manner.stands_for).is_none() {
+                self.aside =
+                    Some(Aside { cause: fault, until: now + manner.stands_for + FIRST_REST, times: 0 });
+            }
+        } else if self.aside(now).is_none() && now - *self.strained_since.get_or_insert(now) >= STRAIN {
             self.strained_since = None;
             self.set_aside(fault, now);
         }

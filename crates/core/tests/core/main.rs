@@ -3,6 +3,7 @@
 mod broker;
 mod follow;
 mod forecast;
+mod machines;
 mod market;
 mod pools;
 mod signature;

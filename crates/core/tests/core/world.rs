@@ -7,6 +7,7 @@ use feira_core::job::Job;
 use feira_core::ledger::Audit;
 use feira_core::limits::Limits;
 use feira_core::market::Charter;
+use feira_core::monitor::Observation;
 use feira_core::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::request::{Request, Shape};
 use feira_core::schedule::{Inventory, Machine, Partition, Resources, Schedule, Terms};
@@ -19,6 +20,11 @@ pub struct World {
     pub notices: Vec<Notice>,
     /// Sites whose agents say nothing.
     pub silent: BTreeSet<SiteName>,
+    /// What those agents read that send readings.
+    pub readings: BTreeMap<SiteName, Observation>,
+    pub workstations: BTreeSet<SiteName>,
+    /// Sites at which every task fails.
+    pub broken: BTreeSet<SiteName>,
     sites: BTreeMap<SiteName, u32>,
     running: BTreeMap<AttemptId, Running>,
     run_times: BTreeMap<JobId, Span>,
@@ -77,6 +83,9 @@ impl World {
             ended: BTreeMap::new(),
             notices: Vec::new(),
             silent: BTreeSet::new(),
+            readings: BTreeMap::new(),
+            workstations: BTreeSet::new(),
+            broken: BTreeSet::new(),
             sites: sites.iter().map(|(site, cpus, _)| (name(site), *cpus)).collect(),
             running: BTreeMap::new(),
             run_times: BTreeMap::new(),
@@ -128,12 +137,16 @@ impl World {
 
     /// Has the site of a job's attempt report that the attempt is lost.
     pub fn lose(&mut self, job: JobId) {
+        self.end(job, Outcome::Lost);
+    }
+
+    pub fn end(&mut self, job: JobId, outcome: Outcome) {
         let Some((attempt, running)) =
             self.running.extract_if(.., |_, running| running.order.job == job).next()
         else {
             return;
         };
-        let ending = Some(Ending::at(self.now, Outcome::Lost, None));
+        let ending = Some(Ending::at(self.now, outcome, None));
         self.broker.handle_report(&running.site, Report { attempt, ending, ..Report::default() }, self.now);
         self.step();
     }
@@ -160,6 +173,12 @@ impl World {
         assert_eq!(self.audit.differences(&self.broker.ledger, &open), [""; 0]);
     }
 
+    /// A machine of speed 100, or of none, takes the time that was given.
+    fn run_time(&self, site: &SiteName, job: JobId) -> Span {
+        let speed = self.readings.get(site).and_then(|seen| seen.speed).unwrap_or(100.0);
+        Span::from_secs_f64(self.run_times[&job].secs_f64() * 100.0 / speed)
+    }
+
     fn speak(&mut self, site: &SiteName, cpus: u32) -> bool {
         let now = self.now;
         let inventory = Inventory {
@@ -170,8 +189,11 @@ impl World {
             partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
             ..Inventory::default()
         };
-        let terms = Terms { dedicated: true, lends: true, ..Terms::default() };
+        let idle_only = self.workstations.contains(site);
+        let terms = Terms { dedicated: true, lends: true, idle_only, ..Terms::default() };
         self.broker.handle_schedule(site, terms, &Schedule { inventory, ..Schedule::default() }, now);
+
+        self.broker.handle_readings(site, self.readings.get(site).cloned().as_slice(), now);
 
         let here = self.running.iter().filter(|(_, running)| running.site == *site);
         let told = self.broker.handle_call(
@@ -188,7 +210,7 @@ impl World {
         };
         let mut reports = Vec::from_iter(told.missing.iter().copied().map(lost));
         for order in told.start {
-            let each = self.run_times[&order.job].min(order.task_limit);
+            let each = self.run_time(site, order.job).min(order.task_limit);
             let tasks = (1 + (order.limit - order.task_limit).count_of(each) as u32).min(order.tasks.count);
             reports.push(Report { attempt: order.attempt, started_at: Some(now), ..Report::default() });
             self.running
@@ -205,13 +227,14 @@ impl World {
         let over = |id: &AttemptId, running: &mut Running| {
             running.site == *site && (running.end() <= now || told.cancel.contains(id))
         };
-        for (attempt, running) in self.running.extract_if(.., over) {
+        for (attempt, running) in Vec::from_iter(self.running.extract_if(.., over)) {
             let done = ((now - running.start).count_of(running.each) as u32).min(running.tasks);
-            let timed_out = self.run_times[&running.order.job] > running.each;
+            let timed_out = self.run_time(site, running.order.job) > running.each;
+            let exit_code = self.broken.contains(site).into();
             let outcome = if done == running.tasks { Outcome::Finished } else { Outcome::Cancelled };
             reports.push(Report {
                 attempt,
-                results: vec![TaskResult { exit_code: 0, timed_out, used: running.each }; done as usize],
+                results: vec![TaskResult { exit_code, timed_out, used: running.each }; done as usize],
                 ending: Some(Ending {
                     cut_short: now - running.start - running.each * done,
                     ..Ending::at(now, outcome, None)
