@@ -10,6 +10,7 @@ mod jobs;
 mod lab;
 mod machines;
 mod output;
+mod sweep;
 mod windows;
 
 use std::path::PathBuf;
@@ -50,6 +51,8 @@ enum Command {
     Submit(jobs::Wanted),
     /// Ask where, when and for how much a job would run
     Quote(jobs::Wanted),
+    /// Spread a search over a range of numbers across all machines
+    Sweep(Box<sweep::Arguments>),
     /// Show a job, and why it waits
     Job { id: JobId },
     /// List your open jobs
@@ -152,6 +155,7 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Run(wanted) => jobs::run(wanted, format),
         Command::Submit(wanted) => jobs::submit(wanted, format),
         Command::Quote(wanted) => jobs::quote(wanted, format),
+        Command::Sweep(arguments) => sweep::perform(*arguments, format),
         Command::Job { id } => jobs::show(&client()?, id, format),
         Command::Jobs { all } => jobs::list(&client()?, all, format),
         Command::Wait { ids } => jobs::wait(&client()?, &ids, format),

@@ -14,3 +14,4 @@ mod recovery;
 mod refusals;
 mod signature;
 mod slurm;
+mod sweep;

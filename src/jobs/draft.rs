@@ -147,6 +147,7 @@ fn draft(options: JobOptions, sbatch: Sbatch, program: Program, calls_srun: bool
         resources: sizing.shape(&mut slurm_options),
         time: options.time.or(sbatch.time),
         array: options.array.or(sbatch.array),
+        sweep: None,
         needs: options.needs.into_iter().chain(calls_srun.then(|| "slurm".to_owned())).collect(),
         site: options.site,
         partition: options.partition.or(sbatch.partition),
@@ -193,8 +194,15 @@ fn draft(options: JobOptions, sbatch: Sbatch, program: Program, calls_srun: bool
         let dir = text(&sbatch.dir.map_or(here.clone(), |dir| here.join(dir)))?;
         origin = Some(Origin { dir, env: (!sbatch.export.only_named).then(own_environment) });
     }
-    let payload =
-        Payload { program, env, origin, inputs: None, fetch: options.fetch, log_files: sbatch.log_files };
+    let payload = Payload {
+        program,
+        gpu_program: None,
+        env,
+        origin,
+        inputs: None,
+        fetch: options.fetch,
+        log_files: sbatch.log_files,
+    };
     Ok(Draft { submission: Submission { request, payload, key: options.key }, send: options.send })
 }
 

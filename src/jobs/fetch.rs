@@ -77,3 +77,11 @@ pub fn remark_on(unpacked: &Unpacked, id: JobId) {
         ));
     }
 }
+
+/// Copies the files of a job that has been waited for, if it has any, to the current directory.
+pub fn bring_home(client: &Client, job: &Job) -> anyhow::Result<()> {
+    if job.portable {
+        remark_on(&unpack_outputs(client, job, Path::new("."), false)?, job.id);
+    }
+    Ok(())
+}

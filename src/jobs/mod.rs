@@ -7,9 +7,9 @@ mod options;
 mod show;
 mod submit;
 
-pub use draft::Wanted;
-pub use fetch::fetch;
+pub use draft::{Draft, Wanted};
+pub use fetch::{bring_home, fetch};
 pub use follow::persist;
 pub use follow::{cancel, logs, wait};
-pub use show::{list, show};
-pub use submit::{quote, run, submit};
+pub use show::{list, outcome, show, terms};
+pub use submit::{cancel_on_signal, log_in_or_start, quote, run, send, submit};

@@ -58,7 +58,7 @@ pub fn outcome(job: &Job) -> String {
         Some(format!("job {} {}", job.id, job.state.as_str().replace('_', " "))),
         job.site.as_ref().map(|site| format!(" at `{site}`")),
         job.exit_code
-            .filter(|code| *code > 0 && job.tasks.failed > 0)
+            .filter(|code| *code > 0 && job.tasks.failed > 0 && job.sweep.is_none())
             .map(|code| format!(" with exit code {code}")),
         job.started_at.zip(job.ended_at).map(|(start, end)| format!(" after {}", end - start)),
         tasks(job.tasks).map(|tasks| format!(" ({tasks})")),
@@ -110,6 +110,7 @@ fn describe(job: &Job) -> String {
         ("site", job.site.as_ref().map(|site| format!("{site}{engine_id}"))),
         ("promise", job.promise.as_ref().map(|promise| terms(promise) + verdict(promise))),
         ("tasks", tasks(job.tasks)),
+        ("sweep", job.sweep.as_ref().map(crate::sweep::standing)),
         ("failed tasks", (!failed.is_empty()).then(|| failed.join(","))),
         ("submitted", Some(full_time(job.submitted_at))),
         ("started", job.started_at.map(full_time)),

@@ -1,6 +1,5 @@
 //! `feira quote`, `submit` and `run`.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
@@ -68,10 +67,7 @@ pub fn run(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         }
         job => job?,
     };
-    if job.portable {
-        let unpacked = fetch::unpack_outputs(&client, &job, Path::new("."), false)?;
-        fetch::remark_on(&unpacked, id);
-    }
+    fetch::bring_home(&client, &job)?;
     output::remark(show::outcome(&job));
     format.show(&job, |_| String::new())?;
     Ok(match (job.state, job.exit_code) {
@@ -84,12 +80,12 @@ pub fn run(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
     })
 }
 
-fn log_in_or_start() -> anyhow::Result<Login> {
+pub fn log_in_or_start() -> anyhow::Result<Login> {
     let home = Home::find()?;
     home.login()?.map_or_else(|| up::start(&home, Up::default()), Ok)
 }
 
-fn send(login: &Login, Draft { mut submission, send }: Draft) -> anyhow::Result<Job> {
+pub fn send(login: &Login, Draft { mut submission, send }: Draft) -> anyhow::Result<Job> {
     let client = login.client()?;
     let limits = client.get::<Status>("/status")?.limits;
     submission.request.filesystem.get_or_insert(login.filesystem.clone());
@@ -113,6 +109,7 @@ fn send(login: &Login, Draft { mut submission, send }: Draft) -> anyhow::Result<
     };
     let place = job.site.as_ref().map(|site| format!(" at `{site}`")).unwrap_or_default();
     match (&job.promise, submission.request.deadline) {
+        _ if job.sweep.is_some() => {}
         (Some(promise), _) => {
             output::remark(format!("job {} is promised{place} {}{held}", job.id, show::terms(promise)))
         }
@@ -130,7 +127,7 @@ fn send(login: &Login, Draft { mut submission, send }: Draft) -> anyhow::Result<
 }
 
 /// The first signal cancels the job, and is noted in what this returns. The second leaves at once.
-fn cancel_on_signal(client: Client, id: JobId) -> anyhow::Result<Arc<AtomicI32>> {
+pub fn cancel_on_signal(client: Client, id: JobId) -> anyhow::Result<Arc<AtomicI32>> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let caught = Arc::new(AtomicI32::new(0));
     let noted = Arc::clone(&caught);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
@@ -18,7 +18,7 @@ use feira_core::follow::Follower;
 use feira_core::limits::Limits;
 use feira_core::order::{Ending, Outcome, Place, Report};
 use feira_core::schedule::Terms;
-use feira_core::{AttemptId, SiteName, Span};
+use feira_core::{AttemptId, JobId, SiteName, Span};
 
 use crate::attempt::Attempt;
 use crate::drivers::{self, Driver, Survey};
@@ -217,6 +217,11 @@ impl Agent {
         self.transfers.iter().find_map(|turn| turn.try_lock().ok())
     }
 
+    /// The same turn for all attempts of a job, so that only the first fetches what they share.
+    pub fn turn_of(&self, job: JobId) -> Option<MutexGuard<'_, ()>> {
+        self.transfers[job.0 as usize % TRANSFERS].try_lock().ok()
+    }
+
     /// Notes that a runner on this machine has exited. One that died has left no result, so the engine is asked.
     pub fn handle_exit(&self, id: AttemptId, clean: bool) {
         self.table.post(id, |_| {});
@@ -366,14 +371,12 @@ impl Agent {
 
     /// Removes what is left of attempts that ended long ago.
     fn tidy(&self) {
-        let is_old = |dir: &Path| {
-            dir.metadata()
-                .and_then(|it| it.modified())
-                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEPT))
-        };
+        staging::drop_shared_inputs(&self.work_dir);
         let open = self.table.tokens();
         for entry in fs::read_dir(&self.attempts_dir).into_iter().flatten().flatten() {
-            if is_old(&entry.path()) && !open.contains_key(&*entry.file_name().to_string_lossy()) {
+            if staging::is_older(&entry.path(), KEPT)
+                && !open.contains_key(&*entry.file_name().to_string_lossy())
+            {
                 staging::remove(&self.work_dir.join(entry.file_name()));
                 fs::remove_dir_all(entry.path()).ok();
             }

@@ -26,6 +26,8 @@ pub struct Attempt {
     brief: Brief,
     follower: Follower,
     taken_at: Instant,
+    /// Until its inputs were in place.
+    staging: Span,
     claim: Option<Claim>,
     /// Set once it is over and its outputs are with the broker.
     ending: Option<Ending>,
@@ -44,6 +46,7 @@ impl Attempt {
             brief,
             follower,
             taken_at: clock::now(),
+            staging: Span::ZERO,
             claim: None,
             ending: None,
             received,
@@ -113,6 +116,12 @@ impl Attempt {
         let more = self.report(agent)?;
         if self.received.is_some_and(|received| received.closed) {
             if self.ending.is_some() {
+                // A sweep has too many leases for each to leave a copy of its inputs behind.
+                self.brief
+                    .room
+                    .iter()
+                    .filter(|_| self.brief.order.lease.is_some())
+                    .for_each(|room| staging::remove(&room.0));
                 return Ok(self.spool.clear().map(|()| None)?);
             }
             self.follower.cancel();
@@ -130,18 +139,24 @@ impl Attempt {
     }
 
     /// None if it must wait, as for its turn to transfer.
-    fn submit(&self, agent: &Arc<Agent>) -> anyhow::Result<Option<Submitted>> {
+    fn submit(&mut self, agent: &Arc<Agent>) -> anyhow::Result<Option<Submitted>> {
         if let Some(words) = crate::options::objection(&agent.terms, &self.brief.order) {
             return Ok(Some(Submitted::Refused { words }));
         }
         if let Some(room) = &self.brief.room {
-            let turn = agent.turn_to_transfer();
+            let turn = match staging::shared_inputs(&self.brief) {
+                Some(path) if !path.exists() => agent.turn_of(self.brief.order.job),
+                _ => agent.turn_to_transfer(),
+            };
             if turn.is_none() && self.brief.payload.inputs.is_some() {
                 return Ok(None);
             }
             match staging::stage_in(agent, &self.spool, &self.brief, room) {
                 Err(error) if is_transient(&error) => return Err(error),
                 Err(error) => return Ok(Some(Submitted::Refused { words: format!("{error:#}") })),
+                Ok(()) if self.brief.payload.inputs.is_some() => {
+                    self.staging = self.staging.max(clock::now() - self.taken_at)
+                }
                 Ok(()) => {}
             }
         }
@@ -199,7 +214,7 @@ impl Attempt {
 
     /// Sends what the broker lacks, if anything. True if there is more.
     fn report(&mut self, agent: &Agent) -> anyhow::Result<bool> {
-        let mut told = Report { attempt: self.id(), ..Report::default() };
+        let mut told = Report { attempt: self.id(), staging: self.staging, ..Report::default() };
         self.follower.describe(&mut told);
         if let Some(Claim { trace: Trace::Running { started_at }, engine_id }) = &self.claim {
             (told.started_at, told.waiting_for) = (Some(*started_at), None);

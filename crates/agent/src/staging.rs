@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Seek;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use cap_std::ambient_authority;
@@ -16,9 +17,11 @@ use crate::agent::Agent;
 use crate::archive::{self, Packer};
 use crate::runner::account_of;
 use crate::spool::{Brief, Room, Spool};
-use feira_api::host::{read_json, write_private};
+use feira_api::host::{make_private_dir, read_json, write_private};
 
 const STAGED_FILE: &str = "staged.json";
+const SHARED_DIR: &str = "inputs";
+const SHARED_KEPT: Duration = Duration::from_secs(6 * 3600);
 
 /// The size and modification time of each input, by path.
 type Staged = BTreeMap<String, (u64, i64, i64)>;
@@ -41,11 +44,7 @@ pub fn stage_in(agent: &Agent, spool: &Spool, brief: &Brief, room: &Room) -> any
         fs::set_permissions(dir, fs::Permissions::from_mode(mode))?;
     }
     if brief.payload.inputs.is_some() {
-        let mut inputs = tempfile::tempfile_in(&room.0)?;
-        let path = format!("/agent/attempts/{}/inputs", brief.order.attempt);
-        agent.monitor.links.download(&agent.client, &path, &mut inputs)?;
-        inputs.rewind()?;
-        archive::unpack(inputs, &files, true)?;
+        archive::unpack(inputs(agent, brief, room)?, &files, true)?;
     }
     let mut staged = Staged::new();
     for entry in WalkDir::new(&room.0).min_depth(1) {
@@ -58,6 +57,46 @@ pub fn stage_in(agent: &Agent, spool: &Spool, brief: &Brief, room: &Room) -> any
         }
     }
     write_private(&spool.dir.join(STAGED_FILE), &serde_json::to_vec(&staged)?)
+}
+
+/// Where a site keeps the archive of inputs that all attempts of an array or a sweep share.
+pub fn shared_inputs(brief: &Brief) -> Option<PathBuf> {
+    let id = brief
+        .payload
+        .inputs
+        .as_ref()
+        .filter(|_| brief.order.array.is_some() || brief.order.lease.is_some())?;
+    Some(
+        brief.room.as_ref()?.0.with_file_name(SHARED_DIR).join(blake3::hash(id.as_bytes()).to_hex().as_str()),
+    )
+}
+
+/// Removes those that no attempt has needed for some hours.
+pub fn drop_shared_inputs(work_dir: &Path) {
+    for entry in fs::read_dir(work_dir.join(SHARED_DIR)).into_iter().flatten().flatten() {
+        if is_older(&entry.path(), SHARED_KEPT) {
+            fs::remove_file(entry.path()).ok();
+        }
+    }
+}
+
+pub fn is_older(path: &Path, age: Duration) -> bool {
+    path.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|its| its > age))
+}
+
+fn inputs(agent: &Agent, brief: &Brief, room: &Room) -> anyhow::Result<File> {
+    let shared = shared_inputs(brief);
+    if let Some(kept) = shared.as_ref().and_then(|path| File::open(path).ok()) {
+        return Ok(kept.set_modified(SystemTime::now()).map(|()| kept)?);
+    }
+    let mut inputs = tempfile::NamedTempFile::new_in(&room.0)?;
+    let path = format!("/agent/attempts/{}/inputs", brief.order.attempt);
+    agent.monitor.links.download(&agent.client, &path, inputs.as_file_mut())?;
+    inputs.rewind()?;
+    let Some(shared) = shared else { return Ok(inputs.into_file()) };
+    make_private_dir(&room.0.with_file_name(SHARED_DIR))?;
+    inputs.as_file().sync_all()?;
+    Ok(inputs.persist(shared)?)
 }
 
 /// Packs the files that the job's globs match, or else those that it made or changed.

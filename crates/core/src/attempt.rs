@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::monitor::Usage;
-use crate::order::{Ending, Outcome, Place};
+use crate::order::{Ending, Outcome, Place, TaskResult};
 use crate::pace::Pace;
 use crate::plan::Slot;
+use crate::sweep::{Lease, Part};
 use crate::tasks::TaskRange;
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
@@ -18,6 +19,8 @@ pub struct Attempt {
     pub partition: String,
     pub place: Place,
     pub tasks: TaskRange,
+    #[serde(default)]
+    pub lease: Option<Lease>,
     /// For all of its tasks together, on a fast machine.
     pub limit: Span,
     #[serde(default)]
@@ -54,6 +57,10 @@ pub struct News {
     pub successes: u32,
     pub failures: u32,
     pub used: Span,
+    pub staging: Span,
+    /// Of a lease: the results of its pieces, and whether its output is the sweep's.
+    pub pieces: Vec<TaskResult>,
+    pub counts: bool,
     pub usage: Option<Usage>,
     pub ending: Option<Ending>,
 }
@@ -94,6 +101,13 @@ impl Attempt {
     pub fn due_at(&self) -> Option<Instant> {
         let paused = self.news.usage.as_ref().map_or(Span::ZERO, |usage| usage.paused);
         Some(self.news.started_at? + self.pace.stretch(self.limit) + paused)
+    }
+
+    /// What a lease has added to its sweep's coverage.
+    pub fn covered(&self) -> Option<Part> {
+        let lease =
+            self.lease.filter(|_| self.news.counts && self.phase() == Phase::Ended(Outcome::Finished))?;
+        Some(Part { end: lease.pieces().take(self.news.pieces.len()).last()?.end, ..lease.part })
     }
 
     /// The tasks that have no result.

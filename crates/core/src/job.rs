@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::order::TaskResult;
 use crate::request::Request;
+use crate::sweep::Sweep;
 use crate::tasks::{TaskRange, TaskSet};
 use crate::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 
@@ -47,6 +48,8 @@ pub struct Job {
 pub struct Course {
     /// The tasks that no attempt holds and that have not ended.
     pub todo: TaskSet,
+    /// A sweep is one task, which stays in `todo` until no more leases are to be given.
+    pub sweep: Option<Box<Sweep>>,
     /// The open ones.
     pub attempts: BTreeSet<AttemptId>,
     /// The jobs that must still complete before it starts.
@@ -177,6 +180,26 @@ impl Grade {
 }
 
 impl Promise {
+    pub(crate) fn new(
+        site: SiteName,
+        deadline: Instant,
+        finish_by: Instant,
+        grade: Grade,
+        confidence: f64,
+    ) -> Self {
+        Self {
+            site,
+            deadline,
+            finish_by,
+            grade,
+            confidence,
+            kept: None,
+            at_risk: false,
+            warned: false,
+            told_missed: false,
+        }
+    }
+
     /// Whether a miss costs the user nothing, for which a kept promise pays a premium.
     pub fn is_insured(confidence: f64) -> bool {
         confidence >= 0.95
@@ -188,6 +211,15 @@ impl Job {
     pub(crate) fn rank(&self) -> u128 {
         let outbid = if self.promise.is_some() { 0 } else { u64::MAX - self.bid.millionths() };
         u128::from(outbid) << 64 | u128::from(self.course.turn)
+    }
+
+    pub fn sweep(&self) -> Option<&Sweep> {
+        self.course.sweep.as_deref()
+    }
+
+    /// Whether it runs as many attempts, and so has no one site.
+    pub fn is_spread(&self) -> bool {
+        self.request.array.is_some() || self.request.sweep.is_some()
     }
 
     pub fn name(&self) -> &str {
@@ -217,6 +249,7 @@ impl Job {
         let at_once = self.request.array.as_ref().and_then(|array| array.at_once).unwrap_or(u32::MAX);
         !self.course.todo.is_empty()
             && self.course.awaits.is_empty()
+            && self.sweep().is_none_or(|sweep| !sweep.is_paused)
             && self.course.attempts.len() < at_once as usize
     }
 

@@ -36,6 +36,7 @@ pub mod rollup;
 pub mod schedule;
 pub mod signature;
 pub mod site;
+pub mod sweep;
 pub mod tasks;
 pub mod time;
 pub mod timeline;

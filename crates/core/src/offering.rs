@@ -249,6 +249,6 @@ impl Site {
     }
 }
 
-fn needed(request: &Request) -> f64 {
+pub(crate) fn needed(request: &Request) -> f64 {
     request.confidence.unwrap_or(DEFAULT_CONFIDENCE)
 }

@@ -5,6 +5,7 @@ use utoipa::ToSchema;
 
 use crate::monitor::Usage;
 use crate::request::{Shape, SiteSettings};
+use crate::sweep::Lease;
 use crate::tasks::{Array, TaskRange};
 use crate::{Account, AttemptId, Instant, JobId, Span};
 
@@ -39,6 +40,9 @@ pub struct Order {
     /// The machines that are set aside, and on which it must not run.
     #[serde(default)]
     pub avoid: Vec<String>,
+    /// Of a sweep. Its pieces are then the tasks, and share the limit.
+    #[serde(default)]
+    pub lease: Option<Lease>,
 }
 
 /// Whole machines that the engine is to keep for an attempt.
@@ -79,6 +83,9 @@ pub struct Report {
     pub results: Vec<TaskResult>,
     pub ending: Option<Ending>,
     pub usage: Option<Usage>,
+    /// How long its inputs took to put in place.
+    #[serde(rename = "staging_s")]
+    pub staging: Span,
 }
 
 /// How one task ended.
@@ -123,6 +130,12 @@ pub enum Outcome {
     Evicted,
     /// The broker took it back before it started, to run it elsewhere.
     Moved,
+}
+
+impl TaskResult {
+    pub fn is_success(self) -> bool {
+        self.exit_code == 0 && !self.timed_out
+    }
 }
 
 impl Ending {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::power::Weights;
+use crate::sweep::Search;
 use crate::tasks::Array;
 use crate::{Account, Credits, Instant, JobId, SiteName, Span};
 
@@ -20,6 +21,8 @@ pub struct Request {
     #[serde(rename = "time_s")]
     pub time: Option<Span>,
     pub array: Option<Array>,
+    /// For a sweep, `resources` and `time_s` are those of one lease.
+    pub sweep: Option<Search>,
     /// Tags that the site must have. A site's driver is one of its tags.
     pub needs: Vec<String>,
     pub site: Option<SiteName>,
@@ -134,6 +137,9 @@ pub enum Effect {
 #[serde(deny_unknown_fields)]
 pub struct Payload {
     pub program: Program,
+    /// What the GPU slots of a sweep run.
+    #[serde(default)]
+    pub gpu_program: Option<Program>,
     /// Variables set wherever the job runs.
     #[serde(default)]
     pub env: BTreeMap<String, String>,

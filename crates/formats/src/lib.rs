@@ -11,6 +11,7 @@ pub mod history;
 pub mod input;
 pub mod inventory;
 pub mod load;
+pub mod range;
 pub mod script;
 pub mod settings;
 pub mod sheet;

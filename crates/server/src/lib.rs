@@ -9,6 +9,7 @@ mod hub;
 mod notifier;
 mod routes;
 mod store;
+mod sweeps;
 mod views;
 mod words;
 

@@ -14,7 +14,7 @@ use crate::words::Words;
 pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
     let standing = broker.standing(job, words.now);
     let (request, course) = (&job.request, &job.course);
-    let single = request.array.is_none();
+    let single = !job.is_spread();
     let over_time = (standing.state == JobState::TimedOut)
         .then(|| format!("it reached its limit of {}", request.limit()));
     let reason = match (standing.wait.map(|wait| words.wait(&wait)), course.note.clone()) {
@@ -54,6 +54,7 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
         time: request.limit(),
         used: course.used,
         portable: request.portable,
+        sweep: crate::sweeps::progress(job, words.now),
         command: None,
         attempts: None,
     }
@@ -61,13 +62,15 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
 
 pub fn attempt(attempt: Attempt) -> wire::Attempt {
     let state = attempt.phase().as_str().to_owned();
-    let news = attempt.news;
+    let (covered, news) = (attempt.covered(), attempt.news);
     wire::Attempt {
         id: attempt.id,
         site: attempt.site,
         engine_id: news.engine_id,
         state,
         tasks: attempt.tasks.count,
+        lease: attempt.lease.map(|lease| lease.part),
+        covered,
         started_at: news.started_at,
         ended_at: news.ending.as_ref().map(|ending| ending.at),
         used: news.used,

@@ -203,6 +203,7 @@ impl Words<'_> {
             Wait::Moving { site } => {
                 format!("another site can start it sooner, and `{site}` is giving it back")
             }
+            Wait::Suspended => "it is paused; `feira sweep resume` lets it go on".into(),
             Wait::Thrifty { site, start } => {
                 format!("it waits for the cheaper window at `{site}`, from {}", self.time(*start))
             }

@@ -13,6 +13,7 @@ use anyhow::Context;
 use feira_api::token::is_secret;
 use feira_core::order::Place;
 use feira_core::request::Program;
+use feira_core::sweep::Part;
 use feira_formats::slurm::{self, LogName};
 
 use super::output::Copies;
@@ -78,11 +79,15 @@ impl<'a> Recipe<'a> {
         Ok(())
     }
 
-    /// The current directory must be the job's.
-    pub fn command(&self) -> Command {
-        let env = self.env();
+    /// The current directory must be the job's. Only in a sweep does it differ from one task to the next.
+    pub fn command(&self, place: u32) -> Command {
+        let (env, piece) = (self.env(), self.piece(place));
+        let filled = |word: &OsString| {
+            piece.zip(word.to_str()).map_or(word.clone(), |(piece, word)| piece.fill(word).into())
+        };
+        let words = Vec::from_iter(self.words.iter().map(filled));
         let (name, arguments) =
-            self.words.split_first().map_or((Path::new(""), &[][..]), |(name, rest)| (Path::new(name), rest));
+            words.split_first().map_or((Path::new(""), &[][..]), |(name, rest)| (Path::new(name), rest));
         // Given a path, a process starts without a copy of the runner being made, which tiny tasks feel.
         let search = env.get(&OsString::from("PATH")).cloned().unwrap_or_else(|| PLAIN_PATH.into());
         let runnable = |path: &PathBuf| {
@@ -96,6 +101,9 @@ impl<'a> Recipe<'a> {
     }
 
     pub fn task_env(&self, place: u32) -> Vec<(&'static str, String)> {
+        if let Some(Part { start, end }) = self.piece(place) {
+            return vec![("FEIRA_START", start.to_string()), ("FEIRA_END", end.to_string())];
+        }
         let Some(index) = self.index(place) else { return vec![("FEIRA_TASK_ID", "0".into())] };
         let names =
             ["FEIRA_TASK_ID", "SLURM_ARRAY_TASK_ID"].into_iter().take(1 + usize::from(self.speaks_slurm()));
@@ -120,6 +128,10 @@ impl<'a> Recipe<'a> {
         let name = self.words.first().map(|name| name.to_string_lossy()).unwrap_or_default();
         let exit_code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
         (exit_code, format!("feira: cannot run `{name}` at `{}`: {error}\n", self.brief.site))
+    }
+
+    fn piece(&self, place: u32) -> Option<Part> {
+        self.brief.order.lease?.pieces().nth(place as usize)
     }
 
     fn index(&self, place: u32) -> Option<u64> {

@@ -20,6 +20,7 @@ use feira_api::clock;
 use feira_core::Span;
 use feira_core::follow::Trace;
 use feira_core::order::{Ending, Outcome, TaskResult};
+use feira_core::sweep::Lease;
 
 pub use sandbox::check as check_sandbox;
 
@@ -71,7 +72,7 @@ pub fn confine(dir: &Path, place: u32) -> anyhow::Result<u8> {
     let spool = Spool { dir: dir.to_owned() };
     let brief = spool.brief()?.context("the attempt is over")?;
     let recipe = Recipe::new(&spool, &brief)?;
-    let mut command = recipe.command();
+    let mut command = recipe.command(place);
     command.envs(recipe.task_env(place));
     if let Some(id) = account_of(&brief) {
         command.uid(id).gid(id);
@@ -112,14 +113,17 @@ fn run_tasks(
     }
     let mut output = Output::new(spool, brief)?;
     let mut results = File::create(spool.results_path())?;
-    let mut command = recipe.command();
+    let mut command = recipe.command(order.tasks.first);
     output.connect(&mut command)?;
 
-    let mut end = None;
+    let (mut end, mut pieces) = (None, Vec::new());
     for place in (order.tasks.first..).take(order.tasks.count as usize) {
+        let (goes_on, limit) = match order.lease {
+            Some(_) => (Lease::goes_on(&pieces, order.limit), order.limit - minder.ran()),
+            None => (minder.ran() + order.task_limit <= order.limit, order.task_limit),
+        };
         // With the owner back between two tasks, the rest are better off elsewhere.
-        if place > order.tasks.first && (minder.is_paused() || minder.ran() + order.task_limit > order.limit)
-        {
+        if place > order.tasks.first && (minder.is_paused() || !goes_on) {
             break;
         }
         output.open_copies(recipe.log_files(place))?;
@@ -128,10 +132,13 @@ fn run_tasks(
             command.arg("runner").arg(&spool.dir).arg(format!("--confine={place}"));
             output.connect(&mut command)?;
         } else {
+            if !pieces.is_empty() {
+                command = recipe.command(place);
+                output.connect(&mut command)?;
+            }
             command.envs(recipe.task_env(place));
         }
-        let result = match supervisor.run(command.stdin(Stdio::null()), order.task_limit, &mut output, minder)
-        {
+        let result = match supervisor.run(command.stdin(Stdio::null()), limit, &mut output, minder) {
             Ok(Exit::Ended(result)) => result,
             Ok(Exit::NotStarted(error)) => {
                 let (exit_code, words) = recipe.failure(&error);
@@ -151,10 +158,17 @@ fn run_tasks(
             }
             Err(error) => return Err(error).context(Broken),
         };
+        if order.lease.is_some() {
+            output.end_line();
+            pieces.push(result);
+        }
         *highest = result.exit_code.max(*highest);
         results.write_all(result_line(result).as_bytes()).context(Broken)?;
     }
     let at = clock::now();
     results.sync_all().context(Broken)?;
-    Ok(end.unwrap_or_else(|| Trace::Ended(Ending::at(at, Outcome::Finished, output.finish()))))
+    let trouble = output.finish();
+    // A lease's output is its result, so without all of it the lease must not count.
+    let outcome = if trouble.is_some() && order.lease.is_some() { Outcome::Lost } else { Outcome::Finished };
+    Ok(end.unwrap_or(Trace::Ended(Ending::at(at, outcome, trouble))))
 }

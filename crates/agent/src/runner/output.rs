@@ -27,6 +27,7 @@ pub struct Output {
     /// How much more of the log is kept: one byte past the limit, by which the broker knows to note the cut.
     room: u64,
     buffer: Vec<u8>,
+    is_mid_line: bool,
     trouble: Option<io::Error>,
 }
 
@@ -64,6 +65,7 @@ impl Output {
             jail: jail.map(|dir| (dir, account)),
             room: brief.log_bytes.saturating_add(1),
             buffer: Vec::new(),
+            is_mid_line: false,
             trouble: None,
         })
     }
@@ -108,6 +110,14 @@ impl Output {
         self.record(self.errors());
     }
 
+    /// Keeps the next task's standard output off this one's last line.
+    pub fn end_line(&mut self) {
+        if self.is_mid_line {
+            self.buffer = b"\n".into();
+            self.record(0);
+        }
+    }
+
     /// Makes the log durable, and tells if some of it was lost.
     pub fn finish(self) -> Option<String> {
         let synced =
@@ -121,6 +131,9 @@ impl Output {
 
     /// A full disk costs the job its log, not its run.
     fn record(&mut self, place: usize) {
+        if let Some(last) = self.buffer.last().filter(|_| place == 0) {
+            self.is_mid_line = *last != b'\n';
+        }
         let Channel { path, log, copy, .. } = &mut self.channels[place];
         let kept = &self.buffer[..self.buffer.len().min(self.room.try_into().unwrap_or(usize::MAX))];
         self.room -= kept.len() as u64;

@@ -88,7 +88,7 @@ pub struct Job {
     pub state: JobState,
     /// Why it waits, or why it ended as it did.
     pub reason: Option<String>,
-    /// Null for an array, as is `engine_id`.
+    /// Null for an array or a sweep, as is `engine_id`.
     pub site: Option<SiteName>,
     pub engine_id: Option<String>,
     pub submitted_at: Instant,
@@ -111,6 +111,8 @@ pub struct Job {
     #[serde(rename = "used_s")]
     pub used: Span,
     pub portable: bool,
+    /// Null unless the job is a sweep.
+    pub sweep: Option<super::Sweep>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -139,6 +141,9 @@ pub struct Attempt {
     /// `timed_out`, `failed`, `refused`, `lost`, `evicted` or `moved`.
     pub state: String,
     pub tasks: u32,
+    /// Of a sweep: the part that it was given, and what of that counts.
+    pub lease: Option<super::Part>,
+    pub covered: Option<super::Part>,
     pub started_at: Option<Instant>,
     pub ended_at: Option<Instant>,
     #[serde(rename = "used_s")]

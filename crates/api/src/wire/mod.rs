@@ -8,6 +8,7 @@ mod jobs;
 mod machines;
 mod signatures;
 mod sites;
+mod sweeps;
 
 pub use accounts::*;
 pub use agents::*;
@@ -17,6 +18,7 @@ pub use jobs::*;
 pub use machines::*;
 pub use signatures::*;
 pub use sites::*;
+pub use sweeps::*;
 
 use feira_core::limits::Limits;
 use feira_core::{Account, Span};

@@ -48,6 +48,11 @@ impl Broker {
     pub fn quote(&mut self, submission: &Submission, now: Instant) -> Result<Quote, Rejection> {
         let Submission { user, request, .. } = submission;
         self.check(request, now)?;
+        if request.sweep.is_some() {
+            return Err(Rejection::Invalid(
+                "a sweep has no quote before it is measured; submit it with its deadline and budget".into(),
+            ));
+        }
         self.compare_speeds();
         let payer = request.payer.as_ref().unwrap_or(user);
         let (available, is_capped) = self.spendable(user, payer)?;
@@ -88,33 +93,22 @@ impl Broker {
 
     /// Takes the best offer: holds its price, and books its slots if it is a promise.
     pub fn submit(&mut self, submission: Submission, now: Instant) -> Result<JobId, Rejection> {
+        if let Some(search) = submission.request.sweep {
+            return self.submit_sweep(submission, search, now);
+        }
         let quote = self.quote(&submission, now)?;
-        let Submission { user, request, .. } = submission;
         let Some(best) = quote.offers.first() else { return Err(Rejection::NoOffer(quote.refusals)) };
-        let payer = request.payer.clone().unwrap_or_else(|| user.clone());
+        let job = self.new_job(submission.user, submission.request, now);
         let Stake { max_cost, max_rate, bid } =
-            self.stake(&quote, best, &request, self.spendable(&user, &payer)?.0);
+            self.stake(&quote, best, &job.request, self.spendable(&job.user, &job.payer)?.0);
+        self.ledger.hold(job.id, &job.payer, max_cost, now)?;
+        self.note_member(&job.payer, &job.user, |member| member.held += max_cost);
 
-        let id = JobId(self.last_job.0 + 1);
-        self.ledger.hold(id, &payer, max_cost, now)?;
-        self.note_member(&payer, &user, |member| member.held += max_cost);
-        self.last_job = id;
-
-        let promise = request.deadline.zip(best.surety).map(|(deadline, surety)| Promise {
-            site: best.site.clone(),
-            deadline,
-            finish_by: best.lanes.iter().map(|lane| lane.slot.period.end).fold(best.finish_by, Instant::max),
-            grade: surety.grade,
-            confidence: surety.confidence,
-            kept: None,
-            at_risk: false,
-            warned: false,
-            told_missed: false,
+        let promise = job.request.deadline.zip(best.surety).map(|(deadline, surety)| {
+            let finish_by =
+                best.lanes.iter().map(|lane| lane.slot.period.end).fold(best.finish_by, Instant::max);
+            Promise::new(best.site.clone(), deadline, finish_by, surety.grade, surety.confidence)
         });
-        let mut course = Course { turn: self.next_turn(), ..Course::default() };
-        course.todo.put(TaskRange { first: 0, count: request.task_count() });
-        course.awaits = request.after.iter().copied().filter(|first| self.jobs.contains_key(first)).collect();
-        self.dependents.extend(course.awaits.iter().map(|&first| (first, id)));
         if promise.is_some() {
             self.site_mut(&best.site).profile.record.made += 1;
             self.changes.profiles.insert(best.site.clone());
@@ -123,25 +117,7 @@ impl Broker {
         let quoted = Some(Quoted { site: best.site.clone(), rate: best.rate });
         let first_slot = best.lanes.iter().map(|lane| lane.slot.period.start).min();
         let not_before = first_slot.filter(|_| matches!(best.remark, Some(Remark::Later | Remark::Quieter)));
-        let job = Job {
-            id,
-            user,
-            payer,
-            request,
-            submitted_at: now,
-            promise,
-            max_cost,
-            quoted,
-            max_rate,
-            bid,
-            not_before,
-            target,
-            kind: None,
-            course,
-        };
-        self.deadlines.extend(super::missed_at(&job));
-        self.jobs.insert(id, job);
-        self.changes.jobs.insert(id);
+        let id = self.file_job(Job { promise, max_cost, quoted, max_rate, bid, not_before, target, ..job });
 
         for lane in &best.lanes {
             self.book(id, &best.site, best.access, best.rate, lane.clone());
@@ -150,6 +126,39 @@ impl Broker {
         self.enqueue(id);
         self.dispatch(now);
         Ok(id)
+    }
+
+    /// The next job, with no terms yet.
+    pub(super) fn new_job(&mut self, user: Account, request: Request, now: Instant) -> Job {
+        let mut course = Course { turn: self.next_turn(), ..Course::default() };
+        course.todo.put(TaskRange { first: 0, count: request.task_count() });
+        course.awaits = request.after.iter().copied().filter(|first| self.jobs.contains_key(first)).collect();
+        Job {
+            id: JobId(self.last_job.0 + 1),
+            payer: request.payer.clone().unwrap_or_else(|| user.clone()),
+            user,
+            request,
+            submitted_at: now,
+            promise: None,
+            max_cost: Credits::ZERO,
+            quoted: None,
+            max_rate: Credits::ZERO,
+            bid: Credits::ZERO,
+            not_before: None,
+            target: None,
+            kind: None,
+            course,
+        }
+    }
+
+    pub(super) fn file_job(&mut self, job: Job) -> JobId {
+        let id = job.id;
+        self.last_job = id;
+        self.dependents.extend(job.course.awaits.iter().map(|&first| (first, id)));
+        self.deadlines.extend(super::missed_at(&job));
+        self.jobs.insert(id, job);
+        self.changes.jobs.insert(id);
+        id
     }
 
     fn ask_sites(&mut self, ask: Ask<'_>, now: Instant) -> Quote {
@@ -231,7 +240,7 @@ impl Broker {
         Ok((not_before, unpromised))
     }
 
-    fn check(&self, request: &Request, now: Instant) -> Result<(), Rejection> {
+    pub(super) fn check(&self, request: &Request, now: Instant) -> Result<(), Rejection> {
         let shape = &request.resources;
         let mut names = request.name.iter().chain(&request.needs).chain(&shape.features);
         let mut others = [&request.partition, &request.filesystem, &shape.gpu_type].into_iter().flatten();

@@ -8,6 +8,7 @@ use crate::lanes::Lane;
 use crate::plan::Slot;
 use crate::pricing::hours;
 use crate::request::Effect;
+use crate::tasks::TaskRange;
 use crate::timeline::{Period, Timeline};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
@@ -31,7 +32,10 @@ impl Broker {
         self.last_attempt.0 += 1;
         let id = self.last_attempt;
         let course = &mut self.job_mut(job).course;
-        let tasks = course.todo.take(lane.tasks).expect("only tasks that wait are booked");
+        let tasks = match course.sweep {
+            Some(_) => TaskRange { first: 0, count: lane.tasks },
+            None => course.todo.take(lane.tasks).expect("only tasks that wait are booked"),
+        };
         course.attempts.insert(id);
         (course.site, course.engine_id) = (Some(site.clone()), None);
         self.site_mut(site).last_attempt = id;
@@ -45,6 +49,7 @@ impl Broker {
             partition,
             place: access.place,
             tasks,
+            lease: None,
             limit: lane.limit,
             pace: access.pace,
             rate,
@@ -65,7 +70,10 @@ impl Broker {
         let picks_its_start = job.request.slurm_options.iter().any(|option| option.effect == Effect::Start);
         let is_queued_alone =
             job.request.task_count() == 1 && !picks_its_start && !self.sites[&attempt.site].is_dedicated();
-        if attempt.news.started_at.is_none() && (job.promise.is_some() || is_queued_alone) {
+        if attempt.news.started_at.is_none()
+            && job.sweep().is_none()
+            && (job.promise.is_some() || is_queued_alone)
+        {
             self.watched.insert(attempt.id);
         }
         let site = self.site_mut(&attempt.site);
@@ -85,7 +93,8 @@ impl Broker {
         let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
         let (job, partition, gap_at) = (attempt.job, attempt.slot.partition, attempt.slot.gap_at);
         let site = self.sites.get_mut(&name).expect("sites are never removed");
-        if !site.is_dedicated() && !self.attempts[&id].slot.reserved && !self.trials.contains_key(&id) {
+        let is_a_trial = !self.attempts[&id].slot.reserved && self.attempts[&id].lease.is_none();
+        if !site.is_dedicated() && is_a_trial && !self.trials.contains_key(&id) {
             let prospect = site.prospect(&self.jobs[&job].request, partition, start, gap_at, now);
             self.trials.insert(
                 id,
@@ -254,7 +263,7 @@ impl Broker {
         let job = &self.jobs[&attempt.job];
         site.earliest(
             partition as u32,
-            &job.request.resources,
+            &job.request.shape(attempt.lease.is_some_and(|lease| lease.on_gpu)),
             attempt.limit,
             attempt.pace_left(now),
             from.max(job.not_before.unwrap_or(from)),

@@ -1,6 +1,7 @@
 //! Work without a booking: it waits at the broker in turn, and fills the gaps that promises leave.
 
 use super::Broker;
+use super::leases::Leased;
 use crate::access::Access;
 use crate::attempt::Phase;
 use crate::closure::Closure;
@@ -20,7 +21,7 @@ const PATIENCE: Span = Span::HOUR;
 /// How long past its expected start a job keeps to the site of its best offer.
 const LOYALTY: Span = Span::from_secs(600);
 /// How many attempts of an array may wait in an engine's queue while fewer than that run there.
-const QUEUED_AHEAD: usize = 4;
+pub(super) const QUEUED_AHEAD: usize = 4;
 /// The most tasks in one order.
 const LARGEST_BATCH: u64 = 20_000;
 
@@ -86,7 +87,7 @@ impl Broker {
                 wake_at = wake_at.min(now.round_down(Span::HOUR) + Span::HOUR);
             }
             if !site.active.is_empty() {
-                wake_at = wake_at.min(now + SILENCE);
+                wake_at = wake_at.min(if site.is_silent(now) { now } else { site.heard_at } + SILENCE);
             }
             site.wake_at = wake_at;
             self.stirred.pop_front();
@@ -116,6 +117,25 @@ impl Broker {
                 break;
             }
             place = (turn, JobId(id.0 + 1));
+            if job.sweep().is_some() {
+                match self.lease_out(id, name, now) {
+                    Leased::Given => {
+                        queue_room = queue_room.saturating_sub(1);
+                        // Alone in the queue it keeps its turn, which spares a look at every other site.
+                        if self.sites[name].queue.first_from(place).is_some() {
+                            self.send_to_the_back(id);
+                        } else {
+                            place = (turn, id);
+                        }
+                    }
+                    Leased::Blocked(slot) => {
+                        passed += 1;
+                        self.shield(name, slot, &mut shields);
+                    }
+                    Leased::Nothing => passed += 1,
+                }
+                continue;
+            }
             let Some(start) =
                 start_at(site, job, now).filter(|start| !self.is_better_off(job, site, start, now))
             else {
@@ -134,20 +154,28 @@ impl Broker {
                     self.order(attempt, now);
                     queue_room = queue_room.saturating_sub(1);
                 }
-                // An array goes to the back after each order, so that it shares the site with later jobs.
-                let turn = self.next_turn();
-                self.change_turn(id, turn);
-                self.enqueue(id);
+                self.send_to_the_back(id);
             } else {
                 passed += 1;
-                if dedicated && shields.len() < SHIELDED {
-                    self.site_mut(name).plan.take(&start.lane.slot);
-                    shields.push(start.lane.slot);
-                }
+                self.shield(name, start.lane.slot, &mut shields);
             }
         }
         shields.iter().for_each(|slot| self.site_mut(name).plan.give(slot));
         self.clear_auction(name, &winners);
+    }
+
+    /// An array or a sweep does after each order, so that it shares the site with later jobs.
+    fn send_to_the_back(&mut self, id: JobId) {
+        let turn = self.next_turn();
+        self.change_turn(id, turn);
+        self.enqueue(id);
+    }
+
+    fn shield(&mut self, name: &SiteName, slot: Slot, shields: &mut Vec<Slot>) {
+        if self.sites[name].is_dedicated() && shields.len() < SHIELDED {
+            self.site_mut(name).plan.take(&slot);
+            shields.push(slot);
+        }
     }
 
     /// Whether a job does better to wait: for a workstation's quieter hour, or for the site of its offer, which is
@@ -207,6 +235,9 @@ pub(super) fn terms_at(site: &Site, job: &Job) -> Option<Access> {
     if job.request.site.as_ref().is_some_and(|only| only != name) || job.course.refused_by.contains_key(name)
     {
         return None;
+    }
+    if let Some(search) = job.request.sweep {
+        return search.kinds().iter().rev().find_map(|&on_gpu| site.access_for(job, on_gpu));
     }
     let access = site.access(&job.user, &job.request).ok()?;
     let is_quoted = job.quoted.as_ref().is_some_and(|quoted| quoted.site == *name);

@@ -65,6 +65,8 @@ pub enum Wait {
     Paused {
         site: SiteName,
     },
+    /// A sweep's user has paused it.
+    Suspended,
     /// For an hour at which a workstation's owner is more often away.
     Quieter {
         site: SiteName,
@@ -108,6 +110,24 @@ impl Broker {
         } else {
             JobState::Waiting
         };
+        if let Some(sweep) = job.sweep() {
+            // Between two leases it is still under way.
+            let is_under_way = sweep.successes > 0 && !job.course.attempts.is_empty();
+            let state = if is_under_way { JobState::Running } else { state };
+            let is = |wanted| u32::from(state == wanted);
+            let (waiting, queued, running) =
+                (is(JobState::Waiting), is(JobState::Queued), is(JobState::Running));
+            let wait = if sweep.is_paused {
+                Some(Wait::Suspended)
+            } else {
+                self.wait_of(job, now).filter(|_| running == 0)
+            };
+            return Standing {
+                state,
+                tasks: TaskCounts { waiting, queued, running, ..TaskCounts::default() },
+                wait,
+            };
+        }
         Standing { state, tasks, wait: self.wait_of(job, now) }
     }
 

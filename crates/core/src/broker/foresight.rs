@@ -121,8 +121,10 @@ impl Broker {
             Some(JobState::TimedOut) => Fate::TimedOut,
             _ => Fate::Failed,
         };
-        if let Some((runtime, ended_at)) =
-            job.mean_task().zip(job.course.ended_at).filter(|_| job.course.exit_code.is_some())
+        if let Some((runtime, ended_at)) = job
+            .mean_task()
+            .zip(job.course.ended_at)
+            .filter(|_| job.course.exit_code.is_some() && job.sweep().is_none())
         {
             self.run_times.submit(job.id.0, sketch(&job.user, &job.request, ""), job.submitted_at);
             self.run_times.end(job.id.0, Some(runtime), Some(fate), ended_at);
@@ -158,11 +160,7 @@ impl Broker {
         let (shape, counts) = (&job.request.resources, job.course.counts);
         Some(Record {
             site: attempt.site.to_string(),
-            job: if job.request.array.is_some() {
-                format!("{}_{}", job.id, attempt.id)
-            } else {
-                job.id.to_string()
-            },
+            job: if job.is_spread() { format!("{}_{}", job.id, attempt.id) } else { job.id.to_string() },
             user: job.user.to_string(),
             name: job.name().to_owned(),
             submit: Some(job.submitted_at),
@@ -177,7 +175,7 @@ impl Broker {
             state: Some(match ending.outcome {
                 Outcome::Cancelled => Fate::Cancelled,
                 Outcome::Lost | Outcome::Evicted => Fate::Requeued,
-                Outcome::Finished if job.request.array.is_some() || counts.completed > 0 => Fate::Completed,
+                Outcome::Finished if job.is_spread() || counts.completed > 0 => Fate::Completed,
                 _ if counts.timed_out > 0 => Fate::TimedOut,
                 _ => Fate::Failed,
             }),

@@ -10,10 +10,12 @@ mod bookings;
 mod dispatch;
 mod explain;
 mod foresight;
+mod leases;
 mod machines;
 mod orders;
 mod progress;
 mod settlement;
+mod sweeps;
 mod watch;
 mod workstations;
 
@@ -64,6 +66,8 @@ pub struct Broker {
     unwatched: BTreeSet<SiteName>,
     /// When each open promise is to be called missed.
     deadlines: BTreeSet<(Instant, JobId)>,
+    /// When each open sweep is next looked over.
+    reviews: BTreeMap<JobId, Instant>,
     /// What was known of each attempt in an engine's queue when its job was first sent to one.
     trials: BTreeMap<AttemptId, foresight::Trial>,
     /// Learned from Feira's own jobs, at every site.
@@ -146,6 +150,8 @@ impl Broker {
             broker.dependents.extend(broker.jobs[&id].course.awaits.iter().map(|&first| (first, id)));
             broker.enqueue(id);
             broker.deadlines.extend(missed_at(&broker.jobs[&id]));
+            // Its agents call back first, lest it seem to have no site.
+            broker.reviews.extend(broker.jobs[&id].sweep().map(|_| (id, now + crate::Span::from_secs(5))));
         }
         broker
     }
@@ -261,6 +267,7 @@ impl Broker {
         self.pass_deadlines(now);
         self.compare_speeds();
         self.watch(now);
+        self.review_sweeps(now);
         self.dispatch(now);
     }
 
@@ -271,6 +278,7 @@ impl Broker {
             .values()
             .map(|site| site.wake_at)
             .chain(others.into_iter().flatten())
+            .chain(self.reviews.values().copied())
             .fold(self.allowance_due(), Instant::min)
     }
 

@@ -1,10 +1,10 @@
 //! What becomes of attempts: their sites' reports, cancellation, loss, and trying again.
 
 use super::Broker;
-use crate::attempt::Phase;
+use crate::attempt::{Attempt, Phase};
 use crate::job::JobState;
 use crate::monitor::Usage;
-use crate::order::{Ending, Outcome, Place, Report};
+use crate::order::{Ending, Outcome, Place, Report, TaskResult};
 use crate::tasks::TaskRange;
 use crate::{AttemptId, Instant, JobId, SiteName, Span};
 
@@ -35,18 +35,51 @@ impl Broker {
         if ending.is_none() {
             news.open_at = now;
         }
-        let (engine_id, started_at, open_at) = (news.engine_id.clone(), news.started_at, news.open_at);
-        let (job, unfinished, pace) = (attempt.job, attempt.unfinished(), attempt.pace);
+        news.staging = news.staging.max(report.staging.min(now - ordered_at));
+        let (started_at, open_at) = (news.started_at.filter(|_| !was_running), news.open_at);
+        let (job, is_a_lease) = (attempt.job, attempt.lease.is_some());
 
-        let job = self.job_mut(job);
-        job.course.engine_id = engine_id;
-        job.course.started_at = job.course.started_at.or(started_at);
         let fresh = report.results.into_iter().skip(known.map_or(usize::MAX, |known| known as usize));
+        if is_a_lease {
+            self.note_pieces(id, fresh);
+        } else {
+            self.count_results(id, fresh);
+        }
+        if let Some(started_at) = started_at {
+            self.job_mut(job).course.started_at.get_or_insert(started_at);
+            if is_a_lease {
+                self.sweep_mut(job).handle_start(id, started_at);
+            } else {
+                self.note_start(id, started_at, ending.is_some());
+            }
+        }
+        if let Some(ending) = ending {
+            // A sweep's failures are sought out on purpose, and it judges its sites itself.
+            if !is_a_lease {
+                self.judge_machine(id, ending.outcome, now);
+            }
+            self.close(
+                id,
+                Ending { at: ending.at.max(open_at).min(now), note: ending.note.map(shorten), ..ending },
+                now,
+            );
+        } else if started_at.is_some() && !self.sites[site].is_dedicated() {
+            self.stir(site);
+        }
+        self.dispatch(now);
+    }
+
+    fn count_results(&mut self, id: AttemptId, fresh: impl Iterator<Item = TaskResult>) {
+        let attempt = &self.attempts[&id];
+        let (engine_id, unfinished, pace) =
+            (attempt.news.engine_id.clone(), attempt.unfinished(), attempt.pace);
+        let job = self.job_mut(attempt.job);
+        job.course.engine_id = engine_id;
         let (mut count, mut successes, mut failures, mut used) = (0, 0, 0, Span::ZERO);
         for (place, result) in (unfinished.first..).zip(fresh.take(unfinished.count as usize)) {
             job.count_result(place, result);
             count += 1;
-            successes += u32::from(!result.timed_out && result.exit_code == 0);
+            successes += u32::from(result.is_success());
             failures += u32::from(!result.timed_out && result.exit_code > 0);
             used += result.used.min(pace.stretch(job.request.limit()));
         }
@@ -56,30 +89,19 @@ impl Broker {
         news.successes += successes;
         news.failures += failures;
         news.used += used;
+    }
 
-        if let Some(started_at) = started_at.filter(|_| !was_running) {
-            let attempt = self.attempt_mut(id);
-            attempt.recalled = false;
-            let (job, limit) = (attempt.job, pace.stretch(attempt.limit));
-            self.watched.remove(&id);
-            self.learn_wait(id, limit, Some(started_at), started_at);
-            let job = &self.jobs[&job];
-            let is_late = job.promise.as_ref().is_some_and(|promise| started_at + limit > promise.deadline);
-            if is_late && ending.is_none() || job.course.attempts.len() == 1 && !is_late {
-                self.mark_risk(job.id, is_late);
-            }
+    fn note_start(&mut self, id: AttemptId, started_at: Instant, has_ended: bool) {
+        let attempt = self.attempt_mut(id);
+        attempt.recalled = false;
+        let (job, limit) = (attempt.job, attempt.pace.stretch(attempt.limit));
+        self.watched.remove(&id);
+        self.learn_wait(id, limit, Some(started_at), started_at);
+        let job = &self.jobs[&job];
+        let is_late = job.promise.as_ref().is_some_and(|promise| started_at + limit > promise.deadline);
+        if is_late && !has_ended || job.course.attempts.len() == 1 && !is_late {
+            self.mark_risk(job.id, is_late);
         }
-        if let Some(ending) = ending {
-            self.judge_machine(id, ending.outcome, now);
-            self.close(
-                id,
-                Ending { at: ending.at.max(open_at).min(now), note: ending.note.map(shorten), ..ending },
-                now,
-            );
-        } else if !was_running && started_at.is_some() && !self.sites[site].is_dedicated() {
-            self.stir(site);
-        }
-        self.dispatch(now);
     }
 
     /// Stops an open job. It ends once its sites confirm that, or at once where they are silent.
@@ -114,7 +136,7 @@ impl Broker {
         self.close(id, Ending::at(now, Outcome::Refused, Some(why.to_owned())), now);
     }
 
-    /// Silence alone ends an attempt only if it was being cancelled, or is portable and either past its limit or needed elsewhere for its promise.
+    /// Silence alone ends an attempt only if it was being cancelled, is a lease, or is portable and either past its limit or needed elsewhere for its promise.
     pub(super) fn give_up_on_silence(&mut self, name: &SiteName, now: Instant) {
         if !self.sites[name].is_silent(now) {
             return;
@@ -123,7 +145,10 @@ impl Broker {
             let Some(attempt) = self.attempts.get(&id) else { continue };
             let due = attempt.due_at().unwrap_or(attempt.slot.period.end);
             let may_rerun = attempt.place == Place::Fresh && !self.jobs[&attempt.job].request.no_retry;
-            if attempt.cancelling || may_rerun && (due < now || self.is_last_chance(attempt, now)) {
+            if attempt.cancelling
+                || attempt.lease.is_some()
+                || may_rerun && (due < now || self.is_last_chance(attempt, now))
+            {
                 self.close(id, Ending::at(now, Outcome::Lost, Some("the site fell silent".into())), now);
             }
         }
@@ -136,8 +161,11 @@ impl Broker {
     }
 
     /// Settles an attempt, and decides the fate of its tasks that have no result.
-    fn close_attempt(&mut self, id: AttemptId, mut ending: Ending, now: Instant) {
+    pub(super) fn close_attempt(&mut self, id: AttemptId, mut ending: Ending, now: Instant) {
         let mut attempt = self.unfile_attempt(id);
+        if let Some(lease) = attempt.lease {
+            return self.close_lease(attempt, lease, ending, now);
+        }
         let (left, may_move) = (attempt.unfinished(), attempt.recalled || attempt.ordered_at.is_none());
         ending.outcome = match ending.outcome {
             Outcome::Finished if left.count == 0 => Outcome::Finished,
@@ -231,6 +259,10 @@ impl Broker {
         self.stir(site);
         self.enqueue(job);
         attempt.news.ending = Some(ending);
+        self.retire(attempt);
+    }
+
+    pub(super) fn retire(&mut self, attempt: Attempt) {
         if self.sites[&attempt.site].is_dedicated() {
             self.changes.records.extend(self.record_of(&attempt));
         }

@@ -28,7 +28,7 @@ impl Broker {
         }
     }
 
-    fn charge(&mut self, job: JobId, site: &SiteName, amount: Credits, now: Instant) -> Credits {
+    pub(super) fn charge(&mut self, job: JobId, site: &SiteName, amount: Credits, now: Instant) -> Credits {
         let Profile { owner, keeper, .. } = &self.sites[site].profile;
         let (owner, keeper) = (owner.clone(), keeper.clone());
         let paid = self.ledger.charge(job, &owner, amount, now);
@@ -67,6 +67,7 @@ impl Broker {
     fn end_job(&mut self, id: JobId, ended_at: Instant, now: Instant) -> JobState {
         let mut job = self.jobs.remove(&id).expect("only open jobs end");
         super::missed_at(&job).map(|due| self.deadlines.remove(&due));
+        self.reviews.remove(&id);
         let ended_at = ended_at.max(job.course.started_at.unwrap_or(job.submitted_at));
         job.course.ended_at = Some(ended_at);
         for first in std::mem::take(&mut job.course.awaits) {
@@ -76,7 +77,7 @@ impl Broker {
 
         let course = &mut job.course;
         if let Some(promise) = &mut job.promise {
-            let refused = course.refused_by.contains_key(&promise.site);
+            let is_the_sites = !course.refused_by.contains_key(&promise.site) && course.sweep.is_none();
             let never_ran = state == JobState::Failed && (course.losses > 0 || course.started_at.is_none());
             promise.kept = match state {
                 _ if ended_at > promise.deadline || never_ran => Some(false),
@@ -84,7 +85,8 @@ impl Broker {
                 _ => Some(true),
             };
             // An engine's refusal is most often the job's own fault, and must not let a user spoil a record.
-            if let Some(kept) = promise.kept.filter(|_| !refused) {
+            // A sweep's promise is no one site's.
+            if let Some(kept) = promise.kept.filter(|_| is_the_sites) {
                 self.site_mut(&promise.site).profile.record.add(kept, now);
                 self.changes.profiles.insert(promise.site.clone());
             }

@@ -29,6 +29,7 @@ fn submitted(answer: Submitted) -> Follower {
         settings: Default::default(),
         slurm_options: Vec::new(),
         reserve: None,
+        lease: None,
         avoid: Vec::new(),
     };
     let mut follower = Follower::new(&order, Patience { arrival: Span::from_secs(10), files: Span::MINUTE });

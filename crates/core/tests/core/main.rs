@@ -7,6 +7,7 @@ mod machines;
 mod market;
 mod pools;
 mod signature;
+mod sweep;
 mod timeline;
 mod world;
 

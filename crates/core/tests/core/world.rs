@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use feira_core::attempt::Attempt;
 use feira_core::broker::{Broker, Notice, Rejection, Saved, Submission};
 use feira_core::job::Job;
 use feira_core::ledger::Audit;
@@ -11,6 +12,7 @@ use feira_core::monitor::Observation;
 use feira_core::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::request::{Request, Shape};
 use feira_core::schedule::{Inventory, Machine, Partition, Resources, Schedule, Terms};
+use feira_core::sweep::{Lease, Number, Part};
 use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 pub struct World {
@@ -25,6 +27,12 @@ pub struct World {
     pub workstations: BTreeSet<SiteName>,
     /// Sites at which every task fails.
     pub broken: BTreeSet<SiteName>,
+    /// The numbers at which a sweep's program fails, and how long it takes to start.
+    pub bad: Vec<Part>,
+    pub startup: Span,
+    /// A sweep's program prints a line as soon as it is given this number.
+    pub needle: Option<Number>,
+    pub ended_attempts: Vec<Attempt>,
     sites: BTreeMap<SiteName, u32>,
     running: BTreeMap<AttemptId, Running>,
     run_times: BTreeMap<JobId, Span>,
@@ -35,8 +43,8 @@ struct Running {
     site: SiteName,
     order: Order,
     start: Instant,
-    each: Span,
-    tasks: u32,
+    end: Instant,
+    results: Vec<TaskResult>,
 }
 
 pub fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
@@ -86,6 +94,10 @@ impl World {
             readings: BTreeMap::new(),
             workstations: BTreeSet::new(),
             broken: BTreeSet::new(),
+            bad: Vec::new(),
+            startup: Span::ZERO,
+            needle: None,
+            ended_attempts: Vec::new(),
             sites: sites.iter().map(|(site, cpus, _)| (name(site), *cpus)).collect(),
             running: BTreeMap::new(),
             run_times: BTreeMap::new(),
@@ -95,7 +107,7 @@ impl World {
         world
     }
 
-    /// Submits a job whose tasks each need `run_time`.
+    /// Submits a job whose tasks each need `run_time`, or a sweep that needs it for a million numbers.
     pub fn submit(&mut self, request: Request, run_time: Span) -> Result<JobId, Rejection> {
         self.submit_as("user", request, run_time)
     }
@@ -127,7 +139,7 @@ impl World {
     pub fn pass(&mut self, span: Span) {
         let until = self.now + span;
         while self.now < until {
-            let ends = self.running.values().map(Running::end).chain([self.broker.wake_at()]);
+            let ends = self.running.values().map(|running| running.end).chain([self.broker.wake_at()]);
             self.now = ends
                 .filter(|end| *end > self.now)
                 .fold(until.min(self.now + Span::from_secs(20)), Instant::min);
@@ -167,6 +179,7 @@ impl World {
         while speaking.iter().filter(|(site, cpus)| self.speak(site, *cpus)).count() > 0 {}
         let changes = self.broker.take_changes();
         changes.entries.iter().for_each(|entry| self.audit.add(entry));
+        self.ended_attempts.extend(changes.ended_attempts);
         self.notices.extend(changes.notices);
         self.ended.extend(changes.ended_jobs.into_iter().map(|job| (job.id, job)));
         let open = self.run_times.keys().filter(|id| !self.ended.contains_key(id)).copied().collect();
@@ -177,6 +190,31 @@ impl World {
     fn run_time(&self, site: &SiteName, job: JobId) -> Span {
         let speed = self.readings.get(site).and_then(|seen| seen.speed).unwrap_or(100.0);
         Span::from_secs_f64(self.run_times[&job].secs_f64() * 100.0 / speed)
+    }
+
+    fn results(&self, site: &SiteName, order: &Order) -> Vec<TaskResult> {
+        let (each, is_broken) = (self.run_time(site, order.job), self.broken.contains(site));
+        let result = |time: Span, fails: bool| TaskResult {
+            exit_code: fails.into(),
+            timed_out: time > order.task_limit,
+            used: time.min(order.task_limit),
+        };
+        let Some(lease) = order.lease else {
+            let tasks = 1 + (order.limit - order.task_limit).count_of(each.min(order.task_limit)) as u32;
+            return vec![result(each, is_broken); tasks.min(order.tasks.count) as usize];
+        };
+        let mut results = Vec::new();
+        for piece in lease.pieces() {
+            let fails =
+                is_broken || self.bad.iter().any(|bad| bad.start < piece.end && piece.start < bad.end);
+            let each = each.secs_f64() / if lease.on_gpu { 50e6 } else { 1e6 };
+            let time = Span::from_secs_f64(if fails { 0.01 } else { each * piece.size().as_f64() });
+            results.push(result(self.startup + time.max(Span::from_millis(1)), fails));
+            if !Lease::goes_on(&results, order.limit) {
+                break;
+            }
+        }
+        results
     }
 
     fn speak(&mut self, site: &SiteName, cpus: u32) -> bool {
@@ -210,11 +248,17 @@ impl World {
         };
         let mut reports = Vec::from_iter(told.missing.iter().copied().map(lost));
         for order in told.start {
-            let each = self.run_time(site, order.job).min(order.task_limit);
-            let tasks = (1 + (order.limit - order.task_limit).count_of(each) as u32).min(order.tasks.count);
+            let results = self.results(site, &order);
+            let end = results.iter().fold(now, |end, result| end + result.used);
+            let mut pieces = order.lease.into_iter().flat_map(Lease::pieces).take(results.len());
+            if pieces
+                .any(|piece| self.needle.is_some_and(|needle| (piece.start..piece.end).contains(&needle)))
+            {
+                self.broker.handle_line(site, order.attempt, now);
+            }
             reports.push(Report { attempt: order.attempt, started_at: Some(now), ..Report::default() });
             self.running
-                .insert(order.attempt, Running { site: site.clone(), order, start: now, each, tasks });
+                .insert(order.attempt, Running { site: site.clone(), order, start: now, end, results });
         }
         let here = self
             .running
@@ -225,31 +269,22 @@ impl World {
             "{site} is overbooked"
         );
         let over = |id: &AttemptId, running: &mut Running| {
-            running.site == *site && (running.end() <= now || told.cancel.contains(id))
+            running.site == *site && (running.end <= now || told.cancel.contains(id))
         };
         for (attempt, running) in Vec::from_iter(self.running.extract_if(.., over)) {
-            let done = ((now - running.start).count_of(running.each) as u32).min(running.tasks);
-            let timed_out = self.run_time(site, running.order.job) > running.each;
-            let exit_code = self.broken.contains(site).into();
-            let outcome = if done == running.tasks { Outcome::Finished } else { Outcome::Cancelled };
-            reports.push(Report {
-                attempt,
-                results: vec![TaskResult { exit_code, timed_out, used: running.each }; done as usize],
-                ending: Some(Ending {
-                    cut_short: now - running.start - running.each * done,
-                    ..Ending::at(now, outcome, None)
-                }),
-                ..Report::default()
-            });
+            let mut cut_short = now - running.start;
+            let is_done = |result: &TaskResult| {
+                let is_done = result.used <= cut_short;
+                cut_short = if is_done { cut_short - result.used } else { cut_short };
+                is_done
+            };
+            let results = Vec::from_iter(running.results.into_iter().take_while(is_done));
+            let outcome = if running.end <= now { Outcome::Finished } else { Outcome::Cancelled };
+            let ending = Some(Ending { cut_short, ..Ending::at(now, outcome, None) });
+            reports.push(Report { attempt, results, ending, ..Report::default() });
         }
         let spoke = !reports.is_empty();
         reports.into_iter().for_each(|report| self.broker.handle_report(site, report, now));
         spoke
-    }
-}
-
-impl Running {
-    fn end(&self) -> Instant {
-        self.start + self.each * self.tasks
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use feira_api::wire::{Done, InHand, Join, Joined, Orders, Progress, Received, SiteReport, Work};
+use feira_api::wire::{Done, InHand, Join, Joined, Orders, Progress, Received, SiteReport, Stream, Work};
 use feira_core::attempt::Attempt;
 use feira_core::order::Place;
 use feira_core::{AttemptId, SiteName};
@@ -67,6 +67,11 @@ async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHa
         for order in instructions.start {
             let mut payload = desk.store.payload(order.job)?;
             payload.origin.take_if(|_| order.place != Place::Origin);
+            if let Some(program) =
+                payload.gpu_program.take().filter(|_| order.lease.is_some_and(|lease| lease.on_gpu))
+            {
+                payload.program = program;
+            }
             start.push(Work { order, payload });
         }
         let wants_schedule = !desk.broker.sites()[&site].has_schedule();
@@ -95,9 +100,19 @@ async fn report(State(app): Shared, Agent(site): Agent, Body(progress): Body<Pro
         let Ok(attempt) = own(desk, &site, id) else {
             return Ok(Json(Received { closed: true, ..Received::default() }));
         };
-        let received =
-            desk.store.append_log(attempt.job, id, &progress.log, desk.broker.limits().log_bytes)?;
-        desk.broker.handle_report(&site, progress.report, desk.now);
+        let Progress { mut report, log } = progress;
+        let received = desk.store.append_log(attempt, &log, desk.broker.limits().log_bytes)?;
+        if attempt.lease.is_some() {
+            let has_failed =
+                attempt.news.pieces.iter().chain(&report.results).any(|result| !result.is_success());
+            if let Some(ending) = report.ending.as_mut().filter(|_| has_failed) {
+                ending.note = desk.store.last_words(id)?.or(ending.note.take());
+            }
+            if log.iter().any(|chunk| chunk.stream == Stream::Stdout && chunk.data.contains(&b'\n')) {
+                desk.broker.handle_line(&site, id, desk.now);
+            }
+        }
+        desk.broker.handle_report(&site, report, desk.now);
         let results = desk.broker.attempt(id).map(|attempt| attempt.news.results);
         Ok(Json(Received { results: results.unwrap_or(0), closed: results.is_none(), ..received }))
     });

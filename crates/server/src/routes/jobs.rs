@@ -118,15 +118,7 @@ async fn show_job(
 #[utoipa::path(post, path = "/jobs/{id}/cancel", params(("id" = u64, Path)), responses((status = OK, body = Job)))]
 async fn cancel(State(app): Shared, user: User, Path(id): Path<JobId>) -> Answer<Job> {
     let cancelled = app.hub.call(move |desk| {
-        let job = find(desk, &user, id)?;
-        if !user.acts_for(&job.user)
-            && !desk.broker.group(&job.payer).is_ok_and(|group| group.manager == user.name)
-        {
-            return Err(Error::Forbidden(format!(
-                "only its user or the manager of `{}` may cancel job {id}",
-                job.payer
-            )));
-        }
+        check_control(desk, &user, id)?;
         desk.broker.cancel(id, desk.now);
         desk.save()?;
         view(desk, &user, id).map(Json)
@@ -193,13 +185,28 @@ pub(super) fn view(desk: &Desk, user: &User, id: JobId) -> Result<Job, Error> {
     Ok(views::job(&*find(desk, user, id)?, &desk.broker, &Words { zone: &user.zone, now: desk.now }))
 }
 
+pub(super) fn check_control(desk: &Desk, user: &User, id: JobId) -> Result<(), Error> {
+    let job = find(desk, user, id)?;
+    let is_manager = desk.broker.group(&job.payer).is_ok_and(|group| group.manager == user.name);
+    (user.acts_for(&job.user) || is_manager).then_some(()).ok_or_else(|| {
+        Error::Forbidden(format!(
+            "only its user or the manager of `{}` may cancel or pause job {id}",
+            job.payer
+        ))
+    })
+}
+
 fn outputs(desk: &Desk, user: &User, id: JobId) -> Result<Vec<Output>, Error> {
     find(desk, user, id)?;
     Ok(desk.store.outputs(id)?)
 }
 
 /// Another user's job is answered as one that does not exist.
-fn find<'a>(desk: &'a Desk, user: &User, id: JobId) -> Result<Cow<'a, feira_core::job::Job>, Error> {
+pub(super) fn find<'a>(
+    desk: &'a Desk,
+    user: &User,
+    id: JobId,
+) -> Result<Cow<'a, feira_core::job::Job>, Error> {
     let job = match desk.broker.job(id) {
         Some(open) => Some(Cow::Borrowed(open)),
         None => desk.store.job(id)?.map(Cow::Owned),

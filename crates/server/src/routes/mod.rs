@@ -12,6 +12,7 @@ mod rooms;
 mod signatures;
 mod sites;
 mod submit;
+mod sweeps;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -86,6 +87,7 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(machines::routes())
         .merge(signatures::routes())
         .merge(jobs::routes())
+        .merge(sweeps::routes())
         .merge(submit::routes().layer(DefaultBodyLimit::max(body_bytes.max(1 << 20))))
         .merge(
             agents::routes()

@@ -8,7 +8,8 @@ use feira_api::token::{digest, is_secret, random_hex};
 use feira_api::wire::{Job, Quote, Submission, Uploaded};
 use feira_core::broker;
 use feira_core::limits::{Limits, NAME_BYTES};
-use feira_core::request::{Payload, Program, Request};
+use feira_core::request::{LogFiles, Payload, Program, Request};
+use feira_core::sweep::{Part, Search};
 use utoipa_axum::routes;
 
 use super::extract::{Body, User};
@@ -119,7 +120,9 @@ fn look_up(desk: &Desk, user: &User, request: Request) -> Result<broker::Submiss
 }
 
 fn check(payload: &Payload, request: &Request, limits: Limits) -> Result<(), Error> {
-    let words = payload.program.words();
+    let (own, gpus) = (payload.program.words(), payload.gpu_program.as_ref().map(Program::words));
+    let words = [&own[..], gpus.as_deref().unwrap_or_default()].concat();
+    let has_no_start = [&own].into_iter().chain(&gpus).any(|words| !Part::is_named("start", words));
     let origin_env = payload.origin.iter().flat_map(|origin| origin.env.iter().flatten());
     let env = || payload.env.iter().chain(origin_env.clone());
     let texts = || words.iter().chain(env().flat_map(|(name, value)| [name, value]));
@@ -140,6 +143,16 @@ fn check(payload: &Payload, request: &Request, limits: Limits) -> Result<(), Err
         (
             !request.portable && request.filesystem.is_some() && payload.origin.is_none(),
             "a job that runs in place needs `origin`, the directory that it was submitted in",
+        ),
+        (request.sweep.is_some() && has_no_start, Search::NEEDS_A_START),
+        (
+            request.sweep.is_some_and(|search| search.gpu_slots) != gpus.is_some()
+                || matches!(payload.gpu_program, Some(Program::Script { .. })),
+            "`gpu_program` is a command, and goes with a sweep's `gpu_slots`",
+        ),
+        (
+            request.sweep.is_some() && payload.log_files != LogFiles::default(),
+            "a sweep's output is its job's log, so it has no log files",
         ),
         (!request.portable && payload.inputs.is_some(), "only a portable job has inputs"),
     ];

@@ -1,6 +1,7 @@
 //! What jobs printed, in the order in which it arrived.
 
 use feira_api::wire::{LogChunk, Received, Stream};
+use feira_core::attempt::Attempt;
 use feira_core::{AttemptId, JobId};
 use rusqlite::{Result, params};
 
@@ -8,6 +9,7 @@ use super::{Store, signed, unsigned};
 
 /// One answer holds about this much of a log.
 const PAGE_BYTES: usize = 4 << 20;
+const LAST_BYTES: u16 = 600;
 
 /// Part of a job's log.
 pub struct Page {
@@ -18,13 +20,9 @@ pub struct Page {
 
 impl Store {
     /// Appends what follows the part of each stream that is there, until the job's log has `most` bytes.
-    pub fn append_log(
-        &self,
-        job: JobId,
-        attempt: AttemptId,
-        chunks: &[LogChunk],
-        most: u64,
-    ) -> Result<Received> {
+    /// A lease's is held back.
+    pub fn append_log(&self, attempt: &Attempt, chunks: &[LogChunk], most: u64) -> Result<Received> {
+        let (job, is_held, attempt) = (attempt.job, attempt.lease.is_some(), attempt.id);
         let sql = "SELECT stdout_bytes, stderr_bytes, log_bytes FROM attempts JOIN jobs ON jobs.id = job WHERE attempts.id = ?";
         let sizes = self.one(sql, [signed(attempt.0)], |row| {
             Ok([unsigned(row, 0)?, unsigned(row, 1)?, unsigned(row, 2)?])
@@ -41,7 +39,12 @@ impl Store {
             let known = have.checked_sub(chunk.offset).and_then(|known| chunk.data.get(known as usize..));
             let Some(fresh) = known.filter(|fresh| !fresh.is_empty() && total <= most) else { continue };
             let kept = &fresh[..fresh.len().min((most - total) as usize)];
-            add(stderr, *have, kept)?;
+            if is_held {
+                let sql = "INSERT INTO held_log (attempt, stderr, offset, data) VALUES (?, ?, ?, ?)";
+                self.execute(sql, params![signed(attempt.0), stderr, signed(*have), kept])?;
+            } else {
+                add(stderr, *have, kept)?;
+            }
             *have += kept.len() as u64;
             total += kept.len() as u64;
             if kept.len() < fresh.len() {
@@ -59,6 +62,44 @@ impl Store {
             self.execute("UPDATE jobs SET log_bytes = ? WHERE id = ?", [total, job.0].map(signed))?;
         }
         Ok(Received { stdout_bytes, stderr_bytes, log_full: total > most, ..Received::default() })
+    }
+
+    /// The end of what an open lease has printed to standard error.
+    pub fn last_words(&self, attempt: AttemptId) -> Result<Option<String>> {
+        let sql =
+            "SELECT substr(data, -?2) FROM held_log WHERE attempt = ?1 AND stderr ORDER BY id DESC LIMIT 8";
+        let mut chunks: Vec<Vec<u8>> =
+            self.all(sql, params![signed(attempt.0), LAST_BYTES], |row| row.get(0))?;
+        chunks.reverse();
+        let bytes = chunks.concat();
+        let words = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(LAST_BYTES.into())..]);
+        Ok(Some(Vec::from_iter(words.split_whitespace()).join(" ")).filter(|words| !words.is_empty()))
+    }
+
+    /// Publishes the output of a lease that counts, or only its first line, and drops that of any other.
+    pub(super) fn settle_log(&self, lease: &Attempt, first_line_only: bool, most: u64) -> Result<()> {
+        let [attempt, job] = [lease.id.0, lease.job.0].map(signed);
+        if first_line_only {
+            let sql = "SELECT id, instr(data, x'0a') AS at FROM held_log WHERE attempt = ? AND NOT stderr AND at ORDER BY id";
+            if let Some(cut) = self.one(sql, [attempt], |row| Ok([row.get::<_, i64>(0)?, row.get(1)?]))? {
+                self.execute("UPDATE held_log SET data = substr(data, 1, ?2) WHERE id = ?1", cut)?;
+                self.execute(
+                    "DELETE FROM held_log WHERE attempt = ? AND NOT stderr AND id > ?",
+                    [attempt, cut[0]],
+                )?;
+            }
+        }
+        if lease.news.counts {
+            let sql = "INSERT INTO log (job, stderr, offset, data)
+                SELECT ?, stderr, offset, data FROM held_log WHERE attempt = ? ORDER BY id";
+            self.execute(sql, [job, attempt])?;
+        } else {
+            let sql = "UPDATE jobs SET log_bytes = log_bytes - (SELECT stdout_bytes + stderr_bytes FROM attempts WHERE id = ?)
+                WHERE id = ? AND log_bytes BETWEEN 1 AND ?";
+            self.execute(sql, [attempt, job, signed(most)])?;
+            self.execute("UPDATE attempts SET output_bytes = NULL WHERE id = ?", [attempt])?;
+        }
+        self.execute("DELETE FROM held_log WHERE attempt = ?", [attempt]).map(drop)
     }
 
     pub fn log(&self, job: JobId, after: u64) -> Result<Page> {

@@ -28,6 +28,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("002-history.sql")),
     M::up(include_str!("003-market.sql")),
     M::up(include_str!("004-machines.sql")),
+    M::up(include_str!("005-sweeps.sql")),
 ];
 
 pub struct Store {

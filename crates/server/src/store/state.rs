@@ -95,6 +95,12 @@ impl Store {
                 ],
             )?;
         }
+        for lease in changes.ended_attempts.iter().filter(|attempt| attempt.lease.is_some()) {
+            let job =
+                broker.job(lease.job).or_else(|| changes.ended_jobs.iter().find(|job| job.id == lease.job));
+            let first_line_only = job.and_then(|job| job.request.sweep).is_some_and(|search| search.first);
+            self.settle_log(lease, first_line_only, broker.limits().log_bytes)?;
+        }
         for record in &changes.records {
             self.add_record(record, false)?;
         }
