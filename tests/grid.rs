@@ -122,8 +122,12 @@ impl Grid {
         agent
     }
 
+    pub fn broker_pid(&self) -> i64 {
+        self.json("status")["pid"].as_i64().unwrap()
+    }
+
     pub fn kill_broker(&self) {
-        signal(self.json("status")["pid"].as_i64().unwrap(), Signal::KILL);
+        signal(self.broker_pid(), Signal::KILL);
         until("the broker is gone", || self.feira("status").code == 1);
     }
 }

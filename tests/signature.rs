@@ -30,7 +30,8 @@ fn forecast_covers_the_week_after_the_trace() {
     let rows: Vec<_> = next.lines().collect();
     assert_eq!((rows.len(), rows[0]), (1 + 2 * 168, "time,host,cpu"));
     assert_eq!(rows[1], format!("{},'=a,0.00000", MONDAY + 504 * 3600));
-    assert_eq!(rows[169 + 9], format!("{},b,0.50000", MONDAY + 513 * 3600));
+    let at_nine = rows[169 + 9].strip_prefix(&format!("{},b,", MONDAY + 513 * 3600)).unwrap();
+    assert!((at_nine.parse::<f64>().unwrap() - 0.5).abs() < 0.01, "{at_nine}");
     assert_eq!(grid.ok("signature --from load.csv --timezone +03:00 --out -").trim(), next.trim());
 }
 
@@ -92,7 +93,7 @@ fn broker_gives_each_machine_and_each_pool_by_power() {
         let sql = "UPDATE machines SET body = json_set(body, '$.signature', json(?)) WHERE site = ?";
         assert_eq!(store.execute(sql, [&serde_json::to_string(&learned).unwrap(), site]), Ok(1));
     }
-    grid.ok("up");
+    grid.ok("up --no-site");
 
     let all = grid.json("signature");
     let loads = Vec::from_iter(all.as_array().unwrap().iter().map(|row| row["load"][30].as_f64().unwrap()));

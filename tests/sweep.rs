@@ -81,7 +81,7 @@ fn inputs_cross_once_and_coverage_outlives_a_pause_and_the_broker() {
     let covered = grid.json(&format!("sweep report {id}"))["covered"].clone();
     grid.kill_broker();
     // Only the site's own copy is left.
-    let uploads = walkdir::WalkDir::new(grid.path("feira/files")).into_iter().flatten();
+    let uploads = walkdir::WalkDir::new(grid.path("feira/broker/files")).into_iter().flatten();
     let uploads = Vec::from_iter(uploads.filter(|entry| entry.file_type().is_file()));
     assert_eq!(uploads.len(), 1);
     fs::remove_file(uploads[0].path()).unwrap();
@@ -89,4 +89,28 @@ fn inputs_cross_once_and_coverage_outlives_a_pause_and_the_broker() {
     assert_eq!(grid.json(&format!("sweep report {id}"))["covered"], covered);
     grid.ok(&format!("sweep resume {id}"));
     assert_eq!(numbers(&grid.ok(&format!("sweep follow {id}"))), Vec::from_iter(0..300_000));
+}
+
+#[test]
+fn example_recovers_the_last_bits_of_the_sample_key() {
+    let example = std::path::Path::new(env!("CARGO_BIN_EXE_feira")).with_file_name("examples/aes_key");
+    let line = format!("sweep --range 0..2^15 --first -- {} {{start}} {{end}} 15", example.display());
+    assert_eq!(Grid::up("--cpus 2").ok(&line), "2b7e151628aed2a6abf7158809cf4f3c");
+}
+
+#[test]
+fn leases_beat_their_rivals_on_a_simulated_fleet() {
+    let grid = Grid::bare();
+    let line = "lab sweep --machines 60 --failing 0.1";
+    let result = grid.json(&format!("{line} --html lab.html"));
+    let efficiency = |row: usize| result["rows"][row]["efficiency"].as_f64().unwrap();
+    assert!((0.95..1.02).contains(&efficiency(0)), "{result}");
+    assert!((1..5).all(|rival| efficiency(rival) < efficiency(0) - 0.05), "{result}");
+    assert_eq!(result, grid.json(line));
+    assert!(grid.read("lab.html").contains("Coverage"));
+
+    // With nothing to adapt to, a plain split is the ideal.
+    let even = grid.json("lab sweep --machines 4 --spread 1 --startup 0s --latency 0s --noise 0");
+    assert_eq!(even["rows"][1]["efficiency"], 1.0);
+    grid.feira("lab sweep --failing 1").fails(2, "from 0 to 0.9");
 }

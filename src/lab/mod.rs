@@ -7,6 +7,7 @@ mod grid;
 mod pools;
 mod replay;
 mod schedule;
+mod sweep;
 
 use std::path::{Path, PathBuf};
 
@@ -32,6 +33,8 @@ pub enum Command {
     Economy(economy::Wanted),
     /// Place jobs on idle workstations by their signatures, fastest first, and at random
     Pools(pools::Wanted),
+    /// Spread one search over a simulated fleet by leases, by an equal split and in fixed chunks
+    Sweep(sweep::Wanted),
     /// Plan a task graph on unequal machines
     Dag(dag::Wanted),
     /// Compare policies over workloads and seeds, with confidence intervals
@@ -90,6 +93,7 @@ pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Grid(wanted) => grid::run(&wanted, format),
         Command::Economy(wanted) => economy::run(&wanted, format),
         Command::Pools(wanted) => pools::run(&wanted, format),
+        Command::Sweep(wanted) => sweep::run(&wanted, format),
         Command::Dag(wanted) => dag::run(&wanted, format),
         Command::Compare(wanted) => compare::run(&wanted, format),
     }

@@ -57,7 +57,9 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
 
 fn from_the_broker(wanted: &Wanted) -> anyhow::Result<Vec<Pool>> {
     if wanted.count.is_none() && wanted.method != Method::default() {
-        return Err(usage("the broker's own pools have no `--method`; add `--count` to divide its machines anew"));
+        return Err(usage(
+            "the broker's own pools have no `--method`; add `--count` to divide its machines anew",
+        ));
     }
     let count = wanted.count.map(|count| format!("&count={count}")).unwrap_or_default();
     let weights = wanted.weights.to_string().replace('=', "%3D");

@@ -5,6 +5,7 @@ mod history;
 mod jobs;
 mod nodes;
 mod promises;
+mod sweep;
 mod windows;
 
 use std::path::PathBuf;

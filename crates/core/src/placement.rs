@@ -46,7 +46,7 @@ pub struct Candidate {
 impl Opening {
     /// The seconds until a job of this length is expected to be done, if each eviction costs it a whole run.
     fn expected_s(self, length: Span, now: Instant) -> f64 {
-        (self.start - now).secs_f64() + length.secs_f64() / self.chance.max(LEAST_CHANCE).powf(KNOBS[3])
+        (self.start - now).secs_f64() + length.secs_f64() / self.chance.max(LEAST_CHANCE)
     }
 }
 
@@ -97,12 +97,8 @@ fn by_signature(candidates: &[Candidate], length: Span, now: Instant) -> Option<
     let suited =
         || candidates.iter().enumerate().filter(|(_, candidate)| !any_suits || candidate.power > 0.0);
     let expected_s = |candidate: &Candidate| candidate.opening.expected_s(length, now);
-    let [mode, alike, palike, _] = *KNOBS;
-    let mut bests = BTreeMap::<usize, f64>::new();
-    for (_, c) in suited() { let b = bests.entry(c.pool).or_insert(f64::MAX); *b = b.min(expected_s(c)); }
     let mut pools = BTreeMap::<usize, Pool>::new();
     for (_, candidate) in suited() {
-        if mode == 1.0 && expected_s(candidate) > bests[&candidate.pool] * (1.0 + alike) { continue; }
         let pool =
             pools.entry(candidate.pool).or_insert(Pool { power: 0.0, promptness: 0.0, best_s: f64::MAX });
         let power = if any_suits { candidate.power } else { 1.0 };
@@ -113,7 +109,7 @@ fn by_signature(candidates: &[Candidate], length: Span, now: Instant) -> Option<
     let best = pools.values().map(Pool::mean_promptness).fold(0.0, f64::max);
     let is_in_line = |candidate: &Candidate| {
         let pool = &pools[&candidate.pool];
-        pool.mean_promptness() * (1.0 + palike) >= best && expected_s(candidate) <= pool.best_s * (1.0 + alike)
+        pool.mean_promptness() * (1.0 + ALIKE) >= best && expected_s(candidate) <= pool.best_s * (1.0 + ALIKE)
     };
     suited()
         .filter(|(_, candidate)| is_in_line(candidate))
@@ -138,4 +134,3 @@ fn scrambled(number: u64) -> u64 {
     let number = (number ^ (number >> 31)).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (number ^ (number >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9)
 }
-static KNOBS: std::sync::LazyLock<[f64; 4]> = std::sync::LazyLock::new(|| std::env::var("KNOBS").map_or([0.0, ALIKE, ALIKE, 1.0], |it| Vec::from_iter(it.split(',').map(|x| x.parse::<f64>().unwrap())).try_into().unwrap()));

@@ -151,9 +151,9 @@ impl Watched {
             (is_full(reading.memory, FULL_MEMORY), Fault::OutOfMemory),
             (is_full(reading.owner_cpu, FULL_CPU), Fault::Overloaded),
         ];
+        self.aside.take_if(|aside| faults.contains(&(false, aside.cause)));
         let Some((_, fault)) = faults.into_iter().find(|(found, _)| *found) else {
             self.strained_since = None;
-            self.aside.take_if(|aside| aside.cause != Fault::FailingJobs);
             return;
         };
         if fault == Fault::OutOfDisk {

@@ -19,7 +19,11 @@ pub mod program;
 #[doc(hidden)]
 pub mod source;
 #[doc(hidden)]
+pub mod sweep;
+#[doc(hidden)]
 pub mod workload;
+
+mod lenders;
 
 use rand::SeedableRng;
 

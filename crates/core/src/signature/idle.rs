@@ -45,19 +45,25 @@ impl Habits {
     pub fn idle_at(&self, start: f64, now: f64, chance_now: f64) -> f64 {
         let wait = (start - now).min(MEMORY);
         parts(start - wait, wait).fold(chance_now, |idle, (slot, part)| {
-            let (comes, goes) = (self.comes.chance(slot, PRIOR[0]), self.goes.chance(slot, PRIOR[1]));
+            let (comes, goes) = (self.coming(slot), self.goes.chance(slot, PRIOR[1], 0.0));
             idle * kept(comes, part) + (1.0 - idle) * (1.0 - kept(goes, part))
         })
     }
 
     /// The chance that a machine which is idle at `start` stays so for `hours`.
     pub fn stays(&self, start: f64, hours: f64) -> f64 {
-        let through = |hours| {
-            parts(start, hours).map(|(slot, part)| kept(self.comes.chance(slot, PRIOR[0]), part)).product()
-        };
+        let through = |hours| parts(start, hours).map(|(slot, part)| kept(self.coming(slot), part)).product();
         let weeks = (hours / WEEK as f64).floor();
         let whole: f64 = if weeks > 0.0 { through(WEEK as f64) } else { 1.0 };
         whole.powf(weeks) * through(hours % WEEK as f64)
+    }
+
+    /// An owner who is always there at this hour has seldom been seen to come in it, but will not stay away.
+    fn coming(&self, slot: usize) -> f64 {
+        let ([was_idle, _], [was_busy, went]) = (self.comes.counts(slot), self.goes.counts(slot));
+        let stayed =
+            f64::from(was_busy.saturating_sub(went)) / f64::from(was_idle + was_busy + u32::from(UNIT));
+        self.comes.chance(slot, PRIOR[0], stayed.powi(2))
     }
 }
 
@@ -71,18 +77,22 @@ impl Changes {
         }
     }
 
+    fn counts(&self, slot: usize) -> [u32; 2] {
+        self.by_slot.get(slot).map_or([0; 2], |counts| counts.map(u32::from))
+    }
+
     /// The chance of a change in this hour of the week. Its few samples lean on those of the same hour of
-    /// like days, and these on the machine's.
-    fn chance(&self, slot: usize, prior: f64) -> f64 {
+    /// like days, and these on the machine's, or on `least` if that is more.
+    fn chance(&self, slot: usize, prior: f64, least: f64) -> f64 {
         let lean = |[tries, changes]: [f64; 2], doubt: f64, on: f64| (changes + doubt * on) / (tries + doubt);
-        let counts = |slot: usize| self.by_slot.get(slot).map_or([0; 2], |counts| counts.map(u32::from));
+
         let in_hours = |counts: [u32; 2]| counts.map(|count| f64::from(count) / f64::from(UNIT));
         let like_days = if slot < 5 * 24 { 0..5 } else { 5..7 };
         let daily = like_days
-            .map(|day| counts(day * 24 + slot % 24))
+            .map(|day| self.counts(day * 24 + slot % 24))
             .fold([0; 2], |sum, day| [sum[0] + day[0], sum[1] + day[1]]);
-        let overall = lean(self.overall.map(f64::from), DOUBT[0], prior);
-        lean(in_hours(counts(slot)), DOUBT[2], lean(in_hours(daily), DOUBT[1], overall)).min(1.0)
+        let overall = lean(self.overall.map(f64::from), DOUBT[0], prior).max(least);
+        lean(in_hours(self.counts(slot)), DOUBT[2], lean(in_hours(daily), DOUBT[1], overall)).min(1.0)
     }
 }
 

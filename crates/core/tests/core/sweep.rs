@@ -191,7 +191,9 @@ fn deadline_takes_the_cheapest_sites_that_suffice_and_dearer_ones_on_falling_beh
 fn sweep_that_cannot_keep_to_its_bounds_is_refused_once_it_is_measured() {
     let mut world = World::new(&[("only", 2, "6")]);
     let thrifty = Request { budget: Some(name("5")), ..lasting(120) };
-    for (request, cause) in [(due(lasting(120), 30), "later `--deadline`"), (thrifty.clone(), "about 15")] {
+    for (request, cause) in
+        [(due(lasting(120), 30), "later `--deadline`"), (thrifty.clone(), "costs about 14.9")]
+    {
         let id = world.submit(request, Span::SECOND).unwrap();
         finish(&mut world, id);
         assert!(

@@ -176,7 +176,9 @@ impl World {
         self.broker.tick(self.now);
         let speaking: Vec<_> =
             self.sites.clone().into_iter().filter(|(site, _)| !self.silent.contains(site)).collect();
-        while speaking.iter().filter(|(site, cpus)| self.speak(site, *cpus)).count() > 0 {}
+        while speaking.iter().filter(|(site, cpus)| self.speak(site, *cpus)).count() > 0 {
+            self.broker.tick(self.now);
+        }
         let changes = self.broker.take_changes();
         changes.entries.iter().for_each(|entry| self.audit.add(entry));
         self.ended_attempts.extend(changes.ended_attempts);

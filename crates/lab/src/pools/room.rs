@@ -2,23 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::broker::{Broker, Saved, Submission};
-use feira_core::limits::Limits;
-use feira_core::market::{Charter, Rules};
+use feira_core::broker::{Broker, Submission};
+use feira_core::market::Rules;
 use feira_core::monitor::{Observation, Presence, Reading, Usage};
 use feira_core::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::placement::Placement;
 use feira_core::request::{Request, Shape};
-use feira_core::schedule::{Inventory, Machine, Partition, Resources, Schedule, Terms};
+use feira_core::schedule::Terms;
 use feira_core::signature::IDLE_BELOW;
-use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
+use feira_core::{Account, AttemptId, Instant, JobId, SiteName, Span};
 
 use super::Takings;
 use super::stage::{STEP, Stage, Workstation};
-use crate::Error;
+use crate::{Error, lenders};
 
-/// More than the user needs.
-const GRANT: Credits = Credits::from_millionths(100_000_000_000_000);
 /// How long a job stands still for the owner before it leaves.
 const PATIENCE: Span = Span::from_secs(600);
 
@@ -84,17 +81,8 @@ pub(super) fn run(stage: &Stage, placement: Placement) -> Result<Record, Error> 
 
 impl<'a> Room<'a> {
     fn new(stage: &'a Stage, placement: Placement) -> Self {
-        let (user, now) = ("user".parse().expect("it is a plain name"), stage.start);
-        let mut broker = Broker::restore(Saved::default(), Limits::default(), now);
-        broker.rules = Rules { welcome: GRANT, placement, ..Rules::default() };
-        broker.add_user(&user, now);
-        broker.rules.welcome = Credits::ZERO;
-        let agents = Vec::from_iter(stage.machines.iter().enumerate().map(|(place, machine)| {
-            // The broker settles ties by name, so the names must not be in the order of power.
-            let name = format!("m{}", &blake3::hash(&place.to_le_bytes()).to_hex()[..16]);
-            let (site, owner) = name.parse().ok().zip(name.parse().ok()).expect("it is a plain name");
-            Agent { machine, site, owner, load: None, runs: BTreeMap::new() }
-        }));
+        let now = stage.start;
+        let (mut broker, user) = lenders::broker(Rules { placement, ..Rules::default() }, now);
         // Readings come once an hour, as the trace has them, and the poll says how long one stands.
         let terms = Terms {
             dedicated: true,
@@ -104,23 +92,10 @@ impl<'a> Room<'a> {
             max_queued: u32::MAX,
             ..Terms::default()
         };
-        for Agent { machine, site, owner, .. } in &agents {
-            broker.add_user(owner, now);
-            let charter = Charter { price: Some(Credits::ONE), ..Charter::default() };
-            broker.add_site(site, owner, owner, charter, now).expect("its name is new and its charter plain");
-            let capacity = Resources { cpus: machine.cpus, ..Resources::default() };
-            let inventory = Inventory {
-                machines: vec![Machine { name: site.to_string(), capacity, ..Machine::default() }],
-                partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
-                ..Inventory::default()
-            };
-            broker.handle_schedule(
-                site,
-                terms.clone(),
-                &Schedule { taken_at: now, inventory, ..Schedule::default() },
-                now,
-            );
-        }
+        let agents = Vec::from_iter(stage.machines.iter().enumerate().map(|(place, machine)| {
+            let (site, owner) = lenders::add(&mut broker, place, machine.cpus, &terms, now);
+            Agent { machine, site, owner, load: None, runs: BTreeMap::new() }
+        }));
         let machines = vec![Takings::default(); agents.len()];
         let record = Record { ends: vec![None; stage.jobs.len()], machines, lost_cpu_hours: 0.0 };
         Self { stage, broker, agents, user, places: BTreeMap::new(), record }

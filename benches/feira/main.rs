@@ -1,0 +1,23 @@
+//! Benchmarks of the real program. Name some, or run all that need no batch system:
+//!
+//!     cargo build --release --examples && cargo bench --bench feira -- [NAME…]
+
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/grid.rs"]
+mod grid;
+mod idle_agent;
+mod key_search;
+mod process;
+
+const BENCHMARKS: &[(&str, fn())] =
+    &[("idle-agent", idle_agent::measure), ("key-search", key_search::measure)];
+
+fn main() {
+    let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with("--")));
+    for (name, measure) in
+        BENCHMARKS.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
+    {
+        println!("\n## {name}\n");
+        measure();
+    }
+}

@@ -1,0 +1,131 @@
+//! The broker's own core, with a simulated agent on each machine.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use feira_core::broker::{Broker, Submission};
+use feira_core::job::JobState;
+use feira_core::order::{Ending, Order, Outcome, Report, TaskResult};
+use feira_core::request::Request;
+use feira_core::schedule::Terms;
+use feira_core::sweep::{Lease, Number, Part, Search};
+use feira_core::{AttemptId, Instant, SiteName, Span};
+
+use super::{Fleet, Record};
+use crate::{Error, Random, lenders};
+
+/// How often the agents say that they are there.
+const HEARTBEAT: Span = Span::from_secs(20);
+
+struct World<'a> {
+    fleet: &'a Fleet,
+    broker: Broker,
+    sites: Vec<SiteName>,
+    places: BTreeMap<SiteName, usize>,
+    in_hand: Vec<BTreeSet<AttemptId>>,
+    /// By their arrival at the broker.
+    reports: BTreeMap<(Instant, AttemptId, bool), (usize, Report)>,
+    random: Random,
+    record: Record,
+}
+
+pub(super) fn run(fleet: &Fleet) -> Result<Record, Error> {
+    let mut now = Instant::default();
+    let (mut broker, user) = lenders::broker(Default::default(), now);
+    let terms = Terms { dedicated: true, lends: true, poll: HEARTBEAT, ..Terms::default() };
+    let sites = Vec::from_iter(
+        (0..fleet.machines.len()).map(|place| lenders::add(&mut broker, place, 1, &terms, now).0),
+    );
+    let range = Part { start: Number::ZERO, end: Number::about(fleet.numbers) };
+    let sweep = Some(Search { range, first: false, gpu_slots: false });
+    let request = Request { sweep, time: Some(Span::DAY), portable: true, ..Request::default() };
+    let submitted = broker.submit(Submission { user, request, ended: BTreeMap::new() }, now);
+    submitted.map_err(|why| Error::Policy(format!("the broker refused the sweep: {why:?}")))?;
+    let mut world = World {
+        fleet,
+        broker,
+        places: sites.iter().cloned().zip(0..).collect(),
+        in_hand: vec![BTreeSet::new(); sites.len()],
+        sites,
+        reports: BTreeMap::new(),
+        random: crate::random(fleet.seed),
+        record: Record::default(),
+    };
+    let mut beats_at = now;
+    while !world.obey(now)? {
+        let (next_report, wake_at) =
+            (world.reports.keys().next().map(|(at, ..)| *at), world.broker.wake_at());
+        now = next_report.unwrap_or(Instant::NEVER).min(beats_at).min(wake_at).max(now);
+        if now == beats_at {
+            beats_at = now + HEARTBEAT;
+            for machine in (0..world.sites.len()).filter(|machine| is_alive(fleet, *machine, now)) {
+                world.broker.handle_same_schedule(&world.sites[machine], now);
+            }
+        }
+        while let Some(entry) = world.reports.first_entry().filter(|entry| entry.key().0 <= now) {
+            let (machine, report) = entry.remove();
+            if is_alive(fleet, machine, now) && world.in_hand[machine].contains(&report.attempt) {
+                world.in_hand[machine].retain(|id| *id != report.attempt || report.ending.is_none());
+                world.broker.handle_report(&world.sites[machine], report, now);
+            }
+        }
+        if wake_at <= now {
+            world.broker.tick(now);
+        }
+    }
+    Ok(world.record)
+}
+
+impl World<'_> {
+    /// Has the agents do what they are told. True once the sweep has covered its range.
+    fn obey(&mut self, now: Instant) -> Result<bool, Error> {
+        let (changes, none) = (self.broker.take_changes(), BTreeSet::new());
+        let counted = changes.ended_attempts.iter().filter_map(|attempt| attempt.covered());
+        self.record.covered.extend(counted.map(|part| (seconds(now), part.size().as_f64())));
+        for site in &changes.orders {
+            let machine = self.places[site];
+            if is_alive(self.fleet, machine, now) {
+                let told = self.broker.handle_call(site, &self.in_hand[machine], &none, &none, now);
+                self.in_hand[machine].retain(|id| !told.cancel.contains(id));
+                told.start.iter().for_each(|order| self.start(machine, order, now));
+            }
+        }
+        match changes.ended_jobs.first() {
+            Some(job) if job.final_state() != Some(JobState::Completed) => Err(Error::Policy(format!(
+                "the sweep failed: {}",
+                job.course.note.clone().unwrap_or_default()
+            ))),
+            ended => Ok(ended.is_some()),
+        }
+    }
+
+    fn start(&mut self, machine: usize, order: &Order, now: Instant) {
+        let (attempt, latency) = (order.attempt, self.fleet.design.latency);
+        let (started_at, mut results) = (now + latency, Vec::new());
+        let mut end = started_at;
+        for piece in order.lease.into_iter().flat_map(Lease::pieces) {
+            let needed =
+                Span::from_secs_f64(self.fleet.run_time(machine, piece.size().as_f64(), &mut self.random));
+            let used = needed.min(started_at + order.limit - end);
+            end = end + used;
+            results.push(TaskResult { exit_code: 0, timed_out: used < needed, used });
+            if !Lease::goes_on(&results, order.limit) {
+                break;
+            }
+        }
+        let started = Report { attempt, started_at: Some(started_at), ..Report::default() };
+        let ended =
+            Report { results, ending: Some(Ending::at(end, Outcome::Finished, None)), ..started.clone() };
+        self.reports.insert((started_at + latency, attempt, false), (machine, started));
+        self.reports.insert((end + latency, attempt, true), (machine, ended));
+        self.in_hand[machine].insert(attempt);
+        self.record.parts += 1;
+    }
+}
+
+fn is_alive(fleet: &Fleet, machine: usize, now: Instant) -> bool {
+    seconds(now) < fleet.machines[machine].fails_at
+}
+
+fn seconds(time: Instant) -> f64 {
+    (time - Instant::default()).secs_f64()
+}
