@@ -103,8 +103,8 @@ fn broker_gives_each_machine_and_each_pool_by_power() {
     assert_eq!(grid.api("/signatures?skip=2")[0]["site"], "small");
     let chance = |only: &str| grid.json(&format!("signature {only}"))[0]["idle_chance_now"].as_f64().unwrap();
     assert!(chance("--machine big --span 8h") > 0.9 && chance("--machine small/pc --span 8h") < 0.5);
-    grid.feira("signature --machine 'a&b'").fails(2, "no machine `a&b`");
-    grid.feira("signature --pool none").fails(2, "no pool `none`");
+    grid.feira("signature --machine 'a&b'").fails(1, "no machine `a&b`");
+    grid.feira("signature --pool none").fails(1, "no pool `none`");
 }
 
 #[test]

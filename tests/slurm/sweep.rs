@@ -7,7 +7,7 @@ use super::Testbed;
 use crate::grid::{Grid, Said, until};
 
 #[test]
-#[ignore = "needs root and the Slurm testbed"]
+#[ignore = "needs the Slurm testbed"]
 fn primes_are_counted_once_although_an_agent_dies_and_the_broker_restarts() {
     let testbed = Testbed::take();
     let grid = Grid::up("--cpus 4");

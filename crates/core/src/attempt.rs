@@ -37,7 +37,6 @@ pub struct Attempt {
     /// What it counts for against its site's bounds.
     pub cpus: u64,
     pub is_lent: bool,
-    #[serde(flatten)]
     pub news: News,
 }
 

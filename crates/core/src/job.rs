@@ -38,7 +38,6 @@ pub struct Job {
     /// The same for jobs that run the same thing.
     #[serde(default)]
     pub kind: Option<u64>,
-    #[serde(flatten)]
     pub course: Course,
 }
 

@@ -159,7 +159,12 @@ fn first_line_stops_a_128_bit_search_whose_record_stays_small() {
     let request = Request { sweep: Some(Search { range, first: true, gpu_slots: false }), ..request(1, 60) };
     let id = world.submit(request, Span::SECOND).unwrap();
     while let Some(job) = world.broker.job(id) {
-        assert!(serde_json::to_string(job).unwrap().len() < 4000 && world.now < at(121));
+        let stored = serde_json::to_string(job).unwrap();
+        assert!(stored.len() < 4000 && world.now < at(121));
+        assert_eq!(
+            serde_json::from_str::<feira_core::job::Job>(&stored).unwrap().course.attempts,
+            job.course.attempts
+        );
         world.pass(minutes(1));
     }
     let hit = sweep(&world, id).hit.unwrap();
