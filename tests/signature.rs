@@ -135,3 +135,11 @@ fn forecast_of_a_real_week_beats_the_plain_ones() {
     let error = test.iter().map(miss).sum::<f64>() / test.len() as f64;
     assert!(error < best_plain, "{error} against {best_plain}");
 }
+
+#[test]
+fn times_with_thousands_set_apart_are_seconds() {
+    let grid = Grid::bare();
+    grid.write("plain.csv", "time,host,cpu\n345600,a,0.5\n349200,a,0.25\n");
+    grid.write("saved.csv", "time;host;cpu\n345.600;a;0,5\n349.200;a;0,25\n");
+    assert_eq!(grid.ok("signature --from saved.csv --out -"), grid.ok("signature --from plain.csv --out -"));
+}

@@ -96,7 +96,11 @@ impl Sample {
         });
         let Some(text) = row.given(CPU).filter(|_| !is_header && !is_sum) else { return Ok(None) };
         row.check_width()?;
-        let time = calendar.time(&row.text(TIME)).map_err(|cause| row.fault(TIME, cause))?;
+        // Only the file's separator tells whether the point of `345.600` sets thousands apart.
+        let whole = row.amount(TIME).ok().flatten().filter(|seconds| (1e3..1e6).contains(seconds));
+        let time = whole
+            .map_or_else(|| calendar.time(&row.text(TIME)), |seconds| Ok(Instant::from_secs(seconds as i64)));
+        let time = time.map_err(|cause| row.fault(TIME, cause))?;
         let number = text.strip_suffix('%');
         // A load has no thousands, so a comma can only be a decimal one.
         match number.unwrap_or(&text).trim().replace(',', ".").parse() {

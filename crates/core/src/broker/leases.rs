@@ -135,6 +135,10 @@ impl Broker {
         now: Instant,
     ) {
         let (id, name) = (attempt.job, attempt.site.clone());
+        // An agent that never had a cancelled lease reports it as lost.
+        if attempt.cancelling && ending.outcome == Outcome::Lost && attempt.news.started_at.is_none() {
+            ending = Ending::at(ending.at, Outcome::Cancelled, None);
+        }
         let (job, site) = (&self.jobs[&id], &self.sites[&name]);
         let news = &mut attempt.news;
         let ran = news.started_at.filter(|_| ending.outcome != Outcome::Finished).map(|at| ending.at - at);
