@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::bail;
 use clap::Args;
-use feira_agent::drivers::{self, slurm::Slurm};
-use feira_agent::{Engine, Options};
+use feira_agent::{Engine, Options, drivers};
 use feira_api::wire::{Outlook, Site, Window};
 use feira_api::{Client, clock};
 use feira_core::plan::Plan;
@@ -59,8 +58,11 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
             };
             from_the_engine(&options, filter)?
         }
-        None if Home::find()?.login()?.is_none() && Slurm::is_configured() && wanted.site.is_none() => {
-            from_the_engine(&Options { driver: Engine::Slurm, ..Options::default() }, filter)?
+        None if Home::find()?.login()?.is_none()
+            && drivers::configured() != Engine::Local
+            && wanted.site.is_none() =>
+        {
+            from_the_engine(&Options { driver: drivers::configured(), ..Options::default() }, filter)?
         }
         None => from_the_broker(&Home::find()?.client()?, wanted.site.as_ref(), filter)?,
     };

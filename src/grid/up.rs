@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use clap::Args;
-use feira_agent::drivers::{self, slurm::Slurm};
-use feira_agent::{Engine, Options};
+use feira_agent::{Options, drivers};
 use feira_api::Client;
 use feira_api::host::{holder, host_name, make_private_dir};
 use feira_api::wire::{IssuedToken, NewSite, Site};
@@ -57,10 +56,7 @@ pub fn start(home: &Home, up: Up) -> anyhow::Result<Login> {
     let _turn = take_turn(home)?;
     let name: SiteName = SITE.parse()?;
     let remembered = feira_agent::remembered_options(&home.dir, &name)?;
-    let usual = Options {
-        driver: if Slurm::is_configured() { Engine::Slurm } else { Engine::Local },
-        ..Options::default()
-    };
+    let usual = Options { driver: drivers::configured(), ..Options::default() };
     let stored = home.stored_login()?.filter(|login| home.serves(&login.url));
     let mut options = up.site.given(usual.driver)?.or(remembered.clone()).unwrap_or(usual);
     let filesystem =

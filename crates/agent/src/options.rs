@@ -52,15 +52,23 @@ pub enum Engine {
     #[default]
     Local,
     Slurm,
+    #[serde(rename = "htcondor")]
+    HtCondor,
+    #[serde(rename = "gridengine")]
+    GridEngine,
+    Pbs,
 }
 
 impl Engine {
-    pub const ALL: [Self; 2] = [Self::Local, Self::Slurm];
+    pub const ALL: [Self; 5] = [Self::Local, Self::Slurm, Self::HtCondor, Self::GridEngine, Self::Pbs];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Local => "local",
             Self::Slurm => "slurm",
+            Self::HtCondor => "htcondor",
+            Self::GridEngine => "gridengine",
+            Self::Pbs => "pbs",
         }
     }
 }

@@ -53,3 +53,8 @@ pub fn read(command: &mut Command) -> anyhow::Result<String> {
         Err(error) => bail!("cannot run `{name}`: {error}"),
     }
 }
+
+pub fn is_on_the_path(program: &str) -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|dir| dir.join(program).is_file())
+}

@@ -1,8 +1,11 @@
 //! Drivers: the code that speaks to a site's engine.
 
 mod command;
+mod gridengine;
+mod htcondor;
 mod local;
-pub mod slurm;
+mod pbs;
+mod slurm;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -36,7 +39,7 @@ pub trait Driver: Send + Sync {
 
     /// Fails unless the agent may have the engine reserve machines.
     fn check_reserving(&self) -> anyhow::Result<()> {
-        anyhow::bail!("`--reserve` is for Slurm; the local driver's promises are `firm` already")
+        anyhow::bail!("`--reserve` is for Slurm; the local driver and pilots make `firm` promises without it")
     }
 
     /// Deletes the reservation that was made for the attempt of this token.
@@ -92,7 +95,32 @@ pub fn connect(options: &Options) -> anyhow::Result<Box<dyn Driver>> {
     Ok(match options.driver {
         Engine::Local => Box::new(local::Local::new(options.cpus)),
         Engine::Slurm => Box::new(slurm::Slurm::connect(options.partition.as_deref(), &options.engine_args)?),
+        Engine::HtCondor => Box::new(htcondor::HtCondor::connect(options)?),
+        Engine::GridEngine => Box::new(gridengine::GridEngine::connect(options)?),
+        Engine::Pbs => Box::new(pbs::Pbs::connect(options)?),
     })
+}
+
+/// The engine that this machine belongs to, so that nothing runs on a login node by accident.
+pub fn configured() -> Engine {
+    match () {
+        _ if slurm::Slurm::is_configured() => Engine::Slurm,
+        _ if htcondor::HtCondor::is_configured() => Engine::HtCondor,
+        _ if gridengine::GridEngine::is_configured() => Engine::GridEngine,
+        _ if pbs::Pbs::is_configured() => Engine::Pbs,
+        _ => Engine::Local,
+    }
+}
+
+/// The id of the engine's job in which this process runs.
+pub(crate) fn own_job_id(engine: Engine) -> Option<String> {
+    match engine {
+        Engine::Local => Some(std::process::id().to_string()),
+        Engine::Slurm => std::env::var("SLURM_JOB_ID").ok(),
+        Engine::HtCondor => None,
+        Engine::GridEngine => std::env::var("JOB_ID").ok(),
+        Engine::Pbs => std::env::var("PBS_JOBID").ok(),
+    }
 }
 
 /// The site's environment: this process's, without Feira's own variables and those of an enclosing job.

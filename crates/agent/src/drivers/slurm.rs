@@ -19,7 +19,7 @@ use feira_formats::history;
 use feira_formats::slurm::queue::{self, Row};
 use feira_formats::slurm::{self, Config, Listings, Submitter, sbatch, states};
 
-use super::command::{call, read};
+use super::command::{call, is_on_the_path, read};
 use super::{Driver, Launch, Survey, user_name};
 
 const PROGRAMS: [&str; 4] = ["sbatch", "squeue", "scontrol", "scancel"];
@@ -329,9 +329,4 @@ fn is_chosen() -> bool {
 
 fn config_path() -> Option<&'static str> {
     CONFIG_PATHS.into_iter().find(|path| Path::new(path).exists())
-}
-
-fn is_on_the_path(program: &str) -> bool {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .any(|dir| dir.join(program).is_file())
 }

@@ -183,7 +183,8 @@ impl<'a> Recipe<'a> {
 
     fn env(&self) -> Env {
         let Brief { order, payload, site_env, room, .. } = self.brief;
-        let on_slurm = self.brief.engine == Engine::Slurm;
+        let (on_slurm, on_an_engine) =
+            (self.brief.engine == Engine::Slurm, self.brief.engine != Engine::Local);
         let own: Env = std::env::vars_os().collect();
         let texts = || own.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
         let submitters = payload.origin.as_ref().and_then(|origin| origin.env.as_ref());
@@ -200,8 +201,9 @@ impl<'a> Recipe<'a> {
             set("HOME", &room.tmp());
             set("TMPDIR", &room.tmp());
         } else if let Some(submitters) = submitters.filter(|_| order.place == Place::Origin) {
-            let of_the_site =
-                |name: &str| on_slurm && (name.starts_with("SLURM") || DEVICE_VARIABLES.contains(&name));
+            let of_the_site = |name: &str| {
+                on_slurm && name.starts_with("SLURM") || on_an_engine && DEVICE_VARIABLES.contains(&name)
+            };
             for (name, value) in
                 submitters.iter().filter(|(name, _)| !of_the_site(name) && !slurm::is_inherited(name))
             {
@@ -210,7 +212,7 @@ impl<'a> Recipe<'a> {
             let from_the_engine = |name: &str, value: &str| {
                 let added = site_env.get(name).is_none_or(|given| given != value)
                     && !["_", "SHLVL", "OLDPWD"].contains(&name);
-                of_the_site(name) || on_slurm && added
+                of_the_site(name) || on_an_engine && added
             };
             for (name, value) in texts().filter(|(name, value)| from_the_engine(name, value)) {
                 set(name, &value);

@@ -38,13 +38,10 @@ const NOBODY: u32 = 65534;
 pub fn run(dir: &Path) -> anyhow::Result<u8> {
     let spool = Spool { dir: dir.to_owned() };
     let brief = spool.brief()?.with_context(|| format!("no open attempt in {}", dir.display()))?;
-    let engine_id = match brief.engine {
-        Engine::Local => {
-            rustix::process::setsid().ok();
-            Some(std::process::id().to_string())
-        }
-        Engine::Slurm => std::env::var("SLURM_JOB_ID").ok(),
-    };
+    if brief.engine == Engine::Local {
+        rustix::process::setsid().ok();
+    }
+    let engine_id = crate::drivers::own_job_id(brief.engine);
     let mut supervisor = Supervisor::new()?;
     let started_at = clock::now();
     let claim = Claim { trace: Trace::Running { started_at }, engine_id };

@@ -1,0 +1,9 @@
+pub struct HtCondor;
+impl HtCondor {
+    pub fn connect(_: &crate::Options) -> anyhow::Result<super::local::Local> {
+        anyhow::bail!("this driver is not built yet")
+    }
+    pub fn is_configured() -> bool {
+        false
+    }
+}
