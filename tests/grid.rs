@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -59,7 +59,12 @@ impl Grid {
 
     /// `line` is split as a shell would.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_feira"));
+        self.command_of(Path::new(env!("CARGO_BIN_EXE_feira")), line)
+    }
+
+    /// For a copy of the program.
+    pub fn command_of(&self, program: &Path, line: &str) -> Command {
+        let mut command = Command::new(program);
         command.args(shlex::split(line).unwrap()).current_dir(self.path("cwd")).stdin(Stdio::null());
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("TZ", "UTC");
         command.env("HOME", self.path("home")).env("FEIRA_HOME", self.path("feira")).envs(self.env.clone());
@@ -103,14 +108,18 @@ impl Grid {
 
     /// Starts the agent of a site, with a home of its own, and waits for its schedule.
     pub fn agent(&self, site: &str, options: &str, env: &[(&str, PathBuf)]) -> Running {
+        let mut command = self.command(&format!("agent {options}"));
+        self.start_agent(site, command.env("FEIRA_HOME", self.path(site)).envs(env.iter().cloned()))
+    }
+
+    pub fn start_agent(&self, site: &str, command: &mut Command) -> Running {
         let reported = || {
             let sites = self.json("sites");
             let found = sites.as_array().unwrap().iter().find(|found| found["name"] == site).unwrap();
             (found["online"] == true).then(|| found["reported_at"].clone())
         };
         let before = reported();
-        let mut command = self.command(&format!("agent {options}"));
-        command.env("FEIRA_HOME", self.path(site)).envs(env.iter().cloned()).stdout(Stdio::null());
+        command.stdout(Stdio::null());
         let log =
             fs::File::options().append(true).create(true).open(self.path(&format!("{site}.log"))).unwrap();
         let mut agent = Running(command.stderr(log).spawn().unwrap());

@@ -1,5 +1,6 @@
 //! The `feira` program, used as people use it.
 
+mod drivers;
 mod grid;
 mod history;
 mod lab;

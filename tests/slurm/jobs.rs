@@ -68,13 +68,12 @@ fn scripts_with_ranks_gpus_and_arrays_run_as_under_sbatch() {
     );
     grid.ok("run array.sh");
     assert!((1..=40).all(|index| grid.read(&format!("task-{index}.out")) == format!("{index}\n")));
-    grid.feira("run --time 2s -- sleep 100").fails(124, "limit of 2s");
     grid.feira("run --engine-arg alpha:--account=nobodys -- true").fails(125, "Invalid account");
 }
 
 #[test]
 #[ignore = "needs the Slurm testbed"]
-fn queued_job_says_why_it_waits_and_cancelling_clears_the_queue() {
+fn queued_job_says_why_it_waits() {
     let bed = Testbed::take();
     let grid = Grid::up("--no-site");
     let _agent = bed.beta.join(&grid, "", "");
@@ -85,9 +84,6 @@ fn queued_job_says_why_it_waits_and_cancelling_clears_the_queue() {
     until("the reason is known", || {
         reason().contains("waits for running jobs to end (Resources); the engine plans it")
     });
-    grid.ok(&format!("cancel {queued} {running}"));
-    [queued, running].iter().for_each(|id| grid.await_state(id, "cancelled"));
-    until("the queue is empty", || bed.beta.shell("squeue -h").is_empty());
 }
 
 #[test]

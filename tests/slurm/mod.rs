@@ -31,9 +31,7 @@ pub struct Cluster {
 impl Testbed {
     pub fn take() -> Self {
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let dir = PathBuf::from(
-            std::env::var_os("FEIRA_TESTBED").expect("FEIRA_TESTBED names the testbed's directory"),
-        );
+        let dir = crate::drivers::testbed();
         let [alpha, beta] = ["alpha", "beta"].map(|name| Cluster { name, dir: dir.clone() });
         alpha.reset();
         beta.reset();
