@@ -139,6 +139,8 @@ enum Command {
         dir: PathBuf,
         #[arg(long)]
         confine: Option<u32>,
+        #[arg(long)]
+        away: bool,
     },
 }
 
@@ -181,8 +183,11 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Sites => grid::sites::list(&client()?, format),
         Command::Serve(serve) => grid::serve::serve(&Home::find()?, serve),
         Command::Agent(agent) => grid::agent::serve(&Home::find()?, agent),
-        Command::Runner { dir, confine: None } => feira_agent::runner::run(&dir).map(Exit),
-        Command::Runner { dir, confine: Some(place) } => feira_agent::runner::confine(&dir, place).map(Exit),
+        Command::Runner { dir, away: true, .. } => feira_agent::runner::run_away(&dir).map(Exit),
+        Command::Runner { dir, confine: None, .. } => feira_agent::runner::run(&dir).map(Exit),
+        Command::Runner { dir, confine: Some(place), .. } => {
+            feira_agent::runner::confine(&dir, place).map(Exit)
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The one suite that every driver passes. An engine's file describes it, and calls [`suite::check`].
 
+mod htcondor;
 mod local;
 mod slurm;
 mod suite;

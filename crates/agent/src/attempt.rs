@@ -15,6 +15,7 @@ use crate::drivers::Launch;
 use crate::spool::{Brief, Claim, Room, Spool, read_part};
 use crate::staging;
 use crate::table::Mail;
+use crate::travel::{self, Returned};
 
 /// The most of each stream in one report.
 const CHUNK_BYTES: u64 = 2 << 20;
@@ -29,6 +30,8 @@ pub struct Attempt {
     /// Until its inputs were in place.
     staging: Span,
     claim: Option<Claim>,
+    /// Its files, if the engine has carried them back.
+    returned: Option<Returned>,
     /// Set once it is over and its outputs are with the broker.
     ending: Option<Ending>,
     /// What the broker has. Unknown after a restart.
@@ -48,6 +51,7 @@ impl Attempt {
             taken_at: clock::now(),
             staging: Span::ZERO,
             claim: None,
+            returned: None,
             ending: None,
             received,
             told,
@@ -135,7 +139,13 @@ impl Attempt {
             self.claim = self.spool.claim()?;
         }
         let Some(claim) = &self.claim else { return Ok(Trace::Unclaimed) };
-        Ok(self.spool.end()?.unwrap_or_else(|| claim.trace.clone()))
+        self.returned = self.returned.take().or_else(|| Returned::find(&self.spool));
+        Ok(self.written().end()?.unwrap_or_else(|| claim.trace.clone()))
+    }
+
+    /// Where the runner's files are.
+    fn written(&self) -> &Spool {
+        self.returned.as_ref().map_or(&self.spool, |returned| &returned.spool)
     }
 
     /// None if it must wait, as for its turn to transfer.
@@ -194,6 +204,9 @@ impl Attempt {
             let Some(_turn) = agent.turn_to_transfer() else { return Ok(None) };
             match self.return_outputs(agent, room) {
                 Err(error) if is_transient(&error) => return Err(error),
+                Err(error) if self.returned.is_some() => {
+                    notes.push(format!("its outputs are lost: {error:#}"))
+                }
                 Err(error) => {
                     notes.push(format!("its outputs stay in {}: {error:#}", room.files().display()))
                 }
@@ -204,7 +217,11 @@ impl Attempt {
     }
 
     fn return_outputs(&self, agent: &Agent, room: &Room) -> anyhow::Result<Option<String>> {
-        let outputs = staging::stage_out(&self.spool, &self.brief, room, agent.limits.files_bytes)?;
+        let outputs = match &self.returned {
+            Some(returned) => returned.outputs()?,
+            None if travel::is_packed(&self.spool.dir) => return Ok(None),
+            None => staging::stage_out(&self.spool, &self.brief, room, agent.limits.files_bytes)?,
+        };
         if let Some(archive) = outputs.archive {
             let path = format!("/agent/attempts/{}/outputs", self.id());
             agent.monitor.links.upload(&agent.client, &path, archive)?;
@@ -219,7 +236,7 @@ impl Attempt {
         if let Some(Claim { trace: Trace::Running { started_at }, engine_id }) = &self.claim {
             (told.started_at, told.waiting_for) = (Some(*started_at), None);
             told.engine_id = engine_id.clone().or(told.engine_id);
-            told.usage = self.spool.usage();
+            told.usage = self.written().usage();
         }
         let mut progress = Progress { report: told.clone(), log: Vec::new() };
         let mut more = self.received.is_none();
@@ -228,10 +245,10 @@ impl Attempt {
                 return Ok(false);
             }
             progress.report.results_before = received.results;
-            progress.report.results = self.spool.results(received.results)?;
+            progress.report.results = self.written().results(received.results)?;
             let streams = [(Stream::Stdout, received.stdout_bytes), (Stream::Stderr, received.stderr_bytes)];
             for (stream, offset) in streams.into_iter().filter(|_| !received.log_full) {
-                let data = read_part(&self.spool.log_path(stream), offset, CHUNK_BYTES)?;
+                let data = read_part(&self.written().log_path(stream), offset, CHUNK_BYTES)?;
                 more |= data.len() as u64 == CHUNK_BYTES;
                 progress.log.extend((!data.is_empty()).then_some(LogChunk { stream, offset, data }));
             }

@@ -17,6 +17,7 @@ mod spool;
 mod staging;
 mod state;
 mod table;
+mod travel;
 
 pub use agent::{Start, serve};
 pub use options::{Engine, IdleOnly, Options};

@@ -17,6 +17,9 @@ use crate::machine::gpus::Gpu;
 use crate::{Engine, IdleOnly};
 use feira_api::host::{read_json, write_private};
 
+pub const CLAIM_FILE: &str = "claim.json";
+pub const END_FILE: &str = "end.json";
+pub const USAGE_FILE: &str = "usage.json";
 /// A result is one line of this many bytes, so that the agent can go on from any of them.
 const RESULT_BYTES: usize = 24;
 
@@ -95,33 +98,33 @@ impl Spool {
         let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
         file.write_all(&serde_json::to_vec(claim)?)?;
         file.as_file().sync_all()?;
-        match file.persist_noclobber(self.dir.join("claim.json")) {
+        match file.persist_noclobber(self.dir.join(CLAIM_FILE)) {
             Err(error) if error.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
             taken => Ok(taken.map(|_| true)?),
         }
     }
 
     pub fn claim(&self) -> anyhow::Result<Option<Claim>> {
-        read_json(&self.dir.join("claim.json"))
+        read_json(&self.dir.join(CLAIM_FILE))
     }
 
     pub fn write_end(&self, end: &Trace) -> anyhow::Result<()> {
-        write_private(&self.dir.join("end.json"), &serde_json::to_vec(end)?)
+        write_private(&self.dir.join(END_FILE), &serde_json::to_vec(end)?)
     }
 
     pub fn end(&self) -> anyhow::Result<Option<Trace>> {
-        read_json(&self.dir.join("end.json"))
+        read_json(&self.dir.join(END_FILE))
     }
 
     /// Not durably, since a wait for the disk would slow every short attempt.
     pub fn write_usage(&self, usage: &Usage) -> io::Result<()> {
         let fresh = self.dir.join("usage.new");
         fs::write(&fresh, serde_json::to_vec(usage)?)?;
-        fs::rename(fresh, self.dir.join("usage.json"))
+        fs::rename(fresh, self.dir.join(USAGE_FILE))
     }
 
     pub fn usage(&self) -> Option<Usage> {
-        read_json(&self.dir.join("usage.json")).ok()?
+        read_json(&self.dir.join(USAGE_FILE)).ok()?
     }
 
     pub fn write_gpus(&self, gpus: &[Gpu]) -> io::Result<()> {
@@ -147,6 +150,12 @@ impl Spool {
         self.dir.join(if stream == Stream::Stdout { "stdout" } else { "stderr" })
     }
 
+    /// All that a runner writes for the agent after its claim.
+    pub fn reported_paths(&self) -> [PathBuf; 5] {
+        let [stdout, stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| self.log_path(stream));
+        [stdout, stderr, self.results_path(), self.dir.join(USAGE_FILE), self.dir.join(END_FILE)]
+    }
+
     /// The start of what the runner or the engine printed, as opposed to the job.
     pub fn runner_words(&self) -> Option<String> {
         let bytes = read_part(&self.dir.join("runner.log"), 0, 1000).ok()?;
@@ -157,8 +166,11 @@ impl Spool {
     /// Leaves only the claim, which turns a late copy of the order or of the engine's job away.
     pub fn clear(&self) -> io::Result<()> {
         fs::remove_file(self.dir.join("brief.json"))?;
-        let others = fs::read_dir(&self.dir)?.flatten().filter(|entry| entry.file_name() != "claim.json");
-        others.into_iter().try_for_each(|entry| fs::remove_file(entry.path()))
+        let others = fs::read_dir(&self.dir)?.flatten().filter(|entry| entry.file_name() != CLAIM_FILE);
+        others.into_iter().try_for_each(|entry| match entry.file_type()?.is_dir() {
+            true => fs::remove_dir_all(entry.path()),
+            false => fs::remove_file(entry.path()),
+        })
     }
 }
 

@@ -35,6 +35,19 @@ pub struct Outputs {
 
 /// Does nothing if the attempt has been staged before.
 pub fn stage_in(agent: &Agent, spool: &Spool, brief: &Brief, room: &Room) -> anyhow::Result<()> {
+    match agent.driver.transfers_files(&brief.order) {
+        true => crate::travel::pack(agent, spool, brief, room),
+        false => fill(spool, brief, room, || inputs(agent, brief, room)),
+    }
+}
+
+/// Makes the room, and notes what is in it before the job runs. `inputs` is called if the job has any.
+pub fn fill(
+    spool: &Spool,
+    brief: &Brief,
+    room: &Room,
+    inputs: impl FnOnce() -> anyhow::Result<File>,
+) -> anyhow::Result<()> {
     if spool.dir.join(STAGED_FILE).exists() {
         return Ok(());
     }
@@ -44,7 +57,7 @@ pub fn stage_in(agent: &Agent, spool: &Spool, brief: &Brief, room: &Room) -> any
         fs::set_permissions(dir, fs::Permissions::from_mode(mode))?;
     }
     if brief.payload.inputs.is_some() {
-        archive::unpack(inputs(agent, brief, room)?, &files, true)?;
+        archive::unpack(inputs()?, &files, true)?;
     }
     let mut staged = Staged::new();
     for entry in WalkDir::new(&room.0).min_depth(1) {
@@ -84,7 +97,7 @@ pub fn is_older(path: &Path, age: Duration) -> bool {
     path.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|its| its > age))
 }
 
-fn inputs(agent: &Agent, brief: &Brief, room: &Room) -> anyhow::Result<File> {
+pub fn inputs(agent: &Agent, brief: &Brief, room: &Room) -> anyhow::Result<File> {
     let shared = shared_inputs(brief);
     if let Some(kept) = shared.as_ref().and_then(|path| File::open(path).ok()) {
         return Ok(kept.set_modified(SystemTime::now()).map(|()| kept)?);

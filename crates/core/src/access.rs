@@ -112,6 +112,9 @@ fn check_size(inventory: &Inventory, partition: &Partition, request: &Request) -
         if let Some(feature) = shape.features.iter().find(lacks) {
             return Err(Refusal::MissingFeature { feature: feature.clone() });
         }
+        if partition.max_nodes == Some(1) && shape.nodes.is_some_and(|nodes| nodes > 1) {
+            return Err(Refusal::SeveralNodes);
+        }
         let mut gpu_types: Vec<_> = machines().filter_map(|machine| machine.gpu_type.clone()).collect();
         gpu_types.sort();
         gpu_types.dedup();

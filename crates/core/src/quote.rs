@@ -110,6 +110,8 @@ pub enum Refusal {
         largest: Resources,
         gpu_types: Vec<String>,
     },
+    /// The job needs several machines, and the engine gives a job one.
+    SeveralNodes,
     TooLong {
         longest: Span,
     },

@@ -8,6 +8,7 @@ pub mod deadline;
 pub mod duration;
 pub mod graph;
 pub mod history;
+pub mod htcondor;
 pub mod input;
 pub mod inventory;
 pub mod load;

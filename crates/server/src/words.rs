@@ -152,6 +152,7 @@ impl Words<'_> {
                     if *machines == 1 { "" } else { " each" },
                 )
             }
+            Refusal::SeveralNodes => "runs each job on one machine; leave out `--nodes`".into(),
             Refusal::TooLong { longest } => {
                 format!("allows a time limit of at most {longest}; try `--time {longest}`")
             }

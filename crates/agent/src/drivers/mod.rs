@@ -31,6 +31,11 @@ pub trait Driver: Send + Sync {
     /// One listing of the whole site. `ours` gives the attempt of each token that the agent has in hand.
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey>;
 
+    /// Whether the engine carries a portable attempt's files to its machine and back.
+    fn transfers_files(&self, _order: &Order) -> bool {
+        false
+    }
+
     /// Hands an attempt to the engine.
     fn submit(&self, launch: Launch<'_>) -> Submitted;
 
@@ -117,9 +122,18 @@ pub(crate) fn own_job_id(engine: Engine) -> Option<String> {
     match engine {
         Engine::Local => Some(std::process::id().to_string()),
         Engine::Slurm => std::env::var("SLURM_JOB_ID").ok(),
-        Engine::HtCondor => None,
+        Engine::HtCondor => htcondor::own_job_id(),
         Engine::GridEngine => std::env::var("JOB_ID").ok(),
         Engine::Pbs => std::env::var("PBS_JOBID").ok(),
+    }
+}
+
+/// The engine's name for the machine on which this process runs, if it may differ from the host's.
+pub(crate) fn own_machine(engine: Engine) -> Option<String> {
+    match engine {
+        Engine::Slurm => std::env::var("SLURMD_NODENAME").ok(),
+        Engine::HtCondor => htcondor::own_slot(),
+        _ => None,
     }
 }
 

@@ -22,7 +22,7 @@ use crate::machine::gpus::{self, Gpu};
 use crate::processes::MARK;
 use crate::spool::{Brief, Spool};
 
-const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Which GPUs are the job's is for its site to say.
 const DEVICE_VARIABLES: [&str; 4] =
     ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"];
@@ -218,7 +218,10 @@ impl<'a> Recipe<'a> {
                 set(name, &value);
             }
         } else {
-            env.clone_from(&own);
+            // HTCondor starts a job with its own variables alone, and would show any others to the whole pool.
+            let sites = site_env.iter().filter(|_| self.brief.engine == Engine::HtCondor);
+            env.extend(sites.map(|(name, value)| (name.into(), value.into())));
+            env.extend(own.clone());
         }
 
         let shape = &order.resources;

@@ -7,7 +7,6 @@ use feira_core::monitor::Usage;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use crate::Engine;
 use crate::machine::gpus::{self, Gpu};
 use crate::machine::linux::interconnect_bytes;
 use crate::processes::Process;
@@ -38,7 +37,7 @@ struct Weight {
 
 impl Meter {
     pub fn new(brief: &Brief) -> Self {
-        let node = std::env::var("SLURMD_NODENAME").ok().filter(|_| brief.engine == Engine::Slurm);
+        let node = crate::drivers::own_machine(brief.engine);
         Self {
             usage: Usage {
                 machine: Some(node.unwrap_or_else(feira_api::host::host_name)),

@@ -1,6 +1,8 @@
 //! The runner: the process that an engine starts. It claims an attempt, runs its tasks one after the
 //! other and records their results. It needs neither the agent nor the network.
 
+mod away;
+mod chirp;
 mod command;
 mod meter;
 mod minder;
@@ -22,6 +24,8 @@ use feira_core::follow::Trace;
 use feira_core::order::{Ending, Outcome, TaskResult};
 use feira_core::sweep::Lease;
 
+pub use away::run as run_away;
+pub(crate) use command::PLAIN_PATH;
 pub use sandbox::check as check_sandbox;
 
 use crate::Engine;
@@ -41,20 +45,27 @@ pub fn run(dir: &Path) -> anyhow::Result<u8> {
     if brief.engine == Engine::Local {
         rustix::process::setsid().ok();
     }
+    claim_and_run(&spool, &brief, |claim| spool.take_claim(claim))
+}
+
+fn claim_and_run(
+    spool: &Spool,
+    brief: &Brief,
+    take_claim: impl FnOnce(&Claim) -> anyhow::Result<bool>,
+) -> anyhow::Result<u8> {
     let engine_id = crate::drivers::own_job_id(brief.engine);
     let mut supervisor = Supervisor::new()?;
     let started_at = clock::now();
     let claim = Claim { trace: Trace::Running { started_at }, engine_id };
-    if started_at > brief.order.expires_at || !spool.take_claim(&claim)? {
+    if started_at > brief.order.expires_at || !take_claim(&claim)? {
         return Ok(0);
     }
     let mut highest = 0;
-    let ran =
-        Minder::new(&spool, &brief).context("cannot lower the job's priority").and_then(|mut minder| {
-            let end = run_tasks(&spool, &brief, &mut supervisor, &mut minder, &mut highest);
-            minder.finish();
-            end
-        });
+    let ran = Minder::new(spool, brief).context("cannot lower the job's priority").and_then(|mut minder| {
+        let end = run_tasks(spool, brief, &mut supervisor, &mut minder, &mut highest);
+        minder.finish();
+        end
+    });
     let end = ran.unwrap_or_else(|error| {
         let outcome = if error.is::<Broken>() { Outcome::Lost } else { Outcome::Refused };
         Trace::Ended(Ending::at(clock::now(), outcome, Some(format!("{error:#}"))))

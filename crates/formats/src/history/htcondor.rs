@@ -12,7 +12,7 @@ use crate::cells::quoted;
 use crate::input::Input;
 
 /// The attributes that are read. Their names go by no letter case.
-const ATTRIBUTES: [&str; 28] = [
+pub const ATTRIBUTES: [&str; 28] = [
     "ClusterId",
     "ProcId",
     "Owner",

@@ -19,6 +19,7 @@ use jiff::tz::TimeZone;
 
 pub use crate::cells::DateOrder;
 pub use crate::input::{LONGEST_LINE, ReadError};
+pub use htcondor::ATTRIBUTES as HTCONDOR_ATTRIBUTES;
 pub use sacct::COLUMNS as SACCT_COLUMNS;
 
 use crate::cells::Calendar;
