@@ -5,6 +5,7 @@ mod gridengine;
 mod htcondor;
 mod local;
 mod pbs;
+mod qsub;
 mod slurm;
 
 use std::collections::BTreeMap;

@@ -14,6 +14,7 @@ use feira_api::token::is_secret;
 use feira_core::order::Place;
 use feira_core::request::Program;
 use feira_core::sweep::Part;
+use feira_formats::qsub;
 use feira_formats::slurm::{self, LogName};
 
 use super::output::Copies;
@@ -185,7 +186,13 @@ impl<'a> Recipe<'a> {
         let Brief { order, payload, site_env, room, .. } = self.brief;
         let (on_slurm, on_an_engine) =
             (self.brief.engine == Engine::Slurm, self.brief.engine != Engine::Local);
-        let own: Env = std::env::vars_os().collect();
+        let mut own: Env = std::env::vars_os().collect();
+        if matches!(self.brief.engine, Engine::GridEngine | Engine::Pbs) {
+            own.retain(|name, _| {
+                name.to_str().is_some_and(|it| qsub::is_of_the_job(it) || DEVICE_VARIABLES.contains(&it))
+            });
+            own = site_env.iter().map(|(name, value)| (name.into(), value.into())).chain(own).collect();
+        }
         let texts = || own.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
         let submitters = payload.origin.as_ref().and_then(|origin| origin.env.as_ref());
         let mut env = Env::new();

@@ -45,6 +45,11 @@ pub fn run(dir: &Path) -> anyhow::Result<u8> {
     if brief.engine == Engine::Local {
         rustix::process::setsid().ok();
     }
+    if brief.engine == Engine::GridEngine {
+        // It stops a job with SIGKILL to the batch script's group, which the tasks are not in.
+        rustix::process::setpgid(None, None).ok();
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
+    }
     claim_and_run(&spool, &brief, |claim| spool.take_claim(claim))
 }
 

@@ -2,7 +2,7 @@
 
 pub mod brief;
 mod detect;
-mod gridengine;
+pub(crate) mod gridengine;
 mod htcondor;
 mod json;
 mod lsf;
