@@ -13,6 +13,7 @@ pub mod htcondor;
 pub mod input;
 pub mod inventory;
 pub mod load;
+pub mod pbs;
 pub mod qsub;
 pub mod range;
 pub mod script;

@@ -54,10 +54,7 @@ pub fn request(order: &Order, cell: &Cell, inventory: &Inventory) -> Result<Vec<
 /// The parallel environment that spreads slots as the order does. One machine is preferred where it will do.
 fn environment<'a>(order: &'a Order, cell: &'a Cell, inventory: &Inventory) -> Result<&'a str, String> {
     let (shape, slots) = (&order.resources, order.resources.total_cpus());
-    let queues = inventory.partitions.iter().filter(|queue| queue.name == order.partition);
-    let machines =
-        queues.flat_map(|queue| &queue.machines).filter_map(|&place| inventory.machines.get(place as usize));
-    let largest = machines.map(|machine| u64::from(machine.capacity.cpus)).max().unwrap_or(slots);
+    let largest = qsub::most_cpus(order, inventory).map_or(slots, u64::from);
     let allows = |each: u64| {
         slots % each == 0
             && each % u64::from(shape.cpus.max(1)) == 0

@@ -42,6 +42,13 @@ pub fn limit_s(order: &Order, inventory: &Inventory) -> i64 {
     (order.limit + GRACE).min(most).max(order.limit).round_up(Span::SECOND).secs()
 }
 
+/// The CPUs of the largest machine in the order's queue.
+pub fn most_cpus(order: &Order, inventory: &Inventory) -> Option<u32> {
+    let queue = inventory.partitions.iter().find(|queue| queue.name == order.partition)?;
+    let machines = queue.machines.iter().filter_map(|&place| inventory.machines.get(place as usize));
+    machines.map(|machine| machine.capacity.cpus).max()
+}
+
 /// The site's and then the user's arguments. `-l x=1` in one argument is two to `qsub`.
 pub fn engine_arguments<'a>(site: &'a [String], order: &'a Order) -> impl Iterator<Item = &'a str> {
     let given = site.iter().chain(&order.settings.engine_args);
