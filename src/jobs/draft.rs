@@ -1,4 +1,4 @@
-//! From a command line and a script to a submission. `#FEIRA` lines go over `#SBATCH` lines, and the
+//! From a command line and a script to a submission. `#FEIRA` lines go over an engine's lines, and the
 //! command line over both.
 
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use feira_api::token::is_secret;
 use feira_api::wire::{Status, Submission};
 use feira_core::limits::Limits;
 use feira_core::request::{Origin, Payload, Preference, Program, Request};
-use feira_formats::script::{Directive, GpuRequest, LineError, Sbatch, Script, Sizing};
+use feira_formats::script::{Dialect, Directive, GpuRequest, LineError, Sbatch, Script, Sizing};
 use feira_formats::size;
 
 use super::options::JobOptions;
@@ -75,8 +75,12 @@ impl Wanted {
         for directive in &script.feira {
             from_script = read_directive(&mut parser, directive).map_err(at_line)?.over(from_script);
         }
-        let program =
-            Program::Script { name, text: script.text, args: words, sbatch: script.sbatch.is_some() };
+        let program = Program::Script {
+            name,
+            text: script.text,
+            args: words,
+            sbatch: script.dialect == Some(Dialect::Slurm),
+        };
         draft(options.over(from_script), script.sbatch.unwrap_or_default(), program, script.calls_srun)
     }
 }
@@ -129,7 +133,7 @@ fn draft(options: JobOptions, sbatch: Sbatch, program: Program, calls_srun: bool
     feira_agent::globs(&options.fetch).map_err(usage)?;
     if portable && sbatch.dir.is_some() {
         return Err(usage(
-            "a portable job runs in a fresh directory; remove `#SBATCH --chdir`, or use `--dir SITE:PATH`",
+            "a portable job runs in a fresh directory; remove the line that sets one, such as `#SBATCH --chdir`, or use `--dir SITE:PATH`",
         ));
     }
     let sizing = Sizing {

@@ -12,11 +12,12 @@ use std::process::Command;
 use anyhow::Context;
 use feira_api::token::is_secret;
 use feira_core::order::Place;
-use feira_core::request::Program;
+use feira_core::request::{LogFiles, Program};
 use feira_core::sweep::Part;
 use feira_formats::qsub;
 use feira_formats::slurm::{self, LogName};
 
+use super::guise::Guise;
 use super::output::Copies;
 use crate::Engine;
 use crate::machine::gpus::{self, Gpu};
@@ -39,6 +40,7 @@ pub struct Recipe<'a> {
     /// Where the script goes: a place that the job can read.
     shelf: PathBuf,
     words: Vec<OsString>,
+    guise: Option<Guise<'a>>,
 }
 
 impl<'a> Recipe<'a> {
@@ -55,7 +57,9 @@ impl<'a> Recipe<'a> {
             dir: dir.context("the job names no directory")?,
             shelf: brief.room.as_ref().map_or(&spool.dir, |room| &room.0).clone(),
             words: Vec::new(),
+            guise: None,
         };
+        recipe.guise = Guise::new(brief, &recipe.dir, &recipe.shelf)?;
         recipe.words = recipe.prelude_words()?.into_iter().chain(recipe.program_words()).collect();
         Ok(recipe)
     }
@@ -69,6 +73,7 @@ impl<'a> Recipe<'a> {
         if let Program::Script { text, .. } = &self.brief.payload.program {
             write(self.shelf.join("script"), text.as_bytes())?;
         }
+        self.guise.iter().try_for_each(Guise::write_files)?;
         for (given, used) in
             self.brief.preludes.iter().zip(self.preludes()).filter(|(given, used)| *given != used)
         {
@@ -102,6 +107,11 @@ impl<'a> Recipe<'a> {
     }
 
     pub fn task_env(&self, place: u32) -> Vec<(&'static str, String)> {
+        let expected = self.guise.iter().flat_map(|guise| guise.variables(self.index(place)));
+        expected.chain(self.task_marks(place)).collect()
+    }
+
+    fn task_marks(&self, place: u32) -> Vec<(&'static str, String)> {
         if let Some(Part { start, end }) = self.piece(place) {
             return vec![("FEIRA_START", start.to_string()), ("FEIRA_END", end.to_string())];
         }
@@ -113,6 +123,15 @@ impl<'a> Recipe<'a> {
 
     pub fn log_files(&self, place: u32) -> Copies {
         let (order, files) = (&self.brief.order, &self.brief.payload.log_files);
+        let pattern = |given: &Option<String>, stream| match (given, &self.guise) {
+            (Some(given), Some(guise)) => Some(guise.log_pattern(given, stream, self.index(place))),
+            _ => given.clone(),
+        };
+        let files = LogFiles {
+            output: pattern(&files.output, 'o'),
+            error: pattern(&files.error, 'e'),
+            append: files.append,
+        };
         let Some(first) = files.output.as_ref().or(files.error.as_ref()) else { return Copies::default() };
         let user = std::env::var("USER").unwrap_or_else(|_| order.user.to_string());
         let host = feira_api::host::host_name();
@@ -259,7 +278,7 @@ impl<'a> Recipe<'a> {
 }
 
 /// A shell leaves the `~` of `SITE:~/data` alone, and it means the site's home.
-fn at_home(path: &str) -> PathBuf {
+pub(super) fn at_home(path: &str) -> PathBuf {
     let home = Path::new(path).strip_prefix("~").ok().zip(std::env::home_dir());
     home.map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }

@@ -4,6 +4,7 @@
 mod away;
 mod chirp;
 mod command;
+mod guise;
 mod meter;
 mod minder;
 mod output;

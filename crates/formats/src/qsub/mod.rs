@@ -1,11 +1,15 @@
 //! What Grid Engine and PBS have in common: a `qsub` that takes a script, and queues of machines.
 
+mod variables;
+
 use std::collections::BTreeSet;
 
 use feira_core::Span;
 use feira_core::engine::Submitted;
 use feira_core::order::Order;
 use feira_core::schedule::{Inventory, Partition};
+
+pub use variables::Task;
 
 /// Added to the engine's limit, so that the runner is the one to stop a job and can say why.
 pub const GRACE: Span = Span::from_secs(10);
@@ -96,4 +100,29 @@ pub fn is_of_the_job(name: &str) -> bool {
     let whole = "JOB_ID JOB_NAME NSLOTS NHOSTS NQUEUES QUEUE PE PE_HOSTFILE RESTARTED ENVIRONMENT HOSTNAME \
                  TMPDIR TMP NCPUS OMP_NUM_THREADS";
     name.starts_with("SGE_") || name.starts_with("PBS_") || whole.split(' ').any(|known| known == name)
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use feira_core::request::Shape;
+    use serde_json::json;
+
+    use super::*;
+
+    /// For one hour.
+    pub fn order(partition: &str, resources: Shape) -> Order {
+        let order = json!({
+            "attempt": 1, "job": 1, "name": "", "user": "me", "resources": resources, "partition": partition,
+            "tasks": {"first": 0, "count": 1}, "task_limit_s": 3600, "limit_s": 3600,
+            "expires_at": feira_core::Instant::default(), "place": "origin", "settings": {}, "slurm_options": [],
+        });
+        serde_json::from_value(order).unwrap()
+    }
+
+    #[test]
+    fn grace_never_takes_a_job_past_its_queues_limit() {
+        let queue = Partition { max_time: Some(Span::HOUR), ..Partition::default() };
+        let inventory = Inventory { partitions: vec![queue], ..Inventory::default() };
+        assert_eq!(limit_s(&order("", Shape::default()), &inventory), 3600);
+    }
 }

@@ -1,8 +1,13 @@
-//! Job scripts: their text, and the `#SBATCH` and `#FEIRA` lines at their head.
+//! Job scripts: their text, and the `#SBATCH`, `#PBS`, `#$` and `#FEIRA` lines at their head.
 
+mod gridengine;
 mod options;
+mod pbs;
+mod qsub;
 mod sbatch;
 mod sizing;
+
+use std::collections::BTreeMap;
 
 pub use sbatch::{Export, Sbatch};
 pub use sizing::{GpuRequest, Sizing};
@@ -12,8 +17,10 @@ pub use sizing::{GpuRequest, Sizing};
 pub struct Script {
     /// With Unix line ends and no byte order mark.
     pub text: String,
-    /// Absent if it has no `#SBATCH` line.
+    /// What its engine's lines ask for, in Slurm's terms. Absent if it has none.
     pub sbatch: Option<Sbatch>,
+    /// Whose lines those are.
+    pub dialect: Option<Dialect>,
     pub feira: Vec<Directive>,
     /// Whether it can run only under Slurm.
     pub calls_srun: bool,
@@ -21,7 +28,15 @@ pub struct Script {
     pub remarks: Vec<LineError>,
 }
 
-/// One `#SBATCH` or `#FEIRA` line.
+/// The engine for which a script is written. Of several, the first counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dialect {
+    Slurm,
+    Pbs,
+    GridEngine,
+}
+
+/// One line of options.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Directive {
     /// Counted from 1.
@@ -44,13 +59,14 @@ pub struct LineError {
 const MOST_REMARKS: usize = 5;
 
 impl Script {
-    /// As in Slurm, directives count only above the first command.
+    /// Directives count only above the first command, but Grid Engine's go on counting if any stands there.
     pub fn read(bytes: &[u8]) -> Result<Self, LineError> {
         let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
         let text = text.replace("\r\n", "\n");
         let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
         let mut script = Self::default();
         let mut in_head = true;
+        let mut engines = BTreeMap::<Dialect, Vec<Result<Directive, LineError>>>::new();
         for (number, line) in (1..).zip(text.lines()) {
             let fault = |cause: &str| LineError::new(number, line, cause);
             let start = line.trim_start();
@@ -68,41 +84,104 @@ impl Script {
             script.calls_srun |=
                 start.split_whitespace().find(|word| !["time", "exec"].contains(word)) == Some("srun");
 
-            let (marker, rest) = start.split_once(char::is_whitespace).unwrap_or((start, ""));
-            let for_slurm = marker.eq_ignore_ascii_case("#SBATCH");
-            if !for_slurm && !marker.eq_ignore_ascii_case("#FEIRA") {
-                continue;
-            }
-            let ignored = match in_head {
-                false => Some("ignored, since it comes after the first command"),
-                true if for_slurm && !line.starts_with("#SBATCH") => {
+            let Some((dialect, rest)) = marked(start) else { continue };
+            let ignored = match dialect {
+                Some(dialect) if engines.contains_key(&dialect) && line.starts_with("#$") => None,
+                _ if !in_head => Some("ignored, since it comes after the first command"),
+                Some(Dialect::Slurm) if !line.starts_with("#SBATCH") => {
                     Some("ignored, as by Slurm: `#SBATCH` must start the line, in capitals")
                 }
-                true => None,
+                Some(Dialect::Pbs) if !start.starts_with("#PBS") => {
+                    Some("ignored, as by PBS: `#PBS` must be in capitals")
+                }
+                Some(Dialect::GridEngine) if !line.starts_with("#$") => {
+                    Some("ignored, as by Grid Engine: `#$` must start the line")
+                }
+                _ => None,
             };
             if let Some(cause) = ignored {
                 script.remarks.extend((script.remarks.len() < MOST_REMARKS).then(|| fault(cause)));
                 continue;
             }
-            let words =
-                shlex::split(&rest.replace('\u{a0}', " ")).ok_or_else(|| fault("a quote is not closed"))?;
-            if words.iter().any(|word| word.trim_start_matches('-').starts_with(['–', '—', '−'])) {
-                return Err(fault("an option starts with a typographic dash; retype it with hyphens"));
-            }
-            let directive = Directive { number, line: line.to_owned(), words };
-            match for_slurm {
-                true => script.sbatch.get_or_insert_default().read(&directive)?,
-                false => script.feira.push(directive),
+            let directive = Directive::read(number, line, rest);
+            match dialect {
+                Some(dialect) => engines.entry(dialect).or_default().push(directive),
+                None => script.feira.push(directive?),
             }
         }
         // A script that looks for `srun` knows how to do without.
         script.calls_srun &= !["-v srun", "which srun", "type srun"].iter().any(|probe| text.contains(probe));
         script.text = if text.trim_start().starts_with("#!") { text.trim_start().to_owned() } else { text };
+        if let Some((dialect, directives)) = engines.pop_first() {
+            for (other, lines) in engines {
+                let cause = format!(
+                    "the `{}` lines are ignored, since it has `{}` lines",
+                    other.marker(),
+                    dialect.marker()
+                );
+                let first =
+                    lines.into_iter().next().map(|line| line.map_or_else(|error| error, |it| it.error("")));
+                script.remarks.extend(first.map(|first| LineError { cause, ..first }));
+            }
+            script.take(dialect, &directives.into_iter().collect::<Result<Vec<_>, _>>()?)?;
+        }
         Ok(script)
+    }
+
+    fn take(&mut self, dialect: Dialect, directives: &[Directive]) -> Result<(), LineError> {
+        self.dialect = Some(dialect);
+        let asked = match dialect {
+            Dialect::Slurm => {
+                return directives
+                    .iter()
+                    .try_for_each(|directive| self.sbatch.get_or_insert_default().read(directive));
+            }
+            Dialect::Pbs => qsub::read::<pbs::Pbs>(dialect, directives)?,
+            Dialect::GridEngine => qsub::read::<gridengine::GridEngine>(dialect, directives)?,
+        };
+        // To Grid Engine `-S` goes over `#!`. In PBS, that shell runs the script as a program.
+        let has_own = self.text.starts_with("#!");
+        if let Some(shell) = asked.shell.filter(|_| !has_own || dialect == Dialect::GridEngine) {
+            let rest = self.text.split_once('\n').filter(|_| has_own).map_or(&*self.text, |(_, rest)| rest);
+            if !self.text.starts_with(&format!("#!{shell}")) {
+                self.text = format!("#!{shell}\n{rest}");
+            }
+        }
+        self.remarks.extend(asked.remarks.into_iter().take(MOST_REMARKS));
+        self.sbatch = Some(asked.sbatch);
+        Ok(())
+    }
+}
+
+/// Whose a line is, with None for Feira's, and what follows its marker. `#$HOME` and `#$ ls` are comments.
+fn marked(line: &str) -> Option<(Option<Dialect>, &str)> {
+    if let Some(rest) = line.strip_prefix("#$") {
+        let has_option =
+            rest.trim_start().starts_with(['-', '–', '—', '−']) && rest.contains(char::is_alphabetic);
+        return has_option.then_some((Some(Dialect::GridEngine), rest));
+    }
+    let (marker, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let known = [("#SBATCH", Some(Dialect::Slurm)), ("#PBS", Some(Dialect::Pbs)), ("#FEIRA", None)];
+    known.into_iter().find(|(name, _)| marker.eq_ignore_ascii_case(name)).map(|(_, dialect)| (dialect, rest))
+}
+
+impl Dialect {
+    pub fn marker(self) -> &'static str {
+        ["#SBATCH", "#PBS", "#$"][self as usize]
     }
 }
 
 impl Directive {
+    fn read(number: usize, line: &str, rest: &str) -> Result<Self, LineError> {
+        let fault = |cause| LineError::new(number, line, cause);
+        let words =
+            shlex::split(&rest.replace('\u{a0}', " ")).ok_or_else(|| fault("a quote is not closed"))?;
+        if words.iter().any(|word| word.trim_start_matches('-').starts_with(['–', '—', '−'])) {
+            return Err(fault("an option starts with a typographic dash; retype it with hyphens"));
+        }
+        Ok(Self { number, line: line.to_owned(), words })
+    }
+
     pub fn error(&self, cause: impl AsRef<str>) -> LineError {
         LineError::new(self.number, &self.line, cause.as_ref())
     }

@@ -138,7 +138,7 @@ fn split(word: &str) -> Result<(Option<Known>, &str, Option<&str>), String> {
     Ok((Some(known), known.name, Some(letters.as_str()).filter(|value| !value.is_empty())))
 }
 
-fn count(text: &str) -> Result<u32, Malformed> {
+pub(super) fn count(text: &str) -> Result<u32, Malformed> {
     text.parse().ok().filter(|count| *count > 0).ok_or_else(|| "it takes a whole number from 1 up".into())
 }
 

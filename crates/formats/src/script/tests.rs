@@ -112,8 +112,73 @@ fn lines_that_slurm_ignores_are_ignored_with_a_remark() {
     assert_eq!((script.sbatch, numbers), (None, vec![1, 2, 4]));
 }
 
+fn asked(lines: &str) -> (Shape, Sbatch) {
+    let sbatch = Script::read(lines.as_bytes()).unwrap().sbatch.unwrap();
+    (sbatch.sizing.shape(&mut Vec::new()), sbatch)
+}
+
+#[test]
+fn pbs_and_grid_engine_lines_ask_for_what_their_slurm_twins_do() {
+    let twins = [
+        ("#PBS -N a -q b -l walltime=90 -J 2-8:2%2 -r n", "-J a -p b -t 1:30 -a 2-8:2%2 --no-requeue"),
+        (
+            "#PBS -lselect=2:ncpus=8:mpiprocs=4:mem=4gb:ngpus=1",
+            "-N2 --ntasks-per-node=4 -c2 --mem=4G --gres=gpu",
+        ),
+        ("#PBS -l select=4:ncpus=2:mem=2gb", "-n4 -c2 --mem-per-cpu=1G"),
+        ("#PBS -l select=4:ncpus=2:mem=2gb,place=pack:excl", "-N1 -n4 -c2 --mem=8G --exclusive"),
+        ("#PBS -l nodes=2:ppn=4,mem=8gb\n#PBS -m abe -V", "-N2 --ntasks-per-node=4 --mem=4G"),
+        ("#PBS -l ncpus=3 -j oe -o host:a%^array_index^ -e b", "-c3 -o a%%%a"),
+        ("#$ -pe smp 4-8 -l h_rt=1::,mem_free=1G,h_vmem=2G,gpu=1", "-c4 -t 60 --mem-per-cpu=2G --gres=gpu"),
+        ("#$-cwd -t 1-9 -tc 3 -j y -o $JOB_NAME.$TASK_ID\necho\n#$ -pe orte 16", "-n16 -a 1-9%3 -o %x.%a"),
+    ];
+    for (lines, twin) in twins {
+        let [ours, slurms] = [lines, &format!("#SBATCH {twin}")].map(|lines| {
+            let (shape, Sbatch { name, time, array, partition, log_files, no_requeue, .. }) = asked(lines);
+            (shape, name, time, array, partition, log_files.output, log_files.error, no_requeue)
+        });
+        assert_eq!(ours, slurms, "{lines}");
+    }
+}
+
+#[test]
+fn what_only_one_engine_could_do_is_refused_with_the_way_out() {
+    let cases = [
+        ("#PBS -l select=1:ncpus=2:model=sky", "--engine-arg 'SITE:-l select=1:ncpus=2:model=sky'"),
+        ("#PBS -a 1200", "--engine-arg 'SITE:-a 1200'"),
+        ("#PBS -W depend=afterok:1", "--after"),
+        ("#PBS -l walltime=2h", "H:M:S"),
+        ("#$ -l h_rt=60,scratch=5G", "--engine-arg 'SITE:-l scratch=5G'"),
+        ("#$ -pe smp", "needs a value"),
+        ("#$ –cwd", "typographic dash"),
+    ];
+    for (line, cause) in cases {
+        let error = Script::read(format!("#!/bin/sh\n{line}\n").as_bytes()).unwrap_err();
+        assert!(error.number == 2 && error.cause.contains(cause), "{line}: {error}");
+    }
+}
+
+#[test]
+fn script_for_several_engines_uses_one_and_says_so() {
+    let script = Script::read(b"#$ -l odd='\n#PBS -N p\n#$HOME is a comment\n").unwrap();
+    assert_eq!((script.dialect, script.sbatch.unwrap().name), (Some(Dialect::Pbs), Some("p".into())));
+    let remarks = Vec::from_iter(script.remarks.iter().map(|remark| (remark.number, &*remark.cause)));
+    assert_eq!(remarks, [(1, "the `#$` lines are ignored, since it has `#PBS` lines")]);
+    assert_eq!(Script::read(b"#!/bin/sh\n#$ -S /bin/bash\n").unwrap().text, "#!/bin/bash\n#$ -S /bin/bash\n");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_qsub_line_gives_a_shape_or_an_error(
+        line in r"#(PBS|\$)( -(l|pe smp|t|J|o|é) ?((select|nodes|ncpus|mpiprocs|mem|h_rt|place)=)?[-0-9:,é]{0,11}){0,4}",
+    ) {
+        match Script::read(line.as_bytes()) {
+            Ok(script) => prop_assert!(script.sbatch.unwrap_or_default().sizing.shape(&mut Vec::new()).total_cpus() > 0),
+            Err(error) => prop_assert_eq!(error.number, 1),
+        }
+    }
 
     #[test]
     fn any_directive_gives_a_shape_or_an_error_on_its_line(
