@@ -1,5 +1,6 @@
 //! The `feira` program, used as people use it.
 
+mod directives;
 mod drivers;
 mod grid;
 mod history;

@@ -1,7 +1,9 @@
 //! The one suite that every driver passes. An engine's file describes it, and calls [`suite::check`].
 
+mod gridengine;
 mod htcondor;
 mod local;
+mod pbs;
 mod slurm;
 mod suite;
 
