@@ -41,7 +41,10 @@ fn windows_end_before_plans_and_the_cells_own_words_reach_the_user() {
     let _agent = Site::new(&grid, &engine).join("");
     let submit = |options: &str| engine.shell(&format!("qsub -terse -b y -j y -o /dev/null {options}"));
     let short = submit("-N past true");
-    grid.write("two.sh", "#$ -pe smp 2 -l h_rt=60\necho $NSLOTS $PE $JOB_NAME $PATH\n");
+    grid.write(
+        "two.sh",
+        "#$ -pe smp 2 -l h_rt=60\ntest -d \"$TMPDIR\" && echo $NSLOTS $PE $JOB_NAME $PATH\n",
+    );
     let two = grid.ok("submit two.sh");
     let parked = grid.ok("submit --time 1m --no-retry --engine-arg 'gridengine:-i /nowhere' -- true");
     grid.feira("run --time 1m --engine-arg 'gridengine:-l odd=1' -- true")

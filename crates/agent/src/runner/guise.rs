@@ -30,8 +30,9 @@ impl<'a> Guise<'a> {
         let Program::Script { text, sbatch: false, .. } = &brief.payload.program else { return Ok(None) };
         let dialect = Script::read(text.as_bytes()).ok().and_then(|script| script.dialect);
         let Some(dialect) = dialect.filter(|dialect| *dialect != Dialect::Slurm) else { return Ok(None) };
-        let has_scratch =
-            brief.stranger.is_some() || matches!(brief.engine, Engine::Pbs | Engine::GridEngine);
+        let is_given = matches!(brief.engine, Engine::Pbs | Engine::GridEngine)
+            && std::env::var("TMPDIR").is_ok_and(|dir| brief.site_env.get("TMPDIR") != Some(&dir));
+        let has_scratch = is_given || brief.stranger.is_some();
         // It is there if the script has named another directory.
         let submit_dir = brief.payload.env.get("SLURM_SUBMIT_DIR").cloned();
         Ok(Some(Self {
