@@ -5,6 +5,7 @@
 mod cell;
 mod listings;
 pub mod qsub;
+mod readings;
 mod schedule;
 pub mod states;
 
