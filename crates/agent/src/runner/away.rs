@@ -16,6 +16,8 @@ use crate::travel::Visit;
 /// The least and the most time between two copies. It grows with the attempt's age, to spare the access point.
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(15)];
 const CHUNK_BYTES: u64 = 256 << 10;
+/// Of each stream in one copy, so that a long log does not hold up the job's end.
+const MOST_CHUNKS: usize = 16;
 
 /// How much the agent has of what the runner has written.
 #[derive(Default)]
@@ -65,7 +67,7 @@ impl Mirror {
         for (stream, sent) in [Stream::Stdout, Stream::Stderr].into_iter().zip(&mut self.log_bytes) {
             let path = spool.log_path(stream);
             let name = path.strip_prefix(&spool.dir)?.to_string_lossy();
-            loop {
+            for _ in 0..MOST_CHUNKS {
                 let chunk = read_part(&path, *sent, CHUNK_BYTES)?;
                 if chunk.is_empty() {
                     break;

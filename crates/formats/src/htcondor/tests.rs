@@ -100,6 +100,13 @@ fn text_stays_text_in_a_description() {
 }
 
 #[test]
+fn users_requirements_add_to_those_that_avoid_a_machine() {
+    let changes = json!({"avoid": ["slot1@a.b"], "settings": {"engine_args": ["Requirements = x || y"]}});
+    let line = "requirements = !regexp(\"^slot1(_[0-9]+)?@a[.]b$(DOLLAR)\", TARGET.Name) && (x || y)\n";
+    assert!(description(changes, &["feira"]).unwrap().contains(line));
+}
+
+#[test]
 fn only_an_answer_that_cannot_change_is_a_refusal() {
     assert_eq!(outcome(true, "Welcome - 1.2\n13.0 - 13.0\n", ""), Submitted::Accepted { id: "13.0".into() });
     let failed = |words| outcome(false, "", words);
