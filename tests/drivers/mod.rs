@@ -6,6 +6,7 @@ mod local;
 mod pbs;
 mod slurm;
 mod suite;
+mod together;
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
