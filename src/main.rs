@@ -118,10 +118,10 @@ enum Command {
     Status,
     /// Remember a broker and your token
     Login(grid::members::LogIn),
-    /// Add users and renew their tokens
+    /// Add and remove users, and renew their tokens
     #[command(subcommand)]
     User(grid::members::UserCommand),
-    /// Add sites, set their prices, drain them and renew their tokens
+    /// Add, connect, price, drain and remove sites
     #[command(subcommand)]
     Site(grid::sites::Command),
     /// Enrol many machines with one token
@@ -129,6 +129,10 @@ enum Command {
     Room(grid::rooms::Command),
     /// List the sites
     Sites,
+    /// Write all that this machine's broker keeps to one file; it may be running
+    Backup { file: PathBuf },
+    /// Bring a backup into a FEIRA_HOME that has no broker
+    Restore { file: PathBuf },
     /// Run the broker in the foreground
     Serve(grid::serve::Serve),
     /// Serve a site in the foreground
@@ -141,6 +145,8 @@ enum Command {
         confine: Option<u32>,
         #[arg(long)]
         away: bool,
+        #[arg(long)]
+        pilot: bool,
     },
 }
 
@@ -178,12 +184,15 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Status => grid::members::status(&Home::find()?, format),
         Command::Login(login) => grid::members::log_in(&Home::find()?, login),
         Command::User(command) => grid::members::user(&Home::find()?, command, format),
-        Command::Site(command) => grid::sites::perform(&client()?, command, format),
+        Command::Site(command) => grid::sites::perform(&Home::find()?, command, format),
         Command::Room(command) => grid::rooms::perform(&client()?, command, format),
         Command::Sites => grid::sites::list(&client()?, format),
+        Command::Backup { file } => grid::backup::back_up(&Home::find()?, &file),
+        Command::Restore { file } => grid::backup::restore(&Home::find()?, &file),
         Command::Serve(serve) => grid::serve::serve(&Home::find()?, serve),
         Command::Agent(agent) => grid::agent::serve(&Home::find()?, agent),
         Command::Runner { dir, away: true, .. } => feira_agent::runner::run_away(&dir).map(Exit),
+        Command::Runner { dir, pilot: true, .. } => feira_agent::pilots::fly(&dir).map(Exit),
         Command::Runner { dir, confine: None, .. } => feira_agent::runner::run(&dir).map(Exit),
         Command::Runner { dir, confine: Some(place), .. } => {
             feira_agent::runner::confine(&dir, place).map(Exit)

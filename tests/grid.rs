@@ -89,11 +89,14 @@ impl Grid {
         serde_json::from_str(&self.ok(&format!("--json {line}"))).unwrap()
     }
 
-    /// A route's answer to the administrator.
-    pub fn api(&self, path: &str) -> Value {
+    /// The administrator's.
+    pub fn client(&self) -> feira_api::Client {
         let login: Value = serde_json::from_slice(&fs::read(self.path("feira/login.json")).unwrap()).unwrap();
-        let client = feira_api::Client::new(login["url"].as_str().unwrap(), login["token"].as_str().unwrap());
-        client.unwrap().get(path).unwrap()
+        feira_api::Client::new(login["url"].as_str().unwrap(), login["token"].as_str().unwrap()).unwrap()
+    }
+
+    pub fn api(&self, path: &str) -> Value {
+        self.client().get(path).unwrap()
     }
 
     #[track_caller]

@@ -11,6 +11,7 @@ mod machines;
 mod market;
 mod members;
 mod monitor;
+mod operations;
 mod pools;
 mod recovery;
 mod refusals;

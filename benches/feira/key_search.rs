@@ -15,7 +15,7 @@ pub fn measure() {
     let cores = std::thread::available_parallelism().unwrap().get() as u64;
     let direct = |keys: u64| {
         let began = Instant::now();
-        let share = |core| {
+        let share = |core: u64| {
             let bounds = [core, core + 1].map(|core| (keys / cores * core).to_string());
             Command::new(&program)
                 .args(bounds)

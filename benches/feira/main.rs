@@ -1,4 +1,4 @@
-//! Benchmarks of the real program. Name some, or run all that need no batch system:
+//! Benchmarks of the real program. Name some, or run all:
 //!
 //!     cargo build --release --examples && cargo bench --bench feira -- [NAME…]
 
@@ -7,10 +7,11 @@
 mod grid;
 mod idle_agent;
 mod key_search;
+mod pilots;
 mod process;
 
 const BENCHMARKS: &[(&str, fn())] =
-    &[("idle-agent", idle_agent::measure), ("key-search", key_search::measure)];
+    &[("idle-agent", idle_agent::measure), ("key-search", key_search::measure), ("pilots", pilots::measure)];
 
 fn main() {
     let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with("--")));

@@ -13,8 +13,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use feira_agent::{Engine, IdleOnly, Options, Start};
 use feira_api::token::Token;
 use feira_core::owner::Manners;
+use feira_core::pilots::Policy;
+use feira_core::schedule::Contact;
 use feira_core::{Account, SiteName, Span};
 use feira_formats::duration;
+use serde::{Deserialize, Serialize};
 
 use crate::failure::{Exit, usage};
 use crate::home::{Home, variable};
@@ -33,13 +36,19 @@ pub struct Agent {
     /// Where this machine reaches the broker, if not at the token's address
     #[arg(long)]
     url: Option<String>,
+    /// Report, hand on what has been ordered, and exit; for cron, with its period as --poll [default: 5m]
+    #[arg(long)]
+    once: bool,
     #[command(flatten)]
     options: SiteOptions,
+    #[arg(long, hide = true)]
+    stdio: bool,
     #[arg(long, hide = true)]
     detached: bool,
 }
 
-#[derive(Args, Default, PartialEq)]
+#[derive(Args, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[command(next_help_heading = "Site (with none of these, those of the last start hold)")]
 pub struct SiteOptions {
     /// What runs the jobs [default: local; for `up`, the machine's engine if it has one]
@@ -90,6 +99,15 @@ pub struct SiteOptions {
     /// Have Slurm reserve nodes for each promise, which is then firm; it needs an operator's rights
     #[arg(long)]
     reserve: bool,
+    /// Run short jobs inside up to this many allocations, which the agent holds while there is work
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "4", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pilots: Option<u32>,
+    /// The longest limit of a pilot; jobs of up to half of it count as short [default: 4h]
+    #[arg(long, value_name = "DURATION", value_parser = duration::limit, requires = "pilots")]
+    pilot_time: Option<Span>,
+    /// How long an idle pilot is kept [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "pilots")]
+    pilot_idle: Option<Span>,
     /// Work only while the machine's owner is away, at the lowest priority
     #[arg(long)]
     idle_only: bool,
@@ -126,8 +144,12 @@ impl SiteOptions {
                 .collect()
         };
         let driver = self.driver.unwrap_or(usual_driver);
-        if driver == Engine::Local && !(self.partition.is_empty() && self.engine_arg.is_empty()) {
-            return Err(usage("`--partition` and `--engine-arg` are for an engine; add `--driver slurm`"));
+        if driver == Engine::Local
+            && !(self.partition.is_empty() && self.engine_arg.is_empty() && self.pilots.is_none())
+        {
+            return Err(usage(
+                "`--partition`, `--engine-arg` and `--pilots` are for an engine; add `--driver slurm`",
+            ));
         }
         if driver != Engine::Local && self.cpus.is_some() {
             crate::output::remark(format!(
@@ -164,6 +186,11 @@ impl SiteOptions {
             max_queued: self.max_queued,
             no_history: self.no_history,
             reserve: self.reserve,
+            pilots: self.pilots.map(|most| Policy {
+                most,
+                time: self.pilot_time.unwrap_or(Span::HOUR * 4),
+                idle: self.pilot_idle.unwrap_or(Span::MINUTE),
+            }),
             idle_only: self.idle_only.then_some(idle_only),
             probe_port: self.probe_port,
         }))
@@ -188,6 +215,9 @@ fn cores(text: &str) -> anyhow::Result<f64> {
 }
 
 pub fn serve(home: &Home, agent: Agent) -> anyhow::Result<Exit> {
+    if agent.stdio {
+        return super::ssh::remote::serve(home);
+    }
     if let Some(token) = agent.join.as_ref().filter(|text| text.parse::<Token>().is_ok()) {
         return Err(start_again_without(token));
     }
@@ -198,7 +228,16 @@ pub fn serve(home: &Home, agent: Agent) -> anyhow::Result<Exit> {
         None => agent.options.given(Engine::Local)?,
     };
     super::begin_service(agent.detached);
-    feira_agent::serve(Start { home: home.dir.clone(), token, site: agent.site, options, url: agent.url })?;
+    let contact = if agent.once { Contact::EachPoll } else { Contact::Always };
+    feira_agent::serve(Start {
+        home: home.dir.clone(),
+        token,
+        site: agent.site,
+        options,
+        url: agent.url,
+        socket: None,
+        contact,
+    })?;
     Ok(Exit::DONE)
 }
 

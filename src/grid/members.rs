@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Read};
 
 use clap::{Args, Subcommand};
 use feira_api::host::host_name;
-use feira_api::wire::{IssuedToken, NewUser, Status, User};
+use feira_api::wire::{Done, IssuedToken, NewUser, Status, User};
 use feira_core::Account;
 use serde::Serialize;
 
@@ -36,6 +36,8 @@ pub enum UserCommand {
     },
     /// Revoke a user's token and print a new one
     Token { name: Account },
+    /// Revoke a user's token and cancel their jobs; `user token` brings them back (administrators)
+    Remove { name: Account },
     /// List the users (administrators)
     List,
 }
@@ -109,9 +111,21 @@ pub fn user(home: &Home, command: UserCommand, format: Format) -> anyhow::Result
             }
             issued
         }
+        UserCommand::Remove { name } => {
+            let done: Done = client.post(&format!("/users/{name}/remove"), &())?;
+            output::remark(format!("`{name}` is removed; their credits stay on the books"));
+            return format.show(&done, |_| String::new());
+        }
         UserCommand::List => {
             return format.show(&client.get::<Vec<User>>("/users")?, |users| {
-                let role = |user: &User| if user.administrator { "administrator" } else { "user" }.to_owned();
+                let role = |user: &User| {
+                    match user {
+                        User { removed: true, .. } => "removed",
+                        User { administrator: true, .. } => "administrator",
+                        _ => "user",
+                    }
+                    .to_owned()
+                };
                 output::table(["NAME", "ROLE"], users.iter().map(|user| [user.name.to_string(), role(user)]))
             });
         }

@@ -1,11 +1,14 @@
 //! The commands that set a grid up: its broker, agents, users and sites.
 
 pub mod agent;
+pub mod backup;
 mod config;
 pub mod members;
 pub mod rooms;
 pub mod serve;
+mod service;
 pub mod sites;
+mod ssh;
 pub mod up;
 
 /// Starts the log of a broker or an agent. One that is `detached` outlives the terminal that started it.

@@ -2,17 +2,20 @@
 
 use clap::{Args, Subcommand};
 use feira_api::Client;
-use feira_api::wire::{Drain, IssuedToken, NewSite, Site, SiteChange};
+use feira_api::wire::{Done, Drain, IssuedToken, NewSite, Site, SiteChange};
 use feira_core::market::{Charter, Pricing};
 use feira_core::{Account, Credits, SiteName, Span};
 use feira_formats::duration;
 
-use crate::failure::Exit;
+use super::agent::SiteOptions;
+use super::ssh::{self, Route};
+use crate::failure::{Exit, usage};
+use crate::home::Home;
 use crate::output::{self, Format, or_dash};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Add a site and print its join token
+    /// Add a site and print its join token, or with --ssh start its agent
     Add {
         name: SiteName,
         /// Who earns from it: you, whom its agent then trusts, or a group of yours [default: you]
@@ -20,7 +23,19 @@ pub enum Command {
         owner: Option<Account>,
         #[command(flatten)]
         terms: Terms,
+        #[command(flatten)]
+        ssh: Box<ssh::Wanted>,
     },
+    /// Sign in again to a site that was added with --ssh, and start its agent anew
+    Connect {
+        name: SiteName,
+        #[command(flatten)]
+        options: Box<SiteOptions>,
+    },
+    /// Revoke a site's token and take it off the grid
+    Remove { name: SiteName },
+    #[command(hide = true)]
+    Tether { name: SiteName },
     /// Change a site's prices and bounds; what has been quoted holds
     Set {
         name: SiteName,
@@ -108,13 +123,48 @@ impl From<Terms> for Charter {
     }
 }
 
-pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Result<Exit> {
+pub fn perform(home: &Home, command: Command, format: Format) -> anyhow::Result<Exit> {
+    let client = &home.client()?;
     let token = |issued: IssuedToken| format.show(&issued, |issued| issued.token.clone());
+    let done = || format.show(&Done {}, |_| String::new());
     let site: Site = match command {
-        Command::Add { name, owner, terms } => {
-            return token(client.post("/sites", &NewSite { name, owner, charter: terms.into() })?);
+        Command::Add { name, owner, terms, mut ssh } => {
+            let new = NewSite { name: name.clone(), owner, charter: terms.into() };
+            let Some(host) = ssh.host.take() else {
+                if ssh.options != SiteOptions::default() {
+                    return Err(usage(
+                        "a site's options go to `feira agent`, unless `--ssh HOST` starts it from here",
+                    ));
+                }
+                return token(client.post("/sites", &new)?);
+            };
+            let route = Route::prepare(home, &name, host, *ssh)?;
+            let issued: IssuedToken = client.post("/sites", &new).inspect_err(|_| route.sign_out())?;
+            let opened = route.open(home, client, &name, Some(issued.token));
+            opened.map_err(|error| {
+                anyhow::anyhow!(
+                    "{error:#}; mend that and run `feira site connect {name}`, or `feira site remove {name}`"
+                )
+            })?;
+            return done();
         }
-        Command::Token { name } => return token(client.post(&format!("/sites/{name}/token"), &())?),
+        Command::Connect { name, options } => {
+            return ssh::connect(home, client, &name, *options, None).and_then(|()| done());
+        }
+        Command::Tether { name } => return ssh::tether::keep(home, &name),
+        Command::Remove { name } => {
+            client.post::<Done>(&format!("/sites/{name}/remove"), &())?;
+            ssh::disconnect(home, &name, true)?;
+            output::remark(format!("`{name}` is removed, and its agent stops by itself"));
+            return done();
+        }
+        Command::Token { name } => {
+            let issued: IssuedToken = client.post(&format!("/sites/{name}/token"), &())?;
+            if Route::load(home, &name).is_ok() {
+                ssh::connect(home, client, &name, SiteOptions::default(), Some(issued.token.clone()))?;
+            }
+            return token(issued);
+        }
         Command::Set { name, lift_bounds, terms } => {
             client.post(&format!("/sites/{name}"), &SiteChange { lift_bounds, charter: terms.into() })?
         }

@@ -2,11 +2,10 @@
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::process::Command;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::Args;
 use feira_agent::{Options, drivers};
 use feira_api::Client;
@@ -14,17 +13,16 @@ use feira_api::host::{holder, host_name, make_private_dir};
 use feira_api::wire::{IssuedToken, NewSite, Site};
 use feira_core::SiteName;
 use feira_formats::size::counted;
-use rustix::process::{Pid, Signal, kill_process};
 
 use super::agent::{OPTIONS_VARIABLE, SiteOptions};
 use super::serve::{DEFAULT_LISTEN, Settings, listen_address};
+use super::service::{Starting, await_site, stop, until};
+use super::ssh;
 use crate::failure::Exit;
 use crate::home::{Address, Home, Login};
 use crate::output::{self, Format};
 
 const SITE: &str = "local";
-/// Longer than an engine's programs are given.
-const PATIENCE: Duration = Duration::from_secs(90);
 
 #[derive(Args, Default)]
 pub struct Up {
@@ -40,14 +38,13 @@ pub struct Up {
     site: SiteOptions,
 }
 
-/// A broker or an agent that has just been started.
-struct Starting {
-    child: Child,
-    log: PathBuf,
-}
-
 pub fn up(home: &Home, up: Up, format: Format) -> anyhow::Result<Exit> {
     let login = start(home, up)?;
+    for (site, _) in ssh::sites(home).into_iter().filter(|(_, is_tethered)| !is_tethered) {
+        if let Err(error) = ssh::connect(home, &login.client()?, &site, SiteOptions::default(), None) {
+            output::remark(format!("{error:#}; `feira site connect {site}` tries again"));
+        }
+    }
     if format == Format::Json { super::members::describe(home, &login, format) } else { Ok(Exit::DONE) }
 }
 
@@ -90,6 +87,7 @@ pub fn start(home: &Home, up: Up) -> anyhow::Result<Login> {
 
 pub fn down(home: &Home) -> anyhow::Result<Exit> {
     let _turn = take_turn(home)?;
+    ssh::sites(home).iter().try_for_each(|(site, _)| ssh::disconnect(home, site, false))?;
     let stopped = stop(&feira_agent::state_dir(&home.dir, &SITE.parse()?))? | stop(&home.broker_dir())?;
     output::remark(if stopped {
         "stopped; jobs that were running go on, and `feira up` collects them"
@@ -168,15 +166,8 @@ fn start_site(
         };
         starting = Some(Starting::spawn(&mut command, home.dir.join("agent.log"))?);
     }
-    let is_new = starting.is_some();
-    until(starting.as_mut(), || match find()? {
-        // What the broker knows may still be the word of an agent that has died.
-        Some(site) if is_new && site.reported_at.is_none_or(|at| at < since) => Ok(None),
-        Some(Site { trouble: Some(trouble), .. }) => {
-            bail!("the broker is up, but `{SITE}` cannot read its engine: {trouble}")
-        }
-        site => Ok(site.filter(|site| site.online)),
-    })
+    let since = starting.is_some().then_some(since);
+    await_site(client, name, starting.as_mut(), since)
 }
 
 fn service(home: &Home, name: &str) -> anyhow::Result<Command> {
@@ -184,54 +175,6 @@ fn service(home: &Home, name: &str) -> anyhow::Result<Command> {
     command.args([name, "--detached"]).current_dir(&home.dir).env("FEIRA_HOME", &home.dir);
     command.env_remove("FEIRA_URL").env_remove("FEIRA_TOKEN").env_remove("FEIRA_JOIN");
     Ok(command)
-}
-
-impl Starting {
-    fn spawn(command: &mut Command, log: PathBuf) -> anyhow::Result<Self> {
-        let file = File::options()
-            .append(true)
-            .create(true)
-            .open(&log)
-            .with_context(|| format!("cannot write {}", log.display()))?;
-        Ok(Self { child: command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn()?, log })
-    }
-}
-
-/// Waits for `look` to find something. Fails with the last words of a process that ends meanwhile.
-fn until<T>(
-    mut starting: Option<&mut Starting>,
-    look: impl Fn() -> anyhow::Result<Option<T>>,
-) -> anyhow::Result<T> {
-    let began = Instant::now();
-    loop {
-        if let Some(found) = look()? {
-            return Ok(found);
-        }
-        if let Some(Starting { child, log }) = &mut starting
-            && child.try_wait()?.is_some()
-        {
-            let said = fs::read_to_string(log)?;
-            bail!(
-                "{}",
-                said.lines().last().unwrap_or("it ended without a word").trim_start_matches("feira: ")
-            );
-        }
-        if began.elapsed() > PATIENCE {
-            bail!("no answer in {} s; the logs are in FEIRA_HOME", PATIENCE.as_secs());
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// Ends the process that has claimed a directory. False if there is none.
-fn stop(dir: &Path) -> anyhow::Result<bool> {
-    let Some(running) = holder(dir) else { return Ok(false) };
-    if running.host != host_name() {
-        bail!("{} is in use on `{}`; run `feira down` there first", dir.display(), running.host);
-    }
-    let pid = i32::try_from(running.pid).ok().and_then(Pid::from_raw).context("the lock names no process")?;
-    kill_process(pid, Signal::TERM).with_context(|| format!("cannot stop process {}", running.pid))?;
-    until(None, || Ok(holder(dir).is_none().then_some(true)))
 }
 
 /// Makes commands that start or stop the same home wait for each other.

@@ -94,3 +94,20 @@ fn strangers_job_gets_its_files_pays_for_its_time_and_cannot_read_the_token() {
     let _agent = bed.beta.join(&grid, "--price 1800", "--lend --work-dir ../work");
     crate::lending::check_a_strangers_job(&grid, "beta");
 }
+
+#[test]
+#[ignore = "needs the Slurm testbed"]
+fn agent_that_runs_once_submits_a_job_and_later_collects_it() {
+    let bed = Testbed::take();
+    let mut grid = Grid::up("--no-site");
+    grid.env.push(("SLURM_CONF".into(), bed.beta.conf().display().to_string()));
+    grid.ok(&format!("agent --once --join {} --driver slurm --no-history", grid.ok("site add beta")));
+    let id = grid.ok("submit -- echo by cron");
+    grid.ok("agent --once");
+    until("the job has ended at Slurm", || bed.beta.shell("squeue -h").is_empty());
+    grid.ok("agent --once");
+    assert_eq!(
+        (grid.ok(&format!("logs {id}")), grid.job(&id)["state"].take()),
+        ("by cron".into(), json!("completed"))
+    );
+}

@@ -4,7 +4,9 @@ mod faults;
 mod history;
 mod jobs;
 mod nodes;
+mod pilots;
 mod promises;
+mod ssh;
 mod sweep;
 mod windows;
 

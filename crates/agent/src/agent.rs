@@ -17,13 +17,14 @@ use feira_api::{Client, clock, host};
 use feira_core::follow::Follower;
 use feira_core::limits::Limits;
 use feira_core::order::{Ending, Outcome, Place, Report};
-use feira_core::schedule::Terms;
+use feira_core::schedule::{Contact, Terms};
 use feira_core::{AttemptId, JobId, SiteName, Span};
 
 use crate::attempt::Attempt;
 use crate::drivers::{self, Driver, Survey};
 use crate::feed::Feed;
 use crate::monitor::Monitor;
+use crate::pilots::Pilots;
 use crate::spool::{Brief, Room, Spool, Stranger};
 use crate::state::{self, Enrolment, Memory};
 use crate::table::Table;
@@ -34,6 +35,8 @@ const WORKERS: usize = 8;
 const TRANSFERS: usize = 4;
 /// Accounting is asked less often than the queue.
 const POLLS_PER_FEED: u32 = 10;
+/// How often an agent that runs once lists the queue again while an attempt is in doubt.
+const DOUBT_POLL: Span = Span::from_secs(5);
 /// How long an ended attempt's directory is kept.
 const KEPT: Duration = Duration::from_secs(7 * 86_400);
 
@@ -48,6 +51,9 @@ pub struct Start {
     pub options: Option<Options>,
     /// Where this machine reaches the broker, if not at the token's address.
     pub url: Option<String>,
+    /// A Unix socket that leads to the broker, in place of the network.
+    pub socket: Option<PathBuf>,
+    pub contact: Contact,
 }
 
 pub struct Agent {
@@ -85,6 +91,9 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let mut options = start.options.unwrap_or(earlier);
     options.filesystem.get_or_insert(filesystem);
     let driver = drivers::connect(&options)?;
+    if start.contact == Contact::EachPoll && (options.pilots.is_some() || options.idle_only.is_some()) {
+        bail!("`--pilots` and `--idle-only` need an agent that stays, so they do not go with `--once`");
+    }
     if options.reserve {
         driver.check_reserving()?;
     }
@@ -93,10 +102,11 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     }
 
     let url = start.url.unwrap_or_else(|| token.url.clone());
-    let mut client = Client::new(&url, &token.to_string())?;
+    let mut client = Client::through(start.socket.as_deref(), &url, &token.to_string())?;
     let mut instance = remembered.map_or_else(random_hex, |memory| Ok(memory.instance.clone()))?;
     let mut enrolment = remembered.and_then(|memory| memory.enrolment.clone());
     let joined = match remembered {
+        Some(_) if start.contact == Contact::EachPoll => join(&client, &instance)?,
         Some(_) => persist(|| join(&client, &instance))?,
         None => match join(&client, &instance) {
             Err(feira_api::Error::Rejected { status: 403, .. }) => {
@@ -107,7 +117,7 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
                 // The room's address has just worked, whatever the broker calls itself.
                 let reached = std::mem::replace(&mut token, issued);
                 (token.url, token.fingerprint) = (reached.url, reached.fingerprint);
-                client = Client::new(&url, &token.to_string())?;
+                client = Client::through(start.socket.as_deref(), &url, &token.to_string())?;
                 join(&client, &instance)?
             }
             joined => joined?,
@@ -123,10 +133,15 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let options = &memory.options;
     let hidden = std::env::home_dir().into_iter().chain([std::path::absolute(&start.home)?]);
     let work_dir = memory.work_dir(&dir)?;
+    let terms = options.terms(&memory.owner, start.contact);
+    let driver = match options.pilots {
+        Some(policy) => Box::new(Pilots::start(driver, policy, terms.poll, &dir)?),
+        None => driver,
+    };
     let agent = Arc::new(Agent {
         monitor: Monitor::start(&client, options, &work_dir)?,
         client,
-        terms: options.terms(&memory.owner),
+        terms,
         limits: joined.limits,
         program: std::env::current_exe()?,
         attempts_dir: dir.join("attempts"),
@@ -152,12 +167,6 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         agent.client.url()
     );
 
-    let poller = Arc::clone(&agent);
-    thread::Builder::new().spawn(move || poller.poll_for_ever(&polls))?;
-    if !agent.terms.dedicated && !memory.options.no_history {
-        let (feeder, feed) = (Arc::clone(&agent), Feed::open(&dir, memory.owner.clone())?);
-        thread::Builder::new().spawn(move || feeder.feed_for_ever(feed))?;
-    }
     for worker in std::iter::repeat_n(Arc::clone(&agent), WORKERS) {
         thread::Builder::new().spawn(move || {
             loop {
@@ -167,8 +176,19 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
             }
         })?;
     }
+    let feed = (!agent.terms.dedicated && !memory.options.no_history)
+        .then(|| Feed::open(&dir, memory.owner.clone()))
+        .transpose()?;
+    if start.contact == Contact::EachPoll {
+        return agent.serve_once(feed);
+    }
+    let (poller, feeder) = (Arc::clone(&agent), Arc::clone(&agent));
+    thread::Builder::new().spawn(move || poller.poll_for_ever(&polls))?;
+    if let Some(feed) = feed {
+        thread::Builder::new().spawn(move || feeder.feed_for_ever(feed))?;
+    }
     loop {
-        persist(|| agent.take_orders())?;
+        persist(|| agent.take_orders(true))?;
     }
 }
 
@@ -249,11 +269,13 @@ impl Agent {
         Ok(())
     }
 
-    fn take_orders(&self) -> Result<(), feira_api::Error> {
+    /// True if there were any.
+    fn take_orders(&self, wait: bool) -> Result<bool, feira_api::Error> {
         let [attempts, cancelling, recalling] = self.table.ids();
         let in_hand =
-            InHand { instance: self.memory.instance.clone(), attempts, cancelling, recalling, wait: true };
+            InHand { instance: self.memory.instance.clone(), attempts, cancelling, recalling, wait };
         let orders: Orders = self.monitor.links.watch(self.client.post("/agent/orders", &in_hand))?;
+        let is_news = !(orders.start.is_empty() && orders.cancel.is_empty() && orders.recall.is_empty());
         if orders.wants_schedule {
             self.monitor.handle_forgotten();
             self.poll_now.try_send(()).ok();
@@ -276,7 +298,7 @@ impl Agent {
                 Progress { report: Report { attempt, ending, ..Report::default() }, log: Vec::new() };
             self.client.post::<Received>("/agent/reports", &progress)?;
         }
-        Ok(())
+        Ok(is_news)
     }
 
     /// Writes an order down before anything is done about it.
@@ -302,29 +324,36 @@ impl Agent {
             payload,
         };
         spool.write_brief(&brief).context("its agent cannot write the order down")?;
+        self.driver.announce(&brief.order, &spool.dir);
         self.table.insert(Attempt::new(spool, brief, follower, Some(Received::default())));
         Ok(())
     }
 
-    fn poll_for_ever(&self, poll_now: &Receiver<()>) {
-        let mut last_trouble = None;
-        let mut tidy_at = clock::now();
+    /// Reports, takes orders and hands them on, and returns as soon as all can be left to the next run.
+    fn serve_once(&self, feed: Option<Feed>) -> anyhow::Result<()> {
+        let (until, mut poll_at) = (clock::now() + self.terms.poll.max(Span::MINUTE * 2), clock::now());
+        self.tidy();
         loop {
-            let (schedule, nodes, trouble) = match self.poll() {
-                Ok(survey) => (Some(survey.schedule), survey.nodes, None),
-                Err(error) => (None, Vec::new(), Some(format!("{error:#}"))),
-            };
+            if clock::now() >= poll_at {
+                self.send_schedule().map_or(Ok(()), |trouble| Err(anyhow::anyhow!(trouble)))?;
+                poll_at = clock::now() + DOUBT_POLL;
+            }
+            let was_settled = self.table.is_settled();
+            if !self.take_orders(false)? && was_settled || clock::now() > until {
+                break;
+            }
+            thread::sleep(Duration::from_millis(200));
+        }
+        feed.map_or(Ok(()), |mut feed| feed.catch_up(&*self.driver, &self.client))
+    }
+
+    fn poll_for_ever(&self, poll_now: &Receiver<()>) {
+        let (mut last_trouble, mut tidy_at) = (None, clock::now());
+        loop {
+            let trouble = self.send_schedule();
             if trouble != last_trouble {
                 tracing::warn!("{}", trouble.as_deref().unwrap_or("the engine answers again"));
-                last_trouble.clone_from(&trouble);
-            }
-            let report = SiteReport { terms: self.terms.clone(), schedule, trouble };
-            match self.client.post::<Done>("/agent/schedule", &report) {
-                Err(error) if !error.is_transient() => {
-                    tracing::warn!("the broker refuses the schedule: {error}")
-                }
-                Err(_) => {}
-                Ok(_) => self.monitor.handle_schedule(nodes),
+                last_trouble = trouble;
             }
             if clock::now() >= tidy_at {
                 tidy_at = clock::now() + Span::HOUR;
@@ -332,6 +361,27 @@ impl Agent {
             }
             poll_now.recv_timeout(self.terms.poll.into()).ok();
         }
+    }
+
+    /// Returns why the engine cannot be read, if it cannot.
+    fn send_schedule(&self) -> Option<String> {
+        let (mut schedule, nodes, trouble) = match self.poll() {
+            Ok(survey) => (Some(survey.schedule), survey.nodes, None),
+            Err(error) => (None, Vec::new(), Some(format!("{error:#}"))),
+        };
+        // An order waits for the next run.
+        if let Some(schedule) = schedule.as_mut().filter(|_| self.terms.contact == Contact::EachPoll) {
+            schedule.inventory.habits.start_delay += self.terms.poll;
+        }
+        let report = SiteReport { terms: self.terms.clone(), schedule, trouble };
+        match self.client.post::<Done>("/agent/schedule", &report) {
+            Err(error) if !error.is_transient() => {
+                tracing::warn!("the broker refuses the schedule: {error}")
+            }
+            Err(_) => {}
+            Ok(_) => self.monitor.handle_schedule(nodes),
+        }
+        report.trouble
     }
 
     fn feed_for_ever(&self, mut feed: Feed) {

@@ -67,6 +67,13 @@ impl Attempt {
         self.spool.token()
     }
 
+    /// Whether it can be left to a later agent: the engine has it, and the broker knows that.
+    pub fn is_settled(&self) -> bool {
+        self.ending.is_none()
+            && !self.follower.is_in_doubt()
+            && (self.told.engine_id.is_some() || self.told.waiting_for.is_some())
+    }
+
     /// Does what is due, and returns when to look again, unless the attempt is done with.
     pub fn attend(&mut self, agent: &Arc<Agent>, mail: Mail) -> Option<Instant> {
         if mail.cancel {

@@ -11,6 +11,7 @@ mod links;
 mod machine;
 mod monitor;
 mod options;
+pub mod pilots;
 mod processes;
 pub mod runner;
 mod spool;

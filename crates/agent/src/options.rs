@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use feira_core::order::{Order, Place};
 use feira_core::owner::Manners;
+use feira_core::pilots::Policy;
 use feira_core::request::SiteSettings;
-use feira_core::schedule::Terms;
+use feira_core::schedule::{Contact, Terms};
 use feira_core::{Account, Span};
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,7 @@ pub struct Options {
     pub max_queued: Option<u32>,
     pub no_history: bool,
     pub reserve: bool,
+    pub pilots: Option<Policy>,
     pub idle_only: Option<IdleOnly>,
     /// Where other agents' probes are answered.
     pub probe_port: Option<u16>,
@@ -74,7 +76,7 @@ impl Engine {
 }
 
 impl Options {
-    pub(crate) fn terms(&self, owner: &Account) -> Terms {
+    pub(crate) fn terms(&self, owner: &Account, contact: Contact) -> Terms {
         let dedicated = self.driver == Engine::Local;
         Terms {
             driver: self.driver.as_str().to_owned(),
@@ -86,7 +88,12 @@ impl Options {
             filesystem: self.filesystem.clone().unwrap_or_else(feira_api::host::host_name),
             tags: self.has.clone(),
             max_queued: self.max_queued.unwrap_or(100),
-            poll: self.poll.unwrap_or(Span::from_secs(if dedicated { 5 } else { 30 })),
+            poll: self.poll.unwrap_or(Span::from_secs(match contact {
+                Contact::EachPoll => 300,
+                _ if dedicated => 5,
+                _ => 30,
+            })),
+            contact,
         }
     }
 }

@@ -62,6 +62,12 @@ impl Table {
         [those(|_| true), those(|mail| mail.cancel), those(|mail| mail.recall)]
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.lock().by_id.values().all(|row| {
+            !row.mail.cancel && !row.mail.recall && row.attempt.as_ref().is_some_and(Attempt::is_settled)
+        })
+    }
+
     pub fn tokens(&self) -> BTreeMap<String, AttemptId> {
         self.lock().by_id.iter().map(|(id, row)| (row.token.clone(), *id)).collect()
     }

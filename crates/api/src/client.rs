@@ -58,6 +58,12 @@ impl Error {
 impl Client {
     /// Refuses plain HTTP off loopback, where the token would travel in the clear.
     pub fn new(url: &str, token: &str) -> Result<Self, Error> {
+        Self::through(None, url, token)
+    }
+
+    /// Internal to Feira. With a socket, every connection goes there.
+    #[doc(hidden)]
+    pub fn through(socket: Option<&std::path::Path>, url: &str, token: &str) -> Result<Self, Error> {
         let token: Token = token.parse().map_err(|error| Error::Setup(format!("{error}")))?;
         let address = Url::parse(url).ok().filter(|address| matches!(address.scheme(), "http" | "https"));
         let address = address.ok_or_else(|| {
@@ -76,6 +82,9 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none());
         if loopback {
             builder = builder.no_proxy();
+        }
+        if let Some(socket) = socket {
+            builder = builder.unix_socket(socket.to_owned());
         }
         // Plain HTTP takes this way too, which saves reading the system's certificates at each start.
         if plain || token.fingerprint.is_some() {

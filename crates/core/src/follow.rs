@@ -192,6 +192,11 @@ impl Follower {
         }
     }
 
+    /// Whether only more listings can tell what has become of it.
+    pub fn is_in_doubt(&self) -> bool {
+        self.gone.is_some() || matches!(self.handed, Handed::Unknown { .. })
+    }
+
     /// Whether the engine may hold a second copy, which would only find the claim taken.
     pub fn may_have_a_twin(&self) -> bool {
         self.doubted && self.stopped_at.is_none()

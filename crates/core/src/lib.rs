@@ -25,6 +25,7 @@ mod offering;
 pub mod order;
 pub mod owner;
 pub mod pace;
+pub mod pilots;
 pub mod placement;
 pub mod plan;
 pub mod pools;

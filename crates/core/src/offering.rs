@@ -81,12 +81,24 @@ impl Site {
         now: Instant,
     ) -> Result<Offer, Refusal> {
         let (request, mut surety) = (ask.request, self.surety(ask.request, now));
+        let is_in_time =
+            |lane: &Lane| from <= now && self.takes_work(now) && Some(lane.slot.period.end) <= ask.deadline;
+        let in_pilot = self.pilot_lane(request, access, now).filter(is_in_time);
+        if in_pilot.is_some() {
+            surety = Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
+        }
         let time = request.limit() * request.task_count();
         self.has_cpu_hours(hours(access.cpus, time))?;
         if ask.deadline.is_some() {
             surety.clone()?;
         }
-        let mut draft = self.draft(ask, access, from, remark, now)?;
+        let mut draft = match in_pilot {
+            Some(lane) => {
+                let period = lane.slot.period;
+                Draft { lanes: vec![lane], period, priced: period, earliest_finish: period.end, remark: None }
+            }
+            None => self.draft(ask, access, from, remark, now)?,
+        };
         let at_work = if draft.lanes.is_empty() { draft.priced } else { draft.period };
         let idle_chance = self.is_workstation().then(|| self.idle_chance(at_work, now));
         if let Ok(Surety { grade: Grade::Likely, confidence }) = &mut surety {

@@ -37,6 +37,9 @@ pub struct Order {
     pub slurm_options: Vec<String>,
     #[serde(default)]
     pub reserve: Option<Reserve>,
+    /// It has a `firm` promise of a place in a pilot.
+    #[serde(default)]
+    pub in_pilot: bool,
     /// The machines that are set aside, and on which it must not run.
     #[serde(default)]
     pub avoid: Vec<String>,

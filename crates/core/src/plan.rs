@@ -48,12 +48,20 @@ pub struct Slot {
     /// Whether the engine is to reserve its machines for its period.
     #[serde(default)]
     pub reserved: bool,
+    /// Whether it is promised a place in one of the site's pilots. It then has no shares.
+    #[serde(default)]
+    pub in_pilot: bool,
     /// When the job could start by passing queued jobs that it may delay, if that is sooner than behind them all.
     #[serde(skip)]
     pub gap_at: Option<Instant>,
 }
 
 impl Slot {
+    /// Whether its start does not hang on the engine's queue.
+    pub fn is_assured(&self) -> bool {
+        self.reserved || self.in_pilot
+    }
+
     pub fn cpus(&self) -> u64 {
         self.shares.iter().map(|share| u64::from(share.resources.cpus)).sum()
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::pilots::Held;
 use crate::request::{Memory, Shape};
 use crate::{Account, AttemptId, Instant, Span};
 
@@ -17,6 +18,8 @@ pub struct Schedule {
     pub pending: Vec<Pending>,
     pub reservations: Vec<Reservation>,
     pub quotas: Vec<Quota>,
+    /// The running pilots that the agent will keep until it has sent a schedule without them.
+    pub pilots: Vec<Held>,
 }
 
 /// The part of a schedule that seldom changes.
@@ -198,4 +201,17 @@ pub struct Terms {
     /// How often a schedule is sent.
     #[serde(rename = "poll_s")]
     pub poll: Span,
+    pub contact: Contact,
+}
+
+/// When an agent is in touch with the broker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Contact {
+    #[default]
+    Always,
+    /// It is started once in each poll's time, as by cron.
+    EachPoll,
+    /// While a user's SSH connection lasts, so its silence says nothing of its jobs.
+    OverSsh,
 }

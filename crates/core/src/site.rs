@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::forecast::{Forecaster, Punctuality};
 use crate::link::Link;
 use crate::market::Charter;
+use crate::pilots::{Held, Need};
 use crate::plan::Plan;
-use crate::schedule::{Inventory, Schedule, Terms};
+use crate::schedule::{Contact, Inventory, Schedule, Terms};
 use crate::watched::Watched;
 use crate::{Account, AttemptId, Instant, JobId, SiteName, Span};
 
@@ -56,6 +57,9 @@ pub struct Site {
     pub slower_percent: u32,
     /// The last that was booked here.
     pub(crate) last_attempt: AttemptId,
+    pub(crate) pilots: Vec<Held>,
+    /// Of those of its open attempts that a pilot could hold.
+    pub(crate) needs: BTreeMap<AttemptId, Need>,
 }
 
 /// What is stored of a site, beside its inventory.
@@ -83,6 +87,9 @@ pub struct Profile {
     /// Of a workstation, with all components weighed alike.
     #[serde(default)]
     pub pool: Option<usize>,
+    /// It stays in the books, since ended jobs and its record name it.
+    #[serde(default)]
+    pub removed: bool,
 }
 
 /// The promises that a site made, and what came of them.
@@ -132,6 +139,8 @@ impl Site {
             has_readings: false,
             slower_percent: 0,
             last_attempt: AttemptId::default(),
+            pilots: Vec::new(),
+            needs: BTreeMap::new(),
         }
     }
 
@@ -142,7 +151,18 @@ impl Site {
     }
 
     pub fn is_silent(&self, now: Instant) -> bool {
-        now - self.heard_at >= SILENCE
+        now - self.heard_at >= self.silence()
+    }
+
+    /// How long it may say nothing.
+    pub(crate) fn silence(&self) -> Span {
+        let seldom = self.profile.terms.as_ref().filter(|terms| terms.contact == Contact::EachPoll);
+        seldom.map_or(SILENCE, |terms| SILENCE.max(terms.poll * 3))
+    }
+
+    /// How many attempts it has been told to run.
+    pub fn active_count(&self) -> usize {
+        self.active.len()
     }
 
     pub fn has_schedule(&self) -> bool {

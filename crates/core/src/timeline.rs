@@ -150,6 +150,14 @@ impl Resources {
         }
     }
 
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus.saturating_add(other.cpus),
+            memory_mb: self.memory_mb.saturating_add(other.memory_mb),
+            gpus: self.gpus.saturating_add(other.gpus),
+        }
+    }
+
     /// What is left of each thing after `other`, down to nothing.
     pub fn less(self, other: Self) -> Self {
         Self {

@@ -9,6 +9,8 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+pub(crate) const GENERATED_FILE: &str = "certificate.pem";
+
 /// A certificate chain and its key, in PEM.
 pub struct CertificateFiles {
     pub chain: PathBuf,
@@ -22,7 +24,7 @@ pub(crate) struct Tls {
 }
 
 pub(crate) fn load(given: Option<&CertificateFiles>, dir: &Path) -> anyhow::Result<Tls> {
-    let own = dir.join("certificate.pem");
+    let own = dir.join(GENERATED_FILE);
     if given.is_none() && !own.exists() {
         let made = rcgen::generate_simple_self_signed(["feira".to_owned()])?;
         feira_api::host::write_private(

@@ -42,8 +42,17 @@ pub struct Desk {
     pub instances: BTreeMap<SiteName, String>,
     /// Where those agents answer probes that have opted in.
     pub peers: BTreeMap<SiteName, Peer>,
+    pub commits: Commits,
     news: BTreeSet<Topic>,
     notices: Vec<Notice>,
+}
+
+/// Since the broker started.
+#[derive(Default)]
+pub struct Commits {
+    pub count: u64,
+    pub failures: u64,
+    pub time: Duration,
 }
 
 /// Something that a request can wait for news of.
@@ -82,6 +91,7 @@ impl Hub {
             now,
             instances: BTreeMap::new(),
             peers: BTreeMap::new(),
+            commits: Commits::default(),
             news: BTreeSet::new(),
             notices: Vec::new(),
         };
@@ -152,10 +162,13 @@ impl Desk {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
-            let mut replies = Vec::new();
+            let (mut replies, began) = (Vec::new(), std::time::Instant::now());
             let batch = first.into_iter().chain(inbox.try_iter()).take(LARGEST_BATCH);
             let committed = catch_unwind(AssertUnwindSafe(|| self.transact(batch, &mut replies)))
                 .unwrap_or_else(|_| Err("the broker met a fault; its log says more".into()));
+            self.commits.count += 1;
+            self.commits.failures += u64::from(committed.is_err());
+            self.commits.time += began.elapsed();
             for reply in replies {
                 reply(committed.as_ref().map_err(String::as_str).copied());
             }

@@ -2,6 +2,7 @@
 //!
 //! Internal to Feira: nothing here is a stable interface.
 
+pub mod backup;
 mod certificate;
 mod error;
 mod files;
@@ -36,6 +37,8 @@ use crate::store::Store;
 
 /// The file in the broker's directory that holds a token of the user `admin`.
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
+const ADMIN: &str = "admin";
+const DATABASE_FILE: &str = "feira.db";
 const NFS_MAGIC: u64 = 0x6969;
 
 /// How to run a broker.
@@ -96,7 +99,7 @@ pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>)
     let local_url = if certificate.is_some() { url.clone() } else { direct_url };
     let fingerprint = tls.as_ref().and_then(|tls| tls.fingerprint.clone());
 
-    let database = dir.join("feira.db");
+    let database = dir.join(DATABASE_FILE);
     let store = Store::open(&database).with_context(|| format!("cannot open {}", database.display()))?;
     let admin_token = admin_token(&store, &dir, Token::generate(url.clone(), fingerprint.clone())?)?;
     let files = Files::open(&dir)?;
@@ -146,7 +149,7 @@ fn admin_token(store: &Store, dir: &Path, fresh: Token) -> anyhow::Result<String
     let mut token = saved.filter(|token| known.contains_key(&token.hash())).unwrap_or_else(|| fresh.clone());
     (token.url, token.fingerprint) = (fresh.url, fresh.fingerprint);
     if !known.contains_key(&token.hash()) {
-        let name = "admin".parse()?;
+        let name = ADMIN.parse()?;
         store.add_user(&name, true)?;
         store.set_token(Some(&token.hash()), &Caller::User { name, administrator: true })?;
     }

@@ -36,6 +36,8 @@ pub trait Driver: Send + Sync {
     fn transfers_files(&self, _order: &Order) -> bool {
         false
     }
+    /// Tells of an order that has just arrived, and will be submitted once its inputs are in place.
+    fn announce(&self, _order: &Order, _dir: &Path) {}
 
     /// Hands an attempt to the engine.
     fn submit(&self, launch: Launch<'_>) -> Submitted;

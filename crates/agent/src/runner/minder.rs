@@ -144,9 +144,10 @@ impl<'a> Minder<'a> {
 
     fn mind_the_memory(&mut self) -> Option<Verdict> {
         let held_mb = self.meter.sample(self.census.take(), self.pause.since.is_some());
-        // An engine has a rule of its own.
-        let asked_mb = outgrown_memory_mb(&self.brief.order.resources, held_mb)
-            .filter(|_| self.brief.engine == Engine::Local)?;
+        // An engine has a rule of its own, but sees a pilot only as a whole.
+        let asked_mb = outgrown_memory_mb(&self.brief.order.resources, held_mb).filter(|_| {
+            self.brief.engine == Engine::Local || std::env::var_os(crate::pilots::MARK).is_some()
+        })?;
         let words = format!(
             "it was stopped for using {held_mb} MiB of memory, where it asked for {asked_mb} MiB; raise `--mem`"
         );

@@ -18,6 +18,8 @@ pub struct NewUser {
 pub struct User {
     pub name: Account,
     pub administrator: bool,
+    /// They have no token, and get no allowance.
+    pub removed: bool,
 }
 
 /// A new token, which is shown this once. `POST /users/NAME/token` and `POST /sites/NAME/token`

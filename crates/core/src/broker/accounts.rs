@@ -135,9 +135,12 @@ impl Broker {
     /// Once, however many periods have passed.
     pub(super) fn grant_allowances(&mut self, now: Instant) {
         let Some((amount, _)) = self.rules.allowance.filter(|_| now >= self.allowance_due()) else { return };
-        for user in
-            Vec::from_iter(self.ledger.accounts().filter(|name| !self.groups.contains_key(name)).cloned())
-        {
+        for user in Vec::from_iter(
+            self.ledger
+                .accounts()
+                .filter(|name| !self.groups.contains_key(name) && !self.removed_users.contains(name))
+                .cloned(),
+        ) {
             self.ledger.grant(&user, amount, now).ok();
         }
         (self.allowed_at, self.changes.allowed_at) = (now, Some(now));

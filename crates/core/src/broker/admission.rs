@@ -173,7 +173,7 @@ impl Broker {
     fn offers(&mut self, ask: Ask<'_>, now: Instant) -> Quote {
         let mut quote = Quote::default();
         for (name, site) in &mut self.sites {
-            if ask.request.site.as_ref().is_none_or(|only| only == name) {
+            if !site.profile.removed && ask.request.site.as_ref().is_none_or(|only| only == name) {
                 match site.offers(ask, now) {
                     Ok(offers) => quote.offers.extend(offers),
                     Err(refusal) => quote.refusals.push((name.clone(), refusal)),
@@ -258,8 +258,7 @@ impl Broker {
                 "a time limit or deadline may be at most {LONGEST_TIME}"
             )));
         }
-        if let Some(name) =
-            request.site.iter().chain(request.at.keys()).find(|name| !self.sites.contains_key(name))
+        if let Some(name) = request.site.iter().chain(request.at.keys()).find(|name| self.site(name).is_err())
         {
             return Err(Rejection::Invalid(format!("there is no site `{name}`; `feira sites` lists them")));
         }

@@ -5,6 +5,7 @@ use super::foresight::Trial;
 use crate::access::Access;
 use crate::attempt::{Attempt, News};
 use crate::lanes::Lane;
+use crate::pilots::{self, Need};
 use crate::plan::Slot;
 use crate::pricing::hours;
 use crate::request::Effect;
@@ -76,7 +77,16 @@ impl Broker {
         {
             self.watched.insert(attempt.id);
         }
+        let need = pilots::share(&job.request.resources).map(|resources| Need {
+            partition: attempt.partition.clone(),
+            resources,
+            limit: attempt.limit + attempt.pace.staging,
+            is_promised: attempt.slot.in_pilot,
+        });
         let site = self.site_mut(&attempt.site);
+        if let Some(need) = need.filter(|_| !site.is_dedicated()) {
+            site.needs.insert(attempt.id, need);
+        }
         site.lent_cpus += attempt.cpus * u64::from(attempt.is_lent);
         site.open_cpu_hours += hours(attempt.cpus, attempt.limit);
         match attempt.ordered_at {
@@ -93,7 +103,7 @@ impl Broker {
         let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
         let (job, partition, gap_at) = (attempt.job, attempt.slot.partition, attempt.slot.gap_at);
         let site = self.sites.get_mut(&name).expect("sites are never removed");
-        let is_a_trial = !self.attempts[&id].slot.reserved && self.attempts[&id].lease.is_none();
+        let is_a_trial = !self.attempts[&id].slot.is_assured() && self.attempts[&id].lease.is_none();
         if !site.is_dedicated() && is_a_trial && !self.trials.contains_key(&id) {
             let prospect = site.prospect(&self.jobs[&job].request, partition, start, gap_at, now);
             self.trials.insert(
@@ -114,6 +124,7 @@ impl Broker {
         site.lent_cpus -= attempt.cpus * u64::from(attempt.is_lent);
         site.open_cpu_hours -= hours(attempt.cpus, attempt.limit);
         site.active.remove(&id);
+        site.needs.remove(&id);
         site.booked.remove(&(attempt.slot.period.start, id));
         // Until a schedule arrives after a restart, the plan counts no attempt.
         if !site.plan.unlist(id) && site.has_schedule() {
@@ -133,8 +144,11 @@ impl Broker {
         let dedicated = site.is_dedicated();
         let unlisted = site.active.iter().filter(|id| !site.plan.listed().contains_key(id));
         for id in unlisted.copied().collect::<Vec<_>>() {
-            let slot =
-                if dedicated || self.attempts[&id].slot.reserved { None } else { self.refit(id, now, now) };
+            let slot = if dedicated || self.attempts[&id].slot.is_assured() {
+                None
+            } else {
+                self.refit(id, now, now)
+            };
             let attempt = self.attempts.get_mut(&id).expect("a site's attempts are open");
             attempt.slot = slot.unwrap_or_else(|| attempt.slot.clone());
             let slot = attempt.slot.clone();
@@ -158,7 +172,9 @@ impl Broker {
             let mut wake_at = Instant::NEVER;
             for id in booked(self, usize::MAX) {
                 let attempt = &self.attempts[&id];
-                match self.jobs[&attempt.job].not_before.filter(|from| *from > now && !attempt.slot.reserved)
+                match self.jobs[&attempt.job]
+                    .not_before
+                    .filter(|from| *from > now && !attempt.slot.is_assured())
                 {
                     Some(from) => wake_at = wake_at.min(from),
                     None if self.is_free_to_start(id) => self.order(id, now),

@@ -9,7 +9,7 @@ use crate::job::{Job, Target};
 use crate::lanes::Lane;
 use crate::market::Market;
 use crate::plan::Slot;
-use crate::site::{SILENCE, Site};
+use crate::site::Site;
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// How many jobs that cannot start are looked past in one pass.
@@ -87,7 +87,7 @@ impl Broker {
                 wake_at = wake_at.min(now.round_down(Span::HOUR) + Span::HOUR);
             }
             if !site.active.is_empty() {
-                wake_at = wake_at.min(if site.is_silent(now) { now } else { site.heard_at } + SILENCE);
+                wake_at = wake_at.min(if site.is_silent(now) { now } else { site.heard_at } + site.silence());
             }
             site.wake_at = wake_at;
             self.stirred.pop_front();

@@ -14,6 +14,7 @@ mod leases;
 mod machines;
 mod orders;
 mod progress;
+mod removal;
 mod settlement;
 mod sweeps;
 mod watch;
@@ -51,6 +52,7 @@ pub struct Broker {
     limits: Limits,
     groups: BTreeMap<Account, Group>,
     allowed_at: Instant,
+    removed_users: BTreeSet<Account>,
     sites: BTreeMap<SiteName, Site>,
     jobs: BTreeMap<JobId, Job>,
     attempts: BTreeMap<AttemptId, Attempt>,
@@ -86,6 +88,7 @@ pub struct Broker {
 pub struct Saved {
     pub ledger: Ledger,
     pub groups: BTreeMap<Account, Group>,
+    pub removed_users: BTreeSet<Account>,
     /// When the last allowances were granted.
     pub allowed_at: Instant,
     pub sites: Vec<(Profile, Inventory)>,
@@ -128,6 +131,7 @@ impl Broker {
         let mut broker = Self {
             ledger: saved.ledger,
             groups: saved.groups,
+            removed_users: saved.removed_users,
             allowed_at: saved.allowed_at,
             limits,
             sites: sites
@@ -165,11 +169,18 @@ impl Broker {
         charter: Charter,
         now: Instant,
     ) -> Result<(), Rejection> {
-        if self.sites.contains_key(name) {
-            return Err(Rejection::Taken(format!(
-                "`{name}` exists; `feira site token {name}` gives it a new token"
-            )));
+        if let Some(Site { profile, .. }) =
+            self.sites.get(name).filter(|it| !it.profile.removed || it.profile.owner != *owner)
+        {
+            return Err(Rejection::Taken(match profile.removed {
+                true => format!(
+                    "`{name}` was a site of `{}`, and its history keeps the name; choose another",
+                    profile.owner
+                ),
+                false => format!("`{name}` exists; `feira site token {name}` gives it a new token"),
+            }));
         }
+        let before = self.sites.get(name).map(|site| &site.profile);
         let profile = Profile {
             name: name.clone(),
             owner: owner.clone(),
@@ -177,12 +188,13 @@ impl Broker {
             charter: self.check_charter(owner, charter)?,
             used_cpu_hours: 0.0,
             terms: None,
-            record: Record::default(),
+            record: before.map_or_else(Record::default, |before| before.record.clone()),
             punctuality: Punctuality::default(),
             drained: None,
             link: Default::default(),
             peers: BTreeMap::new(),
             pool: None,
+            removed: false,
         };
         self.sites.insert(name.clone(), Site::new(profile, Inventory::default(), now));
         self.changes.profiles.insert(name.clone());
@@ -204,8 +216,7 @@ impl Broker {
         lift_bounds: bool,
         now: Instant,
     ) -> Result<(), Rejection> {
-        let site = self.sites.get(name).ok_or_else(|| Rejection::no_site(name))?;
-        let old = site.profile.charter.clone();
+        let old = self.site(name)?.profile.charter.clone();
         self.site_mut(name).profile.charter =
             self.amended(if lift_bounds { old.unbounded() } else { old }, change)?;
         self.changes.profiles.insert(name.clone());
@@ -217,11 +228,12 @@ impl Broker {
 
     /// Takes a site's new schedule in place of the last.
     pub fn handle_schedule(&mut self, name: &SiteName, terms: Terms, schedule: &Schedule, now: Instant) {
-        let Some(site) = self.sites.get_mut(name) else { return };
+        let Some(site) = self.sites.get_mut(name).filter(|site| !site.profile.removed) else { return };
         let new_terms = site.profile.terms.as_ref() != Some(&terms);
         let new_inventory = site.plan.inventory != schedule.inventory;
         let was_online = site.is_online(now);
         site.profile.terms = Some(terms);
+        site.pilots.clone_from(&schedule.pilots);
         (site.planned_at, site.reported_at, site.heard_at, site.trouble) = (Some(now), Some(now), now, None);
         // The plan of a dedicated site is the broker's own, and holds until the machines change.
         if !site.is_dedicated() || new_inventory || new_terms || !was_online {
@@ -306,6 +318,19 @@ impl Broker {
     /// An open job.
     pub fn job(&self, id: JobId) -> Option<&Job> {
         self.jobs.get(&id)
+    }
+
+    pub fn last_job(&self) -> JobId {
+        self.last_job
+    }
+
+    pub fn open_jobs(&self) -> impl DoubleEndedIterator<Item = &Job> {
+        self.jobs.values()
+    }
+
+    /// One that has not been removed.
+    pub fn site(&self, name: &SiteName) -> Result<&Site, Rejection> {
+        self.sites.get(name).filter(|site| !site.profile.removed).ok_or_else(|| Rejection::no_site(name))
     }
 
     /// An open attempt.

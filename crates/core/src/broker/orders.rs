@@ -36,7 +36,7 @@ impl Broker {
         now: Instant,
     ) -> Instructions {
         let Some(site) = self.sites.get_mut(name) else { return Instructions::default() };
-        if std::mem::replace(&mut site.heard_at, now) + crate::site::SILENCE <= now {
+        if std::mem::replace(&mut site.heard_at, now) + site.silence() <= now {
             self.stir(name);
             self.dispatch(now);
         }
@@ -62,7 +62,7 @@ impl Broker {
         let request = &job.request;
         let passes_on = site.profile.terms.as_ref().is_some_and(|terms| terms.takes_slurm_options(&job.user));
         let options = request.slurm_options.iter().filter(|_| passes_on);
-        let expiry = if site.is_dedicated() { DEDICATED_EXPIRY } else { QUEUED_EXPIRY };
+        let expiry = if site.is_dedicated() { DEDICATED_EXPIRY + site.silence() } else { QUEUED_EXPIRY };
         let asides = site.machines.iter().filter(|(_, machine)| machine.aside(now).is_some());
         Order {
             attempt: attempt.id,
@@ -81,6 +81,7 @@ impl Broker {
             settings: request.at.get(&attempt.site).cloned().unwrap_or_default(),
             slurm_options: options.map(|option| option.argument.clone()).collect(),
             avoid: Vec::from_iter(asides.map(|(name, _)| name.clone())),
+            in_pilot: attempt.slot.in_pilot,
             reserve: attempt.slot.reserved.then(|| {
                 let machines = attempt
                     .slot

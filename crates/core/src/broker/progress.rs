@@ -5,6 +5,7 @@ use crate::attempt::{Attempt, Phase};
 use crate::job::JobState;
 use crate::monitor::Usage;
 use crate::order::{Ending, Outcome, Place, Report, TaskResult};
+use crate::schedule::Contact;
 use crate::tasks::TaskRange;
 use crate::{AttemptId, Instant, JobId, SiteName, Span};
 
@@ -143,7 +144,13 @@ impl Broker {
         }
         for id in self.sites[name].active.clone() {
             let Some(attempt) = self.attempts.get(&id) else { continue };
-            let due = attempt.due_at().unwrap_or(attempt.slot.period.end);
+            let is_expected_back =
+                self.sites[name].profile.terms.as_ref().is_some_and(|it| it.contact == Contact::OverSsh);
+            let due = if is_expected_back {
+                Instant::NEVER
+            } else {
+                attempt.due_at().unwrap_or(attempt.slot.period.end)
+            };
             let may_rerun = attempt.place == Place::Fresh && !self.jobs[&attempt.job].request.no_retry;
             if attempt.cancelling
                 || attempt.lease.is_some()

@@ -73,7 +73,7 @@ impl Broker {
             let is_late = end > deadline;
             let may_gain = end - attempt.limit > now + GAIN
                 && attempt.ordered_at.is_some()
-                && !attempt.slot.reserved
+                && !attempt.slot.is_assured()
                 && job.course.moves < FREE_MOVES;
             let may_move =
                 (is_late || may_gain) && job.course.moves < MOST_MOVES && job.course.awaits.is_empty();
@@ -212,7 +212,7 @@ impl Broker {
 /// When its site's plan ends an attempt that has not started.
 fn planned_end(site: &Site, attempt: &Attempt, is_promised: bool, now: Instant) -> Instant {
     let is_queued =
-        is_promised && attempt.phase() == Phase::Queued && !site.is_dedicated() && !attempt.slot.reserved;
+        is_promised && attempt.phase() == Phase::Queued && !site.is_dedicated() && !attempt.slot.is_assured();
     let end = match site.plan.listed().get(&attempt.id) {
         _ if attempt.ordered_at.is_none() && site.is_silent(now) => Instant::NEVER,
         Some(slot) if slot.shares.is_empty() => Instant::NEVER,

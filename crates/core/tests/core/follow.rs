@@ -29,6 +29,7 @@ fn submitted(answer: Submitted) -> Follower {
         settings: Default::default(),
         slurm_options: Vec::new(),
         reserve: None,
+        in_pilot: false,
         lease: None,
         avoid: Vec::new(),
     };

@@ -5,6 +5,7 @@ mod follow;
 mod forecast;
 mod machines;
 mod market;
+mod pilots;
 mod pools;
 mod signature;
 mod sweep;

@@ -59,6 +59,7 @@ impl Listings<'_> {
         };
         Schedule {
             taken_at: now,
+            pilots: Vec::new(),
             quotas: limits::apply(self.limits, submitter, &mut queues, ends),
             running: self.running(&nodes, &attempt_of, habits.hides_jobs, now),
             pending: self.pending(&nodes, &queues, &attempt_of),

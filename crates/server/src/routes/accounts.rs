@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use feira_api::wire::{self, Audit, Balance, Entry, IssuedToken, NewUser, Payment};
+use feira_api::wire::{self, Audit, Balance, Done, Entry, IssuedToken, NewUser, Payment};
 use feira_core::Account;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -19,6 +19,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_users, add_user))
         .routes(routes!(renew_user_token))
+        .routes(routes!(remove_user))
         .routes(routes!(grant))
         .routes(routes!(send))
         .routes(routes!(balance))
@@ -81,11 +82,43 @@ async fn renew_user_token(State(app): Shared, user: User, Path(name): Path<Accou
         return Err(Error::Forbidden("only an administrator may renew another's token".into()));
     }
     app.issue(move |desk| {
-        let found = desk.store.users()?.into_iter().find(|found| found.name == name);
-        let found = found.ok_or_else(|| Error::NotFound(format!("there is no user `{name}`")))?;
-        Ok(Caller::User { name, administrator: found.administrator })
+        let caller = find_user(desk, &name)?;
+        desk.broker.readmit_user(&name);
+        desk.store.set_removed(&name, false)?;
+        Ok(caller)
     })
     .await
+}
+
+/// Revokes a user's token and cancels their jobs. A new token brings them back. For administrators.
+#[utoipa::path(post, path = "/users/{name}/remove", params(("name" = String, Path)), responses((status = OK, body = Done)))]
+async fn remove_user(State(app): Shared, _: Administrator, Path(name): Path<Account>) -> Answer<Done> {
+    let removed = app.set_token(None, move |desk| {
+        let caller = find_user(desk, &name)?;
+        if name.as_str() == crate::ADMIN {
+            return Err(Error::Refused(format!(
+                "`{name}` is the broker's own user; `feira user token {name}` revokes its token"
+            )));
+        }
+        if let Some((room, _)) =
+            desk.store.rooms()?.iter().find(|(room, is_open)| *is_open && room.keeper == name)
+        {
+            return Err(Error::Refused(format!(
+                "`{name}` has a room's token; run `feira room revoke {}` first",
+                room.name
+            )));
+        }
+        desk.broker.remove_user(&name, desk.now)?;
+        desk.store.set_removed(&name, true)?;
+        Ok(caller)
+    });
+    removed.await.map(|()| Json(Done {}))
+}
+
+fn find_user(desk: &Desk, name: &Account) -> Result<Caller, Error> {
+    let found = desk.store.users()?.into_iter().find(|found| found.name == *name);
+    let found = found.ok_or_else(|| Error::NotFound(format!("there is no user `{name}`")))?;
+    Ok(Caller::User { name: found.name, administrator: found.administrator })
 }
 
 /// Issues credits. For administrators.

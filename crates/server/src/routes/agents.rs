@@ -157,6 +157,7 @@ async fn outputs(
 
 /// Lets one agent at a time serve a site. True if this one did not before.
 fn claim(desk: &mut Desk, site: &SiteName, instance: &str) -> Result<bool, Error> {
+    desk.broker.site(site).map_err(|_| Error::Unauthorized)?;
     match desk.instances.get(site) {
         Some(serving) if serving == instance => Ok(false),
         Some(_) if !desk.broker.sites()[site].is_silent(desk.now) => Err(Error::Conflict(format!(

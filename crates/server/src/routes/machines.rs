@@ -3,7 +3,6 @@
 use axum::Json;
 use axum::extract::State;
 use feira_api::wire::{Link, Machine, Means, Pool, PoolMember};
-use feira_core::broker::Rejection;
 use feira_core::pools::{self, Method};
 use feira_core::power::{self, Weights};
 use feira_core::rollup::{Rollup, STEPS};
@@ -179,5 +178,5 @@ fn gather(members: impl Iterator<Item = (usize, (String, f64))>) -> Vec<Pool> {
 }
 
 pub fn site<'a>(desk: &'a Desk, name: &SiteName) -> Result<&'a Site, Error> {
-    Ok(desk.broker.sites().get(name).ok_or_else(|| Rejection::no_site(name))?)
+    Ok(desk.broker.site(name)?)
 }

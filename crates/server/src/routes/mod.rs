@@ -7,6 +7,7 @@ mod groups;
 mod history;
 mod jobs;
 mod machines;
+mod metrics;
 mod probes;
 mod rooms;
 mod signatures;
@@ -111,6 +112,7 @@ pub fn router(app: Arc<App>) -> Router {
     let description = Arc::new(description);
     router
         .route("/api/v1/openapi.json", get(async move |_: Caller| Json(description)))
+        .route("/metrics", get(metrics::metrics))
         .route("/health", get(async || "ok\n"))
         .fallback(async || Error::NotFound("there is no such route; see /api/v1/openapi.json".into()))
         .with_state(app)

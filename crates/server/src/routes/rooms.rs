@@ -83,6 +83,9 @@ async fn enrol(
     }
     app.issue(move |desk| {
         if let Some(site) = desk.store.enrolment(&name, &instance)? {
+            desk.broker
+                .site(&site)
+                .map_err(|_| Error::Forbidden(format!("this machine's site `{site}` was removed")))?;
             return Ok(Caller::Site(site));
         }
         if desk.store.enrolled(&name)?.len() >= MOST_MACHINES {

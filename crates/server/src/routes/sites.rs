@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use feira_api::wire::{Drain, IssuedToken, NewSite, Outlook, Site, SiteChange, Window};
+use feira_api::wire::{Done, Drain, IssuedToken, NewSite, Outlook, Site, SiteChange, Window};
 use feira_core::broker::{Broker, Rejection};
 use feira_core::plan::Plan;
 use feira_core::windows::Filter;
@@ -23,6 +23,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_sites, add_site))
         .routes(routes!(change_site))
         .routes(routes!(renew_site_token))
+        .routes(routes!(remove_site))
         .routes(routes!(drain))
         .routes(routes!(resume))
         .routes(routes!(windows))
@@ -49,7 +50,14 @@ struct Which {
 async fn list_sites(State(app): Shared, user: User) -> Answer<Vec<Site>> {
     let listed = app.hub.call(move |desk| {
         let words = Words { zone: &user.zone, now: desk.now };
-        Ok(Json(desk.broker.sites().values().map(|site| views::site(site, &words)).collect()))
+        Ok(Json(
+            desk.broker
+                .sites()
+                .values()
+                .filter(|site| !site.profile.removed)
+                .map(|site| views::site(site, &words))
+                .collect(),
+        ))
     });
     listed.await
 }
@@ -108,6 +116,19 @@ async fn renew_site_token(State(app): Shared, user: User, Path(name): Path<SiteN
     .await
 }
 
+/// Revokes a site's token and takes it off the grid. For its owner and administrators.
+#[utoipa::path(post, path = "/sites/{name}/remove", params(("name" = String, Path)), responses((status = OK, body = Done)))]
+async fn remove_site(State(app): Shared, user: User, Path(name): Path<SiteName>) -> Answer<Done> {
+    let removed = app.set_token(None, move |desk| {
+        check_owner(desk, &user, &name)?;
+        desk.broker.remove_site(&name, desk.now)?;
+        desk.instances.remove(&name);
+        desk.peers.remove(&name);
+        Ok(Caller::Site(name))
+    });
+    removed.await.map(|()| Json(Done {}))
+}
+
 /// The windows of the sites that are online, the soonest first.
 #[utoipa::path(get, path = "/windows", params(Wanted), responses((status = OK, body = Vec<Window>)))]
 async fn windows(State(app): Shared, _: User, Query(wanted): Query<Wanted>) -> Answer<Vec<Window>> {
@@ -161,7 +182,7 @@ async fn alter(
 }
 
 fn check_owner(desk: &Desk, user: &User, name: &SiteName) -> Result<(), Error> {
-    let site = desk.broker.sites().get(name).ok_or_else(|| Rejection::no_site(name))?;
+    let site = desk.broker.site(name)?;
     let forbidden = || {
         Error::Forbidden("only a site's owner or an administrator may change it or renew its token".into())
     };

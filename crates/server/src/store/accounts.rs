@@ -22,9 +22,16 @@ impl Store {
     }
 
     pub fn users(&self) -> Result<Vec<wire::User>> {
-        self.all("SELECT name, administrator FROM accounts WHERE body IS NULL ORDER BY name", [], |row| {
-            Ok(wire::User { name: name(row, 0)?, administrator: row.get(1)? })
-        })
+        self.all(
+            "SELECT name, administrator, removed FROM accounts WHERE body IS NULL ORDER BY name",
+            [],
+            |row| Ok(wire::User { name: name(row, 0)?, administrator: row.get(1)?, removed: row.get(2)? }),
+        )
+    }
+
+    pub fn set_removed(&self, user: &Account, removed: bool) -> Result<()> {
+        self.execute("UPDATE accounts SET removed = ? WHERE name = ?", params![removed, user.as_str()])
+            .map(drop)
     }
 
     /// Whose each token is, by its hash.

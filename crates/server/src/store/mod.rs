@@ -29,6 +29,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("003-market.sql")),
     M::up(include_str!("004-machines.sql")),
     M::up(include_str!("005-sweeps.sql")),
+    M::up(include_str!("006-removal.sql")),
 ];
 
 pub struct Store {
@@ -56,6 +57,12 @@ impl Store {
         let store = Self { connection: Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? };
         store.begin()?;
         Ok(store)
+    }
+
+    /// Writes what is committed to a new file, beside a writer that goes on.
+    pub fn copy(from: &Path, to: &Path) -> Result<()> {
+        let connection = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        connection.execute("VACUUM INTO ?", [to.to_string_lossy()]).map(drop)
     }
 
     pub fn begin(&self) -> Result<()> {

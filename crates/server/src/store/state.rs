@@ -22,6 +22,7 @@ impl Store {
             groups: self.all("SELECT name, body FROM accounts WHERE body IS NOT NULL", [], |row| {
                 Ok((name(row, 0)?, json(row, 1)?))
             })?,
+            removed_users: self.all("SELECT name FROM accounts WHERE removed", [], |row| name(row, 0))?,
             allowed_at: self
                 .one("SELECT at FROM rounds WHERE name = 'allowance'", [], |row| row.get(0))?
                 .map(Instant::from_millis)

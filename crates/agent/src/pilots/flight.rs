@@ -1,0 +1,72 @@
+//! The pilot itself: the engine's job that starts runners as the agent tells it to. It needs no network.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use feira_api::clock;
+use feira_api::host::read_json;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::mailbox::{self, Message, NEWS, News, ORDERS, Reader};
+use super::{CHARTER_FILE, Charter, pause};
+
+/// In the environment of a runner that a pilot has started.
+pub const MARK: &str = "FEIRA_PILOT";
+/// Where an engine has set these to the pilot's size, a task gets its own.
+const SIZES: [&str; 5] = ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "NCPUS", "OMP_NUM_THREADS"];
+
+/// Returns when it is told to leave, or has been idle for so long that its agent must be gone.
+pub fn fly(dir: &Path) -> anyhow::Result<u8> {
+    // A second copy, from a submission that was repeated, finds the file there.
+    if File::create_new(dir.join(NEWS)).is_err() {
+        return Ok(0);
+    }
+    let charter: Charter = read_json(&dir.join(CHARTER_FILE))?.context("this is no pilot's directory")?;
+    mailbox::append(dir, NEWS, &News::Ready { at: clock::now() })?;
+    let (mut orders, mut runners) = (Reader::new(dir, ORDERS), BTreeMap::<String, Child>::new());
+    let (mut stirred_at, mut is_leaving) = (Instant::now(), false);
+    while !runners.is_empty() || !is_leaving && stirred_at.elapsed() < Duration::from(charter.forsaken_after)
+    {
+        std::thread::sleep(pause(stirred_at));
+        let ended = runners.extract_if(.., |_, runner| !matches!(runner.try_wait(), Ok(None)));
+        let mut exited = Vec::from_iter(ended.map(|(token, _)| token));
+        for message in orders.read() {
+            stirred_at = Instant::now();
+            match message {
+                Message::Run { token, cpus, .. } => match start(&charter.attempts_dir.join(&token), cpus) {
+                    Ok(runner) => _ = runners.insert(token, runner),
+                    Err(error) => {
+                        eprintln!("cannot start the runner of {token}: {error}");
+                        exited.push(token);
+                    }
+                },
+                Message::Stop { token } => {
+                    _ = runners.get(&token).map(|it| kill_process(Pid::from_child(it), Signal::TERM))
+                }
+                Message::Leave => is_leaving = true,
+            }
+        }
+        for token in exited {
+            stirred_at = Instant::now();
+            mailbox::append(dir, NEWS, &News::Exited { token })?;
+        }
+    }
+    mailbox::append(dir, NEWS, &News::Left)?;
+    Ok(0)
+}
+
+fn start(attempt: &Path, cpus: u32) -> io::Result<Child> {
+    let log = File::create(attempt.join("runner.log"))?;
+    let sizes = SIZES
+        .into_iter()
+        .filter(|name| std::env::var_os(name).is_some())
+        .map(|name| (name, cpus.to_string()));
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("runner").arg(attempt).current_dir(attempt).envs(sizes).env(MARK, "1");
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()
+}

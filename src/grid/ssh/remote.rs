@@ -1,0 +1,68 @@
+//! The login node's end: an agent that lives as long as its connection. Its jobs outlive it.
+
+use std::io::{self, BufRead, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+
+use feira_agent::{Start, drivers};
+use feira_core::schedule::Contact;
+use serde::{Deserialize, Serialize};
+
+use super::tunnel::Tunnel;
+use crate::failure::Exit;
+use crate::grid::agent::SiteOptions;
+use crate::home::Home;
+use crate::output;
+
+/// The line after which frames begin. A login shell may print anything before it.
+pub const GREETING: &str = "feira tunnel 1";
+
+/// The first line that the agent reads, so that the token is in no command line.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Errand {
+    pub token: String,
+    pub url: String,
+    pub options: SiteOptions,
+}
+
+pub fn serve(home: &Home) -> anyhow::Result<Exit> {
+    output::write(format!("\n{GREETING}\n").as_bytes())?;
+    let mut line = String::new();
+    io::stdin().lock().take(1 << 20).read_line(&mut line)?;
+    let Errand { token, url, options } = serde_json::from_str(&line)?;
+    let driver = drivers::configured();
+    let options = options.given(driver)?.unwrap_or(feira_agent::Options { driver, ..Default::default() });
+
+    let dir =
+        tempfile::Builder::new().prefix("feira-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+    let socket = dir.path().join("broker");
+    let listener = UnixListener::bind(&socket)?;
+    let path = dir.path().to_owned();
+    let leave = move || {
+        std::fs::remove_dir_all(path).ok();
+        std::process::exit(0);
+    };
+    let tunnel = Tunnel::start(io::stdout(), leave.clone());
+    let carrier = tunnel.clone();
+    std::thread::spawn(move || {
+        (1..).zip(listener.incoming().flatten()).for_each(|(id, it)| carrier.carry(id, it))
+    });
+    std::thread::spawn(move || {
+        tunnel.deliver(io::stdin().lock(), None);
+        leave();
+    });
+
+    crate::grid::begin_service(false);
+    let (token, options) = (Some(token.parse()?), Some(options));
+    let (url, socket) = (Some(url), Some(socket));
+    feira_agent::serve(Start {
+        home: home.dir.clone(),
+        token,
+        site: None,
+        options,
+        url,
+        socket,
+        contact: Contact::OverSsh,
+    })?;
+    Ok(Exit::DONE)
+}
