@@ -11,6 +11,8 @@ use crate::{Instant, Span};
 const HOURS_TRIED: usize = 48;
 /// Prospects that differ by less than this share count as alike, which leaves room for taking turns.
 const ALIKE: f64 = 0.05;
+/// An eviction counts as about so many runs, since it also disturbs an owner and takes a slot from other work.
+const EVICTION_RUNS: i32 = 3;
 /// Keeps the expected time of a hopeless start finite.
 const LEAST_CHANCE: f64 = 0.01;
 
@@ -44,9 +46,9 @@ pub struct Candidate {
 }
 
 impl Opening {
-    /// The seconds until a job of this length is expected to be done, if each eviction costs it a whole run.
+    /// The seconds until a job of this length is expected to be done, with the cost of evictions.
     fn expected_s(self, length: Span, now: Instant) -> f64 {
-        (self.start - now).secs_f64() + length.secs_f64() / self.chance.max(LEAST_CHANCE)
+        (self.start - now).secs_f64() + length.secs_f64() / self.chance.max(LEAST_CHANCE).powi(EVICTION_RUNS)
     }
 }
 

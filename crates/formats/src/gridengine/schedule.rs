@@ -91,6 +91,7 @@ impl<'a> Listings<'a> {
         };
         Ok(Schedule {
             taken_at: now,
+            pilots: Vec::new(),
             running: self.running(&attempt_of, now),
             pending: pending.collect(),
             reservations: reservations.collect(),

@@ -51,6 +51,7 @@ impl Listings<'_> {
         let habits = Habits { start_delay: START_DELAY, hides_jobs, ..Habits::default() };
         Ok(Schedule {
             taken_at: now,
+            pilots: Vec::new(),
             running: self.running(&hosts, &attempt_of, hides_jobs, now),
             pending: self.pending(&hosts, &partitions, &attempt_of),
             reservations: reservations.collect(),
