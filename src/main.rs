@@ -87,6 +87,12 @@ enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Sign in to the dashboard, with a link that works once
+    Open {
+        /// Only print the link
+        #[arg(long)]
+        no_browser: bool,
+    },
     /// Show when and where machines are free
     Windows(windows::Wanted),
     /// Show each machine's state and readings
@@ -170,6 +176,7 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Cancel { ids } => jobs::cancel(&client()?, &ids, format),
         Command::Logs { id, follow } => jobs::logs(&client()?, id, follow),
         Command::Fetch { id, dir, force } => jobs::fetch(&client()?, id, &dir, force, format),
+        Command::Open { no_browser } => grid::open::open(&client()?, no_browser, format),
         Command::Windows(wanted) => windows::show(wanted, format),
         Command::Machines(wanted) => machines::readings::machines(&client()?, wanted, format),
         Command::Links(watch) => machines::readings::links(&client()?, watch, format),

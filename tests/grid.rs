@@ -89,10 +89,19 @@ impl Grid {
         serde_json::from_str(&self.ok(&format!("--json {line}"))).unwrap()
     }
 
-    /// The administrator's.
-    pub fn client(&self) -> feira_api::Client {
+    /// The administrator's `url` or `token`.
+    pub fn login(&self, field: &str) -> String {
         let login: Value = serde_json::from_slice(&fs::read(self.path("feira/login.json")).unwrap()).unwrap();
-        feira_api::Client::new(login["url"].as_str().unwrap(), login["token"].as_str().unwrap()).unwrap()
+        login[field].as_str().unwrap().to_owned()
+    }
+
+    /// The broker's host and port.
+    pub fn address(&self) -> String {
+        self.login("url").split_once("://").unwrap().1.to_owned()
+    }
+
+    pub fn client(&self) -> feira_api::Client {
+        feira_api::Client::new(&self.login("url"), &self.login("token")).unwrap()
     }
 
     pub fn api(&self, path: &str) -> Value {

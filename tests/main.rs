@@ -1,9 +1,11 @@
 //! The `feira` program, used as people use it.
 
+mod dashboard;
 mod directives;
 mod drivers;
 mod grid;
 mod history;
+mod http;
 mod lab;
 mod lending;
 mod local;

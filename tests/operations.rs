@@ -1,11 +1,12 @@
 //! What an operator does: removing users and sites, backups, metrics, cron and proxies.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::mpsc;
 
 use crate::grid::{GATED, Grid, Said, until};
+use crate::http::Reply;
 
 #[test]
 fn removed_user_is_shut_out_and_their_jobs_are_cancelled() {
@@ -77,12 +78,7 @@ fn backup_of_a_busy_broker_restores_jobs_files_credits_and_tokens() {
 }
 
 fn metrics(grid: &Grid, token: &str) -> String {
-    let mut broker =
-        TcpStream::connect(&grid.json("status")["url"].as_str().unwrap()["http://".len()..]).unwrap();
-    write!(broker, "GET /metrics HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n").unwrap();
-    let mut answer = String::new();
-    broker.read_to_string(&mut answer).unwrap();
-    answer.split_once("\r\n\r\n").unwrap().1.to_owned()
+    Reply::of(grid, "GET /metrics", &[&format!("Authorization: Bearer {token}")], "").body
 }
 
 #[test]
@@ -126,7 +122,7 @@ fn agent_that_runs_once_leaves_its_job_running() {
 fn agent_reaches_its_broker_through_a_proxy() {
     let grid = Grid::bare();
     grid.ok("up --no-site --listen 127.0.0.1:0 --url https://broker.localhost:1");
-    let broker = grid.client().url()["https://".len()..].to_owned();
+    let broker = grid.address();
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, (asked, requests)) = (proxy.local_addr().unwrap(), mpsc::channel());
     std::thread::spawn(move || {

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod backup;
 mod config;
 pub mod members;
+pub mod open;
 pub mod rooms;
 pub mod serve;
 mod service;

@@ -196,13 +196,6 @@ pub fn list(client: &Client, format: Format) -> anyhow::Result<Exit> {
 fn describe(sites: &[Site]) -> String {
     let listed = |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
     let rows = sites.iter().map(|site| {
-        let state = match site {
-            Site { drained: true, .. } => "drained",
-            Site { online: true, closed: Some(_), .. } => "closed",
-            Site { online: true, .. } => "online",
-            Site { driver: None, .. } => "not joined",
-            _ => "offline",
-        };
         let priced = |price: Credits, of| (price > Credits::ZERO).then(|| format!("{price} a {of}"));
         let price = if site.floor == site.ceiling {
             site.floor.to_string()
@@ -218,7 +211,7 @@ fn describe(sites: &[Site]) -> String {
             site.name.to_string(),
             site.owner.to_string(),
             or_dash(site.driver.as_ref()),
-            state.to_owned(),
+            site.state().to_owned(),
             site.cpus.to_string(),
             site.gpus.to_string(),
             listed(&[Some(price), priced(site.memory_price, "GiB"), priced(site.gpu_price, "GPU")]),

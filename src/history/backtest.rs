@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::Args;
-use feira_charts::brief_duration;
+use feira_charts::Page;
 use feira_core::forecast::Life;
-use feira_core::forecast::backtest::{self, Expected, Scores};
+use feira_core::forecast::backtest::{self, Expected};
 use feira_formats::cells::as_text;
 use feira_formats::history::table::into_io;
 
@@ -63,30 +63,7 @@ pub fn run(Wanted { files, out, reading }: Wanted, format: Format) -> anyhow::Re
             return Ok(Exit::DONE);
         }
     }
-    format.show(&backtest::score(&lives, &expected), describe)
-}
-
-fn describe(scores: &Scores) -> String {
-    let run_times = [
-        ("forecast", scores.forecast),
-        ("the user's last two", scores.last_two),
-        ("the request", scores.request),
-    ];
-    let run_times = run_times.into_iter().filter_map(|(name, score)| {
-        Some([name.to_owned(), format!("{:.3}", score?.accuracy), brief_duration(score?.mean_error_s)])
-    });
-    let bounds = [("forecast", scores.bound), ("of the last 1,000 waits", scores.recent_percentile)];
-    let bounds = bounds.into_iter().filter_map(|(name, score)| {
-        Some([
-            name.to_owned(),
-            format!("{:.1}%", score?.coverage * 100.0),
-            brief_duration(score?.pinball_loss_s),
-        ])
-    });
-    let parts = [
-        format!("{} jobs; the first eighth is not scored", scores.jobs),
-        output::table(["RUN TIME", "ACCURACY", "MEAN ERROR"], run_times),
-        output::table(["95% BOUND ON THE WAIT", "COVERS", "PINBALL LOSS"], bounds),
-    ];
-    parts.join("\n\n").trim_end().to_owned()
+    format.show(&backtest::score(&lives, &expected), |scores| {
+        output::page(&Page { title: String::new(), blocks: feira_reports::history::scores(scores) })
+    })
 }

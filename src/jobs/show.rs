@@ -1,11 +1,9 @@
 //! `feira job` and `feira jobs`, and the phrases in which other commands speak of a job.
 
 use feira_api::Client;
-use feira_api::wire::{Attempt, Grade, Job, Promise, TaskCounts};
-use feira_core::monitor::Usage;
-use feira_core::request::{Memory, Shape};
-use feira_core::{Credits, JobId, Span};
-use feira_formats::size::{counted, in_words};
+use feira_api::wire::{Attempt, Job, Promise};
+use feira_core::{Credits, JobId};
+use feira_reports::jobs::{grade, size, tasks, usage, verdict};
 
 use crate::failure::Exit;
 use crate::output::{self, Format, full_time, or_dash, short_time};
@@ -78,19 +76,6 @@ pub fn terms(promise: &Promise) -> String {
     format!("by {} ({})", full_time(promise.deadline), grade(promise.grade, promise.confidence))
 }
 
-pub fn grade(grade: Grade, confidence: f64) -> String {
-    match grade {
-        Grade::Firm => grade.as_str().to_owned(),
-        Grade::Likely => format!("{}, {}%", grade.as_str(), (confidence * 100.0 + 1e-6).floor()),
-    }
-}
-
-fn verdict(promise: &Promise) -> &'static str {
-    promise.kept.map_or(if promise.at_risk { ", at risk" } else { "" }, |kept| {
-        if kept { ", kept" } else { ", missed" }
-    })
-}
-
 fn describe(job: &Job) -> String {
     let engine_id = job.engine_id.as_ref().map(|id| format!(" (there, {id})")).unwrap_or_default();
     let failed: Vec<_> = job.failed_tasks.iter().map(u64::to_string).collect();
@@ -139,55 +124,4 @@ fn attempts(attempts: &[Attempt]) -> String {
         ]
     });
     output::table(["ATTEMPT", "SITE", "ENGINE ID", "STATE", "TASKS", "USED", ""], rows)
-}
-
-fn usage(usage: &Usage) -> Option<String> {
-    let size = |megabytes: u64| in_words(megabytes.saturating_mul(1 << 20));
-    let parts = [
-        usage.cpu.map(|time| format!("{time} of CPU")),
-        usage.peak_memory_mb.map(|peak| format!("at most {} of memory", size(peak))),
-        usage.gpu_load.map(|load| format!("{:.0}% of its GPUs", load * 100.0)),
-        usage.peak_gpu_memory_mb.map(|peak| format!("at most {} of GPU memory", size(peak))),
-        usage.interconnect_bytes.map(|bytes| format!("{} over the interconnect", in_words(bytes))),
-        (usage.paused > Span::ZERO).then(|| format!("paused for {}", usage.paused)),
-    ];
-    Some(Vec::from_iter(parts.into_iter().flatten()).join(", ")).filter(|words| !words.is_empty())
-}
-
-/// None for a job of one task.
-fn tasks(counts: TaskCounts) -> Option<String> {
-    let TaskCounts { waiting, queued, running, completed, failed, timed_out, cancelled } = counts;
-    let counts = [
-        (completed, "completed"),
-        (failed, "failed"),
-        (timed_out, "timed out"),
-        (cancelled, "cancelled"),
-        (running, "running"),
-        (queued, "queued"),
-        (waiting, "waiting"),
-    ];
-    let parts: Vec<_> = counts
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, state)| format!("{count} {state}"))
-        .collect();
-    (counts.iter().map(|(count, _)| u64::from(*count)).sum::<u64>() > 1).then(|| parts.join(", "))
-}
-
-fn size(shape: &Shape) -> String {
-    let memory = |size: u64, of| format!("{} per {of}", in_words(size.saturating_mul(1 << 20)));
-    let parts = [
-        Some(counted(shape.total_cpus(), "CPU")),
-        (shape.ntasks > 1).then(|| counted(shape.ntasks.into(), "task")),
-        shape.nodes.map(|nodes| counted(nodes.into(), "node")),
-        shape.exclusive.then(|| "whole nodes".to_owned()),
-        match shape.memory {
-            Memory::Default => None,
-            Memory::PerNodeMb(size) => Some(memory(size, "node")),
-            Memory::PerCpuMb(size) => Some(memory(size, "CPU")),
-            Memory::WholeNode => Some("all memory".to_owned()),
-        },
-        (shape.gpus > 0).then(|| format!("{} per node", counted(shape.gpus.into(), "GPU"))),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

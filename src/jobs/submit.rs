@@ -153,7 +153,12 @@ fn describe_quote(quote: &Quote) -> String {
             or_dash(offer.partition.as_ref()),
             output::short_time(offer.start_at),
             output::short_time(offer.finish_by),
-            or_dash(offer.grade.zip(offer.confidence).map(|(grade, chance)| show::grade(grade, chance))),
+            or_dash(
+                offer
+                    .grade
+                    .zip(offer.confidence)
+                    .map(|(grade, chance)| feira_reports::jobs::grade(grade, chance)),
+            ),
             offer.max_cost.to_string(),
             format!("{:.2}", offer.cpu_hours),
         ]

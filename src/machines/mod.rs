@@ -3,7 +3,6 @@
 pub mod pools;
 pub mod readings;
 pub mod signature;
-mod weeks;
 
 use feira_api::{Client, Error};
 use serde::de::DeserializeOwned;

@@ -9,10 +9,10 @@ use feira_core::{Instant, SiteName, Span};
 use feira_formats::cells::{Calendar, DateOrder, as_text};
 use feira_formats::history::table::into_io;
 use feira_formats::{duration, load};
+use feira_reports::weeks::{label, report};
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
-use super::weeks::{label, report};
 use crate::failure::{Exit, usage};
 use crate::history::files;
 use crate::home::Home;

@@ -10,11 +10,26 @@ pub const COLOURS: usize = 8;
 /// About the width of a letter.
 pub const LETTER: f64 = 7.0;
 
-/// A drawing that stands alone, also when it is saved as a file.
 #[derive(Clone, Debug)]
 pub struct Chart {
     pub title: String,
-    pub(crate) svg: Markup,
+    height: f64,
+    marks: Markup,
+}
+
+/// The style of all charts, for a page that allows none inside them.
+pub const CHART_STYLE: &str = include_str!("chart.css");
+
+impl Chart {
+    /// One that `stands_alone` carries its style.
+    pub fn svg(&self, stands_alone: bool) -> Markup {
+        html! {
+            svg.chart xmlns="http://www.w3.org/2000/svg" viewBox=(format!("0 0 {WIDTH} {}", self.height)) role="img" aria-label=(self.title) {
+                @if stands_alone { style { (PreEscaped(CHART_STYLE)) } }
+                (self.marks)
+            }
+        }
+    }
 }
 
 /// The rectangle in which marks are drawn.
@@ -81,21 +96,15 @@ impl Frame {
         body: Markup,
     ) -> Chart {
         let height = self.bottom + 50.0;
-        let svg = html! {
-            svg.chart xmlns="http://www.w3.org/2000/svg" viewBox=(format!("0 0 {WIDTH} {height}")) role="img" aria-label=(title) {
-                style { (PreEscaped(include_str!("chart.css"))) }
-                rect.paper width=(WIDTH) height=(height) {}
-                text.title x="12" y="24" { (title) }
-                @for (place, (name, (x, row))) in names.iter().zip(legend_places(names)).enumerate() {
-                    g transform=(format!("translate({x} {})", 38.0 + 20.0 * row)) {
-                        (sample(place))
-                        text x="30" y="10" { (shortened(name, 40)) }
-                    }
-                }
-                (body)
+        let marks = html! {
+            rect.paper width=(WIDTH) height=(height) {}
+            text.title x="12" y="24" { (shortened(title, 100)) }
+            @for (place, (name, (x, row))) in names.iter().zip(legend_places(names)).enumerate() {
+                g transform=(format!("translate({x} {})", 38.0 + 20.0 * row)) { (sample(place)) text x="30" y="10" { (shortened(name, 40)) } }
             }
+            (body)
         };
-        Chart { title: title.to_owned(), svg }
+        Chart { title: title.to_owned(), height, marks }
     }
 }
 

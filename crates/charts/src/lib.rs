@@ -9,11 +9,13 @@ mod graph;
 mod heat;
 mod page;
 mod plots;
+mod stacks;
 
 pub use axis::{Axis, Unit, brief_duration, grouped};
-pub use frame::Chart;
+pub use frame::{CHART_STYLE, Chart};
 pub use gantt::{Booking, gantt};
 pub use graph::{Node, graph};
 pub use heat::HeatMap;
 pub use page::{Block, Page, Table};
 pub use plots::{Series, bars, density, lines};
+pub use stacks::{Layers, areas, stacked_bars, strip};

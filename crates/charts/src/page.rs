@@ -1,6 +1,6 @@
 //! A report: its parts in order, and the HTML file that holds them.
 
-use maud::{DOCTYPE, PreEscaped, html};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::{Chart, HeatMap};
 
@@ -50,10 +50,36 @@ impl Table {
     }
 }
 
+impl Block {
+    /// In a file that `stands_alone`, a chart carries its style and can be saved.
+    pub fn markup(&self, stands_alone: bool) -> Markup {
+        let figure = |chart: &Chart| {
+            html! {
+                figure tabindex=[(!stands_alone).then_some(0)] {
+                    (chart.svg(stands_alone))
+                    @if stands_alone { button.save type="button" { "Save as SVG" } }
+                }
+            }
+        };
+        html! {
+            @match self {
+                Block::Heading(text) => h2 { (text) },
+                Block::Text(text) => p { (text) },
+                Block::List(items) => ul { @for item in items { li { (item) } } },
+                Block::Table(table) => div.table.figures tabindex="0" { table {
+                    thead { tr { @for name in &table.header { th scope="col" { (name) } } } }
+                    tbody { @for row in &table.rows { tr { @for cell in row { td { (cell) } } } } }
+                } },
+                Block::Chart(chart) => (figure(chart)),
+                Block::HeatMap(map) => (figure(&map.chart())),
+                Block::Sparkline(_) => {},
+            }
+        }
+    }
+}
+
 impl Page {
     pub fn html(&self) -> String {
-        let figure =
-            |chart: &Chart| html! { figure { (chart.svg) button.save type="button" { "Save as SVG" } } };
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -66,22 +92,7 @@ impl Page {
                 }
                 body {
                     h1 { (self.title) }
-                    @for block in &self.blocks {
-                        @match block {
-                            Block::Heading(text) => h2 { (text) },
-                            Block::Text(text) => p { (text) },
-                            Block::List(items) => ul { @for item in items { li { (item) } } },
-                            Block::Table(table) => div.table {
-                                table {
-                                    thead { tr { @for name in &table.header { th scope="col" { (name) } } } }
-                                    tbody { @for row in &table.rows { tr { @for cell in row { td { (cell) } } } } }
-                                }
-                            },
-                            Block::Chart(chart) => (figure(chart)),
-                            Block::HeatMap(map) => (figure(&map.chart())),
-                            Block::Sparkline(_) => {},
-                        }
-                    }
+                    @for block in &self.blocks { (block.markup(true)) }
                     script { (PreEscaped(include_str!("page.js"))) (PreEscaped(include_str!("zoom.js"))) }
                 }
             }

@@ -221,6 +221,15 @@ impl Job {
         self.request.array.is_some() || self.request.sweep.is_some()
     }
 
+    /// Where it is or last was, unless it is spread or back at the broker.
+    pub fn site(&self) -> Option<&SiteName> {
+        let course = &self.course;
+        course
+            .site
+            .as_ref()
+            .filter(|_| !self.is_spread() && (course.ended_at.is_some() || !course.attempts.is_empty()))
+    }
+
     pub fn name(&self) -> &str {
         self.request.name.as_deref().unwrap_or_default()
     }

@@ -32,6 +32,9 @@ pub struct Plan {
     reached_at: Vec<Instant>,
     quotas: Vec<Quota>,
     first_reservation: Option<Instant>,
+    /// The CPUs of the engine's running jobs, and those that are reserved or down, each with their period.
+    pub(crate) running: Vec<(Period, u64)>,
+    pub(crate) withheld: Vec<(Period, u64)>,
     /// One machine for each quota, whose memory stands for what the quota counts.
     allowance: Timeline,
 }
@@ -90,6 +93,8 @@ impl Plan {
         let mut plan = Self {
             timeline: Timeline::new(inventory.machines.iter().map(|machine| machine.capacity)),
             listed: schedule.pending.iter().filter_map(|job| Some((job.attempt?, Slot::default()))).collect(),
+            running: Vec::new(),
+            withheld: Vec::new(),
             gaps: None,
             fills_gaps: false,
             reached_at: vec![now; inventory.partitions.len()],
@@ -266,7 +271,12 @@ impl Plan {
         self.inventory.machines.get(machine as usize).map(|machine| machine.capacity).unwrap_or_default()
     }
 
-    pub(crate) fn block(&mut self, machine: u32, period: Period) {
+    pub(crate) fn withhold(&mut self, machine: u32, period: Period) {
+        self.withheld.push((period, self.capacity(machine).cpus.into()));
+        self.block(machine, period);
+    }
+
+    fn block(&mut self, machine: u32, period: Period) {
         self.timeline.take(machine, period, self.capacity(machine));
     }
 
@@ -284,7 +294,9 @@ impl Plan {
         for job in &schedule.running {
             for share in &job.shares {
                 let longest = longest.get(share.machine as usize).copied().flatten().unwrap_or(UNLIMITED);
-                self.timeline.take(share.machine, until(job.until.unwrap_or(now + longest)), share.resources);
+                let period = until(job.until.unwrap_or(now + longest));
+                self.timeline.take(share.machine, period, share.resources);
+                self.running.push((period, share.resources.cpus.into()));
             }
             if let Some(attempt) = job.attempt {
                 let period = job.until.map(until).unwrap_or_default();
@@ -295,11 +307,11 @@ impl Plan {
             self.allowance.take(place, until(quota.free_at.unwrap_or(now + Span::DAY)), allowed(quota.used));
         }
         for (place, _) in (0..).zip(&schedule.inventory.machines).filter(|(_, machine)| machine.down) {
-            self.block(place, until(Instant::NEVER));
+            self.withhold(place, until(Instant::NEVER));
         }
         for reservation in &schedule.reservations {
             for &machine in &reservation.machines {
-                self.block(machine, Period { start: reservation.start, end: reservation.end });
+                self.withhold(machine, Period { start: reservation.start, end: reservation.end });
             }
         }
     }

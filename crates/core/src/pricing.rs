@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::access::Access;
 use crate::job::{Job, Promise};
+use crate::order::Place;
 use crate::quote::Refusal;
 use crate::request::Request;
 use crate::site::Site;
@@ -22,14 +23,29 @@ pub(crate) fn with_premium(rate: Credits) -> Credits {
 impl Site {
     /// What an hour of one task costs in a period that it has not taken yet, before any premium.
     pub(crate) fn rate(&self, payer: &Account, access: Access, period: Period) -> Credits {
-        self.rate_if(payer, access, || {
-            let free = windows::mean_free_cpus(&self.plan, period) / self.cpus().max(1) as f64;
-            // Work that waits at the broker is on no timeline.
-            (1.0 - free).max(
-                self.backlog().secs_f64()
-                    / (self.backlog() + (period.end - period.start)).secs_f64().max(1.0),
-            )
-        })
+        self.rate_if(payer, access, || self.booked(period))
+    }
+
+    /// What a CPU-hour from now on costs anybody but its owner.
+    pub fn price(&self, now: Instant) -> Credits {
+        let access = Access {
+            place: Place::Fresh,
+            partition: 0,
+            cpus: 1,
+            memory_mb: 0,
+            gpus: 0,
+            is_lent: true,
+            pace: Default::default(),
+        };
+        self.profile.charter.rate(access, || self.booked(Period { start: now, end: now + Span::HOUR }))
+    }
+
+    fn booked(&self, period: Period) -> f64 {
+        let free = windows::mean_free_cpus(&self.plan, period) / self.cpus().max(1) as f64;
+        // Work that waits at the broker is on no timeline.
+        (1.0 - free).max(
+            self.backlog().secs_f64() / (self.backlog() + (period.end - period.start)).secs_f64().max(1.0),
+        )
     }
 
     pub(crate) fn least_rate(&self, payer: &Account, access: Access) -> Credits {

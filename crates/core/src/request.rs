@@ -227,6 +227,21 @@ impl Request {
     }
 }
 
+impl Payload {
+    /// With no files or variables.
+    pub fn of(program: Program) -> Self {
+        Self {
+            program,
+            gpu_program: None,
+            env: BTreeMap::new(),
+            origin: None,
+            inputs: None,
+            fetch: Vec::new(),
+            log_files: LogFiles::default(),
+        }
+    }
+}
+
 impl Program {
     /// What a job is called unless it is given a name.
     pub fn name(&self) -> String {

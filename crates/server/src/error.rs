@@ -35,9 +35,9 @@ pub enum Error {
     Unavailable(String),
 }
 
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let (status, kind) = match self {
+impl Error {
+    pub fn kind(&self) -> (StatusCode, &'static str) {
+        match self {
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid"),
             Self::Refused(_) => (StatusCode::UNPROCESSABLE_ENTITY, "refused"),
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "unauthorized"),
@@ -48,7 +48,13 @@ impl IntoResponse for Error {
             Self::Store(_) | Self::Files(_) | Self::Unavailable(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }
-        };
+        }
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let (status, kind) = self.kind();
         (status, Json(Problem { error: kind.into(), message: self.to_string() })).into_response()
     }
 }

@@ -70,6 +70,10 @@ pub async fn send(path: &Path) -> Result<Response, Error> {
         _ => error.into(),
     })?;
     let size = file.metadata().await?.len().to_string();
-    let headers = [(header::CONTENT_TYPE, "application/x-tar".to_owned()), (header::CONTENT_LENGTH, size)];
+    let headers = [
+        (header::CONTENT_TYPE, "application/x-tar".to_owned()),
+        (header::CONTENT_LENGTH, size),
+        (header::CONTENT_DISPOSITION, "attachment".to_owned()),
+    ];
     Ok((headers, Body::from_stream(ReaderStream::with_capacity(file, 1 << 16))).into_response())
 }

@@ -27,6 +27,9 @@ const LARGEST_BATCH: usize = 256;
 /// How long uploaded inputs are kept once no open job needs them.
 const INPUTS_KEPT: Span = Span::DAY;
 
+/// How often the sites' prices are noted.
+const PRICES_HOLD: Span = Span::from_secs(300);
+
 /// The handle by which routes reach the core.
 pub struct Hub {
     errands: Sender<Errand>,
@@ -43,6 +46,7 @@ pub struct Desk {
     /// Where those agents answer probes that have opted in.
     pub peers: BTreeMap<SiteName, Peer>,
     pub commits: Commits,
+    priced_at: Instant,
     news: BTreeSet<Topic>,
     notices: Vec<Notice>,
 }
@@ -92,6 +96,7 @@ impl Hub {
             instances: BTreeMap::new(),
             peers: BTreeMap::new(),
             commits: Commits::default(),
+            priced_at: now - PRICES_HOLD + Span::SECOND * 5,
             news: BTreeSet::new(),
             notices: Vec::new(),
         };
@@ -206,6 +211,7 @@ impl Desk {
         self.store.begin().map_err(Error::from).map_err(words)?;
         self.now = clock::now();
         self.broker.tick(self.now);
+        self.note_prices().map_err(Error::from).map_err(words)?;
         self.save().map_err(words)?;
         for errand in batch {
             self.now = clock::now();
@@ -214,6 +220,15 @@ impl Desk {
             fault.map_or_else(|| self.save().map_err(words), Err)?;
         }
         self.store.commit().map_err(Error::from).map_err(words)
+    }
+
+    fn note_prices(&mut self) -> rusqlite::Result<()> {
+        if self.now < self.priced_at + PRICES_HOLD {
+            return Ok(());
+        }
+        self.priced_at = self.now;
+        let mut online = self.broker.sites().iter().filter(|(_, site)| site.is_online(self.now));
+        online.try_for_each(|(name, site)| self.store.note_price(name, site.price(self.now), self.now))
     }
 
     fn reload(&mut self) {

@@ -8,6 +8,7 @@ mod error;
 mod files;
 mod hub;
 mod notifier;
+mod pages;
 mod routes;
 mod store;
 mod sweeps;
@@ -109,6 +110,7 @@ pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>)
         market: rules.market,
         started_at: clock::now(),
         learning: Default::default(),
+        pages: Default::default(),
         url: url.clone(),
         database,
         files,

@@ -28,10 +28,7 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
         payer: job.payer.clone(),
         state: standing.state,
         reason,
-        site: course
-            .site
-            .clone()
-            .filter(|_| single && (course.ended_at.is_some() || !course.attempts.is_empty())),
+        site: job.site().cloned(),
         engine_id: course.engine_id.clone().filter(|_| single),
         submitted_at: job.submitted_at,
         started_at: course.started_at,
@@ -39,15 +36,7 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
         exit_code: course.exit_code,
         cost: course.cost,
         max_cost: job.max_cost,
-        promise: job.promise.as_ref().map(|promise| wire::Promise {
-            deadline: promise.deadline,
-            grade: promise.grade,
-            confidence: rounded(promise.confidence),
-            at_risk: promise.at_risk && course.ended_at.is_none(),
-            kept: promise
-                .kept
-                .or((course.ended_at.is_none() && words.now > promise.deadline).then_some(false)),
-        }),
+        promise: promise(job, words),
         tasks: standing.tasks,
         failed_tasks: course.failed_tasks.clone(),
         resources: request.resources.clone(),
@@ -58,6 +47,17 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
         command: None,
         attempts: None,
     }
+}
+
+pub fn promise(job: &Job, words: &Words<'_>) -> Option<wire::Promise> {
+    let course = &job.course;
+    job.promise.as_ref().map(|promise| wire::Promise {
+        deadline: promise.deadline,
+        grade: promise.grade,
+        confidence: rounded(promise.confidence),
+        at_risk: promise.at_risk && course.ended_at.is_none(),
+        kept: promise.kept.or((course.ended_at.is_none() && words.now > promise.deadline).then_some(false)),
+    })
 }
 
 pub fn attempt(attempt: Attempt) -> wire::Attempt {

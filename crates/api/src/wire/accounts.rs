@@ -71,3 +71,10 @@ pub struct Audit {
     /// Where the stored balances and holds differ from what the entries add up to.
     pub differences: Vec<String>,
 }
+
+/// The answer of `POST /sign-ins`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SignIn {
+    /// At the broker's address, it signs one browser in to the dashboard, once and within five minutes.
+    pub path: String,
+}

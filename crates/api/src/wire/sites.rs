@@ -104,6 +104,18 @@ pub struct Outlook {
     pub free_cpus: Vec<f64>,
 }
 
+impl Site {
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self { drained: true, .. } => "drained",
+            Self { online: true, closed: Some(_), .. } => "closed",
+            Self { online: true, .. } => "online",
+            Self { driver: None, .. } => "not joined",
+            _ => "offline",
+        }
+    }
+}
+
 impl Outlook {
     pub fn of_plan(site: &str, plan: &Plan, now: Instant) -> Self {
         let step = Span::MINUTE * 30;

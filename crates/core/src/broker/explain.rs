@@ -83,6 +83,20 @@ pub enum Wait {
 }
 
 impl Broker {
+    pub fn state_of(&self, job: &Job) -> JobState {
+        let has = |phase| {
+            job.course.attempts.iter().filter_map(|id| self.attempts.get(id)).any(|it| it.phase() == phase)
+        };
+        // Between two leases a sweep is still under way.
+        let is_under_way =
+            job.sweep().is_some_and(|sweep| sweep.successes > 0 && !job.course.attempts.is_empty());
+        job.final_state().unwrap_or_else(|| match () {
+            _ if is_under_way || has(Phase::Running) => JobState::Running,
+            _ if has(Phase::Queued) => JobState::Queued,
+            _ => JobState::Waiting,
+        })
+    }
+
     /// Of an open or an ended job.
     pub fn standing(&self, job: &Job, now: Instant) -> Standing {
         let mut tasks = job.course.counts;
@@ -101,19 +115,8 @@ impl Broker {
                 _ => tasks.queued += left,
             }
         }
-        let phases =
-            || job.course.attempts.iter().filter_map(|id| self.attempts.get(id)).map(|found| found.phase());
-        let state = if phases().any(|phase| phase == Phase::Running) {
-            JobState::Running
-        } else if tasks.queued > 0 {
-            JobState::Queued
-        } else {
-            JobState::Waiting
-        };
+        let state = self.state_of(job);
         if let Some(sweep) = job.sweep() {
-            // Between two leases it is still under way.
-            let is_under_way = sweep.successes > 0 && !job.course.attempts.is_empty();
-            let state = if is_under_way { JobState::Running } else { state };
             let is = |wanted| u32::from(state == wanted);
             let (waiting, queued, running) =
                 (is(JobState::Waiting), is(JobState::Queued), is(JobState::Running));

@@ -132,7 +132,7 @@ impl Broker {
         }
         if !site.is_dedicated() {
             for (machine, aside) in site.asides(now) {
-                site.plan.block(machine, crate::timeline::Period { start: now, end: aside.until });
+                site.plan.withhold(machine, crate::timeline::Period { start: now, end: aside.until });
             }
         }
     }

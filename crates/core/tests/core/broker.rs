@@ -152,3 +152,16 @@ proptest! {
         prop_assert_eq!(world.available("user") + world.available("owner"), name("1000"));
     }
 }
+
+#[test]
+fn occupancy_tells_running_from_planned_and_free() {
+    let mut world = World::new(&[("only", 4, "0")]);
+    world.submit(request(3, 15), minutes(15)).unwrap();
+    world.submit(due(request(2, 10), 60), minutes(10)).unwrap();
+    let period = feira_core::timeline::Period { start: at(0), end: at(40) };
+    let found = world.broker.occupancy(&world.broker.sites()[&name("only")], period, 4);
+    assert_eq!(
+        [found.running, found.planned, found.reserved],
+        [[3.0, 1.5, 0.0, 0.0], [0.0, 1.0, 1.0, 0.0], [0.0; 4]]
+    );
+}

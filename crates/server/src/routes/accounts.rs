@@ -157,7 +157,7 @@ async fn statement(
 ) -> Answer<Vec<Entry>> {
     let account = app.hub.call(move |desk| whose.balance(desk, &user)).await?.0.account;
     let limit = page.limit.unwrap_or(LONGEST_STATEMENT).min(LONGEST_STATEMENT);
-    app.read(move |store| store.statement(&account, page.after.unwrap_or(0), limit)).await
+    app.read(move |store| store.statement(&account, page.after.unwrap_or(0), false, limit)).await
 }
 
 /// Adds every entry up again, and compares the sums with the stored balances and holds.

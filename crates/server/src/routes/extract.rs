@@ -3,6 +3,7 @@
 use std::sync::{Arc, PoisonError};
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use feira_api::token::Token;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use super::App;
 use crate::error::Error;
 use crate::hub::Desk;
+use crate::store::JobFilter;
 
 /// Whose a token is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +53,15 @@ impl User {
         self.administrator || desk.broker.may_use(&self.name, account)
     }
 
+    /// The jobs that they may see.
+    pub fn jobs(&self, desk: &Desk) -> JobFilter {
+        let groups = desk.broker.groups().keys().filter(|name| desk.broker.may_use(&self.name, name));
+        JobFilter {
+            reader: (!self.administrator).then(|| (self.name.clone(), groups.cloned().collect())),
+            ..JobFilter::default()
+        }
+    }
+
     /// A group's site is run by the member who added it, and by the group's manager.
     pub fn runs(&self, desk: &Desk, owner: &Account, keeper: &Account) -> bool {
         let is_manager = desk.broker.group(owner).is_ok_and(|group| group.manager == self.name);
@@ -72,11 +83,47 @@ impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
-        let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let token = token.and_then(|(_, token)| token.parse::<Token>().ok()).ok_or(Error::Unauthorized)?;
-        let tokens = app.tokens.read().unwrap_or_else(PoisonError::into_inner);
-        tokens.get(&token.hash()).cloned().ok_or(Error::Unauthorized)
+        app.caller(&token_hash(&parts.headers)?)
+    }
+}
+
+pub fn token_hash(headers: &HeaderMap) -> Result<String, Error> {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    token
+        .and_then(|(_, token)| token.parse::<Token>().ok())
+        .map(|token| token.hash())
+        .ok_or(Error::Unauthorized)
+}
+
+/// The name that the caller gives to their time zone.
+pub fn zone_name(headers: &HeaderMap) -> &str {
+    headers.get(TIME_ZONE_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+impl App {
+    pub fn caller(&self, token_hash: &str) -> Result<Caller, Error> {
+        self.tokens
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(token_hash)
+            .cloned()
+            .ok_or(Error::Unauthorized)
+    }
+}
+
+impl Caller {
+    pub fn user(self, zone: &str) -> Result<User, Error> {
+        let Self::User { name, administrator } = self else {
+            return Err(Error::Forbidden(
+                "this is a site's token, which only `feira agent --join` takes".into(),
+            ));
+        };
+        Ok(User {
+            name,
+            administrator,
+            zone: TimeZone::get(zone).or_else(|_| TimeZone::posix(zone)).unwrap_or(TimeZone::UTC),
+        })
     }
 }
 
@@ -84,14 +131,7 @@ impl FromRequestParts<Arc<App>> for User {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
-        let Caller::User { name, administrator } = Caller::from_request_parts(parts, app).await? else {
-            return Err(Error::Forbidden(
-                "this is a site's token, which only `feira agent --join` takes".into(),
-            ));
-        };
-        let named = parts.headers.get(TIME_ZONE_HEADER).and_then(|value| value.to_str().ok());
-        let zone = named.and_then(|name| TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok());
-        Ok(Self { name, administrator, zone: zone.unwrap_or(TimeZone::UTC) })
+        Caller::from_request_parts(parts, app).await?.user(zone_name(&parts.headers))
     }
 }
 

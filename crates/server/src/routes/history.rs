@@ -18,7 +18,7 @@ use crate::error::{Answer, Error};
 use crate::store::Novelty;
 
 /// How many of a site's latest jobs its forecasts are learned from anew.
-const LEARNED: u32 = 20_000;
+pub const LEARNED: u32 = 20_000;
 const PAGE: u32 = 10_000;
 
 pub fn routes() -> Routes {
@@ -122,7 +122,7 @@ async fn learn_anew(app: &App, site: SiteName) -> Result<(), Error> {
     let name = site.clone();
     let learned = app.read(move |store| {
         let mut forecaster = Box::<Forecaster>::default();
-        forecaster.learn(&store.latest_records(&name, LEARNED)?);
+        forecaster.learn(&store.latest_records(&name, None, LEARNED)?);
         Ok(forecaster)
     });
     let Json(forecaster) = learned.await?;

@@ -12,7 +12,7 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Path, Query, User};
-use super::{Routes, Shared};
+use super::{App, Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::hub::{Desk, Look, Topic};
 use crate::store::JobFilter;
@@ -67,21 +67,14 @@ struct Cursor {
 #[utoipa::path(get, path = "/jobs", params(Page), responses((status = OK, body = Vec<Job>)))]
 async fn list_jobs(State(app): Shared, user: User, Query(page): Query<Page>) -> Answer<Vec<Job>> {
     let listed = app.hub.call(move |desk| {
-        let filter = JobFilter {
-            user: (!user.administrator).then(|| user.name.clone()),
-            groups: desk
-                .broker
-                .groups()
-                .keys()
-                .filter(|name| desk.broker.may_use(&user.name, name))
-                .cloned()
-                .collect(),
-            ended_too: page.all,
-            before: page.before.unwrap_or(u64::MAX),
-            limit: page.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST),
-        };
+        let filter = JobFilter { only_open: !page.all, before: page.before, ..user.jobs(desk) };
+        let found = desk.store.find_jobs(
+            &filter,
+            page.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST) as usize,
+            usize::MAX,
+        )?;
         let words = Words { zone: &user.zone, now: desk.now };
-        Ok(Json(desk.store.jobs(&filter)?.iter().map(|job| views::job(job, &desk.broker, &words)).collect()))
+        Ok(Json(found.jobs.iter().map(|job| views::job(job, &desk.broker, &words)).collect()))
     });
     listed.await
 }
@@ -104,7 +97,8 @@ async fn show_job(
     }
     let shown = app.hub.call(move |desk| {
         let job = view(desk, &user, id)?;
-        let attempts = desk.store.attempts(id)?.into_iter().map(views::attempt).collect();
+        let attempts =
+            desk.store.attempts(id, u64::MAX, LONGEST_LIST)?.into_iter().map(views::attempt).collect();
         Ok(Json(Job {
             command: Some(desk.store.payload(id)?.program.words()),
             attempts: Some(attempts),
@@ -117,13 +111,14 @@ async fn show_job(
 /// Stops a job. It ends once its site confirms that. An ended job is left as it is.
 #[utoipa::path(post, path = "/jobs/{id}/cancel", params(("id" = u64, Path)), responses((status = OK, body = Job)))]
 async fn cancel(State(app): Shared, user: User, Path(id): Path<JobId>) -> Answer<Job> {
-    let cancelled = app.hub.call(move |desk| {
-        check_control(desk, &user, id)?;
-        desk.broker.cancel(id, desk.now);
-        desk.save()?;
-        view(desk, &user, id).map(Json)
-    });
-    cancelled.await
+    app.hub.call(move |desk| stop(desk, &user, id).map(Json)).await
+}
+
+pub fn stop(desk: &mut Desk, user: &User, id: JobId) -> Result<Job, Error> {
+    check_control(desk, user, id)?;
+    desk.broker.cancel(id, desk.now);
+    desk.save()?;
+    view(desk, user, id)
 }
 
 /// What a job has printed.
@@ -169,6 +164,10 @@ async fn download_outputs(
     user: User,
     Path((id, attempt)): Path<(JobId, AttemptId)>,
 ) -> Result<Response, Error> {
+    send_outputs(&app, user, id, attempt).await
+}
+
+pub async fn send_outputs(app: &App, user: User, id: JobId, attempt: AttemptId) -> Result<Response, Error> {
     if !app
         .hub
         .call(move |desk| outputs(desk, &user, id))
@@ -181,11 +180,11 @@ async fn download_outputs(
     files::send(&app.files.outputs(attempt)).await
 }
 
-pub(super) fn view(desk: &Desk, user: &User, id: JobId) -> Result<Job, Error> {
+pub fn view(desk: &Desk, user: &User, id: JobId) -> Result<Job, Error> {
     Ok(views::job(&*find(desk, user, id)?, &desk.broker, &Words { zone: &user.zone, now: desk.now }))
 }
 
-pub(super) fn check_control(desk: &Desk, user: &User, id: JobId) -> Result<(), Error> {
+pub fn check_control(desk: &Desk, user: &User, id: JobId) -> Result<(), Error> {
     let job = find(desk, user, id)?;
     let is_manager = desk.broker.group(&job.payer).is_ok_and(|group| group.manager == user.name);
     (user.acts_for(&job.user) || is_manager).then_some(()).ok_or_else(|| {
@@ -202,11 +201,7 @@ fn outputs(desk: &Desk, user: &User, id: JobId) -> Result<Vec<Output>, Error> {
 }
 
 /// Another user's job is answered as one that does not exist.
-pub(super) fn find<'a>(
-    desk: &'a Desk,
-    user: &User,
-    id: JobId,
-) -> Result<Cow<'a, feira_core::job::Job>, Error> {
+pub fn find<'a>(desk: &'a Desk, user: &User, id: JobId) -> Result<Cow<'a, feira_core::job::Job>, Error> {
     let job = match desk.broker.job(id) {
         Some(open) => Some(Cow::Borrowed(open)),
         None => desk.store.job(id)?.map(Cow::Owned),

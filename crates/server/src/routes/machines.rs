@@ -13,7 +13,7 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Query, User};
-use super::{Routes, Shared};
+use super::{App, Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::hub::Desk;
 use crate::views;
@@ -103,6 +103,11 @@ async fn list_pools(State(app): Shared, _: User, Query(division): Query<Division
     let Some(count) = division.count else {
         return app.hub.call(move |desk| Ok(Json(standing_pools(desk, weights)))).await;
     };
+    divide(&app, count, division.method.unwrap_or_default(), weights).await
+}
+
+/// Of every machine that has been read.
+pub async fn divide(app: &App, count: usize, method: Method, weights: Weights) -> Answer<Vec<Pool>> {
     let fleet = app.hub.call(|desk| {
         let machines = desk.broker.sites().values().flat_map(|site| {
             site.machines()
@@ -114,7 +119,7 @@ async fn list_pools(State(app): Shared, _: User, Query(division): Query<Division
     let (names, fleet) = fleet.await?;
     let divided = tokio::task::spawn_blocking(move || {
         let powers = power::of_fleet(&fleet, weights);
-        let places = pools::divide(&powers, count, division.method.unwrap_or_default());
+        let places = pools::divide(&powers, count, method);
         let places = places.map_err(|error| Error::Invalid(error.to_string()))?;
         Ok(Json(gather(places.into_iter().zip(names.into_iter().zip(powers)))))
     });

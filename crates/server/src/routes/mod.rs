@@ -2,17 +2,17 @@
 
 mod accounts;
 mod agents;
-mod extract;
+pub mod extract;
 mod groups;
-mod history;
-mod jobs;
-mod machines;
+pub mod history;
+pub mod jobs;
+pub mod machines;
 mod metrics;
 mod probes;
 mod rooms;
-mod signatures;
+pub mod signatures;
 mod sites;
-mod submit;
+pub mod submit;
 mod sweeps;
 
 use std::collections::BTreeMap;
@@ -63,10 +63,11 @@ pub struct App {
     pub started_at: Instant,
     /// Held while a history is added to or learned from, so that no record is learned twice or missed.
     pub learning: tokio::sync::Mutex<()>,
+    pub pages: crate::pages::Memory,
 }
 
-type Shared = State<Arc<App>>;
-type Routes = OpenApiRouter<Arc<App>>;
+pub type Shared = State<Arc<App>>;
+pub type Routes = OpenApiRouter<Arc<App>>;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -83,6 +84,7 @@ pub fn router(app: Arc<App>) -> Router {
         .routes(routes!(status))
         .merge(accounts::routes())
         .merge(groups::routes())
+        .merge(crate::pages::api())
         .merge(sites::routes())
         .merge(rooms::routes())
         .merge(machines::routes())
@@ -112,6 +114,7 @@ pub fn router(app: Arc<App>) -> Router {
     let description = Arc::new(description);
     router
         .route("/api/v1/openapi.json", get(async move |_: Caller| Json(description)))
+        .merge(crate::pages::router(body_bytes))
         .route("/metrics", get(metrics::metrics))
         .route("/health", get(async || "ok\n"))
         .fallback(async || Error::NotFound("there is no such route; see /api/v1/openapi.json".into()))
@@ -176,7 +179,7 @@ impl App {
     }
 
     /// Reads the store beside the writer.
-    async fn read<T: Send + 'static>(
+    pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Store) -> rusqlite::Result<T> + Send + 'static,
     ) -> Answer<T> {

@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 
 use super::extract::{Query, User};
 use super::machines::{LONGEST_LIST, site, standing_pools};
-use super::{Routes, Shared};
+use super::{App, Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::hub::Desk;
 
@@ -22,21 +22,21 @@ pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_signatures))
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Wanted {
+pub struct Wanted {
     /// Only this site's machines.
-    site: Option<SiteName>,
+    pub site: Option<SiteName>,
     /// Only the machine of this name, or `SITE/MACHINE`, or a site's only machine.
-    machine: Option<String>,
+    pub machine: Option<String>,
     /// Only this pool.
-    pool: Option<String>,
+    pub pool: Option<String>,
     /// For how long a machine is to stay idle; an hour if absent.
-    span_s: Option<Span>,
+    pub span_s: Option<Span>,
     #[serde(default)]
-    skip: usize,
+    pub skip: usize,
     /// At most 1,000, which is the default.
-    limit: Option<usize>,
+    pub limit: Option<usize>,
 }
 
 /// A copy of what the core has learned, so that forecasting does not hold it up.
@@ -57,6 +57,10 @@ async fn list_signatures(
     _: User,
     Query(wanted): Query<Wanted>,
 ) -> Answer<Vec<NamedWeek>> {
+    weeks(&app, wanted).await
+}
+
+pub async fn weeks(app: &App, wanted: Wanted) -> Answer<Vec<NamedWeek>> {
     let span = wanted.span_s.unwrap_or(Span::HOUR);
     let (subjects, now) = app.hub.call(move |desk| Ok((subjects(desk, &wanted)?, desk.now))).await?;
     let weeks = move || Json(subjects.into_iter().filter_map(|subject| subject.week(span, now)).collect());

@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 
 use super::extract::{Body, User};
 use super::jobs::view;
-use super::{Routes, Shared};
+use super::{App, Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::hub::Desk;
 use crate::views;
@@ -30,6 +30,10 @@ pub fn routes() -> Routes {
 /// What each site would do for a job. Nothing is held or booked.
 #[utoipa::path(post, path = "/quotes", request_body = Request, responses((status = OK, body = Quote)))]
 async fn quote(State(app): Shared, user: User, Body(request): Body<Request>) -> Answer<Quote> {
+    offers(&app, user, request).await
+}
+
+pub async fn offers(app: &App, user: User, request: Request) -> Answer<Quote> {
     app.await_first_schedules().await?;
     let quoted = app.hub.call(move |desk| {
         let words = Words { zone: &user.zone, now: desk.now };
@@ -56,6 +60,10 @@ async fn upload(State(app): Shared, user: User, body: axum::body::Body) -> Answe
 /// Takes the best offer for a job, or refuses it with the cause and what would work.
 #[utoipa::path(post, path = "/jobs", request_body = Submission, responses((status = OK, body = Job)))]
 async fn submit(State(app): Shared, user: User, Body(submission): Body<Submission>) -> Answer<Job> {
+    take(&app, user, submission).await
+}
+
+pub async fn take(app: &App, user: User, submission: Submission) -> Answer<Job> {
     let Submission { mut request, mut payload, key } = submission;
     check(&payload, &request, app.limits)?;
     if key.as_ref().is_some_and(|key| key.len() > NAME_BYTES) {

@@ -42,11 +42,21 @@ CREATE TABLE holds (
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
     user TEXT NOT NULL,
+    -- Null where the user pays.
+    payer TEXT,
+    name TEXT NOT NULL,
+    site TEXT,
+    -- Null until it has ended.
+    state TEXT,
     open INTEGER NOT NULL,
     log_bytes INTEGER NOT NULL DEFAULT 0,
     body TEXT NOT NULL
 ) STRICT;
 CREATE INDEX jobs_by_user ON jobs (user, id);
+CREATE INDEX jobs_by_payer ON jobs (payer, id) WHERE payer IS NOT NULL;
+CREATE INDEX jobs_by_name ON jobs (name, id);
+CREATE INDEX jobs_by_site ON jobs (site, id) WHERE site IS NOT NULL;
+CREATE INDEX jobs_by_state ON jobs (state, id) WHERE state IS NOT NULL;
 CREATE INDEX open_jobs ON jobs (id) WHERE open;
 
 CREATE TABLE payloads (

@@ -6,5 +6,3 @@ CREATE TABLE rounds (
     name TEXT PRIMARY KEY,
     at INTEGER NOT NULL
 ) STRICT;
-
-CREATE INDEX jobs_by_payer ON jobs (body ->> 'payer', id);

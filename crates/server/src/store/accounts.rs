@@ -80,11 +80,22 @@ impl Store {
         self.execute(sql, parameters).map(drop)
     }
 
-    pub fn statement(&self, account: &Account, after: u64, limit: u32) -> Result<Vec<wire::Entry>> {
-        let sql = format!(
-            "{ENTRY} WHERE source = ?1 AND id > ?2 UNION {ENTRY} WHERE target = ?1 AND id > ?2 ORDER BY id LIMIT ?3"
-        );
-        self.all(&sql, params![account.as_str(), signed(after), limit], |row| {
+    /// The entries after an id, oldest first; or those before it, newest first.
+    pub fn statement(
+        &self,
+        account: &Account,
+        from: u64,
+        backwards: bool,
+        limit: u32,
+    ) -> Result<Vec<wire::Entry>> {
+        let (beyond, order) = if backwards { ("<", "DESC") } else { (">", "") };
+        let side = |column| {
+            format!(
+                "SELECT * FROM ({ENTRY} WHERE {column} = ?1 AND id {beyond} ?2 ORDER BY id {order} LIMIT ?3)"
+            )
+        };
+        let sql = format!("{} UNION {} ORDER BY id {order} LIMIT ?3", side("source"), side("target"));
+        self.all(&sql, params![account.as_str(), signed(from), limit], |row| {
             let Entry { at, from, to, amount, job, .. } = entry(row)?;
             Ok(wire::Entry { id: unsigned(row, 6)?, at, kind: row.get(1)?, from, to, amount, job })
         })

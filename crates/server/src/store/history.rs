@@ -59,11 +59,11 @@ impl Store {
     }
 
     /// The last to be submitted, in their order. Open ones whose end will never be told are left out.
-    pub fn latest_records(&self, site: &SiteName, most: u32) -> Result<Vec<Record>> {
-        let sql =
-            "SELECT body FROM (SELECT submit, id, body FROM history WHERE site = ? AND (followed OR NOT open)
-            ORDER BY submit DESC LIMIT ?) ORDER BY submit, id";
-        self.all(sql, params![site.as_str(), most], |row| json(row, 0))
+    /// With a `user`, only those that they ran through Feira or that were imported under their name.
+    pub fn latest_records(&self, site: &SiteName, user: Option<&Account>, most: u32) -> Result<Vec<Record>> {
+        let sql = "SELECT body FROM (SELECT submit, id, body FROM history WHERE site = ?1 AND (followed OR NOT open)
+            AND (?2 IS NULL OR user = ?2 AND NOT followed) ORDER BY submit DESC LIMIT ?3) ORDER BY submit, id";
+        self.all(sql, params![site.as_str(), user.map(Account::as_str), most], |row| json(row, 0))
     }
 
     pub fn sites_with_history(&self) -> Result<Vec<SiteName>> {

@@ -9,48 +9,15 @@ use rusqlite::{Result, params};
 
 use super::{Store, json, signed, to_json, unsigned};
 
-/// How many of a job's attempts are shown, the latest ones.
-const ATTEMPTS_SHOWN: u32 = 1000;
-
-/// Which jobs to list.
-pub struct JobFilter {
-    /// Everybody's if absent.
-    pub user: Option<Account>,
-    /// The jobs that these pay for count as the user's.
-    pub groups: Vec<Account>,
-    pub ended_too: bool,
-    pub before: u64,
-    pub limit: u32,
-}
-
 impl Store {
     pub fn job(&self, id: JobId) -> Result<Option<Job>> {
         self.one("SELECT body FROM jobs WHERE id = ?", [signed(id.0)], |row| json(row, 0))
     }
 
-    /// Newest first.
-    pub fn jobs(&self, filter: &JobFilter) -> Result<Vec<Job>> {
-        let (index, open) = if filter.ended_too { ("", "") } else { ("INDEXED BY open_jobs", "AND open") };
-        let user = match (&filter.user, filter.groups.is_empty()) {
-            (None, _) => "?1 IS NULL AND ?4 IS NOT NULL",
-            (Some(_), true) => "user = ?1 AND ?4 IS NOT NULL",
-            (Some(_), false) => "(user = ?1 OR body ->> 'payer' IN (SELECT value FROM json_each(?4)))",
-        };
-        let sql = format!(
-            "SELECT body FROM jobs {index} WHERE {user} {open} AND id < ?2 ORDER BY id DESC LIMIT ?3"
-        );
-        let parameters = params![
-            filter.user.as_ref().map(Account::as_str),
-            signed(filter.before),
-            filter.limit,
-            to_json(&filter.groups)?
-        ];
-        self.all(&sql, parameters, |row| json(row, 0))
-    }
-
-    pub fn attempts(&self, job: JobId) -> Result<Vec<Attempt>> {
-        let sql = "SELECT body FROM (SELECT id, body FROM attempts WHERE job = ? ORDER BY id DESC LIMIT ?) ORDER BY id";
-        self.all(sql, params![signed(job.0), ATTEMPTS_SHOWN], |row| json(row, 0))
+    /// The latest ones before an id, oldest first.
+    pub fn attempts(&self, job: JobId, before: u64, most: u32) -> Result<Vec<Attempt>> {
+        let sql = "SELECT body FROM (SELECT id, body FROM attempts WHERE job = ? AND id < ? ORDER BY id DESC LIMIT ?) ORDER BY id";
+        self.all(sql, params![signed(job.0), signed(before), most], |row| json(row, 0))
     }
 
     pub fn add_payload(&self, job: JobId, payload: &Payload) -> Result<()> {

@@ -102,6 +102,18 @@ impl Store {
         self.execute("DELETE FROM held_log WHERE attempt = ?", [attempt]).map(drop)
     }
 
+    /// The last bytes of both streams together, and whether there are more before them.
+    pub fn log_tail(&self, job: JobId, most: usize) -> Result<(Vec<u8>, bool)> {
+        let mut statement =
+            self.connection.prepare_cached("SELECT data FROM log WHERE job = ? ORDER BY id DESC")?;
+        let (mut rows, mut reversed) = (statement.query([signed(job.0)])?, Vec::new());
+        while let Some(row) = rows.next()?.filter(|_| reversed.len() <= most) {
+            reversed.extend(row.get_ref(0)?.as_blob()?.iter().rev().take(most + 1));
+        }
+        let is_cut = reversed.len() > most;
+        Ok((reversed.into_iter().take(most).rev().collect(), is_cut))
+    }
+
     pub fn log(&self, job: JobId, after: u64) -> Result<Page> {
         let sql = "SELECT id, stderr, offset, data FROM log WHERE job = ? AND id > ? ORDER BY id";
         let mut statement = self.connection.prepare_cached(sql)?;

@@ -5,7 +5,10 @@ mod history;
 mod jobs;
 mod log;
 mod machines;
+mod prices;
 mod rooms;
+mod search;
+mod sessions;
 mod state;
 
 use std::path::Path;
@@ -19,8 +22,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use history::Novelty;
-pub use jobs::JobFilter;
 pub use rooms::Room;
+pub use search::JobFilter;
 
 /// A released migration is never changed; a new one goes at the end.
 const MIGRATIONS: &[M<'_>] = &[
@@ -30,6 +33,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("004-machines.sql")),
     M::up(include_str!("005-sweeps.sql")),
     M::up(include_str!("006-removal.sql")),
+    M::up(include_str!("007-dashboard.sql")),
 ];
 
 pub struct Store {

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use feira_core::broker::{Broker, Changes, Saved};
+use feira_core::job::JobState;
 use feira_core::ledger::{Balance, Hold, Ledger};
-use feira_core::{AttemptId, Credits, Instant, JobId};
+use feira_core::{AttemptId, Credits, Instant, JobId, SiteName};
 use rusqlite::{Result, params};
 
 use super::{Store, json, name, signed, to_json, unsigned};
@@ -72,10 +73,9 @@ impl Store {
         }
         for job in changes.jobs.iter().filter_map(|&id| broker.job(id)).chain(&changes.ended_jobs) {
             self.execute(
-                "INSERT INTO jobs (id, user, open, body) VALUES (?, ?, ?, ?)
-                 ON CONFLICT DO UPDATE SET open = excluded.open, body = excluded.body",
-                params![signed(job.id.0), job.user.as_str(), job.course.ended_at.is_none(), to_json(job)?],
-            )?;
+                "INSERT INTO jobs (id, user, payer, name, site, state, open, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+                 ON CONFLICT DO UPDATE SET site = excluded.site, state = excluded.state, open = excluded.open, body = excluded.body",
+params![signed(job.id.0), job.user.as_str(), (job.payer != job.user).then(|| job.payer.as_str()), job.name(), job.site().map(SiteName::as_str), job.final_state().map(JobState::as_str), job.course.ended_at.is_none(), to_json(job)?], )?;
         }
         // The submitter's environment is most of a payload and may hold secrets, so it goes when the job ends.
         for job in &changes.ended_jobs {

@@ -55,7 +55,7 @@ pub fn report(signatures: &[NamedWeek], maps: usize, listed: usize) -> Page {
     Page { title: "The coming week".into(), blocks }
 }
 
-fn drawn(name: String, week: &ComingWeek) -> Vec<Block> {
+pub fn drawn(name: String, week: &ComingWeek) -> Vec<Block> {
     let Some(chance) = week.idle_chance_now else {
         return vec![Block::Text(format!("{name}: no full hour has been watched yet"))];
     };

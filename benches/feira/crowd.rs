@@ -1,0 +1,73 @@
+//! A large grid, made quickly: sites that only report, and ended jobs that are copies of real ones.
+
+use feira_api::Client;
+use serde_json::{Value, json};
+
+use crate::grid::Grid;
+
+/// A site of 32-CPU machines under somebody else's engine, with running and waiting jobs that together number ten a machine.
+pub struct Cluster {
+    agent: Client,
+    report: Value,
+    machines: usize,
+}
+
+impl Cluster {
+    pub fn add(grid: &Grid, name: &str, machines: usize) -> Self {
+        let token: Value = grid.client().post("/sites", &json!({"name": name, "pricing": "demand"})).unwrap();
+        let now = jiff::Timestamp::now();
+        let until = |place: usize| {
+            (now + jiff::SignedDuration::from_secs(600 + (place * 7919 % 86_400) as i64)).to_string()
+        };
+        let running = (0..machines * 8).map(|place| json!({"shares": [{"machine": place / 8, "resources": {"cpus": 4}}], "until": until(place)}));
+        let pending = (0..machines * 2).map(|place| json!({"shape": {"cpus": 1 << (place % 6)}, "partitions": [0], "limit_s": 1800 * (1 + place % 24)}));
+        let inventory = json!({
+            "machines": Vec::from_iter((0..machines).map(|place| json!({"name": format!("n{place}"), "capacity": {"cpus": 32, "memory_mb": 131_072}}))),
+            "partitions": [{"name": "batch", "machines": Vec::from_iter(0..machines)}],
+        });
+        let schedule = json!({"inventory": inventory, "running": Vec::from_iter(running), "pending": Vec::from_iter(pending)});
+        let terms =
+            json!({"driver": "slurm", "trusted": ["admin"], "lends": true, "max_queued": 100, "poll_s": 30});
+        let agent = Client::new(&grid.login("url"), token["token"].as_str().unwrap()).unwrap();
+        let cluster = Self { agent, report: json!({"terms": terms, "schedule": schedule}), machines };
+        cluster.report();
+        cluster
+    }
+
+    pub fn report(&self) {
+        self.agent.post::<Value>("/agent/schedule", &self.report).unwrap();
+        let seen = |place| json!({"name": format!("n{place}"), "hardware": {"cores": 32, "ghz": 2 + place % 3}, "reading": {"owner_cpu": 0.5, "memory": 0.3}});
+        self.agent
+            .post::<Value>(
+                "/agent/readings",
+                &json!({"machines": Vec::from_iter((0..self.machines).map(seen))}),
+            )
+            .unwrap();
+    }
+}
+
+/// Runs one paid job, and copies it with its payload, attempt, entries and record until there are so many. The broker is left stopped.
+pub fn fill_with_ended_jobs(grid: &Grid, count: u32) {
+    grid.ok("up --listen 127.0.0.1:0 --driver local --trust ana");
+    let token = grid.ok("user add ana");
+    grid.ok("credits grant ana 100");
+    grid.as_user(&token, "run --time 1m --deadline 1h -- echo hello").ok();
+    grid.ok("down");
+    let copies = format!(
+        "FROM (WITH RECURSIVE copies(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM copies WHERE n < {count}) SELECT n FROM copies)"
+    );
+    let sql = format!(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000; BEGIN;
+         INSERT INTO jobs (id, user, name, site, state, open, body) SELECT n, user, 'job-' || (n % 1000), site, state, 0,
+             json_set(body, '$.id', n, '$.request.name', 'job-' || (n % 1000)) {copies} CROSS JOIN (SELECT * FROM jobs WHERE id = 1 LIMIT 1);
+         INSERT INTO payloads (job, body) SELECT n, body {copies} CROSS JOIN (SELECT * FROM payloads WHERE job = 1 LIMIT 1);
+         INSERT INTO attempts (id, job, open, body) SELECT n, n, 0, json_set(body, '$.id', n, '$.job', n)
+             {copies} CROSS JOIN (SELECT * FROM attempts WHERE id = 1 LIMIT 1);
+         INSERT INTO entries (at, kind, source, target, amount, job) SELECT at, kind, source, target, 0, n
+             {copies} CROSS JOIN (SELECT * FROM entries WHERE job = 1 LIMIT 3);
+         INSERT INTO history (site, job, submit, \"end\", open, user, followed, body) SELECT site, n, submit - n * 1000, \"end\", 0, user, 0,
+             json_set(body, '$.job', n || '') {copies} CROSS JOIN (SELECT * FROM history LIMIT 1);
+         COMMIT"
+    );
+    rusqlite::Connection::open(grid.path("feira/broker/feira.db")).unwrap().execute_batch(&sql).unwrap();
+}

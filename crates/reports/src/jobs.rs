@@ -1,0 +1,71 @@
+//! The phrases in which a job is spoken of.
+
+use feira_api::wire::{Grade, Promise, TaskCounts};
+use feira_core::Span;
+use feira_core::monitor::Usage;
+use feira_core::request::{Memory, Shape};
+use feira_formats::size::{counted, in_words};
+
+pub fn grade(grade: Grade, confidence: f64) -> String {
+    match grade {
+        Grade::Firm => grade.as_str().to_owned(),
+        Grade::Likely => format!("{}, {}%", grade.as_str(), (confidence * 100.0 + 1e-6).floor()),
+    }
+}
+
+pub fn verdict(promise: &Promise) -> &'static str {
+    promise.kept.map_or(if promise.at_risk { ", at risk" } else { "" }, |kept| {
+        if kept { ", kept" } else { ", missed" }
+    })
+}
+
+pub fn usage(usage: &Usage) -> Option<String> {
+    let size = |megabytes: u64| in_words(megabytes.saturating_mul(1 << 20));
+    let parts = [
+        usage.cpu.map(|time| format!("{time} of CPU")),
+        usage.peak_memory_mb.map(|peak| format!("at most {} of memory", size(peak))),
+        usage.gpu_load.map(|load| format!("{:.0}% of its GPUs", load * 100.0)),
+        usage.peak_gpu_memory_mb.map(|peak| format!("at most {} of GPU memory", size(peak))),
+        usage.interconnect_bytes.map(|bytes| format!("{} over the interconnect", in_words(bytes))),
+        (usage.paused > Span::ZERO).then(|| format!("paused for {}", usage.paused)),
+    ];
+    Some(Vec::from_iter(parts.into_iter().flatten()).join(", ")).filter(|words| !words.is_empty())
+}
+
+/// None for a job of one task.
+pub fn tasks(counts: TaskCounts) -> Option<String> {
+    let TaskCounts { waiting, queued, running, completed, failed, timed_out, cancelled } = counts;
+    let counts = [
+        (completed, "completed"),
+        (failed, "failed"),
+        (timed_out, "timed out"),
+        (cancelled, "cancelled"),
+        (running, "running"),
+        (queued, "queued"),
+        (waiting, "waiting"),
+    ];
+    let parts: Vec<_> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, state)| format!("{count} {state}"))
+        .collect();
+    (counts.iter().map(|(count, _)| u64::from(*count)).sum::<u64>() > 1).then(|| parts.join(", "))
+}
+
+pub fn size(shape: &Shape) -> String {
+    let memory = |size: u64, of| format!("{} per {of}", in_words(size.saturating_mul(1 << 20)));
+    let parts = [
+        Some(counted(shape.total_cpus(), "CPU")),
+        (shape.ntasks > 1).then(|| counted(shape.ntasks.into(), "task")),
+        shape.nodes.map(|nodes| counted(nodes.into(), "node")),
+        shape.exclusive.then(|| "whole nodes".to_owned()),
+        match shape.memory {
+            Memory::Default => None,
+            Memory::PerNodeMb(size) => Some(memory(size, "node")),
+            Memory::PerCpuMb(size) => Some(memory(size, "CPU")),
+            Memory::WholeNode => Some("all memory".to_owned()),
+        },
+        (shape.gpus > 0).then(|| format!("{} per node", counted(shape.gpus.into(), "GPU"))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,81 @@
+//! The dashboard. Each page is whole without its script, which only fetches it again and swaps the parts marked as live.
+
+mod credits;
+mod form;
+mod history;
+mod job;
+mod jobs;
+mod layout;
+mod links;
+mod machines;
+mod overview;
+mod pools;
+mod query;
+mod session;
+mod slow;
+mod windows;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request};
+use axum::http::{HeaderValue, header};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::{get, post};
+pub use session::api;
+
+use crate::routes::App;
+
+const HEADERS: [(header::HeaderName, &str); 5] = [
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+         form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::X_FRAME_OPTIONS, "DENY"),
+    // With none at all, a browser would hide the origin of this site's own forms.
+    (header::REFERRER_POLICY, "same-origin"),
+    (header::CACHE_CONTROL, "no-store"),
+];
+
+/// What the pages keep between requests.
+#[derive(Default)]
+pub struct Memory {
+    links: session::Links,
+    slow: slow::Parts,
+}
+
+pub fn router(body_bytes: usize) -> Router<Arc<App>> {
+    let file = |kind: &'static str, text: String| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    Router::new()
+        .route("/", get(overview::page))
+        .route("/windows", get(windows::page).post(windows::submit).layer(DefaultBodyLimit::max(body_bytes)))
+        .route("/jobs", get(jobs::page))
+        .route("/jobs/{id}", get(job::page))
+        .route("/jobs/{id}/cancel", post(job::cancel))
+        .route("/jobs/{id}/log", get(job::log))
+        .route("/jobs/{id}/outputs/{attempt}", get(job::outputs))
+        .route("/machines", get(machines::list))
+        .route("/machine", get(machines::one))
+        .route("/links", get(links::page))
+        .route("/pools", get(pools::page))
+        .route("/credits", get(credits::page))
+        .route("/history", get(history::page))
+        .route("/sign-in", get(session::sign_in))
+        .route("/sign-out", post(session::sign_out))
+        .route(
+            "/style.css",
+            file("text/css", [include_str!("style.css"), feira_charts::CHART_STYLE].concat()),
+        )
+        .route("/live.js", file("text/javascript", include_str!("live.js").into()))
+        .route("/icon.svg", file("image/svg+xml", include_str!("icon.svg").into()))
+        .layer(middleware::from_fn(async |request: Request, next: Next| -> Response {
+            let mut response = next.run(request).await;
+            response
+                .headers_mut()
+                .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+            response
+        }))
+}
