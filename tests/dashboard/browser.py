@@ -29,7 +29,9 @@ with sync_playwright() as playwright:
     # By keyboard alone, as far as the quote.
     page.get_by_role("link", name="Windows").press("Enter")
     page.get_by_label("CPUs per task").focus()
-    page.keyboard.type("3\t\t10m\t2h\n")
+    for text, key in [("3", "Tab"), ("1", "Tab"), ("10m", "Tab"), ("2h", "Enter")]:
+        page.keyboard.type(text)
+        page.keyboard.press(key)
     expect(page.get_by_role("row", name="desk")).to_contain_text("firm")
     expect(page.get_by_text("local is too small")).to_be_visible()
     expect(page.get_by_text("your job")).to_be_visible()
