@@ -1,6 +1,7 @@
 //! The `feira` program: argument parsing and terminal output. It makes no decision of its own.
 
 mod credits;
+mod doctor;
 mod failure;
 mod grid;
 mod groups;
@@ -9,14 +10,16 @@ mod home;
 mod jobs;
 mod lab;
 mod machines;
+mod manuals;
 mod output;
+mod shims;
 mod sweep;
 mod windows;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use feira_core::JobId;
 
 use crate::failure::Exit;
@@ -143,6 +146,21 @@ enum Command {
     Serve(grid::serve::Serve),
     /// Serve a site in the foreground
     Agent(grid::agent::Agent),
+    /// Check the login, clock, engine, filesystem and sandbox, and run a trial job
+    Doctor(doctor::Wanted),
+    /// Write the commands through which Snakemake, Nextflow, Dask and PSI/J use Feira
+    Shims { dir: PathBuf },
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    Manuals { dir: PathBuf },
+    /// Stand in for another program. Only shims call this
+    #[command(hide = true)]
+    Shim {
+        name: shims::Shim,
+        #[arg(last = true)]
+        words: Vec<String>,
+    },
     /// Run an attempt. Only agents call this
     #[command(hide = true)]
     Runner {
@@ -198,6 +216,11 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Restore { file } => grid::backup::restore(&Home::find()?, &file),
         Command::Serve(serve) => grid::serve::serve(&Home::find()?, serve),
         Command::Agent(agent) => grid::agent::serve(&Home::find()?, agent),
+        Command::Doctor(wanted) => doctor::examine(&Home::find()?, wanted, format),
+        Command::Shims { dir } => shims::write(&dir, format),
+        Command::Completions { shell } => manuals::completions(Arguments::command(), shell),
+        Command::Manuals { dir } => manuals::write(Arguments::command(), &dir),
+        Command::Shim { name, words } => shims::perform(name, &words),
         Command::Runner { dir, away: true, .. } => feira_agent::runner::run_away(&dir).map(Exit),
         Command::Runner { dir, pilot: true, .. } => feira_agent::pilots::fly(&dir).map(Exit),
         Command::Runner { dir, confine: None, .. } => feira_agent::runner::run(&dir).map(Exit),

@@ -2,10 +2,12 @@
 
 mod dashboard;
 mod directives;
+mod doctor;
 mod drivers;
 mod grid;
 mod history;
 mod http;
+mod install;
 mod lab;
 mod lending;
 mod local;
@@ -20,3 +22,4 @@ mod refusals;
 mod signature;
 mod slurm;
 mod sweep;
+mod workflows;

@@ -58,7 +58,8 @@ pub fn start(home: &Home, up: Up) -> anyhow::Result<Login> {
     let mut options = up.site.given(usual.driver)?.or(remembered.clone()).unwrap_or(usual);
     let filesystem =
         options.filesystem.get_or_insert(stored.map_or_else(host_name, |login| login.filesystem)).clone();
-    if !up.no_site {
+    let no_site = up.no_site || !feira_agent::CAN_SERVE;
+    if !no_site {
         drivers::connect(&options)?;
     }
 
@@ -67,7 +68,10 @@ pub fn start(home: &Home, up: Up) -> anyhow::Result<Login> {
     let token = fs::read_to_string(home.broker_dir().join(feira_server::ADMIN_TOKEN_FILE))?.trim().to_owned();
     let login = Login { url: address.local_url.clone(), token, filesystem };
     home.save_login(&login)?;
-    if up.no_site {
+    if !feira_agent::CAN_SERVE {
+        output::remark("an agent needs Linux, so this machine is no site; add one with `feira site add`");
+    }
+    if no_site {
         output::remark(format!("the broker is up at {}; `feira down` stops it", login.url));
         return Ok(login);
     }

@@ -7,12 +7,12 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use clap::{Args, CommandFactory, FromArgMatches};
+use clap::{Args, CommandFactory};
 use feira_api::token::is_secret;
 use feira_api::wire::{Status, Submission};
 use feira_core::limits::Limits;
 use feira_core::request::{Origin, Payload, Preference, Program, Request};
-use feira_formats::script::{Dialect, Directive, GpuRequest, LineError, Sbatch, Script, Sizing};
+use feira_formats::script::{Dialect, GpuRequest, Sbatch, Script, Sizing};
 use feira_formats::size;
 
 use super::options::JobOptions;
@@ -50,42 +50,57 @@ impl Wanted {
         let is_command = self.is_command();
         let Self { options, mut words } = self;
         if is_command {
-            let calls_srun = words[0] == "srun";
-            return draft(options, Sbatch::default(), Program::Command(words), calls_srun);
+            return of_command(options, words);
         }
         let name = words.remove(0);
-        let at_line = |error: LineError| usage(format!("{name}, {error}"));
-        let script = Script::read(&read_script(Path::new(&name))?).map_err(at_line)?;
-        if script.text.trim().is_empty() {
-            return Err(usage(format!("{name} is empty")));
-        }
-        script.remarks.iter().for_each(|remark| output::remark(format!("{name}, {remark}")));
-        let mut parser =
-            JobOptions::command().no_binary_name(true).disable_help_flag(true).args_override_self(true);
-        let is_ours = |word: &&String| {
-            let long = word.split('=').next().and_then(|word| word.strip_prefix("--"));
-            long.is_some() && parser.get_arguments().any(|option| option.get_long() == long)
-        };
-        if let Some(word) = words.iter().find(is_ours) {
-            output::remark(format!(
-                "`{word}` comes after the script, so it goes to the script and not to Feira"
-            ));
-        }
-        let mut from_script = JobOptions::default();
-        for directive in &script.feira {
-            from_script = read_directive(&mut parser, directive).map_err(at_line)?.over(from_script);
-        }
-        let program = Program::Script {
-            name,
-            text: script.text,
-            args: words,
-            sbatch: script.dialect == Some(Dialect::Slurm),
-        };
-        draft(options.over(from_script), script.sbatch.unwrap_or_default(), program, script.calls_srun)
+        let bytes = read_script(Path::new(&name))?;
+        of_script(options, parse_script(&name, &bytes)?, name, words)
     }
 }
 
-fn read_script(path: &Path) -> anyhow::Result<Vec<u8>> {
+pub fn parse_script(name: &str, bytes: &[u8]) -> anyhow::Result<Script> {
+    let script = Script::read(bytes).map_err(|error| usage(format!("{name}, {error}")))?;
+    if script.text.trim().is_empty() {
+        return Err(usage(format!("{name} is empty")));
+    }
+    script.remarks.iter().for_each(|remark| output::remark(format!("{name}, {remark}")));
+    Ok(script)
+}
+
+pub fn of_script(
+    options: JobOptions,
+    script: Script,
+    name: String,
+    words: Vec<String>,
+) -> anyhow::Result<Draft> {
+    let parser = JobOptions::command();
+    let is_ours = |word: &&String| {
+        let long = word.split('=').next().and_then(|word| word.strip_prefix("--"));
+        long.is_some() && parser.get_arguments().any(|option| option.get_long() == long)
+    };
+    if let Some(word) = words.iter().find(is_ours) {
+        output::remark(format!("`{word}` comes after the script, so it goes to the script and not to Feira"));
+    }
+    let mut from_script = JobOptions::default();
+    for directive in &script.feira {
+        let at_line = |cause: String| usage(format!("{name}, {}", directive.error(cause)));
+        from_script = read_options::<JobOptions>(&directive.words).map_err(at_line)?.over(from_script);
+    }
+    let program = Program::Script {
+        name,
+        text: script.text,
+        args: words,
+        sbatch: script.dialect == Some(Dialect::Slurm),
+    };
+    draft(options.over(from_script), script.sbatch.unwrap_or_default(), program, script.calls_srun)
+}
+
+pub fn of_command(options: JobOptions, words: Vec<String>) -> anyhow::Result<Draft> {
+    let calls_srun = words[0] == "srun";
+    draft(options, Sbatch::default(), Program::Command(words), calls_srun)
+}
+
+pub fn read_script(path: &Path) -> anyhow::Result<Vec<u8>> {
     let unreadable = |error: std::io::Error| match error.kind() {
         ErrorKind::NotFound => usage(format!(
             "there is no script `{0}`; to run a command, put `--` before it: `-- {0}`",
@@ -115,16 +130,16 @@ fn read_script(path: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn read_directive(parser: &mut clap::Command, directive: &Directive) -> Result<JobOptions, LineError> {
-    let parsed = parser
-        .try_get_matches_from_mut(&directive.words)
-        .and_then(|found| JobOptions::from_arg_matches(&found));
+/// Options that do not come from the command line. An error is one line.
+pub fn read_options<T: clap::Parser>(words: &[String]) -> Result<T, String> {
+    let parser = T::command().no_binary_name(true).disable_help_flag(true).args_override_self(true);
+    let parsed = parser.try_get_matches_from(words).and_then(|found| T::from_arg_matches(&found));
     parsed.map_err(|error| {
         let said = error.to_string();
         let lines = said
             .lines()
             .filter_map(|line| line.strip_prefix("error: ").or(line.trim().strip_prefix("tip: ")));
-        directive.error(lines.collect::<Vec<_>>().join("; "))
+        lines.collect::<Vec<_>>().join("; ")
     })
 }
 

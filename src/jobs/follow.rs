@@ -99,12 +99,25 @@ pub fn cancel(client: &Client, ids: &[JobId], format: Format) -> anyhow::Result<
 
 /// Repeats a call while the broker is away, for ever or for `at_most`.
 pub fn persist<T>(at_most: Option<Duration>, call: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
+    repeat(at_most, call, |error| output::remark(format!("{error}; trying again")))
+}
+
+/// For a caller whose standard error a program reads as a part of the answer.
+pub fn persist_quietly<T>(at_most: Duration, call: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
+    repeat(Some(at_most), call, |_| {})
+}
+
+fn repeat<T>(
+    at_most: Option<Duration>,
+    call: impl Fn() -> Result<T, Error>,
+    at_first_failure: impl Fn(&Error),
+) -> Result<T, Error> {
     let mut failed_at = None;
     loop {
         match call() {
             Err(error) if error.is_transient() => {
                 let failed_at = failed_at.get_or_insert_with(|| {
-                    output::remark(format!("{error}; trying again"));
+                    at_first_failure(&error);
                     Instant::now()
                 });
                 if at_most.is_some_and(|most| failed_at.elapsed() > most) {

@@ -1,6 +1,6 @@
 //! The commands that quote, submit and follow jobs.
 
-mod draft;
+pub mod draft;
 mod fetch;
 mod follow;
 mod options;
@@ -9,7 +9,8 @@ mod submit;
 
 pub use draft::{Draft, Wanted};
 pub use fetch::{bring_home, fetch};
-pub use follow::persist;
 pub use follow::{cancel, logs, wait};
+pub use follow::{persist, persist_quietly};
+pub use options::JobOptions;
 pub use show::{list, outcome, show, terms};
 pub use submit::{cancel_on_signal, log_in_or_start, quote, run, send, submit};

@@ -6,6 +6,7 @@ mod jobs;
 mod nodes;
 mod pilots;
 mod promises;
+mod shims;
 mod ssh;
 mod sweep;
 mod windows;

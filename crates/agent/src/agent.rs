@@ -76,6 +76,7 @@ pub struct Agent {
 
 /// Serves a site until the broker revokes its token. The process may be killed at any moment.
 pub fn serve(start: Start) -> anyhow::Result<()> {
+    anyhow::ensure!(crate::CAN_SERVE, crate::NEEDS_LINUX);
     let known = Memory::all(&start.home)?;
     let remembered = recall(&known, &start)?;
     let mut token: Token = match (&start.token, remembered) {

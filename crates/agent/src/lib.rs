@@ -7,6 +7,8 @@ pub mod archive;
 mod attempt;
 pub mod drivers;
 mod feed;
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
+mod kernel;
 mod links;
 mod machine;
 mod monitor;
@@ -23,4 +25,9 @@ mod travel;
 pub use agent::{Start, serve};
 pub use options::{Engine, IdleOnly, Options};
 pub use staging::globs;
-pub use state::{remembered_options, state_dir};
+pub use state::{remembered_options, remembered_sites, state_dir};
+
+/// Whether an agent can run on this system.
+pub const CAN_SERVE: bool = cfg!(target_os = "linux");
+const NEEDS_LINUX: &str =
+    "an agent needs Linux; run it on a Linux machine, with a token from `feira site add`";

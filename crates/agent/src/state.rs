@@ -106,3 +106,8 @@ pub fn state_dir(home: &Path, site: &SiteName) -> PathBuf {
 pub fn remembered_options(home: &Path, site: &SiteName) -> anyhow::Result<Option<Options>> {
     Ok(Memory::of(&state_dir(home, site))?.map(|memory| memory.options))
 }
+
+/// The sites that have been served from `home`, each with the options of its last start.
+pub fn remembered_sites(home: &Path) -> anyhow::Result<Vec<(SiteName, Options)>> {
+    Ok(Memory::all(home)?.into_iter().map(|memory| (memory.site, memory.options)).collect())
+}

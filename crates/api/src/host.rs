@@ -52,6 +52,12 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Only Linux tells filesystems apart by this number.
+pub fn is_on_nfs(dir: &Path) -> bool {
+    const NFS_MAGIC: u64 = 0x6969;
+    cfg!(target_os = "linux") && rustix::fs::statfs(dir).is_ok_and(|found| found.f_type as u64 == NFS_MAGIC)
+}
+
 /// Replaces a file whole and durably, readable by its owner alone.
 pub fn write_private(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     let write = || {

@@ -21,6 +21,7 @@ pub mod settings;
 pub mod sheet;
 pub mod size;
 pub mod slurm;
+pub mod snakemake;
 
 /// Why a typed value cannot be read, with the way to write it. The caller shows the value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

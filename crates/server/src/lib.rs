@@ -40,7 +40,6 @@ use crate::store::Store;
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 const ADMIN: &str = "admin";
 const DATABASE_FILE: &str = "feira.db";
-const NFS_MAGIC: u64 = 0x6969;
 
 /// How to run a broker.
 pub struct Options {
@@ -68,7 +67,7 @@ pub struct Ready {
 pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let Options { dir, listen, url, certificate, limits, rules, notify } = options;
     let _lock = claim(&dir, "broker")?;
-    if rustix::fs::statfs(&dir).is_ok_and(|found| found.f_type as u64 == NFS_MAGIC) {
+    if feira_api::host::is_on_nfs(&dir) {
         tracing::warn!(
             "{} is on NFS, where the store can be damaged; set FEIRA_HOME to a local disk",
             dir.display()

@@ -1,6 +1,8 @@
 //! Calling an engine's programs: never through a shell, and never without a timeout.
 
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -8,6 +10,8 @@ use std::time::Duration;
 use anyhow::bail;
 use rustix::process::{Pid, Signal, kill_process};
 
+/// How each file of `feira shims` starts.
+pub const SHIM_HEAD: &str = "#!/bin/sh\n# Written by `feira shims`.\n";
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What a program printed, and whether it succeeded.
@@ -45,7 +49,7 @@ pub fn call(command: &mut Command, input: &str) -> io::Result<Answer> {
 
 /// The standard output of a program that must succeed.
 pub fn read(command: &mut Command) -> anyhow::Result<String> {
-    let name = command.get_program().to_string_lossy().into_owned();
+    let name = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
     match call(command, "") {
         Ok(answer) if answer.success => Ok(answer.stdout),
         Ok(answer) if answer.stderr.is_empty() => bail!("`{name}` failed: {}", answer.stdout.trim()),
@@ -55,6 +59,21 @@ pub fn read(command: &mut Command) -> anyhow::Result<String> {
 }
 
 pub fn is_on_the_path(program: &str) -> bool {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .any(|dir| dir.join(program).is_file())
+    find(program).is_some()
+}
+
+/// The first program of this name on the PATH that is not Feira's own stand-in for it.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let runs = |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+    let mut files =
+        std::env::split_paths(&path).filter_map(|dir| std::path::absolute(dir.join(program)).ok());
+    files.find(|file| runs(file) && !is_shim(file))
+}
+
+/// Known by its first lines, so that a link to one or a copy of one is known too.
+pub fn is_shim(file: &Path) -> bool {
+    let mut head = [0; SHIM_HEAD.len()];
+    let read = std::fs::File::open(file).and_then(|mut file| file.read_exact(&mut head));
+    read.is_ok() && head == SHIM_HEAD.as_bytes()
 }

@@ -22,6 +22,8 @@ use feira_core::schedule::Schedule;
 use feira_core::timeline::Period;
 use feira_core::{AttemptId, Span};
 
+pub use command::{SHIM_HEAD, is_shim};
+
 use crate::{Engine, Options};
 
 /// What the agent needs of an engine. Every call has a timeout, and a failed one changes nothing.
@@ -101,6 +103,7 @@ pub struct Launch<'a> {
 /// Fails if the engine's programs or configuration are not there.
 pub fn connect(options: &Options) -> anyhow::Result<Box<dyn Driver>> {
     Ok(match options.driver {
+        Engine::Local if !crate::CAN_SERVE => anyhow::bail!(crate::NEEDS_LINUX),
         Engine::Local => Box::new(local::Local::new(options.cpus)),
         Engine::Slurm => Box::new(slurm::Slurm::connect(options.partition.as_deref(), &options.engine_args)?),
         Engine::HtCondor => Box::new(htcondor::HtCondor::connect(options)?),

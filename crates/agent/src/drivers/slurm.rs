@@ -19,7 +19,7 @@ use feira_formats::history;
 use feira_formats::slurm::queue::{self, Row};
 use feira_formats::slurm::{self, Config, Listings, Submitter, sbatch, states};
 
-use super::command::{call, is_on_the_path, read};
+use super::command::{call, find, is_on_the_path, read};
 use super::{Driver, Launch, Survey, user_name};
 
 const PROGRAMS: [&str; 4] = ["sbatch", "squeue", "scontrol", "scancel"];
@@ -86,7 +86,7 @@ impl Slurm {
     }
 
     fn program(&self, name: &str) -> Command {
-        let mut command = Command::new(name);
+        let mut command = real(name);
         command.env_clear().envs(&self.env);
         command.envs([("LC_ALL", "C"), ("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")]);
         command
@@ -215,7 +215,7 @@ impl Driver for Slurm {
     fn submit(&self, launch: Launch<'_>) -> Submitted {
         let order = launch.order;
         // The job inherits this environment, so the locale and the time format stay the site's.
-        let mut command = Command::new("sbatch");
+        let mut command = real("sbatch");
         command.env_clear().envs(&self.env).current_dir(launch.dir);
         command.args(sbatch::request(order)).args(&self.engine_args).args(&order.settings.engine_args);
         if let Some(Reserve { machines, start_at, end_at }) = &order.reserve {
@@ -319,6 +319,11 @@ impl Driver for Slurm {
     fn longest_pause(&self) -> Span {
         Span::SECOND
     }
+}
+
+/// Never a shim, which would hand the job back to the broker. One that is missing fails to start.
+fn real(name: &str) -> Command {
+    Command::new(find(name).unwrap_or_else(|| Path::new("/nonexistent").join(name)))
 }
 
 fn is_chosen() -> bool {

@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use feira_core::Instant;
-use rustix::fs::{major, minor};
+use rustix::fs::{Dev, major, minor};
 
 use super::linux::{entries, text};
 
@@ -73,6 +73,7 @@ impl Devices {
 
 /// When a terminal was opened or last read from. Linux notes that only once in eight seconds.
 pub fn typed_at(terminal: u64) -> Option<Instant> {
+    let terminal = terminal as Dev;
     let path = match (major(terminal), minor(terminal)) {
         (136, number) => format!("/dev/pts/{number}"),
         (4, number @ ..64) => format!("/dev/tty{number}"),

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use feira_core::Span;
 use feira_core::monitor::Hardware;
 
+pub use crate::kernel::memory_mb;
+
 /// A sensor that is not connected gives a value outside of these.
 const CREDIBLE_C: std::ops::Range<f64> = 1.0..125.0;
 const NETWORK_DIR: &str = "/sys/class/net";
@@ -27,11 +29,6 @@ pub fn hardware() -> Hardware {
         network_gbps: speeds.max().filter(|mbps| *mbps > 0).map(|mbps| f64::from(mbps) / 1e3),
         ..Hardware::default()
     }
-}
-
-pub fn memory_mb() -> u64 {
-    let system = rustix::system::sysinfo();
-    (system.totalram as u64 * u64::from(system.mem_unit)) >> 20
 }
 
 /// The share that cannot be given to a new program.

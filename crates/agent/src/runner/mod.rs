@@ -9,6 +9,7 @@ mod meter;
 mod minder;
 mod output;
 mod priority;
+#[cfg(target_os = "linux")]
 mod sandbox;
 mod supervisor;
 
@@ -30,6 +31,8 @@ pub(crate) use command::PLAIN_PATH;
 pub use sandbox::check as check_sandbox;
 
 use crate::Engine;
+#[cfg(not(target_os = "linux"))]
+use crate::kernel as sandbox;
 use crate::spool::{Brief, Claim, Spool, result_line};
 use command::Recipe;
 use minder::{Minder, Verdict};
@@ -49,7 +52,7 @@ pub fn run(dir: &Path) -> anyhow::Result<u8> {
     if brief.engine == Engine::GridEngine {
         // It stops a job with SIGKILL to the batch script's group, which the tasks are not in.
         rustix::process::setpgid(None, None).ok();
-        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
+        crate::kernel::end_with_parent()?;
     }
     claim_and_run(&spool, &brief, |claim| spool.take_claim(claim))
 }

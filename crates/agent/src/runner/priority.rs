@@ -18,7 +18,7 @@ impl Humble {
         let ((commands, wanted), (answers, started)) = (mpsc::channel::<Command>(), mpsc::channel());
         let (tell, told) = mpsc::channel();
         std::thread::Builder::new().spawn(move || {
-            tell.send(rustix::thread::gettid()).ok();
+            tell.send(crate::kernel::thread_id()).ok();
             for mut command in wanted {
                 let child = command.spawn();
                 answers.send((command, child)).ok();

@@ -10,7 +10,7 @@ use feira_core::Span;
 use feira_core::order::TaskResult;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use signal_hook::consts::{
     SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, SIGXCPU,
 };
@@ -57,7 +57,7 @@ struct Leader {
 
 impl Supervisor {
     pub fn new() -> io::Result<Self> {
-        set_child_subreaper(Some(getpid()))?;
+        crate::kernel::adopt_orphans()?;
         let (read, write) = UnixStream::pair()?;
         let caught = PASSED_ON.iter().chain(&[SIGCHLD, SIGTERM]);
         Ok(Self { signals: SignalDelivery::with_pipe(read, write, SignalOnly, caught)?, stopping: false })

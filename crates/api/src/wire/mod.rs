@@ -50,6 +50,9 @@ pub struct Status {
     pub administrator: bool,
     pub limits: Limits,
     pub market: feira_core::market::Market,
+    /// By the broker's clock.
+    #[serde(default)]
+    pub time: Option<feira_core::Instant>,
 }
 
 /// The answer of a route that has nothing to tell but success.

@@ -1,5 +1,6 @@
 //! Job scripts: their text, and the `#SBATCH`, `#PBS`, `#$` and `#FEIRA` lines at their head.
 
+mod call;
 mod gridengine;
 mod options;
 mod pbs;
@@ -9,6 +10,7 @@ mod sizing;
 
 use std::collections::BTreeMap;
 
+pub use call::SbatchCall;
 pub use sbatch::{Export, Sbatch};
 pub use sizing::{GpuRequest, Sizing};
 

@@ -123,7 +123,7 @@ impl Sbatch {
 }
 
 /// An option, its full name, and the value that is in the same word.
-fn split(word: &str) -> Result<(Option<Known>, &str, Option<&str>), String> {
+pub(super) fn split(word: &str) -> Result<(Option<Known>, &str, Option<&str>), String> {
     if let Some(long) = word.strip_prefix("--").filter(|long| !long.is_empty()) {
         let (name, value) = long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value)));
         let known = options::by_name(name)?;

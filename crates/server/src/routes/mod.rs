@@ -131,6 +131,7 @@ async fn status(State(app): Shared, user: User) -> Json<Status> {
         administrator: user.administrator,
         limits: app.limits,
         market: app.market,
+        time: Some(feira_api::clock::now()),
     })
 }
 

@@ -1,0 +1,74 @@
+//! Real Snakemake, dask-jobqueue and PSI/J.
+
+use rustix::process::Signal;
+
+use crate::grid::{Grid, Running, lives, signal, until};
+
+/// The variable shortens Snakemake's pause between looks at its jobs.
+const SNAKEMAKE: &str = "CI=true exec snakemake --jobs 2 --scheduler greedy --seconds-between-status-checks 1 \
+    --executor cluster-generic --cluster-generic-submit-cmd feira-snakemake-submit \
+    --cluster-generic-status-cmd feira-snakemake-status --cluster-generic-cancel-cmd feira-snakemake-cancel";
+
+fn with_the_snakefile() -> Grid {
+    let grid = Grid::up("--cpus 2").with_shims();
+    grid.write("Snakefile", include_str!("Snakefile"));
+    grid
+}
+
+#[test]
+#[ignore = "needs the tools of tests/requirements.txt"]
+fn snakemake_completes_a_workflow() {
+    let grid = with_the_snakefile();
+    grid.said(&format!("{SNAKEMAKE} count")).ok();
+    assert_eq!(grid.read("count.txt"), "3\n");
+    let job = grid.job("2");
+    assert_eq!((&job["name"], &job["promise"]["kept"]), (&"count".into(), &true.into()));
+    assert_eq!((job["time_s"].as_f64(), job["resources"]["cpus"].as_u64()), (Some(180.0), Some(2)));
+}
+
+#[test]
+#[ignore = "needs the tools of tests/requirements.txt"]
+fn snakemake_reports_a_failed_rule() {
+    let grid = with_the_snakefile();
+    grid.said(&format!("{SNAKEMAKE} broken")).fails(1, "Error in rule broken").fails(1, "`feira logs 1`");
+    assert!(grid.feira("logs 1").err.contains("\nout of luck\n"));
+}
+
+#[test]
+#[ignore = "needs the tools of tests/requirements.txt"]
+fn snakemake_cancels_its_jobs_when_interrupted() {
+    let grid = with_the_snakefile();
+    let mut snakemake = Running(grid.shell(&format!("{SNAKEMAKE} endless 2> said")).spawn().unwrap());
+    until("the rule runs", || {
+        assert!(snakemake.0.try_wait().unwrap().is_none(), "{}", grid.read("said"));
+        grid.read("pid").ends_with('\n')
+    });
+    signal(snakemake.0.id().into(), Signal::INT);
+    until("Snakemake has left", || snakemake.0.try_wait().unwrap().is_some());
+    grid.await_state("1", "cancelled");
+    assert!(!lives(&grid.read("pid")));
+}
+
+#[test]
+#[ignore = "needs the tools of tests/requirements.txt"]
+fn dask_computes_on_a_worker_and_gives_it_back() {
+    let grid = Grid::up("--cpus 1").with_shims();
+    grid.write("work.py", include_str!("with_dask.py"));
+    assert_eq!(grid.said("python3 work.py").ok(), "5050 1");
+    until("the worker has ended", || !grid.job("1")["ended_at"].is_null());
+    assert!(grid.read("logs/dask-worker-1.err").contains("Registered to"));
+}
+
+#[test]
+#[ignore = "needs the tools of tests/requirements.txt"]
+fn psij_runs_jobs_on_a_workstation() {
+    psij_sees_each_end(&Grid::up("--cpus 3").with_shims());
+}
+
+pub fn psij_sees_each_end(grid: &Grid) {
+    grid.write("work.py", include_str!("with_psij.py"));
+    let ends = grid.said("python3 work.py").ok();
+    assert!(ends.starts_with("COMPLETED 0\nFAILED 7\nCANCELED"), "{ends}");
+    assert_eq!(grid.read("nodes"), "1\n");
+    grid.await_state("3", "cancelled");
+}
