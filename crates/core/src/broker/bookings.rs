@@ -224,9 +224,12 @@ impl Broker {
         let site = self.sites.get_mut(name).expect("sites are never removed");
         for id in &site.active {
             let slot = &mut self.attempts.get_mut(id).expect("a site's attempts are open").slot;
-            if slot.period.end <= now {
+            let Period { start, end } = slot.period;
+            // It starts after now if the clock has been set back.
+            if end <= now || start > now {
                 site.plan.give(slot);
-                slot.period.end = now + OVERSTAY;
+                slot.period =
+                    Period { start: start.min(now), end: if end <= now { now + OVERSTAY } else { end } };
                 site.plan.take(slot);
             }
         }

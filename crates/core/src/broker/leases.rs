@@ -83,6 +83,11 @@ impl Broker {
         };
         let Some(grant) = sweep.grant(opening, now) else { return Leased::Nothing };
         if let Some(late) = grant.recalls {
+            // A gap that is too short for the part is no better than the place that it has.
+            let start = first(grant.tight_limit()).map(|slot| slot.period.start);
+            if start.and_then(|start| sweep.grant(Opening { start, ..opening }, now)?.recalls) != Some(late) {
+                return Leased::Nothing;
+            }
             let why = "a free slot took its part, before it had started";
             self.close_attempt(late, Ending::at(now, Outcome::Moved, Some(why.into())), now);
             return self.lease_kind(id, name, on_gpu, now);

@@ -182,7 +182,8 @@ impl Sweep {
             let own = crew.time_for(held.taken.part)?;
             let (theirs, ours) = match held.started_at {
                 // Its part can be shared out anew, so only the waits compare.
-                None if held.copy == 0 => {
+                // One that was given this instant stays, or slots could take it from each other for ever.
+                None if held.copy == 0 && held.ordered_at < now => {
                     ((held.free_at - now).max(now - held.ordered_at), lead + Span::SECOND)
                 }
                 None => return None,

@@ -1,6 +1,7 @@
 //! The core's decisions, in virtual time.
 
 mod broker;
+mod faults;
 mod follow;
 mod forecast;
 mod machines;

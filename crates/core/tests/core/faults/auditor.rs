@@ -1,0 +1,260 @@
+//! Holds what the broker commits against what really happened at the sites.
+//!
+//! It reads the core's records, and calls none of the code that decides or adds up. Times are true milliseconds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use feira_core::attempt::Attempt;
+use feira_core::broker::Changes;
+use feira_core::job::Job;
+use feira_core::order::{Order, Outcome};
+use feira_core::request::Request;
+use feira_core::{AttemptId, JobId, SiteName};
+
+use super::books::Books;
+use super::store::Store;
+
+/// A site that has not been heard for so long may be given up.
+const SILENCE_MS: i64 = 60_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Check {
+    CreditsConserved,
+    HoldsClosedOnce,
+    NotOverbooked,
+    NoJobLost,
+    NotRunTwice,
+    NotRunEarly,
+    CountedOnce,
+    AllEnds,
+    NoPanic,
+}
+
+pub type Finding = (Check, String);
+
+#[derive(Default)]
+pub struct Auditor {
+    pub findings: Vec<Finding>,
+    /// How often each thing has happened.
+    pub tally: BTreeMap<&'static str, u64>,
+    pub has_faults: bool,
+    /// The CPUs of the dedicated sites.
+    pub capacities: BTreeMap<SiteName, u32>,
+    /// The names of the jobs whose programs fail or take too long.
+    pub unsound: BTreeSet<String>,
+    pub cancelled: BTreeSet<JobId>,
+    books: Books,
+    jobs: BTreeMap<JobId, Dossier>,
+    attempts: BTreeMap<AttemptId, Truth>,
+    heard_at: BTreeMap<SiteName, i64>,
+    /// Each with its CPUs.
+    runners: BTreeMap<u64, (SiteName, AttemptId, u32)>,
+}
+
+/// What is known of a job.
+#[derive(Default)]
+struct Dossier {
+    request: Request,
+    /// The attempts that have started each task.
+    runs: BTreeMap<u64, Vec<AttemptId>>,
+    /// The tasks or numbers that the broker has counted, and whether each had succeeded.
+    counted: BTreeMap<u64, bool>,
+    /// Set once it has ended.
+    has_completed: Option<bool>,
+}
+
+/// What became of an attempt.
+#[derive(Default)]
+struct Truth {
+    /// The tasks or pieces that ended, and whether each succeeded.
+    results: Vec<(Range<u64>, bool)>,
+    /// The task in which a fault killed its runner.
+    killed_in: Option<u64>,
+    /// The broker closed it without its site's word: in a silence, or as a lease that it no longer needs.
+    is_written_off: bool,
+    is_closed: bool,
+}
+
+impl Auditor {
+    pub fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    pub fn find(&mut self, check: Check, words: String) {
+        self.findings.push((check, words));
+    }
+
+    pub fn handle_contact(&mut self, site: &SiteName, now: i64) {
+        self.heard_at.insert(site.clone(), now);
+    }
+
+    /// The broker cannot tell a step of its clock from a silence of all sites.
+    pub fn handle_clock_step(&mut self) {
+        self.heard_at.clear();
+    }
+
+    pub fn handle_acknowledgement(&mut self, id: JobId, request: &Request, store: &Store) {
+        self.count("jobs acknowledged");
+        if store.job(id).is_none_or(|job| job.request != *request) {
+            self.find(Check::NoJobLost, format!("job {id} was acknowledged, and is not in the store"));
+        }
+    }
+
+    pub fn handle_runner_start(&mut self, site: &SiteName, id: u64, order: &Order) {
+        self.runners.insert(id, (site.clone(), order.attempt, order.resources.cpus));
+        let is_wanted = |id| !self.attempts.get(id).is_some_and(|truth| truth.is_written_off);
+        let here = self.runners.values().filter(|(at, attempt, _)| at == site && is_wanted(attempt));
+        let cpus: u32 = here.map(|(.., cpus)| cpus).sum();
+        let mut after = self.jobs.get(&order.job).into_iter().flat_map(|job| &job.request.after);
+        if after.any(|first| self.jobs[first].has_completed != Some(true)) {
+            self.find(Check::NotRunEarly, format!("job {} runs before one that it comes after", order.job));
+        }
+        if self.capacities.get(site).is_some_and(|capacity| cpus > *capacity) {
+            self.find(Check::NotOverbooked, format!("{site} runs work of {cpus} CPUs"));
+        }
+    }
+
+    pub fn handle_runner_end(&mut self, id: u64) {
+        self.runners.remove(&id);
+    }
+
+    /// Of the runs of a task, all but one were killed in it or written off. With `--no-retry` there is only one.
+    pub fn handle_task_start(&mut self, order: &Order, task: u64) {
+        let job = self.jobs.entry(order.job).or_default();
+        let runs = job.runs.entry(task).or_default();
+        runs.push(order.attempt);
+        let is_excused = |truth: &Truth| {
+            !job.request.no_retry
+                && (truth.killed_in == Some(task) || truth.is_written_off && job.request.portable)
+        };
+        let without_cause = runs.iter().filter(|id| !self.attempts.get(id).is_some_and(is_excused)).count();
+        if without_cause > 1 {
+            let words = format!("task {task} of job {} runs in {runs:?}", order.job);
+            return self.find(Check::NotRunTwice, words);
+        }
+        let what = if runs.len() > 1 { "tasks run again" } else { "tasks run" };
+        self.count(what);
+    }
+
+    pub fn handle_task_end(&mut self, attempt: AttemptId, numbers: Range<u64>, succeeded: bool) {
+        self.attempts.entry(attempt).or_default().results.push((numbers, succeeded));
+    }
+
+    pub fn handle_kill(&mut self, attempt: AttemptId, task: u64) {
+        self.count("runners killed");
+        self.attempts.entry(attempt).or_default().killed_in = Some(task);
+    }
+
+    pub fn handle_commit(&mut self, changes: &Changes, store: &Store, now: i64) {
+        for job in changes.jobs.iter().map(|id| &store.open_jobs[id]).chain(&changes.ended_jobs) {
+            let new = || Dossier { request: job.request.clone(), ..Dossier::default() };
+            let known = self.jobs.entry(job.id).or_insert_with(new);
+            if known.request.name != job.request.name || known.has_completed.is_some() {
+                self.find(Check::NoJobLost, format!("the record of job {} is written over", job.id));
+            }
+        }
+        changes.ended_attempts.iter().for_each(|attempt| self.check_attempt(attempt, now));
+        changes.ended_jobs.iter().for_each(|job| self.check_job(job));
+        self.books.check(store, &changes.ended_jobs, &mut self.findings);
+        for (site, &capacity) in self.capacities.iter().filter(|_| !changes.attempts.is_empty()) {
+            let ordered =
+                store.open_attempts.values().filter(|it| it.site == *site && it.ordered_at.is_some());
+            let cpus: u32 = ordered.map(|attempt| self.jobs[&attempt.job].request.resources.cpus).sum();
+            if cpus > capacity {
+                self.findings.push((Check::NotOverbooked, format!("{site} has orders for {cpus} CPUs")));
+            }
+        }
+    }
+
+    pub fn finish(&mut self, store: &Store, are_sites_idle: bool) {
+        let open = Vec::from_iter(
+            self.jobs.iter().filter(|(_, job)| job.has_completed.is_none()).map(|(id, _)| *id),
+        );
+        if !(open.is_empty() && store.open_attempts.is_empty() && are_sites_idle) {
+            let attempts = store.open_attempts.keys();
+            self.find(
+                Check::AllEnds,
+                format!("open: {open:?}, {attempts:?}; the sites are idle: {are_sites_idle}"),
+            );
+        }
+    }
+
+    fn check_attempt(&mut self, attempt: &Attempt, now: i64) {
+        let (id, outcome) = (attempt.id, attempt.news.ending.as_ref().map(|ending| ending.outcome));
+        let (truth, job) = (self.attempts.entry(id).or_default(), self.jobs.get_mut(&attempt.job).unwrap());
+        let is_silent = self.heard_at.get(&attempt.site).is_none_or(|at| now - at >= SILENCE_MS);
+        truth.is_written_off = match outcome {
+            Some(Outcome::Lost) => is_silent,
+            Some(Outcome::Cancelled) => is_silent || attempt.lease.is_some(),
+            Some(Outcome::Moved) => attempt.lease.is_some(),
+            _ => false,
+        };
+        let is_a_lease = attempt.lease.is_some();
+        let claimed = if is_a_lease && !attempt.news.counts { 0 } else { attempt.news.results as usize };
+        let mut is_sound = !std::mem::replace(&mut truth.is_closed, true) && claimed <= truth.results.len();
+        for (numbers, succeeded) in truth.results.iter().take(claimed) {
+            is_sound &= *succeeded || !is_a_lease;
+            is_sound &= numbers.clone().all(|number| job.counted.insert(number, *succeeded).is_none());
+        }
+        let what = match outcome {
+            _ if truth.is_written_off => "attempts written off",
+            Some(Outcome::Moved) => "attempts moved",
+            _ => "attempts ended otherwise",
+        };
+        self.count(what);
+        if !is_sound {
+            self.find(
+                Check::CountedOnce,
+                format!("attempt {id} counts what was not done, or was counted before"),
+            );
+        }
+    }
+
+    fn check_job(&mut self, job: &Job) {
+        let (id, request, counts) = (job.id, &job.request, job.course.counts);
+        let tasks = request.array.as_ref().map_or(1, |array| array.ranges[0].count);
+        let has_completed = counts.completed == tasks;
+        self.jobs.get_mut(&id).unwrap().has_completed = Some(has_completed);
+
+        let succeeded = self.jobs[&id].counted.iter().filter(|(_, succeeded)| **succeeded).map(|(it, _)| *it);
+        let is_true = match job.course.sweep.as_ref().zip(request.sweep) {
+            Some((sweep, search)) => {
+                let covered =
+                    sweep.coverage.covered().flat_map(|it| it.start.as_f64() as u64..it.end.as_f64() as u64);
+                let is_whole = succeeded.clone().eq(0..search.range.end.as_f64() as u64);
+                covered.eq(succeeded) && (is_whole || !has_completed)
+            }
+            None => succeeded.count() == counts.completed as usize,
+        };
+        if !is_true || counts.completed + counts.failed + counts.timed_out + counts.cancelled != tasks {
+            self.find(
+                Check::CountedOnce,
+                format!("job {id} ended with {counts:?}, which is not what was done"),
+            );
+        }
+
+        let is_orphaned = request.after.iter().any(|first| self.jobs[first].has_completed == Some(false));
+        let may_be_refused =
+            request.sweep.is_some() && (request.deadline.is_some() || request.budget.is_some());
+        let may_fail =
+            self.has_faults || may_be_refused || request.name.iter().any(|it| self.unsound.contains(it));
+        if counts.cancelled > 0 && !is_orphaned && !self.cancelled.contains(&id)
+            || counts.failed + counts.timed_out > 0 && !may_fail
+        {
+            self.find(
+                Check::NoJobLost,
+                format!("job {id} ended with {counts:?} without cause: {:?}", job.course.note),
+            );
+        }
+        self.count(match () {
+            _ if has_completed && request.sweep.is_some() => "sweeps completed",
+            _ if has_completed => "other jobs completed",
+            _ if counts.cancelled > 0 => "jobs cancelled",
+            _ => "jobs failed",
+        });
+        if let Some(kept) = job.promise.as_ref().and_then(|promise| promise.kept) {
+            self.count(if kept { "promises kept" } else { "promises missed" });
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A seeded simulation of a grid under faults: the real broker and follower, with all around them made up.
+//!
+//! `FEIRA_SEEDS=A..B` runs other seeds. A range of one seed prints all that happens in it.
+
+mod agent;
+mod attempt;
+mod auditor;
+mod books;
+mod engine;
+mod grid;
+mod hub;
+mod network;
+mod runner;
+mod scene;
+mod store;
+mod users;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use auditor::Check;
+use scene::Plant;
+
+const SEEDS: Range<u64> = 0..400;
+
+#[test]
+fn nothing_is_lost_or_done_twice_under_faults() {
+    let seeds = std::env::var("FEIRA_SEEDS").map_or(SEEDS, |text| {
+        let range = text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+        range.filter(|range: &Range<u64>| !range.is_empty()).expect("FEIRA_SEEDS is a range such as 0..1000")
+    });
+    let (mut tally, mut failed) = (BTreeMap::<_, u64>::new(), 0);
+    for seed in seeds.clone() {
+        let auditor = grid::run(seed, None, seeds.end - seeds.start == 1);
+        if let Some((check, words)) = auditor.findings.first() {
+            println!("seed {seed}: {check:?}: {words}");
+            failed += 1;
+        }
+        auditor.tally.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+    }
+    println!("seeds {seeds:?}: {tally:#?}");
+    assert_eq!(failed, 0, "so many seeds failed");
+}
+
+#[test]
+fn the_seeds_reach_every_fault_and_every_fate() {
+    let mut missing = vec![
+        "broker crashes before a commit",
+        "broker crashes before an answer",
+        "broker restarts through JSON",
+        "agent crashes between two steps",
+        "messages lost",
+        "messages repeated",
+        "messages late",
+        "partitions",
+        "clock steps",
+        "engine outages",
+        "unknown submissions",
+        "runners killed",
+        "claims lost by a runner",
+        "claims lost by an agent",
+        "attempts moved",
+        "attempts written off",
+        "tasks run again",
+        "promises kept",
+        "promises missed",
+        "sweeps completed",
+        "jobs cancelled",
+        "jobs failed",
+    ];
+    let reached = SEEDS.into_iter().any(|seed| {
+        let tally = grid::run(seed, None, false).tally;
+        missing.retain(|what| !tally.contains_key(what));
+        missing.is_empty()
+    });
+    assert!(reached, "never reached: {missing:?}");
+}
+
+#[test]
+fn a_seed_repeats_its_run() {
+    for seed in 0..5 {
+        assert_eq!(grid::run(seed, None, false).tally, grid::run(seed, None, false).tally);
+    }
+}
+
+#[test]
+fn the_auditor_catches_each_planted_fault() {
+    let plants = [
+        (Plant::StoreSkipsEarnings, Check::CreditsConserved),
+        (Plant::StoreKeepsClosedHolds, Check::HoldsClosedOnce),
+        (Plant::StoreRepeatsReleases, Check::HoldsClosedOnce),
+        (Plant::AgentOverstatesCpus, Check::NotOverbooked),
+        (Plant::AnswerBeforeCommit, Check::NoJobLost),
+        (Plant::RunnerIgnoresClaim, Check::NotRunTwice),
+        (Plant::AgentForgetsOrders, Check::NotRunTwice),
+        (Plant::StoreForgetsCoverage, Check::CountedOnce),
+        (Plant::AgentRepeatsResults, Check::CountedOnce),
+        (Plant::AgentIgnoresListings, Check::AllEnds),
+    ];
+    for (plant, check) in plants {
+        let is_caught = |seed: &u64| {
+            grid::run(*seed, Some(plant), false).findings.iter().any(|(found, _)| *found == check)
+        };
+        let seed = SEEDS.into_iter().find(is_caught);
+        println!("{plant:?} breaks {check:?} at seed {seed:?}");
+        assert!(seed.is_some(), "{plant:?} never broke {check:?}");
+    }
+}

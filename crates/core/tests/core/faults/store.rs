@@ -1,0 +1,107 @@
+//! The broker's disk. As in the server's store, a row is written only when the changes name it.
+
+use std::collections::BTreeMap;
+
+use feira_core::attempt::Attempt;
+use feira_core::broker::{Broker, Changes, Saved};
+use feira_core::job::Job;
+use feira_core::ledger::{Balance, Entry, Hold, Kind, Ledger};
+use feira_core::schedule::Inventory;
+use feira_core::site::Profile;
+use feira_core::sweep::Sweep;
+use feira_core::{Account, AttemptId, JobId, SiteName};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::scene::{Plant, Scene};
+
+#[derive(Default)]
+pub struct Store {
+    pub balances: BTreeMap<Account, Balance>,
+    pub holds: BTreeMap<JobId, Hold>,
+    pub entries: Vec<Entry>,
+    pub open_jobs: BTreeMap<JobId, Job>,
+    pub ended_jobs: BTreeMap<JobId, Job>,
+    pub open_attempts: BTreeMap<AttemptId, Attempt>,
+    last_attempt: AttemptId,
+    sites: BTreeMap<SiteName, (Profile, Inventory)>,
+}
+
+impl Store {
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.open_jobs.get(&id).or(self.ended_jobs.get(&id))
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.open_jobs.values().chain(self.ended_jobs.values())
+    }
+
+    pub fn load(&self, scene: &mut Scene) -> Saved {
+        let mut saved = Saved {
+            ledger: Ledger::restore(self.balances.clone(), self.holds.clone()),
+            sites: self.sites.values().cloned().collect(),
+            open_jobs: self.open_jobs.values().cloned().collect(),
+            open_attempts: self.open_attempts.values().cloned().collect(),
+            recent_jobs: self.ended_jobs.values().cloned().collect(),
+            last_job: self.jobs().map(|job| job.id).max().unwrap_or_default(),
+            last_attempt: self.last_attempt,
+            ..Saved::default()
+        };
+        if scene.one_in(8) {
+            scene.auditor.count("broker restarts through JSON");
+            through_json(&mut saved.sites);
+            through_json(&mut saved.open_jobs);
+            through_json(&mut saved.open_attempts);
+            through_json(&mut saved.recent_jobs);
+        }
+        for job in saved.open_jobs.iter_mut().filter(|_| scene.has(Plant::StoreForgetsCoverage)) {
+            job.course.sweep = job.request.sweep.map(|search| Box::new(Sweep::new(search, &job.request)));
+        }
+        saved
+    }
+
+    pub fn save(&mut self, changes: &Changes, broker: &Broker, scene: &Scene) {
+        for name in &changes.profiles {
+            let inventory = self.sites.remove(name).map(|(_, inventory)| inventory).unwrap_or_default();
+            self.sites.insert(name.clone(), (broker.sites()[name].profile.clone(), inventory));
+        }
+        for name in &changes.inventories {
+            self.sites.get_mut(name).unwrap().1 = broker.sites()[name].plan.inventory.clone();
+        }
+        for &id in &changes.jobs {
+            self.open_jobs.insert(id, broker.job(id).unwrap().clone());
+        }
+        for job in &changes.ended_jobs {
+            self.open_jobs.remove(&job.id);
+            self.ended_jobs.insert(job.id, job.clone());
+        }
+        for &id in &changes.attempts {
+            self.open_attempts.insert(id, broker.attempt(id).unwrap().clone());
+            self.last_attempt = self.last_attempt.max(id);
+        }
+        for attempt in &changes.ended_attempts {
+            self.open_attempts.remove(&attempt.id);
+            self.last_attempt = self.last_attempt.max(attempt.id);
+        }
+        changes.entries.iter().for_each(|entry| self.save_entry(entry, &broker.ledger, scene));
+    }
+
+    fn save_entry(&mut self, entry: &Entry, ledger: &Ledger, scene: &Scene) {
+        let is_repeated = entry.kind == Kind::Release && scene.has(Plant::StoreRepeatsReleases);
+        self.entries.extend(std::iter::repeat_n(entry.clone(), 1 + usize::from(is_repeated)));
+        let is_skipped = entry.kind == Kind::Charge && scene.has(Plant::StoreSkipsEarnings);
+        for account in entry.from.iter().chain((!is_skipped).then_some(&entry.to)) {
+            self.balances.insert(account.clone(), ledger.balance(account).unwrap());
+        }
+        let Some(job) = entry.job else { return };
+        match ledger.hold_of(job) {
+            Some(hold) => _ = self.holds.insert(job, hold.clone()),
+            None if scene.has(Plant::StoreKeepsClosedHolds) => {}
+            None => _ = self.holds.remove(&job),
+        }
+    }
+}
+
+fn through_json<T: Serialize + DeserializeOwned>(rows: &mut T) {
+    *rows = serde_json::from_str(&serde_json::to_string(rows).unwrap()).unwrap();
+}

@@ -1,0 +1,101 @@
+//! The users: they submit and cancel, and repeat a request until it is answered.
+
+use std::collections::BTreeMap;
+
+use feira_core::request::{Preference, Request, Shape};
+use feira_core::sweep::{Part, Search};
+use feira_core::tasks::{Array, IndexRange};
+use feira_core::{Credits, JobId, Span};
+
+use super::hub::Hub;
+use super::network::{Answer, Ask, Caller};
+use super::runner::Program;
+use super::scene::Scene;
+use crate::world::name;
+
+/// Every site trusts the first, who so may run jobs that are not portable.
+pub const USERS: [&str; 2] = ["ana", "ben"];
+pub const FILESYSTEM: &str = "home";
+
+#[derive(Default)]
+pub struct Users {
+    awaited: BTreeMap<u64, Ask>,
+    /// The jobs that they have been told of, with their users.
+    jobs: Vec<(JobId, usize)>,
+}
+
+impl Users {
+    pub fn is_idle(&self) -> bool {
+        self.awaited.is_empty()
+    }
+
+    pub fn submit(&mut self, hub: &Hub, scene: &mut Scene) {
+        let (user, key) = (scene.pick(&[0, 0, 1]), scene.programs.len().to_string());
+        let limit = Span::from_secs(scene.pick(&[10, 40, 120]));
+        let mut request = Request {
+            name: Some(key.clone()),
+            resources: Shape { cpus: scene.pick(&[1, 1, 2]), ..Shape::default() },
+            time: Some(limit),
+            portable: user > 0 || !scene.one_in(3),
+            no_retry: scene.one_in(4),
+            prefer: if scene.one_in(6) { Preference::Cost } else { Preference::Time },
+            ..Request::default()
+        };
+        request.filesystem = (!request.portable).then(|| FILESYSTEM.into());
+        if scene.one_in(3) {
+            request.deadline = Some(hub.clock.read(scene) + limit + scene.up_to(Span::MINUTE * 8));
+            request.best_effort = scene.one_in(2);
+        }
+        let own = Vec::from_iter(self.jobs.iter().filter(|(_, whose)| *whose == user).map(|(id, _)| *id));
+        if !own.is_empty() && scene.one_in(3) {
+            request.after.push(scene.pick(&own));
+        }
+        let (count, time) = match scene.below(12) {
+            0 => {
+                let count = 1 + scene.below(100);
+                let range = Part { start: 0u128.into(), end: u128::from(count).into() };
+                request.sweep = Some(Search { range, first: false, gpu_slots: false });
+                request.budget = scene.one_in(4).then(|| Credits::from_millionths(scene.below(200_000)));
+                request.no_retry = false;
+                (count, scene.up_to(Span::SECOND * 2))
+            }
+            1..4 => {
+                let ranges = vec![IndexRange { first: 0, step: 1, count: 2 + scene.below(10) as u32 }];
+                let count = ranges[0].count.into();
+                request.array = Some(Array { ranges, at_once: scene.one_in(4).then_some(2) });
+                (count, scene.up_to(Span::SECOND * 8))
+            }
+            _ => (1, scene.up_to(limit + Span::SECOND)),
+        };
+        let bad = scene.one_in(10).then(|| scene.below(count));
+        if bad.is_some() || time > limit {
+            scene.auditor.unsound.insert(key.clone());
+        }
+        scene.programs.insert(key, Program { time, bad });
+        self.ask(Ask::Submit(name(USERS[user]), Box::new(request)), scene);
+    }
+
+    /// One of the last two jobs, which are the likeliest to be open.
+    pub fn cancel(&mut self, scene: &mut Scene) {
+        if !self.jobs.is_empty() {
+            let (id, _) = scene.pick(&self.jobs[self.jobs.len().saturating_sub(2)..]);
+            scene.auditor.cancelled.insert(id);
+            self.ask(Ask::Cancel(id), scene);
+        }
+    }
+
+    pub fn handle_answer(&mut self, serial: u64, answer: Answer, hub: &Hub, scene: &mut Scene) {
+        match (self.awaited.remove(&serial), answer) {
+            (Some(ask), Answer::Error) => self.ask(ask, scene),
+            (Some(Ask::Submit(user, request)), Answer::Taken(id)) => {
+                scene.auditor.handle_acknowledgement(id, &request, &hub.store);
+                self.jobs.push((id, usize::from(user.as_str() != USERS[0])));
+            }
+            _ => {}
+        }
+    }
+
+    fn ask(&mut self, ask: Ask, scene: &mut Scene) {
+        self.awaited.insert(scene.call(Caller::User, ask.clone()), ask);
+    }
+}
