@@ -1,5 +1,8 @@
 //! The `feira` program: argument parsing and terminal output. It makes no decision of its own.
 
+#[cfg(test)]
+#[path = "../tests/compatibility/commands.rs"]
+mod commands;
 mod credits;
 mod doctor;
 mod failure;

@@ -1,9 +1,11 @@
 //! The `feira` program, used as people use it.
 
+mod compatibility;
 mod dashboard;
 mod directives;
 mod doctor;
 mod drivers;
+mod faults;
 mod grid;
 mod history;
 mod http;
@@ -15,9 +17,9 @@ mod machines;
 mod market;
 mod members;
 mod monitor;
+mod namespace;
 mod operations;
 mod pools;
-mod recovery;
 mod refusals;
 mod signature;
 mod slurm;

@@ -1,38 +1,13 @@
 //! Probes and transfers, and what follows from them.
 
-use std::fs::{self, File};
-use std::os::fd::AsFd;
-use std::process::{Command, Stdio};
+use std::fs;
+use std::process::Stdio;
 
-use rustix::thread::move_into_link_name_space;
 use serde_json::{Value, json};
 
 use super::number;
-use crate::grid::{Grid, Running, Said, until};
-
-/// A network of its own, which lasts as long as its process.
-struct Namespace(Running);
-
-impl Namespace {
-    fn new() -> Self {
-        let mut command = Command::new("unshare");
-        let holder = Self(Running(command.args(["--net", "sleep", "600"]).spawn().unwrap()));
-        let name = format!("/proc/{}/comm", holder.id());
-        until("the namespace is there", || fs::read_to_string(&name).unwrap() == "sleep\n");
-        holder
-    }
-
-    fn id(&self) -> u32 {
-        self.0.0.id()
-    }
-
-    /// Moves this thread there, with all that it starts from now on, and runs a script.
-    fn enter(&self, script: &str) {
-        move_into_link_name_space(File::open(format!("/proc/{}/ns/net", self.id())).unwrap().as_fd(), None)
-            .unwrap();
-        Said::of(Command::new("sh").args(["-ec", script])).ok();
-    }
-}
+use crate::grid::{Grid, Running, until};
+use crate::namespace::Namespace;
 
 /// Once its throughput is known.
 #[track_caller]

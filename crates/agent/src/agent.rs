@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use feira_api::token::{Token, random_hex};
 use feira_api::wire::{
-    Done, Enrol, InHand, IssuedToken, Join, Joined, Orders, Progress, Received, SiteReport, Work,
+    Done, Enrol, InHand, IssuedToken, Join, Joined, Progress, Received, Release, SiteReport, Work,
 };
 use feira_api::{Client, clock, host};
 use feira_core::follow::Follower;
@@ -24,11 +24,12 @@ use crate::attempt::Attempt;
 use crate::drivers::{self, Driver, Survey};
 use crate::feed::Feed;
 use crate::monitor::Monitor;
+use crate::orders::{self, Heard};
 use crate::pilots::Pilots;
 use crate::spool::{Brief, Room, Spool, Stranger};
 use crate::state::{self, Enrolment, Memory};
 use crate::table::Table;
-use crate::{Engine, Options, runner, staging};
+use crate::{Engine, Options, disk, runner, staging};
 
 const WORKERS: usize = 8;
 /// Fewer than the workers, so that large files hold up no other job.
@@ -124,6 +125,8 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
             joined => joined?,
         },
     };
+    agree(&joined)?;
+    let client = client.with_instance(&instance);
     let dir = std::path::absolute(state::state_dir(&start.home, &joined.site))?;
     let _lock = host::claim(&dir, "agent")?;
     host::make_private_dir(&dir.join("attempts"))?;
@@ -189,12 +192,28 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         thread::Builder::new().spawn(move || feeder.feed_for_ever(feed))?;
     }
     loop {
-        persist(|| agent.take_orders(true))?;
+        let taken = persist(|| agent.take_orders(true));
+        // A broker that has started again may be of another release, which would explain an error too.
+        if !taken.as_ref().is_ok_and(|taken| taken.is_known) {
+            agree(&persist(|| join(&agent.client, &memory.instance))?)?;
+        }
+        taken?;
     }
 }
 
+/// What came of asking for orders.
+struct Taken {
+    is_news: bool,
+    /// False if the broker has forgotten the site's schedule.
+    is_known: bool,
+}
+
 fn join(client: &Client, instance: &str) -> Result<Joined, feira_api::Error> {
-    client.post("/agent/join", &Join { instance: instance.to_owned() })
+    client.post("/agent/join", &Join { instance: instance.to_owned(), release: Release::this() })
+}
+
+fn agree(joined: &Joined) -> anyhow::Result<()> {
+    Release::agree(&Release::this(), &joined.release).map_err(anyhow::Error::msg)
 }
 
 fn recall<'a>(known: &'a [Memory], start: &Start) -> anyhow::Result<Option<&'a Memory>> {
@@ -270,13 +289,13 @@ impl Agent {
         Ok(())
     }
 
-    /// True if there were any.
-    fn take_orders(&self, wait: bool) -> Result<bool, feira_api::Error> {
+    fn take_orders(&self, wait: bool) -> Result<Taken, feira_api::Error> {
         let [attempts, cancelling, recalling] = self.table.ids();
         let in_hand =
             InHand { instance: self.memory.instance.clone(), attempts, cancelling, recalling, wait };
-        let orders: Orders = self.monitor.links.watch(self.client.post("/agent/orders", &in_hand))?;
-        let is_news = !(orders.start.is_empty() && orders.cancel.is_empty() && orders.recall.is_empty());
+        let Heard { start, orders } =
+            self.monitor.links.watch(self.client.post("/agent/orders", &in_hand))?;
+        let is_news = !(start.is_empty() && orders.cancel.is_empty() && orders.recall.is_empty());
         if orders.wants_schedule {
             self.monitor.handle_forgotten();
             self.poll_now.try_send(()).ok();
@@ -287,19 +306,38 @@ impl Agent {
         for id in orders.recall {
             self.table.post(id, |mail| mail.recall = true);
         }
-        let mut lost: Vec<_> =
-            orders.missing.into_iter().map(|id| (id, "its agent has no record of it".into())).collect();
-        for work in orders.start {
-            let id = work.order.attempt;
-            lost.extend(self.accept(work).err().map(|error| (id, format!("{error:#}"))));
+        let ended = |attempt, outcome, words| {
+            let ending = Some(Ending::at(clock::now(), outcome, Some(words)));
+            Report { attempt, ending, ..Report::default() }
+        };
+        let missing = orders.missing.into_iter();
+        let mut reports = Vec::from_iter(
+            missing.map(|id| ended(id, Outcome::Lost, "its agent has no record of it".into())),
+        );
+        for mut sent in start {
+            let attempt = AttemptId(sent["order"]["attempt"].as_u64().unwrap_or_default());
+            reports.push(match orders::read(&mut sent).map(|work| self.accept(work)) {
+                Ok(Ok(())) => continue,
+                Ok(Err(error)) if disk::is_full(&error) => {
+                    let words =
+                        format!("its agent's disk is full; make room in {}", self.attempts_dir.display());
+                    Report { attempt, waiting_for: Some(words), ..Report::default() }
+                }
+                Ok(Err(error)) => ended(attempt, Outcome::Lost, format!("{error:#}")),
+                Err(words) => {
+                    tracing::warn!("job {}: {words}", sent["order"]["job"]);
+                    ended(attempt, Outcome::Refused, words)
+                }
+            });
         }
-        for (attempt, words) in lost.into_iter().filter(|(id, _)| !self.table.holds(*id)) {
-            let ending = Some(Ending::at(clock::now(), Outcome::Lost, Some(words)));
-            let progress =
-                Progress { report: Report { attempt, ending, ..Report::default() }, log: Vec::new() };
-            self.client.post::<Received>("/agent/reports", &progress)?;
+        // The broker repeats at once an order that still waits.
+        let pause =
+            if reports.iter().any(|report| report.ending.is_none()) { disk::PAUSE } else { Duration::ZERO };
+        for report in reports.into_iter().filter(|report| !self.table.holds(report.attempt)) {
+            self.client.post::<Received>("/agent/reports", &Progress { report, log: Vec::new() })?;
         }
-        Ok(is_news)
+        thread::sleep(pause);
+        Ok(Taken { is_news, is_known: !orders.wants_schedule })
     }
 
     /// Writes an order down before anything is done about it.
@@ -340,7 +378,7 @@ impl Agent {
                 poll_at = clock::now() + DOUBT_POLL;
             }
             let was_settled = self.table.is_settled();
-            if !self.take_orders(false)? && was_settled || clock::now() > until {
+            if !self.take_orders(false)?.is_news && was_settled || clock::now() > until {
                 break;
             }
             thread::sleep(Duration::from_millis(200));

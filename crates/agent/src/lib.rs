@@ -5,6 +5,7 @@
 mod agent;
 pub mod archive;
 mod attempt;
+mod disk;
 pub mod drivers;
 mod feed;
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
@@ -13,6 +14,7 @@ mod links;
 mod machine;
 mod monitor;
 mod options;
+mod orders;
 pub mod pilots;
 mod processes;
 pub mod runner;

@@ -1,5 +1,6 @@
 //! Blocking calls to a broker.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::net::IpAddr;
@@ -11,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::token::Token;
-use crate::wire::{LONGEST_WAIT, Problem, TIME_ZONE_HEADER};
+use crate::wire::{INSTANCE_HEADER, LONGEST_WAIT, Problem, TIME_ZONE_HEADER, VERSION};
 
 /// Time for a transfer of the largest files over a slow link.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -24,7 +25,8 @@ pub struct Client {
     http: reqwest::blocking::Client,
     url: String,
     token: String,
-    time_zone: Option<String>,
+    /// Sent with every call.
+    headers: BTreeMap<&'static str, String>,
 }
 
 /// Why a call failed.
@@ -77,6 +79,7 @@ impl Client {
         }
 
         let mut builder = reqwest::blocking::Client::builder()
+            .user_agent(format!("feira/{VERSION}"))
             .connect_timeout(Duration::from_secs(10))
             .timeout(Duration::from(LONGEST_WAIT) * 2)
             .redirect(reqwest::redirect::Policy::none());
@@ -97,14 +100,23 @@ impl Client {
             http,
             url: url.trim_end_matches('/').to_owned(),
             token: token.to_string(),
-            time_zone: None,
+            headers: BTreeMap::new(),
         })
     }
 
     /// Has the broker write the times in its sentences in this zone (`Europe/Lisbon`) instead of UTC.
     #[must_use]
-    pub fn with_time_zone(self, zone: &str) -> Self {
-        Self { time_zone: Some(zone.to_owned()), ..self }
+    pub fn with_time_zone(mut self, zone: &str) -> Self {
+        self.headers.insert(TIME_ZONE_HEADER, zone.to_owned());
+        self
+    }
+
+    /// Internal to Feira.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_instance(mut self, instance: &str) -> Self {
+        self.headers.insert(INSTANCE_HEADER, instance.to_owned());
+        self
     }
 
     /// The broker's address.
@@ -136,10 +148,7 @@ impl Client {
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request =
             self.http.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token);
-        match &self.time_zone {
-            Some(zone) => request.header(TIME_ZONE_HEADER, zone),
-            None => request,
-        }
+        self.headers.iter().fold(request, |request, (name, value)| request.header(*name, value))
     }
 
     fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {

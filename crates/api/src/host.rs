@@ -27,11 +27,16 @@ pub fn claim(dir: &Path, role: &str) -> anyhow::Result<File> {
     // A look by `holder` takes the lock for a moment. A filesystem that has no locks stops nobody.
     let mut pauses = std::iter::repeat_n(Duration::from_millis(20), 10);
     while let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
-        let Some(pause) = pauses.next() else { bail!("another {role} is running in {}", dir.display()) };
+        let Some(pause) = pauses.next() else {
+            let which = holder(dir).map(|it| format!(", as process {} on `{}`", it.pid, it.host));
+            bail!("another {role} is running in {}{}", dir.display(), which.unwrap_or_default())
+        };
         std::thread::sleep(pause);
     }
     lock.set_len(0)?;
-    lock.write_all(&serde_json::to_vec(&Holder { pid: std::process::id(), host: host_name() })?)?;
+    let written =
+        lock.write_all(&serde_json::to_vec(&Holder { pid: std::process::id(), host: host_name() })?);
+    written.with_context(|| format!("cannot write in {}", dir.display()))?;
     Ok(lock)
 }
 

@@ -90,6 +90,9 @@ pub struct Profile {
     /// It stays in the books, since ended jobs and its record name it.
     #[serde(default)]
     pub removed: bool,
+    /// The instance of the agent that serves it.
+    #[serde(default)]
+    pub agent: Option<String>,
 }
 
 /// The promises that a site made, and what came of them.

@@ -17,6 +17,7 @@ const END: &str = "end";
 pub fn write(dir: &Path, to: impl Write) -> anyhow::Result<()> {
     let database = dir.join(DATABASE_FILE);
     ensure!(database.exists(), "no broker has run from {}; back it up on its own machine", dir.display());
+    crate::store::check(dir)?;
     let scratch = TempDir::new_in(dir)?;
     let copy = scratch.path().join(DATABASE_FILE);
     Store::copy(&database, &copy).context("cannot copy the store")?;

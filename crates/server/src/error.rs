@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use feira_api::wire::Problem;
+use feira_api::wire::{Problem, VERSION};
 use feira_core::broker::Rejection;
 use feira_core::ledger::LedgerError;
 
@@ -27,7 +27,7 @@ pub enum Error {
     Conflict(String),
     #[error("{0}")]
     TooLarge(String),
-    #[error("the broker cannot use its store: {0}")]
+    #[error("{}", crate::store::in_words(.0))]
     Store(#[from] rusqlite::Error),
     #[error("the broker cannot use its files: {0}")]
     Files(#[from] std::io::Error),
@@ -84,6 +84,10 @@ impl From<JsonRejection> for Error {
             StatusCode::PAYLOAD_TOO_LARGE => {
                 Self::TooLarge("the request is larger than the broker takes".into())
             }
+            _ if rejection.body_text().contains("unknown field") => Self::Invalid(format!(
+                "{}; the broker is Feira {VERSION}, so upgrade it if the field is a later release's",
+                rejection.body_text()
+            )),
             _ => Self::Invalid(rejection.body_text()),
         }
     }

@@ -24,6 +24,8 @@ use crate::store::Store;
 
 /// The most requests in one commit.
 const LARGEST_BATCH: usize = 256;
+/// Keeps a fault that lasts, such as a full disk, from taking a whole CPU.
+const AFTER_A_FAULT: Duration = Duration::from_millis(100);
 /// How long uploaded inputs are kept once no open job needs them.
 const INPUTS_KEPT: Span = Span::DAY;
 
@@ -41,7 +43,7 @@ pub struct Desk {
     pub broker: Broker,
     pub store: Store,
     pub now: Instant,
-    /// The agent that serves each site.
+    /// The agent of each site that has asked for orders since the core was read.
     pub instances: BTreeMap<SiteName, String>,
     /// Where those agents answer probes that have opted in.
     pub peers: BTreeMap<SiteName, Peer>,
@@ -189,6 +191,7 @@ impl Desk {
                 Err(fault) => {
                     tracing::error!("{fault}");
                     self.reload();
+                    std::thread::sleep(AFTER_A_FAULT);
                     lock(watchers).values().for_each(|topic| topic.send_replace(()));
                 }
             }
@@ -233,6 +236,7 @@ impl Desk {
 
     fn reload(&mut self) {
         self.store.roll_back();
+        self.instances.clear();
         match self.store.load() {
             Ok(saved) => {
                 let restored = Broker::restore(saved, self.broker.limits(), clock::now());
@@ -240,7 +244,7 @@ impl Desk {
                 self.broker.inherit(old);
             }
             Err(error) => {
-                tracing::error!("the broker stops, since it cannot read its store: {error}");
+                tracing::error!("the broker stops: {}", Error::from(error));
                 std::process::exit(1);
             }
         }

@@ -65,8 +65,14 @@ pub struct Ready {
 
 /// Runs a broker until SIGTERM or SIGINT.
 pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let Options { dir, listen, url, certificate, limits, rules, notify } = options;
+    let dir = options.dir.clone();
     let _lock = claim(&dir, "broker")?;
+    store::check(&dir)?;
+    run(options, ready).map_err(|error| store::explain(error, &dir))
+}
+
+fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let Options { dir, listen, url, certificate, limits, rules, notify } = options;
     if feira_api::host::is_on_nfs(&dir) {
         tracing::warn!(
             "{} is on NFS, where the store can be damaged; set FEIRA_HOME to a local disk",

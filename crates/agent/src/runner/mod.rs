@@ -14,7 +14,7 @@ mod sandbox;
 mod supervisor;
 
 use std::fs::File;
-use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -31,6 +31,7 @@ pub(crate) use command::PLAIN_PATH;
 pub use sandbox::check as check_sandbox;
 
 use crate::Engine;
+use crate::disk::with_room;
 #[cfg(not(target_os = "linux"))]
 use crate::kernel as sandbox;
 use crate::spool::{Brief, Claim, Spool, result_line};
@@ -79,7 +80,7 @@ fn claim_and_run(
         let outcome = if error.is::<Broken>() { Outcome::Lost } else { Outcome::Refused };
         Trace::Ended(Ending::at(clock::now(), outcome, Some(format!("{error:#}"))))
     });
-    spool.write_end(&end)?;
+    with_room(|| spool.write_end(&end))?;
     Ok(if brief.engine == Engine::Local { 0 } else { highest })
 }
 
@@ -129,7 +130,7 @@ fn run_tasks(
         sandbox::check()?;
     }
     let mut output = Output::new(spool, brief)?;
-    let mut results = File::create(spool.results_path())?;
+    let results = File::create(spool.results_path())?;
     let mut command = recipe.command(order.tasks.first);
     output.connect(&mut command)?;
 
@@ -180,7 +181,9 @@ fn run_tasks(
             pieces.push(result);
         }
         *highest = result.exit_code.max(*highest);
-        results.write_all(result_line(result).as_bytes()).context(Broken)?;
+        let line = result_line(result);
+        let offset = u64::from(place - order.tasks.first) * line.len() as u64;
+        with_room(|| Ok(results.write_all_at(line.as_bytes(), offset)?)).context(Broken)?;
     }
     let at = clock::now();
     results.sync_all().context(Broken)?;

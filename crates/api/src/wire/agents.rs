@@ -11,13 +11,19 @@ use feira_core::{Account, AttemptId, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::LogChunk;
+use super::{LogChunk, Release};
 
-/// `POST /agent/join`, at each start. It is a `conflict` while another instance serves the site.
+/// Names the agent's instance in each call, so that one that no longer serves its site is not heard.
+pub const INSTANCE_HEADER: &str = "feira-instance";
+
+/// `POST /agent/join`, at each start of either side. It is a `conflict` while another instance serves the
+/// site, and `refused` if the two releases cannot work together.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Join {
     /// A random name of the agent's state directory, the same across restarts.
     pub instance: String,
+    #[serde(default)]
+    pub release: Release,
 }
 
 /// The answer to a [`Join`].
@@ -26,6 +32,8 @@ pub struct Joined {
     pub site: SiteName,
     pub owner: Account,
     pub limits: Limits,
+    #[serde(default)]
+    pub release: Release,
 }
 
 /// `POST /agent/schedule`, after each poll of the engine.
@@ -55,6 +63,7 @@ pub struct InHand {
 
 /// The answer to [`InHand`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Orders {
     /// Oldest first. One may have ended since the request was sent, and must not run again.
     pub start: Vec<Work>,

@@ -16,6 +16,7 @@ mod occupancy;
 mod orders;
 mod progress;
 mod removal;
+mod service;
 mod settlement;
 mod sweeps;
 mod watch;
@@ -185,6 +186,7 @@ impl Broker {
         let before = self.sites.get(name).map(|site| &site.profile);
         let profile = Profile {
             name: name.clone(),
+            agent: None,
             owner: owner.clone(),
             keeper: keeper.clone(),
             charter: self.check_charter(owner, charter)?,

@@ -32,8 +32,13 @@ impl Broker {
         );
         let old = self.sites.remove(name).expect("it has been found");
         self.changes.machines.extend(old.machines.into_keys().map(|machine| (name.clone(), machine)));
-        let profile =
-            crate::site::Profile { terms: None, removed: true, peers: Default::default(), ..old.profile };
+        let profile = crate::site::Profile {
+            terms: None,
+            agent: None,
+            removed: true,
+            peers: Default::default(),
+            ..old.profile
+        };
         self.sites.insert(name.clone(), Site::new(profile, Inventory::default(), now));
         self.suspects.retain(|(site, _)| site != name);
         self.changes.profiles.insert(name.clone());

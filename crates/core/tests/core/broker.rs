@@ -165,3 +165,19 @@ fn occupancy_tells_running_from_planned_and_free() {
         [[3.0, 1.5, 0.0, 0.0], [0.0, 1.0, 1.0, 0.0], [0.0; 4]]
     );
 }
+
+#[test]
+fn second_agent_takes_over_only_a_silent_site_that_has_no_attempts() {
+    let mut world = World::new(&[("busy", 1, "1"), ("idle", 1, "1")]);
+    let sites = [name("busy"), name("idle")];
+    let admit = |world: &mut World, instance| {
+        sites.each_ref().map(|site| world.broker.admit_agent(site, instance, world.now).is_ok())
+    };
+    assert_eq!(admit(&mut world, "first"), [true, true]);
+    world.submit(Request { site: Some(name("busy")), ..request(1, 60) }, minutes(60)).unwrap();
+    assert_eq!(admit(&mut world, "second"), [false, false]);
+    world.silent.extend(sites.clone());
+    world.pass(minutes(2));
+    assert_eq!(admit(&mut world, "second"), [false, true]);
+    assert_eq!(admit(&mut world, "first"), [true, false]);
+}

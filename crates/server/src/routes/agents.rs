@@ -5,13 +5,16 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use feira_api::wire::{Done, InHand, Join, Joined, Orders, Progress, Received, SiteReport, Stream, Work};
+use feira_api::wire::{
+    Done, InHand, Join, Joined, Orders, Progress, Received, Release, SiteReport, Stream, Work,
+};
 use feira_core::attempt::Attempt;
+use feira_core::limits::NAME_BYTES;
 use feira_core::order::Place;
 use feira_core::{AttemptId, SiteName};
 use utoipa_axum::routes;
 
-use super::extract::{Agent, Body, Path};
+use super::extract::{Agent, Body, Instance, Path};
 use super::{Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::files;
@@ -30,18 +33,25 @@ pub fn routes() -> Routes {
 /// Tells an agent which site it serves.
 #[utoipa::path(post, path = "/agent/join", request_body = Join, responses((status = OK, body = Joined)))]
 async fn join(State(app): Shared, Agent(site): Agent, Body(join): Body<Join>) -> Answer<Joined> {
+    Release::agree(&join.release, &Release::this()).map_err(Error::Refused)?;
     let joined = app.hub.call(move |desk| {
         claim(desk, &site, &join.instance)?;
         let owner = desk.broker.sites()[&site].profile.owner.clone();
-        Ok(Json(Joined { site, owner, limits: desk.broker.limits() }))
+        Ok(Json(Joined { site, owner, limits: desk.broker.limits(), release: Release::this() }))
     });
     joined.await
 }
 
 /// Takes a site's terms and schedule.
 #[utoipa::path(post, path = "/agent/schedule", request_body = SiteReport, responses((status = OK, body = Done)))]
-async fn schedule(State(app): Shared, Agent(site): Agent, Body(report): Body<SiteReport>) -> Answer<Done> {
+async fn schedule(
+    State(app): Shared,
+    Agent(site): Agent,
+    instance: Instance,
+    Body(report): Body<SiteReport>,
+) -> Answer<Done> {
     let taken = app.hub.call(move |desk| {
+        instance.check(desk, &site)?;
         match report.schedule {
             Some(schedule) => desk.broker.handle_schedule(&site, report.terms, &schedule, desk.now),
             None => {
@@ -61,7 +71,8 @@ async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHa
     let [attempts, cancelling, recalling] = [attempts, cancelling, recalling].map(BTreeSet::from_iter);
     let topic = Topic::Orders(site.clone());
     let look = move |desk: &mut Desk| {
-        let is_new = claim(desk, &site, &instance)?;
+        claim(desk, &site, &instance)?;
+        let is_new = desk.instances.insert(site.clone(), instance.clone()).as_ref() != Some(&instance);
         let instructions = desk.broker.handle_call(&site, &attempts, &cancelling, &recalling, desk.now);
         let mut start = Vec::new();
         for order in instructions.start {
@@ -94,8 +105,14 @@ async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHa
 
 /// Takes the progress and the log of an attempt.
 #[utoipa::path(post, path = "/agent/reports", request_body = Progress, responses((status = OK, body = Received)))]
-async fn report(State(app): Shared, Agent(site): Agent, Body(progress): Body<Progress>) -> Answer<Received> {
+async fn report(
+    State(app): Shared,
+    Agent(site): Agent,
+    instance: Instance,
+    Body(progress): Body<Progress>,
+) -> Answer<Received> {
     let taken = app.hub.call(move |desk| {
+        instance.check(desk, &site)?;
         let id = progress.report.attempt;
         let Ok(attempt) = own(desk, &site, id) else {
             return Ok(Json(Received { closed: true, ..Received::default() }));
@@ -142,10 +159,12 @@ async fn inputs(
 async fn outputs(
     State(app): Shared,
     Agent(site): Agent,
+    instance: Instance,
     Path(id): Path<AttemptId>,
     body: axum::body::Body,
 ) -> Answer<Done> {
     let others = app.hub.call(move |desk| {
+        instance.check(desk, &site)?;
         let outputs = desk.store.outputs(own(desk, &site, id)?.job)?;
         Ok(outputs.iter().filter(|output| output.attempt != id).map(|output| output.bytes).sum())
     });
@@ -155,19 +174,12 @@ async fn outputs(
     Ok(Json(Done {}))
 }
 
-/// Lets one agent at a time serve a site. True if this one did not before.
-fn claim(desk: &mut Desk, site: &SiteName, instance: &str) -> Result<bool, Error> {
-    desk.broker.site(site).map_err(|_| Error::Unauthorized)?;
-    match desk.instances.get(site) {
-        Some(serving) if serving == instance => Ok(false),
-        Some(_) if !desk.broker.sites()[site].is_silent(desk.now) => Err(Error::Conflict(format!(
-            "another agent serves `{site}`; stop it and wait a minute, or run `feira site token {site}`"
-        ))),
-        _ => {
-            desk.instances.insert(site.clone(), instance.to_owned());
-            Ok(true)
-        }
+fn claim(desk: &mut Desk, site: &SiteName, instance: &str) -> Result<(), Error> {
+    if instance.len() > NAME_BYTES {
+        return Err(Error::TooLarge(format!("an instance's name may have at most {NAME_BYTES} bytes")));
     }
+    desk.broker.site(site).map_err(|_| Error::Unauthorized)?;
+    Ok(desk.broker.admit_agent(site, instance, desk.now)?)
 }
 
 fn own<'a>(desk: &'a Desk, site: &SiteName, id: AttemptId) -> Result<&'a Attempt, Error> {

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use feira_api::token::Token;
-use feira_api::wire::TIME_ZONE_HEADER;
+use feira_api::wire::{INSTANCE_HEADER, TIME_ZONE_HEADER};
 use feira_core::{Account, SiteName};
 use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
@@ -37,6 +37,9 @@ pub struct Administrator;
 
 /// A site's agent.
 pub struct Agent(pub SiteName);
+
+/// The instance that an agent says it is. A program that names none is taken on its token.
+pub struct Instance(Option<String>);
 
 /// As axum's, but failing with a [`Problem`](feira_api::wire::Problem).
 pub struct Body<T>(pub T);
@@ -159,6 +162,22 @@ impl FromRequestParts<Arc<App>> for Agent {
                 "this is a user's token; an agent needs one from `feira site add`".into(),
             )),
         }
+    }
+}
+
+impl Instance {
+    /// Fails if another serves the site.
+    pub fn check(&self, desk: &Desk, site: &SiteName) -> Result<(), Error> {
+        Ok(self.0.iter().try_for_each(|instance| desk.broker.check_agent(site, instance))?)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Instance {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<App>) -> Result<Self, Error> {
+        let header = parts.headers.get(INSTANCE_HEADER);
+        Ok(Self(header.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())))
     }
 }
 

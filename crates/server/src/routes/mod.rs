@@ -20,11 +20,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use axum::extract::{DefaultBodyLimit, State};
+use axum::http::header::USER_AGENT;
+use axum::http::{HeaderMap, Method, Uri};
 use axum::routing::get;
 use axum::{Json, Router};
 use feira_api::clock;
 use feira_api::token::Token;
-use feira_api::wire::{IssuedToken, Problem, Status};
+use feira_api::wire::{IssuedToken, Problem, Status, VERSION};
 use feira_core::limits::Limits;
 use feira_core::{Instant, Span};
 use std::time::Duration;
@@ -117,8 +119,20 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(crate::pages::router(body_bytes))
         .route("/metrics", get(metrics::metrics))
         .route("/health", get(async || "ok\n"))
-        .fallback(async || Error::NotFound("there is no such route; see /api/v1/openapi.json".into()))
+        .fallback(no_route)
         .with_state(app)
+}
+
+/// Feira's own client asks only for routes that its release has, so it is told which release this is.
+async fn no_route(method: Method, uri: Uri, headers: HeaderMap) -> Error {
+    let client = headers.get(USER_AGENT).and_then(|value| value.to_str().ok()?.strip_prefix("feira/"));
+    Error::NotFound(match client.filter(|version| *version != VERSION) {
+        Some(client) => format!(
+            "the broker is Feira {VERSION} and has no `{method} {}`, which Feira {client:.40} asks for; upgrade the broker",
+            uri.path()
+        ),
+        None => "there is no such route; see /api/v1/openapi.json".into(),
+    })
 }
 
 /// The broker, and whose token this is.
@@ -126,7 +140,7 @@ pub fn router(app: Arc<App>) -> Router {
 async fn status(State(app): Shared, user: User) -> Json<Status> {
     Json(Status {
         url: app.url.clone(),
-        version: env!("CARGO_PKG_VERSION").into(),
+        version: VERSION.into(),
         user: user.name,
         administrator: user.administrator,
         limits: app.limits,

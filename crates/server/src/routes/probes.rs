@@ -12,7 +12,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::extract::{Agent, Body, Query};
+use super::extract::{Agent, Body, Instance, Query};
 use super::{Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::hub::Desk;
@@ -39,10 +39,12 @@ struct Size {
 async fn readings(
     State(app): Shared,
     Agent(site): Agent,
+    instance: Instance,
     ConnectInfo(from): ConnectInfo<SocketAddr>,
     Body(readings): Body<Readings>,
 ) -> Answer<Peers> {
     let taken = app.hub.call(move |desk| {
+        instance.check(desk, &site)?;
         let Readings { machines, crossings, probed } = readings;
         desk.broker.handle_crossings(
             &site,

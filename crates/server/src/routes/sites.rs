@@ -110,7 +110,7 @@ async fn resume(State(app): Shared, user: User, Path(name): Path<SiteName>) -> A
 async fn renew_site_token(State(app): Shared, user: User, Path(name): Path<SiteName>) -> Answer<IssuedToken> {
     app.issue(move |desk| {
         check_owner(desk, &user, &name)?;
-        desk.instances.remove(&name);
+        desk.broker.dismiss_agent(&name);
         Ok(Caller::Site(name))
     })
     .await

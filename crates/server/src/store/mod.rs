@@ -1,6 +1,7 @@
 //! The broker's database. All SQL is in this module.
 
 mod accounts;
+mod faults;
 mod history;
 mod jobs;
 mod log;
@@ -21,6 +22,7 @@ use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use faults::{check, explain, in_words};
 pub use history::Novelty;
 pub use rooms::Room;
 pub use search::JobFilter;

@@ -3,22 +3,19 @@
 use rustix::process::Signal;
 use serde_json::json;
 
+use super::{assert_ran_once, start_gated};
 use crate::grid::{GATED, Grid, signal, until};
 
 #[test]
 fn killed_broker_loses_neither_a_running_nor_a_waiting_job() {
     let grid = Grid::up("--cpus 1");
-    let running = grid.ok(&format!("submit --time 5m -- {GATED}"));
+    let running = start_gated(&grid);
     let waiting = grid.ok("submit --time 1m --deadline 1h -- echo second");
-    until("the log has begun", || grid.ok(&format!("logs {running}")) == "started");
     grid.kill_broker();
     grid.write("go", "");
     grid.ok("up");
     grid.ok(&format!("wait {running} {waiting}"));
-    assert_eq!(
-        (grid.ok(&format!("logs {running}")), grid.read("runs")),
-        ("started\nended".into(), "run\n".into())
-    );
+    assert_ran_once(&grid, &running);
     assert_eq!(grid.job(&waiting)["promise"]["kept"], true);
 }
 

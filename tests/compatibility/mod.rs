@@ -1,0 +1,6 @@
+//! What one release owes to the next: its store, its interface, and its agents.
+
+mod api;
+mod releases;
+mod snapshot;
+mod stores;
