@@ -7,6 +7,7 @@ mod doctor;
 mod drivers;
 mod faults;
 mod grid;
+mod guards;
 mod history;
 mod http;
 mod install;

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::token::Token;
-use crate::wire::{INSTANCE_HEADER, LONGEST_WAIT, Problem, TIME_ZONE_HEADER, VERSION};
+use crate::wire::{INSTANCE_HEADER, LONGEST_SILENCE, LONGEST_WAIT, Problem, TIME_ZONE_HEADER, VERSION};
 
 /// Time for a transfer of the largest files over a slow link.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -82,6 +82,8 @@ impl Client {
             .user_agent(format!("feira/{VERSION}"))
             .connect_timeout(Duration::from_secs(10))
             .timeout(Duration::from(LONGEST_WAIT) * 2)
+            // A request must not set out on a connection that the broker is just closing.
+            .pool_idle_timeout(Duration::from(LONGEST_SILENCE) - Duration::from_secs(5))
             .redirect(reqwest::redirect::Policy::none());
         if loopback {
             builder = builder.no_proxy();

@@ -8,6 +8,7 @@ pub mod broker;
 pub mod closure;
 pub mod credits;
 pub mod engine;
+pub mod excess;
 pub mod fit;
 pub mod follow;
 pub mod forecast;

@@ -11,7 +11,7 @@ use crate::timeline::{Period, Timeline};
 use crate::{AttemptId, Instant, Span};
 
 /// The most queued jobs that are laid out one by one. Those behind them count by their CPU time.
-const DEEPEST: usize = 1000;
+pub(crate) const DEEPEST: usize = 1000;
 /// The limit of a job that has none, where its partition has none either.
 const UNLIMITED: Span = Span::from_secs(365 * 86_400);
 /// How long a job that is past its limit is still expected to stay.

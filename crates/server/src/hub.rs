@@ -116,6 +116,7 @@ impl Hub {
         &self,
         work: impl FnOnce(&mut Desk) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
+        let turn = crate::turns::take(1).await;
         let (sender, receiver) = oneshot::channel();
         let errand: Errand = Box::new(move |desk| {
             let result = work(desk);
@@ -124,6 +125,7 @@ impl Hub {
             let reply: Reply = Box::new(move |committed| {
                 let committed = committed.map_err(|fault| Error::Unavailable(fault.to_owned()));
                 sender.send(committed.and(result)).ok();
+                drop(turn);
             });
             (reply, fault)
         });

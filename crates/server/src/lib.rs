@@ -4,6 +4,7 @@
 
 pub mod backup;
 mod certificate;
+mod connections;
 mod error;
 mod files;
 mod hub;
@@ -12,6 +13,7 @@ mod pages;
 mod routes;
 mod store;
 mod sweeps;
+mod turns;
 mod views;
 mod words;
 
@@ -116,6 +118,7 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
         started_at: clock::now(),
         learning: Default::default(),
         pages: Default::default(),
+        shares: Default::default(),
         url: url.clone(),
         database,
         files,
@@ -130,7 +133,7 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
         ready(&Ready { address, url, local_url, admin_token })?;
         tokio::spawn(routes::recall(app.clone()));
         let service = routes::router(app).into_make_service_with_connect_info::<SocketAddr>();
-        let server = axum_server::from_tcp(listener)?.acceptor(axum_server::accept::NoDelayAcceptor::new());
+        let server = connections::server(listener)?;
         let serving = async {
             match tls {
                 Some(tls) => server.map(|plain| tls.acceptor().acceptor(plain)).serve(service).await,

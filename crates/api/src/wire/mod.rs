@@ -29,6 +29,8 @@ use utoipa::ToSchema;
 
 /// The longest that the broker holds a request which waits for news.
 pub const LONGEST_WAIT: Span = Span::from_secs(20);
+/// The broker closes a connection that takes longer over the head of its next request, or over more of a body.
+pub const LONGEST_SILENCE: Span = Span::from_secs(30);
 
 /// Names the zone in which the broker writes the times in its sentences.
 pub const TIME_ZONE_HEADER: &str = "time-zone";

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use feira_api::clock;
@@ -25,7 +24,7 @@ use super::query::Query;
 use super::session::Viewer;
 use crate::error::Error;
 use crate::hub::Desk;
-use crate::routes::extract::User;
+use crate::routes::extract::{User, Whole};
 use crate::routes::{App, Shared, submit};
 
 const SITES: usize = 6;
@@ -37,7 +36,7 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
 }
 
 /// Takes the offer whose button was pressed, at no more than its price.
-pub async fn submit(State(app): Shared, Viewer(user): Viewer, body: Bytes) -> Shown {
+pub async fn submit(State(app): Shared, Viewer(user): Viewer, Whole(body): Whole) -> Shown {
     let mut form = Form::new(Query::read(&body));
     let mut request = request(&mut form, &user);
     let script = form.read("command", |text| Script::read(text.as_bytes()).map_err(|error| error.cause));

@@ -42,14 +42,17 @@ async fn join(State(app): Shared, Agent(site): Agent, Body(join): Body<Join>) ->
     joined.await
 }
 
-/// Takes a site's terms and schedule.
+/// Takes a site's terms and schedule. One that is past the limits becomes the site's `trouble`.
 #[utoipa::path(post, path = "/agent/schedule", request_body = SiteReport, responses((status = OK, body = Done)))]
 async fn schedule(
     State(app): Shared,
     Agent(site): Agent,
     instance: Instance,
-    Body(report): Body<SiteReport>,
+    Body(mut report): Body<SiteReport>,
 ) -> Answer<Done> {
+    if let Some(Err(excess)) = report.schedule.as_ref().map(|schedule| schedule.check(&report.terms)) {
+        (report.schedule, report.trouble) = (None, Some(excess.to_string()));
+    }
     let taken = app.hub.call(move |desk| {
         instance.check(desk, &site)?;
         match report.schedule {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, PoisonError};
 
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
@@ -13,12 +13,13 @@ use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
 
 use super::App;
+pub use super::body::{Body, Whole};
 use crate::error::Error;
 use crate::hub::Desk;
 use crate::store::JobFilter;
 
 /// Whose a token is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Caller {
     User { name: Account, administrator: bool },
     Site(SiteName),
@@ -42,7 +43,6 @@ pub struct Agent(pub SiteName);
 pub struct Instance(Option<String>);
 
 /// As axum's, but failing with a [`Problem`](feira_api::wire::Problem).
-pub struct Body<T>(pub T);
 pub struct Path<T>(pub T);
 pub struct Query<T>(pub T);
 
@@ -105,13 +105,10 @@ pub fn zone_name(headers: &HeaderMap) -> &str {
 }
 
 impl App {
+    /// Whose a token is. The request then counts as theirs.
     pub fn caller(&self, token_hash: &str) -> Result<Caller, Error> {
-        self.tokens
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(token_hash)
-            .cloned()
-            .ok_or(Error::Unauthorized)
+        let known = self.tokens.read().unwrap_or_else(PoisonError::into_inner).get(token_hash).cloned();
+        known.inspect(|caller| self.shares.charge(caller)).ok_or(Error::Unauthorized)
     }
 }
 
@@ -178,14 +175,6 @@ impl FromRequestParts<Arc<App>> for Instance {
     async fn from_request_parts(parts: &mut Parts, _: &Arc<App>) -> Result<Self, Error> {
         let header = parts.headers.get(INSTANCE_HEADER);
         Ok(Self(header.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())))
-    }
-}
-
-impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
-    type Rejection = Error;
-
-    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Error> {
-        Ok(Self(axum::Json::from_request(request, app).await?.0))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod agents;
+mod body;
 pub mod extract;
 mod groups;
 pub mod history;
@@ -43,6 +44,7 @@ use crate::error::{Answer, Error};
 use crate::files::Files;
 use crate::hub::{Desk, Hub};
 use crate::store::Store;
+use crate::{connections, turns};
 use extract::User;
 
 /// Room for the schedule of a very large site.
@@ -66,6 +68,7 @@ pub struct App {
     /// Held while a history is added to or learned from, so that no record is learned twice or missed.
     pub learning: tokio::sync::Mutex<()>,
     pub pages: crate::pages::Memory,
+    pub shares: turns::Shares,
 }
 
 pub type Shared = State<Arc<App>>;
@@ -120,6 +123,7 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/metrics", get(metrics::metrics))
         .route("/health", get(async || "ok\n"))
         .fallback(no_route)
+        .layer(axum::middleware::from_fn(connections::guard))
         .with_state(app)
 }
 
@@ -165,8 +169,10 @@ impl App {
         hash: Option<String>,
         find: impl FnOnce(&mut Desk) -> Result<Caller, Error> + Send + 'static,
     ) -> Result<(), Error> {
+        let turn = turns::take(1).await;
         // In a task of its own, so that the copy follows the store even if the client hangs up.
         let done = tokio::spawn(async move {
+            let _turn = turn;
             let stored = self.hub.call(move |desk| {
                 let caller = find(desk)?;
                 desk.save()?;
@@ -199,7 +205,11 @@ impl App {
         read: impl FnOnce(&Store) -> rusqlite::Result<T> + Send + 'static,
     ) -> Answer<T> {
         let database = self.database.clone();
-        let found = tokio::task::spawn_blocking(move || read(&Store::snapshot(&database)?));
+        let turn = turns::take(turns::OF_A_READ).await;
+        let found = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            read(&Store::snapshot(&database)?)
+        });
         Ok(Json(found.await.map_err(std::io::Error::from)??))
     }
 }

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 
 use axum::Json;
-use axum::body::Bytes;
 use axum::extract::{ConnectInfo, DefaultBodyLimit, State};
 use feira_api::wire::{Done, LARGEST_PROBE, Peer, Peers, Probed, Readings};
 use feira_core::SiteName;
@@ -12,7 +11,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::extract::{Agent, Body, Instance, Query};
+use super::extract::{Agent, Body, Instance, Query, Whole};
 use super::{Routes, Shared};
 use crate::error::{Answer, Error};
 use crate::hub::Desk;
@@ -78,7 +77,7 @@ async fn send_probe(_: Agent, Query(Size { bytes }): Query<Size>) -> Result<Vec<
 
 /// Drops what it is sent, for timing.
 #[utoipa::path(post, path = "/agent/probe", request_body(content_type = "application/octet-stream"), responses((status = OK, body = Done)))]
-async fn take_probe(_: Agent, _: Bytes) -> Json<Done> {
+async fn take_probe(_: Agent, _: Whole) -> Json<Done> {
     Json(Done {})
 }
 
