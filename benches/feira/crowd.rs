@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 
 use crate::grid::Grid;
 
+pub const POLL: std::time::Duration = std::time::Duration::from_secs(30);
+
 /// A site of 32-CPU machines under somebody else's engine, with running and waiting jobs that together number ten a machine.
 pub struct Cluster {
     agent: Client,
@@ -26,8 +28,7 @@ impl Cluster {
             "partitions": [{"name": "batch", "machines": Vec::from_iter(0..machines)}],
         });
         let schedule = json!({"inventory": inventory, "running": Vec::from_iter(running), "pending": Vec::from_iter(pending)});
-        let terms =
-            json!({"driver": "slurm", "trusted": ["admin"], "lends": true, "max_queued": 100, "poll_s": 30});
+        let terms = json!({"driver": "slurm", "trusted": ["admin"], "lends": true, "max_queued": 100, "poll_s": POLL.as_secs()});
         let agent = Client::new(&grid.login("url"), token["token"].as_str().unwrap()).unwrap();
         let cluster = Self { agent, report: json!({"terms": terms, "schedule": schedule}), machines };
         cluster.report();

@@ -1,7 +1,10 @@
-//! Benchmarks of the real program. Name some, or run all:
+//! Benchmarks of the real program. Give parts of their names, or run all:
 //!
 //!     cargo build --release --examples && cargo bench --bench feira -- [NAME…]
 
+mod agents;
+mod backlog;
+mod caller;
 mod crowd;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/grid.rs"]
@@ -11,11 +14,23 @@ mod grid;
 mod http;
 mod idle_agent;
 mod key_search;
+mod overhead;
 mod pages;
 mod pilots;
 mod process;
+mod quotes;
+mod timing;
 
-const BENCHMARKS: &[(&str, fn())] = &[
+type Benchmark = (&'static str, fn());
+
+const BENCHMARKS: &[Benchmark] = &[
+    ("speed/array", overhead::array),
+    ("speed/latency", overhead::latency),
+    ("speed/submits", backlog::submits),
+    ("speed/waiting-tasks", backlog::waiting_tasks),
+    ("speed/quotes", quotes::measure),
+    ("speed/restart", backlog::restart),
+    ("speed/agents", agents::measure),
     ("idle-agent", idle_agent::measure),
     ("key-search", key_search::measure),
     ("pages", pages::measure),
@@ -25,7 +40,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
 fn main() {
     let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with("--")));
     for (name, measure) in
-        BENCHMARKS.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
+        BENCHMARKS.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|part| name.contains(part)))
     {
         println!("\n## {name}\n");
         measure();

@@ -5,6 +5,7 @@ use std::time::Instant;
 use crate::crowd::{Cluster, fill_with_ended_jobs};
 use crate::grid::{Grid, until};
 use crate::http::Reply;
+use crate::timing::percentile;
 
 const PAGES: [&str; 15] = [
     "/",
@@ -41,12 +42,11 @@ pub fn measure() {
         let (began, (first, _)) = (Instant::now(), get());
         until("it is whole", || !get().1.contains("being worked out"));
         let whole = began.elapsed().as_millis();
-        let mut times = [(); 21].map(|()| get().0);
-        times.sort_by(f64::total_cmp);
+        let times = [(); 21].map(|()| get().0);
         println!(
             "| `{path}` | {first:.0} ms | {:.0} ms | {:.0} ms | {whole} ms | {} kB |",
-            times[10],
-            times[20],
+            percentile(&times, 50),
+            percentile(&times, 100),
             get().1.len() / 1000
         );
     }

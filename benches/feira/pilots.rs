@@ -2,7 +2,6 @@
 //! through pilots, which must first be submitted.
 
 use std::process::Command;
-use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -18,9 +17,7 @@ pub fn measure() {
     };
     let timed = |work: &dyn Fn()| {
         until("the queue is empty", || slurm("squeue -h").is_empty());
-        let began = Instant::now();
-        work();
-        began.elapsed().as_secs_f64()
+        crate::timing::timed(work)
     };
     let separate = timed(&|| {
         slurm(&format!(

@@ -1,0 +1,72 @@
+//! What it costs the broker to keep in touch with workstations. Each makes a real agent's calls at its pace, and runs nothing.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
+
+use crate::caller::Caller;
+use crate::grid::Grid;
+use crate::process::{cpu_seconds, peak_memory_mb};
+
+/// A schedule goes at each beat, readings at every second one, and a probe once a minute.
+const BEAT: Duration = Duration::from_secs(5);
+const WATCHED: Duration = Duration::from_secs(60);
+
+pub fn measure() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    println!("| Agents | Share of a core | Peak memory |\n|{}", " --- |".repeat(3));
+    for agents in [100, 1000] {
+        let grid = Grid::up("--no-site");
+        let (client, broker) = (grid.client(), grid.broker_pid());
+        for place in 0..agents {
+            let issued: Value = client.post("/sites", &json!({"name": format!("desk-{place}")})).unwrap();
+            let [orders, reports] =
+                [(); 2].map(|()| Caller::new(&grid.address(), issued["token"].as_str().unwrap()));
+            std::thread::spawn(move || await_orders(orders));
+            std::thread::spawn(move || report(reports, place, BEAT * place / agents));
+        }
+        sleep(BEAT * 3);
+        let (began, before) = (Instant::now(), cpu_seconds(broker));
+        sleep(WATCHED);
+        let share = 100.0 * (cpu_seconds(broker) - before) / began.elapsed().as_secs_f64();
+        assert!(grid.api("/sites").as_array().unwrap().iter().all(|site| site["online"] == true));
+        println!("| {agents} | {share:.1}% | {:.0} MB |", peak_memory_mb(broker));
+    }
+}
+
+fn await_orders(mut caller: Caller) -> Option<()> {
+    caller.call("POST /api/v1/agent/join", r#"{"instance": "a"}"#)?;
+    loop {
+        caller.call(
+            "POST /api/v1/agent/orders",
+            r#"{"instance": "a", "attempts": [], "cancelling": [], "wait": true}"#,
+        )?;
+    }
+}
+
+fn report(mut caller: Caller, place: u32, first: Duration) -> Option<()> {
+    let schedule = json!({
+        "terms": {"driver": "local", "dedicated": true, "idle_only": true, "lends": true, "max_queued": 10, "poll_s": BEAT.as_secs()},
+        "schedule": {"inventory": {
+            "machines": [{"name": "desk", "capacity": {"cpus": 8, "memory_mb": 16_000}}],
+            "partitions": [{"machines": [0]}],
+        }},
+    });
+    sleep(first);
+    for beat in 0_u32.. {
+        let reading = json!({"owner_cpu": f64::from((place + beat) % 10) / 100.0, "memory": 0.3, "disk_free_mb": 100_000});
+        let seen = json!({"name": "desk", "hardware": {"cores": 8, "ghz": 3}, "speed": 100 + place % 50, "reading": reading});
+        caller.call("POST /api/v1/agent/schedule", &schedule.to_string())?;
+        if (place + beat).is_multiple_of(2) {
+            caller.call("POST /api/v1/agent/readings", &json!({"machines": [seen]}).to_string())?;
+        }
+        if (place + beat).is_multiple_of(12) {
+            (0..2).try_for_each(|_| caller.call("GET /api/v1/agent/probe?bytes=0", "").map(drop))?;
+        }
+        sleep(BEAT);
+    }
+    None
+}
