@@ -36,7 +36,8 @@ fn try_one(
         no_retry: true,
         ..JobOptions::default()
     };
-    let mut job = jobs::send(login, jobs::draft::of_command(options, vec!["echo".into(), word.clone()])?)?;
+    let mut job =
+        jobs::send(login, client, jobs::draft::of_command(options, vec!["echo".into(), word.clone()])?)?;
     let (id, began) = (job.id, clock::now());
     while !job.state.has_ended() {
         if clock::now() - began > patience {

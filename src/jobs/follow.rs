@@ -53,9 +53,8 @@ pub fn stream(client: &Client, id: JobId, streaming: Streaming) -> anyhow::Resul
         patience = format!("&wait={}&state={}&at_risk={at_risk}", streaming.follow, job.state.as_str());
         if matches!(job.state, JobState::Waiting | JobState::Queued) && job.started_at.is_none() {
             let waited = clock::now() - began;
-            if waited < QUIET {
-                std::thread::sleep(waited.clamp(Span::from_millis(5), Span::from_millis(100)).into());
-                patience.clear();
+            if streaming.follow && waited < QUIET {
+                patience += &format!("&wait_s={}", QUIET.secs());
             } else if job.reason.is_some() && told.replace(job.state) != Some(job.state) {
                 output::remark(format!("job {id} waits: {}", job.reason.unwrap_or_default()));
             }

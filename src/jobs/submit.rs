@@ -45,7 +45,8 @@ pub fn quote(mut wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
 
 pub fn submit(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
     let draft = wanted.draft()?;
-    let job = send(&log_in_or_start()?, draft)?;
+    let login = log_in_or_start()?;
+    let job = send(&login, &login.client()?, draft)?;
     format.show(&job, |job| job.id.to_string())
 }
 
@@ -54,7 +55,7 @@ pub fn run(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
     let draft = wanted.draft()?;
     let login = log_in_or_start()?;
     let client = login.client()?;
-    let id = send(&login, draft)?.id;
+    let id = send(&login, &client, draft)?.id;
     let signal = cancel_on_signal(client.clone(), id)?;
     let job = match follow::stream(
         &client,
@@ -85,8 +86,7 @@ pub fn log_in_or_start() -> anyhow::Result<Login> {
     home.login()?.map_or_else(|| up::start(&home, Up::default()), Ok)
 }
 
-pub fn send(login: &Login, Draft { mut submission, send }: Draft) -> anyhow::Result<Job> {
-    let client = login.client()?;
+pub fn send(login: &Login, client: &Client, Draft { mut submission, send }: Draft) -> anyhow::Result<Job> {
     let limits = client.get::<Status>("/status")?.limits;
     submission.request.filesystem.get_or_insert(login.filesystem.clone());
     if !send.is_empty() {

@@ -110,7 +110,7 @@ fn send(draft: Draft) -> anyhow::Result<JobId> {
     let login = jobs::log_in_or_start()?;
     let client = login.client()?;
     persist_quietly(PATIENCE, || client.get::<Status>("/status"))?;
-    Ok(jobs::send(&login, draft)?.id)
+    Ok(jobs::send(&login, &client, draft)?.id)
 }
 
 /// Does not wait for the jobs to end. Returns the broker's words on each id that is no job of the user's.

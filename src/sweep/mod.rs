@@ -97,7 +97,8 @@ fn start(arguments: Arguments, format: Format) -> anyhow::Result<Exit> {
     (payload.gpu_program, payload.log_files) = (gpu_words.map(Program::Command), LogFiles::default());
 
     let login = jobs::log_in_or_start()?;
-    let (client, id) = (login.client()?, jobs::send(&login, Draft { submission, send })?.id);
+    let client = login.client()?;
+    let id = jobs::send(&login, &client, Draft { submission, send })?.id;
     let follower = Follower::new(&client, id, format);
     if detach { follower.detach() } else { follower.own() }
 }

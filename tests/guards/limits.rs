@@ -30,7 +30,7 @@ fn command_line_refuses_each_excess_in_128_mib() {
         ("pools --from line.csv", "4 MiB"),
         ("signature --from line.csv", "4 MiB"),
         ("lab dag graph.stg", "at most 1000000 tasks"),
-        ("lab dag gauss:1000000", "at most 1000000 tasks"),
+        ("lab dag gauss:1000001", "at most 1000000 tasks"),
     ] {
         let said = Said::of(&mut limited(&grid, "--data=134217728", line));
         assert!([1, 2].contains(&said.code) && said.err.contains(words), "{line:.40}: {said:?}");

@@ -73,6 +73,7 @@ fn each_route_serves_its_roles_and_refuses_the_others() {
     owner.post("/groups", json!({"name": "lab"}));
     owner.post("/groups/lab/members", json!({"user": "member"}));
     grid.ok("credits grant lab 100000");
+    owner.post("/credits/send", json!({"to": "admin", "amount": "10"}));
     let mut job = job_at("here");
     (job["request"]["name"], job["request"]["payer"]) = (json!(PRIVATE), json!("lab"));
     job["payload"]["program"]["command"] = json!([PRIVATE, "{start}", "{end}"]);

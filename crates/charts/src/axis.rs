@@ -117,7 +117,8 @@ impl Scale<'_> {
         };
         let label = |value| match &axis.unit {
             Unit::Date(zone) if step >= DAY => date(value + HOUR, zone, "%Y-%m-%d"),
-            Unit::Date(zone) => date(value, zone, "%m-%d %H:%M"),
+            Unit::Date(zone) if step < MINUTE => date(value, zone, "%H:%M:%S"),
+            Unit::Date(zone) => date(value, zone, "%a %H:%M"),
             _ => axis.written(value),
         };
         values

@@ -50,7 +50,7 @@ pub fn areas(
         @if let Some((from, until, name)) = marked.as_ref().filter(|(from, ..)| from < end) {
             @let (left, right) = (frame.x(&xs, from.max(*start)), frame.x(&xs, until.min(*end)));
             rect.marked x=(left) y=(frame.top) width=(tenth(right - left).max(3.0)) height=(frame.bottom - frame.top) {}
-            text x=(left.min(frame.right - 120.0) + 8.0) y=(frame.top + 16.0) font-weight="600" { (shortened(name, 20)) }
+            text x=(left.min(frame.right - 120.0)) y=(frame.top - 5.0) font-weight="600" { (shortened(name, 20)) }
         }
     };
     let sample = |place| {

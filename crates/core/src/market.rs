@@ -42,7 +42,7 @@ pub enum Pricing {
 
 /// A site's prices and bounds. In a change, what is absent stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Charter {
     /// For a CPU-hour. 1 if absent.
     pub price: Option<Credits>,

@@ -17,8 +17,9 @@ pub fn page(report: &Report, top: usize, zone: &TimeZone) -> Page {
         .collect();
     let (jobs, cpu_hours) = (grouped(report.jobs as f64), hours(report.all.cpu_hours));
     let mut blocks = vec![Block::Text(format!(
-        "{jobs} jobs of {} users took {cpu_hours} CPU-hours. {}",
-        report.users,
+        "{jobs} {} of {} took {cpu_hours} CPU-hours. {}",
+        if report.jobs == 1 { "job" } else { "jobs" },
+        feira_formats::size::counted(report.users as u64, "user"),
         states.join(", ")
     ))];
     blocks.extend(report.usage.iter().flat_map(|usage| use_blocks(usage, zone)));

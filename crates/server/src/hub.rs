@@ -135,18 +135,19 @@ impl Hub {
             .unwrap_or_else(|_| Err(Error::Unavailable("the broker met a fault; its log says more".into())))
     }
 
-    /// Calls `look` again at each news of a topic, until it is ready or the wait is over.
+    /// Calls `look` again at each news of a topic, until it is ready or `wait` is over.
     pub async fn watch<T: Send + 'static>(
         &self,
         topic: Topic,
-        wait: bool,
+        wait: Span,
         look: impl FnOnce(&mut Desk) -> Result<Look<T>, Error> + Clone + Send + 'static,
     ) -> Result<T, Error> {
         let mut news = lock(&self.watchers).entry(topic).or_default().subscribe();
-        let until = tokio::time::Instant::now() + Duration::from(LONGEST_WAIT);
+        let until = tokio::time::Instant::now() + Duration::from(wait.min(LONGEST_WAIT));
         loop {
             match self.call(look.clone()).await? {
-                Look::Stale(_) if wait && tokio::time::timeout_at(until, news.changed()).await.is_ok() => {}
+                Look::Stale(_)
+                    if wait > Span::ZERO && tokio::time::timeout_at(until, news.changed()).await.is_ok() => {}
                 Look::Ready(found) | Look::Stale(found) => return Ok(found),
             }
         }

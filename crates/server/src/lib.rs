@@ -116,6 +116,7 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
         hub: Hub::start(store, files.clone(), limits, rules, Notifier::start(notify)?)?,
         market: rules.market,
         started_at: clock::now(),
+        has_all_schedules: false.into(),
         learning: Default::default(),
         pages: Default::default(),
         shares: Default::default(),

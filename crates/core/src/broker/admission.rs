@@ -156,7 +156,7 @@ impl Broker {
         self.last_job = id;
         self.dependents.extend(job.course.awaits.iter().map(|&first| (first, id)));
         self.deadlines.extend(super::missed_at(&job));
-        self.jobs.insert(id, job);
+        self.jobs.insert(id, Box::new(job));
         self.changes.jobs.insert(id);
         id
     }
@@ -216,7 +216,7 @@ impl Broker {
     ) -> Result<(Instant, Option<JobId>), Rejection> {
         let (mut not_before, mut unpromised) = (now, None);
         for id in &submission.request.after {
-            match (self.jobs.get(id).filter(|job| job.user == submission.user), submission.ended.get(id)) {
+            match (self.job(*id).filter(|job| job.user == submission.user), submission.ended.get(id)) {
                 (Some(Job { promise: Some(promise), .. }), _) => {
                     not_before = not_before.max(promise.finish_by)
                 }

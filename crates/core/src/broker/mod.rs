@@ -57,7 +57,8 @@ pub struct Broker {
     allowed_at: Instant,
     removed_users: BTreeSet<Account>,
     sites: BTreeMap<SiteName, Site>,
-    jobs: BTreeMap<JobId, Job>,
+    /// Boxed, since the tree's nodes stay half empty as ids rise.
+    jobs: BTreeMap<JobId, Box<Job>>,
     attempts: BTreeMap<AttemptId, Attempt>,
     /// Each open job with a job that awaits it.
     dependents: BTreeSet<(JobId, JobId)>,
@@ -96,7 +97,7 @@ pub struct Saved {
     pub allowed_at: Instant,
     pub sites: Vec<(Profile, Inventory)>,
     pub machines: Vec<(SiteName, Watched)>,
-    pub open_jobs: Vec<Job>,
+    pub open_jobs: Vec<Box<Job>>,
     pub open_attempts: Vec<Attempt>,
     /// The last to have ended, oldest first, to learn run times from.
     pub recent_jobs: Vec<Job>,
@@ -321,7 +322,7 @@ impl Broker {
 
     /// An open job.
     pub fn job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.get(&id)
+        self.jobs.get(&id).map(Box::as_ref)
     }
 
     pub fn last_job(&self) -> JobId {
@@ -329,7 +330,7 @@ impl Broker {
     }
 
     pub fn open_jobs(&self) -> impl DoubleEndedIterator<Item = &Job> {
-        self.jobs.values()
+        self.jobs.values().map(Box::as_ref)
     }
 
     /// One that has not been removed.

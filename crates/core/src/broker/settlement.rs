@@ -41,7 +41,7 @@ impl Broker {
         let mut candidates = vec![first];
         while let Some(id) = candidates.pop() {
             let finished = |job: &Job| job.course.todo.is_empty() && job.course.attempts.is_empty();
-            if !self.jobs.get(&id).is_some_and(finished) {
+            if !self.job(id).is_some_and(finished) {
                 continue;
             }
             let state = self.end_job(id, ended_at, now);
@@ -65,7 +65,7 @@ impl Broker {
     }
 
     fn end_job(&mut self, id: JobId, ended_at: Instant, now: Instant) -> JobState {
-        let mut job = self.jobs.remove(&id).expect("only open jobs end");
+        let mut job = *self.jobs.remove(&id).expect("only open jobs end");
         super::missed_at(&job).map(|due| self.deadlines.remove(&due));
         self.reviews.remove(&id);
         let ended_at = ended_at.max(job.course.started_at.unwrap_or(job.submitted_at));

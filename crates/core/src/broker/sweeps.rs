@@ -118,7 +118,7 @@ impl Broker {
     /// Looks over the sweeps that are due for it.
     pub(super) fn review_sweeps(&mut self, now: Instant) {
         for id in Vec::from_iter(self.reviews.iter().filter(|(_, at)| **at <= now).map(|(id, _)| *id)) {
-            let Some(sweep) = self.jobs.get(&id).and_then(Job::sweep) else { continue };
+            let Some(sweep) = self.job(id).and_then(Job::sweep) else { continue };
             let (progress, line) = (sweep.progress(now), sweep.first_line());
             let age = now - self.jobs[&id].submitted_at;
             let left =

@@ -57,7 +57,7 @@ fn environment<'a>(order: &'a Order, cell: &'a Cell, inventory: &Inventory) -> R
     let largest = qsub::most_cpus(order, inventory).map_or(slots, u64::from);
     let allows = |each: u64| {
         slots % each == 0
-            && each % u64::from(shape.cpus.max(1)) == 0
+            && each.is_multiple_of(shape.cpus.max(1).into())
             && each <= largest
             && shape.nodes.is_none_or(|nodes| slots / each == u64::from(nodes))
             && shape.ntasks_per_node.is_none_or(|most| each <= u64::from(most) * u64::from(shape.cpus))

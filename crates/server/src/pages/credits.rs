@@ -145,7 +145,7 @@ fn prices(desk: &Desk, user: &User, query: &Query) -> Result<Markup, Error> {
         prices.insert(
             0,
             (
-                prices.first().map_or(desk.now, |(at, _)| *at) - Span::MINUTE,
+                prices.first().map_or(desk.now, |(at, _)| *at) - Span::MINUTE * 5,
                 prices.first().map_or(price, |(_, first)| *first),
             ),
         );

@@ -134,7 +134,7 @@ fn summary(job: &wire::Job, usage: Option<&feira_core::monitor::Usage>, user: &U
         .map_or(job.used, |at| feira_api::clock::now() - at);
     let ran = if job.state.has_ended() { ran } else { ran.round_up(feira_core::Span::SECOND) };
     let used = html! {
-        (ran.to_string()) @if is_single { " of its limit " (gauge(Some((ran.secs_f64() / job.time.secs_f64()).min(1.0)))) } @else { " in all" }
+        (ran.to_string()) @if is_single { " of " (job.time.to_string()) " " (gauge(Some((ran.secs_f64() / job.time.secs_f64()).min(1.0)))) } @else { " in all" }
         @if let Some(usage) = usage.filter(|_| is_single).and_then(phrases::usage) { small { (usage) } }
     };
     let promise = job.promise.as_ref().map(|promise| {
@@ -176,7 +176,7 @@ fn attempt_rows(job: &Job, attempts: Vec<Attempt>, user: &User) -> Markup {
             or_dash(attempt.engine_id),
             or_dash(work),
             attempt.started_at.map_or_else(|| text("–"), |at| time(at, user)),
-            text(attempt.used),
+            or_dash(Some(attempt.used).filter(|used| *used > feira_core::Span::ZERO)),
         ]
     });
     table(["Attempt", "State", "Site", "Id there", "Work", "Started", "Used#"], rows)

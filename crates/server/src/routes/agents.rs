@@ -6,12 +6,12 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use feira_api::wire::{
-    Done, InHand, Join, Joined, Orders, Progress, Received, Release, SiteReport, Stream, Work,
+    Done, InHand, Join, Joined, LONGEST_WAIT, Orders, Progress, Received, Release, SiteReport, Stream, Work,
 };
 use feira_core::attempt::Attempt;
 use feira_core::limits::NAME_BYTES;
 use feira_core::order::Place;
-use feira_core::{AttemptId, SiteName};
+use feira_core::{AttemptId, SiteName, Span};
 use utoipa_axum::routes;
 
 use super::extract::{Agent, Body, Instance, Path};
@@ -103,7 +103,7 @@ async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHa
         });
         Ok(if news { Look::Ready(orders) } else { Look::Stale(orders) })
     };
-    app.hub.watch(topic, wait, look).await
+    app.hub.watch(topic, if wait { LONGEST_WAIT } else { Span::ZERO }, look).await
 }
 
 /// Takes the progress and the log of an attempt.
@@ -156,7 +156,7 @@ async fn inputs(
     post,
     path = "/agent/attempts/{id}/outputs",
     params(("id" = u64, Path)),
-    request_body(content_type = "application/x-tar"),
+    request_body(content_type = "application/octet-stream"),
     responses((status = OK, body = Done))
 )]
 async fn outputs(

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use feira_api::wire::{Job, JobState, Log, Output};
-use feira_core::{AttemptId, JobId};
+use feira_api::wire::{Job, JobState, LONGEST_WAIT, Log, Output};
+use feira_core::{AttemptId, JobId, Span};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -49,6 +49,14 @@ struct Patience {
     /// Whether to wait, for up to 20 s, for the job's end or for more of its log.
     #[serde(default)]
     wait: bool,
+    /// A shorter time to wait, in seconds.
+    wait_s: Option<Span>,
+}
+
+impl Patience {
+    fn span(&self) -> Span {
+        self.wait_s.unwrap_or(if self.wait { LONGEST_WAIT } else { Span::ZERO })
+    }
 }
 
 #[derive(Clone, Copy, Deserialize, IntoParams)]
@@ -87,13 +95,13 @@ async fn show_job(
     Path(id): Path<JobId>,
     Query(patience): Query<Patience>,
 ) -> Answer<Job> {
-    if patience.wait {
+    if patience.span() > Span::ZERO {
         let user = user.clone();
         let look = move |desk: &mut Desk| match find(desk, &user, id)?.course.ended_at {
             Some(_) => Ok(Look::Ready(())),
             None => Ok(Look::Stale(())),
         };
-        app.hub.watch(Topic::Job(id), true, look).await?;
+        app.hub.watch(Topic::Job(id), patience.span(), look).await?;
     }
     let shown = app.hub.call(move |desk| {
         let job = view(desk, &user, id)?;
@@ -143,7 +151,7 @@ async fn log(
         let log = Json(Log { chunks: page.chunks, next: page.next, more: page.more, job });
         Ok(if news { Look::Ready(log) } else { Look::Stale(log) })
     };
-    app.hub.watch(Topic::Job(id), patience.wait, look).await
+    app.hub.watch(Topic::Job(id), patience.span(), look).await
 }
 
 /// The archives that a portable job's attempts returned.

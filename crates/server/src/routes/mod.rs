@@ -18,7 +18,9 @@ mod sweeps;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header::USER_AGENT;
@@ -30,7 +32,6 @@ use feira_api::token::Token;
 use feira_api::wire::{IssuedToken, Problem, Status, VERSION};
 use feira_core::limits::Limits;
 use feira_core::{Instant, Span};
-use std::time::Duration;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
@@ -65,6 +66,7 @@ pub struct App {
     pub limits: Limits,
     pub market: feira_core::market::Market,
     pub started_at: Instant,
+    pub has_all_schedules: AtomicBool,
     /// Held while a history is added to or learned from, so that no record is learned twice or missed.
     pub learning: tokio::sync::Mutex<()>,
     pub pages: crate::pages::Memory,
@@ -193,8 +195,12 @@ impl App {
         let awaited = |desk: &mut Desk| {
             Ok(desk.broker.sites().values().any(|site| site.profile.terms.is_some() && !site.has_schedule()))
         };
-        while clock::now() < self.started_at + CALLING_BACK && self.hub.call(awaited).await? {
-            tokio::time::sleep(Duration::from_millis(50)).await;
+        while clock::now() < self.started_at + CALLING_BACK && !self.has_all_schedules.load(Ordering::Relaxed)
+        {
+            match self.hub.call(awaited).await? {
+                true => tokio::time::sleep(Duration::from_millis(20)).await,
+                false => self.has_all_schedules.store(true, Ordering::Relaxed),
+            }
         }
         Ok(())
     }

@@ -46,7 +46,7 @@ pub async fn offers(app: &App, user: User, request: Request) -> Answer<Quote> {
 }
 
 /// Takes a tar archive of inputs, and keeps it for a day and while a job needs it.
-#[utoipa::path(post, path = "/files", request_body(content_type = "application/x-tar"), responses((status = OK, body = Uploaded)))]
+#[utoipa::path(post, path = "/files", request_body(content_type = "application/octet-stream"), responses((status = OK, body = Uploaded)))]
 async fn upload(State(app): Shared, user: User, body: axum::body::Body) -> Answer<Uploaded> {
     let id = random_hex()?;
     app.files.receive(body, &app.files.inputs(&id), app.limits.files_bytes).await?;

@@ -75,7 +75,17 @@ impl Store {
             self.execute(
                 "INSERT INTO jobs (id, user, payer, name, site, state, open, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
                  ON CONFLICT DO UPDATE SET site = excluded.site, state = excluded.state, open = excluded.open, body = excluded.body",
-params![signed(job.id.0), job.user.as_str(), (job.payer != job.user).then(|| job.payer.as_str()), job.name(), job.site().map(SiteName::as_str), job.final_state().map(JobState::as_str), job.course.ended_at.is_none(), to_json(job)?], )?;
+params![
+                    signed(job.id.0),
+                    job.user.as_str(),
+                    (job.payer != job.user).then(|| job.payer.as_str()),
+                    job.name(),
+                    job.site().map(SiteName::as_str),
+                    job.final_state().map(JobState::as_str),
+                    job.course.ended_at.is_none(),
+                    to_json(job)?
+                ],
+            )?;
         }
         // The submitter's environment is most of a payload and may hold secrets, so it goes when the job ends.
         for job in &changes.ended_jobs {

@@ -40,7 +40,7 @@ impl Store {
         let mut saved = Saved {
             ledger: Ledger::restore(self.balances.clone(), self.holds.clone()),
             sites: self.sites.values().cloned().collect(),
-            open_jobs: self.open_jobs.values().cloned().collect(),
+            open_jobs: self.open_jobs.values().cloned().map(Box::new).collect(),
             open_attempts: self.open_attempts.values().cloned().collect(),
             recent_jobs: self.ended_jobs.values().cloned().collect(),
             last_job: self.jobs().map(|job| job.id).max().unwrap_or_default(),
