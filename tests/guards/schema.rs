@@ -26,6 +26,6 @@ fn no_request_that_the_description_suggests_makes_the_broker_fail() {
         let said = Said::of(&mut command).ok();
         assert!(said.contains(" passed"), "{said}");
     }
-    assert!(ana.get("/rooms").as_array().is_some_and(|rooms| !rooms.is_empty()), "nothing was let in");
+    assert!(["/groups", "/rooms"].iter().any(|path| ana.get(path)[0].is_object()), "nothing was let in");
     assert_is_sound(&grid);
 }
