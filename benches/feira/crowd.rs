@@ -15,8 +15,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn add(grid: &Grid, name: &str, machines: usize) -> Self {
-        let token: Value = grid.client().post("/sites", &json!({"name": name, "pricing": "demand"})).unwrap();
+    pub fn add(grid: &Grid, name: &str, machines: usize, pricing: &str) -> Self {
+        let token: Value = grid.client().post("/sites", &json!({"name": name, "pricing": pricing})).unwrap();
         let now = jiff::Timestamp::now();
         let until = |place: usize| {
             (now + jiff::SignedDuration::from_secs(600 + (place * 7919 % 86_400) as i64)).to_string()

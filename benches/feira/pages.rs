@@ -29,7 +29,8 @@ pub fn measure() {
     let grid = Grid::bare();
     fill_with_ended_jobs(&grid, 1_000_000);
     grid.ok("up");
-    let clusters = Vec::from_iter((0..50).map(|place| Cluster::add(&grid, &format!("c{place}"), 200)));
+    let clusters =
+        Vec::from_iter((0..50).map(|place| Cluster::add(&grid, &format!("c{place}"), 200, "demand")));
     let header = format!("Authorization: Bearer {}", grid.login("token"));
     println!("| Page | First | Median of 21 | Slowest | Whole after | Size |\n|{}", " --- |".repeat(6));
     for (place, path) in PAGES.into_iter().enumerate() {

@@ -10,17 +10,20 @@ use crate::crowd::{Cluster, POLL};
 use crate::grid::Grid;
 use crate::timing::{percentile, timed};
 
-const QUOTES: usize = 2000;
+const QUOTES: usize = 1000;
 
 pub fn measure() {
     println!(
-        "| Sites | Machines | Jobs | Median | 99th percentile | Offers a quote |\n|{}",
-        " --- |".repeat(6)
+        "| Prices | Sites | Machines | Jobs | Median | 99th percentile | Offers a quote |\n|{}",
+        " --- |".repeat(7)
     );
-    for sites in [5, 50] {
+    for (pricing, sites) in [("fixed", 5), ("fixed", 50), ("demand", 5), ("demand", 50)] {
         let grid = Grid::up("--no-site");
-        let clusters = Vec::from_iter((0..sites).map(|place| Cluster::add(&grid, &format!("c{place}"), 200)));
-        let (mut caller, mut offers) = (Caller::new(&grid.address(), &grid.login("token")), 0);
+        let clusters =
+            Vec::from_iter((0..sites).map(|place| Cluster::add(&grid, &format!("c{place}"), 200, pricing)));
+        let token = grid.ok("user add ana");
+        grid.ok("credits grant ana 1000000");
+        let (mut caller, mut offers) = (Caller::new(&grid.address(), &token), 0);
         let is_done = AtomicBool::new(false);
         let times = std::thread::scope(|scope| {
             scope.spawn(|| {
@@ -44,7 +47,7 @@ pub fn measure() {
         });
         let [median, slow] = [50, 99].map(|rank| percentile(&times, rank));
         println!(
-            "| {sites} | {} | {} | {median:.1} ms | {slow:.1} ms | {} |",
+            "| {pricing} | {sites} | {} | {} | {median:.1} ms | {slow:.1} ms | {} |",
             sites * 200,
             sites * 2000,
             offers / QUOTES

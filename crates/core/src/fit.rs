@@ -1,6 +1,8 @@
 //! Where and when a job's tasks first fit on a timeline.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
 use crate::request::{Memory, Shape};
 use crate::schedule::{Habits, Inventory, Machine, Partition, Resources, Share};
@@ -51,31 +53,26 @@ impl<'a> Demand<'a> {
             return None;
         }
         if self.most_nodes == 1 || self.partition.machines.len() == 1 && self.least_nodes == 1 {
-            let mut best = None;
-            for &machine in &self.partition.machines {
-                let capacity = self.machines.get(machine as usize).map(|found| found.capacity);
-                if capacity.is_none_or(|capacity| self.tasks_on(machine, capacity) < self.tasks) {
-                    continue;
-                }
-                let needed = self.share(machine, self.tasks).resources;
-                let start =
-                    timeline.first_fit(machine, from, |start| start + length, |free| free.holds(needed));
-                best = best.into_iter().chain(start).min();
-                if best == Some(from) {
-                    break;
-                }
-            }
-            return best;
+            return self.earliest_on_one(timeline, from, length);
         }
-
-        let mut changes = Vec::new();
-        for &machine in &self.partition.machines {
-            self.list_changes(timeline, machine, from, length, &mut changes);
-        }
-        changes.sort_unstable();
+        // A machine is looked at closely only once the search reaches the first time that one task fits on it.
+        let openings = self.partition.machines.iter().filter_map(|&machine| {
+            let needed = self.share(machine, 1).resources;
+            let at = timeline.first_fit(machine, Period::onwards(from), length, |free| free.holds(needed))?;
+            Some(Reverse((at, machine)))
+        });
+        let mut openings = BinaryHeap::from_iter(openings);
+        let mut changes = BinaryHeap::<Reverse<Change>>::new();
         let mut machines_by_room = BTreeMap::<u32, u32>::new();
-        for together in changes.chunk_by(|a, b| a.at == b.at) {
-            for change in together {
+        loop {
+            let next_change = changes.peek().map(|change| change.0.at);
+            let at = openings.peek().map(|opening| opening.0.0).into_iter().chain(next_change).min()?;
+            if next_change != Some(at) {
+                let Reverse((_, machine)) = openings.pop()?;
+                self.list_changes(timeline, machine, at, length, &mut changes);
+            }
+            while let Some(Reverse(change)) = changes.peek_mut().filter(|it| it.0.at == at).map(PeekMut::pop)
+            {
                 if let Some(machines) = machines_by_room.get_mut(&change.before) {
                     *machines -= 1;
                 }
@@ -84,10 +81,31 @@ impl<'a> Demand<'a> {
                 }
             }
             if self.is_enough(&machines_by_room) {
-                return Some(together[0].at);
+                return Some(at);
             }
         }
-        None
+    }
+
+    pub fn first_period(&self, timeline: &Timeline, from: Instant, length: Span) -> Option<Period> {
+        let start = self.earliest(timeline, from, length).filter(|start| *start != Instant::NEVER)?;
+        Some(Period { start, end: start + length.max(Span::from_millis(1)) })
+    }
+
+    fn earliest_on_one(&self, timeline: &Timeline, from: Instant, length: Span) -> Option<Instant> {
+        let mut sooner = Period::onwards(from);
+        for &machine in &self.partition.machines {
+            let needed = self.share(machine, self.tasks).resources;
+            let suits = || {
+                let found = self.machines.get(machine as usize);
+                found.is_some_and(|found| self.tasks_on(machine, found.capacity) >= self.tasks)
+            };
+            match timeline.first_fit(machine, sooner, length, |free| free.holds(needed)) {
+                Some(start) if start == from && suits() => return Some(start),
+                Some(start) if suits() => sooner.end = start,
+                _ => {}
+            }
+        }
+        Some(sooner.end).filter(|start| *start != Instant::NEVER)
     }
 
     /// What each machine gives to the job over a period in which it fits: the tightest single
@@ -96,16 +114,17 @@ impl<'a> Demand<'a> {
         if let [only] = self.partition.machines[..] {
             return vec![self.share(only, self.tasks)];
         }
-        let rooms = self.partition.machines.iter().map(|&machine| {
-            let free = timeline.free(machine, period);
-            (self.tasks_on(machine, free), free, machine)
+        let least_cpus = self.shape.cpus.saturating_mul(self.least_tasks_on_a_machine());
+        let rooms = self.partition.machines.iter().filter_map(|&machine| {
+            let free = timeline.free_if(machine, period, |free| free.cpus >= least_cpus)?;
+            Some((self.tasks_on(machine, free), free, machine))
         });
         let mut rooms: Vec<_> = rooms.filter(|(room, ..)| *room > 0).collect();
         let whole = rooms.iter().filter(|(room, ..)| *room >= self.tasks && self.least_nodes == 1);
         if let Some(&(_, _, machine)) = whole.min_by_key(|(_, free, _)| (free.gpus, free.cpus)) {
             return vec![self.share(machine, self.tasks)];
         }
-        rooms.sort_by_key(|(room, ..)| std::cmp::Reverse(*room));
+        rooms.sort_by_key(|(room, ..)| Reverse(*room));
         let mut shares = Vec::new();
         let mut left = self.tasks;
         for (room, _, machine) in rooms {
@@ -209,7 +228,7 @@ impl<'a> Demand<'a> {
     fn share(&self, machine: u32, tasks: u32) -> Share {
         let capacity = self.machines.get(machine as usize).map(|found| found.capacity).unwrap_or_default();
         let cpus = tasks.saturating_mul(self.shape.cpus.max(1));
-        let cpus = cpus.checked_next_multiple_of(self.cpu_step()).unwrap_or(cpus);
+        let cpus = self.habits.cpu_step.and_then(|step| cpus.checked_next_multiple_of(step)).unwrap_or(cpus);
         let memory_mb = match self.memory {
             _ if self.habits.ignores_memory => 0,
             Memory::Default => 0,
@@ -256,7 +275,7 @@ impl<'a> Demand<'a> {
         machine: u32,
         from: Instant,
         length: Span,
-        changes: &mut Vec<Change>,
+        changes: &mut BinaryHeap<Reverse<Change>>,
     ) {
         let enters_at = |stretch: &Stretch| stretch.period.start - (length - Span::from_millis(1));
         let mut ahead = timeline.stretches(machine, from).peekable();
@@ -277,7 +296,7 @@ impl<'a> Demand<'a> {
             }
             let Some(&(after, end)) = window.front() else { return };
             if after != before {
-                changes.push(Change { at, before, after });
+                changes.push(Reverse(Change { at, before, after }));
                 before = after;
             }
             at = ahead.peek().map_or(end, |next| enters_at(next).min(end));

@@ -25,8 +25,7 @@ pub struct Lane {
 }
 
 impl Site {
-    /// The first slot from `from` on, at the site's pace. Inputs travel during the slot where Feira starts the job,
-    /// and before it where the job must first join a queue.
+    /// The first slot from `from` on, at the site's pace.
     pub(crate) fn earliest(
         &self,
         partition: u32,
@@ -36,9 +35,15 @@ impl Site {
         from: Instant,
         now: Instant,
     ) -> Option<Slot> {
+        let (limit, from) = self.at_pace(limit, pace, from, now);
+        self.plan.earliest(partition, shape, limit, from, now)
+    }
+
+    /// Inputs travel during the slot where Feira starts the job, and before it where the job must first join a queue.
+    pub(crate) fn at_pace(&self, limit: Span, pace: Pace, from: Instant, now: Instant) -> (Span, Instant) {
         match self.is_dedicated() {
-            true => self.plan.earliest(partition, shape, pace.stretch(limit) + pace.staging, from, now),
-            false => self.plan.earliest(partition, shape, limit, from.max(now + pace.staging), now),
+            true => (pace.stretch(limit) + pace.staging, from),
+            false => (limit, from.max(now + pace.staging)),
         }
     }
 

@@ -135,21 +135,36 @@ impl Plan {
             let slot = self.fit(partition, shape, length, from, now)?;
             for (place, quota) in self.quotas_of(partition) {
                 let enough = |free: Resources| free.holds(slot.counts_as(quota.counts));
-                let start = slot.period.start;
-                from = from.max(self.allowance.first_fit(place, start, |start| start + length, enough)?);
+                let starts = Period::onwards(slot.period.start);
+                from = from.max(self.allowance.first_fit(place, starts, length, enough)?);
             }
             if from <= slot.period.start {
                 let gaps = self.gaps.as_ref().filter(|_| may_pass && slot.period.start > now);
+                let gap_at = gaps
+                    .and_then(|gaps| self.demand(partition, shape)?.earliest(gaps, now, length))
+                    .filter(|start| *start < slot.period.start);
                 let gap = gaps
-                    .and_then(|gaps| self.fit_on(gaps, partition, shape, length, now))
-                    .filter(|gap| gap.period.start < slot.period.start);
-                let gap_at = gap.as_ref().map(|gap| gap.period.start);
-                return Some(Slot {
-                    gap_at,
-                    ..gap.filter(|_| self.fills_gaps && gap_at == Some(now)).unwrap_or(slot)
-                });
+                    .filter(|_| self.fills_gaps && gap_at == Some(now))
+                    .and_then(|gaps| self.fit_on(gaps, partition, shape, length, now));
+                return Some(Slot { gap_at, ..gap.unwrap_or(slot) });
             }
         }
+    }
+
+    /// The period of that slot, which mostly needs no choice of machines.
+    pub fn earliest_period(
+        &self,
+        partition: u32,
+        shape: &Shape,
+        limit: Span,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Period> {
+        if !self.quotas.is_empty() || self.fills_gaps && from <= now {
+            return Some(self.earliest(partition, shape, limit, from, now)?.period);
+        }
+        let (length, from) = (self.length(limit), from.max(self.reached_at(partition)));
+        self.demand(partition, shape)?.first_period(&self.timeline, from, length)
     }
 
     /// Books a slot of Feira's.
@@ -245,10 +260,13 @@ impl Plan {
         length: Span,
         from: Instant,
     ) -> Option<Slot> {
-        let demand = Demand::new(shape, self.inventory.partitions.get(partition as usize)?, &self.inventory);
-        let start = demand.earliest(timeline, from, length).filter(|start| *start != Instant::NEVER)?;
-        let period = Period { start, end: start + length.max(Span::from_millis(1)) };
+        let demand = self.demand(partition, shape)?;
+        let period = demand.first_period(timeline, from, length)?;
         Some(Slot { partition, period, shares: demand.shares(timeline, period), ..Slot::default() })
+    }
+
+    fn demand<'a>(&'a self, partition: u32, shape: &'a Shape) -> Option<Demand<'a>> {
+        Some(Demand::new(shape, self.inventory.partitions.get(partition as usize)?, &self.inventory))
     }
 
     fn apply(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
@@ -426,7 +444,7 @@ impl Plan {
             side_by_side = side_by_side.max(demand.side_by_side());
             for &machine in &partition.machines {
                 let enough = |free| demand.tasks_on(machine, free) >= demand.least_tasks_on_a_machine();
-                let start = self.timeline.first_fit(machine, now, |start| start + limit, enough);
+                let start = self.timeline.first_fit(machine, Period::onwards(now), limit, enough);
                 first_fits.extend(start.map(|start| (start, machine)));
             }
         }

@@ -1,7 +1,5 @@
 //! What a site asks for a job, and whether its owner's bounds leave room for it.
 
-use std::collections::BTreeSet;
-
 use crate::access::Access;
 use crate::job::{Job, Promise};
 use crate::order::Place;
@@ -70,27 +68,21 @@ impl Site {
         access: Access,
         starts: Period,
     ) -> Option<Instant> {
-        let (floor, ceiling) = self.profile.charter.range();
         let priced = |from| {
-            let period = self
-                .earliest(
-                    access.partition,
-                    &request.resources,
-                    request.limit(),
-                    access.pace,
-                    from,
-                    starts.start,
-                )?
-                .period;
+            let (limit, from) = self.at_pace(request.limit(), access.pace, from, starts.start);
+            let period =
+                self.plan.earliest_period(access.partition, &request.resources, limit, from, starts.start)?;
             Some((self.rate(payer, access, period), period.start)).filter(|_| period.start <= starts.end)
         };
-        let (first_rate, first) = priced(starts.start).filter(|_| floor < ceiling)?;
+        let (first_rate, first) =
+            priced(starts.start).filter(|(rate, _)| *rate > self.least_rate(payer, access))?;
         let machines = &self.plan.inventory.partitions[access.partition as usize].machines;
         let changes =
             machines.iter().flat_map(|&machine| self.plan.timeline.stretches(machine, first).skip(1));
-        let changes = BTreeSet::from_iter(
-            changes.map(|stretch| stretch.period.start).filter(|start| *start <= starts.end),
-        );
+        let mut changes =
+            Vec::from_iter(changes.map(|it| it.period.start).filter(|start| *start <= starts.end));
+        changes.sort_unstable();
+        changes.dedup();
         let tried = changes.iter().rev().step_by(changes.len().div_ceil(STARTS_TRIED).max(1));
         tried
             .filter_map(|from| priced(*from))

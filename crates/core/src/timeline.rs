@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Instant;
 use crate::schedule::Resources;
+use crate::{Instant, Span};
 
 /// What is free on each machine at each instant.
 ///
@@ -77,24 +77,37 @@ impl Timeline {
 
     /// What is free on a machine throughout a period.
     pub fn free(&self, machine: u32, period: Period) -> Resources {
-        let stretches = self.stretches(machine, period.start);
-        let within = stretches.take_while(|stretch| stretch.period.start < period.end);
-        within.map(|stretch| stretch.free).reduce(Resources::least).unwrap_or_default()
+        self.free_if(machine, period, |_| true).unwrap_or_default()
     }
 
-    /// The first instant from `from` on at which `enough` holds of a machine until `end_of` that instant.
+    /// The same, unless it fails to be `enough`, which is seen sooner.
+    pub fn free_if(
+        &self,
+        machine: u32,
+        period: Period,
+        enough: impl Fn(Resources) -> bool,
+    ) -> Option<Resources> {
+        let stretches = self.stretches(machine, period.start);
+        let mut within = stretches.take_while(|it| it.period.start < period.end).map(|it| it.free);
+        let first = within.next().filter(|free| enough(*free))?;
+        within.try_fold(first, |least, free| enough(free).then(|| least.least(free)))
+    }
+
+    /// The first of `starts` from which `enough` holds of a machine for `length`.
     pub fn first_fit(
         &self,
         machine: u32,
-        from: Instant,
-        end_of: impl Fn(Instant) -> Instant,
+        starts: Period,
+        length: Span,
         enough: impl Fn(Resources) -> bool,
     ) -> Option<Instant> {
         let mut start = None;
-        for stretch in self.stretches(machine, from) {
-            if !enough(stretch.free) {
+        for stretch in self.stretches(machine, starts.start) {
+            if start.is_none() && stretch.period.start >= starts.end {
+                break;
+            } else if !enough(stretch.free) {
                 start = None;
-            } else if end_of(*start.get_or_insert(stretch.period.start)) <= stretch.period.end {
+            } else if *start.get_or_insert(stretch.period.start) + length <= stretch.period.end {
                 return start;
             }
         }
@@ -129,6 +142,12 @@ fn split(steps: &mut Vec<Step>, at: Instant) -> usize {
     }
     steps.insert(after, Step { at, free: steps[after - 1].free });
     after
+}
+
+impl Period {
+    pub fn onwards(start: Instant) -> Self {
+        Self { start, end: Instant::NEVER }
+    }
 }
 
 impl Resources {

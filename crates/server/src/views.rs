@@ -80,10 +80,10 @@ pub fn attempt(attempt: Attempt) -> wire::Attempt {
 }
 
 pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Words<'_>) -> wire::Quote {
-    let offers = quote.offers.iter().map(|offer| {
+    let expected = broker.expect(submission, &quote.offers, words.now);
+    let offers = quote.offers.iter().zip(expected).map(|(offer, expected)| {
         let partition =
             &broker.sites()[&offer.site].plan.inventory.partitions[offer.access.partition as usize];
-        let expected = broker.expect(submission, offer, words.now);
         wire::Offer {
             site: offer.site.clone(),
             partition: Some(partition.name.clone()).filter(|name| !name.is_empty()),

@@ -17,6 +17,8 @@ pub const ENGINE_JOB_NAME: &str = "feira";
 const CURRENT: Span = Span::DAY;
 /// How many ended jobs of a user's it takes to judge which limit would do.
 const ENOUGH_JOBS: usize = 3;
+/// How many of the best offers are searched for a limit that starts sooner, which costs as much as a dozen offers.
+const HINTED: usize = 3;
 
 /// What is expected of a job under one offer, as opposed to what is promised.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,10 +69,17 @@ impl Broker {
         }
     }
 
-    pub fn expect(
+    /// One for each offer, best first.
+    pub fn expect(&self, submission: &Submission, offers: &[Offer], now: Instant) -> Vec<Expectation> {
+        let offers = offers.iter().enumerate();
+        offers.map(|(place, offer)| self.expectation(submission, offer, place < HINTED, now)).collect()
+    }
+
+    fn expectation(
         &self,
         Submission { user, request, .. }: &Submission,
         offer: &Offer,
+        with_hint: bool,
         now: Instant,
     ) -> Expectation {
         let site = &self.sites[&offer.site];
@@ -105,7 +114,8 @@ impl Broker {
             run_time,
             cost: run_time
                 .map_or(offer.max_cost, |found| offer.rate.for_time(found.mean * request.task_count())),
-            sooner: (request.after.is_empty()
+            sooner: (with_hint
+                && request.after.is_empty()
                 && offer.remark != Some(Remark::Later)
                 && site.takes_work(now)
                 && !site.is_workstation())
@@ -215,12 +225,8 @@ impl Site {
 
     fn sooner(&self, request: &Request, partition: u32, needed: Span, now: Instant) -> Option<Sooner> {
         let start = |minutes: u64| {
-            Some(
-                self.plan
-                    .earliest(partition, &request.resources, Span::MINUTE * minutes as u32, now, now)?
-                    .period
-                    .start,
-            )
+            let limit = Span::MINUTE * minutes as u32;
+            Some(self.plan.earliest_period(partition, &request.resources, limit, now, now)?.start)
         };
         let minutes = |span: Span| span.round_up(Span::MINUTE).count_of(Span::MINUTE);
         let (mut fits, mut too_long) = (minutes(needed).max(1), minutes(request.limit()));
