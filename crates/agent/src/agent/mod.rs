@@ -1,0 +1,63 @@
+//! The agent: one thread takes orders, one polls the engine, and a few workers attend to attempts.
+
+mod intake;
+mod polling;
+mod start;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use feira_api::Client;
+use feira_core::limits::Limits;
+use feira_core::schedule::Terms;
+use feira_core::{AttemptId, JobId};
+pub use start::{Start, serve};
+
+use crate::drivers::Driver;
+use crate::monitor::Monitor;
+use crate::spool::Stranger;
+use crate::state::Memory;
+use crate::table::Table;
+
+const WORKERS: usize = 8;
+/// Fewer than the workers, so that large files hold up no other job.
+const TRANSFERS: usize = 4;
+
+pub struct Agent {
+    pub client: Client,
+    pub driver: Box<dyn Driver>,
+    pub monitor: Arc<Monitor>,
+    pub terms: Terms,
+    pub limits: Limits,
+    /// This program, which is the runner too.
+    pub program: PathBuf,
+    memory: Memory,
+    attempts_dir: PathBuf,
+    work_dir: PathBuf,
+    stranger: Stranger,
+    env: BTreeMap<String, String>,
+    table: Table,
+    transfers: [Mutex<()>; TRANSFERS],
+    poll_now: SyncSender<()>,
+}
+
+impl Agent {
+    pub fn turn_to_transfer(&self) -> Option<MutexGuard<'_, ()>> {
+        self.transfers.iter().find_map(|turn| turn.try_lock().ok())
+    }
+
+    /// The same turn for all attempts of a job, so that only the first fetches what they share.
+    pub fn turn_of(&self, job: JobId) -> Option<MutexGuard<'_, ()>> {
+        self.transfers[job.0 as usize % TRANSFERS].try_lock().ok()
+    }
+
+    /// Notes that a runner on this machine has exited. One that died has left no result, so the engine is asked.
+    pub fn handle_exit(&self, id: AttemptId, clean: bool) {
+        self.table.post(id, |_| {});
+        if !clean {
+            self.poll_now.try_send(()).ok();
+        }
+    }
+}

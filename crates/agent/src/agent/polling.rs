@@ -1,0 +1,128 @@
+//! The agent's rounds: reading the engine, sending its schedule and history, and tidying up.
+
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+use std::{fs, thread};
+
+use feira_api::clock;
+use feira_api::wire::{Done, SiteReport};
+use feira_core::Span;
+use feira_core::schedule::Contact;
+
+use super::Agent;
+use crate::drivers::Survey;
+use crate::feed::Feed;
+use crate::staging;
+
+/// Accounting is asked less often than the queue.
+const POLLS_PER_FEED: u32 = 10;
+/// How often an agent that runs once lists the queue again while an attempt is in doubt.
+const DOUBT_POLL: Span = Span::from_secs(5);
+/// How long an ended attempt's directory is kept.
+const KEPT: Duration = Duration::from_secs(7 * 86_400);
+
+impl Agent {
+    /// Reports, takes orders and hands them on, and returns as soon as all can be left to the next run.
+    pub(super) fn serve_once(&self, feed: Option<Feed>) -> anyhow::Result<()> {
+        let (until, mut poll_at) = (clock::now() + self.terms.poll.max(Span::MINUTE * 2), clock::now());
+        self.tidy();
+        loop {
+            if clock::now() >= poll_at {
+                self.send_schedule().map_or(Ok(()), |trouble| Err(anyhow::anyhow!(trouble)))?;
+                poll_at = clock::now() + DOUBT_POLL;
+            }
+            let was_settled = self.table.is_settled();
+            if !self.take_orders(false)?.is_news && was_settled || clock::now() > until {
+                break;
+            }
+            thread::sleep(Duration::from_millis(200));
+        }
+        feed.map_or(Ok(()), |mut feed| feed.catch_up(&*self.driver, &self.client))
+    }
+
+    pub(super) fn poll_for_ever(&self, poll_now: &Receiver<()>) {
+        let (mut last_trouble, mut tidy_at) = (None, clock::now());
+        loop {
+            let trouble = self.send_schedule();
+            if trouble != last_trouble {
+                tracing::warn!("{}", trouble.as_deref().unwrap_or("the engine answers again"));
+                last_trouble = trouble;
+            }
+            if clock::now() >= tidy_at {
+                tidy_at = clock::now() + Span::HOUR;
+                self.tidy();
+            }
+            poll_now.recv_timeout(self.terms.poll.into()).ok();
+        }
+    }
+
+    /// Returns why the engine cannot be read, if it cannot.
+    fn send_schedule(&self) -> Option<String> {
+        let (mut schedule, nodes, trouble) = match self.poll() {
+            Ok(survey) => (Some(survey.schedule), survey.nodes, None),
+            Err(error) => (None, Vec::new(), Some(format!("{error:#}"))),
+        };
+        // An order waits for the next run.
+        if let Some(schedule) = schedule.as_mut().filter(|_| self.terms.contact == Contact::EachPoll) {
+            schedule.inventory.habits.start_delay += self.terms.poll;
+        }
+        let report = SiteReport { terms: self.terms.clone(), schedule, trouble };
+        match self.client.post::<Done>("/agent/schedule", &report) {
+            Err(error) if !error.is_transient() => {
+                tracing::warn!("the broker refuses the schedule: {error}")
+            }
+            Err(_) => {}
+            Ok(_) => self.monitor.handle_schedule(nodes),
+        }
+        report.trouble
+    }
+
+    pub(super) fn feed_for_ever(&self, mut feed: Feed) {
+        let mut last_trouble = None;
+        loop {
+            let trouble = feed.catch_up(&*self.driver, &self.client).err().map(|error| format!("{error:#}"));
+            if let Some(trouble) = trouble.as_ref().filter(|_| trouble != last_trouble) {
+                tracing::warn!("cannot send the site's history: {trouble}");
+            }
+            last_trouble = trouble;
+            thread::sleep((self.terms.poll * POLLS_PER_FEED).into());
+        }
+    }
+
+    fn poll(&self) -> anyhow::Result<Survey> {
+        let (ours, begun_at) = (self.table.tokens(), clock::now());
+        let mut survey = self.driver.survey(&ours)?;
+        let gone: Vec<String> =
+            ours.keys().filter(|token| !survey.jobs.contains_key(*token)).cloned().collect();
+        if !gone.is_empty() {
+            survey.jobs.extend(self.driver.account(&gone).unwrap_or_default());
+        }
+        // What an agent that was killed has left. The table is read again, since attempts may have come meanwhile.
+        let (in_hand, mark) = (self.table.tokens(), format!("{:.6}", self.memory.instance));
+        let is_ours = |name: &str| {
+            name.starts_with("feira-") && name.rsplit('-').next().is_some_and(|end| end.starts_with(&mark))
+        };
+        for name in survey.reservations.iter().filter(|name| is_ours(name) && !in_hand.contains_key(*name)) {
+            self.driver.release(name).ok();
+        }
+        for (token, id) in ours {
+            let jobs = survey.jobs.remove(&token).unwrap_or_default();
+            self.table.post(id, |mail| mail.listing = Some((jobs, begun_at)));
+        }
+        Ok(survey)
+    }
+
+    /// Removes what is left of attempts that ended long ago.
+    fn tidy(&self) {
+        staging::drop_shared_inputs(&self.work_dir);
+        let open = self.table.tokens();
+        for entry in fs::read_dir(&self.attempts_dir).into_iter().flatten().flatten() {
+            if staging::is_older(&entry.path(), KEPT)
+                && !open.contains_key(&*entry.file_name().to_string_lossy())
+            {
+                staging::remove(&self.work_dir.join(entry.file_name()));
+                fs::remove_dir_all(entry.path()).ok();
+            }
+        }
+    }
+}

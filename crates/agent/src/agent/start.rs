@@ -1,0 +1,208 @@
+//! Starting an agent: its token and options, joining the broker, and its threads.
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::bail;
+use feira_api::token::{Token, random_hex};
+use feira_api::wire::{Enrol, IssuedToken, Join, Joined, Release};
+use feira_api::{Client, host};
+use feira_core::SiteName;
+use feira_core::schedule::Contact;
+
+use super::{Agent, WORKERS};
+use crate::feed::Feed;
+use crate::monitor::Monitor;
+use crate::pilots::Pilots;
+use crate::spool::Stranger;
+use crate::state::{self, Enrolment, Memory};
+use crate::table::Table;
+use crate::{Engine, Options, drivers, runner};
+
+/// How to start an agent.
+pub struct Start {
+    /// Feira's own directory, which no stranger's job may read. The agent's state goes into it.
+    pub home: PathBuf,
+    /// If absent, the one that is remembered for `site`, or for the only site served from here.
+    pub token: Option<Token>,
+    pub site: Option<SiteName>,
+    /// If absent, those of the last start.
+    pub options: Option<Options>,
+    /// Where this machine reaches the broker, if not at the token's address.
+    pub url: Option<String>,
+    /// A Unix socket that leads to the broker, in place of the network.
+    pub socket: Option<PathBuf>,
+    pub contact: Contact,
+}
+
+/// Serves a site until the broker revokes its token. The process may be killed at any moment.
+pub fn serve(start: Start) -> anyhow::Result<()> {
+    anyhow::ensure!(crate::CAN_SERVE, crate::NEEDS_LINUX);
+    let known = Memory::all(&start.home)?;
+    let remembered = recall(&known, &start)?;
+    let mut token: Token = match (&start.token, remembered) {
+        (Some(token), None | Some(Memory { enrolment: None, .. })) => token.clone(),
+        (_, Some(memory)) => memory.token.parse()?,
+        (None, None) => {
+            bail!("no site has been served from here; give `--join TOKEN` from `feira site add NAME`")
+        }
+    };
+    let earlier = remembered.map(|memory| memory.options.clone()).unwrap_or_default();
+    // The filesystem keeps its name when the agent moves to another login node.
+    let filesystem = earlier.filesystem.clone().unwrap_or_else(host::host_name);
+    let mut options = start.options.unwrap_or(earlier);
+    options.filesystem.get_or_insert(filesystem);
+    let driver = drivers::connect(&options)?;
+    if start.contact == Contact::EachPoll && (options.pilots.is_some() || options.idle_only.is_some()) {
+        bail!("`--pilots` and `--idle-only` need an agent that stays, so they do not go with `--once`");
+    }
+    if options.reserve {
+        driver.check_reserving()?;
+    }
+    if options.lend && !options.no_sandbox && options.driver == Engine::Local {
+        runner::check_sandbox()?;
+    }
+
+    let url = start.url.unwrap_or_else(|| token.url.clone());
+    let mut client = Client::through(start.socket.as_deref(), &url, &token.to_string())?;
+    let mut instance = remembered.map_or_else(random_hex, |memory| Ok(memory.instance.clone()))?;
+    let mut enrolment = remembered.and_then(|memory| memory.enrolment.clone());
+    let joined = match remembered {
+        Some(_) if start.contact == Contact::EachPoll => join(&client, &instance)?,
+        Some(_) => persist(|| join(&client, &instance))?,
+        None => match join(&client, &instance) {
+            Err(feira_api::Error::Rejected { status: 403, .. }) => {
+                let room = enrolment.insert(Enrolment::with(&token));
+                instance = room.instance(&start.home)?;
+                let enrol = Enrol { host: room.host.clone(), instance: instance.clone() };
+                let issued: Token = client.post::<IssuedToken>("/agent/enrol", &enrol)?.token.parse()?;
+                // The room's address has just worked, whatever the broker calls itself.
+                let reached = std::mem::replace(&mut token, issued);
+                (token.url, token.fingerprint) = (reached.url, reached.fingerprint);
+                client = Client::through(start.socket.as_deref(), &url, &token.to_string())?;
+                join(&client, &instance)?
+            }
+            joined => joined?,
+        },
+    };
+    agree(&joined)?;
+    let client = client.with_instance(&instance);
+    let dir = std::path::absolute(state::state_dir(&start.home, &joined.site))?;
+    let _lock = host::claim(&dir, "agent")?;
+    host::make_private_dir(&dir.join("attempts"))?;
+    let owner = remembered.map_or(joined.owner, |memory| memory.owner.clone());
+    let memory = Memory { site: joined.site, token: token.to_string(), owner, instance, options, enrolment };
+
+    let (poll_now, polls) = mpsc::sync_channel(1);
+    let options = &memory.options;
+    let hidden = std::env::home_dir().into_iter().chain([std::path::absolute(&start.home)?]);
+    let work_dir = memory.work_dir(&dir)?;
+    let terms = options.terms(&memory.owner, start.contact);
+    let driver = match options.pilots {
+        Some(policy) => Box::new(Pilots::start(driver, policy, terms.poll, &dir)?),
+        None => driver,
+    };
+    let agent = Arc::new(Agent {
+        monitor: Monitor::start(&client, options, &work_dir)?,
+        client,
+        terms,
+        limits: joined.limits,
+        program: std::env::current_exe()?,
+        attempts_dir: dir.join("attempts"),
+        stranger: Stranger {
+            sandbox: !options.no_sandbox,
+            shared: options.share.clone(),
+            hidden: hidden.chain([work_dir.clone()]).filter(|path| path.parent().is_some()).collect(),
+        },
+        env: drivers::environment(),
+        table: Table::default(),
+        transfers: Default::default(),
+        memory: memory.clone(),
+        driver,
+        work_dir,
+        poll_now,
+    });
+    agent.resume()?;
+    memory.save(&dir)?;
+    tracing::info!(
+        "serving `{}` with the {} driver, for {}",
+        memory.site,
+        agent.terms.driver,
+        agent.client.url()
+    );
+
+    for worker in std::iter::repeat_n(Arc::clone(&agent), WORKERS) {
+        thread::Builder::new().spawn(move || {
+            loop {
+                let (mut attempt, mail) = worker.table.take();
+                let due = attempt.attend(&worker, mail);
+                worker.table.put_back(attempt, due);
+            }
+        })?;
+    }
+    let feed = (!agent.terms.dedicated && !memory.options.no_history)
+        .then(|| Feed::open(&dir, memory.owner.clone()))
+        .transpose()?;
+    if start.contact == Contact::EachPoll {
+        return agent.serve_once(feed);
+    }
+    let (poller, feeder) = (Arc::clone(&agent), Arc::clone(&agent));
+    thread::Builder::new().spawn(move || poller.poll_for_ever(&polls))?;
+    if let Some(feed) = feed {
+        thread::Builder::new().spawn(move || feeder.feed_for_ever(feed))?;
+    }
+    loop {
+        let taken = persist(|| agent.take_orders(true));
+        // A broker that has started again may be of another release, which would explain an error too.
+        if !taken.as_ref().is_ok_and(|taken| taken.is_known) {
+            agree(&persist(|| join(&agent.client, &memory.instance))?)?;
+        }
+        taken?;
+    }
+}
+
+fn join(client: &Client, instance: &str) -> Result<Joined, feira_api::Error> {
+    client.post("/agent/join", &Join { instance: instance.to_owned(), release: Release::this() })
+}
+
+fn agree(joined: &Joined) -> anyhow::Result<()> {
+    Release::agree(&Release::this(), &joined.release).map_err(anyhow::Error::msg)
+}
+
+fn recall<'a>(known: &'a [Memory], start: &Start) -> anyhow::Result<Option<&'a Memory>> {
+    let fits = |memory: &&Memory| match (&start.token, &start.site) {
+        (Some(token), _) => {
+            memory.token.parse().is_ok_and(|known: Token| known.hash() == token.hash())
+                || memory.enrolment == Some(Enrolment::with(token))
+        }
+        (None, Some(site)) => *site == memory.site,
+        (None, None) => memory.enrolment.as_ref().is_none_or(|room| room.host == host::host_name()),
+    };
+    match known.iter().filter(fits).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [only] => Ok(Some(only)),
+        ref several => {
+            let names: Vec<_> = several.iter().map(|memory| memory.site.as_str()).collect();
+            bail!("several sites are served from here; add `--site` with one of {}", names.join(", "))
+        }
+    }
+}
+
+/// Repeats a call for as long as the broker is away.
+fn persist<T>(call: impl Fn() -> Result<T, feira_api::Error>) -> Result<T, feira_api::Error> {
+    let mut pause = Duration::ZERO;
+    loop {
+        match call() {
+            Err(error) if error.is_transient() => {
+                if pause.is_zero() {
+                    tracing::warn!("{error}; jobs run on, and the agent keeps trying");
+                }
+                pause = (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(3));
+                thread::sleep(pause);
+            }
+            answer => return answer,
+        }
+    }
+}
