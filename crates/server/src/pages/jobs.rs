@@ -19,7 +19,7 @@ use crate::words::Words;
 
 const JOBS: usize = 50;
 /// How many stored jobs one page looks at, where a filter's parts seldom meet.
-const EFFORT: usize = 10_000;
+const EFFORT: usize = 2500;
 const STATES: [JobState; 7] = {
     use JobState::*;
     [Waiting, Queued, Running, Completed, Failed, TimedOut, Cancelled]
