@@ -42,6 +42,7 @@ pub mod sweep;
 pub mod tasks;
 pub mod time;
 pub mod timeline;
+pub mod vacancy;
 pub mod watched;
 pub mod windows;
 

@@ -7,6 +7,7 @@ use crate::quote::Refusal;
 use crate::request::Request;
 use crate::site::Site;
 use crate::timeline::Period;
+use crate::vacancy::Vacancy;
 use crate::{Account, Credits, Instant, Span, windows};
 
 /// What a kept promise pays on top, in percent, for the owner's risk of earning nothing.
@@ -39,7 +40,11 @@ impl Site {
     }
 
     fn booked(&self, period: Period) -> f64 {
-        let free = windows::mean_free_cpus(&self.plan, period) / self.cpus().max(1) as f64;
+        self.booked_beside(windows::mean_free_cpus(&self.plan, period), period)
+    }
+
+    fn booked_beside(&self, free_cpus: f64, period: Period) -> f64 {
+        let free = free_cpus / self.cpus().max(1) as f64;
         // Work that waits at the broker is on no timeline.
         (1.0 - free).max(
             self.backlog().secs_f64() / (self.backlog() + (period.end - period.start)).secs_f64().max(1.0),
@@ -68,27 +73,35 @@ impl Site {
         access: Access,
         starts: Period,
     ) -> Option<Instant> {
-        let priced = |from| {
-            let (limit, from) = self.at_pace(request.limit(), access.pace, from, starts.start);
+        let (limit, from) = self.at_pace(request.limit(), access.pace, starts.start, starts.start);
+        let window = |from| {
             let period =
-                self.plan.earliest_period(access.partition, &request.resources, limit, from, starts.start)?;
-            Some((self.rate(payer, access, period), period.start)).filter(|_| period.start <= starts.end)
+                self.plan.earliest_period(access.partition, &request.resources, limit, from, starts.start);
+            period.filter(|period| period.start <= starts.end)
         };
-        let (first_rate, first) =
-            priced(starts.start).filter(|(rate, _)| *rate > self.least_rate(payer, access))?;
-        let machines = &self.plan.inventory.partitions[access.partition as usize].machines;
-        let changes =
-            machines.iter().flat_map(|&machine| self.plan.timeline.stretches(machine, first).skip(1));
-        let mut changes =
-            Vec::from_iter(changes.map(|it| it.period.start).filter(|start| *start <= starts.end));
-        changes.sort_unstable();
-        changes.dedup();
-        let tried = changes.iter().rev().step_by(changes.len().div_ceil(STARTS_TRIED).max(1));
-        tried
-            .filter_map(|from| priced(*from))
-            .min()
-            .filter(|(rate, _)| *rate < first_rate)
-            .map(|(_, start)| start)
+        let first = window(from)?;
+        let first_rate = self.rate(payer, access, first);
+        if first_rate <= self.least_rate(payer, access) {
+            return None;
+        }
+        let vacancy = Vacancy::new(&self.plan, first.start);
+        let priced = |start| {
+            let period = Period { start, end: start + (first.end - first.start) };
+            (self.rate_if(payer, access, || self.booked_beside(vacancy.mean(period), period)), start)
+        };
+        let changes = vacancy.changes(starts.end).rev();
+        let step = changes.len().div_ceil(STARTS_TRIED).max(1);
+        let mut hopes = Vec::from_iter(changes.step_by(step).map(priced));
+        hopes.sort_unstable();
+        // Finding where the job fits takes far longer than pricing, so the best hopes are tried first.
+        let mut best = (first_rate, first.start);
+        for hope in hopes {
+            if hope >= best {
+                break;
+            }
+            best = window(hope.1).map_or(best, |period| best.min(priced(period.start)));
+        }
+        (best.0 < first_rate).then_some(best.1)
     }
 
     /// Whether so many more attempts of this length may be open here.

@@ -62,7 +62,9 @@ impl Timeline {
     /// A machine's future from `from` on. The last stretch ends at [`Instant::NEVER`].
     pub fn stretches(&self, machine: u32, from: Instant) -> impl Iterator<Item = Stretch> + '_ {
         let steps = self.machines.get(machine as usize).map_or(&[][..], Vec::as_slice);
-        let first = steps.partition_point(|step| step.at <= from).saturating_sub(1);
+        // The present is among the first steps. Over many machines, a binary search for it mostly waits for memory.
+        let near = steps.iter().take(3).position(|step| step.at > from);
+        let first = near.unwrap_or_else(|| steps.partition_point(|step| step.at <= from)).saturating_sub(1);
         (first..steps.len()).map(move |place| {
             let [cpus, memory_mb, gpus] = steps[place].free.map(|amount| amount.max(0) as u64);
             Stretch {

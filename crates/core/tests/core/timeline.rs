@@ -5,6 +5,7 @@ use feira_core::plan::Plan;
 use feira_core::request::{Memory, Shape};
 use feira_core::schedule::{Inventory, Machine, Partition, Resources, Schedule};
 use feira_core::timeline::{Period, Timeline};
+use feira_core::vacancy::Vacancy;
 use feira_core::windows::{self, Filter};
 use feira_core::{Instant, Span};
 use proptest::prelude::*;
@@ -103,6 +104,16 @@ proptest! {
         for machine in 0..MACHINES {
             prop_assert_eq!(timeline.free(machine, period(start, start + length)), free(&uses, machine, start, start + length));
         }
+    }
+
+    #[test]
+    fn mean_of_free_cpus_is_that_of_the_model(uses in uses(), from in 0..10i64, wait in 0..HORIZON, length in 1..20i64) {
+        let (plan, start) = (plan_of(&uses), from + wait);
+        let each_second = (start..start + length).flat_map(|at| (0..MACHINES).map(move |machine| (machine, at)));
+        let expected = each_second.map(|(machine, at)| f64::from(free(&uses, machine, at, at + 1).cpus)).sum::<f64>() / length as f64;
+        let period = period(start, start + length);
+        prop_assert_eq!(windows::mean_free_cpus(&plan, period), expected);
+        prop_assert_eq!(Vacancy::new(&plan, Instant::from_secs(from)).mean(period), expected);
     }
 
     #[test]
