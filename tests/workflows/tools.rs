@@ -5,7 +5,9 @@ use rustix::process::Signal;
 use crate::grid::{Grid, Running, lives, signal, until};
 
 /// The variable shortens Snakemake's pause between looks at its jobs.
-const SNAKEMAKE: &str = "CI=true exec snakemake --jobs 2 --scheduler greedy --seconds-between-status-checks 1 \
+/// A shell hands on an ignored SIGINT to what it starts in the background, and Python then never hears one.
+const SNAKEMAKE: &str = "CI=true exec env --default-signal=INT snakemake \
+    --jobs 2 --scheduler greedy --seconds-between-status-checks 1 \
     --executor cluster-generic --cluster-generic-submit-cmd feira-snakemake-submit \
     --cluster-generic-status-cmd feira-snakemake-status --cluster-generic-cancel-cmd feira-snakemake-cancel";
 
