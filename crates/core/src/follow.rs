@@ -179,9 +179,9 @@ impl Follower {
                 Step::End(Ending { cut_short, ..Ending::at(at, Outcome::Cancelled, None) })
             }
             &Trace::Stopped { at, cut_short } => self
-                .verdict(at, Span::ZERO)
+                .verdict(at, Instant::default(), Span::ZERO)
                 .map_or(Step::Wait, |ending| Step::End(Ending { cut_short, ..ending })),
-            &Trace::Running { started_at } => match self.verdict(now, self.patience.files) {
+            &Trace::Running { started_at } => match self.verdict(now, started_at, self.patience.files) {
                 Some(ending) => {
                     let cut_short = if self.one_task { self.active_at - started_at } else { Span::ZERO };
                     Step::End(Ending { cut_short, ..ending })
@@ -226,24 +226,30 @@ impl Follower {
             _ if self.owner_is_there => seal(Outcome::Evicted, Some("the machine's owner is there")),
             _ if now > self.expires_at => seal(Outcome::Lost, Some("the order expired before it started")),
             Handed::Not { retry_at, .. } if now >= *retry_at => Step::Submit,
-            Handed::Unknown { .. } if self.gone_for(self.patience.arrival) => Step::Submit,
-            Handed::Accepted { .. } => self.verdict(now, self.patience.files).map_or(Step::Wait, Step::Seal),
+            Handed::Unknown { .. } if self.gone_for(self.patience.arrival, Instant::default()) => {
+                Step::Submit
+            }
+            Handed::Accepted { .. } => {
+                self.verdict(now, Instant::default(), self.patience.files).map_or(Step::Wait, Step::Seal)
+            }
             Handed::Not { .. } | Handed::Unknown { .. } => Step::Wait,
         }
     }
 
     /// The engine's word on a job that left no ending of its own. Gone from the queue is not finished:
-    /// without a cause from the engine, its files are waited for.
-    fn verdict(&self, at: Instant, wait_for_files: Span) -> Option<Ending> {
+    /// without a cause from the engine, its files are waited for. Listings begun before `since` say nothing of it.
+    fn verdict(&self, at: Instant, since: Instant, wait_for_files: Span) -> Option<Ending> {
         let (outcome, words) = match &self.state {
             Some(EngineState::Ended { outcome: Outcome::Finished, words })
-                if self.gone_for(wait_for_files) =>
+                if self.gone_for(wait_for_files, since) =>
             {
                 (Outcome::Lost, format!("its runner left no result ({words})"))
             }
             Some(EngineState::Ended { outcome: Outcome::Finished, .. }) => return None,
-            Some(EngineState::Ended { outcome, words }) => (*outcome, words.clone()),
-            None if self.gone_for(self.patience.files) => {
+            Some(EngineState::Ended { outcome, words }) if self.gone_for(Span::ZERO, since) => {
+                (*outcome, words.clone())
+            }
+            None if self.gone_for(self.patience.files, since) => {
                 (Outcome::Lost, "its runner was killed or vanished".into())
             }
             _ => return None,
@@ -251,7 +257,7 @@ impl Follower {
         Some(Ending::at(at, outcome, Some(words)))
     }
 
-    fn gone_for(&self, span: Span) -> bool {
-        self.gone.is_some_and(|[first, latest]| latest - first >= span)
+    fn gone_for(&self, span: Span, since: Instant) -> bool {
+        self.gone.is_some_and(|[first, latest]| latest >= first.max(since) + span)
     }
 }

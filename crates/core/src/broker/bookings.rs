@@ -208,6 +208,14 @@ impl Broker {
         self.jobs[&self.attempts[&id].job].course.awaits.is_empty()
     }
 
+    fn awaits_unordered_work(&self, id: AttemptId) -> bool {
+        let awaits = &self.jobs[&self.attempts[&id].job].course.awaits;
+        awaits.iter().filter_map(|first| self.jobs.get(first)).any(|first| {
+            !first.course.todo.is_empty()
+                || first.course.attempts.iter().any(|its| self.attempts[its].ordered_at.is_none())
+        })
+    }
+
     /// A booking may be due while the attempt before it is still being stopped.
     fn fits_beside_the_active(&self, id: AttemptId, now: Instant) -> bool {
         let attempt = &self.attempts[&id];
@@ -241,15 +249,20 @@ impl Broker {
         self.put_down(id, sooner.unwrap_or(old));
     }
 
-    /// Books a site's bookings again in their order. Those that can no longer be in time go last.
+    /// Books a site's bookings again in their order. Those that can no longer be in time go last, but for those that
+    /// are due before a job that they come after, and would keep it from ever starting.
     fn rebook(&mut self, name: &SiteName, now: Instant) {
         let ids: Vec<AttemptId> = self.sites[name].booked.iter().map(|(_, id)| *id).collect();
         let lifted: Vec<_> = ids.into_iter().map(|id| (id, self.lift(id))).collect();
-        let mut late = Vec::new();
+        let (mut late, mut premature) = (Vec::new(), Vec::new());
         for (id, old) in lifted {
             let from = match old.period.start {
                 _ if self.is_free_to_start(id) => now,
                 start if start > now => start,
+                _ if self.awaits_unordered_work(id) => {
+                    premature.push((id, now + PUT_OFF));
+                    continue;
+                }
                 _ => now + PUT_OFF,
             };
             let promise = self.jobs[&self.attempts[&id].job].promise.as_ref();
@@ -260,7 +273,7 @@ impl Broker {
             }
         }
         let mut homeless = Vec::new();
-        for (id, from) in late {
+        for (id, from) in late.into_iter().chain(premature) {
             let slot = self.refit(id, from, now);
             homeless.extend(slot.is_none().then_some(id));
             self.put_down(id, slot.unwrap_or_default());

@@ -174,6 +174,7 @@ impl Broker {
             return self.close_lease(attempt, lease, ending, now);
         }
         let (left, may_move) = (attempt.unfinished(), attempt.recalled || attempt.ordered_at.is_none());
+        let is_heard = !self.sites[&attempt.site].is_silent(now);
         ending.outcome = match ending.outcome {
             Outcome::Finished if left.count == 0 => Outcome::Finished,
             Outcome::Lost | Outcome::Refused | Outcome::Finished | Outcome::Moved | Outcome::Evicted
@@ -182,7 +183,9 @@ impl Broker {
                 Outcome::Cancelled
             }
             // An agent that never had a recalled attempt reports it as lost.
-            Outcome::Lost if attempt.recalled && attempt.news.engine_id.is_none() => Outcome::Moved,
+            Outcome::Lost if attempt.recalled && is_heard && attempt.news.engine_id.is_none() => {
+                Outcome::Moved
+            }
             Outcome::Moved if !may_move => Outcome::Lost,
             Outcome::Evicted if !self.sites[&attempt.site].is_workstation() => Outcome::Lost,
             Outcome::Finished if attempt.news.results == 0 => Outcome::Lost,
@@ -243,7 +246,7 @@ impl Broker {
         if cancelling {
             self.job_mut(job).drop_todo(JobState::Cancelled);
         } else if ending.outcome == Outcome::Lost && self.jobs[&job].course.losses >= MOST_LOSSES
-            || ending.outcome == Outcome::Refused && !self.has_a_site(&self.jobs[&job])
+            || !self.jobs[&job].course.refused_by.is_empty() && !self.has_a_site(&self.jobs[&job])
         {
             self.job_mut(job).drop_todo(JobState::Failed);
         } else if promised {

@@ -338,7 +338,8 @@ impl Broker {
         let until = job.request.deadline.unwrap_or(now + Span::HOUR).max(now + Span::SECOND);
         let candidate = |(name, on_gpu, crew): (&SiteName, bool, &Crew)| {
             let site = &self.sites[name];
-            let access = site.access_for(job, on_gpu).filter(|_| site.takes_work(now) && !crew.rests(now))?;
+            let is_at_hand = site.takes_work(now) && !crew.rests(now) && terms_at(site, job).is_some();
+            let access = site.access_for(job, on_gpu).filter(|_| is_at_hand)?;
             let own = site.active.iter().map(|id| &self.attempts[id]).filter(|attempt| attempt.job == job.id);
             let own = own.map(|it| {
                 it.cpus as f64 * (it.slot.period.end.min(until) - it.slot.period.start.max(now)).secs_f64()

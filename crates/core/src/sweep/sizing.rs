@@ -53,7 +53,7 @@ impl Sweep {
         // With nobody else at work, a crew that has failed is still the best hope.
         let rests = crew.is_hopeless() || crew.rests(now) && !self.open.is_empty();
         let Some(rate) = crew.rate().filter(|_| !rests) else {
-            return self.ladder(crew, opening).filter(|_| !rests);
+            return self.ladder(crew, opening, now).filter(|_| !rests);
         };
         if crew.is_spare || self.stage == Stage::Measuring && !opening.is_free_of_charge {
             return None;
@@ -136,7 +136,7 @@ impl Sweep {
         self.is_short_of_credits = false;
     }
 
-    fn ladder(&self, crew: &Crew, opening: Opening<'_>) -> Option<Grant> {
+    fn ladder(&self, crew: &Crew, opening: Opening<'_>, now: Instant) -> Option<Grant> {
         // A program that has failed here is tried once at a time.
         let most = if opening.is_dedicated { u32::MAX } else { QUEUED_LADDERS };
         if crew.leases >= if crew.failures > 0 { 1 } else { most } {
@@ -147,7 +147,11 @@ impl Sweep {
             self.crews[usize::from(opening.on_gpu)].values().filter_map(Crew::rate).reduce(f64::max);
         let ample = fastest.map_or(LARGEST_LADDER, |rate| rate * 64.0);
         let size = Number::about((self.coverage.waiting() / slots / 4.0).min(ample));
-        let taken = self.coverage.sample(size, offset(crew.failures))?;
+        // What has failed is left to the measured crews, until none of them has come for it.
+        let is_forsaken =
+            || self.open.is_empty() && self.crews().all(|(.., other)| now >= other.failed_at + Span::SECOND);
+        let suspect = || self.coverage.suspect(Number::about(ample)).filter(|_| is_forsaken());
+        let taken = self.coverage.sample(size, offset(crew.failures)).or_else(suspect)?;
         Some(Grant {
             lease: Lease { part: taken.part, is_ladder: true, on_gpu: opening.on_gpu },
             limit: crew.ladder_limit().min(opening.longest),

@@ -2,6 +2,7 @@
 
 use feira_core::broker::Rejection;
 use feira_core::job::JobState;
+use feira_core::order::Outcome;
 use feira_core::quote::Refusal;
 use feira_core::request::{Preference, Request};
 use feira_core::tasks::{Array, IndexRange};
@@ -110,6 +111,26 @@ fn job_after_one_that_timed_out_is_cancelled() {
         [first, second].map(|job| world.ended[&job].final_state().unwrap()),
         [JobState::TimedOut, JobState::Cancelled]
     );
+}
+
+#[test]
+fn booking_gives_way_to_the_job_that_it_comes_after() {
+    let mut world = World::new(&[("lab", 2, "1")]);
+    let first = world.submit(due(request(2, 10), 600), minutes(9)).unwrap();
+    let second = world.submit(Request { after: vec![first], ..due(request(2, 5), 600) }, minutes(1)).unwrap();
+    world.pass(minutes(5));
+    world.lose(first);
+    world.pass(minutes(30));
+    assert_eq!(world.ended.get(&second).and_then(|job| job.final_state()), Some(JobState::Completed));
+}
+
+#[test]
+fn task_that_is_lost_after_its_last_site_has_refused_the_job_fails() {
+    let mut world = World::new(&[("lab", 2, "1")]);
+    let job = world.submit(Request { array: array(2), ..request(1, 10) }, minutes(9)).unwrap();
+    world.end(job, Outcome::Refused);
+    world.lose(job);
+    assert_eq!(world.ended.get(&job).map(|job| job.course.counts.failed), Some(2));
 }
 
 #[test]

@@ -62,6 +62,14 @@ fn job_gone_from_the_queue_is_lost_only_once_its_files_have_had_time() {
 }
 
 #[test]
+fn runner_that_starts_after_the_listings_is_not_lost_by_them() {
+    let mut follower = submitted(Submitted::Unknown { words: "timed out".into() });
+    follower.handle_listing(&[], at(10));
+    follower.handle_listing(&[], at(70));
+    assert_eq!(follower.step(&Trace::Running { started_at: at(71) }, at(72)), Step::Wait);
+}
+
+#[test]
 fn submit_limit_means_wait_until_the_order_expires() {
     let follower = submitted(Submitted::NotNow { words: "limit".into() });
     assert_eq!(

@@ -2,7 +2,8 @@
 
 use feira_core::broker::Rejection;
 use feira_core::job::JobState;
-use feira_core::request::Request;
+use feira_core::order::Outcome;
+use feira_core::request::{Preference, Request};
 use feira_core::sweep::{Number, Part, Search, Stage, Sweep};
 use feira_core::{Credits, JobId, Span};
 use proptest::prelude::*;
@@ -149,6 +150,32 @@ fn program_that_fails_everywhere_stops_early_but_one_broken_site_condemns_nothin
     world.broken.insert(name("one"));
     finish(&mut world, long);
     assert!(world.ended_attempts.len() < before + 200 && why(&world, long).contains("every part"));
+}
+
+#[test]
+fn dearer_site_takes_over_from_one_that_refuses() {
+    let mut world = World::new(&[("cheap", 1, "1"), ("dear", 1, "5")]);
+    let id = world.submit(Request { prefer: Preference::Cost, ..lasting(20) }, Span::SECOND).unwrap();
+    world.pass(minutes(5));
+    world.end(id, Outcome::Refused);
+    assert_eq!(finish(&mut world, id), []);
+    assert!(share_of(&world, id, "dear") > 0.5);
+}
+
+#[test]
+fn site_that_is_not_measured_takes_what_has_failed_once_no_other_will() {
+    let mut world = World::new(&[("first", 1, "0"), ("late", 1, "0")]);
+    world.silent.insert(name("late"));
+    world.pass(minutes(2));
+    (world.bad, world.startup) = (vec![part(60 * MILLION - 1, 60 * MILLION)], Span::SECOND);
+    let id = world.submit(lasting(1), Span::SECOND).unwrap();
+    while sweep(&world, id).last_error.is_none() {
+        world.pass(Span::from_millis(100));
+    }
+    world.end(id, Outcome::Refused);
+    world.bad.clear();
+    world.silent.clear();
+    assert_eq!(finish(&mut world, id), []);
 }
 
 #[test]
