@@ -141,7 +141,12 @@ impl Follower {
 
     /// Takes the engine's jobs that carry the attempt's token, from a listing begun at `begun_at`.
     pub fn handle_listing(&mut self, jobs: &[EngineJob], begun_at: Instant) {
-        let (Handed::Unknown { at, .. } | Handed::Accepted { at }) = self.handed else { return };
+        let at = match self.handed {
+            Handed::Unknown { at, .. } | Handed::Accepted { at } => at,
+            // The last submission was turned down, but an earlier one may still arrive.
+            _ if self.doubted => Instant::default(),
+            _ => return,
+        };
         if begun_at <= at {
             return;
         }

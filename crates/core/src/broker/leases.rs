@@ -12,7 +12,7 @@ use crate::plan::Slot;
 use crate::pricing::with_premium;
 use crate::request::Shape;
 use crate::site::Site;
-use crate::sweep::{Ended, Fate, Lease, Opening, Sweep};
+use crate::sweep::{Crew, Ended, Fate, Lease, Opening, Sweep};
 use crate::timeline::Period;
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
@@ -67,8 +67,8 @@ impl Broker {
         let allowed =
             site.longest(access).map_or(job.request.limit(), |longest| longest.min(job.request.limit()));
         let longest = if rate == Credits::ZERO { allowed } else { allowed.min(affordable) };
-        let least = crew.and_then(|crew| Some(crew.startup + Span::from_secs_f64(1.0 / crew.rate()?)));
-        if longest < allowed && longest < (least.unwrap_or_default() * 3).max(Span::SECOND) {
+        let least = crew.map_or(Span::ZERO, Crew::least_time);
+        if longest < allowed && longest < (least * 3).max(Span::SECOND) {
             self.sweep_mut(id).is_short_of_credits = true;
             return Leased::Nothing;
         }

@@ -34,6 +34,8 @@ pub struct Crew {
     /// From an order to its program's start, and from its end to the news of it: queue, staging and link.
     pub(crate) delay: Span,
     timeouts: u32,
+    /// The longest limit that a ladder has reached.
+    too_short: Span,
     /// In a row.
     pub(crate) failures: u32,
     pub(crate) failed_at: Instant,
@@ -61,6 +63,11 @@ impl Crew {
     /// How long its program takes for a part.
     pub fn time_for(&self, part: Part) -> Option<Span> {
         Some(self.startup + Span::from_secs_f64(part.size().as_f64() / self.rate()?))
+    }
+
+    /// The least that one number takes, as far as is known.
+    pub(crate) fn least_time(&self) -> Span {
+        self.rate().map_or(self.too_short, |rate| self.startup + Span::from_secs_f64(1.0 / rate))
     }
 
     /// The work to put into its next lease, in a sweep of this age that would end in `left` if all ended together.
@@ -117,7 +124,7 @@ impl Crew {
             Some(rate) => {
                 self.numbers = self.seconds * rate.min(part.size().as_f64() / limit.secs_f64() / 2.0)
             }
-            None => self.timeouts += 1,
+            None => (self.timeouts, self.too_short) = (self.timeouts + 1, self.too_short.max(limit)),
         }
     }
 

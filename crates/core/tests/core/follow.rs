@@ -70,6 +70,16 @@ fn runner_that_starts_after_the_listings_is_not_lost_by_them() {
 }
 
 #[test]
+fn submission_that_arrives_after_a_later_one_was_put_off_is_followed() {
+    let mut follower = submitted(Submitted::Unknown { words: "timed out".into() });
+    follower.handle_submitted(Submitted::NotNow { words: "too many jobs".into() }, at(20));
+    follower.handle_listing(&[], at(40));
+    follower.handle_listing(&[], at(100));
+    let step = follower.step(&Trace::Running { started_at: at(25) }, at(100));
+    assert!(matches!(step, Step::End(ending) if ending.outcome == Outcome::Lost));
+}
+
+#[test]
 fn submit_limit_means_wait_until_the_order_expires() {
     let follower = submitted(Submitted::NotNow { words: "limit".into() });
     assert_eq!(

@@ -179,6 +179,15 @@ fn site_that_is_not_measured_takes_what_has_failed_once_no_other_will() {
 }
 
 #[test]
+fn budget_that_cannot_pay_for_one_number_ends_the_sweep() {
+    let mut world = World::new(&[("only", 1, "60")]);
+    let request = Request { budget: Some(name("1")), ..search(part(0, 10)) };
+    let id = world.submit(request, minutes(2) * 1_000_000).unwrap();
+    assert_eq!(finish(&mut world, id), [part(0, 10)]);
+    assert_eq!((why(&world, id), world.cost(id).as_str()), ("its budget is spent", "0"));
+}
+
+#[test]
 fn first_line_stops_a_128_bit_search_whose_record_stays_small() {
     let mut world = World::new(&[("only", 4, "0")]);
     let range = Part { start: Number::ZERO, end: Number::MAX };
