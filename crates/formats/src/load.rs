@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
+use std::ops::Range;
 
 use feira_core::{Instant, Span};
 
@@ -18,6 +19,8 @@ const MOST_HOSTS: usize = 100_000;
 const ONLY_HOST: &str = "machine";
 /// Loads are added as whole numbers of these parts, so that their order makes no difference.
 const PARTS: f64 = 1e9;
+/// A spreadsheet's numbers for the days from 1998 to 2067.
+const DAY_NUMBERS: Range<Instant> = Instant::from_secs(36_000)..Instant::from_secs(61_200);
 
 /// For each host, the start of each hour that has samples and their mean from 0 to 1, in order of time.
 pub type Traces = BTreeMap<String, Vec<(Instant, f64)>>;
@@ -77,6 +80,11 @@ pub fn read(bytes: impl Read, calendar: &Calendar) -> Result<Traces, ReadError> 
     }
     if hosts.is_empty() {
         return Err(unusable("it has no row with a load"));
+    }
+    if hosts.values().flat_map(BTreeMap::keys).all(|hour| DAY_NUMBERS.contains(hour)) {
+        return Err(unusable(
+            "its times look like a spreadsheet's count of days; format the column as dates",
+        ));
     }
     let in_percents = scale.hundredths()?;
     let mean = |(start, hour): (Instant, Hour)| {
@@ -159,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn doubtful_rows_are_refused_by_line() {
+    fn doubtful_rows_are_refused_with_the_cause() {
         for (rows, words) in [
             ("0,a,-0.1", "line 2: cpu `-0.1` is negative"),
             ("0,a,0.5\n1,a,1.2", "line 3: cpu `1.2` is above 1"),
@@ -169,6 +177,7 @@ mod tests {
             ("01/02/2027 9:00,a,0.5", "--date-order"),
             ("0,a,0.5\n1,,0.5", "line 3: some rows"),
             ("0,,0.5\n0,,0.5", "there twice"),
+            ("46382.25,a,0.5\n46383.5,a,0.5", "count of days"),
             ("0,a,", "no row with a load"),
         ] {
             let error = traces(&format!("time,host,cpu\n{rows}\n")).unwrap_err();
