@@ -44,8 +44,8 @@ fn reserving_agent_makes_firm_promises_and_leaves_no_reservation_behind() {
 
     // A job of the highest priority cannot take what is reserved.
     let full = bed.beta.occupy("-N2 --exclusive -t 3");
-    until("the broker knows that beta is full", || {
-        seconds(&grid.json("windows")[0]["start_at"]) > now() + 60.0
+    until("the broker knows until when beta is full", || {
+        (60.0..600.0).contains(&(seconds(&grid.json("windows")[0]["start_at"]) - now()))
     });
     let id = grid.ok(&format!("submit --firm --time 2m --deadline 20m -- {GATED}"));
     grid.await_state(&id, "queued");
