@@ -74,7 +74,7 @@ fn first_line_stops_every_lease() {
 fn inputs_cross_once_and_coverage_outlives_a_pause_and_the_broker() {
     let grid = Grid::up("--cpus 2");
     // It is slow until `hurry` is there, so that the pause finds most of the range left.
-    let pace = format!("sleep 0.05\n[ -e '{}' ] || sleep $(($2 - $1))e-3", grid.path("hurry").display());
+    let pace = format!("sleep 0.05\n[ -e '{}' ] || sleep $(($2 - $1))e-3", grid.path("cwd/hurry").display());
     grid.write("scan", &format!("{pace}\nseq $1 $(($2 - 1))\n#{}\n", "x".repeat(100_000)));
     let id = grid.ok("sweep --detach --range 0..3e5 --time 2s --send scan -- sh scan {start} {end}");
     until("a lease has counted", || grid.job(&id)["sweep"]["leases_done"] != 0);
