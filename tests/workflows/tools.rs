@@ -40,11 +40,18 @@ fn snakemake_reports_a_failed_rule() {
 #[ignore = "needs the tools of tests/requirements.txt"]
 fn snakemake_cancels_its_jobs_when_interrupted() {
     let grid = with_the_snakefile();
-    let mut snakemake = Running(grid.shell(&format!("{SNAKEMAKE} endless 2> said")).spawn().unwrap());
+    grid.write("status", "feira-snakemake-status \"$1\"; echo asked >> checks");
+    let options = "--seconds-between-status-checks 6 --cluster-generic-status-cmd 'sh status'";
+    let mut snakemake =
+        Running(grid.shell(&format!("{SNAKEMAKE} {options} endless 2> said")).spawn().unwrap());
     until("the rule runs", || {
         assert!(snakemake.0.try_wait().unwrap().is_none(), "{}", grid.read("said"));
         grid.read("pid").ends_with('\n')
     });
+    // Snakemake does not cancel the jobs that it is asking about, so the interrupt comes in a pause.
+    let checks = grid.read("checks");
+    until("Snakemake has asked", || grid.read("checks") != checks);
+    std::thread::sleep(std::time::Duration::from_secs(1));
     signal(snakemake.0.id().into(), Signal::INT);
     until("Snakemake has left", || snakemake.0.try_wait().unwrap().is_some());
     grid.await_state("1", "cancelled");
