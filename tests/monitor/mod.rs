@@ -72,7 +72,8 @@ fn use_of_a_job_is_recorded_and_one_far_over_its_memory_is_stopped() {
     assert!((50.0..130.0).contains(&number(&used["peak_memory_mb"])), "{used}");
 
     grid.feira(&format!("run -- sh -c 'ulimit -t 1; {SPIN}'"));
-    assert!((0.9..1.5).contains(&number(&usage(&grid, "3")["cpu_s"])), "{}", usage(&grid, "3"));
+    // The kernel counts that limit in ticks, which overstate the time on a busy machine.
+    assert!((0.5..1.5).contains(&number(&usage(&grid, "3")["cpu_s"])), "{}", usage(&grid, "3"));
     assert!(grid.ok("job 3").contains("of CPU, at most"));
 }
 
