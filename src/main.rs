@@ -56,7 +56,7 @@ enum Command {
     /// Submit a job and print its id
     Submit(jobs::Wanted),
     /// Ask where, when and for how much a job would run
-    Quote(jobs::Wanted),
+    Quote(jobs::Asked),
     /// Spread a search over a range of numbers across all machines
     Sweep(Box<sweep::Arguments>),
     /// Show a job, and why it waits
@@ -174,6 +174,13 @@ enum Command {
         away: bool,
         #[arg(long)]
         pilot: bool,
+        #[arg(long)]
+        witness: bool,
+        /// Run the words after `--` with the umask and limits of the attempt's submitter
+        #[arg(long)]
+        as_submitter: bool,
+        #[arg(last = true)]
+        words: Vec<std::ffi::OsString>,
     },
 }
 
@@ -224,6 +231,10 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Completions { shell } => manuals::completions(Arguments::command(), shell),
         Command::Manuals { dir } => manuals::write(Arguments::command(), &dir),
         Command::Shim { name, words } => shims::perform(name, &words),
+        Command::Runner { witness: true, .. } => feira_agent::runner::watch_signals().map(Exit),
+        Command::Runner { dir, as_submitter: true, words, .. } => {
+            feira_agent::inheritance::run_as_submitter(&dir, &words).map(Exit)
+        }
         Command::Runner { dir, away: true, .. } => feira_agent::runner::run_away(&dir).map(Exit),
         Command::Runner { dir, pilot: true, .. } => feira_agent::pilots::fly(&dir).map(Exit),
         Command::Runner { dir, confine: None, .. } => feira_agent::runner::run(&dir).map(Exit),

@@ -15,7 +15,7 @@ use feira_formats::{duration, size};
 use jiff::tz::TimeZone;
 
 use crate::failure::Exit;
-use crate::grid::agent::engine_parser;
+use crate::grid::options::engine_parser;
 use crate::home::Home;
 use crate::output::{self, Format, or_dash};
 
@@ -58,13 +58,12 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
             };
             from_the_engine(&options, filter)?
         }
-        None if Home::find()?.login()?.is_none()
-            && drivers::configured() != Engine::Local
-            && wanted.site.is_none() =>
-        {
-            from_the_engine(&Options { driver: drivers::configured(), ..Options::default() }, filter)?
-        }
-        None => from_the_broker(&Home::find()?.client()?, wanted.site.as_ref(), filter)?,
+        None => match drivers::find_engine() {
+            drivers::Found::Engine(driver) if Home::find()?.login()?.is_none() && wanted.site.is_none() => {
+                from_the_engine(&Options { driver, ..Options::default() }, filter)?
+            }
+            _ => from_the_broker(&Home::find()?.client()?, wanted.site.as_ref(), filter)?,
+        },
     };
     format.remark_if_empty(
         &windows,

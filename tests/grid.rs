@@ -1,7 +1,8 @@
 //! A broker with its agents and users in a temporary directory, which ends with the test.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -14,6 +15,8 @@ pub struct Grid {
     dir: TempDir,
     /// Set for every command.
     pub env: Vec<(String, String)>,
+    /// The user and group id that every command runs as, if not the test's.
+    account: Option<u32>,
 }
 
 /// What a command did.
@@ -33,7 +36,18 @@ impl Grid {
         let dir = tempfile::tempdir().unwrap();
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(dir.path().join("cwd")).unwrap();
-        Self { dir, env: Vec::new() }
+        Self { dir, env: Vec::new(), account: None }
+    }
+
+    /// With nothing running, for another account, which gets a copy of the program that it can reach.
+    pub fn of_account(id: u32) -> Self {
+        let mut grid = Self::bare();
+        // By another process, since a file that this one holds open for writing could not be run.
+        Said::of(Command::new("cp").arg(env!("CARGO_BIN_EXE_feira")).arg(grid.path("program"))).ok();
+        fs::create_dir(grid.path("home")).unwrap();
+        ["", "cwd", "home"].iter().for_each(|name| chown(grid.path(name), Some(id), Some(id)).unwrap());
+        grid.account = Some(id);
+        grid
     }
 
     pub fn up(options: &str) -> Self {
@@ -59,7 +73,16 @@ impl Grid {
 
     /// `line` is split as a shell would.
     pub fn command(&self, line: &str) -> Command {
-        self.command_of(Path::new(env!("CARGO_BIN_EXE_feira")), line)
+        self.command_of(&self.program(), line)
+    }
+
+    pub fn program(&self) -> PathBuf {
+        self.account.map_or(env!("CARGO_BIN_EXE_feira").into(), |_| self.path("program"))
+    }
+
+    /// Runs a line of bash as the grid's user, with the program in `$feira`.
+    pub fn bash(&self, line: &str) -> Said {
+        Said::of(self.command_of(Path::new("/bin/bash"), "-c").arg(line).env("feira", self.program()))
     }
 
     /// For a copy of the program.
@@ -68,6 +91,7 @@ impl Grid {
         command.args(shlex::split(line).unwrap()).current_dir(self.path("cwd")).stdin(Stdio::null());
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("TZ", "UTC");
         command.env("HOME", self.path("home")).env("FEIRA_HOME", self.path("feira")).envs(self.env.clone());
+        self.account.inspect(|id| _ = command.uid(*id).gid(*id));
         command
     }
 

@@ -1,5 +1,6 @@
 //! The `feira` program, used as people use it.
 
+mod centre;
 mod compatibility;
 mod dashboard;
 mod directives;
@@ -10,10 +11,12 @@ mod grid;
 mod guards;
 mod history;
 mod http;
+mod inheritance;
 mod install;
 mod lab;
 mod lending;
 mod local;
+mod login;
 mod machines;
 mod market;
 mod members;

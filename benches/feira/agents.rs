@@ -38,7 +38,10 @@ pub fn measure() {
 }
 
 fn await_orders(mut caller: Caller) -> Option<()> {
-    caller.call("POST /api/v1/agent/join", r#"{"instance": "a"}"#)?;
+    caller.call(
+        "POST /api/v1/agent/join",
+        &serde_json::json!({"instance": "a", "release": feira_api::wire::Release::this()}).to_string(),
+    )?;
     loop {
         caller.call(
             "POST /api/v1/agent/orders",

@@ -4,7 +4,10 @@
 
 mod agents;
 mod backlog;
+#[path = "../../tests/centre/bed.rs"]
+mod bed;
 mod caller;
+mod centre;
 mod crowd;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/grid.rs"]
@@ -31,6 +34,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("speed/quotes", quotes::measure),
     ("speed/restart", backlog::restart),
     ("speed/agents", agents::measure),
+    ("centre", centre::measure),
     ("idle-agent", idle_agent::measure),
     ("key-search", key_search::measure),
     ("pages", pages::measure),

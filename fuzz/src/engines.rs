@@ -36,13 +36,16 @@ pub fn slurm(bytes: &[u8]) {
         partitions: slurm::partition_names(partitions),
         ..slurm::Submitter::default()
     };
-    let listings = slurm::Listings { config, queue: &queue, nodes, partitions, reservations, limits };
+    let accounts = &slurm::accounts::Accounts::read(said, said);
+    let listings = slurm::Listings { config, queue: &queue, nodes, partitions, reservations, limits, accounts };
     let schedule = listings.schedule(&submitter, |row| OURS.filter(|_| row.uid == 1000), NOW);
     slurm::observations(nodes, &schedule, 0);
     slurm::reservation_names(reservations);
     queue.iter().for_each(|row| drop(row.engine_job()));
     slurm::states::accounted(said).for_each(drop);
     let _ = [true, false].map(|success| slurm::sbatch::outcome(success, said, said));
+    let _ = [true, false].map(|success| slurm::sbatch::trial_verdict(success, said));
+    slurm::allocation(|_| Some(said.clone()));
 }
 
 pub fn htcondor(bytes: &[u8]) {

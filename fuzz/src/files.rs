@@ -40,7 +40,7 @@ pub fn values(bytes: &[u8]) {
 
 pub fn scripts(bytes: &[u8]) {
     if let Ok(Script { sbatch: Some(sbatch), .. }) = Script::read(bytes) {
-        sbatch.sizing.shape(&mut Vec::new());
+        let _ = (sbatch.sizing.shape(), sbatch.carried(), sbatch.passed_on());
     }
 }
 

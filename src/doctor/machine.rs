@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
-use feira_agent::{Engine, Options, drivers};
-use feira_api::host::is_on_nfs;
+use feira_agent::drivers::{self, Found};
+use feira_agent::{Engine, Options};
+use feira_api::host::shared_filesystem;
 use feira_core::SiteName;
 use feira_formats::size::{counted, in_words};
 
@@ -23,10 +24,14 @@ type Served = [(SiteName, Options)];
 pub fn engines(named: Option<Engine>, served: &Served) -> Vec<Finding> {
     let all = served.iter().map(|(_, options)| options);
     let found = Vec::from_iter(all.filter(|options| named.is_none_or(|it| it == options.driver)).map(engine));
-    match named.unwrap_or_else(drivers::configured) {
+    match named.map_or_else(drivers::find_engine, Found::Engine) {
         _ if !found.is_empty() => found,
-        Engine::Local if named.is_none() => vec![ENGINE.skipped("this machine has none, and serves no site")],
-        driver => vec![engine(&Options { driver, ..Options::default() })],
+        Found::Nothing => vec![ENGINE.skipped("this machine has none, and serves no site")],
+        Found::Unreachable(program) => vec![ENGINE.warning(
+            format!("`{program}` is on the PATH, but no driver finds its batch system"),
+            "set up its commands in this shell, as with `module load`, or name a `--driver`",
+        )],
+        Found::Engine(driver) => vec![engine(&Options { driver, ..Options::default() })],
     }
 }
 
@@ -58,9 +63,11 @@ pub fn filesystems(home: &Home, served: &Served) -> Vec<Finding> {
     let mut findings = vec![directory(&home.dir, "set FEIRA_HOME to")];
     let work_dirs = served.iter().filter_map(|(_, options)| options.work_dir.as_ref());
     findings.extend(work_dirs.map(|dir| directory(dir, "give the agent as `--work-dir`")));
-    if is_on_nfs(&home.broker_dir()) {
-        let found =
-            format!("the broker's store in {} is on NFS, where it can be damaged", home.dir.display());
+    if let Some(filesystem) = shared_filesystem(&home.broker_dir()) {
+        let found = format!(
+            "the broker's store in {} is on {filesystem}, where it can be damaged",
+            home.dir.display()
+        );
         findings.push(FILESYSTEM.warning(found, "run the broker with FEIRA_HOME on a local disk"));
     }
     findings

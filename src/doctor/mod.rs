@@ -11,7 +11,7 @@ use feira_formats::duration;
 use serde::Serialize;
 
 use crate::failure::Exit;
-use crate::grid::agent::engine_parser;
+use crate::grid::options::engine_parser;
 use crate::home::Home;
 use crate::output::{self, Format};
 

@@ -1,25 +1,19 @@
-//! `feira agent`, and the options that `feira up` shares with it.
+//! `feira agent`.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Context;
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use feira_agent::{Engine, IdleOnly, Options, Start};
+use feira_agent::Start;
 use feira_api::token::Token;
-use feira_core::owner::Manners;
-use feira_core::pilots::Policy;
+use feira_core::SiteName;
 use feira_core::schedule::Contact;
-use feira_core::{Account, SiteName, Span};
-use feira_formats::duration;
-use serde::{Deserialize, Serialize};
 
-use crate::failure::{Exit, usage};
+use super::options::{SiteOptions, Starter};
+use crate::failure::Exit;
 use crate::home::{Home, variable};
 
 /// In which `up` hands an agent its options, as JSON.
@@ -47,173 +41,6 @@ pub struct Agent {
     detached: bool,
 }
 
-#[derive(Args, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-#[command(next_help_heading = "Site (with none of these, those of the last start hold)")]
-pub struct SiteOptions {
-    /// What runs the jobs [default: local; for `up`, the machine's engine if it has one]
-    #[arg(long, value_parser = engine_parser())]
-    pub driver: Option<Engine>,
-    /// The CPUs to offer with the local driver; may exceed the hardware
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub cpus: Option<u32>,
-    /// How often to list the engine's queue [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = poll_interval)]
-    poll: Option<Span>,
-    /// Run this user's jobs under your account, as your own
-    #[arg(long, value_name = "USER", value_delimiter = ',')]
-    trust: Vec<Account>,
-    /// Run other users' portable jobs in a sandbox, for credits
-    #[arg(long)]
-    lend: bool,
-    /// Lend with no sandbox: those jobs can then read and change your files
-    #[arg(long, requires = "lend")]
-    no_sandbox: bool,
-    /// Let lent jobs read this directory too
-    #[arg(long, value_name = "DIR", requires = "lend")]
-    share: Vec<PathBuf>,
-    /// Where portable jobs get their directories; on a cluster, one that the nodes share
-    #[arg(long, value_name = "DIR")]
-    work_dir: Option<PathBuf>,
-    /// Jobs submitted from a filesystem of this name run in place [default: the host name]
-    #[arg(long, value_name = "NAME")]
-    filesystem: Option<String>,
-    /// A tag that jobs can ask for with --needs
-    #[arg(long, value_name = "TAG", value_delimiter = ',')]
-    has: Vec<String>,
-    /// A file that bash reads before each job, for `module load`
-    #[arg(long, value_name = "FILE")]
-    prelude: Vec<PathBuf>,
-    /// Submit only to these partitions
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    partition: Vec<String>,
-    /// An argument for each submission, as in --engine-arg=--account=physics
-    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
-    engine_arg: Vec<String>,
-    /// The most of Feira's jobs that wait in the engine's queue [default: 100]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    max_queued: Option<u32>,
-    /// Do not send the engine's job history, which goes under pseudonyms, to the broker
-    #[arg(long)]
-    no_history: bool,
-    /// Have Slurm reserve nodes for each promise, which is then firm; it needs an operator's rights
-    #[arg(long)]
-    reserve: bool,
-    /// Run short jobs inside up to this many allocations, which the agent holds while there is work
-    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "4", value_parser = clap::value_parser!(u32).range(1..=1000))]
-    pilots: Option<u32>,
-    /// The longest limit of a pilot; jobs of up to half of it count as short [default: 4h]
-    #[arg(long, value_name = "DURATION", value_parser = duration::limit, requires = "pilots")]
-    pilot_time: Option<Span>,
-    /// How long an idle pilot is kept [default: 1m]
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "pilots")]
-    pilot_idle: Option<Span>,
-    /// Work only while the machine's owner is away, at the lowest priority
-    #[arg(long)]
-    idle_only: bool,
-    /// How long the keyboard, the mouse and terminals must rest before the owner is away [default: 5m]
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "idle_only")]
-    idle_after: Option<Span>,
-    /// How many CPUs other programs must keep busy to count as the owner [default: 0.5]
-    #[arg(long, value_name = "CORES", value_parser = cores, requires = "idle_only")]
-    owner_cpu: Option<f64>,
-    /// The owner is there while this file exists; for a screen locker or a script
-    #[arg(long, value_name = "FILE", requires = "idle_only")]
-    owner_file: Option<PathBuf>,
-    /// How long a job stays paused for the owner before it leaves [default: 5m]
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "idle_only")]
-    move_after: Option<Span>,
-    /// Measure the links to other agents that give this too, and answer their probes here; 0 picks a port
-    #[arg(long, value_name = "PORT")]
-    probe_port: Option<u16>,
-}
-
-impl SiteOptions {
-    /// None if none was given.
-    pub fn given(self, usual_driver: Engine) -> anyhow::Result<Option<Options>> {
-        if self == Self::default() {
-            return Ok(None);
-        }
-        let existing = |paths: Vec<PathBuf>| -> anyhow::Result<Vec<PathBuf>> {
-            let found = |path: &PathBuf| path.metadata().and_then(|_| std::path::absolute(path));
-            paths
-                .iter()
-                .map(|path| {
-                    found(path).map_err(|error| usage(format!("cannot use {}: {error}", path.display())))
-                })
-                .collect()
-        };
-        let driver = self.driver.unwrap_or(usual_driver);
-        if driver == Engine::Local
-            && !(self.partition.is_empty() && self.engine_arg.is_empty() && self.pilots.is_none())
-        {
-            return Err(usage(
-                "`--partition`, `--engine-arg` and `--pilots` are for an engine; add `--driver slurm`",
-            ));
-        }
-        if driver != Engine::Local && self.cpus.is_some() {
-            crate::output::remark(format!(
-                "`--cpus` is for `--driver local`; {} tells its own CPUs",
-                driver.as_str()
-            ));
-        }
-        if driver != Engine::Local && self.idle_only {
-            return Err(usage("`--idle-only` is for a workstation; add `--driver local`"));
-        }
-        let usual = Manners::default();
-        let idle_only = IdleOnly {
-            manners: Manners {
-                idle_after: self.idle_after.unwrap_or(usual.idle_after),
-                owner_cpus: self.owner_cpu.unwrap_or(usual.owner_cpus),
-                move_after: self.move_after.unwrap_or(usual.move_after),
-            },
-            owner_file: self.owner_file.map(std::path::absolute).transpose()?,
-        };
-        Ok(Some(Options {
-            driver,
-            cpus: self.cpus,
-            poll: self.poll,
-            trust: self.trust,
-            lend: self.lend,
-            no_sandbox: self.no_sandbox,
-            share: existing(self.share)?,
-            work_dir: self.work_dir.map(std::path::absolute).transpose()?,
-            filesystem: self.filesystem,
-            has: self.has,
-            preludes: existing(self.prelude)?,
-            partition: (!self.partition.is_empty()).then(|| self.partition.join(",")),
-            engine_args: self.engine_arg,
-            max_queued: self.max_queued,
-            no_history: self.no_history,
-            reserve: self.reserve,
-            pilots: self.pilots.map(|most| Policy {
-                most,
-                time: self.pilot_time.unwrap_or(Span::HOUR * 4),
-                idle: self.pilot_idle.unwrap_or(Span::MINUTE),
-            }),
-            idle_only: self.idle_only.then_some(idle_only),
-            probe_port: self.probe_port,
-        }))
-    }
-}
-
-pub fn engine_parser() -> impl TypedValueParser<Value = Engine> {
-    let by_name =
-        |name: String| Engine::ALL.into_iter().find(|engine| engine.as_str() == name).unwrap_or_default();
-    PossibleValuesParser::new(Engine::ALL.map(Engine::as_str)).map(by_name)
-}
-
-fn poll_interval(text: &str) -> anyhow::Result<Span> {
-    Some(duration::parse(text)?)
-        .filter(|poll| *poll >= Span::from_millis(100))
-        .context("the shortest is 0.1s")
-}
-
-fn cores(text: &str) -> anyhow::Result<f64> {
-    let count = text.trim().replace(',', ".").parse::<f64>().ok();
-    count.filter(|count| count.is_finite() && *count > 0.0).context("write a number above zero, such as 0.5")
-}
-
 pub fn serve(home: &Home, agent: Agent) -> anyhow::Result<Exit> {
     if agent.stdio {
         return super::ssh::remote::serve(home);
@@ -224,8 +51,11 @@ pub fn serve(home: &Home, agent: Agent) -> anyhow::Result<Exit> {
     let token = agent.join.or_else(|| variable("FEIRA_JOIN").filter(|_| agent.site.is_none()));
     let token = token.as_deref().map(read_token).transpose()?;
     let options = match variable(OPTIONS_VARIABLE) {
-        Some(handed) => Some(serde_json::from_str(&handed)?),
-        None => agent.options.given(Engine::Local)?,
+        Some(handed) => serde_json::from_str(&handed)?,
+        None => {
+            let last = feira_agent::last_options(&home.dir, token.as_ref(), agent.site.as_ref())?;
+            agent.options.resolve(last, Starter::Agent)?
+        }
     };
     super::begin_service(agent.detached);
     let contact = if agent.once { Contact::EachPoll } else { Contact::Always };

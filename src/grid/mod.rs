@@ -5,6 +5,7 @@ pub mod backup;
 mod config;
 pub mod members;
 pub mod open;
+pub mod options;
 pub mod rooms;
 pub mod serve;
 mod service;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use feira_api::Client;
-use feira_api::host::{holder, host_name};
+use feira_api::host::{holder, host_name, release};
 use feira_api::wire::Site;
 use feira_core::SiteName;
 use rustix::process::{Pid, Signal, kill_process};
@@ -66,7 +66,9 @@ pub fn stop(dir: &Path) -> anyhow::Result<bool> {
     }
     let pid = i32::try_from(running.pid).ok().and_then(Pid::from_raw).context("the lock names no process")?;
     kill_process(pid, Signal::TERM).with_context(|| format!("cannot stop process {}", running.pid))?;
-    until(None, || Ok(holder(dir).is_none().then_some(true)))
+    until(None, || Ok(holder(dir).is_none().then_some(())))?;
+    release(dir);
+    Ok(true)
 }
 
 /// Waits for a site's schedule. One from before `since` may be the word of an agent that has died.

@@ -7,7 +7,7 @@ use feira_core::market::{Charter, Pricing};
 use feira_core::{Account, Credits, SiteName, Span};
 use feira_formats::duration;
 
-use super::agent::SiteOptions;
+use super::options::SiteOptions;
 use super::ssh::{self, Route};
 use crate::failure::{Exit, usage};
 use crate::home::Home;

@@ -14,7 +14,8 @@ use feira_api::wire::{IssuedToken, NewSite, Site};
 use feira_core::SiteName;
 use feira_formats::size::counted;
 
-use super::agent::{OPTIONS_VARIABLE, SiteOptions};
+use super::agent::OPTIONS_VARIABLE;
+use super::options::{SiteOptions, Starter};
 use super::serve::{DEFAULT_LISTEN, Settings, listen_address};
 use super::service::{Starting, await_site, stop, until};
 use super::ssh;
@@ -53,12 +54,12 @@ pub fn start(home: &Home, up: Up) -> anyhow::Result<Login> {
     let _turn = take_turn(home)?;
     let name: SiteName = SITE.parse()?;
     let remembered = feira_agent::remembered_options(&home.dir, &name)?;
-    let usual = Options { driver: drivers::configured(), ..Options::default() };
     let stored = home.stored_login()?.filter(|login| home.serves(&login.url));
-    let mut options = up.site.given(usual.driver)?.or(remembered.clone()).unwrap_or(usual);
+    let no_site = up.no_site || !feira_agent::CAN_SERVE;
+    let last = remembered.clone().or_else(|| no_site.then(Options::default));
+    let mut options = up.site.resolve(last, Starter::Up)?;
     let filesystem =
         options.filesystem.get_or_insert(stored.map_or_else(host_name, |login| login.filesystem)).clone();
-    let no_site = up.no_site || !feira_agent::CAN_SERVE;
     if !no_site {
         drivers::connect(&options)?;
     }

@@ -1,21 +1,23 @@
-//! From a command line and a script to a submission. `#FEIRA` lines go over an engine's lines, and the
-//! command line over both.
+//! From a command line and a script to a submission. If an option is set twice, the command line wins, then
+//! `#FEIRA` lines, then `SBATCH_*` variables, then an engine's lines.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, CommandFactory};
-use feira_api::token::is_secret;
 use feira_api::wire::{Status, Submission};
 use feira_core::limits::Limits;
-use feira_core::request::{Origin, Payload, Preference, Program, Request};
-use feira_formats::script::{Dialect, GpuRequest, Sbatch, Script, Sizing};
+use feira_core::request::{Payload, Preference, Program, Request, SiteSettings};
+use feira_formats::bytes::{from_text, to_text};
+use feira_formats::script::{Dialect, Sbatch, Script};
 use feira_formats::size;
+use feira_formats::slurm::sbatch;
 
 use super::options::JobOptions;
+use super::submitter;
 use crate::failure::usage;
 use crate::home::Home;
 use crate::output;
@@ -26,7 +28,7 @@ pub struct Wanted {
     #[command(flatten)]
     options: JobOptions,
     /// A script and its arguments, or after `--` a command. Feira's options go before either
-    #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT | -- COMMAND")]
+    #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT | -- COMMAND", value_parser = OsStringValueParser::new().map(to_text))]
     words: Vec<String>,
 }
 
@@ -35,6 +37,18 @@ pub struct Draft {
     pub submission: Submission,
     pub send: Vec<PathBuf>,
 }
+
+/// What a job's program shows of itself beyond its options.
+#[derive(Clone, Copy)]
+struct Needs {
+    /// It has no lines of another engine's.
+    is_for_sbatch: bool,
+    calls_srun: bool,
+    may_requeue_itself: bool,
+}
+
+/// The options that are about one job of Slurm's, and so mean nothing for a batch of tasks.
+const FOR_ONE_JOB: [&str; 5] = ["signal", "requeue", "time-min", "deadline", "input"];
 
 impl Wanted {
     /// Takes a last `--json` away from the script's arguments. True if there was one.
@@ -53,7 +67,7 @@ impl Wanted {
             return of_command(options, words);
         }
         let name = words.remove(0);
-        let bytes = read_script(Path::new(&name))?;
+        let bytes = read_script(Path::new(&from_text(&name)))?;
         of_script(options, parse_script(&name, &bytes)?, name, words)
     }
 }
@@ -86,18 +100,26 @@ pub fn of_script(
         let at_line = |cause: String| usage(format!("{name}, {}", directive.error(cause)));
         from_script = read_options::<JobOptions>(&directive.words).map_err(at_line)?.over(from_script);
     }
+    let needs = Needs {
+        is_for_sbatch: script.dialect.is_none_or(|dialect| dialect == Dialect::Slurm),
+        calls_srun: script.calls_srun,
+        may_requeue_itself: script
+            .text
+            .lines()
+            .any(|line| line.contains("requeue") && !line.trim_start().starts_with('#')),
+    };
     let program = Program::Script {
         name,
         text: script.text,
         args: words,
         sbatch: script.dialect == Some(Dialect::Slurm),
     };
-    draft(options.over(from_script), script.sbatch.unwrap_or_default(), program, script.calls_srun)
+    draft(options.over(from_script), script.sbatch.unwrap_or_default(), program, needs)
 }
 
 pub fn of_command(options: JobOptions, words: Vec<String>) -> anyhow::Result<Draft> {
-    let calls_srun = words[0] == "srun";
-    draft(options, Sbatch::default(), Program::Command(words), calls_srun)
+    let needs = Needs { is_for_sbatch: true, calls_srun: words[0] == "srun", may_requeue_itself: false };
+    draft(options, Sbatch::default(), Program::Command(words), needs)
 }
 
 pub fn read_script(path: &Path) -> anyhow::Result<Vec<u8>> {
@@ -143,7 +165,7 @@ pub fn read_options<T: clap::Parser>(words: &[String]) -> Result<T, String> {
     })
 }
 
-fn draft(options: JobOptions, sbatch: Sbatch, program: Program, calls_srun: bool) -> anyhow::Result<Draft> {
+fn draft(options: JobOptions, mut sbatch: Sbatch, program: Program, needs: Needs) -> anyhow::Result<Draft> {
     let portable = options.anywhere || !options.send.is_empty() || !options.fetch.is_empty();
     feira_agent::globs(&options.fetch).map_err(usage)?;
     if portable && sbatch.dir.is_some() {
@@ -151,25 +173,72 @@ fn draft(options: JobOptions, sbatch: Sbatch, program: Program, calls_srun: bool
             "a portable job runs in a fresh directory; remove the line that sets one, such as `#SBATCH --chdir`, or use `--dir SITE:PATH`",
         ));
     }
-    let sizing = Sizing {
-        ntasks: options.ntasks.or(sbatch.sizing.ntasks),
-        cpus: options.cpus.or(sbatch.sizing.cpus),
-        nodes: options.nodes.map(|nodes| nodes..=nodes).or(sbatch.sizing.nodes),
-        memory: options.mem.map(Sizing::memory_per_node).or(sbatch.sizing.memory),
-        gpus: options.gpus.map(GpuRequest::PerNode).or(sbatch.sizing.gpus),
-        exclusive: options.exclusive || sbatch.sizing.exclusive,
-        ..sbatch.sizing
-    };
-    let mut slurm_options = sbatch.passed_on.into_values().collect();
-    let mut request = Request {
-        name: options.name.or(sbatch.name).or_else(|| Some(program.name())),
-        resources: sizing.shape(&mut slurm_options),
+    let variables = submitter::sbatch_variables();
+    if needs.is_for_sbatch && !portable && options.dir.is_empty() {
+        sbatch.read_variables(&variables).map_err(usage)?;
+    } else if !variables.is_empty() {
+        let names = Vec::from_iter(variables.iter().map(|(name, _)| name.as_str())).join(", ");
+        output::remark(format!(
+            "{names} is not used, since such variables count only for a Slurm job that runs in this directory"
+        ));
+    }
+    lay_over(&mut sbatch, &options).map_err(usage)?;
+    sbatch
+        .resolve_files(|path| std::path::absolute(from_text(path)).map_or_else(|_| path.to_owned(), to_text));
+
+    let (origin, mut env) = submitter::surroundings(&sbatch, portable)?;
+    env.extend(options.env.iter().cloned());
+    let (send, key, fetch) = (options.send.clone(), options.key.clone(), options.fetch.clone());
+    let request = request(options, &sbatch, &program, needs, portable);
+    if request.array.is_some() && sbatch.value("input").is_some_and(|path| path.contains('%')) {
+        return Err(usage(
+            "`--input`: Slurm cannot fill in `%` for Feira's tasks; redirect the input inside the script",
+        ));
+    }
+    let payload = Payload { env, origin, fetch, log_files: sbatch.log_files, ..Payload::of(program) };
+    Ok(Draft { submission: Submission { request, payload, key }, send })
+}
+
+/// Sets Feira's own sizes as `sbatch`'s command line would.
+fn lay_over(sbatch: &mut Sbatch, options: &JobOptions) -> Result<(), String> {
+    let sizes = [
+        ("time", options.time.map(|limit| sbatch::minutes(limit).to_string())),
+        ("ntasks", options.ntasks.map(|count| count.to_string())),
+        ("cpus-per-task", options.cpus.map(|count| count.to_string())),
+        ("nodes", options.nodes.map(|count| count.to_string())),
+        ("mem", options.mem.map(|size| format!("{size}M"))),
+    ];
+    for (name, value) in sizes.iter().filter(|(_, value)| value.is_some()) {
+        sbatch.overrule(name, value.as_deref())?;
+    }
+    if options.exclusive {
+        sbatch.overrule("exclusive", None)?;
+    }
+    if options.no_retry {
+        sbatch.overrule("no-requeue", None)?;
+    }
+    options.gpus.iter().try_for_each(|gpus| sbatch.overrule_gpus(gpus))
+}
+
+fn request(options: JobOptions, sbatch: &Sbatch, program: &Program, needs: Needs, portable: bool) -> Request {
+    let is_a_batch_script = needs.is_for_sbatch && matches!(program, Program::Script { .. });
+    let mut at = BTreeMap::<_, SiteSettings>::new();
+    options.dir.into_iter().for_each(|dir| at.entry(dir.site).or_default().dir = Some(dir.value));
+    options.prelude.into_iter().for_each(|file| at.entry(file.site).or_default().preludes.push(file.value));
+    options
+        .engine_arg
+        .into_iter()
+        .for_each(|word| at.entry(word.site).or_default().engine_args.push(word.value));
+    Request {
+        name: options.name.or(sbatch.name.clone()).or_else(|| Some(program.name())),
+        resources: sbatch.sizing.shape(),
         time: options.time.or(sbatch.time),
-        array: options.array.or(sbatch.array),
+        min_time: sbatch.min_time,
+        array: options.array.or(sbatch.array.clone()),
         sweep: None,
-        needs: options.needs.into_iter().chain(calls_srun.then(|| "slurm".to_owned())).collect(),
+        needs: options.needs.into_iter().chain(needs.calls_srun.then(|| "slurm".to_owned())).collect(),
         site: options.site,
-        partition: options.partition.or(sbatch.partition),
+        partition: options.partition.or(sbatch.partition.clone()),
         after: options.after,
         deadline: options.deadline,
         confidence: options.confidence,
@@ -178,55 +247,14 @@ fn draft(options: JobOptions, sbatch: Sbatch, program: Program, calls_srun: bool
         budget: options.budget,
         payer: options.payer,
         prefer: if options.prefer.as_deref() == Some("cost") { Preference::Cost } else { Preference::Time },
-        no_retry: options.no_retry || sbatch.no_requeue,
+        no_retry: sbatch.no_requeue,
+        unbatched: needs.may_requeue_itself || FOR_ONE_JOB.iter().any(|name| sbatch.has(name)),
         profile: options.profile,
         portable,
         input_bytes: 0,
         filesystem: options.filesystem,
-        at: BTreeMap::new(),
-        slurm_options,
-    };
-    options.dir.into_iter().for_each(|dir| request.at.entry(dir.site).or_default().dir = Some(dir.value));
-    options
-        .prelude
-        .into_iter()
-        .for_each(|file| request.at.entry(file.site).or_default().preludes.push(file.value));
-    options
-        .engine_arg
-        .into_iter()
-        .for_each(|word| request.at.entry(word.site).or_default().engine_args.push(word.value));
-
-    let exported = sbatch.export.named.into_iter().filter_map(|(name, value)| {
-        let value = value.or_else(|| std::env::var(&name).ok())?;
-        Some((name, value))
-    });
-    let mut env: BTreeMap<_, _> = exported.chain(options.env).collect();
-    let mut origin = None;
-    if !portable {
-        let here = std::env::current_dir().context("cannot find the current directory")?;
-        let text = |dir: &Path| {
-            dir.to_str().map(str::to_owned).ok_or_else(|| usage("the directory's name is not UTF-8"))
-        };
-        if sbatch.dir.is_some() {
-            env.insert("SLURM_SUBMIT_DIR".into(), text(&here)?);
-        }
-        let dir = text(&sbatch.dir.map_or(here.clone(), |dir| here.join(dir)))?;
-        origin = Some(Origin { dir, env: (!sbatch.export.only_named).then(own_environment) });
+        at,
+        sbatch: is_a_batch_script.then(|| sbatch.carried()),
+        slurm_options: sbatch.passed_on(),
     }
-    let payload = Payload {
-        program,
-        gpu_program: None,
-        env,
-        origin,
-        inputs: None,
-        fetch: options.fetch,
-        log_files: sbatch.log_files,
-    };
-    Ok(Draft { submission: Submission { request, payload, key: options.key }, send: options.send })
-}
-
-fn own_environment() -> BTreeMap<String, String> {
-    let texts =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    texts.filter(|(name, value)| !is_secret(name, value)).collect()
 }

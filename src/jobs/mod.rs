@@ -6,6 +6,7 @@ mod follow;
 mod options;
 mod show;
 mod submit;
+mod submitter;
 
 pub use draft::{Draft, Wanted};
 pub use fetch::{bring_home, fetch};
@@ -13,4 +14,4 @@ pub use follow::{cancel, logs, wait};
 pub use follow::{persist, persist_quietly};
 pub use options::JobOptions;
 pub use show::{list, outcome, show, terms};
-pub use submit::{cancel_on_signal, log_in_or_start, quote, run, send, submit};
+pub use submit::{Asked, cancel_on_signal, log_in_or_start, quote, run, send, submit};

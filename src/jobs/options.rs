@@ -15,7 +15,7 @@ use jiff::tz::TimeZone;
 #[derive(Parser, Clone, Default)]
 #[command(about = None, long_about = None)]
 pub struct JobOptions {
-    /// The time limit: 90s, 1h30m, 2d, or as in Slurm [default: 1h]
+    /// The time limit: 90s, 1h30m, 2d, or as in Slurm [default: 1h, or Slurm's own for a script that it runs]
     #[arg(short, long, value_name = "DURATION", value_parser = duration::limit, help_heading = "Size")]
     pub time: Option<Span>,
     /// Parallel tasks, on any nodes [default: 1]

@@ -3,7 +3,7 @@
 use feira_api::Client;
 use feira_api::wire::{Attempt, Job, Promise};
 use feira_core::{Credits, JobId};
-use feira_reports::jobs::{grade, size, tasks, usage, verdict};
+use feira_reports::jobs::{allocation, grade, size, tasks, usage, verdict};
 
 use crate::failure::Exit;
 use crate::output::{self, Format, full_time, or_dash, short_time};
@@ -92,6 +92,8 @@ fn describe(job: &Job) -> String {
             job.command.as_ref().and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok()),
         ),
         ("asks for", Some(format!("{}, for up to {}", size(&job.resources), job.time))),
+        ("given", job.given.as_ref().map(allocation)),
+        ("remarks", (!job.remarks.is_empty()).then(|| job.remarks.join("; "))),
         ("site", job.site.as_ref().map(|site| format!("{site}{engine_id}"))),
         ("promise", job.promise.as_ref().map(|promise| terms(promise) + verdict(promise))),
         ("tasks", tasks(job.tasks)),

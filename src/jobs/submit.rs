@@ -1,14 +1,18 @@
 //! `feira quote`, `submit` and `run`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use clap::Args;
 use feira_agent::archive::pack_inputs;
+use feira_agent::drivers::enclosing_job;
 use feira_api::Client;
 use feira_api::token::random_hex;
 use feira_api::wire::{Job, JobState, Quote, Status, Submission, Uploaded};
+use feira_core::request::Request;
 use feira_core::{Credits, JobId};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -25,7 +29,17 @@ use crate::output::{self, Format, or_dash};
 /// How long a submission is repeated while the broker gives no answer.
 const SUBMITTING: Duration = Duration::from_secs(30);
 
-pub fn quote(mut wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct Asked {
+    /// Also print what each site's engine would be sent
+    #[arg(long)]
+    show: bool,
+    #[command(flatten)]
+    wanted: Wanted,
+}
+
+pub fn quote(Asked { show, mut wanted }: Asked, format: Format) -> anyhow::Result<Exit> {
     let format = if wanted.take_json() { Format::Json } else { format };
     let Draft { submission: Submission { mut request, .. }, send } = wanted.draft()?;
     let files = send.iter().flat_map(|path| WalkDir::new(path).follow_links(true));
@@ -38,7 +52,10 @@ pub fn quote(mut wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
     request
         .deadline
         .inspect(|deadline| output::remark(format!("the deadline is {}", output::full_time(*deadline))));
-    format.show(&quote, describe_quote)?;
+    format.show(&quote, |quote| {
+        let parts = [describe_quote(quote), if show { describe_submissions(quote) } else { String::new() }];
+        parts.join("\n\n").trim_matches('\n').to_owned()
+    })?;
     quote.advice.iter().for_each(output::remark);
     Ok(if quote.offers.is_empty() { Exit::REFUSED } else { Exit::DONE })
 }
@@ -83,11 +100,19 @@ pub fn run(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
 
 pub fn log_in_or_start() -> anyhow::Result<Login> {
     let home = Home::find()?;
-    home.login()?.map_or_else(|| up::start(&home, Up::default()), Ok)
+    match (home.login()?, enclosing_job()) {
+        (Some(login), _) => Ok(login),
+        (None, Some(system)) => bail!(
+            "you are not logged in, and inside a {system} job no new grid is started; set FEIRA_HOME to the one \
+             that has your login, or set FEIRA_TOKEN"
+        ),
+        (None, None) => up::start(&home, Up::default()),
+    }
 }
 
 pub fn send(login: &Login, client: &Client, Draft { mut submission, send }: Draft) -> anyhow::Result<Job> {
     let limits = client.get::<Status>("/status")?.limits;
+    check_dependencies(client, &submission.request)?;
     submission.request.filesystem.get_or_insert(login.filesystem.clone());
     if !send.is_empty() {
         let archive = pack_inputs(&send, limits.files_bytes).map_err(usage)?;
@@ -123,7 +148,33 @@ pub fn send(login: &Login, client: &Client, Draft { mut submission, send }: Draf
         (None, None) if held.is_empty() => {}
         (None, None) => output::remark(format!("job {} is taken{place}{held}", job.id)),
     }
+    job.remarks.iter().for_each(|remark| output::remark(format!("job {}: {remark}", job.id)));
     Ok(job)
+}
+
+/// `#SBATCH --dependency` goes to Slurm as it is. One that means a job of Feira's would there name some other job, or
+/// none, and hold nothing back.
+fn check_dependencies(client: &Client, request: &Request) -> anyhow::Result<()> {
+    let mut lists =
+        request.slurm_options.iter().filter_map(|option| option.argument.strip_prefix("--dependency="));
+    let Some(list) = lists.next_back().filter(|list| !list.is_empty()) else { return Ok(()) };
+    let ids =
+        list.split([',', '?', ':']).filter_map(|part| part.split(['+', '_']).next()?.parse::<JobId>().ok());
+    for id in ids {
+        if client
+            .get::<Job>(&format!("/jobs/{id}"))
+            .is_ok_and(|job| !job.state.has_ended() && job.engine_id != Some(id.to_string()))
+        {
+            return Err(usage(format!(
+                "`--dependency={list}` names Slurm's jobs, but {id} is also an open job of Feira's. To wait for Feira's, \
+                 use `--after {id}`; for Slurm's, use `--engine-arg SITE:--dependency={list}`"
+            )));
+        }
+    }
+    output::remark(format!(
+        "`--dependency={list}` names Slurm's own jobs; to wait for one of Feira's, use `--after ID`"
+    ));
+    Ok(())
 }
 
 /// The first signal cancels the job, and is noted in what this returns. The second leaves at once.
@@ -151,8 +202,8 @@ fn describe_quote(quote: &Quote) -> String {
         [
             offer.site.to_string(),
             or_dash(offer.partition.as_ref()),
-            output::short_time(offer.start_at),
-            output::short_time(offer.finish_by),
+            or_dash((!offer.doubted).then(|| output::short_time(offer.start_at))),
+            or_dash((!offer.doubted).then(|| output::short_time(offer.finish_by))),
             or_dash(
                 offer
                     .grade
@@ -187,4 +238,21 @@ fn describe_quote(quote: &Quote) -> String {
     format!("{offers}\n\n{}", Vec::from_iter(lines.map(|line| output::plain(&line))).join("\n"))
         .trim_matches('\n')
         .to_owned()
+}
+
+fn describe_submissions(quote: &Quote) -> String {
+    let offered = quote.offers.iter().map(|offer| (&offer.site, &offer.sent));
+    let refused =
+        quote.refusals.iter().filter(|refusal| refusal.sent.is_some()).map(|it| (&it.site, &it.sent));
+    let sites = BTreeMap::from_iter(offered.chain(refused));
+    let described = sites.into_iter().map(|(site, sent)| match sent {
+        Some(sent) => {
+            let lines = sent.lines().map(|line| format!("\n  {}", output::plain(line)));
+            format!("`{site}` would be sent:{}", String::from_iter(lines))
+        }
+        None => format!(
+            "`{site}` shows nothing: it has no engine, is only lent to you, or its agent has not answered"
+        ),
+    });
+    Vec::from_iter(described).join("\n")
 }

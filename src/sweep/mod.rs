@@ -94,6 +94,7 @@ fn start(arguments: Arguments, format: Format) -> anyhow::Result<Exit> {
         }
     }
     submission.request.sweep = range.map(|range| Search { range, first, gpu_slots: gpu_words.is_some() });
+    submission.request.sbatch = None;
     (payload.gpu_program, payload.log_files) = (gpu_words.map(Program::Command), LogFiles::default());
 
     let login = jobs::log_in_or_start()?;

@@ -46,7 +46,7 @@ impl<'a> Caller<'a> {
             grid: self.grid,
             token: self.grid.as_user(&self.token, &format!("site add {name} --price 3600")).ok(),
         };
-        site.post("/agent/join", json!({"instance": "mock"}));
+        site.post("/agent/join", json!({"instance": "mock", "release": feira_api::wire::Release::this()}));
         site.post("/agent/schedule", site_report());
         site
     }

@@ -7,7 +7,7 @@ use feira_api::clock;
 use feira_api::wire::{LogChunk, Progress, Received, Stream};
 use feira_core::engine::Submitted;
 use feira_core::follow::{Follower, Step, Trace};
-use feira_core::order::{Ending, Outcome, Report};
+use feira_core::order::{Ending, Outcome, Report, TaskResult};
 use feira_core::{AttemptId, Instant, Span};
 
 use crate::agent::Agent;
@@ -29,7 +29,9 @@ pub struct Attempt {
     taken_at: Instant,
     /// Until its inputs were in place.
     staging: Span,
+    /// That of the latest runner.
     claim: Option<Claim>,
+    is_refused_by_engine: bool,
     /// Its files, if the engine has carried them back.
     returned: Option<Returned>,
     /// Set once it is over and its outputs are with the broker.
@@ -51,6 +53,7 @@ impl Attempt {
             taken_at: clock::now(),
             staging: Span::ZERO,
             claim: None,
+            is_refused_by_engine: false,
             returned: None,
             ending: None,
             received,
@@ -98,9 +101,15 @@ impl Attempt {
     fn advance(&mut self, agent: &Arc<Agent>) -> anyhow::Result<Option<Span>> {
         while self.ending.is_none() {
             let trace = self.trace()?;
+            self.follower.handle_run(self.run(), &trace, clock::now());
             self.follower.handle_owner(agent.monitor.owner_is_there());
             match self.follower.step(&trace, clock::now()) {
-                Step::Wait => break,
+                Step::Wait => {
+                    if self.follower.awaits_a_listing() {
+                        agent.ask_for_a_listing();
+                    }
+                    break;
+                }
                 Step::Submit => {
                     let Some(submitted) = self.submit(agent)? else { break };
                     self.follower.handle_submitted(submitted, clock::now());
@@ -108,7 +117,12 @@ impl Attempt {
                     return Ok(Some(FIRST_PAUSE));
                 }
                 Step::Seal(ending) => {
-                    self.spool.take_claim(&Claim { trace: Trace::Sealed(ending), engine_id: None })?;
+                    self.spool.take_claim(&Claim {
+                        trace: Trace::Sealed(ending),
+                        engine_id: None,
+                        run: None,
+                        given: None,
+                    })?;
                     anyhow::ensure!(
                         self.trace()? != Trace::Unclaimed,
                         "its claim is taken but cannot be read yet"
@@ -145,9 +159,31 @@ impl Attempt {
         if self.claim.is_none() {
             self.claim = self.spool.claim()?;
         }
+        let later_runs = self.run().map_or(0..0, |run| run..self.follower.restarts());
+        if let Some(latest) = later_runs.rev().find_map(|before| self.spool.restart(before + 1).transpose()) {
+            self.claim = Some(latest?);
+        }
         let Some(claim) = &self.claim else { return Ok(Trace::Unclaimed) };
         self.returned = self.returned.take().or_else(|| Returned::find(&self.spool));
         Ok(self.written().end()?.unwrap_or_else(|| claim.trace.clone()))
+    }
+
+    /// Which of the engine's starts has the claim, if the engine has the last word on the attempt's end.
+    fn run(&self) -> Option<u32> {
+        self.claim.as_ref()?.run
+    }
+
+    /// The results after the first `skip` that count. Where the engine has the last word, none does before it
+    /// has spoken, and a task that it has stopped or found at fault has not succeeded.
+    fn results(&self, skip: u32) -> anyhow::Result<Vec<TaskResult>> {
+        let mut results = self.written().results(skip)?;
+        if self.run().is_some() {
+            let outcome = self.ending.as_ref().map(|ending| ending.outcome);
+            results.retain(|result| {
+                outcome == Some(Outcome::Finished) || outcome == Some(Outcome::Failed) && !result.is_success()
+            });
+        }
+        Ok(results)
     }
 
     /// Where the runner's files are.
@@ -184,24 +220,35 @@ impl Attempt {
         let runner: [OsString; 3] =
             [agent.program.clone().into(), "runner".into(), self.spool.dir.clone().into()];
         let (id, waker) = (self.id(), Arc::clone(agent));
-        Ok(Some(agent.driver.submit(Launch {
+        let job_dir = crate::runner::job_dir(&self.brief).filter(|_| self.brief.stranger.is_none());
+        let submitted = agent.driver.submit(Launch {
             token: &self.token(),
             order: &self.brief.order,
             dir: &self.spool.dir,
             runner: &runner,
             env: &self.brief.site_env,
+            job_dir: job_dir.as_deref(),
+            origin: self.brief.payload.origin.as_ref(),
             on_exit: Box::new(move |clean| waker.handle_exit(id, clean)),
-        })))
+        });
+        self.is_refused_by_engine = matches!(submitted, Submitted::Refused { .. });
+        Ok(Some(submitted))
     }
 
     /// Returns the ending as it is reported, or None if it must wait for its turn to transfer.
     fn wind_up(&self, agent: &Agent, trace: &Trace, mut ending: Ending) -> anyhow::Result<Option<Ending>> {
-        if matches!(trace, Trace::Running { .. }) || self.follower.may_have_a_twin() {
+        let may_restart = self.follower.may_restart() && ending.outcome != Outcome::Finished;
+        if matches!(trace, Trace::Running { .. }) || self.follower.may_have_a_twin() || may_restart {
             agent.driver.cancel(&self.token()).ok();
         }
         // Slurm keeps a reservation while a job is still leaving it. A later poll then deletes it.
         if self.brief.order.reserve.is_some() {
             agent.driver.release(&self.token()).ok();
+        }
+        // The time of a task whose result the engine has overruled was used all the same.
+        if self.run().is_some() && ending.outcome != Outcome::Finished {
+            ending.cut_short =
+                self.written().results(0)?.first().map_or(ending.cut_short, |result| result.used);
         }
         let mut notes = Vec::from_iter(ending.note.take());
         if matches!(ending.outcome, Outcome::Lost | Outcome::Failed) {
@@ -239,9 +286,14 @@ impl Attempt {
     /// Sends what the broker lacks, if anything. True if there is more.
     fn report(&mut self, agent: &Agent) -> anyhow::Result<bool> {
         let mut told = Report { attempt: self.id(), staging: self.staging, ..Report::default() };
+        told.is_refused_by_engine = self.is_refused_by_engine;
+        if let Some(Claim { trace: Trace::Running { started_at }, .. }) = &self.claim {
+            told.started_at = Some(*started_at);
+        }
         self.follower.describe(&mut told);
-        if let Some(Claim { trace: Trace::Running { started_at }, engine_id }) = &self.claim {
-            (told.started_at, told.waiting_for) = (Some(*started_at), None);
+        if let Some(Claim { trace: Trace::Running { .. }, engine_id, given, .. }) = &self.claim {
+            told.waiting_for.take_if(|_| !told.is_requeued);
+            told.given = told.given.or(given.clone());
             told.engine_id = engine_id.clone().or(told.engine_id);
             told.usage = self.written().usage();
         }
@@ -252,7 +304,7 @@ impl Attempt {
                 return Ok(false);
             }
             progress.report.results_before = received.results;
-            progress.report.results = self.written().results(received.results)?;
+            progress.report.results = self.results(received.results)?;
             let streams = [(Stream::Stdout, received.stdout_bytes), (Stream::Stderr, received.stderr_bytes)];
             for (stream, offset) in streams.into_iter().filter(|_| !received.log_full) {
                 let data = read_part(&self.written().log_path(stream), offset, CHUNK_BYTES)?;

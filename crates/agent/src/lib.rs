@@ -8,6 +8,7 @@ mod attempt;
 mod disk;
 pub mod drivers;
 mod feed;
+pub mod inheritance;
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod kernel;
 mod links;
@@ -24,7 +25,7 @@ mod state;
 mod table;
 mod travel;
 
-pub use agent::{Start, serve};
+pub use agent::{Start, last_options, serve};
 pub use options::{Engine, IdleOnly, Options};
 pub use staging::globs;
 pub use state::{remembered_options, remembered_sites, state_dir};

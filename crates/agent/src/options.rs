@@ -94,6 +94,8 @@ impl Options {
                 _ => 30,
             })),
             contact,
+            answers_trials: !dedicated && contact != Contact::EachPoll,
+            engine_args: self.engine_args.clone(),
         }
     }
 }
@@ -102,6 +104,7 @@ impl Options {
 pub(crate) fn objection(terms: &Terms, order: &Order) -> Option<String> {
     let plain = order.place == Place::Fresh
         && order.settings == SiteSettings::default()
+        && order.sbatch.is_none()
         && order.slurm_options.is_empty();
     let welcome = terms.trusted.contains(&order.user) || terms.lends && plain;
     (!welcome).then(|| format!("its agent does not trust `{}`", order.user))

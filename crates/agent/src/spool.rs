@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use feira_api::wire::Stream;
 use feira_core::follow::Trace;
 use feira_core::monitor::Usage;
-use feira_core::order::{Order, TaskResult};
+use feira_core::order::{Allocation, Order, TaskResult};
 use feira_core::request::Payload;
 use feira_core::{SiteName, Span};
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,9 @@ pub struct Brief {
     /// For a portable job.
     pub room: Option<Room>,
     pub preludes: Vec<PathBuf>,
+    /// How long the site lets a job live after SIGTERM, if its engine has a setting for that.
+    #[serde(default)]
+    pub kill_wait: Option<Span>,
     pub log_bytes: u64,
     /// What the engine was given, so that the runner can tell what the engine added.
     pub site_env: BTreeMap<String, String>,
@@ -65,6 +68,12 @@ pub struct Claim {
     pub trace: Trace,
     /// Of the runner. For the local driver it is the runner's process id.
     pub engine_id: Option<String>,
+    /// How often the engine had requeued the job when this runner started. Set only where the engine may
+    /// requeue it again or name another cause for its end, and so has the last word.
+    #[serde(default)]
+    pub run: Option<u32>,
+    #[serde(default)]
+    pub given: Option<Allocation>,
 }
 
 impl Room {
@@ -95,10 +104,36 @@ impl Spool {
 
     /// False if the claim was taken.
     pub fn take_claim(&self, claim: &Claim) -> anyhow::Result<bool> {
+        self.create(CLAIM_FILE, claim)
+    }
+
+    /// The same for a runner that its engine has started again. Each restart has a claim of its own.
+    pub fn take_restart(&self, run: u32, claim: &Claim) -> anyhow::Result<bool> {
+        self.create(&restart_file(run), claim)
+    }
+
+    pub fn restart(&self, run: u32) -> anyhow::Result<Option<Claim>> {
+        read_json(&self.dir.join(restart_file(run)))
+    }
+
+    /// Removes what the last runner said of its end, which a restart makes void. Returns for how long the job had run.
+    pub fn forget_end(&self) -> anyhow::Result<Span> {
+        let cut_short = match self.end()? {
+            Some(Trace::Stopped { cut_short, .. }) => cut_short,
+            _ => Span::ZERO,
+        };
+        let used = self.results(0)?.iter().fold(cut_short, |sum, result| sum + result.used);
+        for path in [self.dir.join(END_FILE), self.results_path()].into_iter().filter(|path| path.exists()) {
+            fs::remove_file(path)?;
+        }
+        Ok(used)
+    }
+
+    fn create(&self, name: &str, claim: &Claim) -> anyhow::Result<bool> {
         let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
         file.write_all(&serde_json::to_vec(claim)?)?;
         file.as_file().sync_all()?;
-        match file.persist_noclobber(self.dir.join(CLAIM_FILE)) {
+        match file.persist_noclobber(self.dir.join(name)) {
             Err(error) if error.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
             taken => Ok(taken.map(|_| true)?),
         }
@@ -172,6 +207,10 @@ impl Spool {
             false => fs::remove_file(entry.path()),
         })
     }
+}
+
+fn restart_file(run: u32) -> String {
+    format!("claim-{run}.json")
 }
 
 pub fn result_line(result: TaskResult) -> String {

@@ -64,7 +64,8 @@ impl Table {
 
     pub fn is_settled(&self) -> bool {
         self.lock().by_id.values().all(|row| {
-            !row.mail.cancel && !row.mail.recall && row.attempt.as_ref().is_some_and(Attempt::is_settled)
+            let Mail { cancel, recall, listing } = &row.mail;
+            !cancel && !recall && listing.is_none() && row.attempt.as_ref().is_some_and(Attempt::is_settled)
         })
     }
 

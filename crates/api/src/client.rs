@@ -51,9 +51,9 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the same call may succeed later.
+    /// Whether the same call may succeed later. A proxy answers 408 when it has waited too long, and 429 when it is busy.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Rejected { status: 500.., .. })
+        matches!(self, Self::Unreachable { .. } | Self::Rejected { status: 408 | 429 | 500.., .. })
     }
 }
 

@@ -1,51 +1,30 @@
 //! This machine, for Feira's own programs: its name, and the files in which they keep their state.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-const LOCK_FILE: &str = "lock";
+pub use crate::lock::{Holder, claim, holder, release};
 
-/// The process that has claimed a directory.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Holder {
-    pub pid: u32,
-    pub host: String,
-}
-
-/// Makes a private directory, and keeps it for one `role` for as long as the file is open.
-pub fn claim(dir: &Path, role: &str) -> anyhow::Result<File> {
-    make_private_dir(dir)?;
-    let opened = File::options().write(true).create(true).truncate(false).open(dir.join(LOCK_FILE));
-    let mut lock = opened.with_context(|| format!("cannot write in {}", dir.display()))?;
-    // A look by `holder` takes the lock for a moment. A filesystem that has no locks stops nobody.
-    let mut pauses = std::iter::repeat_n(Duration::from_millis(20), 10);
-    while let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
-        let Some(pause) = pauses.next() else {
-            let which = holder(dir).map(|it| format!(", as process {} on `{}`", it.pid, it.host));
-            bail!("another {role} is running in {}{}", dir.display(), which.unwrap_or_default())
-        };
-        std::thread::sleep(pause);
-    }
-    lock.set_len(0)?;
-    let written =
-        lock.write_all(&serde_json::to_vec(&Holder { pid: std::process::id(), host: host_name() })?);
-    written.with_context(|| format!("cannot write in {}", dir.display()))?;
-    Ok(lock)
-}
-
-/// None if no living process has the directory.
-pub fn holder(dir: &Path) -> Option<Holder> {
-    let lock = File::open(dir.join(LOCK_FILE)).ok()?;
-    let held = matches!(lock.try_lock_shared(), Err(fs::TryLockError::WouldBlock));
-    held.then(|| serde_json::from_reader(&lock).ok())?
-}
+/// The filesystems that several hosts mount at once, by the number that Linux has for each.
+const SHARED_FILESYSTEMS: [(u32, &str); 12] = [
+    (0x6969, "NFS"),
+    (0x0bd0_0bd0, "Lustre"),
+    (0x4750_4653, "GPFS"),
+    (0x1983_0326, "BeeGFS"),
+    (0x00c3_6400, "CephFS"),
+    (0xaad7_aaea, "PanFS"),
+    (0x1803_1977, "WekaFS"),
+    (0x5346_414f, "AFS"),
+    (0xff53_4d42, "CIFS"),
+    (0xfe53_4d42, "SMB"),
+    (0x0116_1970, "GFS2"),
+    (0x7461_636f, "OCFS2"),
+];
 
 pub fn make_private_dir(dir: &Path) -> anyhow::Result<()> {
     let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
@@ -57,10 +36,10 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Only Linux tells filesystems apart by this number.
-pub fn is_on_nfs(dir: &Path) -> bool {
-    const NFS_MAGIC: u64 = 0x6969;
-    cfg!(target_os = "linux") && rustix::fs::statfs(dir).is_ok_and(|found| found.f_type as u64 == NFS_MAGIC)
+/// The kind of filesystem that a directory is on, if other hosts may mount it too. Only Linux tells.
+pub fn shared_filesystem(dir: &Path) -> Option<&'static str> {
+    let found = rustix::fs::statfs(dir).ok().filter(|_| cfg!(target_os = "linux"))?;
+    SHARED_FILESYSTEMS.into_iter().find(|(number, _)| *number == found.f_type as u32).map(|(_, name)| name)
 }
 
 /// Replaces a file whole and durably, readable by its owner alone.

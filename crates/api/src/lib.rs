@@ -12,6 +12,7 @@
 //! ```
 
 mod client;
+mod lock;
 mod tls;
 
 pub use client::{Client, Error};

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::fit::Size;
 use crate::monitor::Usage;
-use crate::order::{Ending, Outcome, Place, TaskResult};
+use crate::order::{Allocation, Ending, Outcome, Place, TaskResult};
 use crate::pace::Pace;
 use crate::plan::Slot;
 use crate::sweep::{Lease, Part};
@@ -27,6 +28,9 @@ pub struct Attempt {
     pub pace: Pace,
     /// What an hour of it costs, on a fast machine.
     pub rate: Credits,
+    /// What `rate` pays for. Absent in a store from before engines' allocations were read back.
+    #[serde(default)]
+    pub priced: Option<Size>,
     /// What the site's plan counts for it, unless the engine's schedule lists it.
     pub slot: Slot,
     /// Absent while it is only booked.
@@ -48,6 +52,9 @@ pub struct News {
     pub waiting_for: Option<String>,
     pub planned_start: Option<Instant>,
     pub started_at: Option<Instant>,
+    /// The engine has put it back in its queue after it started.
+    pub is_requeued: bool,
+    pub given: Option<Allocation>,
     /// When the site last reported it as open. It cannot later claim to have ended sooner.
     pub open_at: Instant,
     /// How many of its tasks have ended.
@@ -107,6 +114,18 @@ impl Attempt {
         let lease =
             self.lease.filter(|_| self.news.counts && self.phase() == Phase::Ended(Outcome::Finished))?;
         Some(Part { end: lease.pieces().take(self.news.pieces.len()).last()?.end, ..lease.part })
+    }
+
+    /// The limit of each of its tasks, given the job's. The engine may have changed that of a task alone.
+    pub fn task_limit(&self, jobs_limit: Span) -> Span {
+        let is_read_back =
+            self.tasks.count == 1 && self.news.given.as_ref().is_some_and(|given| given.limit.is_some());
+        if is_read_back || self.lease.is_some() { self.limit } else { jobs_limit }
+    }
+
+    /// Whether it computes now, as far as its site has said.
+    pub fn is_running(&self) -> bool {
+        self.phase() == Phase::Running && !self.news.is_requeued
     }
 
     /// The tasks that have no result.

@@ -1,13 +1,23 @@
 //! What an engine says of a job, in the same words for every engine.
 
 use crate::Instant;
-use crate::order::Outcome;
+use crate::order::{Allocation, Outcome};
 
 /// One of Feira's jobs in an engine's queue or accounting.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EngineJob {
     pub id: String,
     pub state: EngineState,
+    /// How often the engine has put it back in its queue.
+    pub restarts: u32,
+    pub given: Option<Allocation>,
+}
+
+impl EngineJob {
+    /// For an engine that tells no more than the state.
+    pub fn new(id: String, state: EngineState) -> Self {
+        Self { id, state, restarts: 0, given: None }
+    }
 }
 
 /// Where a job stands at its engine.

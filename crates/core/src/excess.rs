@@ -15,13 +15,15 @@ pub struct Excess {
 impl Schedule {
     /// Takes time in proportion to the schedule's size.
     pub fn check(&self, terms: &Terms) -> Result<(), Excess> {
-        let Inventory { machines, partitions, .. } = &self.inventory;
+        let Inventory { machines, partitions, associations, .. } = &self.inventory;
         let names = (machines.iter().flat_map(|it| it.features.iter().chain(&it.gpu_type).chain([&it.name])))
+            .chain(machines.iter().flat_map(|it| it.mixed_gpus.keys()))
             .chain(partitions.iter().map(|it| &it.name))
+            .chain(associations.iter().flat_map(|it| [&it.account, &it.qos]))
             .chain(self.quotas.iter().map(|it| &it.name))
             .chain(self.pilots.iter().map(|it| &it.partition))
             .chain(terms.tags.iter().chain([&terms.driver, &terms.filesystem]));
-        let features = (machines.iter().map(|it| it.features.len()))
+        let features = (machines.iter().map(|it| it.features.len().max(it.mixed_gpus.len())))
             .chain(self.pending.iter().map(|it| it.shape.features.len()))
             .chain([terms.tags.len()]);
         let slots = machines.iter().map(|it| it.capacity.cpus.max(it.capacity.gpus) as usize);
@@ -32,6 +34,14 @@ impl Schedule {
             ("features or tags in a list", features.max().unwrap_or(0), 256),
             ("partitions", partitions.len(), 10_000),
             ("machines over all partitions", partitions.iter().map(|it| it.machines.len()).sum(), 1_000_000),
+            ("associations", associations.len(), 1000),
+            ("limits over all associations", associations.iter().map(|it| it.limits.len()).sum(), 1_000_000),
+            (
+                "associations of a quota",
+                self.quotas.iter().map(|it| it.associations.len()).max().unwrap_or(0),
+                1000,
+            ),
+            ("bytes of engine arguments", terms.engine_args.iter().map(|it| it.len() + 1).sum(), 65_536),
             ("quotas", self.quotas.len(), 1000),
             ("pilots", self.pilots.len(), 10_000),
             ("trusted users", terms.trusted.len(), 100_000),
@@ -46,7 +56,7 @@ impl Schedule {
     fn steps(&self) -> f64 {
         let front = || self.pending.iter().take(DEEPEST);
         let taken = (self.running.iter().flat_map(|job| &job.shares).map(|share| &share.machine))
-            .chain(self.reservations.iter().flat_map(|it| &it.machines))
+            .chain(self.reservations.iter().chain(&self.powered_down).flat_map(|it| &it.machines))
             .chain(front().flat_map(|job| &job.planned).flat_map(|it| &it.machines));
         let mut periods = vec![1.0; self.inventory.machines.len()];
         for &machine in taken {

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
+use serde::{Deserialize, Serialize};
+
 use crate::request::{Memory, Shape};
 use crate::schedule::{Habits, Inventory, Machine, Partition, Resources, Share};
 use crate::timeline::{Period, Stretch, Timeline};
@@ -18,8 +20,19 @@ pub struct Demand<'a> {
     habits: &'a Habits,
     memory: Memory,
     tasks: u32,
+    cpus_per_task: u32,
+    /// What the job's GPUs or memory bring on each machine, however few of its tasks are there.
+    least_cpus_per_node: u32,
     least_nodes: u32,
     most_nodes: u32,
+}
+
+/// What a job pays for, over all of its machines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Size {
+    pub cpus: u64,
+    pub memory_mb: u64,
+    pub gpus: u64,
 }
 
 /// How many tasks a machine can hold for a job that starts at `at` or later, until its next such change.
@@ -33,16 +46,56 @@ struct Change {
 impl<'a> Demand<'a> {
     pub fn new(shape: &'a Shape, partition: &'a Partition, inventory: &'a Inventory) -> Self {
         let least_nodes = shape.nodes.unwrap_or(1).max(1);
-        let tasks = shape.ntasks.max(least_nodes);
-        Self {
+        let tasks = shape.tasks().max(least_nodes);
+        let mut demand = Self {
             shape,
             machines: &inventory.machines,
             partition,
             habits: &inventory.habits,
             memory: if shape.memory == Memory::Default { partition.default_memory } else { shape.memory },
             tasks,
+            cpus_per_task: shape.cpus_per_task().max(1),
+            least_cpus_per_node: 0,
             least_nodes: least_nodes.max(partition.min_nodes.unwrap_or(1)),
-            most_nodes: shape.nodes.unwrap_or(tasks).min(partition.max_nodes.unwrap_or(u32::MAX)),
+            most_nodes: shape.max_nodes.or(shape.nodes).unwrap_or(tasks).min(tasks),
+        };
+        demand.add_cpus_for_gpus();
+        demand.add_cpus_for_memory();
+        if shape.one_thread_per_core {
+            demand.cpus_per_task = demand.cpus_per_task.saturating_mul(demand.cpu_step());
+        }
+        demand.on_at_most(partition.max_nodes)
+    }
+
+    /// The same job under a limit on its nodes.
+    pub fn on_at_most(self, nodes: Option<u32>) -> Self {
+        Self { most_nodes: self.most_nodes.min(nodes.unwrap_or(u32::MAX)), ..self }
+    }
+
+    /// Slurm's `DefCpuPerGPU`.
+    fn add_cpus_for_gpus(&mut self) {
+        let Some(each) = self.partition.default_cpus_per_gpu.filter(|_| self.shape.cpus.is_none()) else {
+            return;
+        };
+        match self.shape.gpus_per_task {
+            Some(gpus) => self.cpus_per_task = each.saturating_mul(gpus).max(1),
+            None => self.least_cpus_per_node = each.saturating_mul(self.shape.gpus),
+        }
+    }
+
+    /// Slurm's `MaxMemPerCPU`.
+    fn add_cpus_for_memory(&mut self) {
+        let Some(most @ 1..) = self.partition.max_memory_per_cpu_mb else { return };
+        let cpus_for = |memory_mb: u64| u32::try_from(memory_mb.div_ceil(most)).unwrap_or(u32::MAX);
+        match self.memory {
+            Memory::PerCpuMb(each) if each > most => {
+                self.cpus_per_task = self.cpus_per_task.saturating_mul(cpus_for(each));
+                self.memory = Memory::PerCpuMb(each.div_ceil(cpus_for(each).into()));
+            }
+            Memory::PerNodeMb(size) => {
+                self.least_cpus_per_node = self.least_cpus_per_node.max(cpus_for(size))
+            }
+            _ => {}
         }
     }
 
@@ -57,7 +110,7 @@ impl<'a> Demand<'a> {
         }
         // A machine is looked at closely only once the search reaches the first time that one task fits on it.
         let openings = self.partition.machines.iter().filter_map(|&machine| {
-            let needed = self.share(machine, 1).resources;
+            let needed = self.needed(machine, 1);
             let at = timeline.first_fit(machine, Period::onwards(from), length, |free| free.holds(needed))?;
             Some(Reverse((at, machine)))
         });
@@ -94,7 +147,7 @@ impl<'a> Demand<'a> {
     fn earliest_on_one(&self, timeline: &Timeline, from: Instant, length: Span) -> Option<Instant> {
         let mut sooner = Period::onwards(from);
         for &machine in &self.partition.machines {
-            let needed = self.share(machine, self.tasks).resources;
+            let needed = self.needed(machine, self.tasks);
             let suits = || {
                 let found = self.machines.get(machine as usize);
                 found.is_some_and(|found| self.tasks_on(machine, found.capacity) >= self.tasks)
@@ -114,7 +167,7 @@ impl<'a> Demand<'a> {
         if let [only] = self.partition.machines[..] {
             return vec![self.share(only, self.tasks)];
         }
-        let least_cpus = self.shape.cpus.saturating_mul(self.least_tasks_on_a_machine());
+        let least_cpus = self.cpus_per_task.saturating_mul(self.least_tasks_on_a_machine());
         let rooms = self.partition.machines.iter().filter_map(|&machine| {
             let free = timeline.free_if(machine, period, |free| free.cpus >= least_cpus)?;
             Some((self.tasks_on(machine, free), free, machine))
@@ -151,19 +204,18 @@ impl<'a> Demand<'a> {
         self.least_nodes <= self.most_nodes && self.is_enough(&machines_by_room)
     }
 
-    /// The CPUs that the job pays for: its own, or all of its machines' if it takes them whole.
-    pub fn charged_cpus(&self) -> u64 {
-        if !self.is_exclusive() {
-            return u64::from(self.tasks) * u64::from(self.shape.cpus);
-        }
-        let idle = Timeline::new(self.machines.iter().map(|machine| machine.capacity));
-        let shares = self.shares(&idle, Period { start: Instant::default(), end: Instant::NEVER });
-        shares.iter().map(|share| u64::from(share.resources.cpus)).sum()
+    /// What the job pays for. Slurm gives a job that counts no tasks as many nodes of its range as it can.
+    pub fn size(&self) -> Size {
+        let least = self.least_size();
+        let Some(most) = self.shape.max_nodes.filter(|_| self.shape.ntasks.is_none()) else { return least };
+        let most = most.min(self.partition.machines.len() as u32).max(self.least_nodes);
+        let widened = |amount: u64| amount.saturating_mul(most.into()) / u64::from(self.least_nodes);
+        Size { cpus: widened(least.cpus), memory_mb: widened(least.memory_mb), gpus: widened(least.gpus) }
     }
 
-    /// The memory and the GPUs that a job of these CPUs pays for, on the fewest machines that it may get.
-    pub fn charged_memory_and_gpus(&self, cpus: u64) -> (u64, u64) {
-        let nodes = u64::from(self.least_nodes);
+    /// What the job takes on the fewest machines that it may get.
+    pub fn least_size(&self) -> Size {
+        let (nodes, cpus) = (u64::from(self.least_nodes), self.charged_cpus());
         let machines = self.partition.machines.iter().filter_map(|&place| self.machines.get(place as usize));
         let memory_mb = match self.memory {
             Memory::Default => 0,
@@ -173,7 +225,30 @@ impl<'a> Demand<'a> {
                 machines.map(|machine| machine.capacity.memory_mb).min().unwrap_or(0).saturating_mul(nodes)
             }
         };
-        (memory_mb, u64::from(self.shape.gpus) * nodes)
+        let gpus = match self.shape.gpus_per_task {
+            Some(each) => u64::from(each) * u64::from(self.tasks),
+            None => u64::from(self.shape.gpus) * nodes,
+        };
+        Size { cpus, memory_mb, gpus }
+    }
+
+    /// The job's own CPUs in whole cores, or all of its machines' if it takes them whole.
+    fn charged_cpus(&self) -> u64 {
+        let (each, fuller) = (self.tasks / self.least_nodes, self.tasks % self.least_nodes);
+        let own = u64::from(self.least_nodes - fuller) * self.cpus_for(each)
+            + u64::from(fuller) * self.cpus_for(each.saturating_add(1));
+        if !self.is_exclusive() {
+            return own;
+        }
+        let idle = Timeline::new(self.machines.iter().map(|machine| machine.capacity));
+        let shares = self.shares(&idle, Period { start: Instant::default(), end: Instant::NEVER });
+        own.max(shares.iter().map(|share| u64::from(share.resources.cpus)).sum())
+    }
+
+    /// The CPUs that so many of the job's tasks take on one machine.
+    fn cpus_for(&self, tasks: u32) -> u64 {
+        let cpus = (u64::from(tasks) * u64::from(self.cpus_per_task)).max(self.least_cpus_per_node.into());
+        if self.habits.cpu_step.is_some() { cpus.next_multiple_of(self.cpu_step().into()) } else { cpus }
     }
 
     /// About how many such jobs the idle partition runs side by side; at least one.
@@ -196,13 +271,11 @@ impl<'a> Demand<'a> {
     pub fn tasks_on(&self, place: u32, mut free: Resources) -> u32 {
         let Some(machine) = self.machines.get(place as usize) else { return 0 };
         let shape = self.shape;
-        let right_gpus = shape.gpus == 0
-            || shape.gpu_type.as_ref().is_none_or(|wanted| {
-                machine.gpu_type.as_ref().is_some_and(|kind| kind.eq_ignore_ascii_case(wanted))
-            });
-        if free.gpus < shape.gpus
+        if let Some(wanted) = &shape.gpu_type {
+            free.gpus = free.gpus.min(machine.gpus_of_type(wanted));
+        }
+        if free.gpus < shape.gpus_per_task.unwrap_or(shape.gpus)
             || self.is_exclusive() && free.cpus < machine.capacity.cpus
-            || !right_gpus
             || !shape.features.iter().all(|feature| machine.features.contains(feature))
         {
             return 0;
@@ -210,14 +283,22 @@ impl<'a> Demand<'a> {
         if self.habits.ignores_memory {
             free.memory_mb = machine.capacity.memory_mb;
         }
+        free.cpus = free.cpus.saturating_sub(self.partition.barred_cpus(machine));
         let cpus = match self.memory {
             Memory::PerNodeMb(wanted) if wanted > free.memory_mb => 0,
             Memory::WholeNode if free.memory_mb < machine.capacity.memory_mb => 0,
             Memory::PerCpuMb(each @ 1..) => u64::from(free.cpus).min(free.memory_mb / each) as u32,
             _ => free.cpus,
         };
-        let room = (cpus - cpus % self.cpu_step()) / shape.cpus.max(1);
-        room.min(shape.ntasks_per_node.unwrap_or(u32::MAX)).min(self.tasks)
+        let cpus = cpus - cpus % self.cpu_step();
+        if cpus < self.least_cpus_per_node {
+            return 0;
+        }
+        let by_gpus = shape.gpus_per_task.and_then(|each| free.gpus.checked_div(each)).unwrap_or(u32::MAX);
+        (cpus / self.cpus_per_task)
+            .min(by_gpus)
+            .min(shape.ntasks_per_node.unwrap_or(u32::MAX))
+            .min(self.tasks)
     }
 
     /// The tasks that one of the job's machines must at least have room for.
@@ -225,10 +306,17 @@ impl<'a> Demand<'a> {
         if self.most_nodes == 1 { self.tasks } else { 1 }
     }
 
+    /// What must be free on a machine for so many tasks: their share, and the CPUs that the partition may not use.
+    fn needed(&self, machine: u32, tasks: u32) -> Resources {
+        let share = self.share(machine, tasks).resources;
+        let found = self.machines.get(machine as usize).filter(|_| !self.is_exclusive());
+        let barred = found.map_or(0, |machine| self.partition.barred_cpus(machine));
+        Resources { cpus: share.cpus.saturating_add(barred), ..share }
+    }
+
     fn share(&self, machine: u32, tasks: u32) -> Share {
         let capacity = self.machines.get(machine as usize).map(|found| found.capacity).unwrap_or_default();
-        let cpus = tasks.saturating_mul(self.shape.cpus.max(1));
-        let cpus = self.habits.cpu_step.and_then(|step| cpus.checked_next_multiple_of(step)).unwrap_or(cpus);
+        let cpus = u32::try_from(self.cpus_for(tasks)).unwrap_or(u32::MAX);
         let memory_mb = match self.memory {
             _ if self.habits.ignores_memory => 0,
             Memory::Default => 0,
@@ -236,7 +324,8 @@ impl<'a> Demand<'a> {
             Memory::PerCpuMb(each) => each.saturating_mul(cpus.into()),
             Memory::WholeNode => capacity.memory_mb,
         };
-        let wanted = Resources { cpus, memory_mb, gpus: self.shape.gpus };
+        let gpus = self.shape.gpus_per_task.map_or(self.shape.gpus, |each| each.saturating_mul(tasks));
+        let wanted = Resources { cpus, memory_mb, gpus };
         Share {
             machine,
             resources: if self.is_exclusive() { Resources { cpus: capacity.cpus, ..wanted } } else { wanted },

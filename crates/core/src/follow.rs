@@ -1,12 +1,13 @@
 //! An attempt as its agent holds it: when to submit it, stop it, and call it over.
 //!
 //! The runner and the agent race for one claim. Whoever loses does nothing, so an attempt may be
-//! submitted twice and still runs at most once.
+//! submitted twice and still runs at most once. An engine that requeues a job starts the same runner again,
+//! and there only the engine can say that the job is over.
 
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{EngineJob, EngineState, Submitted};
-use crate::order::{Ending, Order, Outcome, Report};
+use crate::order::{Allocation, Ending, Order, Outcome, Report};
 use crate::{Instant, Span};
 
 /// How long to wait after a submit limit, and between orders to stop.
@@ -27,6 +28,15 @@ pub struct Follower {
     stopped_at: Option<Instant>,
     engine_id: Option<String>,
     state: Option<EngineState>,
+    /// How often the engine has requeued it, by the last listing.
+    restarts: u32,
+    given: Option<Allocation>,
+    /// The same count when the latest runner started, if the engine has the last word on its end.
+    run: Option<u32>,
+    /// When that runner was first seen to have ended.
+    run_ended_at: Option<Instant>,
+    /// When the latest listing was begun, and the latest that had it active.
+    listed_at: Instant,
     active_at: Instant,
     /// The first and the latest of the listings in a row that had no live job.
     gone: Option<[Instant; 2]>,
@@ -94,6 +104,11 @@ impl Follower {
             stopped_at: None,
             engine_id: None,
             state: None,
+            restarts: 0,
+            given: None,
+            run: None,
+            run_ended_at: None,
+            listed_at: Instant::default(),
             active_at: Instant::default(),
             gone: None,
         }
@@ -139,6 +154,13 @@ impl Follower {
         self.stopped_at = Some(now);
     }
 
+    /// Notes which of the engine's starts the trace is of. `run` is None where the runner's word is final.
+    pub fn handle_run(&mut self, run: Option<u32>, trace: &Trace, now: Instant) {
+        let has_ended = matches!(trace, Trace::Ended(_) | Trace::Stopped { .. });
+        self.run_ended_at = has_ended.then(|| self.run_ended_at.filter(|_| self.run == run).unwrap_or(now));
+        self.run = run;
+    }
+
     /// Takes the engine's jobs that carry the attempt's token, from a listing begun at `begun_at`.
     pub fn handle_listing(&mut self, jobs: &[EngineJob], begun_at: Instant) {
         let at = match self.handed {
@@ -147,9 +169,10 @@ impl Follower {
             _ if self.doubted => Instant::default(),
             _ => return,
         };
-        if begun_at <= at {
+        if begun_at <= at || begun_at < self.listed_at {
             return;
         }
+        self.listed_at = begun_at;
         let foremost = jobs.iter().min_by_key(|job| match job.state {
             EngineState::Active => 0,
             EngineState::Queued { .. } => 1,
@@ -159,6 +182,8 @@ impl Follower {
         if let Some(job) = foremost {
             self.handed = Handed::Accepted { at };
             self.engine_id = Some(job.id.clone());
+            self.restarts = self.restarts.max(job.restarts);
+            self.given = job.given.clone().or(self.given.take());
         }
         self.state = foremost.map(|job| job.state.clone());
         self.gone = match self.state {
@@ -179,20 +204,27 @@ impl Follower {
                 let reached = self.doubted || matches!(self.handed, Handed::Accepted { .. });
                 if reached && self.stopped_at.is_none() { Step::Stop } else { Step::End(ending.clone()) }
             }
-            Trace::Ended(ending) => Step::End(ending.clone()),
+            Trace::Ended(ending) if self.run.is_none() => Step::End(ending.clone()),
+            Trace::Ended(_) if self.is_superseded() => self
+                .verdict(now, Instant::default(), self.patience.files)
+                .map_or(self.stop_or_wait(now), Step::End),
+            Trace::Ended(ending) => self.confirmed(ending).map_or(self.stop_or_wait(now), Step::End),
             &Trace::Stopped { at, cut_short } if self.cancelled => {
                 Step::End(Ending { cut_short, ..Ending::at(at, Outcome::Cancelled, None) })
             }
             &Trace::Stopped { at, cut_short } => self
-                .verdict(at, Instant::default(), Span::ZERO)
+                .verdict(
+                    at,
+                    Instant::default(),
+                    if self.is_superseded() { self.patience.files } else { Span::ZERO },
+                )
                 .map_or(Step::Wait, |ending| Step::End(Ending { cut_short, ..ending })),
             &Trace::Running { started_at } => match self.verdict(now, started_at, self.patience.files) {
                 Some(ending) => {
                     let cut_short = if self.one_task { self.active_at - started_at } else { Span::ZERO };
                     Step::End(Ending { cut_short, ..ending })
                 }
-                None if self.cancelled && self.stopped_at.is_none_or(|at| now - at >= AGAIN) => Step::Stop,
-                None => Step::Wait,
+                None => self.stop_or_wait(now),
             },
         }
     }
@@ -202,14 +234,34 @@ impl Follower {
         self.gone.is_some() || matches!(self.handed, Handed::Unknown { .. })
     }
 
+    /// How often the engine has requeued it, as far as is known.
+    pub fn restarts(&self) -> u32 {
+        self.restarts
+    }
+
+    /// Whether its end waits only for a listing, which is worth making ahead of the next poll.
+    pub fn awaits_a_listing(&self) -> bool {
+        let is_ending = self.run_ended_at.is_some() && !self.is_superseded() || self.stopped_at.is_some();
+        self.run.is_some() && is_ending && self.gone.is_none()
+    }
+
+    /// Whether the engine may yet start it again.
+    pub fn may_restart(&self) -> bool {
+        self.run.is_some() && self.gone.is_none()
+    }
+
     /// Whether the engine may hold a second copy, which would only find the claim taken.
     pub fn may_have_a_twin(&self) -> bool {
         self.doubted && self.stopped_at.is_none()
     }
 
-    /// Fills in what the engine has said.
+    /// Fills in what the engine has said, in a report that has its start if it has one.
     pub fn describe(&self, report: &mut Report) {
         report.engine_id = self.engine_id.clone();
+        report.is_requeued = self.is_superseded() && matches!(self.state, Some(EngineState::Queued { .. }));
+        // What the engine said of a job that waited is out of date once a runner has started.
+        let is_stale = report.started_at.is_some() && matches!(self.state, Some(EngineState::Queued { .. }));
+        report.given = self.given.clone().filter(|_| !is_stale);
         match (&self.handed, &self.state) {
             (Handed::Not { words, .. } | Handed::Unknown { words, .. }, _) => {
                 report.waiting_for = words.clone()
@@ -218,6 +270,36 @@ impl Follower {
                 (report.waiting_for, report.planned_start) = (reason.clone(), *planned_start);
             }
             _ => {}
+        }
+    }
+
+    /// Whether the engine has requeued the job since its latest runner started.
+    fn is_superseded(&self) -> bool {
+        self.run.is_some_and(|run| self.restarts > run)
+    }
+
+    /// A runner's ending, once the engine has dropped the job. The engine's cause goes over a plain finish.
+    fn confirmed(&self, ending: &Ending) -> Option<Ending> {
+        match &self.state {
+            Some(EngineState::Ended { outcome, words })
+                if *outcome != Outcome::Finished && ending.outcome == Outcome::Finished =>
+            {
+                Some(Ending::at(ending.at, *outcome, Some(words.clone())))
+            }
+            // A node can take hours to let go of a job that is over.
+            Some(EngineState::Active) => {
+                let is_stuck = self.run_ended_at.is_some_and(|at| self.active_at >= at + self.patience.files);
+                is_stuck.then(|| ending.clone())
+            }
+            _ => self.gone.map(|_| ending.clone()),
+        }
+    }
+
+    fn stop_or_wait(&self, now: Instant) -> Step {
+        if self.cancelled && self.stopped_at.is_none_or(|at| now - at >= AGAIN) {
+            Step::Stop
+        } else {
+            Step::Wait
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::order::TaskResult;
+use crate::order::{Allocation, TaskResult};
 use crate::request::Request;
 use crate::sweep::Sweep;
 use crate::tasks::{TaskRange, TaskSet};
@@ -75,6 +75,8 @@ pub struct Course {
     /// Of its latest attempt.
     pub site: Option<SiteName>,
     pub engine_id: Option<String>,
+    /// What its engine has given to its latest attempt.
+    pub given: Option<Allocation>,
     pub started_at: Option<Instant>,
     pub ended_at: Option<Instant>,
 }
@@ -84,6 +86,9 @@ pub struct Course {
 pub struct Quoted {
     pub site: SiteName,
     pub rate: Credits,
+    /// The engine took the job, although Feira's model expects it not to start.
+    #[serde(default)]
+    pub is_doubted: bool,
 }
 
 /// Where and when a job was expected to start.

@@ -6,7 +6,9 @@ use crate::pace::Pace;
 use crate::plan::Slot;
 use crate::quote::Refusal;
 use crate::request::{Request, Shape};
+use crate::schedule::Route;
 use crate::site::Site;
+use crate::timeline::Period;
 use crate::{Instant, Span};
 
 /// The most attempts that are booked side by side for a promised array.
@@ -28,7 +30,7 @@ impl Site {
     /// The first slot from `from` on, at the site's pace.
     pub(crate) fn earliest(
         &self,
-        partition: u32,
+        route: Route,
         shape: &Shape,
         limit: Span,
         pace: Pace,
@@ -36,7 +38,28 @@ impl Site {
         now: Instant,
     ) -> Option<Slot> {
         let (limit, from) = self.at_pace(limit, pace, from, now);
-        self.plan.earliest(partition, shape, limit, from, now)
+        self.plan.earliest(route, shape, limit, from, now)
+    }
+
+    /// As [`Self::earliest`], but a job that is not expected to start goes to the engine at once and takes nothing.
+    pub(crate) fn first_slot(
+        &self,
+        shape: &Shape,
+        access: Access,
+        limit: Span,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Slot> {
+        if !access.is_doubted {
+            return self.earliest(access.route, shape, limit, access.pace, from, now);
+        }
+        let Route { partition, association } = access.route;
+        Some(Slot {
+            partition,
+            association,
+            period: Period { start: from, end: from + limit },
+            ..Slot::default()
+        })
     }
 
     /// Inputs travel during the slot where Feira starts the job, and before it where the job must first join a queue.
@@ -61,12 +84,12 @@ impl Site {
             return None;
         }
         if !(is_promised && self.reserves_for(request)) {
-            return self.earliest(access.partition, &request.resources, limit, access.pace, from, now);
+            return self.earliest(access.route, &request.resources, limit, access.pace, from, now);
         }
         let whole = Shape { exclusive: true, ..request.resources.clone() };
         Some(Slot {
             reserved: true,
-            ..self.earliest(access.partition, &whole, limit + RESERVED_SLACK, access.pace, from, now)?
+            ..self.earliest(access.route, &whole, limit + RESERVED_SLACK, access.pace, from, now)?
         })
     }
 
@@ -80,9 +103,14 @@ impl Site {
     pub(crate) fn width(&self, request: &Request, access: Access) -> u32 {
         let inventory = &self.plan.inventory;
         let Some(array) = &request.array else { return 1 };
-        let partition = &inventory.partitions[access.partition as usize];
+        let partition = &inventory.partitions[access.route.partition as usize];
         let side_by_side = Demand::new(&request.resources, partition, inventory).side_by_side();
         side_by_side.min(array.at_once.unwrap_or(u32::MAX)).min(request.task_count()).max(1)
+    }
+
+    /// Whether an attempt here may hold only one of an array's tasks.
+    pub(crate) fn runs_unbatched(&self, request: &Request) -> bool {
+        request.unbatched && !self.is_dedicated()
     }
 
     /// Tries the full width and its halves, since on a busy site a few long lanes can end before many short.
@@ -94,6 +122,13 @@ impl Site {
         from: Instant,
         now: Instant,
     ) -> Result<Vec<Lane>, Refusal> {
+        if self.runs_unbatched(request) {
+            let at_once = request.array.as_ref().and_then(|array| array.at_once).unwrap_or(u32::MAX);
+            if request.task_count() > at_once.min(MOST_LANES) {
+                return Err(Refusal::TooManyToPromise);
+            }
+            return self.lanes(request, access, request.task_count(), is_promised, from, now);
+        }
         let widest = self.width(request, access).min(MOST_LANES);
         let widths = std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2));
         let tries = widths.map(|width| self.lanes(request, access, width, is_promised, from, now));

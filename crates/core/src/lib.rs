@@ -35,6 +35,7 @@ mod pricing;
 pub mod quote;
 pub mod request;
 pub mod rollup;
+mod routing;
 pub mod schedule;
 pub mod signature;
 pub mod site;
@@ -42,7 +43,9 @@ pub mod sweep;
 pub mod tasks;
 pub mod time;
 pub mod timeline;
+pub mod trial;
 pub mod vacancy;
+mod vetting;
 pub mod watched;
 pub mod windows;
 

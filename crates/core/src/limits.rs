@@ -28,3 +28,6 @@ impl Default for Limits {
         Self { script_bytes: 4 << 20, array_tasks: 1_000_000, files_bytes: 10 << 30, log_bytes: 1 << 30 }
     }
 }
+
+/// What is planned for a job that has no time limit. Slurm's backfilling assumes the same.
+pub const UNLIMITED: Span = Span::from_secs(365 * 86_400);

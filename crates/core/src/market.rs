@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::access::Access;
+use crate::fit::Size;
 use crate::placement::Placement;
 use crate::{Account, Credits, Span};
 
@@ -81,15 +81,15 @@ impl Charter {
     }
 
     /// For an hour of one task, in a period of which `booked` is taken. Memory and GPUs follow the CPUs' price.
-    pub fn rate(&self, access: Access, booked: impl FnOnce() -> f64) -> Credits {
+    pub fn rate(&self, size: Size, booked: impl FnOnce() -> f64) -> Credits {
         let (floor, ceiling) = self.range();
         let percent = if floor < ceiling { (booked().clamp(0.0, 1.0) * 100.0).round() as u64 } else { 0 };
         let level = floor + (ceiling - floor).scaled(percent, 100);
-        let others = self.memory_price.unwrap_or_default().scaled(access.memory_mb, 1024)
-            + self.gpu_price.unwrap_or_default().scaled(access.gpus, 1);
+        let others = self.memory_price.unwrap_or_default().scaled(size.memory_mb, 1024)
+            + self.gpu_price.unwrap_or_default().scaled(size.gpus, 1);
         let price = self.price().millionths();
         let others = if price > 0 { others.scaled(level.millionths(), price) } else { others };
-        (level.scaled(access.cpus, 1) + others).min(Credits::MAX)
+        (level.scaled(size.cpus, 1) + others).min(Credits::MAX)
     }
 
     /// With no bound on lending or on CPU-hours.

@@ -7,13 +7,16 @@ use crate::lanes::{Lane, end_of};
 use crate::order::Place;
 use crate::pricing::{hours, with_premium};
 use crate::quote::{Ask, Offer, Refusal, Remark, Surety};
-use crate::request::{Effect, Request};
+use crate::request::Request;
 use crate::site::Site;
 use crate::timeline::Period;
+use crate::vetting::Vetted;
 use crate::{Instant, Span};
 
 /// The chance that a `likely` promise needs unless the job asks for another.
 const DEFAULT_CONFIDENCE: f64 = 0.95;
+/// The most that is claimed for a job that can be preempted, since the schedule says nothing of who will arrive.
+const PREEMPTIBLE_CHANCE: f64 = 0.5;
 /// How long a job with no deadline may be offered to wait for a lower price.
 const THRIFT: Span = Span::DAY;
 
@@ -31,11 +34,33 @@ struct Draft {
 impl Site {
     /// Its first window, and a later one if that is cheaper.
     pub(crate) fn offers(&mut self, ask: Ask<'_>, now: Instant) -> Result<Vec<Offer>, Refusal> {
-        let (request, mut from) = (ask.request, ask.not_before.max(self.opens_at(now)));
-        let access = self.access(ask.user, request)?;
-        if let Some(quota) = self.plan.exceeded_quota(access.partition, &request.resources, now) {
-            return Err(Refusal::Quota { name: quota.name.clone(), limit: quota.limit });
+        let Vetted { access, doubt, is_untried, picks_partition } = self.vet(ask.user, ask.request, now)?;
+        if let Some(cause) = doubt.as_ref().filter(|_| ask.deadline.is_some()) {
+            return Err(cause.clone());
         }
+        let limit = self.planned_limit(ask, access, now);
+        let forecast =
+            (limit != ask.request.limit()).then(|| Request { time: Some(limit), ..ask.request.clone() });
+        let mut offers =
+            self.windows_for(Ask { request: forecast.as_ref().unwrap_or(ask.request), ..ask }, access, now)?;
+        for offer in &mut offers {
+            (offer.is_untried, offer.picks_partition) = (is_untried, picks_partition);
+            offer.surety = offer.surety.filter(|_| doubt.is_none());
+            offer.doubt.clone_from(&doubt);
+        }
+        Ok(offers)
+    }
+
+    /// The limit that a job is planned with. Slurm shortens it as far as `--time-min` allows, if the job then starts sooner.
+    fn planned_limit(&self, Ask { request, user, .. }: Ask<'_>, access: Access, now: Instant) -> Span {
+        let may_shorten = self.profile.terms.as_ref().is_some_and(|terms| terms.takes_slurm_options(user));
+        let least = request.min_time.filter(|_| may_shorten && request.sbatch.is_some());
+        let sooner = least.and_then(|least| self.sooner(&request.resources, access, least, now));
+        sooner.map_or(access.limit, |sooner| sooner.limit)
+    }
+
+    fn windows_for(&mut self, ask: Ask<'_>, access: Access, now: Instant) -> Result<Vec<Offer>, Refusal> {
+        let (request, mut from) = (ask.request, ask.not_before.max(self.opens_at(now)));
         let free_mb = self.only_machine().and_then(|machine| machine.latest.reading.disk_free_mb);
         // An archive and what is unpacked from it are there at one time.
         let is_too_little =
@@ -53,7 +78,7 @@ impl Site {
         }
         let first = self.offer(ask, access, from, remark, now);
         let (floor, ceiling) = self.profile.charter.range();
-        if floor == ceiling || request.task_count() > 1 || !self.is_online(now) {
+        if floor == ceiling || access.is_doubted || request.task_count() > 1 || !self.is_online(now) {
             return first.map(|offer| vec![offer]);
         }
         // Where it joins a queue only when its window opens, it keeps time in hand.
@@ -80,15 +105,15 @@ impl Site {
         remark: Option<Remark>,
         now: Instant,
     ) -> Result<Offer, Refusal> {
-        let (request, mut surety) = (ask.request, self.surety(ask.request, now));
+        let (request, mut surety) = (ask.request, self.surety(ask.request, access, now));
         let is_in_time =
             |lane: &Lane| from <= now && self.takes_work(now) && Some(lane.slot.period.end) <= ask.deadline;
         let in_pilot = self.pilot_lane(request, access, now).filter(is_in_time);
         if in_pilot.is_some() {
             surety = Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
         }
-        let time = request.limit() * request.task_count();
-        self.has_cpu_hours(hours(access.cpus, time))?;
+        let time = access.limit * request.task_count();
+        self.has_cpu_hours(hours(access.size.cpus, time))?;
         if ask.deadline.is_some() {
             surety.clone()?;
         }
@@ -137,8 +162,11 @@ impl Site {
             bid: rate,
             free_cpus: self.plan.free_cpus(period.start),
             max_cost: cost,
-            cpu_hours: hours(access.cpus, access.pace.stretch(time)),
+            cpu_hours: hours(access.size.cpus, access.pace.stretch(time)),
             remark,
+            doubt: None,
+            is_untried: false,
+            picks_partition: false,
             closed: self.shut(now),
             idle_chance,
             power: 0.0,
@@ -162,8 +190,7 @@ impl Site {
             let period = Period { start, end: end_of(&lanes) };
             return Ok(Draft { lanes, period, priced: period, earliest_finish: period.end, remark });
         }
-        let slot =
-            self.earliest(access.partition, &request.resources, request.limit(), access.pace, from, now);
+        let slot = self.first_slot(&request.resources, access, request.limit(), from, now);
         let first = slot.ok_or(Refusal::MachinesDown)?.period;
         let (backlog, rounds) = (self.backlog(), request.task_count().div_ceil(self.width(request, access)));
         let end = first.end + backlog + access.pace.stretch(request.limit()) * (rounds - 1);
@@ -184,7 +211,7 @@ impl Site {
         let (request, period, lanes) = (ask.request, draft.period, &draft.lanes);
         let last_start = lanes.iter().map(|lane| lane.slot.period.start).max().unwrap_or(period.start);
         let gap_at = lanes.last().and_then(|lane| lane.slot.gap_at);
-        let prospect = self.prospect(request, access.partition, last_start, gap_at, now);
+        let prospect = self.prospect(request, access.route.partition, last_start, gap_at, now);
         let (punctuality, length) = (&self.profile.punctuality, period.end - last_start);
         let slack = ask.deadline.map_or(prospect.planned_wait, |deadline| deadline - now - length);
         let chance = punctuality.chance(&prospect, slack);
@@ -211,7 +238,7 @@ impl Site {
         Ok(chance)
     }
 
-    fn surety(&self, request: &Request, now: Instant) -> Result<Surety, Refusal> {
+    fn surety(&self, request: &Request, access: Access, now: Instant) -> Result<Surety, Refusal> {
         if !self.is_online(now) {
             return Err(Refusal::Offline);
         }
@@ -224,7 +251,7 @@ impl Site {
         if request.firm && !self.reserves_for(request) {
             return Err(Refusal::NotFirm);
         }
-        if let Some(option) = request.slurm_options.iter().find(|option| option.effect == Effect::Start) {
+        if let Some(option) = request.unplannable_option() {
             return Err(Refusal::Unplannable { argument: option.argument.clone() });
         }
         if self.reserves_for(request) {
@@ -234,7 +261,11 @@ impl Site {
         if self.plan.inventory.habits.hides_jobs && lately.is_empty() {
             return Err(Refusal::HiddenQueue);
         }
-        let confidence = lately.chance();
+        let preempts = self.plan.inventory.partitions[access.route.partition as usize].preempts;
+        let confidence = lately.chance().min(if preempts { PREEMPTIBLE_CHANCE } else { 1.0 });
+        if preempts && needed(request) > PREEMPTIBLE_CHANCE {
+            return Err(Refusal::Preemptible);
+        }
         if confidence < needed(request) {
             return Err(Refusal::Unsure { confidence });
         }
@@ -251,7 +282,7 @@ impl Site {
         let habits = &self.plan.inventory.habits;
         if !self.is_online(now) {
             Some(Remark::Offline)
-        } else if habits.hides_jobs || habits.hides_reservations {
+        } else if habits.hides_jobs || habits.hides_reservations || habits.hides_machines {
             Some(Remark::HiddenQueue)
         } else {
             (self.profile.terms.as_ref().is_some_and(|terms| !terms.dedicated && !terms.reserves)

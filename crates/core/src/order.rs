@@ -17,8 +17,10 @@ pub struct Order {
     pub name: String,
     pub user: Account,
     pub resources: Shape,
-    /// Empty at a site that has no partitions.
+    /// Where it is expected to run. Empty at a site that has no partitions.
     pub partition: String,
+    #[serde(default)]
+    pub partition_choice: PartitionChoice,
     pub array: Option<Array>,
     pub tasks: TaskRange,
     /// The limit of each task.
@@ -33,7 +35,16 @@ pub struct Order {
     pub place: Place,
     /// Empty for a stranger's job.
     pub settings: SiteSettings,
-    /// `#SBATCH` options to pass on. Empty for a stranger's job and at other engines.
+    /// The user's own options for `resources` and the limit, which Slurm is given in place of a translation.
+    #[serde(default)]
+    pub sbatch: Option<Vec<String>>,
+    /// Whether the engine may put it back in its queue and start it again.
+    #[serde(default)]
+    pub may_requeue: bool,
+    /// It needs a job of its own at the engine, and so no pilot may run it.
+    #[serde(default)]
+    pub unbatched: bool,
+    /// Further `#SBATCH` options to pass on. Empty for a stranger's job and at other engines.
     pub slurm_options: Vec<String>,
     #[serde(default)]
     pub reserve: Option<Reserve>,
@@ -48,6 +59,19 @@ pub struct Order {
     pub lease: Option<Lease>,
 }
 
+/// Which partition Slurm is told.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PartitionChoice {
+    /// The order's, which Feira has picked.
+    #[default]
+    Picked,
+    /// None, so that its default or a submit plug-in chooses.
+    LeftToEngine,
+    /// The user's list.
+    Named(String),
+}
+
 /// Whole machines that the engine is to keep for an attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Reserve {
@@ -57,7 +81,7 @@ pub struct Reserve {
 }
 
 /// The directory in which an attempt runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
     /// The submitter's directory and environment.
@@ -65,6 +89,7 @@ pub enum Place {
     /// The directory in the order's settings, and the site's environment.
     SiteDir,
     /// A fresh directory, with inputs staged in and outputs staged out.
+    #[default]
     Fresh,
 }
 
@@ -80,6 +105,11 @@ pub struct Report {
     /// When the engine plans to start it.
     pub planned_start: Option<Instant>,
     pub started_at: Option<Instant>,
+    /// The engine has put it back in its queue after it started, and will start it again.
+    pub is_requeued: bool,
+    pub given: Option<Allocation>,
+    /// Its ending is the engine's refusal of the submission, and not a fault of the site's.
+    pub is_refused_by_engine: bool,
     /// How many of the attempt's results came in earlier reports.
     pub results_before: u32,
     /// The results of the tasks that follow those, in order.
@@ -89,6 +119,19 @@ pub struct Report {
     /// How long its inputs took to put in place.
     #[serde(rename = "staging_s")]
     pub staging: Span,
+}
+
+/// What an engine has given to a job, or so far means to. What is absent is not known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Allocation {
+    pub partition: Option<String>,
+    /// These three are over all of its nodes.
+    pub cpus: Option<u64>,
+    pub memory_mb: Option<u64>,
+    pub gpus: Option<u64>,
+    #[serde(rename = "limit_s")]
+    pub limit: Option<Span>,
 }
 
 /// How one task ended.
@@ -133,6 +176,13 @@ pub enum Outcome {
     Evicted,
     /// The broker took it back before it started, to run it elsewhere.
     Moved,
+}
+
+impl Order {
+    /// Whether the engine's job is the user's own one task, and not a batch or a lease that Feira has made up.
+    pub fn is_one_task(&self) -> bool {
+        self.tasks.count == 1 && self.lease.is_none()
+    }
 }
 
 impl TaskResult {

@@ -194,7 +194,8 @@ mod tests {
 
     #[test]
     fn only_a_task_far_over_its_memory_is_stopped() {
-        let check = |memory, held| outgrown_memory_mb(&Shape { memory, cpus: 2, ..Shape::default() }, held);
+        let check =
+            |memory, held| outgrown_memory_mb(&Shape { memory, cpus: Some(2), ..Shape::default() }, held);
         assert_eq!([1500, 1501].map(|held| check(Memory::PerCpuMb(500), held)), [None, Some(1000)]);
         assert_eq!([74, 75].map(|held| check(Memory::PerNodeMb(10), held)), [None, Some(10)]);
         assert_eq!(check(Memory::Default, u64::MAX), None);

@@ -59,11 +59,15 @@ pub fn share(shape: &Shape) -> Option<Resources> {
     let memory_mb = match shape.memory {
         Memory::Default => 0,
         Memory::PerNodeMb(size) => size,
-        Memory::PerCpuMb(each) => each.saturating_mul(shape.cpus.into()),
+        Memory::PerCpuMb(each) => each.saturating_mul(shape.cpus_per_task().into()),
         Memory::WholeNode => return None,
     };
-    let is_plain = shape.ntasks == 1 && shape.gpus == 0 && !shape.exclusive && shape.features.is_empty();
-    is_plain.then_some(Resources { cpus: shape.cpus, memory_mb, gpus: 0 })
+    let is_plain = shape.tasks() == 1
+        && shape.max_nodes.is_none()
+        && shape.gpus == 0
+        && !shape.exclusive
+        && shape.features.is_empty();
+    is_plain.then_some(Resources { cpus: shape.cpus_per_task(), memory_mb, gpus: 0 })
 }
 
 impl Need {
@@ -71,7 +75,8 @@ impl Need {
     pub fn of(order: &Order, policy: Policy) -> Option<Self> {
         let is_plain = order.slurm_options.is_empty()
             && order.settings.engine_args.is_empty()
-            && order.reserve.is_none();
+            && order.reserve.is_none()
+            && !order.unbatched;
         let resources = share(&order.resources)
             .filter(|_| is_plain && order.limit * 2 <= policy.time || order.in_pilot)?;
         Some(Self {
@@ -140,7 +145,7 @@ impl Hire {
         let memory = Some(self.resources.memory_mb)
             .filter(|size| *size > 0)
             .map_or(Memory::Default, Memory::PerNodeMb);
-        Shape { cpus: self.resources.cpus, memory, ..Shape::default() }
+        Shape { cpus: Some(self.resources.cpus), memory, ..Shape::default() }
     }
 }
 
@@ -151,16 +156,17 @@ impl Site {
         let is_plain = request.task_count() == 1
             && request.after.is_empty()
             && request.slurm_options.is_empty()
+            && !request.unbatched
             && !has_options;
         let need = Need {
             resources: share(&request.resources).filter(|_| is_plain && !self.pilots.is_empty())?,
-            partition: self.plan.inventory.partitions[access.partition as usize].name.clone(),
+            partition: self.plan.inventory.partitions[access.route.partition as usize].name.clone(),
             limit: request.limit() + access.pace.staging,
             is_promised: true,
         };
         let start = need.latest_start(&self.pilots, self.needs.values(), now)?;
         let period = Period { start, end: start + need.limit + SLACK };
-        let slot = Slot { partition: access.partition, period, in_pilot: true, ..Slot::default() };
+        let slot = Slot { partition: access.route.partition, period, in_pilot: true, ..Slot::default() };
         Some(Lane { slot, tasks: 1, limit: request.limit() })
     }
 }

@@ -1,8 +1,8 @@
 //! What a site asks for a job, and whether its owner's bounds leave room for it.
 
 use crate::access::Access;
+use crate::fit::Size;
 use crate::job::{Job, Promise};
-use crate::order::Place;
 use crate::quote::Refusal;
 use crate::request::Request;
 use crate::site::Site;
@@ -27,16 +27,8 @@ impl Site {
 
     /// What a CPU-hour from now on costs anybody but its owner.
     pub fn price(&self, now: Instant) -> Credits {
-        let access = Access {
-            place: Place::Fresh,
-            partition: 0,
-            cpus: 1,
-            memory_mb: 0,
-            gpus: 0,
-            is_lent: true,
-            pace: Default::default(),
-        };
-        self.profile.charter.rate(access, || self.booked(Period { start: now, end: now + Span::HOUR }))
+        let one_cpu = Size { cpus: 1, ..Size::default() };
+        self.profile.charter.rate(one_cpu, || self.booked(Period { start: now, end: now + Span::HOUR }))
     }
 
     fn booked(&self, period: Period) -> f64 {
@@ -76,7 +68,7 @@ impl Site {
         let (limit, from) = self.at_pace(request.limit(), access.pace, starts.start, starts.start);
         let window = |from| {
             let period =
-                self.plan.earliest_period(access.partition, &request.resources, limit, from, starts.start);
+                self.plan.earliest_period(access.route, &request.resources, limit, from, starts.start);
             period.filter(|period| period.start <= starts.end)
         };
         let first = window(from)?;
@@ -106,7 +98,7 @@ impl Site {
 
     /// Whether so many more attempts of this length may be open here.
     pub(crate) fn has_leeway(&self, access: Access, attempts: u32, limit: Span) -> Result<(), Refusal> {
-        let cpus = access.cpus.saturating_mul(attempts.into());
+        let cpus = access.size.cpus.saturating_mul(attempts.into());
         if access.is_lent && self.lent_cpus.saturating_add(cpus) > self.lendable_cpus() {
             return Err(Refusal::LentOut { cpus: self.lendable_cpus() });
         }
@@ -126,7 +118,11 @@ impl Site {
     }
 
     fn rate_if(&self, payer: &Account, access: Access, booked: impl FnOnce() -> f64) -> Credits {
-        if *payer == self.profile.owner { Credits::ZERO } else { self.profile.charter.rate(access, booked) }
+        if *payer == self.profile.owner {
+            Credits::ZERO
+        } else {
+            self.profile.charter.rate(access.size, booked)
+        }
     }
 }
 

@@ -37,6 +37,12 @@ pub struct Offer {
     /// At its start. Of offers that are otherwise alike, the roomiest is taken.
     pub free_cpus: u64,
     pub remark: Option<Remark>,
+    /// Why, by Feira's model, the engine will take the job and not start it. The start and finish then say nothing.
+    pub doubt: Option<Refusal>,
+    /// The engine could have been asked whether it takes the job, and no answer came.
+    pub is_untried: bool,
+    /// Feira has picked the partition, where the engine would have taken another.
+    pub picks_partition: bool,
     /// Why the site takes no new work now, so that the job would wait for it.
     pub closed: Option<Closure>,
     /// At a workstation, the chance that its owner stays away.
@@ -104,6 +110,17 @@ pub enum Refusal {
         name: String,
         open: Vec<String>,
     },
+    /// The agent's user has no such account or QOS at the engine.
+    NoAssociation {
+        account: Option<String>,
+        qos: Option<String>,
+    },
+    /// The engine itself has refused these arguments.
+    ByEngine {
+        words: String,
+        /// A partition that would hold the job, which has named none.
+        way_out: Option<String>,
+    },
     /// The machines are too few or too small, even when empty.
     TooLarge {
         machines: u32,
@@ -129,6 +146,8 @@ pub enum Refusal {
     },
     NotFirm,
     HiddenQueue,
+    /// Jobs in its partition give way to others.
+    Preemptible,
     /// An option leaves the start to the engine.
     Unplannable {
         argument: String,
@@ -175,12 +194,18 @@ impl Quote {
             let time = if is_array { offer.finish_by } else { offer.start };
             let cost_first = (preference == Preference::Cost).then_some(offer.max_cost);
             let is = |remark| offer.remark == Some(remark);
-            let doubts = [is(Remark::Offline), offer.closed.is_some(), is(Remark::ByForecast)];
+            let doubts =
+                [offer.doubt.is_some(), is(Remark::Offline), offer.closed.is_some(), is(Remark::ByForecast)];
             let power = Reverse(offer.power.to_bits());
             let among_equals =
                 (offer.idle_chance.is_some(), power, offer.finish_by, Reverse(offer.free_cpus));
             (doubts, cost_first, time, offer.max_cost, among_equals)
         });
+        // A job goes where it is not expected to start only if it has no other site.
+        if self.offers.first().is_some_and(|best| best.doubt.is_none()) {
+            let doubted = self.offers.extract_if(.., |offer| offer.doubt.is_some());
+            self.refusals.extend(doubted.filter_map(|offer| Some((offer.site, offer.doubt?))));
+        }
         // A job waits for a site that is drained or set aside only if it has no other.
         if self
             .offers

@@ -17,9 +17,13 @@ pub struct Request {
     pub name: Option<String>,
     /// What one task of the job, or of the array, occupies.
     pub resources: Shape,
-    /// The limit of each task. One hour if absent, but a deadline needs a stated one.
+    /// The limit of each task. If it is absent, Slurm chooses for a job with `sbatch`, and any other job gets
+    /// an hour. A deadline needs a stated one.
     #[serde(rename = "time_s")]
     pub time: Option<Span>,
+    /// Slurm's `--time-min`: how far the engine may shorten the limit to start the job sooner.
+    #[serde(rename = "min_time_s")]
+    pub min_time: Option<Span>,
     pub array: Option<Array>,
     /// For a sweep, `resources` and `time_s` are those of one lease.
     pub sweep: Option<Search>,
@@ -41,6 +45,8 @@ pub struct Request {
     pub payer: Option<Account>,
     pub prefer: Preference,
     pub no_retry: bool,
+    /// Each task needs an engine's job of its own, and no batch or pilot, since it expects warnings or requeues itself.
+    pub unbatched: bool,
     /// What makes a machine powerful for this job. All components alike if absent.
     pub profile: Option<Weights>,
 
@@ -52,34 +58,45 @@ pub struct Request {
     pub filesystem: Option<String>,
     /// Settings for single sites, each of which must trust the submitter.
     pub at: BTreeMap<SiteName, SiteSettings>,
-    /// `#SBATCH` options that Feira does not model.
+    /// For a batch script, the options that the other fields stand for, as they were written. A Slurm site that
+    /// trusts the submitter is given these in place of a translation, and the other fields only forecast the result.
+    pub sbatch: Option<Vec<String>>,
+    /// `#SBATCH` options that only Slurm can carry out.
     pub slurm_options: Vec<SlurmOption>,
 }
 
-/// The CPUs, memory and GPUs of a job, with Slurm's meanings.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+/// The CPUs, memory and GPUs of a job, with Slurm's meanings. What is absent was not said, and is left to the engine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shape {
     /// Parallel tasks (ranks), on any nodes unless `nodes` fixes how many.
-    pub ntasks: u32,
+    pub ntasks: Option<u32>,
     /// CPUs for each of those.
-    pub cpus: u32,
-    /// Exactly this many nodes, each with at least one task.
+    pub cpus: Option<u32>,
+    /// This many nodes, each with at least one task.
     pub nodes: Option<u32>,
+    /// Makes `nodes` the low end of a range.
+    pub max_nodes: Option<u32>,
     /// At most this many tasks on a node.
     pub ntasks_per_node: Option<u32>,
     pub memory: Memory,
     /// GPUs on each node.
     pub gpus: u32,
+    /// With this, the GPUs go where the tasks go, and `gpus` counts those on the fewest nodes.
+    pub gpus_per_task: Option<u32>,
     pub gpu_type: Option<String>,
     /// Whole nodes, shared with no other job.
     pub exclusive: bool,
     /// Features that each node must have.
     pub features: Vec<String>,
+    /// Each of its CPUs takes a whole core.
+    pub one_thread_per_core: bool,
 }
 
 /// A memory request, in MiB.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Memory {
     /// Whatever the partition gives a job that does not say.
@@ -120,7 +137,7 @@ pub struct SlurmOption {
     pub effect: Effect,
 }
 
-/// What an option that Feira does not model can change.
+/// What an option that only Slurm can carry out changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
@@ -132,7 +149,8 @@ pub enum Effect {
     Start,
 }
 
-/// What a job runs, and with which files. Every field but `program` has a default.
+/// What a job runs, and with which files. Every field but `program` has a default. In all of its texts,
+/// the characters U+10FF80 to U+10FFFF stand for the bytes 0x80 to 0xFF where those are not UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Payload {
@@ -174,13 +192,16 @@ pub enum Program {
     },
 }
 
-/// The submitter's directory and environment.
+/// The submitter's directory, and what a child of the submitter would inherit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Origin {
     pub dir: String,
     /// If absent, the job gets the site's environment.
     pub env: Option<BTreeMap<String, String>>,
+    pub umask: Option<u32>,
+    /// Soft resource limits by Slurm's names for them, such as `STACK`. Null is no limit.
+    pub limits: BTreeMap<String, Option<u64>>,
 }
 
 /// Slurm's `--output`, `--error` and `--open-mode`, with its `%` patterns.
@@ -193,25 +214,23 @@ pub struct LogFiles {
     pub append: bool,
 }
 
-impl Default for Shape {
-    fn default() -> Self {
-        Self {
-            ntasks: 1,
-            cpus: 1,
-            nodes: None,
-            ntasks_per_node: None,
-            memory: Memory::Default,
-            gpus: 0,
-            gpu_type: None,
-            exclusive: false,
-            features: Vec::new(),
-        }
-    }
-}
-
 impl Shape {
+    /// As in Slurm, a job that does not count its tasks has one on each node, or as many as it allows there.
+    pub fn tasks(&self) -> u32 {
+        self.ntasks.unwrap_or(self.nodes.unwrap_or(1).saturating_mul(self.ntasks_per_node.unwrap_or(1)))
+    }
+
+    pub fn cpus_per_task(&self) -> u32 {
+        self.cpus.unwrap_or(1)
+    }
+
     pub fn total_cpus(&self) -> u64 {
-        u64::from(self.ntasks) * u64::from(self.cpus)
+        u64::from(self.tasks()) * u64::from(self.cpus_per_task())
+    }
+
+    /// The same shape with its tasks and CPUs counted, for showing.
+    pub fn counted(&self) -> Self {
+        Self { ntasks: Some(self.tasks()), cpus: Some(self.cpus_per_task()), ..self.clone() }
     }
 }
 
@@ -219,6 +238,20 @@ impl Request {
     /// The time limit of one task.
     pub fn limit(&self) -> Span {
         self.time.unwrap_or(Span::HOUR)
+    }
+
+    /// The value that a job gives to an option of `sbatch` at a site. Its `--engine-arg` goes over its own lines.
+    pub fn slurm_value(&self, site: &SiteName, long: &str, short: Option<&str>) -> Option<String> {
+        let engine_args = self.at.get(site).map_or(&[][..], |settings| &settings.engine_args);
+        value_of(engine_args, long, short).or_else(|| {
+            let mut arguments = self.slurm_options.iter().rev().map(|option| &option.argument);
+            arguments.find_map(|argument| Some(argument.strip_prefix(long)?.strip_prefix('=')?.to_owned()))
+        })
+    }
+
+    /// An option that leaves the job's start to the engine, so that no promise can be made.
+    pub fn unplannable_option(&self) -> Option<&SlurmOption> {
+        self.slurm_options.iter().find(|option| option.effect == Effect::Start)
     }
 
     /// How many tasks the array has; 1 for a plain job.
@@ -257,4 +290,16 @@ impl Program {
             Self::Script { name, args, .. } => std::iter::once(name).chain(args).cloned().collect(),
         }
     }
+}
+
+/// The value that the last of these arguments gives to an option, in any of its spellings.
+pub fn value_of(arguments: &[String], long: &str, short: Option<&str>) -> Option<String> {
+    let values = arguments.iter().enumerate().filter_map(|(place, argument)| {
+        let rest = argument.strip_prefix(long).filter(|rest| rest.is_empty() || rest.starts_with('='));
+        match rest.map(|rest| rest.trim_start_matches('=')).or_else(|| argument.strip_prefix(short?))? {
+            "" => arguments.get(place + 1).cloned(),
+            value => Some(value.to_owned()),
+        }
+    });
+    values.into_iter().next_back()
 }

@@ -1,5 +1,7 @@
 //! What an agent reports of its site. It holds no user's or job's name.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -16,7 +18,11 @@ pub struct Schedule {
     pub running: Vec<Running>,
     /// Jobs that the engine could start, in its order of priority. Held and dependent jobs are left out.
     pub pending: Vec<Pending>,
+    /// Feira's attempts that the engine has and could not start, since they are held, deferred or past a limit.
+    pub out_of_line: Vec<AttemptId>,
     pub reservations: Vec<Reservation>,
+    /// Machines that power saving has switched off, each for as long as the engine may take to start it.
+    pub powered_down: Vec<Reservation>,
     pub quotas: Vec<Quota>,
     /// The running pilots that the agent will keep until it has sent a schedule without them.
     pub pilots: Vec<Held>,
@@ -29,7 +35,44 @@ pub struct Inventory {
     pub machines: Vec<Machine>,
     /// The partitions that the agent may submit to come first, the default one ahead of all.
     pub partitions: Vec<Partition>,
+    /// The ways in which the agent may submit, its usual one first. Empty where the engine keeps no accounts.
+    pub associations: Vec<Association>,
     pub habits: Habits,
+}
+
+/// One of the agent's accounts at its engine, with one QOS that it may use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Association {
+    pub account: String,
+    pub qos: String,
+    /// Whether a job of this account that names no QOS gets this one.
+    pub is_default_qos: bool,
+    /// For each of [`Inventory::partitions`], the limits on one job. Null where it is not admitted.
+    pub limits: Vec<Option<JobLimits>>,
+}
+
+/// The most that one job may ask for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct JobLimits {
+    #[serde(rename = "time_s")]
+    pub time: Option<Span>,
+    pub nodes: Option<u32>,
+    pub cpus: Option<u64>,
+    pub gpus: Option<u64>,
+    pub memory_mb: Option<u64>,
+    /// Its CPUs times its time limit.
+    pub cpu_minutes: Option<u64>,
+}
+
+/// Where a job queues, and under whose limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    /// A place in [`Inventory::partitions`].
+    pub partition: u32,
+    /// A place in [`Inventory::associations`].
+    pub association: u32,
 }
 
 /// An amount of each thing that a machine shares out.
@@ -47,7 +90,10 @@ pub struct Resources {
 pub struct Machine {
     pub name: String,
     pub capacity: Resources,
+    /// Set if all of its GPUs are of one type.
     pub gpu_type: Option<String>,
+    /// How many it has of each type, if it has several. A MIG slice is a type.
+    pub mixed_gpus: BTreeMap<String, u32>,
     pub features: Vec<String>,
     /// Down, drained or not responding: it counts towards what could fit, but has no windows.
     pub down: bool,
@@ -61,10 +107,20 @@ pub struct Partition {
     pub name: String,
     /// Places in [`Inventory::machines`].
     pub machines: Vec<u32>,
-    /// The agent cannot or may not submit here. It is listed because others' jobs wait in it.
+    /// The agent cannot or may not submit here in its usual way.
     pub closed: bool,
+    /// The site's owner has named other partitions for Feira.
+    pub ruled_out: bool,
+    /// The engine puts a job here that names none.
+    pub is_default: bool,
+    /// Its jobs give way to others'.
+    pub preempts: bool,
+    /// Under the agent's usual association, like `max_cpus` and `max_gpus`.
     #[serde(rename = "max_time_s")]
     pub max_time: Option<Span>,
+    /// The limit of a job that states none. If absent, it gets the longest.
+    #[serde(rename = "default_time_s")]
+    pub default_time: Option<Span>,
     pub min_nodes: Option<u32>,
     pub max_nodes: Option<u32>,
     /// The most CPUs and GPUs of one job.
@@ -72,6 +128,12 @@ pub struct Partition {
     pub max_gpus: Option<u64>,
     /// What [`Memory::Default`] stands for. If it is that again, such a job takes no memory.
     pub default_memory: Memory,
+    /// The CPUs that each GPU brings to a job that does not count its CPUs.
+    pub default_cpus_per_gpu: Option<u32>,
+    /// A job that wants more memory than this for each CPU is given more CPUs.
+    pub max_memory_per_cpu_mb: Option<u64>,
+    /// How many CPUs of a machine the partition's jobs may have together.
+    pub max_cpus_per_node: Option<u32>,
     /// Every job gets whole nodes.
     pub exclusive: bool,
 }
@@ -97,6 +159,8 @@ pub struct Habits {
     pub cpu_step: Option<u32>,
     pub hides_jobs: bool,
     pub hides_reservations: bool,
+    /// The machines are known only from their partitions' totals.
+    pub hides_machines: bool,
     /// The engine hands out no memory, so requests for it are checked only against a machine's size.
     pub ignores_memory: bool,
 }
@@ -116,6 +180,8 @@ pub struct Running {
     pub shares: Vec<Share>,
     /// When its limit is reached. Absent if it has none, or if the engine hides the job.
     pub until: Option<Instant>,
+    /// Set if all of its GPUs are known to be of one type.
+    pub gpu_type: Option<String>,
     /// Set if the job is Feira's.
     pub attempt: Option<AttemptId>,
 }
@@ -127,6 +193,8 @@ pub struct Pending {
     pub shape: Shape,
     /// Places in [`Inventory::partitions`]; the job may start in any of them.
     pub partitions: Vec<u32>,
+    /// Of a job of Feira's: a place in [`Inventory::associations`].
+    pub association: u32,
     /// Absent if it has none.
     #[serde(rename = "limit_s")]
     pub limit: Option<Span>,
@@ -162,6 +230,9 @@ pub struct Quota {
     pub name: String,
     /// A place in [`Inventory::partitions`], if the cap holds in that partition alone.
     pub partition: Option<u32>,
+    /// Places in [`Inventory::associations`], if the cap holds for those alone.
+    #[serde(default)]
+    pub associations: Vec<u32>,
     pub counts: Counted,
     pub limit: u64,
     pub used: u64,
@@ -178,6 +249,9 @@ pub enum Counted {
     MemoryMb,
     Gpus,
     Nodes,
+    /// CPUs or GPUs, times the time limit.
+    CpuMinutes,
+    GpuMinutes,
 }
 
 /// On what terms an agent takes work.
@@ -202,6 +276,10 @@ pub struct Terms {
     #[serde(rename = "poll_s")]
     pub poll: Span,
     pub contact: Contact,
+    /// Whether the agent answers [trials](crate::trial).
+    pub answers_trials: bool,
+    /// What the agent adds to each submission.
+    pub engine_args: Vec<String>,
 }
 
 /// When an agent is in touch with the broker.
@@ -214,4 +292,76 @@ pub enum Contact {
     EachPoll,
     /// While a user's SSH connection lasts, so its silence says nothing of its jobs.
     OverSsh,
+}
+
+impl Inventory {
+    /// Whether the two differ in no more than which machines are down.
+    pub fn has_the_rules_of(&self, other: &Self) -> bool {
+        let up = |machine: &Machine| Machine { down: false, ..machine.clone() };
+        (&self.partitions, &self.associations, &self.habits)
+            == (&other.partitions, &other.associations, &other.habits)
+            && self.machines.iter().map(up).eq(other.machines.iter().map(up))
+    }
+
+    /// The limits on one job. None if the route is closed.
+    pub fn limits(&self, route: Route) -> Option<JobLimits> {
+        let partition = self.partitions.get(route.partition as usize)?;
+        match self.associations.get(route.association as usize) {
+            Some(association) => *association.limits.get(route.partition as usize)?,
+            None => (!partition.closed).then_some(JobLimits {
+                time: partition.max_time,
+                cpus: partition.max_cpus,
+                gpus: partition.max_gpus,
+                ..JobLimits::default()
+            }),
+        }
+    }
+
+    /// The association of a job that names this account and QOS. Where none is known, all count as the usual one.
+    pub fn association(&self, account: Option<&str>, qos: Option<&str>) -> Option<u32> {
+        let Some(usual) = self.associations.first().filter(|_| account.or(qos).is_some()) else {
+            return Some(0);
+        };
+        let account = account.unwrap_or(&usual.account);
+        let mut of_the_account =
+            (0..).zip(&self.associations).filter(|(_, found)| found.account.eq_ignore_ascii_case(account));
+        let found = of_the_account
+            .find(|(_, found)| qos.map_or(found.is_default_qos, |qos| found.qos.eq_ignore_ascii_case(qos)));
+        found.map(|(place, _)| place)
+    }
+}
+
+/// Under the agent's usual association.
+impl From<u32> for Route {
+    fn from(partition: u32) -> Self {
+        Self { partition, association: 0 }
+    }
+}
+
+impl Partition {
+    /// The CPUs of a machine that are kept from this partition's jobs.
+    pub fn barred_cpus(&self, machine: &Machine) -> u32 {
+        self.max_cpus_per_node.map_or(0, |most| machine.capacity.cpus.saturating_sub(most))
+    }
+}
+
+impl Machine {
+    /// How many of its GPUs are of a type.
+    pub fn gpus_of_type(&self, wanted: &str) -> u32 {
+        let mut types = self.gpu_types();
+        types.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map_or(0, |(_, count)| count)
+    }
+
+    /// The types of its GPUs, with how many it has of each.
+    pub fn gpu_types(&self) -> impl Iterator<Item = (&String, u32)> {
+        let only = self.gpu_type.iter().map(|name| (name, self.capacity.gpus));
+        only.chain(self.mixed_gpus.iter().map(|(name, count)| (name, *count)))
+    }
+}
+
+impl Quota {
+    pub fn holds_for(&self, route: Route) -> bool {
+        self.partition.is_none_or(|only| only == route.partition)
+            && (self.associations.is_empty() || self.associations.contains(&route.association))
+    }
 }

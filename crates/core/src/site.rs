@@ -10,6 +10,7 @@ use crate::market::Charter;
 use crate::pilots::{Held, Need};
 use crate::plan::Plan;
 use crate::schedule::{Contact, Inventory, Schedule, Terms};
+use crate::trial::Trials;
 use crate::watched::Watched;
 use crate::{Account, AttemptId, Instant, JobId, SiteName, Span};
 
@@ -60,6 +61,7 @@ pub struct Site {
     pub(crate) pilots: Vec<Held>,
     /// Of those of its open attempts that a pilot could hold.
     pub(crate) needs: BTreeMap<AttemptId, Need>,
+    pub(crate) trials: Trials,
 }
 
 /// What is stored of a site, beside its inventory.
@@ -144,6 +146,7 @@ impl Site {
             last_attempt: AttemptId::default(),
             pilots: Vec::new(),
             needs: BTreeMap::new(),
+            trials: Trials::default(),
         }
     }
 

@@ -96,6 +96,9 @@ pub fn caveat(plan: &Plan) -> Option<&'static str> {
     match (habits.hides_jobs, habits.hides_reservations) {
         (true, _) => Some("the engine hides other people's jobs, so the window's length is unknown"),
         (_, true) => Some("the engine hides reservations, so the window's length is unknown"),
+        _ if habits.hides_machines => {
+            Some("the engine hides its machines, so some may be down or of another size")
+        }
         _ => None,
     }
 }
@@ -112,17 +115,24 @@ fn within_quotas(plan: &Plan, partition: u32, machine: u32, from: Instant) -> Ve
     let changes = plan.timeline.stretches(machine, from).map(|stretch| stretch.period.start);
     let starts: BTreeSet<Instant> = changes.chain(plan.quota_changes(partition, from)).collect();
     let ends = starts.iter().skip(1).chain([&Instant::NEVER]);
+    let inventory = &plan.inventory;
+    let found = inventory.machines.get(machine as usize);
+    let barred = found.map_or(0, |machine| inventory.partitions[partition as usize].barred_cpus(machine));
     let capped = starts.iter().zip(ends).map(|(&start, &end)| {
         let period = Period { start, end };
         let allowed = |counted| plan.allowed(partition, counted, period);
         let narrow = |amount: u64| amount.min(u32::MAX.into()) as u32;
-        let may_run = allowed(Counted::Jobs) > 0 && allowed(Counted::Nodes) > 0;
+        let may_run = [Counted::Jobs, Counted::Nodes, Counted::CpuMinutes]
+            .into_iter()
+            .all(|counted| allowed(counted) > 0);
         let most = Resources {
             cpus: if may_run { narrow(allowed(Counted::Cpus)) } else { 0 },
             memory_mb: allowed(Counted::MemoryMb),
             gpus: narrow(allowed(Counted::Gpus)),
         };
-        Stretch { period, free: plan.timeline.free(machine, period).least(most) }
+        let free =
+            plan.timeline.free(machine, period).less(Resources { cpus: barred, ..Resources::default() });
+        Stretch { period, free: free.least(most) }
     });
     capped.collect()
 }

@@ -3,6 +3,7 @@
 //! Internal to Feira: nothing here is a stable interface.
 
 pub mod array;
+pub mod bytes;
 pub mod cells;
 pub mod deadline;
 pub mod duration;

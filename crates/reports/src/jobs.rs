@@ -3,6 +3,7 @@
 use feira_api::wire::{Grade, Promise, TaskCounts};
 use feira_core::Span;
 use feira_core::monitor::Usage;
+use feira_core::order::Allocation;
 use feira_core::request::{Memory, Shape};
 use feira_formats::size::{counted, in_words};
 
@@ -56,8 +57,10 @@ pub fn size(shape: &Shape) -> String {
     let memory = |size: u64, of| format!("{} per {of}", in_words(size.saturating_mul(1 << 20)));
     let parts = [
         Some(counted(shape.total_cpus(), "CPU")),
-        (shape.ntasks > 1).then(|| counted(shape.ntasks.into(), "task")),
-        shape.nodes.map(|nodes| counted(nodes.into(), "node")),
+        (shape.tasks() > 1).then(|| counted(shape.tasks().into(), "task")),
+        shape.nodes.map(|least| {
+            shape.max_nodes.map_or(counted(least.into(), "node"), |most| format!("{least} to {most} nodes"))
+        }),
         shape.exclusive.then(|| "whole nodes".to_owned()),
         match shape.memory {
             Memory::Default => None,
@@ -65,7 +68,23 @@ pub fn size(shape: &Shape) -> String {
             Memory::PerCpuMb(size) => Some(memory(size, "CPU")),
             Memory::WholeNode => Some("all memory".to_owned()),
         },
-        (shape.gpus > 0).then(|| format!("{} per node", counted(shape.gpus.into(), "GPU"))),
+        (shape.gpus > 0).then(|| {
+            let (count, of) = shape.gpus_per_task.map_or((shape.gpus, "node"), |each| (each, "task"));
+            let kind = shape.gpu_type.as_ref().map_or_else(|| "GPU".into(), |kind| format!("{kind} GPU"));
+            format!("{} per {of}", counted(count.into(), &kind))
+        }),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// `4 CPUs, 7.8 GiB, 1 GPU, for up to 30m, in the partition gpu`.
+pub fn allocation(given: &Allocation) -> String {
+    let parts = [
+        given.cpus.map(|cpus| counted(cpus, "CPU")),
+        given.memory_mb.map(|size| in_words(size.saturating_mul(1 << 20))),
+        given.gpus.map(|gpus| counted(gpus, "GPU")),
+        given.limit.map(|limit| format!("for up to {limit}")),
+        given.partition.as_ref().map(|name| format!("in the partition {name}")),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
 }

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, ensure};
-use feira_api::host::{holder, make_private_dir};
+use anyhow::{Context, bail, ensure};
+use feira_api::host::{holder, host_name, make_private_dir};
 use tempfile::TempDir;
 
 use crate::store::Store;
@@ -17,6 +17,13 @@ const END: &str = "end";
 pub fn write(dir: &Path, to: impl Write) -> anyhow::Result<()> {
     let database = dir.join(DATABASE_FILE);
     ensure!(database.exists(), "no broker has run from {}; back it up on its own machine", dir.display());
+    // SQLite's readers and its writer must share one host's memory.
+    if let Some(broker) = holder(dir).filter(|broker| broker.host != host_name()) {
+        bail!(
+            "the broker runs on `{}`, and its store may be read only there; back it up on that machine",
+            broker.host
+        );
+    }
     crate::store::check(dir)?;
     let scratch = TempDir::new_in(dir)?;
     let copy = scratch.path().join(DATABASE_FILE);

@@ -66,6 +66,8 @@ pub struct Commits {
 pub enum Topic {
     Job(JobId),
     Orders(SiteName),
+    /// Any agent has answered a trial.
+    Trials,
 }
 
 /// What a waiting request found.
@@ -162,6 +164,7 @@ impl Desk {
         self.notices.extend(changes.notices);
         let jobs = changes.jobs.into_iter().chain(changes.ended_jobs.iter().map(|job| job.id));
         self.news.extend(jobs.map(Topic::Job).chain(changes.orders.into_iter().map(Topic::Orders)));
+        self.news.extend(changes.has_trial_answers.then_some(Topic::Trials));
         Ok(())
     }
 

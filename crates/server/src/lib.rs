@@ -75,9 +75,9 @@ pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>)
 
 fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let Options { dir, listen, url, certificate, limits, rules, notify } = options;
-    if feira_api::host::is_on_nfs(&dir) {
+    if let Some(filesystem) = feira_api::host::shared_filesystem(&dir) {
         tracing::warn!(
-            "{} is on NFS, where the store can be damaged; set FEIRA_HOME to a local disk",
+            "{} is on {filesystem}, where the store can be damaged; set FEIRA_HOME to a local disk",
             dir.display()
         );
     }

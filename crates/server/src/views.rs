@@ -39,11 +39,17 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
         promise: promise(job, words),
         tasks: standing.tasks,
         failed_tasks: course.failed_tasks.clone(),
-        resources: request.resources.clone(),
+        resources: request.resources.counted(),
+        given: course.given.clone(),
         time: request.limit(),
         used: course.used,
         portable: request.portable,
         sweep: crate::sweeps::progress(job, words.now),
+        remarks: job
+            .site()
+            .and_then(|name| words.ignored(&job.user, request, broker.sites().get(name)?))
+            .into_iter()
+            .collect(),
         command: None,
         attempts: None,
     }
@@ -81,9 +87,16 @@ pub fn attempt(attempt: Attempt) -> wire::Attempt {
 
 pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Words<'_>) -> wire::Quote {
     let expected = broker.expect(submission, &quote.offers, words.now);
+    let Submission { user, request, .. } = submission;
+    // What a site adds to its submissions is its owner's business.
+    let sent = |site: &Site| {
+        let is_trusted = site.profile.terms.as_ref().is_some_and(|terms| terms.trusted.contains(user));
+        let answer = site.trial_answer(user, request).filter(|answer| is_trusted && !answer.sent.is_empty());
+        answer.map(|answer| answer.sent.clone())
+    };
     let offers = quote.offers.iter().zip(expected).map(|(offer, expected)| {
-        let partition =
-            &broker.sites()[&offer.site].plan.inventory.partitions[offer.access.partition as usize];
+        let site = &broker.sites()[&offer.site];
+        let partition = &site.plan.inventory.partitions[offer.access.route.partition as usize];
         wire::Offer {
             site: offer.site.clone(),
             partition: Some(partition.name.clone()).filter(|name| !name.is_empty()),
@@ -93,20 +106,26 @@ pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Wo
             confidence: offer.surety.map(|surety| rounded(surety.confidence)),
             max_cost: offer.max_cost,
             cpu_hours: offer.cpu_hours,
-            time: offer.access.pace.stretch(submission.request.limit()),
+            time: offer.access.pace.stretch(offer.access.limit),
             staging: offer.access.pace.staging,
             expected_start_at: expected.start,
             expected_time: expected.run_time.map(|run_time| run_time.likely),
             expected_cost: expected.cost,
             hint: words.hint(&expected),
-            note: words.note(offer),
+            note: words.note(offer, words.choices(offer, user, request, site)),
+            doubted: offer.doubt.is_some(),
+            sent: sent(site),
         }
     });
     let refusals = quote.refusals.iter();
     wire::Quote {
         offers: offers.collect(),
         refusals: refusals
-            .map(|(site, refusal)| wire::Refusal { site: site.clone(), reason: words.refusal(site, refusal) })
+            .map(|(site, refusal)| wire::Refusal {
+                site: site.clone(),
+                reason: words.refusal(site, refusal),
+                sent: sent(&broker.sites()[site]),
+            })
             .collect(),
         advice: quote.offers.is_empty().then(|| words.advice(&quote.refusals, &submission.request)),
     }

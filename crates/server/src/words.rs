@@ -3,11 +3,13 @@
 use feira_api::clock;
 use feira_core::broker::{Expectation, Rejection, Sooner, Wait};
 use feira_core::closure::Closure;
+use feira_core::limits::UNLIMITED;
 use feira_core::monitor::Presence;
 use feira_core::quote::{Offer, Refusal, Remark};
 use feira_core::request::Request;
+use feira_core::site::Site;
 use feira_core::watched::Fault;
-use feira_core::{Instant, SiteName, Span};
+use feira_core::{Account, Instant, SiteName, Span};
 use feira_formats::size::{counted, in_words};
 use jiff::tz::TimeZone;
 
@@ -140,6 +142,17 @@ impl Words<'_> {
             Refusal::NoPartition { name, open } => {
                 format!("has no open partition for `--partition={name}`; it has {}", open.join(", "))
             }
+            Refusal::NoAssociation { account, qos } => {
+                let named = [("account", account), ("QOS", qos)];
+                let named =
+                    named.iter().filter_map(|(what, name)| Some(format!("the {what} `{}`", name.as_ref()?)));
+                format!("is not known to let its agent use {}", Vec::from_iter(named).join(" with "))
+            }
+            Refusal::ByEngine { words, way_out } => {
+                let way_out =
+                    way_out.as_ref().map(|name| format!(". Try `--partition {name}`")).unwrap_or_default();
+                format!("refuses it: {words}{way_out}")
+            }
             Refusal::TooLarge { machines, largest, gpu_types } => {
                 let kinds =
                     if gpu_types.is_empty() { String::new() } else { format!(" ({})", gpu_types.join(", ")) };
@@ -173,6 +186,9 @@ impl Words<'_> {
             }
             Refusal::HiddenQueue => {
                 format!("hides its queue and has no record, so it promises nothing; {OR_WITHOUT}")
+            }
+            Refusal::Preemptible => {
+                format!("may preempt a job in that partition, so it promises nothing there; {OR_WITHOUT}")
             }
             Refusal::Unplannable { argument } => {
                 format!("cannot foresee the start under `{argument}`; {OR_WITHOUT}")
@@ -222,10 +238,11 @@ impl Words<'_> {
                 )
             }
             Wait::Sent { site, words } => format!("it is being handed to `{site}`{}", because(words)),
-            Wait::AtEngine { site, words, planned_start } => {
+            Wait::AtEngine { site, words, planned_start } | Wait::Requeued { site, words, planned_start } => {
+                let is = if matches!(wait, Wait::Requeued { .. }) { "was requeued, and is" } else { "is" };
                 let planned =
                     planned_start.map(|start| format!("; the engine plans it for {}", self.time(start)));
-                format!("it is in the queue of `{site}`{}{}", because(words), planned.unwrap_or_default())
+                format!("it {is} in the queue of `{site}`{}{}", because(words), planned.unwrap_or_default())
             }
             Wait::Busy { site, ahead, start } => format!(
                 "no site has the CPUs, memory or GPUs free for it; `{site}` has room by {}{}",
@@ -283,8 +300,55 @@ impl Words<'_> {
         }
     }
 
-    /// What an offer rests on, where that is less than usual.
-    pub fn note(&self, offer: &Offer) -> Option<String> {
+    /// What Feira has chosen, left out or could not find out, in making an offer for a job.
+    pub fn choices(&self, offer: &Offer, user: &Account, request: &Request, site: &Site) -> Vec<String> {
+        let partition = &site.plan.inventory.partitions[offer.access.route.partition as usize].name;
+        let is_slurms = request.sbatch.is_some()
+            && site.profile.terms.as_ref().is_some_and(|it| it.takes_slurm_options(user));
+        let limit = match request.time {
+            None if is_slurms && offer.access.limit >= UNLIMITED => {
+                Some("it states no `--time`, and Slurm sets it no limit".into())
+            }
+            None if is_slurms => {
+                Some(format!("it states no `--time`, so it gets Slurm's default of {}", offer.access.limit))
+            }
+            None if request.sbatch.is_some() || offer.access.limit != request.limit() => {
+                Some(format!("it states no `--time`, so it gets {}", offer.access.limit))
+            }
+            _ => None,
+        };
+        let choices = [
+            offer.doubt.as_ref().map(|cause| {
+                format!(
+                    "Slurm takes it, but may never start it: `{}` {}",
+                    offer.site,
+                    self.refusal(&offer.site, cause)
+                )
+            }),
+            offer
+                .picks_partition
+                .then(|| format!("it names no partition, so Feira has picked `{partition}`")),
+            limit,
+            offer
+                .is_untried
+                .then(|| "Slurm could not be asked in time, so this is by Feira's model alone".into()),
+            self.ignored(user, request, site),
+        ];
+        choices.into_iter().flatten().collect()
+    }
+
+    /// The options of a job that a site leaves out.
+    pub fn ignored(&self, user: &Account, request: &Request, site: &Site) -> Option<String> {
+        let options = Some(site.ignored_options(user, request)).filter(|options| !options.is_empty())?;
+        Some(format!(
+            "`{}` ignores `{}`, which only Slurm sites that trust you are given",
+            site.profile.name,
+            options.join(" ")
+        ))
+    }
+
+    /// What an offer rests on, where that is less than usual, after the `choices` that were made for it.
+    pub fn note(&self, offer: &Offer, choices: Vec<String>) -> Option<String> {
         let pace = offer.access.pace;
         let notes = [
             offer
@@ -298,7 +362,8 @@ impl Words<'_> {
                 format!("it is slower, so the limit is {}% longer, for the same cost", pace.slower_percent)
             }),
         ];
-        Some(Vec::from_iter(notes.into_iter().flatten()).join("; ")).filter(|note| !note.is_empty())
+        Some(Vec::from_iter(choices.into_iter().chain(notes.into_iter().flatten())).join("; "))
+            .filter(|note| !note.is_empty())
     }
 
     pub fn hint(&self, expected: &Expectation) -> Option<String> {
@@ -318,7 +383,7 @@ impl Words<'_> {
 fn remark(remark: Remark) -> &'static str {
     match remark {
         Remark::Offline => "the site is offline; the job would wait for it",
-        Remark::HiddenQueue => "the engine hides jobs or reservations, so the start is a guess",
+        Remark::HiddenQueue => "the engine hides jobs, reservations or machines, so the start is a guess",
         Remark::ByForecast => {
             "the engine's plan is later than this, but jobs there start well before their plans"
         }

@@ -5,8 +5,10 @@ pub mod tether;
 mod tunnel;
 
 use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
@@ -17,7 +19,7 @@ use feira_core::SiteName;
 use remote::Errand;
 use serde::{Deserialize, Serialize};
 
-use super::agent::SiteOptions;
+use super::options::SiteOptions;
 use super::service::{self, Starting};
 use crate::home::Home;
 use crate::output;
@@ -66,7 +68,7 @@ impl Route {
         let mut route = Self {
             dir: dir_of(home, site),
             host,
-            ssh_args: wanted.ssh_arg,
+            ssh_args: with_full_paths(wanted.ssh_arg)?,
             remote_dir: wanted.remote_dir.trim_start_matches("~/").to_owned(),
             is_copied: wanted.remote_program.is_none(),
             program: wanted.remote_program.unwrap_or_default(),
@@ -113,22 +115,34 @@ impl Route {
 
     /// This is where `ssh` asks for passwords and codes. Every later call shares its connection.
     fn sign_in(&self) -> anyhow::Result<()> {
-        let quietly =
-            |command: &mut Command| command.stdout(Stdio::null()).status().context("cannot run `ssh`");
-        if quietly(self.ssh(&["-O", "check"]).stderr(Stdio::null()))?.success() {
+        let checked = self.ssh(&["-O", "check"]).stdout(Stdio::null()).stderr(Stdio::null()).status();
+        if checked.context("cannot run `ssh`")?.success() {
             return Ok(());
         }
-        // The connection stays in the background, and must not hold this command's output open.
+        // The connection stays in the background, and must not hold this command's output open. So it writes to a
+        // file, from which a banner or an instruction for signing in is shown as it comes.
         let log = self.dir.join("ssh.log");
         fs::remove_file(self.dir.join("control")).ok();
-        let signed_in = quietly(
-            self.ssh(&["-MNf", "-o", "ControlPersist=no"]).stdin(Stdio::null()).stderr(File::create(&log)?),
-        )?;
+        let mut command = self.ssh(&["-MNf", "-o", "ControlPersist=no"]);
+        let mut ssh =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
+        let (mut written, mut said) = (File::open(&log)?, String::new());
+        let signed_in = loop {
+            let (status, mut bytes) = (ssh.try_wait()?, Vec::new());
+            written.read_to_end(&mut bytes)?;
+            let words = String::from_utf8_lossy(&bytes);
+            words.lines().for_each(|line| eprintln!("{}", output::plain(line)));
+            said += &words;
+            match status {
+                Some(status) => break status,
+                None => std::thread::sleep(Duration::from_millis(50)),
+            }
+        };
         ensure!(
             signed_in.success(),
             "cannot sign in to `{}`: {}",
             self.host,
-            fs::read_to_string(log)?.trim()
+            said.trim().lines().last().unwrap_or("`ssh` gave no reason")
         );
         Ok(())
     }
@@ -183,20 +197,40 @@ impl Route {
         Ok(command)
     }
 
+    /// `ssh` takes an option's first value. So what Feira needs comes before the user's arguments, and what it
+    /// prefers comes after them.
     fn ssh(&self, options: &[&str]) -> Command {
         let mut command = Command::new("ssh");
         // A socket's path must be short, so it is named from its own directory.
-        command.current_dir(&self.dir).args(options).args([
-            "-S",
-            "control",
-            "-o",
-            "ServerAliveInterval=10",
-            "-o",
-            "ConnectTimeout=30",
-        ]);
-        command.args(&self.ssh_args).arg("--").arg(&self.host);
+        command.current_dir(&self.dir).args(options).args(["-S", "control"]);
+        // OpenSSH before 7.6 has no `RemoteCommand`, and later ones refuse it beside a command of Feira's.
+        command.args(["-o", "IgnoreUnknown=*", "-o", "RemoteCommand=none"]);
+        command.args(&self.ssh_args).args(["-o", "ServerAliveInterval=10", "--", &self.host]);
         command
     }
+}
+
+/// `ssh` runs in the site's own directory, so the files that its arguments name are given in full.
+fn with_full_paths(arguments: Vec<String>) -> io::Result<Vec<String>> {
+    const NAMING_FILES: [&str; 3] = ["-F", "-i", "-E"];
+    let mut follows_an_option = false;
+    let in_full = arguments.into_iter().map(|argument| {
+        let by_letter = NAMING_FILES.iter().any(|option| argument.starts_with(option)).then_some(2);
+        let by_keyword =
+            argument.split_once('=').filter(|(keyword, _)| keyword.to_lowercase().ends_with("file"));
+        let start =
+            follows_an_option.then_some(0).or(by_letter).or(by_keyword.map(|(keyword, _)| keyword.len() + 1));
+        follows_an_option = NAMING_FILES.contains(&argument.as_str());
+        match start.map(|start| argument.split_at(start)) {
+            Some((option, path))
+                if !["", "none"].contains(&path) && !path.starts_with(['~', '%', '$', '"']) =>
+            {
+                Ok(format!("{option}{}", std::path::absolute(path.trim_start())?.display()))
+            }
+            _ => Ok(argument),
+        }
+    });
+    in_full.collect()
 }
 
 /// Signs in again if need be, renews the program there, and starts the agent anew, with other options if any are given.
@@ -204,11 +238,12 @@ pub fn connect(
     home: &Home,
     client: &Client,
     site: &SiteName,
-    options: SiteOptions,
+    mut options: SiteOptions,
     token: Option<String>,
 ) -> anyhow::Result<()> {
     let mut route = Route::load(home, site)?;
     if options != SiteOptions::default() {
+        options.driver = options.driver.or(route.errand.options.driver);
         route.errand.options = options;
     }
     route.sign_in()?;

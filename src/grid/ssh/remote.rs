@@ -4,13 +4,13 @@ use std::io::{self, BufRead, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 
-use feira_agent::{Start, drivers};
+use feira_agent::Start;
 use feira_core::schedule::Contact;
 use serde::{Deserialize, Serialize};
 
 use super::tunnel::Tunnel;
 use crate::failure::Exit;
-use crate::grid::agent::SiteOptions;
+use crate::grid::options::{SiteOptions, Starter};
 use crate::home::Home;
 use crate::output;
 
@@ -30,8 +30,8 @@ pub fn serve(home: &Home) -> anyhow::Result<Exit> {
     let mut line = String::new();
     io::stdin().lock().take(1 << 20).read_line(&mut line)?;
     let Errand { token, url, options } = serde_json::from_str(&line)?;
-    let driver = drivers::configured();
-    let options = options.given(driver)?.unwrap_or(feira_agent::Options { driver, ..Default::default() });
+    let token = token.parse()?;
+    let options = options.resolve(feira_agent::last_options(&home.dir, Some(&token), None)?, Starter::Ssh)?;
 
     let dir =
         tempfile::Builder::new().prefix("feira-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
@@ -53,8 +53,7 @@ pub fn serve(home: &Home) -> anyhow::Result<Exit> {
     });
 
     crate::grid::begin_service(false);
-    let (token, options) = (Some(token.parse()?), Some(options));
-    let (url, socket) = (Some(url), Some(socket));
+    let (token, url, socket) = (Some(token), Some(url), Some(socket));
     feira_agent::serve(Start {
         home: home.dir.clone(),
         token,

@@ -16,6 +16,25 @@ use crate::home::Home;
 
 /// The least and the most time between two tries.
 const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
+/// What `ssh` says when a host will not let the user in. To go on trying would invite a ban.
+const TURNED_AWAY: [&str; 5] = [
+    "Permission denied",
+    "Too many authentication failures",
+    "Authentication failed",
+    "No more authentication methods",
+    "Host key verification failed",
+];
+/// Starts the agent from the account's login shell, whose profile is where a centre or a user sets the engine up.
+/// csh takes no command as a login shell, but has read its own files on the way here.
+const LOG_IN: &str = r#"case $SHELL in *csh | "") shell=sh ;; *) shell=$SHELL ;; esac; FEIRA_AGENT_HOME=$1 FEIRA_AGENT_PROGRAM=$2 exec "$shell" -l -c 'exec env FEIRA_HOME="$FEIRA_AGENT_HOME" "$FEIRA_AGENT_PROGRAM" agent --stdio'"#;
+
+/// How a session with the host ended.
+struct Ended {
+    status: Option<i32>,
+    /// The last line that `ssh` or the agent printed.
+    words: String,
+    was_turned_away: bool,
+}
 
 /// Ends when only a person can go on: the host wants a password or a code, or the agent will not start.
 pub fn keep(home: &Home, site: &feira_core::SiteName) -> anyhow::Result<Exit> {
@@ -25,8 +44,8 @@ pub fn keep(home: &Home, site: &feira_core::SiteName) -> anyhow::Result<Exit> {
     let mut pause = PAUSES[0];
     loop {
         let began = Instant::now();
-        let (status, words) = session(home, &route)?;
-        if words.contains("Permission denied") && status == Some(255) {
+        let Ended { status, words, was_turned_away } = session(home, &route)?;
+        if was_turned_away && status == Some(255) {
             bail!("`{}` wants you to sign in again; run `feira site connect {site}`", route.host);
         }
         // The last agent has the site until it notices that its connection is dead.
@@ -39,8 +58,7 @@ pub fn keep(home: &Home, site: &feira_core::SiteName) -> anyhow::Result<Exit> {
     }
 }
 
-/// Returns the status of `ssh`, and the last line that it or the agent printed.
-fn session(home: &Home, route: &Route) -> anyhow::Result<(Option<i32>, String)> {
+fn session(home: &Home, route: &Route) -> anyhow::Result<Ended> {
     let url = home.required_login()?.url;
     let (scheme, rest) = url.split_once("://").context("the login has no address")?;
     let authority = rest.split('/').next().unwrap_or_default();
@@ -51,15 +69,7 @@ fn session(home: &Home, route: &Route) -> anyhow::Result<(Option<i32>, String)> 
         format!("{authority}:{}", if scheme == "https" { 443 } else { 80 })
     };
 
-    // A login shell finds the engine's programs where the centre's profile puts them.
-    let mut command = route.shell(&[
-        "sh",
-        "-lc",
-        r#"FEIRA_HOME=$1 exec "$2" agent --stdio"#,
-        "sh",
-        &route.remote_dir,
-        &route.program,
-    ])?;
+    let mut command = route.shell(&["sh", "-c", LOG_IN, "sh", &route.remote_dir, &route.program])?;
     let mut ssh = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -71,7 +81,10 @@ fn session(home: &Home, route: &Route) -> anyhow::Result<(Option<i32>, String)> 
     let last_words = std::thread::spawn(|| {
         let lines =
             BufReader::new(errors).lines().map_while(Result::ok).filter(|line| !line.trim().is_empty());
-        lines.inspect(|line| eprintln!("{}", crate::output::plain(line))).last().unwrap_or_default()
+        // The cause of a refusal may stand a line or two above the last.
+        lines
+            .inspect(|line| eprintln!("{}", crate::output::plain(line)))
+            .fold(Default::default(), |[_, before, last]: [String; 3], line| [before, last, line])
     });
     let (mut output, ssh) = (BufReader::new(output), Arc::new(Mutex::new(ssh)));
     if (&mut output).take(1 << 20).split(b'\n').map_while(Result::ok).any(|line| line == GREETING.as_bytes())
@@ -88,5 +101,8 @@ fn session(home: &Home, route: &Route) -> anyhow::Result<(Option<i32>, String)> 
             None => std::thread::sleep(Duration::from_millis(20)),
         }
     };
-    Ok((status.code(), last_words.join().unwrap_or_default()))
+    let lines = last_words.join().unwrap_or_default();
+    let was_turned_away = lines.iter().any(|line| TURNED_AWAY.iter().any(|words| line.contains(words)));
+    let [.., words] = lines;
+    Ok(Ended { status: status.code(), words, was_turned_away })
 }

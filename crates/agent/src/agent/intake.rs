@@ -54,6 +54,9 @@ impl Agent {
             self.monitor.handle_forgotten();
             self.poll_now.try_send(()).ok();
         }
+        for trial in orders.trials {
+            self.trials.try_send(trial).ok();
+        }
         for id in orders.cancel {
             self.table.post(id, |mail| mail.cancel = true);
         }
@@ -110,6 +113,7 @@ impl Agent {
             stranger: (!self.terms.trusted.contains(&order.user)).then(|| self.stranger.clone()),
             room: (order.place == Place::Fresh).then(|| Room(self.work_dir.join(&token))),
             preludes: self.memory.options.preludes.clone(),
+            kill_wait: self.driver.kill_wait(),
             log_bytes: self.limits.log_bytes,
             site_env: self.env.clone(),
             idle_only: self.memory.options.idle_only.clone(),

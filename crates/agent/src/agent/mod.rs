@@ -1,8 +1,9 @@
-//! The agent: one thread takes orders, one polls the engine, and a few workers attend to attempts.
+//! The agent: one thread takes orders, a few speak to the engine, and a few workers attend to attempts.
 
 mod intake;
 mod polling;
 mod start;
+mod trials;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,8 +13,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use feira_api::Client;
 use feira_core::limits::Limits;
 use feira_core::schedule::Terms;
+use feira_core::trial::Trial;
 use feira_core::{AttemptId, JobId};
-pub use start::{Start, serve};
+pub use start::{Start, last_options, serve};
 
 use crate::drivers::Driver;
 use crate::monitor::Monitor;
@@ -41,6 +43,8 @@ pub struct Agent {
     table: Table,
     transfers: [Mutex<()>; TRANSFERS],
     poll_now: SyncSender<()>,
+    list_now: SyncSender<()>,
+    trials: SyncSender<Trial>,
 }
 
 impl Agent {
@@ -51,6 +55,11 @@ impl Agent {
     /// The same turn for all attempts of a job, so that only the first fetches what they share.
     pub fn turn_of(&self, job: JobId) -> Option<MutexGuard<'_, ()>> {
         self.transfers[job.0 as usize % TRANSFERS].try_lock().ok()
+    }
+
+    /// Has the engine's word on the agent's own jobs fetched ahead of the next poll.
+    pub fn ask_for_a_listing(&self) {
+        self.list_now.try_send(()).ok();
     }
 
     /// Notes that a runner on this machine has exited. One that died has left no result, so the engine is asked.

@@ -18,6 +18,10 @@ use crate::staging;
 const POLLS_PER_FEED: u32 = 10;
 /// How often an agent that runs once lists the queue again while an attempt is in doubt.
 const DOUBT_POLL: Span = Span::from_secs(5);
+/// At most this many short listings are made between two polls, and none within a second of the last.
+const LISTINGS_PER_POLL: i64 = 6;
+/// How long an engine takes to note that a job's runner has exited.
+const NOTING: Duration = Duration::from_millis(200);
 /// How long an ended attempt's directory is kept.
 const KEPT: Duration = Duration::from_secs(7 * 86_400);
 
@@ -53,6 +57,22 @@ impl Agent {
                 self.tidy();
             }
             poll_now.recv_timeout(self.terms.poll.into()).ok();
+        }
+    }
+
+    /// Lists the agent's own jobs while any attempt's end waits for the engine's word. One listing serves them all.
+    pub(super) fn list_when_asked(&self, asked: &Receiver<()>) {
+        let pause = Span::from_millis(self.terms.poll.millis() / LISTINGS_PER_POLL).max(Span::SECOND);
+        while asked.recv().is_ok() {
+            thread::sleep(NOTING);
+            let (ours, begun_at) = (self.table.tokens(), clock::now());
+            // A job that is not listed is left to the poll, which also asks accounting.
+            for (token, jobs) in self.driver.own_jobs().unwrap_or_default() {
+                ours.get(&token)
+                    .inspect(|&&id| self.table.post(id, |mail| mail.listing = Some((jobs, begun_at))));
+            }
+            thread::sleep(pause.into());
+            asked.try_recv().ok();
         }
     }
 

@@ -1,6 +1,6 @@
 //! Starting an agent: its token and options, joining the broker, and its threads.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use feira_api::{Client, host};
 use feira_core::SiteName;
 use feira_core::schedule::Contact;
 
+use super::trials::WAITING_TRIALS;
 use super::{Agent, WORKERS};
 use crate::feed::Feed;
 use crate::monitor::Monitor;
@@ -28,8 +29,7 @@ pub struct Start {
     /// If absent, the one that is remembered for `site`, or for the only site served from here.
     pub token: Option<Token>,
     pub site: Option<SiteName>,
-    /// If absent, those of the last start.
-    pub options: Option<Options>,
+    pub options: Options,
     /// Where this machine reaches the broker, if not at the token's address.
     pub url: Option<String>,
     /// A Unix socket that leads to the broker, in place of the network.
@@ -41,7 +41,7 @@ pub struct Start {
 pub fn serve(start: Start) -> anyhow::Result<()> {
     anyhow::ensure!(crate::CAN_SERVE, crate::NEEDS_LINUX);
     let known = Memory::all(&start.home)?;
-    let remembered = recall(&known, &start)?;
+    let remembered = recall(&known, start.token.as_ref(), start.site.as_ref())?;
     let mut token: Token = match (&start.token, remembered) {
         (Some(token), None | Some(Memory { enrolment: None, .. })) => token.clone(),
         (_, Some(memory)) => memory.token.parse()?,
@@ -49,10 +49,10 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
             bail!("no site has been served from here; give `--join TOKEN` from `feira site add NAME`")
         }
     };
-    let earlier = remembered.map(|memory| memory.options.clone()).unwrap_or_default();
     // The filesystem keeps its name when the agent moves to another login node.
-    let filesystem = earlier.filesystem.clone().unwrap_or_else(host::host_name);
-    let mut options = start.options.unwrap_or(earlier);
+    let filesystem =
+        remembered.and_then(|memory| memory.options.filesystem.clone()).unwrap_or_else(host::host_name);
+    let mut options = start.options;
     options.filesystem.get_or_insert(filesystem);
     let driver = drivers::connect(&options)?;
     if start.contact == Contact::EachPoll && (options.pilots.is_some() || options.idle_only.is_some()) {
@@ -96,6 +96,8 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let memory = Memory { site: joined.site, token: token.to_string(), owner, instance, options, enrolment };
 
     let (poll_now, polls) = mpsc::sync_channel(1);
+    let (list_now, listings) = mpsc::sync_channel(1);
+    let (trials, waiting_trials) = mpsc::sync_channel(WAITING_TRIALS);
     let options = &memory.options;
     let hidden = std::env::home_dir().into_iter().chain([std::path::absolute(&start.home)?]);
     let work_dir = memory.work_dir(&dir)?;
@@ -123,6 +125,8 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         driver,
         work_dir,
         poll_now,
+        list_now,
+        trials,
     });
     agent.resume()?;
     memory.save(&dir)?;
@@ -150,6 +154,11 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     }
     let (poller, feeder) = (Arc::clone(&agent), Arc::clone(&agent));
     thread::Builder::new().spawn(move || poller.poll_for_ever(&polls))?;
+    if agent.terms.answers_trials {
+        let (lister, trier) = (Arc::clone(&agent), Arc::clone(&agent));
+        thread::Builder::new().spawn(move || lister.list_when_asked(&listings))?;
+        thread::Builder::new().spawn(move || trier.try_for_ever(&waiting_trials))?;
+    }
     if let Some(feed) = feed {
         thread::Builder::new().spawn(move || feeder.feed_for_ever(feed))?;
     }
@@ -171,8 +180,21 @@ fn agree(joined: &Joined) -> anyhow::Result<()> {
     Release::agree(&Release::this(), &joined.release).map_err(anyhow::Error::msg)
 }
 
-fn recall<'a>(known: &'a [Memory], start: &Start) -> anyhow::Result<Option<&'a Memory>> {
-    let fits = |memory: &&Memory| match (&start.token, &start.site) {
+/// The options with which an agent last served the site that it would serve now, for this token or this name.
+pub fn last_options(
+    home: &Path,
+    token: Option<&Token>,
+    site: Option<&SiteName>,
+) -> anyhow::Result<Option<Options>> {
+    Ok(recall(&Memory::all(home)?, token, site)?.map(|memory| memory.options.clone()))
+}
+
+fn recall<'a>(
+    known: &'a [Memory],
+    token: Option<&Token>,
+    site: Option<&SiteName>,
+) -> anyhow::Result<Option<&'a Memory>> {
+    let fits = |memory: &&Memory| match (token, site) {
         (Some(token), _) => {
             memory.token.parse().is_ok_and(|known: Token| known.hash() == token.hash())
                 || memory.enrolment == Some(Enrolment::with(token))

@@ -11,7 +11,9 @@ use feira_api::clock;
 use feira_core::engine::{EngineJob, Submitted};
 use feira_core::follow::Patience;
 use feira_core::history::Record;
+use feira_core::order::Order;
 use feira_core::timeline::Period;
+use feira_core::trial::TrialAnswer;
 use feira_core::{AttemptId, Instant, Span};
 use feira_formats::gridengine::{self, Cell, Environment, Job, Listings, Queues, qsub, states};
 
@@ -114,6 +116,13 @@ impl Driver for GridEngine {
                 .push(job.engine_job(listings.planned_start(job), &errors));
         }
         Ok(survey)
+    }
+
+    fn try_out(&self, order: &Order) -> TrialAnswer {
+        let request = || {
+            qsub::request(order, &*self.cell()?, &*self.client.inventory(self)?).map_err(anyhow::Error::msg)
+        };
+        self.client.preview(order, request())
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {

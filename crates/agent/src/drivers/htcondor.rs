@@ -13,6 +13,7 @@ use feira_core::follow::Patience;
 use feira_core::history::Record;
 use feira_core::order::Order;
 use feira_core::timeline::Period;
+use feira_core::trial::{TrialAnswer, TrialVerdict};
 use feira_core::{AttemptId, Instant, Span};
 use feira_formats::history;
 use feira_formats::htcondor::submit::{self, Description, Transfer};
@@ -133,6 +134,18 @@ impl Driver for HtCondor {
 
     fn transfers_files(&self, _order: &Order) -> bool {
         true
+    }
+
+    fn try_out(&self, order: &Order) -> TrialAnswer {
+        let command = ["feira", "runner"].map(str::to_owned);
+        let description = Description {
+            order,
+            token: "feira",
+            command: &command,
+            site_commands: &self.engine_args,
+            transfer: None,
+        };
+        TrialAnswer { sent: description.text().unwrap_or_default(), verdict: TrialVerdict::NotAsked }
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {

@@ -53,6 +53,7 @@ impl Local {
             partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
             // Time for an order to arrive, and for a job that ignores SIGTERM to be killed.
             habits: Habits { start_delay: Span::from_secs(3), ..Habits::default() },
+            associations: Vec::new(),
         };
         Self { inventory, gpus: (!gpus::all().is_empty()).then_some(offered), dirs: Mutex::default() }
     }
@@ -87,7 +88,7 @@ impl Driver for Local {
         dirs.retain(|_, dir| is_alive(dir));
         let living = dirs.iter().filter(|(token, _)| ours.contains_key(*token)).map(|(token, dir)| {
             let id = runner_of(dir).map(|pid| pid.as_raw_pid().to_string()).unwrap_or_default();
-            (token.clone(), vec![EngineJob { id, state: EngineState::Active }])
+            (token.clone(), vec![EngineJob::new(id, EngineState::Active)])
         });
         let schedule =
             Schedule { taken_at: clock::now(), inventory: self.inventory.clone(), ..Schedule::default() };

@@ -1,6 +1,7 @@
 //! Drivers: the code that speaks to a site's engine.
 
 mod command;
+mod detect;
 mod gridengine;
 mod htcondor;
 mod local;
@@ -18,11 +19,14 @@ use feira_core::follow::Patience;
 use feira_core::history::Record;
 use feira_core::monitor::Observation;
 use feira_core::order::Order;
+use feira_core::request::Origin;
 use feira_core::schedule::Schedule;
 use feira_core::timeline::Period;
+use feira_core::trial::{TrialAnswer, TrialVerdict};
 use feira_core::{AttemptId, Span};
 
 pub use command::{SHIM_HEAD, is_shim};
+pub use detect::{Found, enclosing_job, find_engine};
 
 use crate::{Engine, Options};
 
@@ -33,6 +37,21 @@ pub trait Driver: Send + Sync {
 
     /// One listing of the whole site. `ours` gives the attempt of each token that the agent has in hand.
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey>;
+
+    /// The engine's jobs of the agent's own user, by name, where that is far less work for it than a survey.
+    fn own_jobs(&self) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
+        Ok(BTreeMap::new())
+    }
+
+    /// What the engine would be given for an order, and whether it would take it if it can be asked. Nothing runs.
+    fn try_out(&self, _order: &Order) -> TrialAnswer {
+        TrialAnswer { sent: String::new(), verdict: TrialVerdict::NotAsked }
+    }
+
+    /// How long the engine lets a job live after SIGTERM, if that is the site's to set.
+    fn kill_wait(&self) -> Option<Span> {
+        None
+    }
 
     /// Whether the engine carries a portable attempt's files to its machine and back.
     fn transfers_files(&self, _order: &Order) -> bool {
@@ -96,6 +115,10 @@ pub struct Launch<'a> {
     /// The program and arguments that start the runner.
     pub runner: &'a [OsString],
     pub env: &'a BTreeMap<String, String>,
+    /// Where the tasks run, if the engine may be told.
+    pub job_dir: Option<&'a Path>,
+    /// Of a job that runs in place.
+    pub origin: Option<&'a Origin>,
     /// A driver that sees the runner exit calls this, with whether it exited by itself.
     pub on_exit: Box<dyn FnOnce(bool) + Send>,
 }
@@ -112,15 +135,14 @@ pub fn connect(options: &Options) -> anyhow::Result<Box<dyn Driver>> {
     })
 }
 
-/// The engine that this machine belongs to, so that nothing runs on a login node by accident.
-pub fn configured() -> Engine {
-    match () {
-        _ if slurm::Slurm::is_configured() => Engine::Slurm,
-        _ if htcondor::HtCondor::is_configured() => Engine::HtCondor,
-        _ if gridengine::GridEngine::is_configured() => Engine::GridEngine,
-        _ if pbs::Pbs::is_configured() => Engine::Pbs,
-        _ => Engine::Local,
-    }
+/// Words as a person would type them.
+fn typed<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    let quoted =
+        words.into_iter().map(|word| match word.split_once('=').filter(|_| word.starts_with("--")) {
+            Some((option, value)) => format!("{option}={}", shlex::try_quote(value).unwrap_or_default()),
+            None => shlex::try_quote(word).unwrap_or_default().into_owned(),
+        });
+    Vec::from_iter(quoted).join(" ")
 }
 
 /// The id of the engine's job in which this process runs.

@@ -8,7 +8,9 @@ use feira_api::clock;
 use feira_core::engine::{EngineJob, Submitted};
 use feira_core::follow::Patience;
 use feira_core::history::Record;
+use feira_core::order::Order;
 use feira_core::timeline::Period;
+use feira_core::trial::TrialAnswer;
 use feira_core::{AttemptId, Span};
 use feira_formats::pbs::{Listings, Object, qsub, states};
 
@@ -82,6 +84,11 @@ impl Driver for Pbs {
             survey.jobs.entry(job.job_name().to_owned()).or_default().push(job.engine_job());
         }
         Ok(survey)
+    }
+
+    fn try_out(&self, order: &Order) -> TrialAnswer {
+        self.client
+            .preview(order, self.client.inventory(self).map(|inventory| qsub::request(order, &inventory)))
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {

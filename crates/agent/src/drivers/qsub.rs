@@ -10,7 +10,9 @@ use anyhow::{Context, bail};
 use feira_core::Span;
 use feira_core::engine::Submitted;
 use feira_core::follow::Patience;
+use feira_core::order::Order;
 use feira_core::schedule::Inventory;
+use feira_core::trial::{TrialAnswer, TrialVerdict};
 use feira_formats::qsub;
 
 use super::command::{call, is_on_the_path, read};
@@ -87,6 +89,16 @@ impl Client {
     pub fn inventory(&self, driver: &dyn Driver) -> anyhow::Result<Arc<Inventory>> {
         let known = self.inventory.lock().unwrap_or_else(PoisonError::into_inner).clone();
         known.map_or_else(|| Ok(Arc::new(driver.survey(&BTreeMap::new())?.schedule.inventory)), Ok)
+    }
+
+    /// What `qsub` would be given, less what names the attempt.
+    pub fn preview(&self, order: &Order, request: anyhow::Result<Vec<String>>) -> TrialAnswer {
+        let sent = request.map(|request| {
+            let arguments =
+                request.iter().map(String::as_str).chain(qsub::engine_arguments(&self.engine_args, order));
+            super::typed(std::iter::once("qsub").chain(arguments))
+        });
+        TrialAnswer { sent: sent.unwrap_or_default(), verdict: TrialVerdict::NotAsked }
     }
 
     /// There is no `-V`, since both engines show a job's variables to others. The runner has the site's in its brief.

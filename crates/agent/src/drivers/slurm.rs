@@ -12,15 +12,20 @@ use feira_api::token::random_hex;
 use feira_core::engine::{EngineJob, Submitted};
 use feira_core::follow::Patience;
 use feira_core::history::Record;
-use feira_core::order::Reserve;
+use feira_core::order::{Order, Reserve};
+use feira_core::request::Origin;
 use feira_core::timeline::Period;
+use feira_core::trial::{TrialAnswer, TrialVerdict};
 use feira_core::{AttemptId, Instant, Span};
+use feira_formats::bytes::{from_text, to_text};
 use feira_formats::history;
+use feira_formats::script::Sbatch;
+use feira_formats::slurm::accounts::{self, Accounts};
 use feira_formats::slurm::queue::{self, Row};
 use feira_formats::slurm::{self, Config, Listings, Submitter, sbatch, states};
 
 use super::command::{call, find, is_on_the_path, read};
-use super::{Driver, Launch, Survey, user_name};
+use super::{Driver, Launch, Survey, typed, user_name};
 
 const PROGRAMS: [&str; 4] = ["sbatch", "squeue", "scontrol", "scancel"];
 /// Where packages put the configuration, and where `sackd` and `slurmd` put a fetched one.
@@ -48,6 +53,7 @@ struct Settings {
     read_at: Instant,
     config: Config,
     submitter: Submitter,
+    accounts: Accounts,
 }
 
 impl Slurm {
@@ -58,15 +64,22 @@ impl Slurm {
                 "`{missing}` is not on the PATH; the slurm driver needs Slurm's client programs, as on a login node"
             );
         }
+        if let Some(cluster) = sbatch::clusters(engine_args) {
+            bail!(
+                "`--clusters` would send jobs where the agent does not look for them; leave it out, and start the \
+                 agent with SLURM_CLUSTERS={cluster}, naming one cluster"
+            );
+        }
         let mut env = super::environment();
-        if !is_chosen() {
-            // With no configuration, Slurm's programs would search DNS for a controller.
-            let Some(path) = config_path() else {
-                bail!(
-                    "Slurm has no configuration on this machine; set SLURM_CONF to the cluster's slurm.conf"
-                );
-            };
-            env.insert("SLURM_CONF".into(), path.into());
+        if env.get("SLURM_CLUSTERS").is_some_and(|list| list.contains(',') || list == "all") {
+            bail!("a site is one cluster; name one in SLURM_CLUSTERS, and add a site for each other");
+        }
+        match config_path().filter(|_| !is_chosen()) {
+            Some(path) => _ = env.insert("SLURM_CONF".into(), path.into()),
+            None if is_chosen() || Self::may_be_configless() => {}
+            None => bail!(
+                "Slurm has no configuration on this machine; set SLURM_CONF to the cluster's slurm.conf"
+            ),
         }
         let named = partitions
             .map(str::to_owned)
@@ -85,10 +98,25 @@ impl Slurm {
         is_chosen() || config_path().is_some() && is_on_the_path("sbatch")
     }
 
+    /// Whether `sbatch` is here, and may find its configuration by itself: in DNS, or where it was built to look.
+    /// A distribution's client beside a controller that has none has been installed and never set up.
+    pub fn may_be_configless() -> bool {
+        let is_packaged =
+            |path: &Path| path.canonicalize().is_ok_and(|path| path == Path::new("/usr/bin/sbatch"));
+        find("sbatch").is_some_and(|path| !(is_packaged(&path) && Path::new("/usr/sbin/slurmctld").exists()))
+    }
+
     fn program(&self, name: &str) -> Command {
         let mut command = real(name);
         command.env_clear().envs(&self.env);
         command.envs([("LC_ALL", "C"), ("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")]);
+        command
+    }
+
+    /// Unlike Slurm's other programs, `sacct` does not heed `SLURM_CLUSTERS` in every release.
+    fn sacct(&self) -> Command {
+        let mut command = self.program("sacct");
+        command.args(self.env.get("SLURM_CLUSTERS").map(|name| format!("--clusters={name}")));
         command
     }
 
@@ -104,24 +132,37 @@ impl Slurm {
             return Ok(Arc::clone(settings));
         }
         let config = Config::read(&read(self.program("scontrol").args(["show", "config"]))?);
-        let mut partitions = slurm::partition_names(&self.show(&["show", "partition"])?);
-        if !self.partitions.is_empty() {
-            // One that is hidden can still be used by name.
-            let all = slurm::partition_names(&self.show(&["--all", "show", "partition"])?);
-            if let Some(name) = self.partitions.difference(&all).next() {
-                bail!("Slurm has no partition `{name}`; it has {}", Vec::from_iter(partitions).join(", "));
-            }
-            partitions.clone_from(&self.partitions);
+        let shown = slurm::partition_names(&self.show(&["show", "partition"])?);
+        let all = slurm::partition_names(&self.show(&["--all", "show", "partition"])?);
+        if let Some(name) = self.partitions.difference(&all).next() {
+            bail!("Slurm has no partition `{name}`; it has {}", Vec::from_iter(shown).join(", "));
         }
+        // One that is hidden can still be used by name.
+        let hidden =
+            all.difference(&shown).filter(|name| !self.partitions.contains(*name)).cloned().collect();
         let chosen = |long, short, variable: &str| {
             sbatch::value_of(&self.engine_args, long, short).or_else(|| self.env.get(variable).cloned())
         };
         let account = chosen("--account", Some("-A"), "SBATCH_ACCOUNT");
-        let qos = chosen("--qos", Some("-q"), "SBATCH_QOS")
-            .or_else(|| config.enforces_limits().then(|| self.default_qos(&config, account.as_deref())));
+        let accounts = self.accounts(&config);
+        let qos = chosen("--qos", Some("-q"), "SBATCH_QOS").or_else(|| {
+            (config.enforces_limits() && accounts == Accounts::default()).then(|| "normal".into())
+        });
         let reservation = sbatch::value_of(&self.engine_args, "--reservation", None);
-        let submitter = Submitter { uid: self.uid, account, qos, reservation, partitions };
-        Ok(Arc::clone(cached.insert(Arc::new(Settings { read_at: clock::now(), config, submitter }))))
+        let submitter = Submitter {
+            uid: self.uid,
+            account,
+            qos,
+            reservation,
+            partitions: self.partitions.clone(),
+            hidden,
+        };
+        Ok(Arc::clone(cached.insert(Arc::new(Settings {
+            read_at: clock::now(),
+            config,
+            submitter,
+            accounts,
+        }))))
     }
 
     /// It is no fault if it is there from an earlier try. Slurm deletes one that stands unused for five minutes.
@@ -142,22 +183,94 @@ impl Slurm {
             .map(drop)
     }
 
-    /// `normal`, as in Slurm, unless accounting names another or allows only one.
-    fn default_qos(&self, config: &Config, account: Option<&str>) -> String {
-        let mut command = self.program("sacctmgr");
-        command.args([
-            "-nP",
-            "show",
-            "assoc",
-            "format=DefaultQOS,QOS",
-            &format!("cluster={}", config.cluster()),
-        ]);
+    /// A centre may close these listings to users. Jobs are then judged as under the agent's usual account.
+    fn accounts(&self, config: &Config) -> Accounts {
+        let Some(user) = user_name().filter(|_| config.enforces_limits()) else { return Accounts::default() };
+        let show = |words: &[&str], columns: &str| {
+            read(self.program("sacctmgr").args(["-nP", "show"]).args(words).arg(format!("format={columns}")))
+                .unwrap_or_default()
+        };
+        let own = ["assoc", &format!("cluster={}", config.cluster()), &format!("user={user}")];
+        Accounts::read(&show(&own, accounts::ASSOCIATION_COLUMNS), &show(&["qos"], accounts::QOS_COLUMNS))
+    }
+
+    /// Everybody's jobs, or those that `filter` leaves.
+    fn queue(&self, filter: Option<String>) -> anyhow::Result<Vec<Row>> {
+        let mark = format!("x{:.7}", random_hex()?);
+        let arguments =
+            ["--all", "--noheader", "--states=all", &format!("--Format={}", queue::format(&mark))];
+        let listed = queue::read(&read(self.program("squeue").args(arguments).args(filter))?, &mark);
+        if listed.unreadable > 0 && listed.rows.is_empty() {
+            bail!("cannot read what `squeue` prints");
+        } else if listed.unreadable > 0 {
+            tracing::warn!("{} rows of `squeue` cannot be read, and are left out", listed.unreadable);
+        }
+        Ok(listed.rows)
+    }
+
+    /// Anybody can give a job the name of one of ours.
+    fn own_by_name(&self, rows: &[Row]) -> BTreeMap<String, Vec<EngineJob>> {
+        let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
+        for row in rows.iter().filter(|row| row.uid == self.uid) {
+            jobs.entry(row.name.clone()).or_default().push(row.engine_job());
+        }
+        jobs
+    }
+
+    /// What Slurm is asked for an order. The cluster's name is looked up only for a job that names a cluster.
+    fn arguments(&self, order: &Order) -> Result<Vec<String>, Submitted> {
+        let cluster =
+            match sbatch::clusters(&[&order.slurm_options[..], &order.settings.engine_args].concat()) {
+                Some(_) => self.name().map_err(|error| Submitted::NotNow { words: format!("{error:#}") })?,
+                None => String::new(),
+            };
+        sbatch::arguments(order, &self.engine_args, &cluster).map_err(|words| Submitted::Refused { words })
+    }
+
+    /// The job inherits this environment, so the locale and the time format stay the site's.
+    fn sbatch(&self) -> Command {
+        let mut command = real("sbatch");
+        command.env_clear().envs(&self.env);
         command
-            .args(user_name().map(|user| format!("user={user}")))
-            .args(account.map(|name| format!("account={name}")));
-        let listed = read(&mut command).unwrap_or_default();
-        let first = listed.lines().find(|line| line.contains('|')).unwrap_or_default();
-        first.split('|').find(|qos| !qos.is_empty() && !qos.contains(',')).unwrap_or("normal").to_owned()
+    }
+
+    /// `sbatch` as the submitter would have called it, so that Slurm hands the job what it takes from its caller.
+    /// The site's variables fill in, since `sbatch` may need them. The runner takes those out again.
+    fn sbatch_as_submitter(&self, launch: &Launch<'_>, origin: &Origin) -> Command {
+        let mut command = Command::new(&launch.runner[0]);
+        command
+            .args(["runner", "--as-submitter"])
+            .arg(launch.dir)
+            .arg("--")
+            .arg(real("sbatch").get_program());
+        command.env_clear().envs(&self.env);
+        if let Some(env) = &origin.env {
+            // The variables that set options are among the order's arguments by now, and Feira's own would mislead the runner.
+            let is_for_sbatch = |name: &str| {
+                !(slurm::is_of_the_site(name) || Sbatch::is_set_by(name) || name.starts_with("FEIRA_"))
+            };
+            let passed = slurm::submitters_variables(env).filter(|(name, _)| is_for_sbatch(name));
+            command
+                .env_remove("TMPDIR")
+                .envs(passed.map(|(name, value)| (from_text(name), from_text(value))));
+        }
+        command
+    }
+
+    /// The argument that puts an attempt in the reservation made for it. The broker watches one that has got none.
+    fn reservation_for(&self, launch: &Launch<'_>) -> Option<String> {
+        let Reserve { machines, start_at, end_at } = launch.order.reserve.as_ref()?;
+        let (start, nodes) = ((*start_at).max(clock::now()), format!("Nodes={}", machines.join(",")));
+        let made = self.reserve(
+            launch.token,
+            &nodes,
+            start - clock::now(),
+            (*end_at - start).max(launch.order.limit),
+        );
+        let made = made.inspect_err(|error| {
+            tracing::warn!("job {} joins the queue with no reservation: {error:#}", launch.order.job)
+        });
+        made.ok().map(|()| format!("--reservation={}", launch.token))
     }
 }
 
@@ -168,15 +281,7 @@ impl Driver for Slurm {
 
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey> {
         let settings = self.settings()?;
-        let mark = format!("x{:.7}", random_hex()?);
-        let arguments =
-            ["--all", "--noheader", "--states=all", &format!("--Format={}", queue::format(&mark))];
-        let listed = queue::read(&read(self.program("squeue").args(arguments))?, &mark);
-        if listed.unreadable > 0 && listed.rows.is_empty() {
-            bail!("cannot read what `squeue` prints");
-        } else if listed.unreadable > 0 {
-            tracing::warn!("{} rows of `squeue` cannot be read, and are left out", listed.unreadable);
-        }
+        let rows = self.queue(None)?;
         let limits = match settings.config.enforces_limits() {
             // A centre may close this listing to users. The windows then know of no limit.
             true => self
@@ -189,60 +294,86 @@ impl Driver for Slurm {
                 .unwrap_or_default(),
             false => String::new(),
         };
+        let nodes = match self.show(&["--all", "show", "node"]) {
+            Err(_) if settings.config.hides("nodes", self.uid) => String::new(),
+            listed => listed?,
+        };
         let listings = Listings {
             config: &settings.config,
-            queue: &listed.rows,
-            nodes: &self.show(&["--all", "show", "node"])?,
+            queue: &rows,
+            nodes: &nodes,
             partitions: &self.show(&["--all", "show", "partition"])?,
             reservations: &self.show(&["show", "reservation"])?,
             limits: &limits,
+            accounts: &settings.accounts,
         };
-        // Anybody can give a job the name of one of ours.
         let attempt_of = |row: &Row| ours.get(&row.name).copied().filter(|_| row.uid == self.uid);
         let schedule = listings.schedule(&settings.submitter, attempt_of, clock::now());
-        let mut survey = Survey {
+        Ok(Survey {
             nodes: slurm::observations(listings.nodes, &schedule, crate::machine::utc_offset_s()),
             schedule,
             reservations: slurm::reservation_names(listings.reservations),
-            ..Survey::default()
+            jobs: self.own_by_name(&rows).into_iter().filter(|(name, _)| ours.contains_key(name)).collect(),
+        })
+    }
+
+    fn own_jobs(&self) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
+        Ok(self.own_by_name(&self.queue(Some(format!("--user={}", self.uid)))?))
+    }
+
+    fn try_out(&self, order: &Order) -> TrialAnswer {
+        let mut arguments = match self.arguments(order) {
+            Ok(arguments) => arguments,
+            Err(Submitted::Refused { words }) => {
+                return TrialAnswer { sent: String::new(), verdict: TrialVerdict::Refused { words } };
+            }
+            Err(_) => return TrialAnswer { sent: String::new(), verdict: TrialVerdict::Unknown },
         };
-        for row in listed.rows.iter().filter(|row| attempt_of(row).is_some()) {
-            survey.jobs.entry(row.name.clone()).or_default().push(row.engine_job());
-        }
-        Ok(survey)
+        let sent = typed(std::iter::once("sbatch").chain(arguments.iter().map(String::as_str)));
+        arguments.extend(["--test-only", "--job-name=feira-trial", "--output=/dev/null"].map(str::to_owned));
+        let mut command = self.sbatch();
+        command.args(arguments.iter().map(|argument| from_text(argument)));
+        command
+            .arg("--chdir")
+            .arg(std::env::home_dir().filter(|home| home.is_dir()).unwrap_or("/".into()))
+            .arg("/dev/stdin");
+        let answer = call(&mut command, sbatch::SCRIPT);
+        let verdict =
+            answer.map_or(TrialVerdict::Unknown, |it| sbatch::trial_verdict(it.success, &it.stderr));
+        TrialAnswer { sent, verdict }
+    }
+
+    /// By the settings that are at hand, so that an order never waits for Slurm.
+    fn kill_wait(&self) -> Option<Span> {
+        let settings = self.settings.try_lock().ok().and_then(|settings| settings.clone());
+        Some(settings.map_or_else(|| Config::default().kill_wait(), |settings| settings.config.kill_wait()))
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {
-        let order = launch.order;
-        // The job inherits this environment, so the locale and the time format stay the site's.
-        let mut command = real("sbatch");
-        command.env_clear().envs(&self.env).current_dir(launch.dir);
-        command.args(sbatch::request(order)).args(&self.engine_args).args(&order.settings.engine_args);
-        if let Some(Reserve { machines, start_at, end_at }) = &order.reserve {
-            let start = (*start_at).max(clock::now());
-            // The broker watches a job that has got no reservation like any other.
-            match self.reserve(
-                launch.token,
-                &format!("Nodes={}", machines.join(",")),
-                start - clock::now(),
-                (*end_at - start).max(order.limit),
-            ) {
-                Ok(()) => _ = command.arg(format!("--reservation={}", launch.token)),
-                Err(error) => {
-                    tracing::warn!("job {} joins the queue with no reservation: {error:#}", order.job)
-                }
-            }
-        }
-        command.args(&order.slurm_options).args(sbatch::exclusion(order, &self.engine_args));
-        command.arg(format!("--job-name={}", launch.token));
-        command.args([
-            "--parsable",
-            "--no-requeue",
-            "--export=ALL",
-            "--output=runner.log",
-            "--error=runner.log",
+        let mut arguments = match self.arguments(launch.order) {
+            Ok(arguments) => arguments,
+            Err(answer) => return answer,
+        };
+        arguments.extend(self.reservation_for(&launch));
+        arguments.extend(sbatch::exclusion(launch.order, &self.engine_args));
+        let log = sbatch::literal_path(&to_text(launch.dir.join("runner.log")));
+        arguments.extend([
+            format!("--job-name={}", launch.token),
+            format!("--output={log}"),
+            format!("--error={log}"),
         ]);
-        command.arg("--chdir").arg(launch.dir).arg("/dev/stdin").args(launch.runner);
+
+        let mut command =
+            launch.origin.map_or_else(|| self.sbatch(), |origin| self.sbatch_as_submitter(&launch, origin));
+        command
+            .current_dir(launch.dir)
+            .args(arguments.iter().map(|argument| from_text(argument)))
+            .arg("--parsable");
+        command
+            .arg("--chdir")
+            .arg(launch.job_dir.unwrap_or(launch.dir))
+            .arg("/dev/stdin")
+            .args(launch.runner);
         match call(&mut command, sbatch::SCRIPT) {
             Ok(answer) => sbatch::outcome(answer.success, &answer.stdout, &answer.stderr),
             Err(error) if error.kind() == io::ErrorKind::TimedOut => {
@@ -276,7 +407,7 @@ impl Driver for Slurm {
     fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
         let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
         if self.settings()?.config.has_accounting() {
-            let mut command = self.program("sacct");
+            let mut command = self.sacct();
             command.args(["-nXP", "--starttime=now-7days", "--format", states::ACCOUNT_COLUMNS]);
             command.args([format!("--uid={}", self.uid), format!("--name={}", tokens.join(","))]);
             for (name, job) in states::accounted(&read(&mut command)?) {
@@ -292,7 +423,7 @@ impl Driver for Slurm {
             // Without steps, which would triple the listing and add only what jobs used.
             let columns = history::SACCT_COLUMNS.replace("MaxRSS,TotalCPU,", "");
             let ago = |time: Instant| format!("now-{}", (clock::now() - time).secs());
-            let mut command = self.program("sacct");
+            let mut command = self.sacct();
             command.args([
                 "-aXP",
                 "--format",

@@ -222,13 +222,14 @@ impl Fleet {
             let machine = own.and_then(|job| Some(job.shares.first()?.machine));
             for (token, (resources, passenger)) in pilot.aboard.iter().filter(|_| !is_gone) {
                 let id = pilot.engine_id.clone().unwrap_or_default();
-                survey.jobs.insert(token.clone(), vec![EngineJob { id, state: EngineState::Active }]);
+                survey.jobs.insert(token.clone(), vec![EngineJob::new(id, EngineState::Active)]);
                 let until = passenger.as_ref().map_or(pilot.held(now).until, |it| now + it.need.limit);
                 let shares = Vec::from_iter(machine.map(|machine| Share { machine, resources: *resources }));
                 schedule.running.push(Running {
                     shares,
                     until: Some(until),
                     attempt: ids.get(token).copied(),
+                    gpu_type: None,
                 });
             }
         }
@@ -255,7 +256,7 @@ impl Fleet {
     }
 
     fn list_the_rest(&mut self, survey: &mut Survey, ids: &BTreeMap<String, AttemptId>) {
-        let job = |state| vec![EngineJob { id: super::NO_ID.into(), state }];
+        let job = |state| vec![EngineJob::new(super::NO_ID.into(), state)];
         self.verdicts.retain(|token, _| ids.contains_key(token));
         survey.jobs.extend(self.verdicts.iter().map(|(token, state)| (token.clone(), job(state.clone()))));
         for Passenger { spool, order, .. } in self.waiting.values().filter(|it| it.on_exit.is_some()) {

@@ -17,11 +17,12 @@ use feira_api::token::random_hex;
 use feira_core::engine::{EngineJob, Submitted};
 use feira_core::follow::Patience;
 use feira_core::history::Record;
-use feira_core::order::Order;
+use feira_core::order::{Order, PartitionChoice};
 use feira_core::pilots::{Hire, Need, Policy};
 use feira_core::plan::Plan;
 use feira_core::schedule::Resources;
 use feira_core::timeline::Period;
+use feira_core::trial::TrialAnswer;
 use feira_core::{AttemptId, Instant, Span};
 use fleet::{Fleet, Passenger, Pilot};
 pub use flight::{MARK, fly};
@@ -119,7 +120,8 @@ impl Pilots {
         )?;
         let order = fleet.first_order(&hire.partition)?;
         let partition = plan.inventory.partitions.iter().position(|it| it.name == hire.partition)?;
-        plan.earliest(partition as u32, &hire.shape(), hire.limit, now, now).inspect(|slot| plan.take(slot));
+        plan.earliest((partition as u32).into(), &hire.shape(), hire.limit, now, now)
+            .inspect(|slot| plan.take(slot));
         Some((hire, order))
     }
 
@@ -138,13 +140,23 @@ impl Pilots {
         write_private(&dir.join(CHARTER_FILE), &serde_json::to_vec(&charter)?)?;
         let runner: [OsString; 4] =
             [std::env::current_exe()?.into(), "runner".into(), "--pilot".into(), dir.clone().into()];
-        let order = Order { resources: hire.shape(), limit: hire.limit, task_limit: hire.limit, ..like };
+        let order = Order {
+            resources: hire.shape(),
+            limit: hire.limit,
+            task_limit: hire.limit,
+            partition_choice: PartitionChoice::Picked,
+            sbatch: None,
+            may_requeue: false,
+            ..like
+        };
         let launch = Launch {
             token: &token,
             order: &order,
             dir: &dir,
             runner: &runner,
             env: &drivers::environment(),
+            job_dir: None,
+            origin: None,
             on_exit: Box::new(drop),
         };
         let submitted = self.engine.submit(launch);
@@ -192,6 +204,18 @@ impl Driver for Arc<Pilots> {
         drop(fleet);
         unwanted.iter().for_each(|token| _ = self.engine.cancel(token));
         Ok(survey)
+    }
+
+    fn own_jobs(&self) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
+        self.engine.own_jobs()
+    }
+
+    fn try_out(&self, order: &Order) -> TrialAnswer {
+        self.engine.try_out(order)
+    }
+
+    fn kill_wait(&self) -> Option<Span> {
+        self.engine.kill_wait()
     }
 
     fn transfers_files(&self, order: &Order) -> bool {

@@ -31,7 +31,7 @@ pub fn run(out: &Path) -> anyhow::Result<u8> {
     let visit = Visit::unpack(out)?;
     let Visit { spool, brief, .. } = &visit;
     let (began, mut mirror) = (Instant::now(), Mirror::default());
-    let status = std::thread::scope(|scope| {
+    let tally = std::thread::scope(|scope| {
         let (_running, over) = mpsc::channel::<()>();
         let mirror = &mut mirror;
         scope.spawn(move || {
@@ -52,7 +52,7 @@ pub fn run(out: &Path) -> anyhow::Result<u8> {
         Some(_) => visit.send_back()?,
         None => {}
     }
-    Ok(status)
+    Ok(tally.highest)
 }
 
 fn take_claim(claim: &Claim) -> anyhow::Result<bool> {

@@ -1,35 +1,28 @@
-//! What a task runs: its directory, its command line and its environment.
+//! What a task runs: its directory, its command line and its log files.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context;
-use feira_api::token::is_secret;
 use feira_core::order::Place;
 use feira_core::request::{LogFiles, Program};
 use feira_core::sweep::Part;
-use feira_formats::qsub;
-use feira_formats::slurm::{self, LogName};
+use feira_formats::bytes::from_text;
+use feira_formats::slurm::LogName;
 
+use super::environment::{self, speaks_slurm};
 use super::guise::Guise;
 use super::output::Copies;
-use crate::Engine;
-use crate::machine::gpus::{self, Gpu};
-use crate::processes::MARK;
+use crate::machine::gpus::Gpu;
 use crate::spool::{Brief, Spool};
 
 pub const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-/// Which GPUs are the job's is for its site to say.
-const DEVICE_VARIABLES: [&str; 4] =
-    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"];
-
-type Env = BTreeMap<OsString, OsString>;
 
 /// What all tasks of an attempt share.
 pub struct Recipe<'a> {
@@ -45,16 +38,11 @@ pub struct Recipe<'a> {
 
 impl<'a> Recipe<'a> {
     pub fn new(spool: &Spool, brief: &'a Brief) -> anyhow::Result<Self> {
-        let dir = match brief.order.place {
-            Place::Origin => brief.payload.origin.as_ref().map(|origin| origin.dir.clone().into()),
-            Place::SiteDir => brief.order.settings.dir.as_deref().map(|dir| at_home("~").join(at_home(dir))),
-            Place::Fresh => brief.room.as_ref().map(|room| room.files()),
-        };
         let mut recipe = Self {
             brief,
             token: spool.token(),
             gpus: spool.gpus(),
-            dir: dir.context("the job names no directory")?,
+            dir: job_dir(brief).context("the job names no directory")?,
             shelf: brief.room.as_ref().map_or(&spool.dir, |room| &room.0).clone(),
             words: Vec::new(),
             guise: None,
@@ -71,7 +59,7 @@ impl<'a> Recipe<'a> {
                 .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))
         };
         if let Program::Script { text, .. } = &self.brief.payload.program {
-            write(self.shelf.join("script"), text.as_bytes())?;
+            write(self.shelf.join("script"), from_text(text).as_bytes())?;
         }
         self.guise.iter().try_for_each(Guise::write_files)?;
         for (given, used) in
@@ -87,7 +75,8 @@ impl<'a> Recipe<'a> {
 
     /// The current directory must be the job's. Only in a sweep does it differ from one task to the next.
     pub fn command(&self, place: u32) -> Command {
-        let (env, piece) = (self.env(), self.piece(place));
+        let env = environment::of_the_job(self.brief, &self.dir, &self.token, self.gpus.as_deref());
+        let piece = self.piece(place);
         let filled = |word: &OsString| {
             piece.zip(word.to_str()).map_or(word.clone(), |(piece, word)| piece.fill(word).into())
         };
@@ -116,8 +105,9 @@ impl<'a> Recipe<'a> {
             return vec![("FEIRA_START", start.to_string()), ("FEIRA_END", end.to_string())];
         }
         let Some(index) = self.index(place) else { return vec![("FEIRA_TASK_ID", "0".into())] };
-        let names =
-            ["FEIRA_TASK_ID", "SLURM_ARRAY_TASK_ID"].into_iter().take(1 + usize::from(self.speaks_slurm()));
+        let names = ["FEIRA_TASK_ID", "SLURM_ARRAY_TASK_ID"]
+            .into_iter()
+            .take(1 + usize::from(speaks_slurm(self.brief)));
         names.map(|name| (name, index.to_string())).collect()
     }
 
@@ -137,7 +127,7 @@ impl<'a> Recipe<'a> {
         let host = feira_api::host::host_name();
         let name = |index| LogName { job: order.job.0, index, name: &order.name, user: &user, host: &host };
         let error = files.error.as_ref().filter(|_| files.error != files.output);
-        let own = |pattern: &String| PathBuf::from(name(self.index(place)).fill(pattern));
+        let own = |pattern: &String| PathBuf::from(from_text(&name(self.index(place)).fill(pattern)));
         // Tasks that share a file must not wipe out each other's lines.
         let shared = order.array.is_some() && name(Some(0)).fill(first) == name(Some(1)).fill(first);
         Copies { paths: [files.output.as_ref().map(own), error.map(own)], append: files.append || shared }
@@ -158,24 +148,19 @@ impl<'a> Recipe<'a> {
         self.brief.order.array.as_ref()?.index(place)
     }
 
-    fn speaks_slurm(&self) -> bool {
-        self.brief.engine == Engine::Slurm
-            || matches!(self.brief.payload.program, Program::Script { sbatch: true, .. })
-    }
-
     /// The interpreter is called by name, since the script may lie where nothing can be executed.
     fn program_words(&self) -> Vec<OsString> {
         match &self.brief.payload.program {
-            Program::Command(words) => words.iter().map(OsString::from).collect(),
+            Program::Command(words) => words.iter().map(|word| from_text(word)).collect(),
             Program::Script { text, args, .. } => {
                 let line = text.lines().next().and_then(|line| line.strip_prefix("#!")).map(str::trim);
                 let interpreter =
                     line.filter(|line| !line.is_empty()).unwrap_or("bash").splitn(2, [' ', '\t']);
                 let script = self.shelf.join("script").into();
                 interpreter
-                    .map(|word| word.trim().into())
+                    .map(|word| from_text(word.trim()))
                     .chain([script])
-                    .chain(args.iter().map(OsString::from))
+                    .chain(args.iter().map(|word| from_text(word)))
                     .collect()
             }
         }
@@ -200,80 +185,14 @@ impl<'a> Recipe<'a> {
         let words = ["bash", "-c", &text, "feira"].map(OsString::from);
         Ok(if steps.is_empty() { Vec::new() } else { words.into() })
     }
+}
 
-    fn env(&self) -> Env {
-        let Brief { order, payload, site_env, room, .. } = self.brief;
-        let (on_slurm, on_an_engine) =
-            (self.brief.engine == Engine::Slurm, self.brief.engine != Engine::Local);
-        let mut own: Env = std::env::vars_os().collect();
-        if matches!(self.brief.engine, Engine::GridEngine | Engine::Pbs) {
-            own.retain(|name, _| {
-                name.to_str().is_some_and(|it| qsub::is_of_the_job(it) || DEVICE_VARIABLES.contains(&it))
-            });
-            own = site_env.iter().map(|(name, value)| (name.into(), value.into())).chain(own).collect();
-        }
-        let texts = || own.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
-        let submitters = payload.origin.as_ref().and_then(|origin| origin.env.as_ref());
-        let mut env = Env::new();
-        let mut set = |name: &str, value: &dyn AsRef<std::ffi::OsStr>| env.insert(name.into(), value.into());
-        if let Some(room) = room.as_ref().filter(|_| self.brief.stranger.is_some()) {
-            for (name, value) in
-                texts().filter(|(name, _)| DEVICE_VARIABLES.contains(name) || slurm::tells_size(name))
-            {
-                set(name, &value);
-            }
-            set("PATH", &PLAIN_PATH);
-            set("LANG", &"C.UTF-8");
-            set("HOME", &room.tmp());
-            set("TMPDIR", &room.tmp());
-        } else if let Some(submitters) = submitters.filter(|_| order.place == Place::Origin) {
-            let of_the_site = |name: &str| {
-                on_slurm && name.starts_with("SLURM") || on_an_engine && DEVICE_VARIABLES.contains(&name)
-            };
-            for (name, value) in
-                submitters.iter().filter(|(name, _)| !of_the_site(name) && !slurm::is_inherited(name))
-            {
-                set(name, value);
-            }
-            let from_the_engine = |name: &str, value: &str| {
-                let added = site_env.get(name).is_none_or(|given| given != value)
-                    && !["_", "SHLVL", "OLDPWD"].contains(&name);
-                of_the_site(name) || on_an_engine && added
-            };
-            for (name, value) in texts().filter(|(name, value)| from_the_engine(name, value)) {
-                set(name, &value);
-            }
-        } else {
-            // HTCondor starts a job with its own variables alone, and would show any others to the whole pool.
-            let sites = site_env.iter().filter(|_| self.brief.engine == Engine::HtCondor);
-            env.extend(sites.map(|(name, value)| (name.into(), value.into())));
-            env.extend(own.clone());
-        }
-
-        let shape = &order.resources;
-        let mut slurms = Vec::new();
-        if self.speaks_slurm() {
-            slurms.extend(slurm::job_variables(order, &self.dir.to_string_lossy()));
-        }
-        if self.speaks_slurm() && !on_slurm {
-            slurms.extend(slurm::size_variables(order));
-        }
-        let facts = [
-            ("PWD", self.dir.to_string_lossy().into_owned()),
-            ("FEIRA_JOB_ID", order.job.to_string()),
-            ("FEIRA_SITE", self.brief.site.to_string()),
-            ("FEIRA_CPUS", shape.total_cpus().to_string()),
-            (MARK, self.token.clone()),
-        ];
-        let users = payload.env.iter().map(|(name, value)| (name.as_str(), value.clone()));
-        // CUDA would otherwise number the fastest GPU first.
-        let devices = self.gpus.iter().flat_map(|given| {
-            [(gpus::VISIBLE_VARIABLE, gpus::list(given)), ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into())]
-        });
-        let all = slurms.into_iter().chain(users).chain(facts).chain(devices);
-        env.extend(all.map(|(name, value)| (name.into(), value.replace('\0', "").into())));
-        env.retain(|name, value| !is_secret(&name.to_string_lossy(), &value.to_string_lossy()));
-        env
+/// Where an attempt's tasks run.
+pub fn job_dir(brief: &Brief) -> Option<PathBuf> {
+    match brief.order.place {
+        Place::Origin => brief.payload.origin.as_ref().map(|origin| from_text(&origin.dir).into()),
+        Place::SiteDir => brief.order.settings.dir.as_deref().map(|dir| at_home("~").join(at_home(dir))),
+        Place::Fresh => brief.room.as_ref().map(|room| room.files()),
     }
 }
 

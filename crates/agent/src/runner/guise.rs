@@ -39,9 +39,7 @@ impl<'a> Guise<'a> {
             brief,
             dialect,
             submit_dir: submit_dir.unwrap_or_else(|| dir.to_string_lossy().into_owned()),
-            hosts: hosts(brief.engine)
-                .filter(|it| !it.is_empty())
-                .unwrap_or_else(|| vec![feira_api::host::host_name()]),
+            hosts: hosts(brief.engine),
             hosts_path: shelf.join("hosts"),
             scratch: (!has_scratch).then(|| TempDir::with_prefix("feira-")).transpose()?,
         }))
@@ -81,8 +79,14 @@ impl<'a> Guise<'a> {
     }
 }
 
-/// The machines that the engine has given to the runner, where it tells.
-fn hosts(engine: Engine) -> Option<Vec<String>> {
+/// The machines that the engine has given to the runner, or else this one.
+pub fn hosts(engine: Engine) -> Vec<String> {
+    engines_hosts(engine)
+        .filter(|hosts| !hosts.is_empty())
+        .unwrap_or_else(|| vec![feira_api::host::host_name()])
+}
+
+fn engines_hosts(engine: Engine) -> Option<Vec<String>> {
     let file = match engine {
         Engine::Slurm => return Some(hostlist::expand(&std::env::var("SLURM_JOB_NODELIST").ok()?)),
         Engine::Pbs => "PBS_NODEFILE",

@@ -14,6 +14,7 @@ use feira_core::owner::{Manners, Pause, Turn, Watch, outgrown_memory_mb};
 use super::meter::Meter;
 use super::priority::Humble;
 use crate::Engine;
+use crate::inheritance::SoftLimits;
 use crate::machine::lookout::{BETWEEN_LOOKS, Lookout};
 use crate::processes::{Census, continue_descendants};
 use crate::spool::{Brief, Spool};
@@ -33,6 +34,7 @@ pub struct Minder<'a> {
     meter: Meter,
     guest: Option<Guest>,
     pause: Pause,
+    limits: SoftLimits,
 }
 
 /// What an attempt needs on a machine that works only while its owner is away.
@@ -50,7 +52,8 @@ pub struct Verdict {
 }
 
 impl<'a> Minder<'a> {
-    pub fn new(spool: &'a Spool, brief: &'a Brief) -> io::Result<Self> {
+    /// Each task starts under `limits`.
+    pub fn new(spool: &'a Spool, brief: &'a Brief, limits: SoftLimits) -> io::Result<Self> {
         let guest = brief.idle_only.as_ref().map(|idle| {
             let watch = Watch::of_an_idle_machine(idle.manners, clock::now());
             io::Result::Ok(Guest {
@@ -72,13 +75,21 @@ impl<'a> Minder<'a> {
             guest: guest.transpose()?,
             meter: Meter::new(brief),
             pause: Pause::default(),
+            limits,
         })
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        match &self.guest {
+        self.limits.around(|| match &self.guest {
             Some(guest) => guest.humble.spawn(command),
             None => command.spawn(),
+        })
+    }
+
+    /// Notes SIGCONT after the runner was last awake this long ago. An engine suspends a job's runner with it.
+    pub fn handle_continued(&mut self, asleep: Duration) {
+        if self.brief.engine != Engine::Local && asleep > LOOKS[1] + Duration::from_secs(1) {
+            self.pause.past += asleep.into();
         }
     }
 

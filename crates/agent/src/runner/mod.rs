@@ -4,6 +4,7 @@
 mod away;
 mod chirp;
 mod command;
+mod environment;
 mod guise;
 mod meter;
 mod minder;
@@ -12,6 +13,7 @@ mod priority;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod supervisor;
+mod witness;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -23,15 +25,20 @@ use anyhow::Context;
 use feira_api::clock;
 use feira_core::Span;
 use feira_core::follow::Trace;
-use feira_core::order::{Ending, Outcome, TaskResult};
+use feira_core::order::{Ending, Order, Outcome, TaskResult};
 use feira_core::sweep::Lease;
+use feira_formats::slurm::{self, sbatch};
+use rustix::process::{Resource, Rlimit};
+use signal_hook::low_level::{emulate_default_handler, signal_name};
 
 pub use away::run as run_away;
-pub(crate) use command::PLAIN_PATH;
+pub(crate) use command::{PLAIN_PATH, job_dir};
 pub use sandbox::check as check_sandbox;
+pub use witness::watch as watch_signals;
 
 use crate::Engine;
 use crate::disk::with_room;
+use crate::inheritance::{SoftLimits, take_umask};
 #[cfg(not(target_os = "linux"))]
 use crate::kernel as sandbox;
 use crate::spool::{Brief, Claim, Spool, result_line};
@@ -55,33 +62,88 @@ pub fn run(dir: &Path) -> anyhow::Result<u8> {
         rustix::process::setpgid(None, None).ok();
         crate::kernel::end_with_parent()?;
     }
-    claim_and_run(&spool, &brief, |claim| spool.take_claim(claim))
+    let tally = claim_and_run(&spool, &brief, |claim| spool.take_claim(claim))?;
+    // Slurm's accounting then names the signal, as it does for a script of its own.
+    if let Some((_, signal)) =
+        tally.killed.filter(|_| is_the_batch_script(&brief) && brief.order.is_one_task())
+    {
+        rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+        emulate_default_handler(signal).ok();
+    }
+    Ok(if brief.engine == Engine::Local { 0 } else { tally.highest })
+}
+
+/// What an attempt's tasks have come to so far.
+#[derive(Default)]
+struct Tally {
+    /// For how long the job ran before its engine requeued it.
+    earlier: Span,
+    highest: u8,
+    /// The place of the first task that a signal killed, and that signal.
+    killed: Option<(u32, i32)>,
+}
+
+/// Whether Slurm itself has started this runner, and not a pilot.
+fn is_the_batch_script(brief: &Brief) -> bool {
+    brief.engine == Engine::Slurm && std::env::var_os(crate::pilots::MARK).is_none()
 }
 
 fn claim_and_run(
     spool: &Spool,
     brief: &Brief,
     take_claim: impl FnOnce(&Claim) -> anyhow::Result<bool>,
-) -> anyhow::Result<u8> {
-    let engine_id = crate::drivers::own_job_id(brief.engine);
-    let mut supervisor = Supervisor::new()?;
-    let started_at = clock::now();
-    let claim = Claim { trace: Trace::Running { started_at }, engine_id };
-    if started_at > brief.order.expires_at || !take_claim(&claim)? {
-        return Ok(0);
+) -> anyhow::Result<Tally> {
+    let mut supervisor = Supervisor::new(brief.kill_wait)?;
+    let claim = own_claim(brief);
+    let mut tally = Tally::default();
+    match restart_of(spool, &claim)? {
+        Some(run) => {
+            // The last end goes first, so that it is never taken for this runner's.
+            tally.earlier = spool.forget_end()?;
+            if !spool.take_restart(run, &claim)? {
+                return Ok(tally);
+            }
+        }
+        None if clock::now() > brief.order.expires_at || !take_claim(&claim)? => return Ok(tally),
+        None => {}
     }
-    let mut highest = 0;
-    let ran = Minder::new(spool, brief).context("cannot lower the job's priority").and_then(|mut minder| {
-        let end = run_tasks(spool, brief, &mut supervisor, &mut minder, &mut highest);
-        minder.finish();
-        end
-    });
+
+    let origin = brief.payload.origin.as_ref();
+    origin.inspect(|origin| take_umask(origin));
+    // Slurm has handed on those of the submitter's limits that the centre lets through.
+    let limits = origin.filter(|_| !is_the_batch_script(brief)).map(SoftLimits::of).unwrap_or_default();
+    let ran = Minder::new(spool, brief, limits).context("cannot lower the job's priority").and_then(
+        |mut minder| {
+            let end = run_tasks(spool, brief, &mut supervisor, &mut minder, &mut tally);
+            minder.finish();
+            end
+        },
+    );
     let end = ran.unwrap_or_else(|error| {
         let outcome = if error.is::<Broken>() { Outcome::Lost } else { Outcome::Refused };
         Trace::Ended(Ending::at(clock::now(), outcome, Some(format!("{error:#}"))))
     });
     with_room(|| spool.write_end(&end))?;
-    Ok(if brief.engine == Engine::Local { 0 } else { highest })
+    Ok(tally)
+}
+
+fn own_claim(brief: &Brief) -> Claim {
+    let variable = |name: &str| std::env::var(name).ok();
+    let restarts = || variable("SLURM_RESTART_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+    Claim {
+        trace: Trace::Running { started_at: clock::now() },
+        engine_id: crate::drivers::own_job_id(brief.engine),
+        run: (is_the_batch_script(brief) && brief.order.is_one_task()).then(restarts),
+        given: is_the_batch_script(brief).then(|| slurm::allocation(variable)),
+    }
+}
+
+/// Which restart this is, if the attempt is claimed by the same job of the engine's and no runner has had this restart.
+fn restart_of(spool: &Spool, claim: &Claim) -> anyhow::Result<Option<u32>> {
+    let Some(run @ 1..) = claim.run else { return Ok(None) };
+    let is_its_own =
+        spool.claim()?.is_some_and(|first| first.engine_id == claim.engine_id && first.run < claim.run);
+    Ok((is_its_own && spool.restart(run)?.is_none()).then_some(run))
 }
 
 /// Becomes one task of a stranger's job. The job's variables are set only now, past the confinement,
@@ -118,7 +180,7 @@ fn run_tasks(
     brief: &Brief,
     supervisor: &mut Supervisor,
     minder: &mut Minder<'_>,
-    highest: &mut u8,
+    tally: &mut Tally,
 ) -> anyhow::Result<Trace> {
     let order = &brief.order;
     let recipe = Recipe::new(spool, brief)?;
@@ -133,6 +195,12 @@ fn run_tasks(
     let results = File::create(spool.results_path())?;
     let mut command = recipe.command(order.tasks.first);
     output.connect(&mut command)?;
+
+    let is_slurms = is_the_batch_script(brief) && order.is_one_task();
+    if is_slurms {
+        supervisor.stand_in_for_the_script()?;
+    }
+    let has_input = is_slurms && order.slurm_options.iter().any(|option| option.starts_with("--input="));
 
     let (mut end, mut pieces) = (None, Vec::new());
     for place in (order.tasks.first..).take(order.tasks.count as usize) {
@@ -156,15 +224,20 @@ fn run_tasks(
             }
             command.envs(recipe.task_env(place));
         }
-        let result = match supervisor.run(command.stdin(Stdio::null()), limit, &mut output, minder) {
-            Ok(Exit::Ended(result)) => result,
+        command.stdin(if has_input { Stdio::inherit() } else { Stdio::null() });
+        let limit = Some(limit).filter(|_| !(is_slurms && sbatch::enforces_limit(order)));
+        let result = match supervisor.run(&mut command, limit, &mut output, minder) {
+            Ok(Exit::Ended { result, signal }) => {
+                tally.killed = tally.killed.or(signal.map(|signal| (place, signal)));
+                TaskResult { used: tally.earlier + result.used, ..result }
+            }
             Ok(Exit::NotStarted(error)) => {
                 let (exit_code, words) = recipe.failure(&error);
                 output.remark(&words);
                 TaskResult { exit_code, timed_out: false, used: Span::ZERO }
             }
             Ok(Exit::Stopped { cut_short }) => {
-                end = Some(Trace::Stopped { at: clock::now(), cut_short });
+                end = Some(Trace::Stopped { at: clock::now(), cut_short: tally.earlier + cut_short });
                 break;
             }
             Ok(Exit::Dismissed { verdict: Verdict { outcome, words }, cut_short }) => {
@@ -180,7 +253,7 @@ fn run_tasks(
             output.end_line();
             pieces.push(result);
         }
-        *highest = result.exit_code.max(*highest);
+        tally.highest = tally.highest.max(result.exit_code);
         let line = result_line(result);
         let offset = u64::from(place - order.tasks.first) * line.len() as u64;
         with_room(|| Ok(results.write_all_at(line.as_bytes(), offset)?)).context(Broken)?;
@@ -190,5 +263,16 @@ fn run_tasks(
     let trouble = output.finish();
     // A lease's output is its result, so without all of it the lease must not count.
     let outcome = if trouble.is_some() && order.lease.is_some() { Outcome::Lost } else { Outcome::Finished };
-    Ok(end.unwrap_or(Trace::Ended(Ending::at(at, outcome, trouble))))
+    let killed =
+        tally.killed.filter(|_| order.lease.is_none()).map(|(place, signal)| death(order, place, signal));
+    let note = [killed, trouble].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
+    Ok(end.unwrap_or(Trace::Ended(Ending::at(at, outcome, note))))
+}
+
+/// An exit code of 139 may be a program's own, so the signal is named.
+fn death(order: &Order, place: u32, signal: i32) -> String {
+    let index = order.array.as_ref().and_then(|array| array.index(place));
+    let who = index.map_or_else(|| "it".into(), |index| format!("task {index}"));
+    let name = signal_name(signal).map(|name| format!(" ({name})")).unwrap_or_default();
+    format!("{who} was killed by signal {signal}{name}")
 }

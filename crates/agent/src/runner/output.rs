@@ -140,7 +140,12 @@ impl Output {
         let logged = match log {
             _ if kept.is_empty() => Ok(()),
             Some(log) => log.write_all(kept),
-            None => File::create(path).and_then(|file| log.insert(file).write_all(kept)),
+            // A job that its engine has started again goes on with the same log.
+            None => File::options()
+                .append(true)
+                .create(true)
+                .open(path)
+                .and_then(|file| log.insert(file).write_all(kept)),
         };
         let copied = copy.as_mut().map_or(Ok(()), |copy| copy.write_all(&self.buffer));
         self.trouble = self.trouble.take().or(logged.and(copied).err());

@@ -4,39 +4,62 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use feira_core::Span;
 use feira_core::order::TaskResult;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
 use signal_hook::consts::{
-    SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, SIGXCPU,
+    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, SIGWINCH,
+    SIGXCPU,
 };
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::minder::{Minder, Verdict};
 use super::output::Output;
+use super::witness::{Reach, Witnesses};
 use crate::processes::{continue_descendants, signal_descendants};
 
-/// An engine can send these to warn a job of its limit, so they are passed on.
-const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU];
+/// An engine can send these to warn a job of its limit, or SIGTERM to end it.
+pub const CAUGHT: [i32; 10] =
+    [SIGTERM, SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU, SIGALRM, SIGWINCH];
 /// How long what a task leaves behind, such as a `tee`, may take to end by itself.
 const LINGER: Duration = Duration::from_millis(250);
-/// From SIGTERM to SIGKILL.
+/// From SIGTERM to SIGKILL, where the engine has no setting for it, and for what a task leaves behind.
 const GRACE: Duration = Duration::from_secs(2);
 /// How long SIGKILL is repeated. A process that survives it hangs in the kernel or is another user's.
 const KILLING: Duration = Duration::from_secs(10);
 
 pub struct Supervisor {
     signals: SignalDelivery<UnixStream, SignalOnly>,
-    stopping: bool,
+    /// Set by SIGCONT.
+    was_continued: Arc<AtomicBool>,
+    /// From SIGTERM to SIGKILL, for a task that the runner stops.
+    grace: Duration,
+    /// They are there for one task whose signals are Slurm's to send.
+    witnesses: Option<Witnesses>,
+    stopping: Option<Stopping>,
+}
+
+/// Who stops the task, now that the runner has been told to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stopping {
+    Runner,
+    /// The engine has signalled every process, and kills what is left in its own time.
+    Engine,
 }
 
 pub enum Exit {
-    Ended(TaskResult),
+    Ended {
+        result: TaskResult,
+        /// The signal that killed it.
+        signal: Option<i32>,
+    },
     NotStarted(io::Error),
     /// The runner was told to stop.
     Stopped {
@@ -52,26 +75,46 @@ pub enum Exit {
 /// The task's first process.
 struct Leader {
     pid: Pid,
-    ended: Option<(Instant, u8)>,
+    ended: Option<End>,
+}
+
+#[derive(Clone, Copy)]
+struct End {
+    at: Instant,
+    exit_code: u8,
+    signal: Option<i32>,
 }
 
 impl Supervisor {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(kill_wait: Option<Span>) -> io::Result<Self> {
         crate::kernel::adopt_orphans()?;
         let (read, write) = UnixStream::pair()?;
-        let caught = PASSED_ON.iter().chain(&[SIGCHLD, SIGTERM]);
-        Ok(Self { signals: SignalDelivery::with_pipe(read, write, SignalOnly, caught)?, stopping: false })
+        let was_continued = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register(SIGCONT, Arc::clone(&was_continued))?;
+        Ok(Self {
+            signals: SignalDelivery::with_pipe(read, write, SignalOnly, CAUGHT.iter().chain(&[SIGCHLD]))?,
+            was_continued,
+            grace: kill_wait.map_or(GRACE, Duration::from),
+            witnesses: None,
+            stopping: None,
+        })
     }
 
-    /// Returns once no process of the task is left.
+    /// Has the next task get every signal as it would as Slurm's batch script.
+    pub fn stand_in_for_the_script(&mut self) -> io::Result<()> {
+        self.witnesses = Some(Witnesses::start()?);
+        Ok(())
+    }
+
+    /// Returns once no process of the task is left. With no `limit`, the engine enforces one.
     pub fn run(
         &mut self,
         command: &mut Command,
-        limit: Span,
+        limit: Option<Span>,
         output: &mut Output,
         minder: &mut Minder<'_>,
     ) -> io::Result<Exit> {
-        if self.stopping {
+        if self.stopping.is_some() {
             return Ok(Exit::Stopped { cut_short: Span::ZERO });
         }
         let (started, paused_before) = (Instant::now(), minder.paused());
@@ -80,28 +123,61 @@ impl Supervisor {
             Ok(child) => Leader { pid: Pid::from_child(&child), ended: None },
             Err(error) => return Ok(Exit::NotStarted(error)),
         };
-        let (mut any_left, mut verdict, mut paused) = (true, None, Span::ZERO);
-        while leader.ended.is_none() && !self.stopping && verdict.is_none() {
+        let (mut any_left, mut verdict, mut paused, mut awake_at) = (true, None, Span::ZERO, started);
+        while leader.ended.is_none() && self.stopping != Some(Stopping::Runner) && verdict.is_none() {
             let due =
-                if minder.is_paused() { minder.next_look } else { started + Duration::from(limit + paused) };
-            if Instant::now() >= due && !minder.is_paused() {
+                limit.filter(|_| !minder.is_paused()).map(|limit| started + Duration::from(limit + paused));
+            if due.is_some_and(|due| awake_at >= due) {
                 break;
             }
-            any_left = self.attend(&mut leader, output, due.min(minder.next_look))?;
+            any_left = self.attend(
+                &mut leader,
+                output,
+                due.map_or(minder.next_look, |due| due.min(minder.next_look)),
+            )?;
             verdict = minder.look().filter(|_| leader.ended.is_none());
+            let since = std::mem::replace(&mut awake_at, Instant::now());
+            if self.was_continued.swap(false, Ordering::Relaxed) {
+                minder.handle_continued(since.elapsed());
+            }
             paused = minder.paused() - paused_before;
         }
-        let timed_out = leader.ended.is_none() && !self.stopping;
+        let timed_out = leader.ended.is_none() && self.stopping.is_none();
 
-        if let Some((at, exit_code)) = leader.ended {
+        if let Some(End { at, exit_code, .. }) = leader.ended {
             // An engine signals a job's processes one by one, and may reach the task before the runner.
             let signalled = [128 + SIGTERM, 128 + SIGKILL].contains(&exit_code.into());
-            while (any_left || signalled) && !self.stopping && Instant::now() < at + LINGER {
+            while (any_left || signalled) && self.stopping.is_none() && Instant::now() < at + LINGER {
                 any_left = self.attend(&mut leader, output, at + LINGER)?;
             }
         }
-        let stopped = self.stopping;
-        for (signal, patience, every) in [(Signal::TERM, GRACE, GRACE), (Signal::KILL, KILLING, LINGER)] {
+        let stopped = self.stopping.is_some();
+        if self.witnesses.take().is_some() {
+            any_left = self.attend(&mut leader, output, Instant::now())?;
+        }
+        if any_left {
+            self.end_all(&mut leader, output, minder)?;
+        }
+        output.drain()?;
+        minder.handle_task_end();
+        let killed = End { at: Instant::now(), exit_code: 128 + SIGKILL as u8, signal: Some(SIGKILL) };
+        let End { at, exit_code, signal } = leader.ended.unwrap_or(killed);
+        let used = Span::from(at - started) - paused;
+        Ok(match verdict {
+            _ if stopped => Exit::Stopped { cut_short: used },
+            Some(verdict) => Exit::Dismissed { verdict, cut_short: used },
+            None => Exit::Ended {
+                result: TaskResult { exit_code, timed_out, used },
+                signal: signal.filter(|_| !timed_out),
+            },
+        })
+    }
+
+    /// Sends SIGTERM to all of the task's processes, and SIGKILL to those that outlast their grace.
+    fn end_all(&mut self, leader: &mut Leader, output: &mut Output, minder: &Minder<'_>) -> io::Result<()> {
+        let grace = if leader.ended.is_some() { GRACE } else { self.grace };
+        let mut any_left = true;
+        for (signal, patience, every) in [(Signal::TERM, grace, grace), (Signal::KILL, KILLING, LINGER)] {
             let until = Instant::now() + patience;
             while any_left && Instant::now() < until {
                 signal_descendants(signal);
@@ -110,19 +186,11 @@ impl Supervisor {
                 }
                 let again = Instant::now() + every;
                 while any_left && Instant::now() < again {
-                    any_left = self.attend(&mut leader, output, again)?;
+                    any_left = self.attend(leader, output, again)?;
                 }
             }
         }
-        output.drain()?;
-        minder.handle_task_end();
-        let (at, exit_code) = leader.ended.unwrap_or((Instant::now(), 128 + SIGKILL as u8));
-        let used = Span::from(at - started) - paused;
-        Ok(match verdict {
-            _ if stopped => Exit::Stopped { cut_short: used },
-            Some(verdict) => Exit::Dismissed { verdict, cut_short: used },
-            None => Exit::Ended(TaskResult { exit_code, timed_out, used }),
-        })
+        Ok(())
     }
 
     /// Handles what happens next, or nothing by `until`. True if any process is left.
@@ -141,24 +209,35 @@ impl Supervisor {
         if watched[1..].iter().any(|pipe| !pipe.revents().is_empty()) {
             output.drain()?;
         }
-        for signal in self.signals.pending() {
-            self.stopping |= signal == SIGTERM;
-            if PASSED_ON.contains(&signal) && leader.ended.is_none() {
-                Signal::from_named_raw(signal).map(|signal| kill_process(leader.pid, signal));
-            }
+        for signal in self.signals.pending().filter(|signal| *signal != SIGCHLD) {
+            self.handle_signal(signal, leader);
         }
         loop {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == leader.pid => {
-                    let code =
-                        status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-                    leader.ended = Some((Instant::now(), code.unwrap_or(255) as u8));
+                    let signal = status.terminating_signal();
+                    let code = status.exit_status().or(signal.map(|signal| 128 + signal));
+                    leader.ended =
+                        Some(End { at: Instant::now(), exit_code: code.unwrap_or(255) as u8, signal });
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => return Ok(true),
                 Err(Errno::CHILD) => return Ok(false),
                 Err(error) => return Err(error.into()),
             }
+        }
+    }
+
+    /// A warning goes on to the task. With witnesses, SIGTERM is one too unless every process has got it.
+    fn handle_signal(&mut self, number: i32, leader: &Leader) {
+        let reach = self.witnesses.as_mut().map(|witnesses| witnesses.reach(number));
+        let signal = Signal::from_named_raw(number).filter(|_| leader.ended.is_none());
+        match reach {
+            None if number == SIGTERM => self.stopping = Some(Stopping::Runner),
+            Some(Reach::EveryProcess) if number == SIGTERM => self.stopping = Some(Stopping::Engine),
+            Some(Reach::EveryProcess) => {}
+            Some(Reach::Group) => _ = signal.map(|signal| kill_process_group(leader.pid, signal)),
+            Some(Reach::RunnerAlone) | None => _ = signal.map(|signal| kill_process(leader.pid, signal)),
         }
     }
 }

@@ -7,6 +7,7 @@ use feira_core::limits::Limits;
 use feira_core::order::{Order, Report};
 use feira_core::request::Payload;
 use feira_core::schedule::{Schedule, Terms};
+use feira_core::trial::{Trial, TrialAnswer, TrialKey};
 use feira_core::{Account, AttemptId, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -75,8 +76,17 @@ pub struct Orders {
     /// Attempts that the broker waits for but the agent did not list, with no order to start them.
     /// The agent reports each as lost, unless it has reported its end meanwhile.
     pub missing: Vec<AttemptId>,
+    /// Requests to try on the engine, each to be answered with a [`Tried`].
+    pub trials: Vec<Trial>,
     /// The broker has no schedule of this site, as after a restart.
     pub wants_schedule: bool,
+}
+
+/// `POST /agent/trials`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Tried {
+    pub key: TrialKey,
+    pub answer: TrialAnswer,
 }
 
 /// An order with what it runs. A stranger's or a portable job's payload has no origin.

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use feira_core::monitor::Usage;
+use feira_core::order::Allocation;
 use feira_core::request::{Payload, Request, Shape};
 use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -67,6 +68,11 @@ pub struct Offer {
     pub hint: Option<String>,
     /// What the offer rests on, where that is less than usual.
     pub note: Option<String>,
+    /// The engine takes the job, but is not expected to start it. The note says why, and the times say nothing.
+    #[serde(default)]
+    pub doubted: bool,
+    /// What the site's engine would be given. Null where there is no engine, or its agent has not said.
+    pub sent: Option<String>,
 }
 
 /// Why one site made no offer.
@@ -74,6 +80,8 @@ pub struct Offer {
 pub struct Refusal {
     pub site: SiteName,
     pub reason: String,
+    /// What the site's engine was asked, if it was.
+    pub sent: Option<String>,
 }
 
 /// A row of `GET /jobs?all=BOOL&before=ID&limit=N`, newest first. `GET /jobs/ID` adds the attempts
@@ -105,6 +113,8 @@ pub struct Job {
     /// The indices of an array's first failed tasks.
     pub failed_tasks: Vec<u64>,
     pub resources: Shape,
+    /// What its engine has given it. Null for an array, and where the engine does not tell.
+    pub given: Option<Allocation>,
     #[serde(rename = "time_s")]
     pub time: Span,
     /// The run time of its ended tasks, added up.
@@ -113,6 +123,9 @@ pub struct Job {
     pub portable: bool,
     /// Null unless the job is a sweep.
     pub sweep: Option<super::Sweep>,
+    /// What Feira has chosen for it or left out. The answer to a submission has the most.
+    #[serde(default)]
+    pub remarks: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -8,8 +8,8 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Goes up when one side sends something that the other must understand and an earlier release cannot.
 /// A field that may be ignored, or that only some jobs use, does not count.
-const PROTOCOL: u32 = 1;
-const OLDEST_PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
+const OLDEST_PROTOCOL: u32 = 2;
 
 /// What an agent and a broker tell each other of themselves.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -93,12 +93,30 @@ impl Broker {
 
     /// Takes the best offer: holds its price, and books its slots if it is a promise.
     pub fn submit(&mut self, submission: Submission, now: Instant) -> Result<JobId, Rejection> {
+        self.take_offer(submission, now).map(|(id, _)| id)
+    }
+
+    /// As [`Self::submit`], and also returns the offer that was taken. A sweep has none.
+    pub fn take_offer(
+        &mut self,
+        mut submission: Submission,
+        now: Instant,
+    ) -> Result<(JobId, Option<Offer>), Rejection> {
         if let Some(search) = submission.request.sweep {
-            return self.submit_sweep(submission, search, now);
+            return Ok((self.submit_sweep(submission, search, now)?, None));
         }
-        let quote = self.quote(&submission, now)?;
+        let mut quote = self.quote(&submission, now)?;
         let Some(best) = quote.offers.first() else { return Err(Rejection::NoOffer(quote.refusals)) };
-        let job = self.new_job(submission.user, submission.request, now);
+        // From here on the job is planned and held with the limit that it was quoted.
+        if best.access.limit != submission.request.limit() {
+            submission.request.time = Some(best.access.limit);
+        }
+        let mut job = self.new_job(submission.user, submission.request, now);
+        for (site, refusal) in &quote.refusals {
+            if let Refusal::ByEngine { words, .. } = refusal {
+                job.course.refused_by.insert(site.clone(), words.clone());
+            }
+        }
         let Stake { max_cost, max_rate, bid } =
             self.stake(&quote, best, &job.request, self.spendable(&job.user, &job.payer)?.0);
         self.ledger.hold(job.id, &job.payer, max_cost, now)?;
@@ -114,7 +132,8 @@ impl Broker {
             self.changes.profiles.insert(best.site.clone());
         }
         let target = Some(Target { site: best.site.clone(), start: best.start });
-        let quoted = Some(Quoted { site: best.site.clone(), rate: best.rate });
+        let quoted =
+            Some(Quoted { site: best.site.clone(), rate: best.rate, is_doubted: best.access.is_doubted });
         let first_slot = best.lanes.iter().map(|lane| lane.slot.period.start).min();
         let not_before = first_slot.filter(|_| matches!(best.remark, Some(Remark::Later | Remark::Quieter)));
         let id = self.file_job(Job { promise, max_cost, quoted, max_rate, bid, not_before, target, ..job });
@@ -125,7 +144,7 @@ impl Broker {
         quote.offers.iter().for_each(|offer| self.stir(&offer.site));
         self.enqueue(id);
         self.dispatch(now);
-        Ok(id)
+        Ok((id, Some(quote.offers.swap_remove(0))))
     }
 
     /// The next job, with no terms yet.
@@ -184,7 +203,7 @@ impl Broker {
             let hardware = |offer: &Offer| {
                 let site = &self.sites[&offer.site];
                 let first =
-                    site.plan.inventory.partitions[offer.access.partition as usize].machines.first()?;
+                    site.plan.inventory.partitions[offer.access.route.partition as usize].machines.first()?;
                 Some(
                     site.machines
                         .get(&site.plan.inventory.machines.get(*first as usize)?.name)?
@@ -269,8 +288,19 @@ impl Broker {
             .map_err(|fault| Rejection::Invalid(fault.into()))?;
         let faults = [
             (request.limit() == Span::ZERO, "a time limit must be more than zero"),
-            (shape.ntasks == 0 || shape.cpus == 0, "a job needs at least one task of at least one CPU"),
+            (
+                shape.ntasks == Some(0) || shape.cpus == Some(0),
+                "a job needs at least one task of at least one CPU",
+            ),
             (shape.nodes == Some(0) || shape.ntasks_per_node == Some(0), "a job needs at least one node"),
+            (
+                shape.max_nodes.is_some_and(|most| shape.nodes.is_none_or(|least| least > most)),
+                "`max_nodes` is the high end of a range that starts at `nodes`",
+            ),
+            (
+                shape.gpus_per_task.is_some_and(|each| each == 0 || each > shape.gpus),
+                "`gpus` counts `gpus_per_task` too",
+            ),
             (
                 request.array.as_ref().is_some_and(|array| !array.is_well_formed()),
                 "an array needs ascending indices, each once, and room for one task at a time",

@@ -35,8 +35,9 @@ impl Broker {
             |offer: &&Offer| self.sites[&offer.site].profile.owner != self.sites[&lowest.site].profile.owner;
         if let Some(second) = bids.iter().find(is_rival) {
             let most = budget.map_or(available, |budget| budget.min(available));
-            lowest.rate = second.rate.min(rate_for(most, request)).max(lowest.rate);
-            lowest.max_cost = lowest.rate.for_time(request.limit() * request.task_count());
+            let time = lowest.access.limit * request.task_count();
+            lowest.rate = second.rate.min(rate_for(most, time)).max(lowest.rate);
+            lowest.max_cost = lowest.rate.for_time(time);
         }
     }
 
@@ -53,17 +54,18 @@ impl Broker {
             Market::Auction => {
                 let max_cost = request.budget.map_or(best.max_cost, |budget| budget.min(spendable));
                 let max_rate = if max_cost > best.max_cost {
-                    rate_for(max_cost, request).max(best.rate)
+                    rate_for(max_cost, request.limit() * request.task_count()).max(best.rate)
                 } else {
                     best.rate
                 };
-                Stake { max_cost, max_rate, bid: max_rate.scaled(1, best.access.cpus) }
+                Stake { max_cost, max_rate, bid: max_rate.scaled(1, best.access.size.cpus) }
             }
             // An array spreads over every site that made an offer, so its hold covers the dearest.
             Market::Posted
                 if request.task_count() > 1 && request.prefer == crate::request::Preference::Time =>
             {
-                as_offered(quote.offers.iter().max_by_key(|offer| offer.rate).unwrap_or(best))
+                let alike = quote.offers.iter().filter(|offer| offer.access.limit >= best.access.limit);
+                as_offered(alike.max_by_key(|offer| offer.rate).unwrap_or(best))
             }
             Market::Posted => as_offered(best),
         }
@@ -89,10 +91,7 @@ impl Broker {
     }
 }
 
-/// The highest rate at which all of a request's time costs at most this.
-fn rate_for(cost: Credits, request: &Request) -> Credits {
-    cost.scaled(
-        Span::HOUR.millis().unsigned_abs(),
-        (request.limit() * request.task_count()).millis().unsigned_abs(),
-    )
+/// The highest rate at which this time costs at most this.
+fn rate_for(cost: Credits, time: Span) -> Credits {
+    cost.scaled(Span::HOUR.millis().unsigned_abs(), time.millis().unsigned_abs())
 }

@@ -1,14 +1,14 @@
 //! Attempts' slots in their sites' plans: booking them, moving them forward, and ordering those that are due.
 
 use super::Broker;
-use super::foresight::Trial;
+use super::foresight::WaitSample;
 use crate::access::Access;
 use crate::attempt::{Attempt, News};
 use crate::lanes::Lane;
 use crate::pilots::{self, Need};
 use crate::plan::Slot;
 use crate::pricing::hours;
-use crate::request::Effect;
+use crate::schedule::Route;
 use crate::tasks::TaskRange;
 use crate::timeline::{Period, Timeline};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
@@ -38,11 +38,11 @@ impl Broker {
             None => course.todo.take(lane.tasks).expect("only tasks that wait are booked"),
         };
         course.attempts.insert(id);
-        (course.site, course.engine_id) = (Some(site.clone()), None);
+        (course.site, course.engine_id, course.given) = (Some(site.clone()), None, None);
         self.site_mut(site).last_attempt = id;
         let plan = &mut self.site_mut(site).plan;
         plan.take(&lane.slot);
-        let partition = plan.inventory.partitions[access.partition as usize].name.clone();
+        let partition = plan.inventory.partitions[access.route.partition as usize].name.clone();
         self.file_attempt(Attempt {
             id,
             job,
@@ -54,11 +54,12 @@ impl Broker {
             limit: lane.limit,
             pace: access.pace,
             rate,
+            priced: Some(access.size),
             slot: lane.slot,
             ordered_at: None,
             cancelling: false,
             recalled: false,
-            cpus: access.cpus,
+            cpus: access.size.cpus,
             is_lent: access.is_lent,
             news: News::default(),
         });
@@ -68,7 +69,7 @@ impl Broker {
 
     pub(super) fn file_attempt(&mut self, attempt: Attempt) {
         let job = &self.jobs[&attempt.job];
-        let picks_its_start = job.request.slurm_options.iter().any(|option| option.effect == Effect::Start);
+        let picks_its_start = job.request.unplannable_option().is_some();
         let is_queued_alone =
             job.request.task_count() == 1 && !picks_its_start && !self.sites[&attempt.site].is_dedicated();
         if attempt.news.started_at.is_none()
@@ -103,12 +104,12 @@ impl Broker {
         let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
         let (job, partition, gap_at) = (attempt.job, attempt.slot.partition, attempt.slot.gap_at);
         let site = self.sites.get_mut(&name).expect("sites are never removed");
-        let is_a_trial = !self.attempts[&id].slot.is_assured() && self.attempts[&id].lease.is_none();
-        if !site.is_dedicated() && is_a_trial && !self.trials.contains_key(&id) {
+        let is_a_sample = !self.attempts[&id].slot.is_assured() && self.attempts[&id].lease.is_none();
+        if !site.is_dedicated() && is_a_sample && !self.wait_samples.contains_key(&id) {
             let prospect = site.prospect(&self.jobs[&job].request, partition, start, gap_at, now);
-            self.trials.insert(
+            self.wait_samples.insert(
                 id,
-                Trial { site: name.clone(), prospect, since: now, had_a_gap: gap_at == Some(now) },
+                WaitSample { site: name.clone(), prospect, since: now, had_a_gap: gap_at == Some(now) },
             );
         }
         site.booked.remove(&(start, id));
@@ -144,7 +145,9 @@ impl Broker {
         let dedicated = site.is_dedicated();
         let unlisted = site.active.iter().filter(|id| !site.plan.listed().contains_key(id));
         for id in unlisted.copied().collect::<Vec<_>>() {
-            let slot = if dedicated || self.attempts[&id].slot.is_assured() {
+            let slot = if self.sites[name].plan.is_out_of_line(id) {
+                Some(Slot { shares: Vec::new(), ..self.attempts[&id].slot.clone() })
+            } else if dedicated || self.attempts[&id].slot.is_assured() {
                 None
             } else {
                 self.refit(id, now, now)
@@ -294,7 +297,7 @@ impl Broker {
             site.plan.inventory.partitions.iter().position(|found| found.name == attempt.partition)?;
         let job = &self.jobs[&attempt.job];
         site.earliest(
-            partition as u32,
+            Route { partition: partition as u32, ..attempt.slot.route() },
             &job.request.shape(attempt.lease.is_some_and(|lease| lease.on_gpu)),
             attempt.limit,
             attempt.pace_left(now),

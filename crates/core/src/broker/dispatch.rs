@@ -240,8 +240,10 @@ pub(super) fn terms_at(site: &Site, job: &Job) -> Option<Access> {
         return search.kinds().iter().rev().find_map(|&on_gpu| site.access_for(job, on_gpu));
     }
     let access = site.access(&job.user, &job.request).ok()?;
-    let is_quoted = job.quoted.as_ref().is_some_and(|quoted| quoted.site == *name);
-    (is_quoted || site.least_rate(&job.payer, access) <= job.max_rate).then_some(access)
+    match job.quoted.as_ref().filter(|quoted| quoted.site == *name) {
+        Some(quoted) => Some(Access { is_doubted: access.is_doubted || quoted.is_doubted, ..access }),
+        None => (!access.is_doubted && site.least_rate(&job.payer, access) <= job.max_rate).then_some(access),
+    }
 }
 
 /// None if the site may not run the job, or its price is too high just now.
@@ -262,13 +264,13 @@ pub(super) fn next_lane(site: &Site, job: &Job, access: Access, now: Instant) ->
         false => (Span::from_secs(10), limit.clamp(Span::MINUTE, Span::MINUTE * 10)),
     };
     let slice = longest.map_or(slice, |longest| slice.min(longest - limit));
-    let tasks = job.mean_task().map_or(1, |mean| {
+    let tasks = job.mean_task().filter(|_| !site.runs_unbatched(&job.request)).map_or(1, |mean| {
         let even = u64::from(job.course.todo.count()) / (2 * u64::from(site.width(&job.request, access)));
         even.max(shortest.count_of(mean)).min(slice.count_of(mean)).min(LARGEST_BATCH)
     });
     let tasks = (tasks as u32).clamp(1, job.course.todo.count().max(1));
     let limit = if tasks == 1 { limit } else { limit + slice };
     site.has_leeway(access, 1, limit).ok()?;
-    let slot = site.earliest(access.partition, &job.request.resources, limit, access.pace, now, now)?;
+    let slot = site.first_slot(&job.request.resources, access, limit, now, now)?;
     Some(Lane { slot, tasks, limit })
 }

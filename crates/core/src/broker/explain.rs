@@ -55,6 +55,12 @@ pub enum Wait {
         words: Option<String>,
         planned_start: Option<Instant>,
     },
+    /// The engine has put it back in its queue after it started.
+    Requeued {
+        site: SiteName,
+        words: Option<String>,
+        planned_start: Option<Instant>,
+    },
     /// No site has room. This one has the first, if nothing ahead takes it.
     Busy {
         site: SiteName,
@@ -84,15 +90,15 @@ pub enum Wait {
 
 impl Broker {
     pub fn state_of(&self, job: &Job) -> JobState {
-        let has = |phase| {
-            job.course.attempts.iter().filter_map(|id| self.attempts.get(id)).any(|it| it.phase() == phase)
-        };
+        let attempts = || job.course.attempts.iter().filter_map(|id| self.attempts.get(id));
         // Between two leases a sweep is still under way.
         let is_under_way =
             job.sweep().is_some_and(|sweep| sweep.successes > 0 && !job.course.attempts.is_empty());
         job.final_state().unwrap_or_else(|| match () {
-            _ if is_under_way || has(Phase::Running) => JobState::Running,
-            _ if has(Phase::Queued) => JobState::Queued,
+            _ if is_under_way || attempts().any(|attempt| attempt.is_running()) => JobState::Running,
+            _ if attempts().any(|attempt| matches!(attempt.phase(), Phase::Queued | Phase::Running)) => {
+                JobState::Queued
+            }
             _ => JobState::Waiting,
         })
     }
@@ -108,7 +114,7 @@ impl Broker {
             let left = attempt.unfinished().count;
             match attempt.phase() {
                 Phase::Booked | Phase::Ordered => tasks.waiting += left,
-                Phase::Running => {
+                Phase::Running if attempt.is_running() => {
                     tasks.running += left.min(1);
                     tasks.queued += left.saturating_sub(1);
                 }
@@ -140,7 +146,7 @@ impl Broker {
         }
         let attempts = job.course.attempts.iter().filter_map(|id| self.attempts.get(id));
         let Some(foremost) =
-            attempts.min_by_key(|attempt| (attempt.phase() != Phase::Running, attempt.slot.period.start))
+            attempts.min_by_key(|attempt| (!attempt.is_running(), attempt.slot.period.start))
         else {
             return Some(self.wait_at_the_broker(job, now));
         };
@@ -164,6 +170,9 @@ impl Broker {
             _ if foremost.recalled => Some(Wait::Moving { site }),
             Phase::Ordered => Some(Wait::Sent { site, words }),
             Phase::Queued => Some(Wait::AtEngine { site, words, planned_start: foremost.news.planned_start }),
+            Phase::Running if foremost.news.is_requeued => {
+                Some(Wait::Requeued { site, words, planned_start: foremost.news.planned_start })
+            }
             Phase::Running | Phase::Ended(_) => {
                 foremost.news.usage.as_ref()?.paused_at.map(|_| Wait::Paused { site })
             }

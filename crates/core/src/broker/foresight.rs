@@ -1,13 +1,14 @@
 //! What the broker learns from histories and from its own jobs, and what it then expects of an offer.
 
 use super::{Broker, Submission};
+use crate::access::Access;
 use crate::attempt::Attempt;
 use crate::forecast::{Forecaster, Prospect, RunTime, Sketch};
 use crate::history::{Fate, Record};
 use crate::job::{Job, JobState};
 use crate::order::Outcome;
 use crate::quote::{Offer, Remark};
-use crate::request::{Memory, Request};
+use crate::request::{Memory, Request, Shape};
 use crate::site::Site;
 use crate::{Account, AttemptId, Credits, Instant, SiteName, Span};
 
@@ -39,7 +40,7 @@ pub struct Sooner {
 
 /// What was known of a job's start when it was sent to a site's engine.
 #[derive(Debug)]
-pub(super) struct Trial {
+pub(super) struct WaitSample {
     pub site: SiteName,
     pub prospect: Prospect,
     pub since: Instant,
@@ -83,7 +84,7 @@ impl Broker {
         now: Instant,
     ) -> Expectation {
         let site = &self.sites[&offer.site];
-        let partition = &site.plan.inventory.partitions[offer.access.partition as usize].name;
+        let partition = &site.plan.inventory.partitions[offer.access.route.partition as usize].name;
         let own = self.run_times.forecast(&sketch(user, request, ""), now);
         let by_history =
             || Some(site.forecaster.as_ref()?.run_times.forecast(&sketch(user, request, partition), now));
@@ -92,7 +93,7 @@ impl Broker {
             .or_else(|| by_history().filter(|found| found.basis > own.basis));
         let run_time = run_time.or(Some(own)).filter(|found| found.basis > 0);
 
-        let prospect = site.prospect(request, offer.access.partition, offer.start, None, now);
+        let prospect = site.prospect(request, offer.access.route.partition, offer.start, None, now);
         let by_the_record =
             site.profile.punctuality.slack_for(&prospect, 0.5).unwrap_or(prospect.planned_wait);
         // Jobs that end early bring a start forward, but a reservation does not end early.
@@ -116,10 +117,11 @@ impl Broker {
                 .map_or(offer.max_cost, |found| offer.rate.for_time(found.mean * request.task_count())),
             sooner: (with_hint
                 && request.after.is_empty()
+                && request.min_time.is_none()
                 && offer.remark != Some(Remark::Later)
                 && site.takes_work(now)
                 && !site.is_workstation())
-            .then(|| site.sooner(request, offer.access.partition, needed, now))
+            .then(|| site.sooner(&request.resources, offer.access, needed, now))
             .flatten(),
         }
     }
@@ -149,7 +151,10 @@ impl Broker {
         started_at: Option<Instant>,
         left_at: Instant,
     ) {
-        let Some(Trial { site: name, prospect, since, had_a_gap }) = self.trials.remove(&id) else { return };
+        let Some(WaitSample { site: name, prospect, since, had_a_gap }) = self.wait_samples.remove(&id)
+        else {
+            return;
+        };
         let site = self.site_mut(&name);
         // A slot has room for the engine's delay, and the agent's own takes up to a poll.
         let poll = site.profile.terms.as_ref().map_or(Span::ZERO, |terms| terms.poll);
@@ -223,14 +228,17 @@ impl Site {
         Prospect { planned_wait: start - now, gap_wait: gap_at.unwrap_or(start) - now, forecast }
     }
 
-    fn sooner(&self, request: &Request, partition: u32, needed: Span, now: Instant) -> Option<Sooner> {
+    /// The longest limit from `needed` up with which a job starts as soon as with `needed`, if that is sooner than with its own.
+    pub(crate) fn sooner(&self, shape: &Shape, access: Access, needed: Span, now: Instant) -> Option<Sooner> {
         let start = |minutes: u64| {
             let limit = Span::MINUTE * minutes as u32;
-            Some(self.plan.earliest_period(partition, &request.resources, limit, now, now)?.start)
+            Some(self.plan.earliest_period(access.route, shape, limit, now, now)?.start)
         };
         let minutes = |span: Span| span.round_up(Span::MINUTE).count_of(Span::MINUTE);
-        let (mut fits, mut too_long) = (minutes(needed).max(1), minutes(request.limit()));
-        let soonest = start(fits).filter(|soonest| Some(*soonest + Span::MINUTE) < start(too_long))?;
+        let (mut fits, mut too_long) = (minutes(needed).max(1), minutes(access.limit));
+        let soonest = start(fits)
+            .filter(|_| fits < too_long)
+            .filter(|soonest| Some(*soonest + Span::MINUTE) < start(too_long))?;
         while too_long - fits > 1 {
             let middle = fits.midpoint(too_long);
             *if start(middle) == Some(soonest) { &mut fits } else { &mut too_long } = middle;

@@ -47,7 +47,7 @@ impl Broker {
         if crew.is_some_and(|crew| crew.rate().is_some()) {
             access.pace.staging = Span::ZERO;
         }
-        let first = |limit| site.earliest(access.partition, &shape, limit, access.pace, now, now);
+        let first = |limit| site.earliest(access.route, &shape, limit, access.pace, now, now);
         let Some(soonest) = first(Span::SECOND) else { return Leased::Nothing };
         if site.is_dedicated() && soonest.period.start > now {
             return Leased::Blocked(soonest);
@@ -58,7 +58,7 @@ impl Broker {
             site.is_dedicated() || queued.filter(|it| it.slot.period.start > now).count() < QUEUED_AHEAD;
 
         let rate = site.lease_rate(job, access, now);
-        let free = (site.plan.free_cpus(now) / access.cpus.max(1)).min(u32::MAX.into()) as u32;
+        let free = (site.plan.free_cpus(now) / access.size.cpus.max(1)).min(u32::MAX.into()) as u32;
         let slots = free.saturating_add(crew.map_or(0, |crew| crew.leases)).min(site.slots(&shape, access));
         // The slots that are still to be filled get their shares of the credits too.
         let funds = self.funds(job).scaled(1, free.clamp(1, slots.max(1)).into());
@@ -276,9 +276,9 @@ impl Site {
     /// How many attempts of one shape would run side by side if the site were idle.
     pub(super) fn slots(&self, shape: &Shape, access: Access) -> u32 {
         let inventory = &self.plan.inventory;
-        let lendable = if access.is_lent { self.lendable_cpus() / access.cpus.max(1) } else { u64::MAX };
-        let all =
-            Demand::new(shape, &inventory.partitions[access.partition as usize], inventory).side_by_side();
+        let lendable = if access.is_lent { self.lendable_cpus() / access.size.cpus.max(1) } else { u64::MAX };
+        let all = Demand::new(shape, &inventory.partitions[access.route.partition as usize], inventory)
+            .side_by_side();
         lendable.min(all.into()) as u32
     }
 }

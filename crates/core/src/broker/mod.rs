@@ -15,11 +15,13 @@ mod machines;
 mod occupancy;
 mod orders;
 mod progress;
+mod readback;
 mod removal;
 mod service;
 mod settlement;
 mod sites;
 mod sweeps;
+mod trials;
 mod watch;
 mod workstations;
 
@@ -75,7 +77,7 @@ pub struct Broker {
     /// When each open sweep is next looked over.
     reviews: BTreeMap<JobId, Instant>,
     /// What was known of each attempt in an engine's queue when its job was first sent to one.
-    trials: BTreeMap<AttemptId, foresight::Trial>,
+    wait_samples: BTreeMap<AttemptId, foresight::WaitSample>,
     /// Learned from Feira's own jobs, at every site.
     run_times: RunTimes,
     kinds: BTreeMap<u64, machines::Kind>,
@@ -127,6 +129,8 @@ pub struct Changes {
     pub records: Vec<history::Record>,
     /// The sites that have something new to start or stop.
     pub orders: BTreeSet<SiteName>,
+    /// Whether an agent has answered a trial.
+    pub has_trial_answers: bool,
 }
 
 impl Broker {

@@ -6,6 +6,7 @@ use super::Broker;
 use crate::attempt::{Attempt, Phase};
 use crate::order::{Order, Reserve};
 use crate::timeline::Period;
+use crate::trial::Trial;
 use crate::{AttemptId, Instant, SiteName, Span};
 
 /// How long an order may wait for its start, at a dedicated site and in somebody else's queue.
@@ -23,6 +24,8 @@ pub struct Instructions {
     pub recall: Vec<AttemptId>,
     /// Attempts that the broker waits for, and that the agent does not have and must not start.
     pub missing: Vec<AttemptId>,
+    /// Each is handed out once. A quote that gets no answer goes by the model.
+    pub trials: Vec<Trial>,
 }
 
 impl Broker {
@@ -40,13 +43,14 @@ impl Broker {
             self.stir(name);
             self.dispatch(now);
         }
+        let trials = self.site_mut(name).trials.take_unsent();
         let active = &self.sites[name].active;
         let unwanted = |id: &&AttemptId| !active.contains(id) || self.attempts[id].cancelling;
         let cancel = in_hand.difference(cancelling).filter(unwanted).copied().collect();
         let is_recalled =
             |id: &&AttemptId| active.contains(id) && self.attempts[id].recalled && !recalling.contains(id);
         let recall = self.watched.intersection(in_hand).filter(is_recalled).copied().collect();
-        let mut instructions = Instructions { cancel, recall, ..Instructions::default() };
+        let mut instructions = Instructions { cancel, recall, trials, ..Instructions::default() };
         for attempt in active.difference(in_hand).map(|id| &self.attempts[id]) {
             if attempt.phase() != Phase::Ordered || attempt.cancelling || attempt.recalled {
                 instructions.missing.push(attempt.id);
@@ -57,29 +61,24 @@ impl Broker {
         instructions
     }
 
-    fn order_of(&self, attempt: &Attempt, now: Instant) -> Order {
+    pub(super) fn order_of(&self, attempt: &Attempt, now: Instant) -> Order {
         let (job, site) = (&self.jobs[&attempt.job], &self.sites[&attempt.site]);
         let request = &job.request;
-        let passes_on = site.profile.terms.as_ref().is_some_and(|terms| terms.takes_slurm_options(&job.user));
-        let options = request.slurm_options.iter().filter(|_| passes_on);
+        let plain = site.plain_order(&job.user, request, &attempt.partition);
         let expiry = if site.is_dedicated() { DEDICATED_EXPIRY + site.silence() } else { QUEUED_EXPIRY };
         let asides = site.machines.iter().filter(|(_, machine)| machine.aside(now).is_some());
         Order {
             attempt: attempt.id,
             job: job.id,
-            name: job.name().to_owned(),
-            user: job.user.clone(),
-            resources: request.shape(attempt.lease.is_some_and(|lease| lease.on_gpu)),
+            resources: site.engines_shape(request.shape(attempt.lease.is_some_and(|lease| lease.on_gpu))),
             lease: attempt.lease,
-            partition: attempt.partition.clone(),
-            array: request.array.clone(),
             tasks: attempt.tasks,
-            task_limit: attempt.pace.stretch(attempt.lease.map_or(request.limit(), |_| attempt.limit)),
+            task_limit: attempt.pace.stretch(attempt.task_limit(request.limit())),
             limit: attempt.pace.stretch(attempt.limit),
             expires_at: attempt.ordered_at.unwrap_or_default() + attempt.pace.staging * 4 + expiry,
             place: attempt.place,
-            settings: request.at.get(&attempt.site).cloned().unwrap_or_default(),
-            slurm_options: options.map(|option| option.argument.clone()).collect(),
+            // A batch or a lease that is cut short goes back to the broker, which knows what is left of it.
+            may_requeue: plain.may_requeue && attempt.tasks.count == 1 && attempt.lease.is_none(),
             avoid: Vec::from_iter(asides.map(|(name, _)| name.clone())),
             in_pilot: attempt.slot.in_pilot,
             reserve: attempt.slot.reserved.then(|| {
@@ -95,6 +94,7 @@ impl Broker {
                     end_at: end,
                 }
             }),
+            ..plain
         }
     }
 }

@@ -30,6 +30,7 @@ impl Broker {
         news.engine_id = report.engine_id.map(shorten).or(news.engine_id.take());
         (news.waiting_for, news.planned_start) = (report.waiting_for.map(shorten), report.planned_start);
         news.started_at = news.started_at.or(report.started_at.map(|at| at.max(ordered_at).min(now)));
+        news.is_requeued = report.is_requeued;
         news.usage = report.usage.map(Usage::tidied).or(news.usage.take());
         let known = news.results.checked_sub(report.results_before);
         let ending = report.ending.filter(|_| known.is_some());
@@ -38,7 +39,11 @@ impl Broker {
         }
         news.staging = news.staging.max(report.staging.min(now - ordered_at));
         let (started_at, open_at) = (news.started_at.filter(|_| !was_running), news.open_at);
+        let given = report.given.filter(|given| started_at.is_some() || news.given.as_ref() != Some(given));
         let (job, is_a_lease) = (attempt.job, attempt.lease.is_some());
+        if let Some(given) = given {
+            self.read_back(id, given, ending.is_some(), now);
+        }
 
         let fresh = report.results.into_iter().skip(known.map_or(usize::MAX, |known| known as usize));
         if is_a_lease {
@@ -55,6 +60,9 @@ impl Broker {
             }
         }
         if let Some(ending) = ending {
+            if report.is_refused_by_engine && ending.outcome == Outcome::Refused {
+                self.note_refusal(id, ending.note.clone().unwrap_or_default(), now);
+            }
             // A sweep's failures are sought out on purpose, and it judges its sites itself.
             if !is_a_lease {
                 self.judge_machine(id, ending.outcome, now);
@@ -74,6 +82,7 @@ impl Broker {
         let attempt = &self.attempts[&id];
         let (engine_id, unfinished, pace) =
             (attempt.news.engine_id.clone(), attempt.unfinished(), attempt.pace);
+        let task_limit = attempt.task_limit(self.jobs[&attempt.job].request.limit());
         let job = self.job_mut(attempt.job);
         job.course.engine_id = engine_id;
         let (mut count, mut successes, mut failures, mut used) = (0, 0, 0, Span::ZERO);
@@ -82,7 +91,7 @@ impl Broker {
             count += 1;
             successes += u32::from(result.is_success());
             failures += u32::from(!result.timed_out && result.exit_code > 0);
-            used += result.used.min(pace.stretch(job.request.limit()));
+            used += result.used.min(pace.stretch(task_limit));
         }
         job.course.used += used;
         let news = &mut self.attempt_mut(id).news;
@@ -196,7 +205,8 @@ impl Broker {
         if left.count > 0
             && matches!(ending.outcome, Outcome::Cancelled | Outcome::TimedOut | Outcome::Failed)
         {
-            let cut_short = ending.cut_short.min(attempt.pace.stretch(job.request.limit()));
+            let cut_short =
+                ending.cut_short.min(attempt.pace.stretch(attempt.task_limit(job.request.limit())));
             attempt.news.used += cut_short;
             job.course.used += cut_short;
         }
@@ -261,9 +271,11 @@ impl Broker {
         .then(|| self.rehouse(job, waits, attempt.limit, now));
         // A promise is as good as the start that its job gets in the end, wherever that is.
         match next.flatten().filter(|_| ending.outcome == Outcome::Moved) {
-            Some(next) => {
-                self.trials.remove(&id).into_iter().for_each(|trial| _ = self.trials.insert(next, trial))
-            }
+            Some(next) => self
+                .wait_samples
+                .remove(&id)
+                .into_iter()
+                .for_each(|sample| _ = self.wait_samples.insert(next, sample)),
             None => self.learn_wait(id, attempt.limit, None, ending.at),
         }
         self.stir(site);

@@ -83,6 +83,9 @@ impl Broker {
         let Some(site) = self.sites.get_mut(name).filter(|site| !site.profile.removed) else { return };
         let new_terms = site.profile.terms.as_ref() != Some(&terms);
         let new_inventory = site.plan.inventory != schedule.inventory;
+        if new_terms || new_inventory && !site.plan.inventory.has_the_rules_of(&schedule.inventory) {
+            site.trials.forget_answers();
+        }
         let was_online = site.is_online(now);
         site.profile.terms = Some(terms);
         site.pilots.clone_from(&schedule.pilots);

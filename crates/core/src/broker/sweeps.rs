@@ -349,8 +349,8 @@ impl Broker {
                 windows::mean_free_cpus(&site.plan, period) + own.sum::<f64>() / (until - now).secs_f64();
             let slots = f64::from(site.slots(&job.request.shape(on_gpu), access))
                 * (cpus / site.cpus() as f64).min(1.0);
-            let slots =
-                slots.min(quota(site, access.partition, access.cpus, period) + f64::from(crew.leases));
+            let slots = slots
+                .min(quota(site, access.route.partition, access.size.cpus, period) + f64::from(crew.leases));
             let slots = slots * if site.is_workstation() { site.idle_chance(period, now) } else { 1.0 };
             let mut rate = site.lease_rate(job, access, now);
             if sweep.stage == Stage::Measuring && job.request.deadline.is_some() {

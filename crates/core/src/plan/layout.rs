@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use super::{DEEPEST, Plan, Slot, allowed};
 use crate::fit::Demand;
-use crate::schedule::{Pending, Planned, Resources, Schedule, Share};
+use crate::limits::UNLIMITED;
+use crate::schedule::{Pending, Planned, Resources, Route, Schedule, Share};
 use crate::timeline::{Period, Timeline};
 use crate::{Instant, Span};
 
-/// The limit of a job that has none, where its partition has none either.
-const UNLIMITED: Span = Span::from_secs(365 * 86_400);
 /// How long a job that is past its limit is still expected to stay.
 const OVERDUE: Span = Span::MINUTE;
 
@@ -30,11 +29,13 @@ impl Plan {
                 let longest = longest.get(share.machine as usize).copied().flatten().unwrap_or(UNLIMITED);
                 let period = until(job.until.unwrap_or(now + longest));
                 self.timeline.take(share.machine, period, share.resources);
+                self.gpu_types.apply(share, job.gpu_type.as_deref(), period, Timeline::take);
                 self.running.push((period, share.resources.cpus.into()));
             }
             if let Some(attempt) = job.attempt {
                 let period = job.until.map(until).unwrap_or_default();
-                self.listed.insert(attempt, Slot { period, shares: job.shares.clone(), ..Slot::default() });
+                let (shares, gpu_type) = (job.shares.clone(), job.gpu_type.clone());
+                self.listed.insert(attempt, Slot { period, shares, gpu_type, ..Slot::default() });
             }
         }
         for (place, quota) in (0..).zip(&schedule.quotas) {
@@ -43,7 +44,7 @@ impl Plan {
         for (place, _) in (0..).zip(&schedule.inventory.machines).filter(|(_, machine)| machine.down) {
             self.withhold(place, until(Instant::NEVER));
         }
-        for reservation in &schedule.reservations {
+        for reservation in schedule.reservations.iter().chain(&schedule.powered_down) {
             for &machine in &reservation.machines {
                 self.withhold(machine, Period { start: reservation.start, end: reservation.end });
             }
@@ -107,8 +108,9 @@ impl Plan {
                 self.as_planned(job, planned, limit, now)
             }
             _ => {
-                let slots =
-                    job.partitions.iter().filter_map(|&place| self.fit(place, &job.shape, limit, now, now));
+                let routes =
+                    job.partitions.iter().map(|&partition| Route { partition, association: job.association });
+                let slots = routes.filter_map(|route| self.fit(route, &job.shape, limit, now, now));
                 let mut slot = slots.min_by_key(|slot| slot.period.start)?;
                 slot.period.start = slot.period.start.round_down(self.inventory.habits.resolution).max(now);
                 slot
@@ -141,6 +143,8 @@ impl Plan {
         let resources = Resources { cpus, memory_mb: 0, gpus: job.shape.gpus };
         Slot {
             partition: job.partitions.first().copied().unwrap_or_default(),
+            association: job.association,
+            gpu_type: job.shape.gpu_type.clone(),
             period: Period { start: blocked_from, end: start + limit },
             shares: planned.machines.iter().map(|&machine| Share { machine, resources }).collect(),
             blocks_machines: true,

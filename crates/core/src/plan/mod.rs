@@ -1,14 +1,16 @@
 //! A site's plan: its schedule laid out on a timeline, as the engine would play it if nothing else arrived.
 
+mod gpu_types;
 mod layout;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use self::gpu_types::GpuTypes;
 use crate::fit::Demand;
 use crate::request::Shape;
-use crate::schedule::{Counted, Inventory, Quota, Resources, Schedule, Share};
+use crate::schedule::{Counted, Inventory, Quota, Reservation, Resources, Route, Schedule, Share};
 use crate::timeline::{Period, Timeline};
 use crate::{AttemptId, Instant, Span};
 
@@ -24,12 +26,16 @@ pub struct Plan {
     gaps: Option<Timeline>,
     /// Whether this engine has been seen to do so.
     pub(crate) fills_gaps: bool,
+    gpu_types: GpuTypes,
     /// The attempts that the schedule listed, with what the timeline counts for each.
     listed: BTreeMap<AttemptId, Slot>,
+    /// The attempts that the engine has and could not start. They take nothing.
+    out_of_line: BTreeSet<AttemptId>,
     /// For each partition, when a job that joins the queue now will first be looked at.
     reached_at: Vec<Instant>,
     quotas: Vec<Quota>,
-    first_reservation: Option<Instant>,
+    /// The engine's, but for those that are over.
+    reservations: Vec<Reservation>,
     /// The CPUs of the engine's running jobs, and those that are reserved or down, each with their period.
     pub(crate) running: Vec<(Period, u64)>,
     pub(crate) withheld: Vec<(Period, u64)>,
@@ -42,8 +48,15 @@ pub struct Plan {
 pub struct Slot {
     /// A place in [`Inventory::partitions`].
     pub partition: u32,
+    /// A place in [`Inventory::associations`].
+    #[serde(default)]
+    pub association: u32,
     pub period: Period,
+    /// Empty for a job that the plan has no place for.
     pub shares: Vec<Share>,
+    /// The type of GPU that its job asks for.
+    #[serde(default)]
+    pub gpu_type: Option<String>,
     /// Whether it keeps all other work off its machines, as a job planned for later does in Slurm.
     pub blocks_machines: bool,
     /// Whether the engine is to reserve its machines for its period.
@@ -67,16 +80,23 @@ impl Slot {
         self.shares.iter().map(|share| u64::from(share.resources.cpus)).sum()
     }
 
+    pub fn route(&self) -> Route {
+        Route { partition: self.partition, association: self.association }
+    }
+
     fn counts_as(&self, counted: Counted) -> Resources {
+        let minutes = (self.period.end - self.period.start).count_of(Span::MINUTE);
         let sum = |of: fn(Resources) -> u64| {
             self.shares.iter().map(|share| of(share.resources)).fold(0, u64::saturating_add)
         };
         allowed(match counted {
-            Counted::Jobs => 1,
+            Counted::Jobs => (!self.shares.is_empty() || self.in_pilot).into(),
             Counted::Cpus => self.cpus(),
             Counted::MemoryMb => sum(|resources| resources.memory_mb),
             Counted::Gpus => sum(|resources| resources.gpus.into()),
             Counted::Nodes => self.shares.len() as u64,
+            Counted::CpuMinutes => self.cpus().saturating_mul(minutes),
+            Counted::GpuMinutes => sum(|resources| resources.gpus.into()).saturating_mul(minutes),
         })
     }
 }
@@ -91,6 +111,8 @@ impl Plan {
         let mut plan = Self {
             timeline: Timeline::new(inventory.machines.iter().map(|machine| machine.capacity)),
             listed: schedule.pending.iter().filter_map(|job| Some((job.attempt?, Slot::default()))).collect(),
+            gpu_types: GpuTypes::new(&inventory.machines),
+            out_of_line: schedule.out_of_line.iter().copied().collect(),
             running: Vec::new(),
             withheld: Vec::new(),
             gaps: None,
@@ -98,12 +120,7 @@ impl Plan {
             reached_at: vec![now; inventory.partitions.len()],
             quotas: schedule.quotas.clone(),
             allowance: Timeline::new(schedule.quotas.iter().map(|quota| allowed(quota.limit))),
-            first_reservation: schedule
-                .reservations
-                .iter()
-                .filter(|found| found.end > now)
-                .map(|found| found.start)
-                .min(),
+            reservations: schedule.reservations.iter().filter(|found| found.end > now).cloned().collect(),
             inventory,
         };
         plan.lay_out_the_present(schedule, now);
@@ -120,18 +137,18 @@ impl Plan {
     /// The first slot from `from` on for a job of Feira's. There is none if its machines are down.
     pub fn earliest(
         &self,
-        partition: u32,
+        route: Route,
         shape: &Shape,
         limit: Span,
         from: Instant,
         now: Instant,
     ) -> Option<Slot> {
         let length = self.length(limit);
-        let mut from = from.max(self.reached_at(partition));
-        let may_pass = from <= now && self.quotas.is_empty();
+        let mut from = from.max(self.reached_at(route.partition));
+        let may_pass = from <= now && self.quotas_of(route).next().is_none();
         loop {
-            let slot = self.fit(partition, shape, length, from, now)?;
-            for (place, quota) in self.quotas_of(partition) {
+            let slot = self.fit(route, shape, length, from, now)?;
+            for (place, quota) in self.quotas_of(route) {
                 let enough = |free: Resources| free.holds(slot.counts_as(quota.counts));
                 let starts = Period::onwards(slot.period.start);
                 from = from.max(self.allowance.first_fit(place, starts, length, enough)?);
@@ -139,11 +156,12 @@ impl Plan {
             if from <= slot.period.start {
                 let gaps = self.gaps.as_ref().filter(|_| may_pass && slot.period.start > now);
                 let gap_at = gaps
-                    .and_then(|gaps| self.demand(partition, shape)?.earliest(gaps, now, length))
+                    .and_then(|gaps| self.first_period(gaps, route, shape, length, now))
+                    .map(|period| period.start)
                     .filter(|start| *start < slot.period.start);
                 let gap = gaps
                     .filter(|_| self.fills_gaps && gap_at == Some(now))
-                    .and_then(|gaps| self.fit_on(gaps, partition, shape, length, now));
+                    .and_then(|gaps| self.fit_on(gaps, route, shape, length, now));
                 return Some(Slot { gap_at, ..gap.unwrap_or(slot) });
             }
         }
@@ -152,17 +170,17 @@ impl Plan {
     /// The period of that slot, which mostly needs no choice of machines.
     pub fn earliest_period(
         &self,
-        partition: u32,
+        route: Route,
         shape: &Shape,
         limit: Span,
         from: Instant,
         now: Instant,
     ) -> Option<Period> {
-        if !self.quotas.is_empty() || self.fills_gaps && from <= now {
-            return Some(self.earliest(partition, shape, limit, from, now)?.period);
+        if self.quotas_of(route).next().is_some() || self.fills_gaps && from <= now {
+            return Some(self.earliest(route, shape, limit, from, now)?.period);
         }
-        let (length, from) = (self.length(limit), from.max(self.reached_at(partition)));
-        self.demand(partition, shape)?.first_period(&self.timeline, from, length)
+        let (length, from) = (self.length(limit), from.max(self.reached_at(route.partition)));
+        self.first_period(&self.timeline, route, shape, length, from)
     }
 
     /// Books a slot of Feira's.
@@ -181,6 +199,10 @@ impl Plan {
         &self.listed
     }
 
+    pub fn is_out_of_line(&self, attempt: AttemptId) -> bool {
+        self.out_of_line.contains(&attempt)
+    }
+
     /// Frees what a listed attempt held, ahead of the next schedule. False if it was not listed.
     pub fn unlist(&mut self, attempt: AttemptId) -> bool {
         let slot = self.listed.remove(&attempt);
@@ -196,30 +218,39 @@ impl Plan {
         self.reached_at.get(partition as usize).copied().unwrap_or(Instant::NEVER)
     }
 
-    /// What a partition's quotas allow one more job throughout a period.
+    /// What a partition's quotas allow one more job of the usual association throughout a period.
     pub fn allowed(&self, partition: u32, counted: Counted, period: Period) -> u64 {
-        let quotas = self.quotas_of(partition).filter(|(_, quota)| quota.counts == counted);
+        let quotas = self.quotas_of(partition.into()).filter(|(_, quota)| quota.counts == counted);
         quotas.map(|(place, _)| self.allowance.free(place, period).memory_mb).min().unwrap_or(u64::MAX)
     }
 
     /// The instants after `now` at which a partition's quotas change.
     pub fn quota_changes(&self, partition: u32, now: Instant) -> impl Iterator<Item = Instant> + '_ {
         let stretches = self
-            .quotas_of(partition)
+            .quotas_of(partition.into())
             .flat_map(move |(place, _)| self.allowance.stretches(place, now).skip(1));
         stretches.map(|stretch| stretch.period.start)
     }
 
     /// A quota that the job exceeds by itself.
-    pub fn exceeded_quota(&self, partition: u32, shape: &Shape, now: Instant) -> Option<&Quota> {
-        self.quotas_of(partition).next()?;
-        let slot = self.fit(partition, shape, Span::SECOND, now, now)?;
-        let mut quotas = self.quotas_of(partition).map(|(_, quota)| quota);
+    pub fn exceeded_quota(&self, route: Route, shape: &Shape, limit: Span, now: Instant) -> Option<&Quota> {
+        self.quotas_of(route).next()?;
+        let slot = self.fit(route, shape, self.length(limit), now, now)?;
+        let mut quotas = self.quotas_of(route).map(|(_, quota)| quota);
         quotas.find(|quota| slot.counts_as(quota.counts).memory_mb > quota.limit)
     }
 
     pub fn is_reserved_before(&self, time: Instant) -> bool {
-        self.first_reservation.is_some_and(|start| start < time)
+        self.reservations.iter().any(|reservation| reservation.start < time)
+    }
+
+    /// The places of the machines that are down, or reserved at any time in a period.
+    pub fn out_of_service(&self, period: Period) -> BTreeSet<u32> {
+        let down =
+            (0..).zip(&self.inventory.machines).filter(|(_, machine)| machine.down).map(|(place, _)| place);
+        let overlapping =
+            self.reservations.iter().filter(|found| found.start < period.end && found.end > period.start);
+        down.chain(overlapping.flat_map(|found| found.machines.iter().copied())).collect()
     }
 
     pub fn free_cpus(&self, at: Instant) -> u64 {
@@ -238,12 +269,12 @@ impl Plan {
             .map(|first| first.free.cpus)
     }
 
-    fn quotas_of(&self, partition: u32) -> impl Iterator<Item = (u32, &Quota)> {
-        (0..).zip(&self.quotas).filter(move |(_, quota)| quota.partition.is_none_or(|only| only == partition))
+    fn quotas_of(&self, route: Route) -> impl Iterator<Item = (u32, &Quota)> {
+        (0..).zip(&self.quotas).filter(move |(_, quota)| quota.holds_for(route))
     }
 
-    fn fit(&self, partition: u32, shape: &Shape, length: Span, from: Instant, now: Instant) -> Option<Slot> {
-        let slot = self.fit_on(&self.timeline, partition, shape, length, from)?;
+    fn fit(&self, route: Route, shape: &Shape, length: Span, from: Instant, now: Instant) -> Option<Slot> {
+        let slot = self.fit_on(&self.timeline, route, shape, length, from)?;
         Some(Slot {
             blocks_machines: self.inventory.habits.plans_whole_machines && slot.period.start > now,
             ..slot
@@ -253,31 +284,50 @@ impl Plan {
     fn fit_on(
         &self,
         timeline: &Timeline,
-        partition: u32,
+        route: Route,
         shape: &Shape,
         length: Span,
         from: Instant,
     ) -> Option<Slot> {
-        let demand = self.demand(partition, shape)?;
-        let period = demand.first_period(timeline, from, length)?;
-        Some(Slot { partition, period, shares: demand.shares(timeline, period), ..Slot::default() })
+        let (demand, timeline) = (self.demand(route, shape)?, self.gpu_types.narrow(timeline, shape, from));
+        let period = demand.first_period(&timeline, from, length)?;
+        Some(Slot {
+            partition: route.partition,
+            association: route.association,
+            period,
+            shares: demand.shares(&timeline, period),
+            gpu_type: shape.gpu_type.clone(),
+            ..Slot::default()
+        })
     }
 
-    fn demand<'a>(&'a self, partition: u32, shape: &'a Shape) -> Option<Demand<'a>> {
-        Some(Demand::new(shape, self.inventory.partitions.get(partition as usize)?, &self.inventory))
+    fn first_period(
+        &self,
+        timeline: &Timeline,
+        route: Route,
+        shape: &Shape,
+        length: Span,
+        from: Instant,
+    ) -> Option<Period> {
+        self.demand(route, shape)?.first_period(&self.gpu_types.narrow(timeline, shape, from), from, length)
+    }
+
+    fn demand<'a>(&'a self, route: Route, shape: &'a Shape) -> Option<Demand<'a>> {
+        Some(Demand::new(shape, self.inventory.partitions.get(route.partition as usize)?, &self.inventory))
     }
 
     fn apply(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
         for share in &slot.shares {
             let resources = if slot.blocks_machines { self.capacity(share.machine) } else { share.resources };
             change(&mut self.timeline, share.machine, slot.period, resources);
+            self.gpu_types.apply(share, slot.gpu_type.as_deref(), slot.period, change);
             self.gaps.iter_mut().for_each(|gaps| change(gaps, share.machine, slot.period, resources));
         }
     }
 
     fn count(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
         for (place, quota) in (0..).zip(&self.quotas) {
-            if quota.partition.is_none_or(|only| only == slot.partition) {
+            if quota.holds_for(slot.route()) {
                 change(&mut self.allowance, place, slot.period, slot.counts_as(quota.counts));
             }
         }

@@ -127,7 +127,7 @@ impl Request {
     /// A sweep's shortest lease, as a plain job.
     pub(crate) fn of_a_lease(&self, on_gpu: bool) -> Self {
         let (resources, time) = (self.shape(on_gpu), Some(Span::SECOND));
-        Self { resources, time, sweep: None, deadline: None, budget: None, ..self.clone() }
+        Self { resources, time, sweep: None, sbatch: None, deadline: None, budget: None, ..self.clone() }
     }
 }
 

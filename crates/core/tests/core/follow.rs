@@ -2,7 +2,7 @@
 
 use feira_core::engine::{EngineJob, EngineState, Submitted};
 use feira_core::follow::{Follower, Patience, Step, Trace};
-use feira_core::order::{Order, Outcome, Place};
+use feira_core::order::{Ending, Order, Outcome, Place, Report};
 use feira_core::tasks::TaskRange;
 use feira_core::{AttemptId, Instant, JobId, Span};
 
@@ -32,6 +32,10 @@ fn submitted(answer: Submitted) -> Follower {
         in_pilot: false,
         lease: None,
         avoid: Vec::new(),
+        may_requeue: false,
+        partition_choice: Default::default(),
+        sbatch: None,
+        unbatched: false,
     };
     let mut follower = Follower::new(&order, Patience { arrival: Span::from_secs(10), files: Span::MINUTE });
     follower.handle_submitted(answer, at(0));
@@ -46,7 +50,7 @@ fn unknown_submission_is_repeated_only_after_the_queue_has_lacked_it_for_a_while
     assert_eq!(follower.step(&Trace::Unclaimed, at(509)), Step::Wait);
 
     let mut found = follower.clone();
-    found.handle_listing(&[EngineJob { id: "7".into(), state: EngineState::Active }], at(510));
+    found.handle_listing(&[EngineJob::new("7".into(), EngineState::Active)], at(510));
     follower.handle_listing(&[], at(510));
     assert_eq!([found, follower].map(|one| one.step(&Trace::Unclaimed, at(510))), [Step::Wait, Step::Submit]);
 }
@@ -112,4 +116,57 @@ fn owner_turns_away_only_what_has_not_started() {
     assert!(
         matches!(follower.step(&Trace::Unclaimed, at(2)), Step::Seal(end) if end.outcome == Outcome::Evicted)
     );
+}
+
+fn listed(state: EngineState, restarts: u32) -> [EngineJob; 1] {
+    [EngineJob { restarts, ..EngineJob::new("7".into(), state) }]
+}
+
+fn ended(outcome: Outcome) -> EngineState {
+    EngineState::Ended { outcome, words: "Slurm's words".into() }
+}
+
+/// With a runner that has said at second 10 that it finished, in the engine's first run of the job.
+fn finished() -> (Follower, Trace) {
+    let mut follower = submitted(Submitted::Accepted { id: "7".into() });
+    let trace = Trace::Ended(Ending::at(at(10), Outcome::Finished, None));
+    follower.handle_run(Some(0), &trace, at(10));
+    (follower, trace)
+}
+
+#[test]
+fn runner_that_has_finished_is_not_believed_once_its_job_is_requeued() {
+    let (mut follower, trace) = finished();
+    assert!(follower.step(&trace, at(10)) == Step::Wait && follower.awaits_a_listing());
+    follower.handle_listing(&listed(EngineState::Active, 1), at(500));
+    assert_eq!(follower.step(&trace, at(500)), Step::Wait);
+
+    follower.handle_listing(&listed(EngineState::Queued { reason: None, planned_start: None }, 1), at(501));
+    let mut report = Report::default();
+    follower.describe(&mut report);
+    assert!(report.is_requeued && !follower.awaits_a_listing());
+
+    follower.handle_listing(&listed(ended(Outcome::Finished), 1), at(600));
+    assert_eq!(follower.step(&trace, at(600)), Step::Wait);
+    follower.handle_run(Some(1), &trace, at(601));
+    assert!(matches!(follower.step(&trace, at(601)), Step::End(Ending { outcome: Outcome::Finished, .. })));
+}
+
+#[test]
+fn engines_cause_goes_over_a_runners_plain_finish() {
+    let (mut follower, trace) = finished();
+    follower.handle_listing(&listed(ended(Outcome::Failed), 0), at(11));
+    assert_eq!(
+        follower.step(&trace, at(11)),
+        Step::End(Ending::at(at(10), Outcome::Failed, Some("Slurm's words".into())))
+    );
+}
+
+#[test]
+fn node_that_does_not_let_go_of_a_finished_job_holds_its_result_back_only_for_a_while() {
+    let (mut follower, trace) = finished();
+    follower.handle_listing(&listed(EngineState::Active, 0), at(69));
+    assert_eq!(follower.step(&trace, at(69)), Step::Wait);
+    follower.handle_listing(&listed(EngineState::Active, 0), at(70));
+    assert!(matches!(follower.step(&trace, at(70)), Step::End(Ending { outcome: Outcome::Finished, .. })));
 }

@@ -1,6 +1,7 @@
 //! The core's decisions, in virtual time.
 
 mod broker;
+mod engine;
 mod faults;
 mod follow;
 mod forecast;

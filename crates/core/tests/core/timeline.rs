@@ -44,7 +44,16 @@ fn shapes() -> impl Strategy<Value = Shape> {
     (sizes, memory, 0..3u32, prop::bool::weighted(0.2)).prop_map(
         |((ntasks, cpus, nodes, ntasks_per_node), memory, gpus, exclusive)| {
             let nodes = nodes.map(|nodes| nodes.min(ntasks));
-            Shape { ntasks, cpus, nodes, ntasks_per_node, memory, gpus, exclusive, ..Shape::default() }
+            Shape {
+                ntasks: Some(ntasks),
+                cpus: Some(cpus),
+                nodes,
+                ntasks_per_node,
+                memory,
+                gpus,
+                exclusive,
+                ..Shape::default()
+            }
         },
     )
 }
@@ -76,7 +85,7 @@ fn free(uses: &[Use], machine: u32, start: i64, end: i64) -> Resources {
 /// Tries every way to deal the tasks out.
 fn fits(uses: &[Use], shape: &Shape, start: i64, end: i64) -> bool {
     let holds = |machine, tasks: u32| {
-        let (free, cpus) = (free(uses, machine, start, end), tasks * shape.cpus);
+        let (free, cpus) = (free(uses, machine, start, end), tasks * shape.cpus_per_task());
         let memory_mb = match shape.memory {
             Memory::PerNodeMb(size) => size,
             Memory::PerCpuMb(size) => size * u64::from(cpus),
@@ -88,7 +97,7 @@ fn fits(uses: &[Use], shape: &Shape, start: i64, end: i64) -> bool {
                 && (!shape.exclusive || free.cpus == CAPACITY.cpus)
     };
     let mut deals =
-        (0..=shape.ntasks).flat_map(|a| (0..=shape.ntasks - a).map(move |b| [a, b, shape.ntasks - a - b]));
+        (0..=shape.tasks()).flat_map(|a| (0..=shape.tasks() - a).map(move |b| [a, b, shape.tasks() - a - b]));
     deals.any(|deal| {
         shape.nodes.is_none_or(|nodes| deal.iter().filter(|tasks| **tasks > 0).count() == nodes as usize)
             && (0..).zip(deal).all(|(machine, tasks)| holds(machine, tasks))

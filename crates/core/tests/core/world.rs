@@ -66,7 +66,7 @@ pub fn due(request: Request, minute: u32) -> Request {
 /// A portable job.
 pub fn request(cpus: u32, limit: u32) -> Request {
     Request {
-        resources: Shape { cpus, ..Shape::default() },
+        resources: Shape { cpus: Some(cpus), ..Shape::default() },
         time: Some(minutes(limit)),
         portable: true,
         ..Request::default()
@@ -267,7 +267,7 @@ impl World {
             .values()
             .filter(|running| running.site == *site && !told.cancel.contains(&running.order.attempt));
         assert!(
-            here.map(|running| running.order.resources.cpus).sum::<u32>() <= cpus,
+            here.map(|running| running.order.resources.cpus_per_task()).sum::<u32>() <= cpus,
             "{site} is overbooked"
         );
         let over = |id: &AttemptId, running: &mut Running| {

@@ -57,15 +57,19 @@ fn environment<'a>(order: &'a Order, cell: &'a Cell, inventory: &Inventory) -> R
     let largest = qsub::most_cpus(order, inventory).map_or(slots, u64::from);
     let allows = |each: u64| {
         slots % each == 0
-            && each.is_multiple_of(shape.cpus.max(1).into())
+            && each.is_multiple_of(shape.cpus_per_task().max(1).into())
             && each <= largest
             && shape.nodes.is_none_or(|nodes| slots / each == u64::from(nodes))
-            && shape.ntasks_per_node.is_none_or(|most| each <= u64::from(most) * u64::from(shape.cpus))
+            && shape
+                .ntasks_per_node
+                .is_none_or(|most| each <= u64::from(most) * u64::from(shape.cpus_per_task()))
     };
     let fitting = cell.environments_of(&order.partition).filter(|environment| match environment.rule {
         Rule::OneMachine => allows(slots),
         Rule::EachMachine(each) => allows(each),
-        Rule::Anywhere => shape.cpus == 1 && shape.nodes.is_none() && shape.ntasks_per_node.is_none(),
+        Rule::Anywhere => {
+            shape.cpus_per_task() == 1 && shape.nodes.is_none() && shape.ntasks_per_node.is_none()
+        }
     });
     let best =
         fitting.min_by_key(|environment| (environment.rule != Rule::OneMachine, environment.name != "smp"));

@@ -96,7 +96,9 @@ impl<'a> Listings<'a> {
             pending: pending.collect(),
             reservations: reservations.collect(),
             quotas: Vec::new(),
-            inventory: Inventory { machines: self.machines(), partitions, habits },
+            inventory: Inventory { machines: self.machines(), partitions, habits, associations: Vec::new() },
+            out_of_line: Vec::new(),
+            powered_down: Vec::new(),
         })
     }
 
@@ -226,8 +228,8 @@ impl<'a> Listings<'a> {
         });
         Pending {
             shape: Shape {
-                ntasks,
-                cpus,
+                ntasks: Some(ntasks),
+                cpus: Some(cpus),
                 memory: match held.memory_mb {
                     0 => Memory::Default,
                     total => Memory::PerCpuMb(total.div_ceil(slots.into())),
@@ -247,6 +249,7 @@ impl<'a> Listings<'a> {
                 .map(|array| array.count().try_into().unwrap_or(u32::MAX)),
             planned,
             attempt: None,
+            association: 0,
         }
     }
 }

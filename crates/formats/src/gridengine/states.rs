@@ -29,7 +29,7 @@ impl Job {
         } else {
             EngineState::Active
         };
-        EngineJob { id: self.id.to_string(), state }
+        EngineJob::new(self.id.to_string(), state)
     }
 }
 
@@ -66,6 +66,6 @@ pub fn accounted(line: &str) -> Option<(Record, EngineJob)> {
         "100" => (Outcome::Cancelled, "it was deleted or killed at Grid Engine".into()),
         _ => (Outcome::Lost, format!("Grid Engine gave it up with failure code {failed}")),
     };
-    let job = EngineJob { id: record.job.clone(), state: EngineState::Ended { outcome, words } };
+    let job = EngineJob::new(record.job.clone(), EngineState::Ended { outcome, words });
     Some((record, job))
 }

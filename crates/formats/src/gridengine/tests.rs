@@ -92,8 +92,9 @@ fn listings_become_a_schedule() {
         (1, 2, Some(NOW + Span::MINUTE * 15))
     );
     assert_eq!(running[0].shares[1].resources, Resources { cpus: 4, memory_mb: 4096, gpus: 1 });
-    let rows =
-        pending.iter().map(|job| (job.shape.ntasks, job.shape.cpus, job.partitions.len(), job.array_tasks));
+    let rows = pending
+        .iter()
+        .map(|job| (job.shape.tasks(), job.shape.cpus_per_task(), job.partitions.len(), job.array_tasks));
     assert_eq!(Vec::from_iter(rows), [(1, 8, 1, None), (8, 1, 2, Some(4))]);
     let planned = pending[0].planned.clone().unwrap();
     assert_eq!((planned.start - NOW, planned.machines), (Span::from_secs(890), vec![0]));
@@ -116,13 +117,17 @@ fn request_follows_the_cells_resources_and_environments() {
         qsub::request(&order, &cell(), &schedule().inventory).map(|words| words.join(" "))
     };
     assert_eq!(
-        asked(Shape { cpus: 4, memory: Memory::PerNodeMb(4096), gpus: 2, ..Shape::default() }).unwrap(),
+        asked(Shape { cpus: Some(4), memory: Memory::PerNodeMb(4096), gpus: 2, ..Shape::default() }).unwrap(),
         "-w e -l h_rt=3610,mem_free=1024M,gpu=2,hostname=!(n2|n3) -q all.q -pe smp 4 -R y"
     );
-    assert!(asked(Shape { ntasks: 10, ..Shape::default() }).unwrap().contains("-pe mpi 10"));
-    assert!(asked(Shape { ntasks: 8, nodes: Some(2), ..Shape::default() }).unwrap().contains("-pe four 8"));
+    assert!(asked(Shape { ntasks: Some(10), ..Shape::default() }).unwrap().contains("-pe mpi 10"));
     assert!(
-        asked(Shape { ntasks: 6, nodes: Some(2), ..Shape::default() }).unwrap_err().contains("no parallel")
+        asked(Shape { ntasks: Some(8), nodes: Some(2), ..Shape::default() }).unwrap().contains("-pe four 8")
+    );
+    assert!(
+        asked(Shape { ntasks: Some(6), nodes: Some(2), ..Shape::default() })
+            .unwrap_err()
+            .contains("no parallel")
     );
 }
 

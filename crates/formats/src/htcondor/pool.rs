@@ -57,6 +57,7 @@ impl Pool<'_> {
                 shares: vec![share(job.text("RemoteHost"), wanted(job))?],
                 until: time(job, "JobCurrentStartDate").zip(limit(job)).map(|(start, limit)| start + limit),
                 attempt: attempt_of(job),
+                gpu_type: None,
             })
         });
         let is_busy = |slot: &&Ad| {
@@ -82,6 +83,7 @@ impl Pool<'_> {
                 machines,
                 partitions: vec![partition],
                 habits: Habits { start_delay: self.cycle, ..Habits::default() },
+                associations: Vec::new(),
             },
             ..Schedule::default()
         }
@@ -153,12 +155,13 @@ impl Pool<'_> {
             let Resources { cpus, memory_mb, gpus } = wanted(alike[0]);
             let memory = if memory_mb > 0 { Memory::PerNodeMb(memory_mb) } else { Memory::Default };
             Pending {
-                shape: Shape { cpus, memory, gpus, ..Shape::default() },
+                shape: Shape { cpus: Some(cpus), memory, gpus, ..Shape::default() },
                 partitions: vec![0],
                 limit: limit(alike[0]),
                 array_tasks: (alike.len() > 1).then_some(alike.len() as u32),
                 planned: None,
                 attempt: attempt_of(alike[0]),
+                association: 0,
             }
         };
         idle.chunk_by(|one, next| kind(one) == kind(next)).map(pending).collect()
@@ -172,6 +175,7 @@ fn machine(slot: &Ad) -> Machine {
         gpu_type: Some(slot.text("GPUs_DeviceName").to_owned()).filter(|name| !name.is_empty()),
         features: Vec::new(),
         down: ["Owner", "Drained"].contains(&slot.text("State")),
+        mixed_gpus: Default::default(),
     }
 }
 

@@ -51,5 +51,5 @@ pub fn engine_job(ad: &Ad) -> Option<EngineJob> {
         IDLE | HELD | REMOVED => ended(Outcome::Lost, "HTCondor took its slot away".into()),
         _ => EngineState::Active,
     };
-    Some(EngineJob { id: ad.job_id()?, state })
+    Some(EngineJob::new(ad.job_id()?, state))
 }

@@ -126,8 +126,8 @@ pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
 
 /// What the order asks for. Commands that follow these take their place.
 fn request(order: &Order) -> Result<Vec<(&str, String)>, Malformed> {
-    let shape @ Shape { nodes, ntasks, ntasks_per_node, .. } = &order.resources;
-    if nodes.is_some_and(|nodes| nodes > 1) || ntasks_per_node.is_some_and(|most| most < *ntasks) {
+    let shape @ Shape { nodes, ntasks_per_node, .. } = &order.resources;
+    if nodes.is_some_and(|nodes| nodes > 1) || ntasks_per_node.is_some_and(|most| most < shape.tasks()) {
         return Err("HTCondor runs a job on one machine; leave out `--nodes` and `--ntasks-per-node`".into());
     }
     let cpus = if shape.exclusive { "TARGET.TotalSlotCpus".into() } else { shape.total_cpus().to_string() };

@@ -51,7 +51,7 @@ fn schedule_counts_other_access_points_jobs_and_not_those_that_are_passed_over()
     let running =
         schedule.running.iter().map(|it| (it.shares[0].machine, it.shares[0].resources.cpus, it.until));
     assert_eq!(Vec::from_iter(running), [(1, 2, Some(at(1500))), (1, 3, None)]);
-    let pending = schedule.pending.iter().map(|it| (it.shape.cpus, it.array_tasks));
+    let pending = schedule.pending.iter().map(|it| (it.shape.cpus_per_task(), it.array_tasks));
     assert_eq!(Vec::from_iter(pending), [(1, None), (4, Some(2))]);
     let reading = &pool.observations(&schedule, 0)[1].reading;
     assert_eq!((reading.feira_cpu, reading.owner_cpu), (Some(0.2), Some(0.3)));

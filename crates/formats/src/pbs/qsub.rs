@@ -21,21 +21,22 @@ pub fn request(order: &Order, inventory: &Inventory) -> Vec<String> {
         || shape.gpus > 0
         || shape.ntasks_per_node.is_some()
         || matches!(shape.memory, Memory::PerNodeMb(_));
-    let room = qsub::most_cpus(order, inventory).map_or(shape.ntasks, |most| most / shape.cpus.max(1));
+    let room =
+        qsub::most_cpus(order, inventory).map_or(shape.tasks(), |most| most / shape.cpus_per_task().max(1));
     let room = room.min(shape.ntasks_per_node.unwrap_or(u32::MAX)).max(1);
-    let nodes = shape.nodes.or(by_machine.then(|| shape.ntasks.div_ceil(room)));
-    let chunks = nodes.unwrap_or(shape.ntasks).max(1);
-    let (each, fuller) = (shape.ntasks / chunks, shape.ntasks % chunks);
+    let nodes = shape.nodes.or(by_machine.then(|| shape.tasks().div_ceil(room)));
+    let chunks = nodes.unwrap_or(shape.tasks()).max(1);
+    let (each, fuller) = (shape.tasks() / chunks, shape.tasks() % chunks);
     let kinds = [(fuller, each.saturating_add(1)), (chunks - fuller, each.max(1))];
     let select = kinds.into_iter().filter(|(count, _)| *count > 0).map(|(count, tasks)| {
-        let cpus = u64::from(tasks) * u64::from(shape.cpus);
+        let cpus = u64::from(tasks) * u64::from(shape.cpus_per_task());
         let memory = match shape.memory {
             Memory::PerNodeMb(size) => format!(":mem={size}mb"),
             Memory::PerCpuMb(size) => format!(":mem={}mb", size.saturating_mul(cpus)),
             Memory::Default | Memory::WholeNode => String::new(),
         };
         let gpus = if shape.gpus > 0 { format!(":ngpus={}", shape.gpus) } else { String::new() };
-        format!("{count}:ncpus={cpus}:mpiprocs={tasks}:ompthreads={}{memory}{gpus}", shape.cpus)
+        format!("{count}:ncpus={cpus}:mpiprocs={tasks}:ompthreads={}{memory}{gpus}", shape.cpus_per_task())
     });
     let limit = qsub::limit_s(order, inventory);
     let place = [nodes.filter(|nodes| *nodes > 1).map(|_| "scatter"), is_exclusive.then_some("exclhost")];

@@ -56,7 +56,9 @@ impl Listings<'_> {
             pending: self.pending(&hosts, &partitions, &attempt_of),
             reservations: reservations.collect(),
             quotas: Vec::new(),
-            inventory: Inventory { machines: hosts.machines, partitions, habits },
+            inventory: Inventory { machines: hosts.machines, partitions, habits, associations: Vec::new() },
+            out_of_line: Vec::new(),
+            powered_down: Vec::new(),
         })
     }
 
@@ -96,7 +98,12 @@ impl Listings<'_> {
             });
             let until =
                 job.span("resource_list.walltime").map(|limit| job.instant("stime").unwrap_or(now) + limit);
-            running.push(Running { shares: shares.collect(), until, attempt: attempt_of(job) });
+            running.push(Running {
+                shares: shares.collect(),
+                until,
+                attempt: attempt_of(job),
+                gpu_type: None,
+            });
         }
         // A reservation that has begun shows as assigned too, and is counted by itself.
         let begun = self
@@ -109,7 +116,12 @@ impl Listings<'_> {
         let shares = (0..).zip(unexplained).map(|(machine, resources)| Share { machine, resources });
         let shares: Vec<_> = shares.filter(|share| share.resources.cpus > 0).collect();
         if !shares.is_empty() {
-            running.push(Running { shares, until: (!hides_jobs).then_some(now + Span::DAY), attempt: None });
+            running.push(Running {
+                shares,
+                until: (!hides_jobs).then_some(now + Span::DAY),
+                attempt: None,
+                gpu_type: None,
+            });
         }
         running
     }
@@ -146,6 +158,7 @@ impl Listings<'_> {
                 array_tasks: job.id.contains('[').then_some(tasks.len() as u32),
                 planned: start.map(|start| Planned { start: start - qsub::GRACE, machines }),
                 attempt: attempt_of(job),
+                association: 0,
             }
         });
         pending.collect()
@@ -162,8 +175,8 @@ fn shape(job: &Object) -> Shape {
     let chunks =
         job.number("resource_list.nodect").filter(|_| !place.contains("pack")).unwrap_or(1u32).max(1);
     Shape {
-        ntasks: chunks,
-        cpus: total.cpus.div_ceil(chunks).max(1),
+        ntasks: Some(chunks),
+        cpus: Some(total.cpus.div_ceil(chunks).max(1)),
         nodes: place.contains("scatter").then_some(chunks),
         memory: match total.memory_mb {
             0 => Memory::Default,

@@ -40,7 +40,7 @@ impl Object {
             }
             _ => EngineState::Active,
         };
-        EngineJob { id: self.id.clone(), state }
+        EngineJob::new(self.id.clone(), state)
     }
 
     /// None unless it has finished. An array's own entry only sums up its tasks'.

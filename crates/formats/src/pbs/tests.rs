@@ -75,8 +75,9 @@ fn listings_become_a_schedule() {
         (Vec::from_iter(held), running[0].until),
         (vec![(0, 5), (1, 2), (1, 3)], Some(NOW + Span::MINUTE * 15))
     );
-    let rows =
-        pending.iter().map(|job| (job.shape.nodes, job.shape.cpus, job.planned.is_some(), job.array_tasks));
+    let rows = pending
+        .iter()
+        .map(|job| (job.shape.nodes, job.shape.cpus_per_task(), job.planned.is_some(), job.array_tasks));
     assert_eq!(Vec::from_iter(rows), [(Some(2), 8, true, None), (None, 2, false, Some(2))]);
     assert_eq!((&reservations[0].machines, reservations[0].end), (&vec![1], NOW + Span::HOUR * 3));
 }
@@ -94,11 +95,17 @@ fn one_jobs_broken_json_spoils_nothing_and_a_cut_listing_is_refused() {
 fn request_is_written_in_chunks() {
     let asked = |shape| qsub::request(&order("route", shape), &schedule(&vnodes(), &[]).inventory).join(" ");
     assert_eq!(
-        asked(Shape { ntasks: 3, cpus: 4, memory: Memory::PerNodeMb(100), gpus: 1, ..Shape::default() }),
+        asked(Shape {
+            ntasks: Some(3),
+            cpus: Some(4),
+            memory: Memory::PerNodeMb(100),
+            gpus: 1,
+            ..Shape::default()
+        }),
         "-l select=1:ncpus=8:mpiprocs=2:ompthreads=4:mem=100mb:ngpus=1+1:ncpus=4:mpiprocs=1:ompthreads=4:mem=100mb:ngpus=1 \
          -l walltime=01:00:10 -l place=scatter -q route -m n"
     );
-    let ranks = asked(Shape { ntasks: 9, memory: Memory::PerCpuMb(50), ..Shape::default() });
+    let ranks = asked(Shape { ntasks: Some(9), memory: Memory::PerCpuMb(50), ..Shape::default() });
     assert!(ranks.contains("select=9:ncpus=1:mpiprocs=1:ompthreads=1:mem=50mb ") && !ranks.contains("place"));
 }
 

@@ -59,7 +59,7 @@ impl Task<'_> {
                 ("PBS_ENVIRONMENT", "PBS_BATCH".into()),
                 ("PBS_NODEFILE", hosts_file.to_owned()),
                 ("NCPUS", self.cpus_on_a_machine().to_string()),
-                ("OMP_NUM_THREADS", shape.cpus.to_string()),
+                ("OMP_NUM_THREADS", shape.cpus_per_task().to_string()),
             ];
         }
         vec![
@@ -76,10 +76,13 @@ impl Task<'_> {
     pub fn hosts(&self, names: &[String]) -> String {
         let (shape, count) = (&self.order.resources, names.len() as u32);
         let lines = (0..).zip(names).map(|(place, name)| {
-            let ranks = shape.ntasks / count + u32::from(place < shape.ntasks % count);
+            let ranks = shape.tasks() / count + u32::from(place < shape.tasks() % count);
             match self.dialect {
                 Dialect::Pbs => format!("{name}\n").repeat(ranks as usize),
-                _ => format!("{name} {} all.q@{name} UNDEFINED\n", u64::from(ranks) * u64::from(shape.cpus)),
+                _ => format!(
+                    "{name} {} all.q@{name} UNDEFINED\n",
+                    u64::from(ranks) * u64::from(shape.cpus_per_task())
+                ),
             }
         });
         lines.collect()
@@ -92,6 +95,6 @@ impl Task<'_> {
 
     fn cpus_on_a_machine(&self) -> u64 {
         let shape = &self.order.resources;
-        shape.total_cpus() / u64::from(shape.nodes.unwrap_or(shape.ntasks).max(1))
+        shape.total_cpus() / u64::from(shape.nodes.unwrap_or(shape.tasks()).max(1))
     }
 }

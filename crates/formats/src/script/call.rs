@@ -1,7 +1,7 @@
 //! A call of `sbatch`, as far as Feira stands in for it.
 
 use super::sbatch::split;
-use super::{Dialect, Directive, Script};
+use super::{Dialect, Script};
 
 /// The options that the shim takes, on its command line and in `#SBATCH` lines.
 const SUBSET: &str = "account chdir comment constraint cpus-per-task error exclusive export gpus gpus-per-node \
@@ -43,15 +43,14 @@ impl SbatchCall {
     pub fn apply(&self, script: &mut Script) -> Result<(), String> {
         script.dialect = Some(Dialect::Slurm);
         let sbatch = script.sbatch.get_or_insert_default();
-        let directive = Directive { number: 0, line: String::new(), words: self.options.clone() };
-        sbatch.read(&directive).map_err(|error| error.cause)?;
-        if sbatch.passed_on.remove("signal").is_some_and(|signal| signal.argument != NEXTFLOWS_SIGNAL) {
+        sbatch.read_command_line(&self.options)?;
+        if sbatch.remove("signal").is_some_and(|signal| format!("--signal={signal}") != NEXTFLOWS_SIGNAL) {
             return Err(format!(
                 "Feira's `sbatch` sends no `--signal`; it only lets `{NEXTFLOWS_SIGNAL}` pass"
             ));
         }
         let array = sbatch.array.as_ref().map(|_| "array");
-        sbatch.passed_on.keys().map(String::as_str).chain(array).try_for_each(check)?;
+        sbatch.unmodelled().chain(array).try_for_each(check)?;
         if script.text.contains("\nPSIJ_NODEFILE=") {
             script.text = fit_psij(&script.text);
         }

@@ -6,9 +6,12 @@ mod options;
 mod pbs;
 mod qsub;
 mod sbatch;
+mod sizes;
 mod sizing;
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 pub use call::SbatchCall;
 pub use sbatch::{Export, Sbatch};
@@ -17,7 +20,7 @@ pub use sizing::{GpuRequest, Sizing};
 /// A script as a job carries it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Script {
-    /// With Unix line ends and no byte order mark.
+    /// With Unix line ends and no byte order mark. Other bytes that are not UTF-8 are kept, as [`crate::bytes`] says.
     pub text: String,
     /// What its engine's lines ask for, in Slurm's terms. Absent if it has none.
     pub sbatch: Option<Sbatch>,
@@ -63,7 +66,10 @@ const MOST_REMARKS: usize = 5;
 impl Script {
     /// Directives count only above the first command, but Grid Engine's go on counting if any stands there.
     pub fn read(bytes: &[u8]) -> Result<Self, LineError> {
-        let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+        let text = match encoding_rs::Encoding::for_bom(bytes) {
+            Some((encoding, _)) => encoding.decode(bytes).0.into_owned(),
+            None => crate::bytes::to_text(OsStr::from_bytes(bytes)),
+        };
         let text = text.replace("\r\n", "\n");
         let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
         let mut script = Self::default();
@@ -78,9 +84,6 @@ impl Script {
                     "",
                     "this is no text; to run a program, put `--` before it",
                 ));
-            }
-            if damaged && !start.starts_with('#') && line.contains(char::REPLACEMENT_CHARACTER) {
-                return Err(fault("this is not UTF-8; save the script as UTF-8"));
             }
             in_head &= start.is_empty() || start.starts_with('#');
             script.calls_srun |=
@@ -105,7 +108,7 @@ impl Script {
                 script.remarks.extend((script.remarks.len() < MOST_REMARKS).then(|| fault(cause)));
                 continue;
             }
-            let directive = Directive::read(number, line, rest);
+            let directive = Directive::read(number, line, rest, dialect);
             match dialect {
                 Some(dialect) => engines.entry(dialect).or_default().push(directive),
                 None => script.feira.push(directive?),
@@ -162,9 +165,30 @@ fn marked(line: &str) -> Option<(Option<Dialect>, &str)> {
             rest.trim_start().starts_with(['-', '–', '—', '−']) && rest.contains(char::is_alphabetic);
         return has_option.then_some((Some(Dialect::GridEngine), rest));
     }
+    if let Some(rest) = line.strip_prefix("#SBATCH").filter(|rest| rest.starts_with('-')) {
+        return Some((Some(Dialect::Slurm), rest));
+    }
     let (marker, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
     let known = [("#SBATCH", Some(Dialect::Slurm)), ("#PBS", Some(Dialect::Pbs)), ("#FEIRA", None)];
     known.into_iter().find(|(name, _)| marker.eq_ignore_ascii_case(name)).map(|(_, dialect)| (dialect, rest))
+}
+
+/// Splits a line as `sbatch` does. Unlike a shell, it takes a `#` in mid-word for the start of a comment, and a
+/// backslash escapes inside either kind of quotes. None if a quote is not closed.
+fn sbatch_words(line: &str) -> Option<Vec<String>> {
+    let (mut words, mut quote, mut characters) = (vec![String::new()], None, line.chars());
+    while let Some(character) = characters.next() {
+        match (character, quote) {
+            ('\\', _) => words.last_mut()?.extend(characters.next()),
+            (_, Some(open)) if character == open => quote = None,
+            ('"' | '\'', None) => quote = Some(character),
+            ('#', None) => break,
+            (_, None) if character.is_ascii_whitespace() => words.push(String::new()),
+            _ => words.last_mut()?.push(character),
+        }
+    }
+    words.retain(|word| !word.is_empty());
+    quote.is_none().then_some(words)
 }
 
 impl Dialect {
@@ -174,10 +198,10 @@ impl Dialect {
 }
 
 impl Directive {
-    fn read(number: usize, line: &str, rest: &str) -> Result<Self, LineError> {
+    fn read(number: usize, line: &str, rest: &str, dialect: Option<Dialect>) -> Result<Self, LineError> {
         let fault = |cause| LineError::new(number, line, cause);
-        let words =
-            shlex::split(&rest.replace('\u{a0}', " ")).ok_or_else(|| fault("a quote is not closed"))?;
+        let split = if dialect == Some(Dialect::Slurm) { sbatch_words } else { shlex::split };
+        let words = split(&rest.replace('\u{a0}', " ")).ok_or_else(|| fault("a quote is not closed"))?;
         if words.iter().any(|word| word.trim_start_matches('-').starts_with(['–', '—', '−'])) {
             return Err(fault("an option starts with a typographic dash; retype it with hyphens"));
         }

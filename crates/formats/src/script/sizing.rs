@@ -1,8 +1,8 @@
-//! From the sizes that a user gave to a job's shape, with Slurm's defaults for those left out.
+//! From the sizes that a user gave to a job's shape. What was left out stays unsaid, unless another size settles it.
 
 use std::ops::RangeInclusive;
 
-use feira_core::request::{Effect, Memory, Shape, SlurmOption};
+use feira_core::request::{Memory, Shape};
 
 use crate::size::Gpus;
 
@@ -13,11 +13,14 @@ pub struct Sizing {
     pub cpus: Option<u32>,
     pub nodes: Option<RangeInclusive<u32>>,
     pub ntasks_per_node: Option<u32>,
+    pub ntasks_per_gpu: Option<u32>,
+    pub cpus_per_gpu: Option<u32>,
     pub memory: Option<Memory>,
     pub memory_per_gpu_mb: Option<u64>,
     pub gpus: Option<GpuRequest>,
     pub exclusive: bool,
     pub features: Vec<String>,
+    pub one_thread_per_core: bool,
 }
 
 /// Slurm's three ways to count GPUs.
@@ -34,55 +37,78 @@ impl Sizing {
         if memory_mb == 0 { Memory::WholeNode } else { Memory::PerNodeMb(memory_mb) }
     }
 
-    /// What a shape cannot express is added to `passed_on`, and the shape is then the least that it takes.
-    pub fn shape(&self, passed_on: &mut Vec<SlurmOption>) -> Shape {
-        let mut pass_on = |argument: String, effect| passed_on.push(SlurmOption { argument, effect });
-        let least_nodes = self.nodes.as_ref().map_or(1, |range| *range.start());
-        let ntasks = self.ntasks.unwrap_or(least_nodes.saturating_mul(self.ntasks_per_node.unwrap_or(1)));
-        let nodes = match &self.nodes {
-            Some(range) if range.start() < range.end() && self.ntasks.is_some() => {
-                let effect = if least_nodes == 1 { Effect::Nothing } else { Effect::Start };
-                pass_on(format!("--nodes={least_nodes}-{}", range.end()), effect);
-                None
-            }
-            Some(_) => Some(least_nodes.min(ntasks)),
-            None => self.ntasks_per_node.map(|most| ntasks.div_ceil(most)),
-        };
-        let known_nodes = nodes.or((ntasks == 1).then_some(1));
-        let written = |name: &str, gpus: &Gpus| match &gpus.kind {
-            Some(kind) => format!("--{name}={kind}:{}", gpus.count),
-            None => format!("--{name}={}", gpus.count),
-        };
-        let (gpus, gpu_type) = match (&self.gpus, known_nodes) {
-            (None, _) => (0, &None),
-            (Some(GpuRequest::PerNode(gpus)), _) => (gpus.count, &gpus.kind),
-            (Some(GpuRequest::PerJob(gpus)), Some(nodes)) if gpus.count % nodes == 0 => {
-                (gpus.count / nodes, &gpus.kind)
-            }
-            (Some(GpuRequest::PerJob(gpus)), _) => {
-                pass_on(written("gpus", gpus), Effect::Start);
-                (gpus.count.min(1), &gpus.kind)
-            }
-            (Some(GpuRequest::PerTask(gpus)), nodes) => {
-                // Slurm also binds each task to its own GPUs.
-                if ntasks > 1 {
-                    pass_on(written("gpus-per-task", gpus), nodes.map_or(Effect::Start, |_| Effect::Result));
-                }
-                (gpus.count.saturating_mul(nodes.map_or(1, |nodes| ntasks.div_ceil(nodes))), &gpus.kind)
-            }
-        };
-        let for_gpus =
-            self.memory_per_gpu_mb.map(|each| Memory::PerNodeMb(each.saturating_mul(gpus.max(1).into())));
+    pub fn shape(&self) -> Shape {
+        let mut shape = self.tasks_and_nodes();
+        self.add_gpus(&mut shape);
+        let tasks_per_node = shape.tasks().div_ceil(shape.nodes.unwrap_or(1));
+        let for_gpus = self.cpus_per_gpu.filter(|_| shape.gpus > 0);
+        let cpus = for_gpus.map(|each| each.saturating_mul(shape.gpus).div_ceil(tasks_per_node));
+        let memory = self
+            .memory_per_gpu_mb
+            .map(|each| Memory::PerNodeMb(each.saturating_mul(shape.gpus.max(1).into())));
         Shape {
-            ntasks,
-            cpus: self.cpus.unwrap_or(1),
-            nodes,
-            ntasks_per_node: self.ntasks_per_node,
-            memory: self.memory.or(for_gpus).unwrap_or_default(),
-            gpus,
-            gpu_type: gpu_type.clone(),
+            // With `--ntasks-per-gpu`, Slurm gives each task one CPU whatever the partition's default for a GPU.
+            cpus: self.cpus.or(cpus).or(self.ntasks_per_gpu.map(|_| 1)),
+            memory: self.memory.or(memory).unwrap_or_default(),
             exclusive: self.exclusive,
             features: self.features.clone(),
+            one_thread_per_core: self.one_thread_per_core,
+            ..shape
+        }
+    }
+
+    /// The options whose meaning the shape only comes near, so that no other engine may be given it in their place.
+    pub(super) fn only_for_slurm(&self) -> Vec<&'static str> {
+        let shape = self.shape();
+        let is_spread = match &self.gpus {
+            Some(GpuRequest::PerJob(gpus)) => {
+                shape.nodes.map_or(shape.tasks() > 1, |nodes| gpus.count % nodes != 0)
+            }
+            _ => false,
+        };
+        // Slurm also binds each task to its own GPUs.
+        let is_bound = matches!(self.gpus, Some(GpuRequest::PerTask(_))) && shape.tasks() > 1;
+        let found = [(is_spread, "gpus"), (is_bound, "gpus-per-task"), (is_bound, "tres-per-task")];
+        found.into_iter().filter_map(|(holds, name)| holds.then_some(name)).collect()
+    }
+
+    fn tasks_and_nodes(&self) -> Shape {
+        let least_nodes = self.nodes.as_ref().map(|range| *range.start());
+        let gpus = match &self.gpus {
+            Some(GpuRequest::PerNode(gpus)) => Some(gpus.count.saturating_mul(least_nodes.unwrap_or(1))),
+            Some(GpuRequest::PerJob(gpus)) => Some(gpus.count),
+            _ => None,
+        };
+        let for_gpus = self.ntasks_per_gpu.zip(gpus).map(|(each, gpus)| each.saturating_mul(gpus).max(1));
+        let ntasks = self.ntasks.or(for_gpus);
+        let nodes = match least_nodes {
+            Some(least) => Some(least.min(ntasks.unwrap_or(least))),
+            None => self.ntasks_per_node.map(|most| ntasks.map_or(1, |ntasks| ntasks.div_ceil(most))),
+        };
+        let max_nodes =
+            self.nodes.as_ref().filter(|range| range.start() < range.end()).map(|range| *range.end());
+        Shape { ntasks, nodes, max_nodes, ntasks_per_node: self.ntasks_per_node, ..Shape::default() }
+    }
+
+    fn add_gpus(&self, shape: &mut Shape) {
+        let (tasks, nodes) = (shape.tasks(), shape.nodes.unwrap_or(1));
+        let is_free_to_spread = tasks > 1 && (shape.nodes.is_none() || shape.max_nodes.is_some());
+        let (gpus, per_node, per_task) = match &self.gpus {
+            Some(GpuRequest::PerNode(gpus)) => (gpus, gpus.count, None),
+            Some(GpuRequest::PerJob(gpus)) => {
+                let even = (is_free_to_spread && gpus.count % tasks == 0).then_some(gpus.count / tasks);
+                (gpus, gpus.count.div_ceil(nodes), even)
+            }
+            Some(GpuRequest::PerTask(gpus)) => {
+                (gpus, gpus.count.saturating_mul(tasks.div_ceil(nodes)), (tasks > 1).then_some(gpus.count))
+            }
+            None => {
+                shape.gpus = self.ntasks_per_gpu.map_or(0, |each| tasks.div_ceil(each).div_ceil(nodes));
+                return;
+            }
+        };
+        if per_node > 0 {
+            (shape.gpus, shape.gpus_per_task, shape.gpu_type) = (per_node, per_task, gpus.kind.clone());
         }
     }
 }

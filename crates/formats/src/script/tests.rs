@@ -20,9 +20,10 @@ srun ./heat
 
 fn sized(lines: &str) -> (Shape, Vec<(String, Effect)>) {
     let sbatch = Script::read(format!("#SBATCH {lines}").as_bytes()).unwrap().sbatch.unwrap();
-    let mut passed_on = sbatch.passed_on.into_values().collect();
-    let shape = sbatch.sizing.shape(&mut passed_on);
-    (shape, passed_on.into_iter().map(|option| (option.argument, option.effect)).collect())
+    (
+        sbatch.sizing.shape(),
+        sbatch.passed_on().into_iter().map(|option| (option.argument, option.effect)).collect(),
+    )
 }
 
 #[test]
@@ -30,7 +31,6 @@ fn mpi_script_is_read_as_slurm_reads_it() {
     let script = Script::read(MPI.as_bytes()).unwrap();
     let sbatch = script.sbatch.unwrap();
     let expected = Shape {
-        ntasks: 8,
         nodes: Some(2),
         ntasks_per_node: Some(4),
         memory: Memory::PerCpuMb(2048),
@@ -38,10 +38,14 @@ fn mpi_script_is_read_as_slurm_reads_it() {
         gpu_type: Some("a100".into()),
         ..Shape::default()
     };
-    assert_eq!(sbatch.sizing.shape(&mut Vec::new()), expected);
+    assert_eq!(sbatch.sizing.shape(), expected);
     assert_eq!((sbatch.name.as_deref(), sbatch.time), (Some("heat flow"), Some(Span::MINUTE * 90)));
-    let passed_on: Vec<_> =
-        sbatch.passed_on.values().map(|option| (&*option.argument, option.effect)).collect();
+    assert_eq!(expected.tasks(), 8);
+    let carried =
+        ["--nodes=2", "--ntasks-per-node=4", "--time=0-01:30", "--mem-per-cpu=2G", "--gres=gpu:a100:2"];
+    assert_eq!(sbatch.carried(), carried);
+    let passed_on = sbatch.passed_on();
+    let passed_on = Vec::from_iter(passed_on.iter().map(|option| (&*option.argument, option.effect)));
     assert_eq!(
         passed_on,
         [("--account=physics", Effect::Nothing), ("--mail-type=END,FAIL", Effect::Nothing)]
@@ -61,24 +65,83 @@ fn script_saved_on_windows_is_the_same_script() {
 
 #[test]
 fn gpus_are_counted_per_node_where_that_can_be_known() {
-    assert_eq!(
-        sized("--gpus=4 -N 2"),
-        (Shape { ntasks: 2, nodes: Some(2), gpus: 2, ..Shape::default() }, vec![])
-    );
+    assert_eq!(sized("--gpus=4 -N 2"), (Shape { nodes: Some(2), gpus: 2, ..Shape::default() }, vec![]));
     assert_eq!(sized("--gres=gpu --mem-per-gpu=1G").0.memory, Memory::PerNodeMb(1024));
     let (shape, passed_on) = sized("-N1 -n2 --gpus-per-task=1");
     assert_eq!((shape.gpus, passed_on), (2, vec![("--gpus-per-task=1".into(), Effect::Result)]));
     let (shape, passed_on) = sized("-n8 --gpus=8");
-    assert_eq!((shape.gpus, passed_on), (1, vec![("--gpus=8".into(), Effect::Start)]));
+    assert_eq!((shape.gpus_per_task, passed_on), (Some(1), vec![("--gpus=8".into(), Effect::Result)]));
+    let (shape, passed_on) = sized("--gpus=1g.5gb:1 --gres=tmpspace:10G");
+    assert_eq!((shape.gpus, shape.gpu_type.as_deref()), (1, Some("1g.5gb")));
+    assert_eq!(passed_on, [("--gres=tmpspace:10G".into(), Effect::Result)]);
+}
+
+#[test]
+fn sizes_that_follow_from_others_are_worked_out_and_the_rest_stay_unsaid() {
+    let counts = |line| {
+        let shape = sized(line).0;
+        (shape.ntasks, shape.cpus, shape.nodes, shape.max_nodes)
+    };
+    assert_eq!(counts("-t 5"), (None, None, None, None));
+    assert_eq!(counts("-n 1 -c 1"), (Some(1), Some(1), None, None));
+    assert_eq!(counts("--gpus=2 --cpus-per-gpu=4"), (None, Some(8), None, None));
+    assert_eq!(counts("--gres=gpu:4 --ntasks-per-gpu=2"), (Some(8), Some(1), None, None));
+    assert_eq!(counts("--tres-per-task=cpu=4"), (None, Some(4), None, None));
+    assert_eq!(counts("-N 1-4"), (None, None, Some(1), Some(4)));
+    assert_eq!(counts("-N 2-8:2 -n 1k"), (Some(1024), None, Some(2), Some(8)));
+}
+
+fn arguments(sbatch: &Sbatch) -> String {
+    let passed_on = sbatch.passed_on().into_iter().map(|option| option.argument);
+    Vec::from_iter(sbatch.carried().into_iter().chain(passed_on)).join(" ")
+}
+
+#[test]
+fn lines_that_sbatch_takes_are_taken_and_passed_on_as_written() {
+    let cases = [
+        (" --gres=gpu:1#2", "--gres=gpu:1"),
+        (" --job-name= -t 0", "--time=0"),
+        ("--time=5", "--time=5"),
+        (r#" --comment="a \"b\" #c" -HO"#, r#"--comment=a "b" #c --hold --overcommit"#),
+        (" --mail-type=BEGIN --mail-type=END -q a -q b", "--mail-type=BEGIN --mail-type=END --qos=b"),
+        (" --no-requeue --requeue --constraint= --comment -x", "--requeue --constraint= --comment=-x"),
+        (" --gpus=a100:1,v100:1", "--gpus=a100:1,v100:1"),
+    ];
+    for (line, expected) in cases {
+        assert_eq!(arguments(&asked(&format!("#SBATCH{line}\n")).1), expected, "{line}");
+    }
+}
+
+#[test]
+fn variables_go_over_lines_and_the_command_line_over_both() {
+    let mut sbatch = asked("#SBATCH -t 5 -q a --mem-per-cpu=1G --cpus-per-gpu=2 --gpus=1 --gres=disk:1").1;
+    let variables = [
+        ("SBATCH_TIMELIMIT", "7"),
+        ("SBATCH_MEM_PER_NODE", "9G"),
+        ("SBATCH_EXCLUSIVE", "0"),
+        ("SBATCH_REQUEUE", ""),
+        ("SBATCH_PARTITION", "p"),
+        ("SBATCH_NOVELTY", "1"),
+    ];
+    sbatch.read_variables(&variables.map(|(name, value)| (name.into(), value.into()))).unwrap();
+    sbatch.overrule("cpus-per-task", Some("3")).unwrap();
+    sbatch.overrule_gpus(&crate::size::gpus("v100:2").unwrap()).unwrap();
+    assert_eq!(
+        arguments(&sbatch),
+        "--mem-per-cpu=1G --time=7 --requeue --cpus-per-task=3 --qos=a --gres=disk:1,gpu:v100:2"
+    );
+    assert_eq!((sbatch.time, sbatch.partition.as_deref()), (Some(Span::MINUTE * 7), Some("p")));
+    let error = sbatch.read_variables(&[("SBATCH_TIMELIMIT".into(), "soon".into())]).unwrap_err();
+    assert!(error.starts_with("SBATCH_TIMELIMIT: "), "{error}");
 }
 
 #[test]
 fn unmodelled_options_are_passed_on_under_their_full_names() {
     let expected = [
-        ("--constraint=a|b", Effect::Start),
-        ("--container-image=x", Effect::Result),
         ("--nodelist=n1", Effect::Start),
         ("--qos=long", Effect::Result),
+        ("--container-image=x", Effect::Result),
+        ("--constraint=a|b", Effect::Start),
     ];
     let found = sized("-w n1 --qo long --container-image x -C 'a|b'").1;
     assert_eq!(found, expected.map(|(argument, effect)| (argument.to_owned(), effect)));
@@ -114,7 +177,7 @@ fn lines_that_slurm_ignores_are_ignored_with_a_remark() {
 
 fn asked(lines: &str) -> (Shape, Sbatch) {
     let sbatch = Script::read(lines.as_bytes()).unwrap().sbatch.unwrap();
-    (sbatch.sizing.shape(&mut Vec::new()), sbatch)
+    (sbatch.sizing.shape(), sbatch)
 }
 
 #[test]
@@ -135,7 +198,7 @@ fn pbs_and_grid_engine_lines_ask_for_what_their_slurm_twins_do() {
     for (lines, twin) in twins {
         let [ours, slurms] = [lines, &format!("#SBATCH {twin}")].map(|lines| {
             let (shape, Sbatch { name, time, array, partition, log_files, no_requeue, .. }) = asked(lines);
-            (shape, name, time, array, partition, log_files.output, log_files.error, no_requeue)
+            (shape.counted(), name, time, array, partition, log_files.output, log_files.error, no_requeue)
         });
         assert_eq!(ours, slurms, "{lines}");
     }
@@ -175,7 +238,7 @@ proptest! {
         line in r"#(PBS|\$)( -(l|pe smp|t|J|o|é) ?((select|nodes|ncpus|mpiprocs|mem|h_rt|place)=)?[-0-9:,é]{0,11}){0,4}",
     ) {
         match Script::read(line.as_bytes()) {
-            Ok(script) => prop_assert!(script.sbatch.unwrap_or_default().sizing.shape(&mut Vec::new()).total_cpus() > 0),
+            Ok(script) => prop_assert!(script.sbatch.unwrap_or_default().sizing.shape().total_cpus() > 0),
             Err(error) => prop_assert_eq!(error.number, 1),
         }
     }
@@ -185,7 +248,7 @@ proptest! {
         line in r"( (--?(N|n|c|G|a|t|gres|mem|gpus-per-task|ntasks-per-node)[ =]?)?[-0-9:%,gpué'=]{0,11}){0,4}",
     ) {
         match Script::read(format!("#SBATCH {line}").as_bytes()) {
-            Ok(script) => prop_assert!(script.sbatch.unwrap().sizing.shape(&mut Vec::new()).total_cpus() > 0),
+            Ok(script) => prop_assert!(script.sbatch.unwrap().sizing.shape().total_cpus() > 0),
             Err(error) => prop_assert_eq!(error.number, 1),
         }
     }

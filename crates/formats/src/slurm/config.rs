@@ -32,6 +32,21 @@ impl Config {
         ["limits", "safe", "all"].iter().any(|word| self.lists("accountingstorageenforce", word))
     }
 
+    /// From SIGTERM to SIGKILL, when Slurm ends a job.
+    pub fn kill_wait(&self) -> Span {
+        self.seconds("killwait", 30)
+    }
+
+    /// Whether `PrivateData` keeps something from a user.
+    pub fn hides(&self, what: &str, uid: u32) -> bool {
+        uid != 0 && self.lists("privatedata", what)
+    }
+
+    /// A setting such as `60 sec`, up to an hour.
+    pub(super) fn seconds(&self, key: &str, default: u64) -> Span {
+        Span::from_secs(self.number(key).unwrap_or(default).min(3600) as i64)
+    }
+
     pub(super) fn gives_whole_nodes(&self) -> bool {
         self.text("selecttype").ends_with("linear")
     }
@@ -47,7 +62,7 @@ impl Config {
         let backfills =
             self.text("schedulertype").ends_with("backfill") && parameters.text("bf_interval") != "-1";
         let selects = self.text("selecttypeparameters").to_lowercase();
-        let hides = |what| uid != 0 && self.lists("privatedata", what);
+        let hides = |what| self.hides(what, uid);
         Habits {
             start_delay: LAUNCH
                 + if backfills { seconds("bf_interval", 30) } else { seconds("sched_interval", 60) },
@@ -58,11 +73,12 @@ impl Config {
             cpu_step: (selects.contains("cr_core") && threads > 1).then_some(threads),
             hides_jobs: hides("jobs"),
             hides_reservations: hides("reservations"),
+            hides_machines: false,
             ignores_memory: !selects.contains("memory"),
         }
     }
 
-    fn text(&self, key: &str) -> &str {
+    pub(super) fn text(&self, key: &str) -> &str {
         self.0.get(key).map_or("", String::as_str)
     }
 

@@ -46,6 +46,12 @@ impl<'a> Fields<'a> {
         self.text(key).split(',').filter(|item| !item.is_empty())
     }
 
+    /// Of a list of trackable resources: the type of its GPUs, if it has one alone.
+    pub fn gpu_type(&self) -> Option<String> {
+        let mut types = self.0.keys().filter_map(|key| key.strip_prefix("gres/gpu:"));
+        types.next().filter(|_| types.next().is_none()).map(str::to_owned)
+    }
+
     /// Of a list of trackable resources.
     pub fn resources(&self) -> Resources {
         let typed = self.0.iter().filter(|(key, _)| key.starts_with("gres/gpu:"));
@@ -75,7 +81,14 @@ pub fn span(text: &str) -> Option<Span> {
 /// The GPUs in a list of generic resources, such as `gpu:a100:4(S:0-1),mps:100` or `gres/gpu=2`.
 /// They have a type only if all have the same.
 pub fn gpus(list: &str) -> size::Gpus {
-    let mut found = Vec::new();
+    let found = gpus_by_type(list);
+    let kind = found.keys().next().filter(|kind| found.len() == 1 && !kind.is_empty());
+    size::Gpus { count: found.values().copied().fold(0, u32::saturating_add), kind: kind.cloned() }
+}
+
+/// The same by their types, with an empty name for those that have none.
+pub fn gpus_by_type(list: &str) -> BTreeMap<String, u32> {
+    let mut found = BTreeMap::<String, u32>::new();
     for item in list.split(',') {
         let item = item.split('(').next().unwrap_or_default();
         let mut parts = item.split([':', '/', '=']).skip_while(|part| *part == "gres");
@@ -83,15 +96,9 @@ pub fn gpus(list: &str) -> size::Gpus {
             let parts: Vec<&str> = parts.filter(|part| *part != "no_consume").collect();
             let count = parts.last().and_then(|last| last.parse::<u32>().ok());
             let kind = parts.first().filter(|_| parts.len() > usize::from(count.is_some()));
-            found.push((count.unwrap_or(1), kind.copied()));
+            let sum = found.entry(kind.copied().unwrap_or_default().to_owned()).or_default();
+            *sum = sum.saturating_add(count.unwrap_or(1));
         }
     }
-    let kind = found
-        .first()
-        .and_then(|(_, kind)| *kind)
-        .filter(|kind| found.iter().all(|(_, other)| *other == Some(kind)));
-    size::Gpus {
-        count: found.iter().map(|(count, _)| *count).fold(0, u32::saturating_add),
-        kind: kind.map(str::to_owned),
-    }
+    found
 }

@@ -1,9 +1,11 @@
 //! `scontrol -o show assoc_mgr flags=assoc,qos`: the limits that hold a job beside free CPUs.
 
-use feira_core::schedule::{Counted, Partition, Quota};
+use std::collections::BTreeMap;
+
+use feira_core::schedule::{Counted, JobLimits, Quota};
 use feira_core::{Instant, Span};
 
-use super::Submitter;
+use super::accounts::{Accounts, Identity};
 use super::fields::Fields;
 use super::inventory::Queue;
 
@@ -13,122 +15,218 @@ const TRES: [(&str, Counted); 4] = [
     ("gres/gpu", Counted::Gpus),
     ("node", Counted::Nodes),
 ];
+const TRES_MINUTES: [(&str, Counted); 3] =
+    [("cpu", Counted::CpuMinutes), ("billing", Counted::CpuMinutes), ("gres/gpu", Counted::GpuMinutes)];
+/// The keys of a record's caps on jobs, on resources, and on the minutes that its running jobs have left.
+const GROUP_CAPS: [&str; 3] = ["GrpJobs", "GrpTRES", "GrpTRESRunMins"];
+const USER_CAPS: [&str; 3] = ["MaxJobsPU", "MaxTRESPU", "MaxTRESRunMinsPU"];
+const ACCOUNT_CAPS: [&str; 3] = ["MaxJobsPA", "MaxTRESPA", "MaxTRESRunMinsPA"];
+/// Deeper than any real tree of accounts, so that a listing with a loop in it ends.
+const DEEPEST_ACCOUNT: usize = 32;
 
-/// When the running jobs of the submitter, and of everybody, have reached their limits.
+/// The limits of one user's associations, of the accounts above them, and of every QOS.
+pub struct Limits<'a> {
+    uid: u32,
+    /// The records of accounts, by name.
+    accounts: BTreeMap<&'a str, Fields<'a>>,
+    /// The user's own, by account and partition.
+    own: BTreeMap<(&'a str, &'a str), Fields<'a>>,
+    qos: BTreeMap<&'a str, Qos<'a>>,
+}
+
+struct Qos<'a> {
+    record: Fields<'a>,
+    /// What each account and each user has running under it.
+    accounts: &'a str,
+    users: &'a str,
+}
+
+/// What turning a cap into a quota needs to know of the cluster.
 #[derive(Clone, Copy)]
-pub struct Ends {
-    pub own: Option<Instant>,
-    pub all: Option<Instant>,
+pub struct Load {
+    /// When the running jobs of the user, and of everybody, have reached their limits.
+    pub own_end: Option<Instant>,
+    pub last_end: Option<Instant>,
+    /// Whether `billing` counts CPUs, as it does where no partition weighs it.
+    pub bills_cpus: bool,
 }
 
-/// The account that the submitter's jobs go to when they name none.
-pub fn default_account(text: &str, uid: u32) -> Option<String> {
-    let mut own = Fields::records(text, "ClusterName").filter(|record| is_user(record.text("UserName"), uid));
-    own.find(|record| record.text("DefAssoc") == "Yes").map(|record| record.text("Account").to_owned())
-}
-
-/// Narrows the partitions by the limits on one job, and returns the limits on all together.
-pub fn apply(text: &str, submitter: &Submitter, queues: &mut [Queue<'_>], ends: Ends) -> Vec<Quota> {
-    let mut quotas = Vec::new();
-    let account = submitter.account.as_deref().unwrap_or_default();
-    let of_qos = |name: &str| text.lines().find(|line| line.starts_with(&format!("QOS={name}(")));
-    let job_qos = submitter.qos.as_deref().and_then(of_qos);
-    let associations: Vec<_> =
-        Fields::records(text, "ClusterName").filter(|record| record.text("Account") == account).collect();
-    let own = |partition: &str| {
-        let mut own = associations.iter().filter(|record| is_user(record.text("UserName"), submitter.uid));
-        own.find(|record| record.text("Partition") == partition)
-    };
-
-    for record in associations.iter().filter(|record| record.text("UserName").is_empty()) {
-        quotas.extend(caps(record, ["GrpJobs", "GrpTRES"], None, ends.all));
-    }
-    if let Some(record) = own("") {
-        quotas.extend(association_caps(record, None, ends));
-    }
-    quotas.extend(job_qos.map(|line| qos_caps(line, submitter, None, ends)).unwrap_or_default());
-    for (place, queue) in (0..).zip(queues) {
-        let special = own(&queue.partition.name);
-        quotas.extend(special.map(|record| association_caps(record, Some(place), ends)).unwrap_or_default());
-        let partition_qos = of_qos(queue.qos);
-        quotas.extend(
-            partition_qos.map(|line| qos_caps(line, submitter, Some(place), ends)).unwrap_or_default(),
-        );
-
-        // Of limits on one job, Slurm takes the first that is set, in this order.
-        let qos: Vec<_> = [partition_qos, job_qos]
-            .into_iter()
-            .flatten()
-            .map(|line| Fields::new(line.split_whitespace()))
-            .collect();
-        narrow(&mut queue.partition, &qos.iter().chain(special.or(own(""))).collect::<Vec<_>>());
-    }
-    quotas
-}
-
-fn narrow(partition: &mut Partition, records: &[&Fields<'_>]) {
-    let minutes = records.iter().find_map(|record| record.number::<u32>("MaxWallPJ"));
-    let most =
-        |key| records.iter().find_map(|record| Fields::tres(record.text("MaxTRESPJ")).number::<u32>(key));
-    partition.max_time =
-        partition.max_time.into_iter().chain(minutes.map(|minutes| Span::MINUTE * minutes)).min();
-    partition.max_nodes = partition.max_nodes.into_iter().chain(most("node")).min();
-    (partition.max_cpus, partition.max_gpus) = (most("cpu").map(u64::from), most("gres/gpu").map(u64::from));
-}
-
-fn association_caps(record: &Fields<'_>, partition: Option<u32>, ends: Ends) -> Vec<Quota> {
-    [["GrpJobs", "GrpTRES"], ["MaxJobs", ""]]
-        .into_iter()
-        .flat_map(|keys| caps(record, keys, partition, ends.own))
-        .collect()
-}
-
-fn qos_caps(line: &str, submitter: &Submitter, partition: Option<u32>, ends: Ends) -> Vec<Quota> {
-    let (line, users) = line.split_once("User Limits").unwrap_or((line, ""));
-    let (line, accounts) = line.split_once("Account Limits").unwrap_or((line, ""));
-    let mut quotas = caps(&Fields::new(line.split_whitespace()), ["GrpJobs", "GrpTRES"], partition, ends.all);
-    let is_own_user = |name: &str| is_user(name, submitter.uid) || name == submitter.uid.to_string();
-    let is_own_account = |name: &str| submitter.account.as_deref() == Some(name);
-    let mut add = |section: &str, is_own: &dyn Fn(&str) -> bool, keys, free_at| {
-        let entries = section.split('}').filter_map(|entry| entry.split_once("={"));
-        // One who has run nothing under the QOS has no entry, but the limits are the same for all.
-        let entries =
-            entries.map(|(name, entry)| (is_own(name.rsplit([' ', '=']).next().unwrap_or_default()), entry));
-        if let Some((own, entry)) = entries.max_by_key(|(own, _)| *own) {
-            let found = caps(&Fields::new(entry.split_whitespace()), keys, partition, free_at).into_iter();
-            quotas.extend(found.map(|quota| Quota { used: if own { quota.used } else { 0 }, ..quota }));
+impl<'a> Limits<'a> {
+    pub fn read(text: &'a str, uid: u32) -> Self {
+        let mut limits = Self { uid, accounts: BTreeMap::new(), own: BTreeMap::new(), qos: BTreeMap::new() };
+        for record in Fields::records(text, "ClusterName") {
+            if record.text("UserName").is_empty() {
+                limits.accounts.insert(record.text("Account"), record);
+            } else if limits.is_user(record.text("UserName")) {
+                limits.own.insert((record.text("Account"), record.text("Partition")), record);
+            }
         }
-    };
-    add(users, &is_own_user, ["MaxJobsPU", "MaxTRESPU"], ends.own);
-    add(accounts, &is_own_account, ["MaxJobsPA", "MaxTRESPA"], ends.all);
-    quotas
+        for line in text.lines().filter(|line| line.starts_with("QOS=")) {
+            let (line, users) = line.split_once("User Limits").unwrap_or((line, ""));
+            let (line, accounts) = line.split_once("Account Limits").unwrap_or((line, ""));
+            let record = Fields::new(line.split_whitespace());
+            limits.qos.insert(without_id(record.text("QOS")), Qos { record, accounts, users });
+        }
+        limits
+    }
+
+    /// The account that the user's jobs go to when they name none.
+    pub fn default_account(&self) -> Option<String> {
+        let default = self.own.values().find(|record| record.text("DefAssoc") == "Yes");
+        default.map(|record| record.text("Account").to_owned())
+    }
+
+    /// An account and those above it.
+    pub fn lineage<'b>(&'b self, account: &'b str) -> impl Iterator<Item = &'b str> {
+        let parent = |name: &&str| {
+            Some(without_id(self.accounts.get(name)?.text("ParentAccount"))).filter(|name| !name.is_empty())
+        };
+        std::iter::successors(Some(account), parent).take(DEEPEST_ACCOUNT)
+    }
+
+    /// Of each limit on one job, Slurm takes the first that is set: the partition's QOS, the job's, the association's.
+    pub fn of_one_job(&self, identity: &Identity, queue: &Queue<'_>, accounts: &Accounts) -> JobLimits {
+        let has_flag = |flag| accounts.has_flag(identity.qos.as_deref(), flag);
+        let mut qos = [Some(queue.qos), identity.qos.as_deref()];
+        if has_flag("OverPartQOS") {
+            qos.reverse();
+        }
+        let qos = qos.into_iter().filter_map(|name| Some(&self.qos.get(name?)?.record));
+        let own = self.own(identity, &queue.partition.name).or(self.own(identity, ""));
+        let records = Vec::from_iter(qos.chain(own));
+        let most =
+            |key, tres| records.iter().find_map(|record| Fields::tres(record.text(key)).number::<u64>(tres));
+        let wall = records.iter().find_map(|record| record.number::<u32>("MaxWallPJ"));
+        let partitions = queue.partition.max_time.filter(|_| !has_flag("PartitionTimeLimit"));
+        JobLimits {
+            time: partitions.into_iter().chain(wall.map(|minutes| Span::MINUTE * minutes)).min(),
+            nodes: most("MaxTRESPJ", "node").and_then(|nodes| nodes.try_into().ok()),
+            cpus: most("MaxTRESPJ", "cpu"),
+            gpus: most("MaxTRESPJ", "gres/gpu"),
+            memory_mb: most("MaxTRESPJ", "mem"),
+            cpu_minutes: most("MaxTRESMinsPJ", "cpu"),
+        }
+    }
+
+    /// The caps on all jobs together, each with the identities that it holds for.
+    pub fn quotas(&self, identities: &[Identity], queues: &[Queue<'_>], load: Load) -> Vec<Quota> {
+        let mut quotas = Vec::new();
+        let mut add = |holds: &dyn Fn(&Identity) -> bool, partition: Option<u32>, found: Vec<Quota>| {
+            let places =
+                Vec::from_iter((0..).zip(identities).filter(|(_, it)| holds(it)).map(|(place, _)| place));
+            let found = found.into_iter().filter(|_| !places.is_empty());
+            quotas.extend(found.map(|quota| Quota { partition, associations: places.clone(), ..quota }));
+        };
+        for (&name, record) in &self.accounts {
+            let is_under =
+                |it: &Identity| it.account.iter().flat_map(|own| self.lineage(own)).any(|it| it == name);
+            add(&is_under, None, group_caps(record, load.last_end, load));
+        }
+        for (&(account, partition), record) in &self.own {
+            let place = (0..)
+                .zip(queues)
+                .find(|(_, queue)| queue.partition.name == partition)
+                .map(|(place, _)| place);
+            let mut found = group_caps(record, load.own_end, load);
+            found.extend(caps(record, ["MaxJobs", "", ""], load.own_end, load));
+            if place.is_some() || partition.is_empty() {
+                add(&|it| it.account.as_deref() == Some(account), place, found);
+            }
+        }
+        for (&name, qos) in &self.qos {
+            // A QOS holds for the jobs that have it, and for all jobs in a partition that has it.
+            let partitions =
+                (0..).zip(queues).filter(|(_, queue)| queue.qos == name).map(|(place, _)| Some(place));
+            for partition in std::iter::once(None).chain(partitions) {
+                let has_it = |it: &Identity| partition.is_some() || it.qos.as_deref() == Some(name);
+                add(&has_it, partition, group_caps(&qos.record, load.last_end, load));
+                add(
+                    &has_it,
+                    partition,
+                    entry_caps(qos.users, |name| self.is_user(name), USER_CAPS, load.own_end, load),
+                );
+                let mut accounts = Vec::from_iter(identities.iter().filter_map(|it| it.account.as_deref()));
+                accounts.sort_unstable();
+                accounts.dedup();
+                for account in accounts {
+                    let found =
+                        entry_caps(qos.accounts, |name| name == account, ACCOUNT_CAPS, load.last_end, load);
+                    add(&|it| has_it(it) && it.account.as_deref() == Some(account), partition, found);
+                }
+            }
+        }
+        quotas
+    }
+
+    fn own(&self, identity: &Identity, partition: &str) -> Option<&Fields<'a>> {
+        let account = identity.account.as_deref()?;
+        self.own.iter().find(|(key, _)| **key == (account, partition)).map(|(_, record)| record)
+    }
+
+    fn is_user(&self, name: &str) -> bool {
+        name.ends_with(&format!("({})", self.uid)) || name == self.uid.to_string()
+    }
 }
 
-/// A record's cap on jobs and its caps on resources. Each is written as `limit(used)`, with `N` for none.
+/// With what is left of `GrpTRESMins`, which does not come back when jobs end.
+fn group_caps(record: &Fields<'_>, free_at: Option<Instant>, load: Load) -> Vec<Quota> {
+    let (granted, running) =
+        (Fields::tres(record.text("GrpTRESMins")), Fields::tres(record.text("GrpTRESRunMins")));
+    let budgets = TRES_MINUTES.iter().filter_map(|&(key, counts)| {
+        let (limit, spent) = limit_and_use(granted.text(key));
+        let left = limit?.saturating_sub(spent).saturating_sub(limit_and_use(running.text(key)).1);
+        let is_known = key != "billing" || load.bills_cpus || left == 0;
+        is_known.then(|| quota(format!("what is left of GrpTRESMins {key}"), counts, left, 0, None))
+    });
+    caps(record, GROUP_CAPS, free_at, load).into_iter().chain(budgets).collect()
+}
+
+/// The caps of one entry in a QOS's list of users or accounts. One who has run nothing under the QOS has no
+/// entry, but the limits are the same for all.
+fn entry_caps(
+    list: &str,
+    is_own: impl Fn(&str) -> bool,
+    keys: [&str; 3],
+    free_at: Option<Instant>,
+    load: Load,
+) -> Vec<Quota> {
+    let entries = list.split('}').filter_map(|entry| entry.split_once("={"));
+    let entries =
+        entries.map(|(name, entry)| (is_own(name.rsplit([' ', '=']).next().unwrap_or_default()), entry));
+    let Some((is_own, entry)) = entries.max_by_key(|(is_own, _)| *is_own) else { return Vec::new() };
+    let found = caps(&Fields::new(entry.split_whitespace()), keys, free_at, load).into_iter();
+    found.map(|quota| Quota { used: if is_own { quota.used } else { 0 }, ..quota }).collect()
+}
+
 fn caps(
     record: &Fields<'_>,
-    [jobs, tres]: [&str; 2],
-    partition: Option<u32>,
+    [jobs, tres, minutes]: [&str; 3],
     free_at: Option<Instant>,
+    load: Load,
 ) -> Vec<Quota> {
-    let resources = Fields::tres(record.text(tres));
-    let written = TRES.iter().map(|(key, counts)| (format!("{tres} {key}"), *counts, resources.text(key)));
-    let quotas = written.chain([(jobs.to_owned(), Counted::Jobs, record.text(jobs))]).filter_map(
-        |(name, counts, text)| {
-            let (limit, used) = text.trim_end_matches(')').split_once('(').unwrap_or((text, "0"));
-            Some(Quota {
-                name,
-                partition,
-                counts,
-                limit: limit.parse().ok()?,
-                used: used.parse().ok()?,
-                free_at,
-            })
-        },
-    );
+    let (resources, running) = (Fields::tres(record.text(tres)), Fields::tres(record.text(minutes)));
+    let known_minutes = TRES_MINUTES.iter().filter(|(key, _)| *key != "billing" || load.bills_cpus);
+    let written = (TRES.iter().map(|(key, counts)| (format!("{tres} {key}"), *counts, resources.text(key))))
+        .chain(known_minutes.map(|(key, counts)| (format!("{minutes} {key}"), *counts, running.text(key))))
+        .chain([(jobs.to_owned(), Counted::Jobs, record.text(jobs))]);
+    let quotas = written.filter_map(|(name, counts, text)| {
+        let (limit, used) = limit_and_use(text);
+        Some(quota(name, counts, limit?, used, free_at))
+    });
     quotas.collect()
 }
 
-fn is_user(name: &str, uid: u32) -> bool {
-    name.ends_with(&format!("({uid})"))
+fn quota(name: String, counts: Counted, limit: u64, used: u64, free_at: Option<Instant>) -> Quota {
+    Quota { name, partition: None, associations: Vec::new(), counts, limit, used, free_at }
+}
+
+/// A cap is written as `limit(used)`, with `N` for none.
+fn limit_and_use(text: &str) -> (Option<u64>, u64) {
+    let (limit, used) = text.trim_end_matches(')').split_once('(').unwrap_or((text, "0"));
+    (limit.parse().ok(), used.parse().unwrap_or(0))
+}
+
+/// `physics` of `physics(3)`.
+fn without_id(name: &str) -> &str {
+    name.rsplit_once('(').map_or(name, |(name, _)| name)
 }

@@ -2,6 +2,7 @@
 //!
 //! Every listing must be made with `SLURM_TIME_FORMAT=%s`.
 
+pub mod accounts;
 mod config;
 pub(crate) mod fields;
 pub mod hostlist;
@@ -20,7 +21,10 @@ pub use config::Config;
 pub use inventory::{partition_names, reservation_names};
 pub use readings::observations;
 pub use schedule::Listings;
-pub use variables::{LogName, is_inherited, job_variables, size_variables, tells_size};
+pub use variables::{
+    LogName, allocation, is_inherited, is_of_the_site, job_variables, size_variables, submitters_variables,
+    tells_size,
+};
 
 /// As whom, and where, an agent submits.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,8 +35,10 @@ pub struct Submitter {
     pub qos: Option<String>,
     /// The reservation that its jobs run in.
     pub reservation: Option<String>,
-    /// The partitions that Slurm shows to the user and that the site's owner has not ruled out.
+    /// The only partitions that the site's owner allows, if any are named.
     pub partitions: BTreeSet<String>,
+    /// Those that Slurm does not show to the user, as when they are for other groups. Only a job that names one goes there.
+    pub hidden: BTreeSet<String>,
 }
 
 #[cfg(test)]

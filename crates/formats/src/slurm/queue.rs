@@ -8,7 +8,7 @@ use super::fields::{self, Fields, given};
 use crate::{array, size};
 
 /// The name is last, since it can hold anything.
-const FIELDS: [&str; 26] = [
+const FIELDS: [&str; 29] = [
     "JobID",
     "ArrayJobID",
     "ArrayTaskID",
@@ -34,6 +34,9 @@ const FIELDS: [&str; 26] = [
     "Feature",
     "Reservation",
     "Dependency",
+    "Account",
+    "QOS",
+    "RestartCnt",
     "Name",
 ];
 
@@ -61,6 +64,12 @@ pub struct Row {
     pub(super) planned_nodes: String,
     pub(super) in_reservation: bool,
     pub(super) has_dependency: bool,
+    /// No other user's job may share its nodes.
+    pub(super) keeps_users_off: bool,
+    pub(super) account: String,
+    pub(super) qos: String,
+    pub(super) restarts: u32,
+    pub(super) is_unlimited: bool,
 }
 
 /// What a listing held.
@@ -109,15 +118,16 @@ fn row(values: [&str; FIELDS.len()]) -> Option<Row> {
     let features =
         text("Feature").split(['&', ',']).filter(|_| !text("Feature").contains(['|', '*', '[', '(']));
     let shape = Shape {
-        ntasks,
-        cpus: total.cpus / ntasks,
+        ntasks: Some(ntasks),
+        cpus: Some(total.cpus / ntasks),
         nodes: (count("MaxNodes") == Some(nodes)).then_some(nodes),
         ntasks_per_node: count("NTPerNode"),
         memory,
         gpus: total.gpus.div_ceil(nodes),
-        gpu_type: per_node.kind,
+        gpu_type: tres.gpu_type().or(per_node.kind),
         exclusive: text("OverSubscribe") == "NO",
         features: features.filter(|feature| !feature.is_empty()).map(str::to_owned).collect(),
+        ..Shape::default()
     };
     let array = array::parse(text("ArrayTaskID")).ok();
     Some(Row {
@@ -140,5 +150,10 @@ fn row(values: [&str; FIELDS.len()]) -> Option<Row> {
         planned_nodes: text("SchedNodes").to_owned(),
         in_reservation: !text("Reservation").is_empty(),
         has_dependency: !text("Dependency").is_empty(),
+        keeps_users_off: ["USER", "MCS"].contains(&text("OverSubscribe")),
+        account: text("Account").to_owned(),
+        qos: text("QOS").to_owned(),
+        restarts: count("RestartCnt").unwrap_or(0),
+        is_unlimited: text("TimeLimit") == "UNLIMITED",
     })
 }

@@ -2,13 +2,16 @@
 
 use feira_core::Span;
 use feira_core::engine::Submitted;
-use feira_core::order::Order;
+use feira_core::order::{Order, PartitionChoice};
 use feira_core::request::Memory;
+pub use feira_core::request::value_of;
+use feira_core::trial::TrialVerdict;
 
 use super::hostlist;
 
-/// The batch script. Its arguments are the runner's command line, so no shell reads them as text.
-pub const SCRIPT: &str = "#!/bin/sh\nexec \"$@\"\n";
+/// The batch script. Its arguments are the runner's command line, so no shell reads them as text. Unlike `sh`,
+/// bash hands exported functions on, and with `-p` it runs nothing that the environment names.
+pub const SCRIPT: &str = "#!/bin/bash -p\nexec \"$@\"\n";
 
 /// In an error after which the controller may still take the job.
 const IN_DOUBT: [&str; 8] = [
@@ -32,20 +35,101 @@ const PASSING: [&str; 7] = [
     "job limit reached",
 ];
 
-/// What the order asks for. Arguments that follow these take their place, as later options do in Slurm.
-pub fn request(order: &Order) -> Vec<String> {
+/// A trial fails in these words where it finds no start, while a submission is taken and waits.
+const ONLY_A_TRIAL_FAILS: [&str; 3] = [
+    "Required node not available",
+    "Requested nodes are busy",
+    "Requested partition configuration not available now",
+];
+
+/// A trial fails in these words both where a submission would and where it would not.
+const NO_START: &str = "Requested node configuration is not available";
+
+/// The arguments that ask Slurm for an order. Of two that set one thing the later counts, so the job's own go
+/// over the site's. It fails if the job is for another cluster.
+pub fn arguments(order: &Order, site_arguments: &[String], cluster: &str) -> Result<Vec<String>, String> {
+    let own = [&order.slurm_options[..], &order.settings.engine_args].concat();
+    if let Some(list) = clusters(&own)
+        .filter(|list| !list.split(',').any(|it| it == "all" || it.eq_ignore_ascii_case(cluster)))
+    {
+        return Err(format!("`--clusters={list}` does not name its cluster, which is `{cluster}`"));
+    }
+    let partition = match &order.partition_choice {
+        PartitionChoice::Picked => Some(&order.partition).filter(|name| !name.is_empty()),
+        PartitionChoice::LeftToEngine => None,
+        PartitionChoice::Named(list) => Some(list),
+    };
+    let mut arguments = match &order.sbatch {
+        Some(written) => [site_arguments, written].concat(),
+        None => [&translation(order, &[site_arguments, &own].concat()), site_arguments].concat(),
+    };
+    arguments.extend(partition.map(|list| format!("--partition={list}")));
+    arguments.extend(without_clusters(own));
+    if order.sbatch.is_some() && !order.is_one_task() {
+        arguments.retain(|argument| !argument.starts_with("--time=") && !argument.starts_with("--time-min="));
+        arguments.push(time(order.limit));
+    }
+    if !order.may_requeue && !arguments.iter().any(|argument| argument == "--no-requeue") {
+        arguments.push("--no-requeue".into());
+    }
+    Ok(arguments)
+}
+
+/// The clusters that these arguments send a job to, if they name any.
+pub fn clusters(arguments: &[String]) -> Option<String> {
+    value_of(arguments, "--clusters", Some("-M")).or_else(|| value_of(arguments, "--cluster", None))
+}
+
+/// Whether Slurm is the one to stop an order's task. It counts whole minutes, and knows no task of a batch.
+pub fn enforces_limit(order: &Order) -> bool {
+    order.is_one_task()
+        && (order.sbatch.is_some() || order.task_limit == order.task_limit.round_up(Span::MINUTE))
+}
+
+/// A path as the value of `--output`. Slurm fills in `%` patterns, unless the path has a backslash.
+pub fn literal_path(path: &str) -> String {
+    if path.contains('\\') { path.replace('\\', "\\\\") } else { path.replace('%', "%%") }
+}
+
+/// A time limit as Slurm keeps it.
+pub fn minutes(limit: Span) -> u64 {
+    limit.round_up(Span::MINUTE).count_of(Span::MINUTE)
+}
+
+fn time(limit: Span) -> String {
+    format!("--time={}", minutes(limit))
+}
+
+/// What a job that brings no options of its own has said. `others` are the arguments that go beside these.
+fn translation(order: &Order, others: &[String]) -> Vec<String> {
     let shape = &order.resources;
-    let minutes = order.limit.round_up(Span::MINUTE).count_of(Span::MINUTE);
-    let counts_its_gpus = order
-        .slurm_options
-        .iter()
-        .any(|option| option.starts_with("--gpus") || option.starts_with("--gres="));
+    let gres = value_of(others, "--gres", None);
+    let counts_its_gpus = order.slurm_options.iter().any(|option| {
+        option.starts_with("--gpus")
+            || (option.starts_with("--gres=") || option.starts_with("--tres-per-task="))
+                && option.contains("gpu")
+    });
     let kind = shape.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
+    let gpus = match shape.gpus_per_task {
+        Some(each) => format!("--gpus-per-task={kind}{each}"),
+        // A later `--gres` would take the place of this one.
+        None if gres.is_some_and(|list| !list.contains("gpu")) => {
+            format!("--gpus-per-node={kind}{}", shape.gpus)
+        }
+        None => format!("--gres=gpu:{kind}{}", shape.gpus),
+    };
+    let most_nodes = shape.max_nodes.map(|most| format!("-{most}")).unwrap_or_default();
+    let names_its_threads = ["--hint", "--threads-per-core", "--ntasks-per-core"]
+        .iter()
+        .any(|name| value_of(others, name, None).is_some());
     let arguments = [
-        Some(format!("--time={minutes}")),
-        Some(format!("--ntasks={}", shape.ntasks)),
-        Some(format!("--cpus-per-task={}", shape.cpus)),
-        shape.nodes.map(|nodes| format!("--nodes={nodes}")),
+        Some(time(if order.is_one_task() { order.task_limit } else { order.limit })),
+        shape.ntasks.map(|ntasks| format!("--ntasks={ntasks}")),
+        shape
+            .cpus
+            .filter(|_| value_of(others, "--cpus-per-gpu", None).is_none())
+            .map(|cpus| format!("--cpus-per-task={cpus}")),
+        shape.nodes.map(|nodes| format!("--nodes={nodes}{most_nodes}")),
         shape.ntasks_per_node.map(|most| format!("--ntasks-per-node={most}")),
         match shape.memory {
             Memory::Default => None,
@@ -53,18 +137,29 @@ pub fn request(order: &Order) -> Vec<String> {
             Memory::PerCpuMb(size) => Some(format!("--mem-per-cpu={size}M")),
             Memory::WholeNode => Some("--mem=0".into()),
         },
-        (shape.gpus > 0 && !counts_its_gpus).then(|| format!("--gres=gpu:{kind}{}", shape.gpus)),
+        (shape.gpus > 0 && !counts_its_gpus).then_some(gpus),
         shape.exclusive.then(|| "--exclusive".into()),
         (!shape.features.is_empty()).then(|| format!("--constraint={}", shape.features.join("&"))),
-        (!order.partition.is_empty()).then(|| format!("--partition={}", order.partition)),
+        (shape.one_thread_per_core && !names_its_threads).then(|| "--threads-per-core=1".into()),
     ];
     arguments.into_iter().flatten().collect()
+}
+
+/// A job that may run on the agent's cluster is sent to that one alone, where the agent can follow it.
+fn without_clusters(arguments: Vec<String>) -> impl Iterator<Item = String> {
+    let mut is_its_value = false;
+    arguments.into_iter().filter(move |argument| {
+        let stands_alone = ["--clusters", "--cluster", "-M"].contains(&argument.as_str());
+        let is_dropped = is_its_value || stands_alone || clusters(std::slice::from_ref(argument)).is_some();
+        is_its_value = stands_alone;
+        !is_dropped
+    })
 }
 
 /// The last argument, which keeps a job off the machines that are set aside and off those that its user or the
 /// site has excluded. A machine that the job names or has reserved stays open to it.
 pub fn exclusion(order: &Order, site_arguments: &[String]) -> Option<String> {
-    let given = [site_arguments, &order.settings.engine_args, &order.slurm_options].concat();
+    let given = [site_arguments, &order.slurm_options, &order.settings.engine_args].concat();
     let [excluded, named] = [("--exclude", "-x"), ("--nodelist", "-w")]
         .map(|(long, short)| value_of(&given, long, Some(short)).unwrap_or_default());
     let mut needed = hostlist::expand(&named);
@@ -76,25 +171,15 @@ pub fn exclusion(order: &Order, site_arguments: &[String]) -> Option<String> {
     can_add.then(|| format!("--exclude={}", lists.trim_start_matches(',')))
 }
 
-/// The value that the last of these arguments gives to an option, in any of its spellings.
-pub fn value_of(arguments: &[String], long: &str, short: Option<&str>) -> Option<String> {
-    let values = arguments.iter().enumerate().filter_map(|(place, argument)| {
-        let rest = argument.strip_prefix(long).filter(|rest| rest.is_empty() || rest.starts_with('='));
-        match rest.map(|rest| rest.trim_start_matches('=')).or_else(|| argument.strip_prefix(short?))? {
-            "" => arguments.get(place + 1).cloned(),
-            value => Some(value.to_owned()),
-        }
-    });
-    values.into_iter().next_back()
-}
-
 /// Reads the answer of `sbatch --parsable`. Only a whole line is an id, since banners hold digits too.
 pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
     let ids = stdout
         .lines()
         .filter_map(|line| line.trim().trim_start_matches("Submitted batch job ").split(';').next());
     let id = ids.into_iter().rfind(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_digit()));
-    let words = stderr.replace("sbatch: error: ", "").replace("Batch job submission failed: ", "");
+    let words = ["sbatch: error: ", "Batch job submission failed: ", "allocation failure: "]
+        .iter()
+        .fold(stderr.to_owned(), |words, prefix| words.replace(prefix, ""));
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.to_lowercase().contains(phrase));
     match id {
         Some(id) if success => Submitted::Accepted { id: id.to_owned() },
@@ -102,5 +187,22 @@ pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
         _ if says(&IN_DOUBT) => Submitted::Unknown { words },
         _ if says(&PASSING) => Submitted::NotNow { words },
         _ => Submitted::Refused { words },
+    }
+}
+
+/// Reads the answer of `sbatch --test-only`, which is on standard error: `Job 7 to start at … in partition short`.
+pub fn trial_verdict(success: bool, stderr: &str) -> TrialVerdict {
+    if success {
+        let partition =
+            stderr.rsplit_once(" in partition ").and_then(|(_, rest)| rest.split([' ', ';']).next());
+        return TrialVerdict::Taken { partition: partition.map(str::to_owned) };
+    }
+    match outcome(false, "", stderr) {
+        _ if ONLY_A_TRIAL_FAILS.iter().any(|phrase| stderr.contains(phrase)) => {
+            TrialVerdict::Taken { partition: None }
+        }
+        Submitted::Refused { words } if words.contains(NO_START) => TrialVerdict::NoStart { words },
+        Submitted::Refused { words } => TrialVerdict::Refused { words },
+        _ => TrialVerdict::Unknown,
     }
 }

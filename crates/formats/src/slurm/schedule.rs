@@ -1,18 +1,21 @@
 //! A cluster's listings, put together as a site's schedule.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::schedule::{Inventory, Pending, Planned, Resources, Running, Schedule, Share};
+use feira_core::schedule::{
+    Association, Habits, Inventory, Pending, Planned, Reservation, Resources, Running, Schedule, Share,
+};
 use feira_core::{AttemptId, Instant, Span};
 
+use super::accounts::{Accounts, Identity};
 use super::inventory::{self, Nodes, Queue};
-use super::limits::{self, Ends};
+use super::limits::{Limits, Load};
 use super::queue::Row;
 use super::{Config, Submitter};
 
 /// The starts of the reasons under which a pending job is not in line for resources.
-const NOT_IN_LINE: [&str; 10] = [
+const NOT_IN_LINE: [&str; 12] = [
     "JobHeld",
     "BeginTime",
     "Dependency",
@@ -23,6 +26,8 @@ const NOT_IN_LINE: [&str; 10] = [
     "BadConstraints",
     "Max",
     "AccountNotAllowed",
+    "Job's account",
+    "Job's QOS",
 ];
 
 /// One poll of a cluster. The queue must be listed before the nodes, so that a job which starts in
@@ -30,11 +35,13 @@ const NOT_IN_LINE: [&str; 10] = [
 pub struct Listings<'a> {
     pub config: &'a Config,
     pub queue: &'a [Row],
+    /// Empty where Slurm hides them.
     pub nodes: &'a str,
     pub partitions: &'a str,
     pub reservations: &'a str,
     /// Empty where limits are not enforced.
     pub limits: &'a str,
+    pub accounts: &'a Accounts,
 }
 
 impl Listings<'_> {
@@ -45,31 +52,97 @@ impl Listings<'_> {
         attempt_of: impl Fn(&Row) -> Option<AttemptId>,
         now: Instant,
     ) -> Schedule {
-        let account =
-            submitter.account.clone().or_else(|| limits::default_account(self.limits, submitter.uid));
-        let submitter = &Submitter { account, ..submitter.clone() };
-        let nodes = Nodes::read(self.nodes);
-        let habits = self.config.habits(submitter.uid, nodes.threads);
-        let mut queues = inventory::partitions(self.partitions, &nodes, self.config, submitter);
+        let hides_machines = self.config.hides("nodes", submitter.uid) && !self.nodes.contains("NodeName=");
+        let nodes =
+            if hides_machines { Nodes::of_partitions(self.partitions) } else { Nodes::read(self.nodes) };
+        let habits = Habits { hides_machines, ..self.config.habits(submitter.uid, nodes.threads) };
+        let limits = Limits::read(self.limits, submitter.uid);
+        let account = submitter.account.clone().or_else(|| limits.default_account());
+        let identities = self.accounts.identities(submitter, account);
+        let mut queues =
+            inventory::partitions(self.partitions, &nodes, self.config, submitter, self.accounts);
+        let associations = self.associations(&mut queues, &identities, submitter, &limits);
 
         let running = || self.queue.iter().filter(|row| row.state == "RUNNING");
-        let ends = Ends {
-            own: running().filter(|row| row.uid == submitter.uid).filter_map(|row| row.end).max(),
-            all: running().filter_map(|row| row.end).max().filter(|_| !habits.hides_jobs),
+        let load = Load {
+            own_end: running().filter(|row| row.uid == submitter.uid).filter_map(|row| row.end).max(),
+            last_end: running().filter_map(|row| row.end).max().filter(|_| !habits.hides_jobs),
+            bills_cpus: !queues.iter().any(Queue::weighs_billing),
         };
+        let pending = self.pending(&nodes, &queues, &associations, &attempt_of);
+        let in_line = BTreeSet::from_iter(pending.iter().filter_map(|job| job.attempt));
+        let waiting = self.queue.iter().filter(|row| row.state == "PENDING" && !row.in_reservation);
         Schedule {
             taken_at: now,
             pilots: Vec::new(),
-            quotas: limits::apply(self.limits, submitter, &mut queues, ends),
-            running: self.running(&nodes, &attempt_of, habits.hides_jobs, now),
-            pending: self.pending(&nodes, &queues, &attempt_of),
+            quotas: limits.quotas(&identities, &queues, load),
+            running: self.running(&nodes, &queues, submitter.uid, &attempt_of, now),
+            out_of_line: waiting
+                .filter_map(&attempt_of)
+                .filter(|attempt| !in_line.contains(attempt))
+                .collect(),
+            pending,
             reservations: inventory::reservations(self.reservations, &nodes, submitter, now),
+            powered_down: self.powered_down(&nodes, &queues, now),
             inventory: Inventory {
                 machines: nodes.machines,
                 partitions: queues.into_iter().map(|queue| queue.partition).collect(),
+                associations,
                 habits,
             },
         }
+    }
+
+    /// Puts the partitions in order, narrows each by the limits of the agent's usual identity, and returns those of all.
+    fn associations(
+        &self,
+        queues: &mut [Queue<'_>],
+        identities: &[Identity],
+        submitter: &Submitter,
+        limits: &Limits<'_>,
+    ) -> Vec<Association> {
+        let limits_of = |identity: &Identity, queue: &Queue<'_>| {
+            queue
+                .admits(identity, submitter, limits)
+                .then(|| limits.of_one_job(identity, queue, self.accounts))
+        };
+        queues.sort_by_cached_key(|queue| {
+            (
+                !queue.admits(&identities[0], submitter, limits),
+                !queue.partition.is_default,
+                queue.partition.preempts,
+            )
+        });
+        let known = identities.iter().filter(|_| !self.accounts.is_empty());
+        let associations = Vec::from_iter(known.map(|identity| Association {
+            account: identity.account.clone().unwrap_or_default(),
+            qos: identity.qos.clone().unwrap_or_default(),
+            is_default_qos: identity.is_default_qos,
+            limits: queues.iter().map(|queue| limits_of(identity, queue)).collect(),
+        }));
+        for queue in queues {
+            if let Some(usual) = limits_of(&identities[0], queue) {
+                let partition = &mut queue.partition;
+                (partition.closed, partition.max_time) = (false, usual.time);
+                (partition.max_cpus, partition.max_gpus) = (usual.cpus, usual.gpus);
+            }
+        }
+        associations
+    }
+
+    fn powered_down(&self, nodes: &Nodes, queues: &[Queue<'_>], now: Instant) -> Vec<Reservation> {
+        let periods = queues.iter().map(|queue| Reservation {
+            machines: queue
+                .partition
+                .machines
+                .iter()
+                .filter(|it| nodes.powered_down.contains(it))
+                .copied()
+                .collect(),
+            start: now,
+            end: now + queue.resume_timeout(self.config),
+        });
+        periods.filter(|period| !period.machines.is_empty()).collect()
     }
 
     /// The queue gives only the totals of a job on several nodes. It counts with an even share on each,
@@ -77,15 +150,17 @@ impl Listings<'_> {
     fn running(
         &self,
         nodes: &Nodes,
+        queues: &[Queue<'_>],
+        uid: u32,
         attempt_of: impl Fn(&Row) -> Option<AttemptId>,
-        hides_jobs: bool,
         now: Instant,
     ) -> Vec<Running> {
-        let kill_wait = Span::from_secs(self.config.number("killwait").unwrap_or(30).min(3600) as i64);
+        let apart = queues.iter().filter(|queue| queue.keeps_users_apart());
+        let apart = BTreeSet::from_iter(apart.flat_map(|queue| &queue.partition.machines));
         let holding = self.queue.iter().filter_map(|row| {
             let (until, total) = match row.state.as_str() {
                 "RUNNING" | "CONFIGURING" | "RESIZING" | "SIGNALING" | "STOPPED" => (row.end, row.total),
-                "COMPLETING" | "STAGE_OUT" => (Some(now + kill_wait), row.total),
+                "COMPLETING" | "STAGE_OUT" => (Some(now + self.config.kill_wait()), row.total),
                 "SUSPENDED" => (row.limit.map(|limit| now + limit), Resources { cpus: 0, ..row.total }),
                 _ => return None,
             };
@@ -108,7 +183,9 @@ impl Listings<'_> {
                 gpus: total.gpus.div_ceil(count),
             };
             let shares = machines.iter().map(|&machine| {
-                let left = &mut unexplained[machine as usize];
+                let Some(left) = unexplained.get_mut(machine as usize) else {
+                    return Share { machine, resources: even };
+                };
                 let resources = match count {
                     1 => total,
                     // Not every cluster tracks the GPUs in use on a node.
@@ -120,13 +197,24 @@ impl Listings<'_> {
                 *left = left.less(resources);
                 Share { machine, resources }
             });
-            running.push(Running { shares: shares.collect(), until, attempt: attempt_of(row) });
+            // A node that is another user's alone has no CPU for the agent's jobs.
+            let shares = shares.map(|mut share| {
+                if row.uid != uid && (row.keeps_users_off || apart.contains(&share.machine)) {
+                    share.resources.cpus = nodes.machines[share.machine as usize].capacity.cpus;
+                }
+                share
+            });
+            let gpu_type = row.shape.gpu_type.clone();
+            running.push(Running { shares: shares.collect(), until, gpu_type, attempt: attempt_of(row) });
         }
         let shares = (0..).zip(unexplained).map(|(machine, resources)| Share { machine, resources });
         let shares: Vec<_> = shares.filter(|share| share.resources != Resources::default()).collect();
         if !shares.is_empty() {
             // Unless jobs are hidden, these started after the queue was listed, and the next poll has them.
-            running.push(Running { shares, until: (!hides_jobs).then_some(now + Span::DAY), attempt: None });
+            let waiting = self.queue.iter().filter(|row| row.state == "PENDING");
+            let longest = waiting.map(|row| row.limit.unwrap_or(Span::DAY)).max().unwrap_or(Span::DAY);
+            let until = (!self.config.hides("jobs", uid)).then_some(now + longest);
+            running.push(Running { shares, until, ..Running::default() });
         }
         running
     }
@@ -135,6 +223,7 @@ impl Listings<'_> {
         &self,
         nodes: &Nodes,
         queues: &[Queue<'_>],
+        associations: &[Association],
         attempt_of: impl Fn(&Row) -> Option<AttemptId>,
     ) -> Vec<Pending> {
         let mut pending = Vec::new();
@@ -150,7 +239,10 @@ impl Listings<'_> {
                 .zip(queues)
                 .filter(|(_, queue)| row.partitions.split(',').any(|name| name == queue.partition.name));
             let tier = named.clone().map(|(_, queue)| queue.tier).max();
+            let association =
+                associations.iter().position(|it| it.account == row.account && it.qos == row.qos);
             let job = Pending {
+                association: association.unwrap_or(0) as u32,
                 shape: row.shape.clone(),
                 partitions: named.map(|(place, _)| place).collect(),
                 limit: row.limit,

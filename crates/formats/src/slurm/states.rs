@@ -2,7 +2,8 @@
 
 use feira_core::Instant;
 use feira_core::engine::{EngineJob, EngineState};
-use feira_core::order::Outcome;
+use feira_core::limits::UNLIMITED;
+use feira_core::order::{Allocation, Outcome};
 
 use super::queue::Row;
 
@@ -11,7 +12,16 @@ pub const ACCOUNT_COLUMNS: &str = "JobIDRaw,State,JobName";
 
 impl Row {
     pub fn engine_job(&self) -> EngineJob {
-        EngineJob { id: self.id.to_string(), state: state(&self.state, &self.reason, self.start) }
+        let counted = |amount: u64| (amount > 0).then_some(amount);
+        let given = Allocation {
+            partition: Some(self.partitions.clone()).filter(|name| !name.is_empty() && !name.contains(',')),
+            cpus: counted(self.total.cpus.into()),
+            memory_mb: counted(self.total.memory_mb),
+            gpus: counted(self.total.gpus.into()),
+            limit: self.limit.or(self.is_unlimited.then_some(UNLIMITED)),
+        };
+        let state = state(&self.state, &self.reason, self.start);
+        EngineJob { id: self.id.to_string(), state, restarts: self.restarts, given: Some(given) }
     }
 }
 
@@ -22,7 +32,7 @@ pub fn accounted(text: &str) -> impl Iterator<Item = (&str, EngineJob)> {
         let (words, name) = rest.split_once('|')?;
         let state = state(words.split_whitespace().next()?, "", None);
         // Accounting lags, so its word that a job still waits or runs is worth nothing.
-        matches!(state, EngineState::Ended { .. }).then(|| (name, EngineJob { id: id.to_owned(), state }))
+        matches!(state, EngineState::Ended { .. }).then(|| (name, EngineJob::new(id.to_owned(), state)))
     })
 }
 
@@ -34,10 +44,10 @@ fn state(name: &str, reason: &str, start: Option<Instant>) -> EngineState {
         "COMPLETED" | "FAILED" => (Outcome::Finished, "Slurm says that it ended"),
         "CANCELLED" => (Outcome::Cancelled, "it was cancelled at Slurm"),
         "TIMEOUT" => (Outcome::TimedOut, "Slurm stopped it at its time limit"),
-        "OUT_OF_MEMORY" => (Outcome::Failed, "Slurm stopped it for using too much memory; raise `--mem`"),
+        "OUT_OF_MEMORY" => (Outcome::Failed, "it ran out of memory, and Slurm stopped it; raise `--mem`"),
         "DEADLINE" => (Outcome::Failed, "Slurm could not meet its `#SBATCH --deadline`"),
-        "NODE_FAIL" | "BOOT_FAIL" | "LAUNCH_FAILED" => (Outcome::Lost, "its node failed"),
-        "PREEMPTED" | "REVOKED" => (Outcome::Lost, "Slurm gave its place to another job"),
+        "NODE_FAIL" | "BOOT_FAIL" | "LAUNCH_FAILED" => (Outcome::Lost, "a node failure ended it"),
+        "PREEMPTED" | "REVOKED" => (Outcome::Lost, "it was preempted: Slurm gave its place to another job"),
         _ => return EngineState::Active,
     };
     EngineState::Ended { outcome, words: words.to_owned() }

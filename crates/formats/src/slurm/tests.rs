@@ -1,10 +1,13 @@
 use feira_core::engine::{EngineState, Submitted};
+use feira_core::order::Outcome;
 use feira_core::plan::Plan;
-use feira_core::request::Memory;
-use feira_core::schedule::{Counted, Resources, Schedule};
+use feira_core::request::{Memory, Shape};
+use feira_core::schedule::{Counted, Resources, Route, Schedule};
+use feira_core::trial::TrialVerdict;
 use feira_core::windows::{self, Filter};
 use feira_core::{Instant, Span};
 
+use super::accounts::Accounts;
 use super::*;
 
 const NOW: Instant = Instant::from_secs(1_000_000);
@@ -44,22 +47,45 @@ fn row(given: &[(&str, &str)]) -> String {
     cells.collect::<String>() + "\n"
 }
 
+/// One poll's listings, of which a test changes some.
+#[derive(Default)]
+struct Poll<'a> {
+    config: &'a str,
+    rows: &'a [String],
+    nodes: &'a str,
+    partitions: &'a str,
+    limits: &'a str,
+    accounts: Accounts,
+}
+
+fn usual<'a>() -> Poll<'a> {
+    Poll { config: CONFIG, nodes: NODES, partitions: PARTITIONS, limits: LIMITS, ..Poll::default() }
+}
+
+impl Poll<'_> {
+    fn schedule(&self) -> Schedule {
+        let listings = Listings {
+            config: &Config::read(self.config),
+            queue: &queue::read(&self.rows.concat(), "m").rows,
+            nodes: self.nodes,
+            partitions: self.partitions,
+            reservations: "ReservationName=daily StartTime=1003600 EndTime=1007200 Nodes=n1 Flags=MAINT,DAILY\n",
+            limits: self.limits,
+            accounts: &self.accounts,
+        };
+        let submitter = Submitter { uid: 1000, qos: Some("normal".into()), ..Submitter::default() };
+        listings.schedule(&submitter, |_| None, NOW)
+    }
+
+    /// The CPUs of each window that is open now, most first.
+    fn open_cpus(&self) -> Vec<u32> {
+        let windows = windows::list(&Plan::new(&self.schedule(), NOW), &Filter::default(), NOW);
+        windows.into_iter().filter(|window| window.start == NOW).map(|window| window.free.cpus).collect()
+    }
+}
+
 fn schedule(config: &str, rows: &[String]) -> Schedule {
-    let listings = Listings {
-        config: &Config::read(config),
-        queue: &queue::read(&rows.concat(), "m").rows,
-        nodes: NODES,
-        partitions: PARTITIONS,
-        reservations: "ReservationName=daily StartTime=1003600 EndTime=1007200 Nodes=n1 Flags=MAINT,DAILY\n",
-        limits: LIMITS,
-    };
-    let submitter = Submitter {
-        uid: 1000,
-        qos: Some("normal".into()),
-        partitions: partition_names(PARTITIONS),
-        ..Submitter::default()
-    };
-    listings.schedule(&submitter, |_| None, NOW)
+    Poll { config, rows, ..usual() }.schedule()
 }
 
 #[test]
@@ -168,4 +194,130 @@ fn load_of_a_node_is_split_as_its_cpus_are_and_that_of_a_silent_one_is_unknown()
         Vec::from_iter(seen.map(|reading| [reading.owner_cpu, reading.feira_cpu, reading.memory])),
         [[0.25, 0.25, 0.75].map(Some), [0.5, 0.0, 0.75].map(Some), [None; 3]]
     );
+}
+
+#[test]
+fn node_that_power_saving_has_switched_off_takes_jobs_once_it_could_have_started() {
+    let states = ["IDLE+CLOUD+POWERED_DOWN", "IDLE+POWERING_UP+NOT_RESPONDING", "DOWN+POWERED_DOWN"];
+    let nodes = String::from_iter(
+        (1..).zip(states).map(|(n, state)| format!("NodeName=n{n} CPUTot=8 State={state}\n")),
+    );
+    let schedule =
+        Poll { config: "ResumeTimeout = 300 sec", nodes: &nodes, limits: "", ..usual() }.schedule();
+    assert_eq!(
+        Vec::from_iter(schedule.inventory.machines.iter().map(|node| node.down)),
+        [false, false, true]
+    );
+    let slot = Plan::new(&schedule, NOW).earliest(0.into(), &Shape::default(), Span::MINUTE, NOW, NOW);
+    assert_eq!(slot.unwrap().period.start, NOW + Span::from_secs(300));
+}
+
+#[test]
+fn partitions_own_rules_cut_its_windows() {
+    let running =
+        [row(&[("State", "RUNNING"), ("NumCPUs", "2"), ("NodeList", "n2"), ("tres-alloc", "cpu=2,node=1")])];
+    let open_cpus = |rule: &str| {
+        let partitions = &format!("PartitionName=main Default=YES Nodes=n2 State=UP {rule}\n");
+        Poll { partitions, rows: &running, limits: "", ..usual() }.open_cpus()
+    };
+    assert_eq!([open_cpus("Exclusive=NO"), open_cpus("MaxCPUsPerNode=6")], [[6], [4]]);
+    for rule in
+        ["ExclusiveUser=YES", "Exclusive=USER", "OverSubscribe=EXCLUSIVE", "OverSubscribe=NO Exclusive=NODE"]
+    {
+        assert_eq!(open_cpus(rule), [0; 0], "{rule}");
+    }
+}
+
+#[test]
+fn hidden_nodes_are_taken_from_their_partitions_and_the_windows_say_so() {
+    let running =
+        [row(&[("State", "RUNNING"), ("NumCPUs", "6"), ("NodeList", "n1"), ("tres-alloc", "cpu=6,node=1")])];
+    let partitions =
+        "PartitionName=main Default=YES Nodes=n[1-2] State=UP TotalCPUs=32 TRES=cpu=32,mem=8G,node=2\n";
+    let poll =
+        Poll { config: "PrivateData = nodes", nodes: "", partitions, rows: &running, limits: "", ..usual() };
+    assert_eq!(poll.open_cpus(), [16, 10]);
+    assert!(windows::caveat(&Plan::new(&poll.schedule(), NOW)).unwrap().contains("hides its machines"));
+}
+
+#[test]
+fn limits_and_partitions_go_by_a_jobs_own_account_and_qos() {
+    let limits = format!(
+        "{LIMITS}\
+         ClusterName=c Account=rich UserName= Partition= GrpTRESMins=cpu=1000(700) GrpTRESRunMins=cpu=500(100)\n\
+         ClusterName=c Account=heir UserName= Partition= ParentAccount=rich(3)\n\
+         ClusterName=c Account=heir UserName=me(1000) Partition= DefAssoc=No\n\
+         QOS=long(2) MaxWallPJ=20160 MaxTRESMinsPJ=cpu=99\n"
+    );
+    let accounts = Accounts::read("lab||long,normal\nheir||normal\n", "long|PartitionTimeLimit|\n");
+    let schedule = Poll { limits: &limits, accounts, ..usual() }.schedule();
+    let inventory = &schedule.inventory;
+    let route = |account, qos, partition| Route {
+        partition,
+        association: inventory.association(account, qos).unwrap(),
+    };
+    let longest = |route| inventory.limits(route).map(|limits| limits.time);
+    assert_eq!(longest(route(None, None, 0)), Some(Some(Span::HOUR * 10)));
+    assert_eq!(longest(route(None, Some("long"), 0)), Some(Some(Span::DAY * 14)));
+    assert_eq!(inventory.limits(route(None, Some("long"), 0)).unwrap().cpu_minutes, Some(99));
+    assert_eq!((longest(route(None, None, 1)), longest(route(Some("heir"), None, 1))), (None, Some(None)));
+    assert_eq!(inventory.association(Some("heir"), Some("long")), None);
+
+    let of_minutes = |route| {
+        let quotas =
+            schedule.quotas.iter().filter(|it| it.counts == Counted::CpuMinutes && it.holds_for(route));
+        Vec::from_iter(quotas.map(|quota| (quota.limit, quota.used)))
+    };
+    assert_eq!(
+        (of_minutes(route(None, None, 0)), of_minutes(route(Some("heir"), None, 0))),
+        (vec![], vec![(500, 100), (200, 0)])
+    );
+}
+
+#[test]
+fn trial_is_taken_refused_or_unknown() {
+    let taken = sbatch::trial_verdict(
+        true,
+        "sbatch: Job 7 to start at 1 using 2 processors on nodes c1 in partition a; Bye",
+    );
+    assert_eq!(taken, TrialVerdict::Taken { partition: Some("a".into()) });
+    let failed = |words| sbatch::trial_verdict(false, &format!("allocation failure: {words}"));
+    assert_eq!(
+        failed("Invalid qos specification"),
+        TrialVerdict::Refused { words: "Invalid qos specification".into() }
+    );
+    assert_eq!(failed("Unable to contact slurm controller (connect failure)"), TrialVerdict::Unknown);
+    assert_eq!(
+        failed("Required node not available (down, drained or reserved)"),
+        TrialVerdict::Taken { partition: None }
+    );
+}
+
+#[test]
+fn ending_names_its_cause() {
+    let causes = [
+        ("OUT_OF_MEMORY", Outcome::Failed, "out of memory"),
+        ("PREEMPTED", Outcome::Lost, "preempted"),
+        ("NODE_FAIL", Outcome::Lost, "node failure"),
+    ];
+    for (state, expected, cause) in causes {
+        let job = queue::read(&row(&[("State", state)]), "m").rows[0].engine_job();
+        assert!(
+            matches!(job.state, EngineState::Ended { outcome, words } if outcome == expected && words.contains(cause)),
+            "{state}"
+        );
+    }
+}
+
+#[test]
+fn allocation_is_read_from_a_batch_scripts_variables() {
+    let variables = [
+        ("SLURM_JOB_CPUS_PER_NODE", "8(x2),4"),
+        ("SLURM_JOB_START_TIME", "100"),
+        ("SLURM_JOB_END_TIME", "399"),
+    ];
+    let given = allocation(|name| {
+        variables.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).into())
+    });
+    assert_eq!((given.cpus, given.limit), (Some(20), Some(Span::MINUTE * 5)));
 }

@@ -110,9 +110,10 @@ impl Agent {
             shares: vec![Share { machine: 0, resources: cpus(job.cpus) }],
             until: Some(Instant::from_secs(job.expected_end_s)),
             attempt: self.attempts.get(&job.id).copied(),
+            gpu_type: None,
         });
         let pending = cluster.waiting().iter().map(|job| Pending {
-            shape: Shape { ntasks: job.cpus, ..Shape::default() },
+            shape: Shape { ntasks: Some(job.cpus), ..Shape::default() },
             partitions: vec![0],
             limit: Some(span(job.limit_s)),
             attempt: self.attempts.get(&job.id).copied(),

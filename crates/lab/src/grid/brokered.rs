@@ -190,7 +190,7 @@ impl Strategy for Brokered {
         let name = world.stage.jobs[job.id as usize].work.name;
         let request = Request {
             name: (name > 0).then(|| name.to_string()),
-            resources: Shape { ntasks: job.cpus, ..Shape::default() },
+            resources: Shape { ntasks: Some(job.cpus), ..Shape::default() },
             time: Some(span(job.limit_s)),
             deadline: Some(Instant::from_secs(job.deadline_s)),
             budget: (self.broker.rules.market == Market::Auction).then_some(bid),

@@ -155,7 +155,7 @@ impl<'a> Room<'a> {
 
     fn submit(&mut self, place: usize, now: Instant) -> Result<(), Error> {
         let job = self.stage.jobs[place];
-        let resources = Shape { cpus: job.cpus, ..Shape::default() };
+        let resources = Shape { cpus: Some(job.cpus), ..Shape::default() };
         let request = Request { resources, time: Some(job.limit), portable: true, ..Request::default() };
         let submission = Submission { user: self.user.clone(), request, ended: BTreeMap::new() };
         let id = self

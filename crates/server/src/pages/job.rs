@@ -152,6 +152,7 @@ fn summary(job: &wire::Job, usage: Option<&feira_core::monitor::Usage>, user: &U
         ("Promise", promise),
         ("Cost", Some(cost)),
         ("Requested", Some(text(format!("{}, for up to {}", phrases::size(&job.resources), job.time)))),
+        ("Given", job.given.as_ref().map(|given| text(phrases::allocation(given)))),
         ("Used", job.started_at.map(|_| used)),
         ("Submitted", Some(time(job.submitted_at, user))),
         ("Started", job.started_at.map(|at| time(at, user))),

@@ -73,8 +73,8 @@ fn request(form: &mut Form, user: &User) -> Request {
         |text: &str| text.parse().ok().filter(|count| *count > 0).ok_or("write a whole number from 1 up");
     let gpus = form.read("gpus", size::gpus).unwrap_or_default();
     let resources = Shape {
-        cpus: form.read("cpus", count).unwrap_or(1),
-        ntasks: form.read("ntasks", count).unwrap_or(1),
+        cpus: form.read("cpus", count),
+        ntasks: form.read("ntasks", count),
         memory: form.read("mem", size::memory_mb).map_or(Memory::Default, Memory::PerNodeMb),
         gpus: gpus.count,
         gpu_type: gpus.kind,

@@ -6,7 +6,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use feira_api::wire::{
-    Done, InHand, Join, Joined, LONGEST_WAIT, Orders, Progress, Received, Release, SiteReport, Stream, Work,
+    Done, InHand, Join, Joined, LONGEST_WAIT, Orders, Progress, Received, Release, SiteReport, Stream, Tried,
+    Work,
 };
 use feira_core::attempt::Attempt;
 use feira_core::limits::NAME_BYTES;
@@ -25,6 +26,7 @@ pub fn routes() -> Routes {
         .routes(routes!(join))
         .routes(routes!(schedule))
         .routes(routes!(orders))
+        .routes(routes!(tried))
         .routes(routes!(report))
         .routes(routes!(inputs))
         .routes(routes!(outputs))
@@ -93,17 +95,35 @@ async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHa
             || !(start.is_empty()
                 && instructions.cancel.is_empty()
                 && instructions.recall.is_empty()
-                && instructions.missing.is_empty());
+                && instructions.missing.is_empty()
+                && instructions.trials.is_empty());
         let orders = Json(Orders {
             start,
             cancel: instructions.cancel,
             recall: instructions.recall,
             missing: instructions.missing,
+            trials: instructions.trials,
             wants_schedule,
         });
         Ok(if news { Look::Ready(orders) } else { Look::Stale(orders) })
     };
     app.hub.watch(topic, if wait { LONGEST_WAIT } else { Span::ZERO }, look).await
+}
+
+/// Takes an engine's word on a request that the broker has asked its agent to try.
+#[utoipa::path(post, path = "/agent/trials", request_body = Tried, responses((status = OK, body = Done)))]
+async fn tried(
+    State(app): Shared,
+    Agent(site): Agent,
+    instance: Instance,
+    Body(tried): Body<Tried>,
+) -> Answer<Done> {
+    let taken = app.hub.call(move |desk| {
+        instance.check(desk, &site)?;
+        desk.broker.handle_trial_answer(&site, tried.key, tried.answer, desk.now);
+        Ok(Json(Done {}))
+    });
+    taken.await
 }
 
 /// Takes the progress and the log of an attempt.

@@ -1,6 +1,7 @@
 //! Quotes, uploads and submissions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
@@ -10,18 +11,21 @@ use feira_core::broker;
 use feira_core::limits::{Limits, NAME_BYTES};
 use feira_core::request::{LogFiles, Payload, Program, Request};
 use feira_core::sweep::{Part, Search};
+use feira_core::trial;
 use utoipa_axum::routes;
 
 use super::extract::{Body, User};
 use super::jobs::view;
 use super::{App, Routes, Shared};
 use crate::error::{Answer, Error};
-use crate::hub::Desk;
+use crate::hub::{Desk, Look, Topic};
 use crate::views;
 use crate::words::Words;
 
 /// The most tags, dependencies and options of one job.
 const MOST_ITEMS: usize = 10_000;
+/// About what Linux takes as one argument.
+const MOST_OPTION_BYTES: usize = 128 << 10;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(quote)).routes(routes!(upload)).routes(routes!(submit))
@@ -35,12 +39,15 @@ async fn quote(State(app): Shared, user: User, Body(request): Body<Request>) -> 
 
 pub async fn offers(app: &App, user: User, request: Request) -> Answer<Quote> {
     app.await_first_schedules().await?;
-    let quoted = app.hub.call(move |desk| {
+    let quoted = once_tried(app, move |desk, may_wait| {
         let words = Words { zone: &user.zone, now: desk.now };
-        let submission = look_up(desk, &user, request)?;
+        let submission = look_up(desk, &user, request.clone())?;
+        if may_wait && desk.broker.ask_engines(&submission, desk.now) {
+            return Ok(None);
+        }
         let quote = desk.broker.quote(&submission, desk.now);
         let quote = quote.map_err(|rejection| words.rejection(rejection, &submission.request))?;
-        Ok(Json(views::quote(&quote, &submission, &desk.broker, &words)))
+        Ok(Some(views::quote(&quote, &submission, &desk.broker, &words)))
     });
     quoted.await
 }
@@ -78,32 +85,55 @@ pub async fn take(app: &App, user: User, submission: Submission) -> Answer<Job> 
     let kind = digest(&serde_json::to_vec(&(&user.name, &payload.program, &payload.env)).unwrap_or_default());
     let files = app.files.clone();
     app.await_first_schedules().await?;
-    let submitted = app.hub.call(move |desk| {
+    let submitted = once_tried(app, move |desk, may_wait| {
         if let Some(id) =
             key.as_ref().map(|key| desk.store.job_of_key(&user.name, key)).transpose()?.flatten()
         {
-            return view(desk, &user, id).map(Json);
+            return view(desk, &user, id).map(Some);
         }
         if let Some(id) = &payload.inputs
             && !desk.store.has_inputs(id, &user.name)?
         {
             return Err(Error::Invalid("the inputs are not an upload of yours from the last day".into()));
         }
-        request.input_bytes =
+        let input_bytes =
             payload.inputs.as_ref().map_or(Ok(0), |id| files.inputs(id).metadata().map(|it| it.len()))?;
-        let submission = look_up(desk, &user, request.clone())?;
+        let submission = look_up(desk, &user, Request { input_bytes, ..request.clone() })?;
+        if may_wait && desk.broker.ask_engines(&submission, desk.now) {
+            return Ok(None);
+        }
         let words = Words { zone: &user.zone, now: desk.now };
-        let id = desk
+        let (id, offer) = desk
             .broker
-            .submit(submission, desk.now)
+            .take_offer(submission, desk.now)
             .map_err(|rejection| words.rejection(rejection, &request))?;
         desk.broker.set_kind(id, kind);
         desk.store.add_payload(id, &payload)?;
         key.iter().try_for_each(|key| desk.store.add_key(&user.name, key, id))?;
         desk.save()?;
-        view(desk, &user, id).map(Json)
+        let remarks =
+            offer.map(|offer| words.choices(&offer, &user.name, &request, &desk.broker.sites()[&offer.site]));
+        Ok(Some(Job { remarks: remarks.unwrap_or_default(), ..view(desk, &user, id)? }))
     });
     submitted.await
+}
+
+/// Calls `work` again as engines answer their trials, for as long as it returns nothing. When the time is up it is
+/// told not to wait.
+async fn once_tried<T: Send + 'static>(
+    app: &App,
+    work: impl Fn(&mut Desk, bool) -> Result<Option<T>, Error> + Send + Sync + 'static,
+) -> Answer<T> {
+    let work = Arc::new(work);
+    let patiently = Arc::clone(&work);
+    let look = move |desk: &mut Desk| {
+        Ok(patiently(desk, true)?.map_or(Look::Stale(None), |done| Look::Ready(Some(done))))
+    };
+    let done = match app.hub.watch(Topic::Trials, trial::PATIENCE, look).await? {
+        None => app.hub.call(move |desk| work(desk, false)).await?,
+        done => done,
+    };
+    done.map(Json).ok_or_else(|| Error::Unavailable("the sites' engines gave no answer".into()))
 }
 
 /// Adds what the store knows of the ended jobs that the request comes after.
@@ -112,12 +142,25 @@ fn look_up(desk: &Desk, user: &User, request: Request) -> Result<broker::Submiss
         request.after.len(),
         request.needs.len(),
         request.slurm_options.len(),
+        request.sbatch.as_ref().map_or(0, Vec::len),
         request.resources.features.len(),
     ];
     if lists.iter().any(|length| *length > MOST_ITEMS) {
         return Err(Error::TooLarge(format!(
             "a job may have at most {MOST_ITEMS} tags, dependencies or options"
         )));
+    }
+    let arguments =
+        request.sbatch.iter().flatten().chain(request.slurm_options.iter().map(|option| &option.argument));
+    if arguments.clone().map(String::len).sum::<usize>() > MOST_OPTION_BYTES {
+        return Err(Error::TooLarge(format!(
+            "a job's options for Slurm may have at most {MOST_OPTION_BYTES} bytes"
+        )));
+    }
+    if let Some(odd) =
+        arguments.into_iter().find(|argument| !argument.starts_with('-') || argument.contains('\0'))
+    {
+        return Err(Error::Invalid(format!("`{odd:.80}` is no option of `sbatch`")));
     }
     let mut ended = BTreeMap::new();
     for &id in request.after.iter().filter(|&&id| desk.broker.job(id).is_none()) {

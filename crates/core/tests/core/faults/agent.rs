@@ -148,7 +148,7 @@ impl Agent {
     }
 
     fn take_orders(&mut self, told: Instructions, scene: &mut Scene) {
-        let Instructions { start, cancel, recall, missing: mut lost } = told;
+        let Instructions { start, cancel, recall, missing: mut lost, .. } = told;
         let mut mailed = [&cancel[..], &recall].concat();
         for (id, attempt) in &mut self.attempts {
             attempt.cancel |= cancel.contains(id);

@@ -102,7 +102,7 @@ impl Auditor {
     }
 
     pub fn handle_runner_start(&mut self, site: &SiteName, id: u64, order: &Order) {
-        self.runners.insert(id, (site.clone(), order.attempt, order.resources.cpus));
+        self.runners.insert(id, (site.clone(), order.attempt, order.resources.cpus_per_task()));
         let is_wanted = |id| !self.attempts.get(id).is_some_and(|truth| truth.is_written_off);
         let here = self.runners.values().filter(|(at, attempt, _)| at == site && is_wanted(attempt));
         let cpus: u32 = here.map(|(.., cpus)| cpus).sum();
@@ -160,7 +160,8 @@ impl Auditor {
         for (site, &capacity) in self.capacities.iter().filter(|_| !changes.attempts.is_empty()) {
             let ordered =
                 store.open_attempts.values().filter(|it| it.site == *site && it.ordered_at.is_some());
-            let cpus: u32 = ordered.map(|attempt| self.jobs[&attempt.job].request.resources.cpus).sum();
+            let cpus: u32 =
+                ordered.map(|attempt| self.jobs[&attempt.job].request.resources.cpus_per_task()).sum();
             if cpus > capacity {
                 self.findings.push((Check::NotOverbooked, format!("{site} has orders for {cpus} CPUs")));
             }

@@ -112,7 +112,7 @@ impl Engine {
     pub fn pass(&mut self, scene: &mut Scene) {
         for id in Vec::from_iter(self.jobs.iter().filter(|(_, job)| job.runner.is_none()).map(|(id, _)| *id))
         {
-            let (attempt, cpus) = (self.jobs[&id].attempt, self.jobs[&id].shape.cpus);
+            let (attempt, cpus) = (self.jobs[&id].attempt, self.jobs[&id].shape.cpus_per_task());
             let fits = |&machine: &usize| {
                 self.is_dedicated || self.taken_until[machine] <= scene.now && self.free(machine) >= cpus
             };
@@ -162,7 +162,7 @@ impl Engine {
                 ended.map(|(id, &(_, outcome))| (id, EngineState::Ended { outcome, words: "over".into() })),
             );
         }
-        jobs.into_iter().map(|(id, state)| EngineJob { id: id.to_string(), state }).collect()
+        jobs.into_iter().map(|(id, state)| EngineJob::new(id.to_string(), state)).collect()
     }
 
     pub fn schedule(&self, scene: &Scene) -> Schedule {
@@ -177,6 +177,7 @@ impl Engine {
                 ..Partition::default()
             }],
             habits: Habits { start_delay: START_DELAY, ..Habits::default() },
+            associations: Vec::new(),
         };
         let mut schedule = Schedule { taken_at: now, inventory, ..Schedule::default() };
         let running = |machine: usize, cpus, until: Instant, attempt| Running {
@@ -186,6 +187,7 @@ impl Engine {
             }],
             until: Some(now + (until - scene.now)),
             attempt,
+            gpu_type: None,
         };
         for machine in machines.filter(|&machine| self.taken_until[machine] > scene.now) {
             schedule.running.push(running(machine, self.free(machine), self.taken_until[machine], None));
@@ -194,7 +196,7 @@ impl Engine {
             match runner {
                 Some((runner, machine)) => schedule.running.push(running(
                     *machine,
-                    shape.cpus,
+                    shape.cpus_per_task(),
                     runner.since + *limit,
                     Some(*attempt),
                 )),
@@ -212,7 +214,7 @@ impl Engine {
 
     fn free(&self, machine: usize) -> u32 {
         let here = self.jobs.values().filter(|job| job.runner.as_ref().is_some_and(|(_, at)| *at == machine));
-        self.cpus - here.map(|job| job.shape.cpus).sum::<u32>()
+        self.cpus - here.map(|job| job.shape.cpus_per_task()).sum::<u32>()
     }
 
     fn queue(&mut self, order: &Order, scene: &mut Scene) -> u64 {

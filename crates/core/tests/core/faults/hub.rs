@@ -148,7 +148,7 @@ impl Hub {
             Ask::Orders([ref in_hand, ref cancelling, ref recalling]) => {
                 scene.auditor.handle_contact(site, scene.now.millis());
                 let told = broker.handle_call(site, in_hand, cancelling, recalling, now);
-                let Instructions { start, cancel, recall, missing } = &told;
+                let Instructions { start, cancel, recall, missing, .. } = &told;
                 let is_news = start.len() + cancel.len() + recall.len() + missing.len() > 0;
                 let answer = Answer::Orders { told, wants_schedule: !broker.sites()[site].has_schedule() };
                 if self.known.insert(place) || is_news {

@@ -34,7 +34,7 @@ impl Users {
         let limit = Span::from_secs(scene.pick(&[10, 40, 120]));
         let mut request = Request {
             name: Some(key.clone()),
-            resources: Shape { cpus: scene.pick(&[1, 1, 2]), ..Shape::default() },
+            resources: Shape { cpus: Some(scene.pick(&[1, 1, 2])), ..Shape::default() },
             time: Some(limit),
             portable: user > 0 || !scene.one_in(3),
             no_retry: scene.one_in(4),

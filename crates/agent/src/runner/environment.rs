@@ -1,0 +1,119 @@
+//! A job's variables: whose it starts from, and what its engine and Feira add.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use feira_api::token::is_secret;
+use feira_core::order::Place;
+use feira_core::request::Program;
+use feira_formats::bytes::{from_text, to_text};
+use feira_formats::{qsub, slurm};
+
+use super::command::PLAIN_PATH;
+use super::guise;
+use crate::Engine;
+use crate::machine::gpus::{self, Gpu};
+use crate::processes::MARK;
+use crate::spool::{Brief, Room};
+
+/// Which GPUs are the job's is for its site to say.
+const DEVICE_VARIABLES: [&str; 4] =
+    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"];
+/// The shell that starts the runner sets these for itself.
+const OF_A_SHELL: [&str; 3] = ["_", "SHLVL", "OLDPWD"];
+
+/// With bytes that are not UTF-8 as [`to_text`] writes them.
+type Variables = BTreeMap<String, String>;
+
+/// What all tasks of an attempt get. `gpus` are those that the local driver has given it.
+pub fn of_the_job(
+    brief: &Brief,
+    dir: &Path,
+    token: &str,
+    gpus: Option<&[Gpu]>,
+) -> BTreeMap<OsString, OsString> {
+    let Brief { order, payload, .. } = brief;
+    let submitters = payload.origin.as_ref().and_then(|origin| origin.env.as_ref());
+    let mut env = match (&brief.room, submitters) {
+        (Some(room), _) if brief.stranger.is_some() => of_a_stranger(brief, room),
+        (_, Some(submitters)) if order.place == Place::Origin => of_the_submitter(brief, submitters),
+        _ => of_the_site(brief),
+    };
+
+    let mut set = |name: &str, value: String| env.insert(name.to_owned(), value.replace('\0', ""));
+    let mut slurms = Vec::new();
+    if speaks_slurm(brief) {
+        slurms.extend(slurm::job_variables(order, &to_text(dir)));
+    }
+    if speaks_slurm(brief) && brief.engine != Engine::Slurm {
+        slurms.extend(slurm::size_variables(order, &guise::hosts(brief.engine)));
+    }
+    slurms.into_iter().for_each(|(name, value)| _ = set(name, value));
+    payload.env.iter().for_each(|(name, value)| _ = set(name, value.clone()));
+    set("PWD", to_text(dir));
+    set("FEIRA_JOB_ID", order.job.to_string());
+    set("FEIRA_SITE", brief.site.to_string());
+    set("FEIRA_CPUS", order.resources.total_cpus().to_string());
+    set(MARK, token.to_owned());
+    if let Some(given) = gpus {
+        set(gpus::VISIBLE_VARIABLE, gpus::list(given));
+        // CUDA would otherwise number the fastest GPU first.
+        set("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into());
+    }
+    let shown = env.iter().filter(|(name, value)| !is_secret(name, value));
+    shown.map(|(name, value)| (from_text(name), from_text(value))).collect()
+}
+
+/// Whether a job expects Slurm's variables.
+pub fn speaks_slurm(brief: &Brief) -> bool {
+    brief.engine == Engine::Slurm || matches!(brief.payload.program, Program::Script { sbatch: true, .. })
+}
+
+/// The site's own, with what the engine has set for the runner.
+fn of_the_site(brief: &Brief) -> Variables {
+    let mut own: Variables =
+        std::env::vars_os().map(|(name, value)| (to_text(name), to_text(value))).collect();
+    match brief.engine {
+        Engine::Local | Engine::Slurm => return own,
+        // These start a job with their own variables alone, and would show any others to everybody.
+        Engine::HtCondor => {}
+        Engine::GridEngine | Engine::Pbs => {
+            own.retain(|name, _| qsub::is_of_the_job(name) || is_of_devices(name))
+        }
+    }
+    brief.site_env.clone().into_iter().chain(own).collect()
+}
+
+/// Nothing of the site's but the job's own size and devices.
+fn of_a_stranger(brief: &Brief, room: &Room) -> Variables {
+    let mut env = of_the_site(brief);
+    env.retain(|name, _| is_of_devices(name) || slurm::tells_size(name));
+    let plain = [("PATH", PLAIN_PATH), ("LANG", "C.UTF-8")].map(|(name, value)| (name.into(), value.into()));
+    env.extend(plain.into_iter().chain(["HOME", "TMPDIR"].map(|name| (name.into(), to_text(room.tmp())))));
+    env
+}
+
+/// The submitter's, under what the engine has added or changed.
+fn of_the_submitter(brief: &Brief, submitters: &Variables) -> Variables {
+    let mut env: Variables =
+        slurm::submitters_variables(submitters).map(|(name, value)| (name.clone(), value.clone())).collect();
+    if brief.engine == Engine::Local {
+        return env;
+    }
+    let is_the_sites =
+        |name: &str| is_of_devices(name) || brief.engine == Engine::Slurm && slurm::is_of_the_site(name);
+    env.retain(|name, _| !is_the_sites(name));
+    let is_the_engines = |name: &str, value: &String| {
+        // Slurm is not given the site's TMPDIR for such a job, so any that it has set is its own.
+        let is_new =
+            brief.site_env.get(name) != Some(value) || name == "TMPDIR" && super::is_the_batch_script(brief);
+        is_new && !OF_A_SHELL.contains(&name) || is_the_sites(name)
+    };
+    env.extend(of_the_site(brief).into_iter().filter(|(name, value)| is_the_engines(name, value)));
+    env
+}
+
+fn is_of_devices(name: &str) -> bool {
+    DEVICE_VARIABLES.contains(&name)
+}
