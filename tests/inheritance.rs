@@ -46,3 +46,11 @@ fn ending_tells_a_signal_from_an_exit_code() {
     grid.feira("run --array 4-5 -- sh -c '[ $FEIRA_TASK_ID = 4 ] || kill -KILL $$'")
         .fails(137, "task 5 was killed by signal 9");
 }
+
+#[test]
+fn each_task_of_an_array_has_its_own_job_id_where_there_is_no_slurm() {
+    let grid = Grid::up("");
+    grid.write("job.sh", "#!/bin/sh\n#SBATCH -t 1 --array=1-30\ntouch out.$SLURM_JOB_ID\n");
+    grid.ok("run job.sh");
+    assert_eq!(grid.bash("ls out.* | wc -l").ok(), "30");
+}

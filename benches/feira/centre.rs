@@ -16,7 +16,7 @@ use crate::grid::{Grid, seconds};
 
 /// The CPUs of the partition `short`, and the shares of them that the others and Feira ask for.
 const CPUS: f64 = 48.0;
-const OTHERS_LOAD: f64 = 0.85;
+const OTHERS_LOAD: f64 = 0.75;
 const FEIRAS_LOAD: f64 = 0.25;
 /// The others have the centre to themselves for this long first.
 const WARMING: Duration = Duration::from_secs(180);

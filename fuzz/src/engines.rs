@@ -44,7 +44,7 @@ pub fn slurm(bytes: &[u8]) {
     queue.iter().for_each(|row| drop(row.engine_job()));
     slurm::states::accounted(said).for_each(drop);
     let _ = [true, false].map(|success| slurm::sbatch::outcome(success, said, said));
-    let _ = [true, false].map(|success| slurm::sbatch::trial_verdict(success, said));
+    let _ = [true, false].map(|success| slurm::sbatch::try_out(&[format!("--nodelist={nodes}")], |_| Some((success, said.clone()))));
     slurm::allocation(|_| Some(said.clone()));
 }
 

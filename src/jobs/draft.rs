@@ -12,7 +12,7 @@ use feira_api::wire::{Status, Submission};
 use feira_core::limits::Limits;
 use feira_core::request::{Payload, Preference, Program, Request, SiteSettings};
 use feira_formats::bytes::{from_text, to_text};
-use feira_formats::script::{Dialect, Sbatch, Script};
+use feira_formats::script::{Dialect, Sbatch, Script, line_that_acts_on_the_array, needs_a_job_of_its_own};
 use feira_formats::size;
 use feira_formats::slurm::sbatch;
 
@@ -44,7 +44,7 @@ struct Needs {
     /// It has no lines of another engine's.
     is_for_sbatch: bool,
     calls_srun: bool,
-    may_requeue_itself: bool,
+    needs_its_own_job: bool,
 }
 
 /// The options that are about one job of Slurm's, and so mean nothing for a batch of tasks.
@@ -68,7 +68,14 @@ impl Wanted {
         }
         let name = words.remove(0);
         let bytes = read_script(Path::new(&from_text(&name)))?;
-        of_script(options, parse_script(&name, &bytes)?, name, words)
+        let script = parse_script(&name, &bytes)?;
+        if let Some(line) = line_that_acts_on_the_array(&script.text) {
+            return Err(usage(format!(
+                "{name}: SLURM_ARRAY_JOB_ID is Feira's id, which Slurm does not know; name the task by \
+                 $SLURM_JOB_ID in this line:\n    {line:.200}"
+            )));
+        }
+        of_script(options, script, name, words)
     }
 }
 
@@ -103,10 +110,7 @@ pub fn of_script(
     let needs = Needs {
         is_for_sbatch: script.dialect.is_none_or(|dialect| dialect == Dialect::Slurm),
         calls_srun: script.calls_srun,
-        may_requeue_itself: script
-            .text
-            .lines()
-            .any(|line| line.contains("requeue") && !line.trim_start().starts_with('#')),
+        needs_its_own_job: needs_a_job_of_its_own(&script.text),
     };
     let program = Program::Script {
         name,
@@ -118,7 +122,11 @@ pub fn of_script(
 }
 
 pub fn of_command(options: JobOptions, words: Vec<String>) -> anyhow::Result<Draft> {
-    let needs = Needs { is_for_sbatch: true, calls_srun: words[0] == "srun", may_requeue_itself: false };
+    let needs = Needs {
+        is_for_sbatch: true,
+        calls_srun: words[0] == "srun",
+        needs_its_own_job: needs_a_job_of_its_own(&words.join("\n")),
+    };
     draft(options, Sbatch::default(), Program::Command(words), needs)
 }
 
@@ -248,7 +256,7 @@ fn request(options: JobOptions, sbatch: &Sbatch, program: &Program, needs: Needs
         payer: options.payer,
         prefer: if options.prefer.as_deref() == Some("cost") { Preference::Cost } else { Preference::Time },
         no_retry: sbatch.no_requeue,
-        unbatched: needs.may_requeue_itself || FOR_ONE_JOB.iter().any(|name| sbatch.has(name)),
+        unbatched: needs.needs_its_own_job || FOR_ONE_JOB.iter().any(|name| sbatch.has(name)),
         profile: options.profile,
         portable,
         input_bytes: 0,

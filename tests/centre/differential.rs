@@ -1,6 +1,7 @@
 //! The same script through `sbatch` and through `feira submit`, with all that each gets compared.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -11,15 +12,17 @@ use crate::grid::{Grid, Said, until};
 
 /// Prints the variables of the script and of two steps, less those that no two jobs share.
 const PROBE: &str = r#"
-show='env | grep -E "^(SLURM|SRUN|SBATCH|CUDA|OMP|TMPDIR|MINE)" | grep -vE "^SLURM_(JOB_?ID|TASK_PID|JOB_(START|END)_TIME|.*_PORT|STEP_RESV_PORTS)=" | sed "s/^/$0 $SLURM_PROCID /"'
+show='env | grep -E "^(SLURM|SRUN|SBATCH|CUDA|OMP|TMPDIR|MINE)" | grep -vE "^SLURM_(JOB_?ID|JOB_SLUID|TASK_PID|JOB_(START|END)_TIME|.*_PORT|STEP_RESV_PORTS)=" | sed "s/^/$0 $SLURM_PROCID /"'
 { sh -c "$show" script; srun sh -c "$show" step; srun -n 1 sh -c "$show" single; } 2>&1 | sed 's/job [0-9]*/job/I' | sort > "$1"
 "#;
 /// What `scontrol` shows of a job's request and of its allocation.
 const FIELDS: &str = "Partition QOS Account TimeLimit TimeMin ReqTRES AllocTRES NumNodes NumCPUs NumTasks CPUs/Task \
     NodeList Requeue Features Licenses OverSubscribe Nice MinCPUsNode MinMemoryCPU MinMemoryNode TresPerNode TresPerJob \
-    TresPerTask CpusPerTres MemPerTres ReqNodeList ExcNodeList Comment MailType WorkDir JobState";
+    TresPerTask CpusPerTres MemPerTres ReqNodeList ExcNodeList Comment MailType WorkDir JobState Restarts";
 /// The reasons for which a job may start soon.
-const PASSING: [&str; 5] = ["None", "Priority", "Resources", "Prolog", "Nodes_required"];
+const PASSING: [&str; 4] = ["None", "Priority", "Prolog", "Nodes_required"];
+/// A job that waits this long for the resources of an empty cluster will wait for ever.
+const STUCK: Duration = Duration::from_secs(30);
 
 /// Each row is one kind of option, of which a random header has at most one.
 const CHOICES: [(f64, &[&str]); 10] = [
@@ -98,17 +101,21 @@ enum Compared {
         was_forecast: bool,
     },
     Held,
+    /// Its node could not start it. In Slurm 26.05 that befalls `--export=NONE` for a user with no login shell.
+    HeldAtLaunch,
+    CouldNeverRun,
     Refused,
 }
 
 /// Waits until Slurm has ended a job or holds it for a cause that will not pass.
 fn fate(centre: &Centre, grid: &Grid, id: &str, file: &str) -> Fate {
-    let mut all = BTreeMap::new();
+    let (mut all, began) = (BTreeMap::new(), Instant::now());
     until(&format!("Slurm has settled job {id}"), || {
         let shown = centre.shell(&format!("scontrol -o show job {id}"));
         let pairs = shown.split_whitespace().filter_map(|word| word.split_once('='));
         all = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
         match all["JobState"].as_str() {
+            "PENDING" if all["Reason"] == "Resources" => began.elapsed() > STUCK,
             "PENDING" => !PASSING.iter().any(|reason| all["Reason"].starts_with(reason)),
             state => ["COMPLETED", "FAILED"].contains(&state),
         }
@@ -138,6 +145,13 @@ fn compare(centre: &Centre, grid: &Grid, header: &str, before: &str) -> Compared
     let expected = fate(centre, grid, direct_id, "direct");
     centre.empty_the_queue();
 
+    // Slurm holds a job that is past a limit without looking for its nodes. Its own trial looks, and Feira believes that.
+    let tried = shell("sbatch --test-only job.sh");
+    if expected.fields["JobState"] == "PENDING" && tried.code != 0 {
+        check_refusal(&tried, &shell("$feira submit job.sh"));
+        return Compared::CouldNeverRun;
+    }
+
     let quote: serde_json::Value = serde_json::from_str(&shell("$feira --json quote job.sh").ok()).unwrap();
     let id = shell("$feira submit job.sh brokered").ok();
     let found = fate(centre, grid, &engine_id(grid, &id), "brokered");
@@ -148,8 +162,11 @@ fn compare(centre: &Centre, grid: &Grid, header: &str, before: &str) -> Compared
     assert_eq!([lacking(&found, &expected), lacking(&expected, &found)], [[""; 0]; 2]);
 
     if expected.fields["JobState"] == "PENDING" {
-        assert_ne!(promised().code, 0, "a job that Slurm holds gets no promise");
         grid.ok(&format!("cancel {id}"));
+        if expected.fields["Restarts"] != "0" {
+            return Compared::HeldAtLaunch;
+        }
+        assert_ne!(promised().code, 0, "a job that Slurm holds gets no promise");
         return Compared::Held;
     }
     assert!(expected.printed.iter().any(|line| line.starts_with("script 0 SLURM_JOB_PARTITION=")));
@@ -200,10 +217,13 @@ fn random_headers_get_what_sbatch_gives_them() {
     let mut counts = BTreeMap::<String, u32>::new();
     for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
         let mut random = SmallRng::seed_from_u64(seed);
-        let options = CHOICES.iter().filter_map(|(chance, options)| {
-            random.random_bool(*chance).then(|| *options.choose(&mut random).unwrap())
-        });
-        let header = Vec::from_iter(options).join(" ");
+        let mut options = Vec::new();
+        for (chance, choices) in CHOICES {
+            if random.random_bool(chance) {
+                options.push(*choices.choose(&mut random).unwrap());
+            }
+        }
+        let header = options.join(" ");
         *counts.entry(format!("{:?}", compare(&centre, &grid, &header, ""))).or_default() += 1;
     }
     println!("{counts:?}");
@@ -225,9 +245,15 @@ fn variables_refusals_and_holds_are_those_of_sbatch() {
             "export SRUN_CPUS_PER_TASK=2 SLURM_HINT=nomultithread SLURM_LABELIO=0 TMPDIR=/var/tmp",
         ),
         ("-t 5 -n 2", "export SBATCH_EXPORT=NONE SLURM_EXPORT_ENV=ALL"),
+        ("-t 5 -p gpu --gres=gpu:1 --export=ALL,CUDA_VISIBLE_DEVICES=3,SLURM_CPUS_PER_TASK=1", ""),
+        // `sbatch --test-only` fails a job that needs more nodes than it names.
+        ("-t 5 -N 2 -w c2", ""),
     ];
     for (header, before) in ran {
-        assert!(matches!(compare(&centre, &grid, header, before), Compared::Ran { .. }));
+        assert!(matches!(
+            compare(&centre, &grid, header, before),
+            Compared::Ran { .. } | Compared::HeldAtLaunch
+        ));
     }
     for header in ["-t 5 -A spent", "-t 36:00:00", "-t 5 -p long", "-t 5 -q long -n 20", "-t 0", "-t 5 -H"] {
         assert_eq!(compare(&centre, &grid, header, ""), Compared::Held);
@@ -238,6 +264,7 @@ fn variables_refusals_and_holds_are_those_of_sbatch() {
         "-A biology",
         "-N 4",
         "-C sparc",
+        "-w c2 -c 17",
         "-L matlab:3",
         "--gres=gpu:1",
         "--mem=1G --mem-per-cpu=1G",
@@ -245,6 +272,8 @@ fn variables_refusals_and_holds_are_those_of_sbatch() {
         "-d afterok:9999999",
     ];
     for header in refused {
-        assert_eq!(compare(&centre, &grid, &format!("-t 5 {header}"), ""), Compared::Refused);
+        // Slurm 26.05 takes some of these, and never starts them.
+        let compared = compare(&centre, &grid, &format!("-t 5 {header}"), "");
+        assert!(matches!(compared, Compared::Refused | Compared::CouldNeverRun), "{compared:?}");
     }
 }

@@ -201,3 +201,38 @@ fn home_with_a_percent_sign_in_its_name_works() {
     grid.ok(&format!("up --listen 127.0.0.1:0 {QUICK}"));
     assert_eq!(grid.ok("run --time 1m -- echo hello"), "hello");
 }
+
+#[test]
+#[ignore = "needs the centre testbed"]
+fn promise_is_made_only_within_the_limits_of_a_qos_and_a_partition() {
+    let centre = alone();
+    centre.shell(
+        "sacctmgr -iQ add qos narrow MaxTRESPerUser=cpu=12 MaxTRESPerNode=cpu=8 MinTRESPerJob=cpu=4 \
+           MaxTRESPerJob=gres/gpu:a100=1
+         sacctmgr -iQ modify user daemon set qos+=narrow
+         scontrol create partition=unlisted nodes=c[1-2] hidden=yes minnodes=2 maxmempernode=8000 prioritytier=2",
+    );
+    let grid = centre.grid(QUICK);
+    let expected = [
+        ("-q narrow -c 4", None),
+        ("-q narrow -n 14", Some("MaxTRESPU cpu is 12")),
+        ("-q narrow -c 10", Some("CPUs per node is 8")),
+        ("-q narrow", Some("at least 4 CPUs")),
+        ("-q narrow -p gpu --gres=gpu:a100:2", Some("GPUs of that type per job is 1")),
+        ("-q narrow -p gpu --gres=gpu:v100:2", None),
+        ("-p unlisted", None),
+        ("-p unlisted --mem=20G", Some("memory per node is 8000")),
+        ("-n 20 -N 1 -O", None),
+    ];
+    let quotes = expected.map(|(header, _)| {
+        script(&grid, &format!("-t 5 {header}"));
+        grid.feira("quote --deadline 1d job.sh")
+    });
+    centre.shell("scontrol delete partition=unlisted; sacctmgr -iQ delete qos narrow");
+    for (quote, (_, refusal)) in quotes.into_iter().zip(expected) {
+        match refusal {
+            Some(words) => _ = quote.fails(3, words),
+            None => _ = quote.ok(),
+        }
+    }
+}

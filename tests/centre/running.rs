@@ -78,6 +78,7 @@ fn each_signal_reaches_whom_slurm_means_once_and_the_job_has_all_of_kill_wait() 
     let body = r#"
 trap 'echo term; [ -e ending ] && sleep 6 && echo saved && exit 0' TERM
 trap 'echo usr1' USR1
+trap 'echo abrt > rare' ABRT
 (trap 'echo child usr1 > child' USR1; while :; do sleep 0.1; done) &
 echo started; while :; do sleep 0.1; done 2>/dev/null"#;
     script(&grid, "-t 5", body);
@@ -89,6 +90,8 @@ echo started; while :; do sleep 0.1; done 2>/dev/null"#;
     centre.shell(&format!("scancel --batch --signal=USR1 {slurms}"));
     await_log(&grid, &id, "started\nterm\nusr1");
     assert_eq!(grid.read("child"), "");
+    centre.shell(&format!("scancel --batch --signal=ABRT {slurms}"));
+    until("a rarer signal has come too", || grid.read("rare") == "abrt\n");
     centre.shell(&format!("scancel --full --signal=USR1 {slurms}"));
     await_log(&grid, &id, "started\nterm\nusr1\nusr1");
     until("the child has had it too", || grid.read("child") == "child usr1\n");
@@ -182,4 +185,26 @@ fn ending_names_the_signal_or_the_node_failure() {
     centre.shell("scontrol update node=c3 state=down reason=trial; scontrol update node=c3 state=resume");
     grid.feira(&format!("wait {id}")).fails(1, "node failure");
     until("the node is back", || centre.shell("sinfo -h -n c3 -p short -o %T") == "idle");
+}
+
+#[test]
+#[ignore = "needs the centre testbed"]
+fn tasks_that_use_their_jobs_id_or_can_be_preempted_each_have_a_job_and_srun_has_no_pilot() {
+    let centre = alone();
+    let grid = centre.grid(&format!("{QUICK} --pilots 1 --pilot-idle 2s"));
+    script(&grid, "-t 1 --array=1-40", "touch out.$SLURM_JOB_ID");
+    grid.ok("run job.sh");
+    assert_eq!(grid.bash("ls out.* | wc -l").ok(), "40");
+
+    script(&grid, "-t 1 --array=1-40 -p scavenger", "srun true");
+    grid.ok("run job.sh");
+    assert_eq!(grid.job("2")["attempts"].as_array().unwrap().len(), 40);
+
+    script(&grid, "-t 1 --mem=1G", "srun printenv SLURM_MEM_PER_NODE");
+    assert_eq!(grid.ok("run job.sh"), "1024");
+
+    script(&grid, "--array=1-2", "scontrol requeue ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID");
+    grid.feira("submit job.sh").fails(2, "name the task by $SLURM_JOB_ID");
+    script(&grid, "--signal=B:34@60", "true");
+    grid.feira("submit job.sh").fails(2, "cannot hand that signal on");
 }

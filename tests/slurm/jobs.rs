@@ -59,7 +59,8 @@ fn scripts_with_ranks_gpus_and_arrays_run_as_under_sbatch() {
         "#!/bin/sh\n#SBATCH -p gpu --gres=gpu:2 -A root\necho $SLURM_JOB_PARTITION $CUDA_VISIBLE_DEVICES\n",
     );
     assert_eq!(grid.ok("run gpu.sh"), "gpu 0,1");
-    grid.feira("submit --time 2h gpu.sh").fails(3, "at most 1h");
+    grid.feira("submit --time 2h --deadline 1d gpu.sh").fails(3, "at most 1h");
+    grid.feira("submit --time 2h --partition gpu -- true").fails(3, "at most 1h");
     grid.feira("submit --gpus 3 -- true").fails(3, "too small");
 
     grid.write(

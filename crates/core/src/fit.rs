@@ -45,7 +45,9 @@ struct Change {
 
 impl<'a> Demand<'a> {
     pub fn new(shape: &'a Shape, partition: &'a Partition, inventory: &'a Inventory) -> Self {
-        let least_nodes = shape.nodes.unwrap_or(1).max(1);
+        // Slurm's `MinNodes` is also the default of a job that counts neither its nodes nor its tasks.
+        let by_default = partition.min_nodes.filter(|_| shape.ntasks.is_none());
+        let least_nodes = shape.nodes.or(by_default).unwrap_or(1).max(1);
         let tasks = shape.tasks().max(least_nodes);
         let mut demand = Self {
             shape,
@@ -70,6 +72,10 @@ impl<'a> Demand<'a> {
     /// The same job under a limit on its nodes.
     pub fn on_at_most(self, nodes: Option<u32>) -> Self {
         Self { most_nodes: self.most_nodes.min(nodes.unwrap_or(u32::MAX)), ..self }
+    }
+
+    pub fn most_nodes(&self) -> u32 {
+        self.most_nodes
     }
 
     /// Slurm's `DefCpuPerGPU`.

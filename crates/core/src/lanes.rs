@@ -108,9 +108,11 @@ impl Site {
         side_by_side.min(array.at_once.unwrap_or(u32::MAX)).min(request.task_count()).max(1)
     }
 
-    /// Whether an attempt here may hold only one of an array's tasks.
-    pub(crate) fn runs_unbatched(&self, request: &Request) -> bool {
-        request.unbatched && !self.is_dedicated()
+    /// Whether an attempt here may hold only one of an array's tasks. Preemption can end a task's steps and
+    /// leave it to exit with 0, and only the fate of a job of its own shows that.
+    pub(crate) fn runs_unbatched(&self, request: &Request, access: Access) -> bool {
+        let preempts = self.plan.inventory.partitions[access.route.partition as usize].preempts;
+        (request.unbatched || preempts) && !self.is_dedicated()
     }
 
     /// Tries the full width and its halves, since on a busy site a few long lanes can end before many short.
@@ -122,7 +124,7 @@ impl Site {
         from: Instant,
         now: Instant,
     ) -> Result<Vec<Lane>, Refusal> {
-        if self.runs_unbatched(request) {
+        if self.runs_unbatched(request, access) {
             let at_once = request.array.as_ref().and_then(|array| array.at_once).unwrap_or(u32::MAX);
             if request.task_count() > at_once.min(MOST_LANES) {
                 return Err(Refusal::TooManyToPromise);

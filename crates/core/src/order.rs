@@ -43,7 +43,7 @@ pub struct Order {
     pub may_requeue: bool,
     /// It needs a job of its own at the engine, and so no pilot may run it.
     #[serde(default)]
-    pub unbatched: bool,
+    pub avoids_pilots: bool,
     /// Further `#SBATCH` options to pass on. Empty for a stranger's job and at other engines.
     pub slurm_options: Vec<String>,
     #[serde(default)]

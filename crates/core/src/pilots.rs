@@ -76,7 +76,7 @@ impl Need {
         let is_plain = order.slurm_options.is_empty()
             && order.settings.engine_args.is_empty()
             && order.reserve.is_none()
-            && !order.unbatched;
+            && !order.avoids_pilots;
         let resources = share(&order.resources)
             .filter(|_| is_plain && order.limit * 2 <= policy.time || order.in_pilot)?;
         Some(Self {
@@ -156,7 +156,7 @@ impl Site {
         let is_plain = request.task_count() == 1
             && request.after.is_empty()
             && request.slurm_options.is_empty()
-            && !request.unbatched
+            && !request.avoids_pilots()
             && !has_options;
         let need = Need {
             resources: share(&request.resources).filter(|_| is_plain && !self.pilots.is_empty())?,

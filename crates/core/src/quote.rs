@@ -136,6 +136,13 @@ pub enum Refusal {
         name: String,
         limit: u64,
     },
+    /// The engine starts no job of fewer than these.
+    BelowMinimum {
+        cpus: u64,
+        gpus: u64,
+    },
+    /// The little that the engine shows of its machines does not suit the job.
+    HiddenMachines,
     MachinesDown,
     /// No promise can be made without a current schedule.
     Offline,

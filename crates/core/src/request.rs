@@ -45,7 +45,7 @@ pub struct Request {
     pub payer: Option<Account>,
     pub prefer: Preference,
     pub no_retry: bool,
-    /// Each task needs an engine's job of its own, and no batch or pilot, since it expects warnings or requeues itself.
+    /// Each task needs an engine's job of its own, and no batch or pilot, since it expects warnings or uses that job's id.
     pub unbatched: bool,
     /// What makes a machine powerful for this job. All components alike if absent.
     pub profile: Option<Weights>,
@@ -252,6 +252,11 @@ impl Request {
     /// An option that leaves the job's start to the engine, so that no promise can be made.
     pub fn unplannable_option(&self) -> Option<&SlurmOption> {
         self.slurm_options.iter().find(|option| option.effect == Effect::Start)
+    }
+
+    /// A pilot's allocation is no job's own, so `srun` cannot use it.
+    pub fn avoids_pilots(&self) -> bool {
+        self.unbatched || self.needs.iter().any(|need| need == "slurm")
     }
 
     /// How many tasks the array has; 1 for a plain job.

@@ -4,7 +4,7 @@ use crate::fit::Demand;
 use crate::limits::UNLIMITED;
 use crate::order::{PartitionChoice, Place};
 use crate::quote::Refusal;
-use crate::request::Request;
+use crate::request::{Memory, Request};
 use crate::schedule::{Inventory, JobLimits, Partition, Resources, Route};
 use crate::{Account, Span};
 
@@ -68,7 +68,8 @@ impl Routing<'_> {
     /// A partition that would hold the job, which has named none.
     pub fn way_out(&self) -> Option<&str> {
         let association = self.association().ok().filter(|_| self.request.partition.is_none())?;
-        let mut steady = self.partitions().filter(|(_, partition)| !partition.preempts);
+        let mut steady =
+            self.partitions().filter(|(_, partition)| !partition.preempts && !partition.is_hidden);
         let found = steady.find(|&(partition, _)| self.holds(Route { partition, association }));
         found.map(|(_, partition)| partition.name.as_str())
     }
@@ -124,7 +125,7 @@ impl Routing<'_> {
             _ if partition.ruled_out => false,
             Some(list) => list.split(',').any(|name| name == partition.name),
             None if is_left => self.engines_choice.map_or(partition.is_default, |chosen| chosen == *place),
-            None => partition.is_default || !partition.preempts || is_narrowed,
+            None => partition.is_default || !(partition.preempts || partition.is_hidden) || is_narrowed,
         };
         self.partitions().filter(may_go).map(|(place, _)| place)
     }
@@ -143,28 +144,59 @@ impl Routing<'_> {
         if !demand.could_fit() {
             return Err(self.misfit(partition));
         }
-        let past = |name: &str, limit| Err(Refusal::Quota { name: format!("{name} per job"), limit });
         if let Some(nodes) = limits.nodes.filter(|_| !demand.on_at_most(limits.nodes).could_fit()) {
-            return past("nodes", nodes.into());
+            return Err(Refusal::Quota { name: "nodes per job".into(), limit: nodes.into() });
         }
-        let (size, minutes) = (demand.least_size(), self.limit(route).count_of(Span::MINUTE));
-        match limits {
-            JobLimits { cpus: Some(most), .. } if size.cpus > most => past("CPUs", most),
-            JobLimits { gpus: Some(most), .. } if size.gpus > most => past("GPUs", most),
-            JobLimits { memory_mb: Some(most), .. } if size.memory_mb > most => past("MiB of memory", most),
-            JobLimits { cpu_minutes: Some(most), .. } if size.cpus.saturating_mul(minutes) > most => {
-                past("CPU-minutes", most)
-            }
-            JobLimits { time: Some(longest), .. } if self.limit(route) > longest => {
-                Err(Refusal::TooLong { longest })
-            }
+        self.check_size(demand, partition, &limits, self.limit(route))?;
+        match limits.time {
+            Some(longest) if self.limit(route) > longest => Err(Refusal::TooLong { longest }),
             _ => Ok(()),
         }
+    }
+
+    fn check_size(
+        &self,
+        demand: Demand<'_>,
+        partition: &Partition,
+        limits: &JobLimits,
+        time: Span,
+    ) -> Result<(), Refusal> {
+        let (shape, size) = (&self.request.resources, demand.least_size());
+        let on_a_node = |total: u64| total.div_ceil(demand.most_nodes().max(1).into());
+        let memory_per_node = if let Memory::PerNodeMb(each) = shape.memory { each } else { 0 };
+        let of_its_type = shape.gpu_type.as_ref().and_then(|kind| limits.gpus_by_type.get(kind)).copied();
+        let caps = [
+            ("CPUs per job", size.cpus, limits.cpus),
+            ("GPUs per job", size.gpus, limits.gpus),
+            ("GPUs of that type per job", size.gpus, of_its_type),
+            ("MiB of memory per job", size.memory_mb, limits.memory_mb),
+            (
+                "CPU-minutes per job",
+                size.cpus.saturating_mul(time.count_of(Span::MINUTE)),
+                limits.cpu_minutes,
+            ),
+            ("CPUs per node", on_a_node(size.cpus), limits.cpus_per_node),
+            ("GPUs per node", on_a_node(size.gpus), limits.gpus_per_node),
+            ("MiB of memory per node", memory_per_node, limits.memory_per_node_mb),
+            ("MiB of memory per node", memory_per_node, partition.max_memory_per_node_mb),
+        ];
+        for (name, asked, most) in caps {
+            if let Some(limit) = most.filter(|most| asked > *most) {
+                return Err(Refusal::Quota { name: name.into(), limit });
+            }
+        }
+        if size.cpus < limits.least_cpus || size.gpus < limits.least_gpus {
+            return Err(Refusal::BelowMinimum { cpus: limits.least_cpus, gpus: limits.least_gpus });
+        }
+        Ok(())
     }
 
     /// Why the job does not fit a partition that is idle.
     fn misfit(&self, partition: &Partition) -> Refusal {
         let shape = &self.request.resources;
+        if self.inventory.habits.hides_machines {
+            return Refusal::HiddenMachines;
+        }
         let machines =
             || partition.machines.iter().filter_map(|&place| self.inventory.machines.get(place as usize));
         let lacks = |feature: &&String| !machines().any(|machine| machine.features.contains(feature));

@@ -52,8 +52,8 @@ pub struct Association {
     pub limits: Vec<Option<JobLimits>>,
 }
 
-/// The most that one job may ask for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+/// The most, and the least, that one job may ask for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct JobLimits {
     #[serde(rename = "time_s")]
@@ -64,6 +64,12 @@ pub struct JobLimits {
     pub memory_mb: Option<u64>,
     /// Its CPUs times its time limit.
     pub cpu_minutes: Option<u64>,
+    pub gpus_by_type: BTreeMap<String, u64>,
+    pub cpus_per_node: Option<u64>,
+    pub gpus_per_node: Option<u64>,
+    pub memory_per_node_mb: Option<u64>,
+    pub least_cpus: u64,
+    pub least_gpus: u64,
 }
 
 /// Where a job queues, and under whose limits.
@@ -113,6 +119,8 @@ pub struct Partition {
     pub ruled_out: bool,
     /// The engine puts a job here that names none.
     pub is_default: bool,
+    /// The engine does not list it, so only a job that names it goes there.
+    pub is_hidden: bool,
     /// Its jobs give way to others'.
     pub preempts: bool,
     /// Under the agent's usual association, like `max_cpus` and `max_gpus`.
@@ -132,6 +140,7 @@ pub struct Partition {
     pub default_cpus_per_gpu: Option<u32>,
     /// A job that wants more memory than this for each CPU is given more CPUs.
     pub max_memory_per_cpu_mb: Option<u64>,
+    pub max_memory_per_node_mb: Option<u64>,
     /// How many CPUs of a machine the partition's jobs may have together.
     pub max_cpus_per_node: Option<u32>,
     /// Every job gets whole nodes.
@@ -307,7 +316,7 @@ impl Inventory {
     pub fn limits(&self, route: Route) -> Option<JobLimits> {
         let partition = self.partitions.get(route.partition as usize)?;
         match self.associations.get(route.association as usize) {
-            Some(association) => *association.limits.get(route.partition as usize)?,
+            Some(association) => association.limits.get(route.partition as usize)?.clone(),
             None => (!partition.closed).then_some(JobLimits {
                 time: partition.max_time,
                 cpus: partition.max_cpus,

@@ -172,6 +172,14 @@ impl Words<'_> {
             Refusal::Quota { name, limit } => {
                 format!("has a limit that this job exceeds by itself: {name} is {limit}")
             }
+            Refusal::BelowMinimum { cpus, gpus } => {
+                let least = [(cpus, "CPU"), (gpus, "GPU")].into_iter().filter(|(count, _)| **count > 0);
+                let least = Vec::from_iter(least.map(|(count, what)| counted(*count, what)));
+                format!("starts only jobs of at least {} there", least.join(" and "))
+            }
+            Refusal::HiddenMachines => {
+                "hides its machines, so Feira cannot tell whether one suits this job".into()
+            }
             Refusal::MachinesDown => "has too few of the machines that this job needs up".into(),
             Refusal::Offline => format!("is offline, so it can promise nothing; {OR_WITHOUT}"),
             Refusal::Shut(closure) => self.closure(closure),

@@ -322,7 +322,7 @@ impl Driver for Slurm {
     }
 
     fn try_out(&self, order: &Order) -> TrialAnswer {
-        let mut arguments = match self.arguments(order) {
+        let arguments = match self.arguments(order) {
             Ok(arguments) => arguments,
             Err(Submitted::Refused { words }) => {
                 return TrialAnswer { sent: String::new(), verdict: TrialVerdict::Refused { words } };
@@ -330,16 +330,14 @@ impl Driver for Slurm {
             Err(_) => return TrialAnswer { sent: String::new(), verdict: TrialVerdict::Unknown },
         };
         let sent = typed(std::iter::once("sbatch").chain(arguments.iter().map(String::as_str)));
-        arguments.extend(["--test-only", "--job-name=feira-trial", "--output=/dev/null"].map(str::to_owned));
-        let mut command = self.sbatch();
-        command.args(arguments.iter().map(|argument| from_text(argument)));
-        command
-            .arg("--chdir")
-            .arg(std::env::home_dir().filter(|home| home.is_dir()).unwrap_or("/".into()))
-            .arg("/dev/stdin");
-        let answer = call(&mut command, sbatch::SCRIPT);
-        let verdict =
-            answer.map_or(TrialVerdict::Unknown, |it| sbatch::trial_verdict(it.success, &it.stderr));
+        let test = |arguments: &[String]| {
+            let mut command = self.sbatch();
+            command.args(arguments.iter().map(|argument| from_text(argument)));
+            command.args(["--test-only", "--job-name=feira-trial", "--output=/dev/null", "--chdir"]);
+            command.arg(std::env::home_dir().filter(|home| home.is_dir()).unwrap_or("/".into()));
+            call(command.arg("/dev/stdin"), sbatch::SCRIPT).ok().map(|it| (it.success, it.stderr))
+        };
+        let verdict = sbatch::try_out(&arguments, test);
         TrialAnswer { sent, verdict }
     }
 

@@ -19,6 +19,9 @@ use super::{CHARTER_FILE, Charter, pause};
 pub const MARK: &str = "FEIRA_PILOT";
 /// Where an engine has set these to the pilot's size, a task gets its own.
 const SIZES: [&str; 5] = ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "NCPUS", "OMP_NUM_THREADS"];
+/// These tell of the pilot alone, and a task does without them.
+const OF_THE_PILOT: [&str; 4] =
+    ["SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_END_TIME", "SLURM_MEM_PER_NODE", "SLURM_TRES_PER_TASK"];
 
 /// Returns when it is told to leave, or has been idle for so long that its agent must be gone.
 pub fn fly(dir: &Path) -> anyhow::Result<u8> {
@@ -68,5 +71,6 @@ fn start(attempt: &Path, cpus: u32) -> io::Result<Child> {
         .map(|name| (name, cpus.to_string()));
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("runner").arg(attempt).current_dir(attempt).envs(sizes).env(MARK, "1");
+    OF_THE_PILOT.iter().for_each(|name| _ = command.env_remove(name));
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()
 }

@@ -19,6 +19,7 @@ use feira_formats::slurm::LogName;
 use super::environment::{self, speaks_slurm};
 use super::guise::Guise;
 use super::output::Copies;
+use crate::Engine;
 use crate::machine::gpus::Gpu;
 use crate::spool::{Brief, Spool};
 
@@ -105,10 +106,16 @@ impl<'a> Recipe<'a> {
             return vec![("FEIRA_START", start.to_string()), ("FEIRA_END", end.to_string())];
         }
         let Some(index) = self.index(place) else { return vec![("FEIRA_TASK_ID", "0".into())] };
-        let names = ["FEIRA_TASK_ID", "SLURM_ARRAY_TASK_ID"]
-            .into_iter()
-            .take(1 + usize::from(speaks_slurm(self.brief)));
-        names.map(|name| (name, index.to_string())).collect()
+        let mut marks = vec![("FEIRA_TASK_ID", index.to_string())];
+        if speaks_slurm(self.brief) {
+            marks.push(("SLURM_ARRAY_TASK_ID", index.to_string()));
+        }
+        if speaks_slurm(self.brief) && self.brief.engine != Engine::Slurm {
+            // Under Slurm each task has a number of its own, by which scripts name their files.
+            let own_id = format!("{}{place:07}", self.brief.order.job);
+            marks.extend(["SLURM_JOB_ID", "SLURM_JOBID"].map(|name| (name, own_id.clone())));
+        }
+        marks
     }
 
     pub fn log_files(&self, place: u32) -> Copies {

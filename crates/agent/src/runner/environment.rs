@@ -50,7 +50,8 @@ pub fn of_the_job(
         slurms.extend(slurm::size_variables(order, &guise::hosts(brief.engine)));
     }
     slurms.into_iter().for_each(|(name, value)| _ = set(name, value));
-    payload.env.iter().for_each(|(name, value)| _ = set(name, value.clone()));
+    let asked_for = payload.env.iter().filter(|(name, _)| !tells_the_allocation(brief, name));
+    asked_for.for_each(|(name, value)| _ = set(name, value.clone()));
     set("PWD", to_text(dir));
     set("FEIRA_JOB_ID", order.job.to_string());
     set("FEIRA_SITE", brief.site.to_string());
@@ -68,6 +69,13 @@ pub fn of_the_job(
 /// Whether a job expects Slurm's variables.
 pub fn speaks_slurm(brief: &Brief) -> bool {
     brief.engine == Engine::Slurm || matches!(brief.payload.program, Program::Script { sbatch: true, .. })
+}
+
+/// Whether the engine has the last word on a variable, since it says what the job has been given.
+fn tells_the_allocation(brief: &Brief, name: &str) -> bool {
+    let names_its_devices = is_of_devices(name) && std::env::var_os(name).is_some();
+    brief.engine == Engine::Slurm && slurm::tells_size(name)
+        || brief.engine != Engine::Local && names_its_devices
 }
 
 /// The site's own, with what the engine has set for the runner.

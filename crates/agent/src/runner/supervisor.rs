@@ -13,10 +13,7 @@ use feira_core::order::TaskResult;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
-use signal_hook::consts::{
-    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, SIGWINCH,
-    SIGXCPU,
-};
+use signal_hook::consts::signal::*;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
@@ -26,8 +23,10 @@ use super::witness::{Reach, Witnesses};
 use crate::processes::{continue_descendants, signal_descendants};
 
 /// An engine can send these to warn a job of its limit, or SIGTERM to end it.
-pub const CAUGHT: [i32; 10] =
-    [SIGTERM, SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU, SIGALRM, SIGWINCH];
+pub const CAUGHT: [i32; 18] = [
+    SIGTERM, SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU, SIGALRM, SIGWINCH, SIGABRT, SIGCONT,
+    SIGTRAP, SIGTTIN, SIGTTOU, SIGVTALRM, SIGPROF, SIGIO,
+];
 /// How long what a task leaves behind, such as a `tee`, may take to end by itself.
 const LINGER: Duration = Duration::from_millis(250);
 /// From SIGTERM to SIGKILL, where the engine has no setting for it, and for what a task leaves behind.

@@ -264,7 +264,7 @@ pub(super) fn next_lane(site: &Site, job: &Job, access: Access, now: Instant) ->
         false => (Span::from_secs(10), limit.clamp(Span::MINUTE, Span::MINUTE * 10)),
     };
     let slice = longest.map_or(slice, |longest| slice.min(longest - limit));
-    let tasks = job.mean_task().filter(|_| !site.runs_unbatched(&job.request)).map_or(1, |mean| {
+    let tasks = job.mean_task().filter(|_| !site.runs_unbatched(&job.request, access)).map_or(1, |mean| {
         let even = u64::from(job.course.todo.count()) / (2 * u64::from(site.width(&job.request, access)));
         even.max(shortest.count_of(mean)).min(slice.count_of(mean)).min(LARGEST_BATCH)
     });

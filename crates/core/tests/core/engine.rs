@@ -63,7 +63,7 @@ impl Centre {
         };
 
         let mut broker = Broker::restore(Saved::default(), Limits::default(), at(0));
-        ["owner", "ana", "bo"].iter().for_each(|user| _ = broker.add_user(&name(user), at(0)));
+        ["owner", "ana", "bo"].iter().for_each(|user| broker.add_user(&name(user), at(0)));
         ["ana", "bo"].iter().for_each(|user| broker.ledger.grant(&name(user), name("100"), at(0)).unwrap());
         let charter = Charter { price: Some(name("1")), ..Charter::default() };
         broker.add_site(&site(), &name("owner"), &name("owner"), charter, at(0)).unwrap();

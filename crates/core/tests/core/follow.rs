@@ -35,7 +35,7 @@ fn submitted(answer: Submitted) -> Follower {
         may_requeue: false,
         partition_choice: Default::default(),
         sbatch: None,
-        unbatched: false,
+        avoids_pilots: false,
     };
     let mut follower = Follower::new(&order, Patience { arrival: Span::from_secs(10), files: Span::MINUTE });
     follower.handle_submitted(answer, at(0));

@@ -2,6 +2,7 @@
 
 mod call;
 mod gridengine;
+mod habits;
 mod options;
 mod pbs;
 mod qsub;
@@ -14,6 +15,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 pub use call::SbatchCall;
+pub use habits::{line_that_acts_on_the_array, needs_a_job_of_its_own};
 pub use sbatch::{Export, Sbatch};
 pub use sizing::{GpuRequest, Sizing};
 

@@ -23,7 +23,7 @@ const BY_EFFECT: [(Effect, &str); 3] = [
     (
         Effect::Result,
         "cluster-constraint= clusters= container= container-id= core-spec= cores-per-socket= cpu-freq= cpus-per-gpu= \
-         distribution= exclusive export-file= extra-node-info= get-user-env gid= gpu-bind= gpu-freq= gpus= \
+         distribution= exclusive export-file= get-user-env gid= gpu-bind= gpu-freq= gpus= \
          gpus-per-node= gpus-per-task= gres= gres-flags= help hint= input= mcs-label= mem-bind= mem-per-gpu= \
          network= no-kill ntasks-per-core= ntasks-per-gpu= ntasks-per-socket= oom-kill-step overcommit \
          oversubscribe power= prefer= propagate qos= resv-ports signal= sockets-per-node= spread-job stepmgr \
@@ -33,7 +33,7 @@ const BY_EFFECT: [(Effect, &str); 3] = [
     (
         Effect::Start,
         "batch= bb= bbf= begin= consolidate-segments constraint= contiguous deadline= delay-boot= dependency= \
-         exclude= gpus-per-socket= hold licenses= mincpus= nice nodefile= nodelist= priority= reboot \
+         exclude= extra-node-info= gpus-per-socket= hold licenses= mincpus= nice nodefile= nodelist= priority= reboot \
          reservation= resources= segment= spread-segments switches=",
     ),
 ];

@@ -272,6 +272,9 @@ impl Sbatch {
                 return Ok(Carrier::Slurm);
             }
             "no-requeue" | "requeue" => self.no_requeue = name == "no-requeue",
+            "signal" if !can_be_passed_on(value) => {
+                return Err("Feira's runner cannot hand that signal on to a script; use USR1".into());
+            }
             "dependency" if value.contains("singleton") => {
                 return Err(
                     "`singleton` goes by the job's name at Slurm, which is Feira's own; use `--after ID`"
@@ -288,6 +291,19 @@ impl Written {
     fn argument(&self) -> String {
         let name = &self.name;
         self.value.as_ref().map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}"))
+    }
+}
+
+/// The runner gets a signal that is for the script, as in `B:USR1@60`. It cannot catch some, and keeps others for itself.
+fn can_be_passed_on(value: &str) -> bool {
+    let value = value.to_ascii_uppercase();
+    let Some((_, rest)) = value.split_once(':').filter(|(targets, _)| targets.contains('B')) else {
+        return true;
+    };
+    let signal = rest.split('@').next().unwrap_or_default().trim_start_matches("SIG");
+    match signal.parse::<u16>() {
+        Ok(number) => matches!(number, 1..=3 | 5 | 6 | 10 | 12 | 14 | 15 | 18 | 21..=24 | 26..=29),
+        Err(_) => !["KILL", "STOP", "TSTP"].contains(&signal),
     }
 }
 

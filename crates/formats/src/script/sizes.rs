@@ -42,6 +42,7 @@ fn model_slurms_own(sizing: &mut Sizing, name: &str, value: &str) -> Result<Carr
             sizing.one_thread_per_core = value.contains("nomultithread") || value.contains("compute_bound")
         }
         "threads-per-core" | "ntasks-per-core" => sizing.one_thread_per_core = value == "1",
+        "overcommit" => sizing.overcommits = true,
         "constraint" => sizing.features.clear(),
         "exclusive" => {
             sizing.exclusive = false;

@@ -21,6 +21,8 @@ pub struct Sizing {
     pub exclusive: bool,
     pub features: Vec<String>,
     pub one_thread_per_core: bool,
+    /// Its tasks share the CPUs of one on each node.
+    pub overcommits: bool,
 }
 
 /// Slurm's three ways to count GPUs.
@@ -40,6 +42,9 @@ impl Sizing {
     pub fn shape(&self) -> Shape {
         let mut shape = self.tasks_and_nodes();
         self.add_gpus(&mut shape);
+        if self.overcommits && shape.gpus_per_task.is_none() {
+            (shape.ntasks, shape.ntasks_per_node) = (None, None);
+        }
         let tasks_per_node = shape.tasks().div_ceil(shape.nodes.unwrap_or(1));
         let for_gpus = self.cpus_per_gpu.filter(|_| shape.gpus > 0);
         let cpus = for_gpus.map(|each| each.saturating_mul(shape.gpus).div_ceil(tasks_per_node));

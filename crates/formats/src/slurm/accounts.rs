@@ -6,7 +6,7 @@ use super::Submitter;
 
 /// The columns of `sacctmgr -nP show assoc` and of `show qos` that [`Accounts::read`] takes.
 pub const ASSOCIATION_COLUMNS: &str = "Account,DefaultQOS,QOS";
-pub const QOS_COLUMNS: &str = "Name,Flags,Preempt";
+pub const QOS_COLUMNS: &str = "Name,Flags,Preempt,MaxJobsPU,MaxTRESPU,MaxJobsPA,MaxTRESPA";
 /// The most pairs of an account and a QOS that are modelled. A job under any other gets no promise.
 const MOST_IDENTITIES: usize = 200;
 
@@ -15,6 +15,8 @@ const MOST_IDENTITIES: usize = 200;
 pub struct Accounts {
     grants: BTreeMap<String, Grant>,
     flags: BTreeMap<String, BTreeSet<String>>,
+    /// Each QOS's caps on one user and on one account, as `scontrol` writes them once it has been used.
+    caps: BTreeMap<String, String>,
     /// The QOS whose jobs give way to those of another.
     preempted: BTreeSet<String>,
 }
@@ -43,7 +45,11 @@ impl Accounts {
                 grant.default_qos = default_qos.to_owned();
             }
         }
-        for [name, flags, preempts] in rows(qos) {
+        for [name, flags, preempts, user_jobs, user_tres, account_jobs, account_tres] in rows(qos) {
+            let caps = format!(
+                "MaxJobsPU={user_jobs} MaxTRESPU={user_tres} MaxJobsPA={account_jobs} MaxTRESPA={account_tres}"
+            );
+            accounts.caps.insert(name.to_owned(), caps);
             accounts.flags.insert(name.to_owned(), names(flags).collect());
             accounts.preempted.extend(names(preempts));
         }
@@ -56,6 +62,10 @@ impl Accounts {
 
     pub(super) fn has_flag(&self, qos: Option<&str>, flag: &str) -> bool {
         qos.and_then(|qos| self.flags.get(qos)).is_some_and(|flags| flags.contains(flag))
+    }
+
+    pub(super) fn caps_of(&self, qos: &str) -> &str {
+        self.caps.get(qos).map_or("", String::as_str)
     }
 
     pub(super) fn is_preempted(&self, qos: &str) -> bool {
@@ -91,7 +101,7 @@ impl Grant {
     }
 }
 
-fn rows(text: &str) -> impl Iterator<Item = [&str; 3]> {
+fn rows<const COLUMNS: usize>(text: &str) -> impl Iterator<Item = [&str; COLUMNS]> {
     text.lines().filter_map(|line| Vec::from_iter(line.split('|')).try_into().ok())
 }
 

@@ -155,6 +155,7 @@ impl<'a> Queue<'a> {
             machines: nodes.named(record.text("Nodes")),
             closed: true,
             ruled_out: !submitter.partitions.is_empty() && !submitter.partitions.contains(&name),
+            is_hidden: submitter.hidden.contains(&name),
             is_default: record.text("Default") == "YES",
             max_time: fields::span(record.text("MaxTime")),
             default_time: fields::span(record.text("DefaultTime")),
@@ -164,6 +165,7 @@ impl<'a> Queue<'a> {
             default_cpus_per_gpu: cpus_per_gpu(record.text("JobDefaults"))
                 .or(cpus_per_gpu(config.text("jobdefaults"))),
             max_memory_per_cpu_mb: record.number("MaxMemPerCPU").or(config.number("maxmempercpu")),
+            max_memory_per_node_mb: record.number("MaxMemPerNode").or(config.number("maxmempernode")),
             max_cpus_per_node: record.number("MaxCPUsPerNode"),
             exclusive: config.gives_whole_nodes() || takes_whole_nodes,
             name,
@@ -182,7 +184,7 @@ impl<'a> Queue<'a> {
         let lineage = identity.account.iter().flat_map(|account| limits.lineage(account));
         record.text("State") == "UP"
             && !self.partition.ruled_out
-            && !submitter.hidden.contains(&self.partition.name)
+            && (!self.partition.is_hidden || record.text("AllowGroups") == "ALL")
             && (record.text("RootOnly") != "YES" || submitter.uid == 0)
             && (record.text("ReqResv") != "YES" || submitter.reservation.is_some())
             && lets_in("AllowAccounts", "DenyAccounts", lineage.collect())

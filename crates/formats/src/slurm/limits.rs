@@ -105,11 +105,27 @@ impl<'a> Limits<'a> {
             gpus: most("MaxTRESPJ", "gres/gpu"),
             memory_mb: most("MaxTRESPJ", "mem"),
             cpu_minutes: most("MaxTRESMinsPJ", "cpu"),
+            gpus_by_type: records
+                .iter()
+                .rev()
+                .flat_map(|record| typed_gpus(record.text("MaxTRESPJ")))
+                .collect(),
+            cpus_per_node: most("MaxTRESPN", "cpu"),
+            gpus_per_node: most("MaxTRESPN", "gres/gpu"),
+            memory_per_node_mb: most("MaxTRESPN", "mem"),
+            least_cpus: most("MinTRESPJ", "cpu").unwrap_or(0),
+            least_gpus: most("MinTRESPJ", "gres/gpu").unwrap_or(0),
         }
     }
 
     /// The caps on all jobs together, each with the identities that it holds for.
-    pub fn quotas(&self, identities: &[Identity], queues: &[Queue<'_>], load: Load) -> Vec<Quota> {
+    pub fn quotas(
+        &self,
+        identities: &[Identity],
+        queues: &[Queue<'_>],
+        granted: &Accounts,
+        load: Load,
+    ) -> Vec<Quota> {
         let mut quotas = Vec::new();
         let mut add = |holds: &dyn Fn(&Identity) -> bool, partition: Option<u32>, found: Vec<Quota>| {
             let places =
@@ -134,6 +150,7 @@ impl<'a> Limits<'a> {
             }
         }
         for (&name, qos) in &self.qos {
+            let unused = granted.caps_of(name);
             // A QOS holds for the jobs that have it, and for all jobs in a partition that has it.
             let partitions =
                 (0..).zip(queues).filter(|(_, queue)| queue.qos == name).map(|(place, _)| Some(place));
@@ -143,14 +160,20 @@ impl<'a> Limits<'a> {
                 add(
                     &has_it,
                     partition,
-                    entry_caps(qos.users, |name| self.is_user(name), USER_CAPS, load.own_end, load),
+                    entry_caps(qos.users, unused, |name| self.is_user(name), USER_CAPS, load.own_end, load),
                 );
                 let mut accounts = Vec::from_iter(identities.iter().filter_map(|it| it.account.as_deref()));
                 accounts.sort_unstable();
                 accounts.dedup();
                 for account in accounts {
-                    let found =
-                        entry_caps(qos.accounts, |name| name == account, ACCOUNT_CAPS, load.last_end, load);
+                    let found = entry_caps(
+                        qos.accounts,
+                        unused,
+                        |name| name == account,
+                        ACCOUNT_CAPS,
+                        load.last_end,
+                        load,
+                    );
                     add(&|it| has_it(it) && it.account.as_deref() == Some(account), partition, found);
                 }
             }
@@ -182,9 +205,10 @@ fn group_caps(record: &Fields<'_>, free_at: Option<Instant>, load: Load) -> Vec<
 }
 
 /// The caps of one entry in a QOS's list of users or accounts. One who has run nothing under the QOS has no
-/// entry, but the limits are the same for all.
+/// entry, but the limits are the same for all. If nobody has, they are in `unused`.
 fn entry_caps(
     list: &str,
+    unused: &str,
     is_own: impl Fn(&str) -> bool,
     keys: [&str; 3],
     free_at: Option<Instant>,
@@ -193,7 +217,7 @@ fn entry_caps(
     let entries = list.split('}').filter_map(|entry| entry.split_once("={"));
     let entries =
         entries.map(|(name, entry)| (is_own(name.rsplit([' ', '=']).next().unwrap_or_default()), entry));
-    let Some((is_own, entry)) = entries.max_by_key(|(is_own, _)| *is_own) else { return Vec::new() };
+    let (is_own, entry) = entries.max_by_key(|(is_own, _)| *is_own).unwrap_or((false, unused));
     let found = caps(&Fields::new(entry.split_whitespace()), keys, free_at, load).into_iter();
     found.map(|quota| Quota { used: if is_own { quota.used } else { 0 }, ..quota }).collect()
 }
@@ -220,10 +244,18 @@ fn quota(name: String, counts: Counted, limit: u64, used: u64, free_at: Option<I
     Quota { name, partition: None, associations: Vec::new(), counts, limit, used, free_at }
 }
 
-/// A cap is written as `limit(used)`, with `N` for none.
+/// Those of a list such as `cpu=8,gres/gpu:a100=1`.
+fn typed_gpus(list: &str) -> impl Iterator<Item = (String, u64)> {
+    list.split(',').filter_map(|item| {
+        let (kind, count) = item.strip_prefix("gres/gpu:")?.split_once('=')?;
+        Some((kind.to_owned(), count.parse().ok()?))
+    })
+}
+
+/// A cap is written as `limit(used)`, with `N` for none. `sacctmgr` writes memory with a unit.
 fn limit_and_use(text: &str) -> (Option<u64>, u64) {
     let (limit, used) = text.trim_end_matches(')').split_once('(').unwrap_or((text, "0"));
-    (limit.parse().ok(), used.parse().unwrap_or(0))
+    (limit.parse().ok().or(crate::size::memory_mb(limit).ok()), used.parse().unwrap_or(0))
 }
 
 /// `physics` of `physics(3)`.

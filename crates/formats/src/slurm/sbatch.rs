@@ -190,8 +190,30 @@ pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
     }
 }
 
+/// Judges arguments by `test`, which runs `sbatch --test-only` and gives its success and its standard error.
+///
+/// That looks at no node outside `--nodelist`, and so fails every job that needs more nodes than it names, although
+/// Slurm runs those. A second test, without the list, tells whether the job is one of them.
+pub fn try_out(arguments: &[String], test: impl Fn(&[String]) -> Option<(bool, String)>) -> TrialVerdict {
+    let verdict =
+        test(arguments).map_or(TrialVerdict::Unknown, |(success, said)| trial_verdict(success, &said));
+    let (lists, others): (Vec<_>, Vec<_>) =
+        arguments.iter().cloned().partition(|argument| argument.starts_with("--nodelist="));
+    let (TrialVerdict::NoStart { .. }, Some(list)) = (&verdict, lists.last()) else { return verdict };
+    let named = hostlist::expand(list.trim_start_matches("--nodelist=")).len();
+    let nodes_used = |said: &str| {
+        let nodes = said.rsplit_once(" on nodes ").and_then(|(_, rest)| rest.split(' ').next());
+        nodes.map_or(0, |nodes| hostlist::expand(nodes).len())
+    };
+    match test(&others) {
+        Some((true, said)) if nodes_used(&said) > named => TrialVerdict::Taken { partition: None },
+        Some(_) => verdict,
+        None => TrialVerdict::Unknown,
+    }
+}
+
 /// Reads the answer of `sbatch --test-only`, which is on standard error: `Job 7 to start at … in partition short`.
-pub fn trial_verdict(success: bool, stderr: &str) -> TrialVerdict {
+fn trial_verdict(success: bool, stderr: &str) -> TrialVerdict {
     if success {
         let partition =
             stderr.rsplit_once(" in partition ").and_then(|(_, rest)| rest.split([' ', ';']).next());

@@ -75,7 +75,7 @@ impl Listings<'_> {
         Schedule {
             taken_at: now,
             pilots: Vec::new(),
-            quotas: limits.quotas(&identities, &queues, load),
+            quotas: limits.quotas(&identities, &queues, self.accounts, load),
             running: self.running(&nodes, &queues, submitter.uid, &attempt_of, now),
             out_of_line: waiting
                 .filter_map(&attempt_of)
@@ -108,7 +108,7 @@ impl Listings<'_> {
         };
         queues.sort_by_cached_key(|queue| {
             (
-                !queue.admits(&identities[0], submitter, limits),
+                !queue.admits(&identities[0], submitter, limits) || queue.partition.is_hidden,
                 !queue.partition.is_default,
                 queue.partition.preempts,
             )
@@ -123,7 +123,7 @@ impl Listings<'_> {
         for queue in queues {
             if let Some(usual) = limits_of(&identities[0], queue) {
                 let partition = &mut queue.partition;
-                (partition.closed, partition.max_time) = (false, usual.time);
+                (partition.closed, partition.max_time) = (partition.is_hidden, usual.time);
                 (partition.max_cpus, partition.max_gpus) = (usual.cpus, usual.gpus);
             }
         }

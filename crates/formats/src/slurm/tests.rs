@@ -249,7 +249,7 @@ fn limits_and_partitions_go_by_a_jobs_own_account_and_qos() {
          ClusterName=c Account=heir UserName=me(1000) Partition= DefAssoc=No\n\
          QOS=long(2) MaxWallPJ=20160 MaxTRESMinsPJ=cpu=99\n"
     );
-    let accounts = Accounts::read("lab||long,normal\nheir||normal\n", "long|PartitionTimeLimit|\n");
+    let accounts = Accounts::read("lab||long,normal\nheir||normal\n", "long|PartitionTimeLimit|||mem=2T||\n");
     let schedule = Poll { limits: &limits, accounts, ..usual() }.schedule();
     let inventory = &schedule.inventory;
     let route = |account, qos, partition| Route {
@@ -262,6 +262,9 @@ fn limits_and_partitions_go_by_a_jobs_own_account_and_qos() {
     assert_eq!(inventory.limits(route(None, Some("long"), 0)).unwrap().cpu_minutes, Some(99));
     assert_eq!((longest(route(None, None, 1)), longest(route(Some("heir"), None, 1))), (None, Some(None)));
     assert_eq!(inventory.association(Some("heir"), Some("long")), None);
+    // Nobody has used the QOS, so only `sacctmgr` tells of its cap.
+    let cap = schedule.quotas.iter().find(|quota| quota.name == "MaxTRESPU mem").unwrap();
+    assert!(cap.limit == 2 << 20 && cap.holds_for(route(None, Some("long"), 0)));
 
     let of_minutes = |route| {
         let quotas =
@@ -276,12 +279,10 @@ fn limits_and_partitions_go_by_a_jobs_own_account_and_qos() {
 
 #[test]
 fn trial_is_taken_refused_or_unknown() {
-    let taken = sbatch::trial_verdict(
-        true,
-        "sbatch: Job 7 to start at 1 using 2 processors on nodes c1 in partition a; Bye",
-    );
+    let said = "sbatch: Job 7 to start at 1 using 2 processors on nodes c1 in partition a; Bye";
+    let taken = sbatch::try_out(&[], |_| Some((true, said.into())));
     assert_eq!(taken, TrialVerdict::Taken { partition: Some("a".into()) });
-    let failed = |words| sbatch::trial_verdict(false, &format!("allocation failure: {words}"));
+    let failed = |words| sbatch::try_out(&[], |_| Some((false, format!("allocation failure: {words}"))));
     assert_eq!(
         failed("Invalid qos specification"),
         TrialVerdict::Refused { words: "Invalid qos specification".into() }
@@ -320,4 +321,17 @@ fn allocation_is_read_from_a_batch_scripts_variables() {
         variables.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).into())
     });
     assert_eq!((given.cpus, given.limit), (Some(20), Some(Span::MINUTE * 5)));
+}
+
+#[test]
+fn failed_trial_of_named_nodes_does_not_count_if_the_job_needs_more() {
+    let words = "Requested node configuration is not available";
+    let tried = |nodes_used: &str| {
+        sbatch::try_out(&["--nodelist=c[2-3]".into()], |arguments| match arguments {
+            [] => Some((true, format!("Job 7 to start at 1 on nodes {nodes_used} in partition a"))),
+            _ => Some((false, format!("allocation failure: {words}"))),
+        })
+    };
+    assert_eq!(tried("c[1-3]"), TrialVerdict::Taken { partition: None });
+    assert_eq!(tried("c1,c4"), TrialVerdict::NoStart { words: words.into() });
 }

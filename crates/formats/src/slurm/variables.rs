@@ -162,6 +162,7 @@ impl LogName<'_> {
                 (Some('j' | 'J'), Some(index)) => format!("{:0width$}_{index}", self.job),
                 (Some('j' | 'J' | 'A'), _) => format!("{:0width$}", self.job),
                 (Some('a'), index) => format!("{:0width$}", index.unwrap_or(0)),
+                (Some('b'), index) => format!("{:0width$}", index.unwrap_or(0) % 10),
                 (Some('n' | 't'), _) => format!("{:0width$}", 0),
                 (Some('x'), _) => self.name.replace('/', "_"),
                 (Some('u'), _) => self.user.to_owned(),
