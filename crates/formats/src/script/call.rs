@@ -68,6 +68,6 @@ fn check(name: &str) -> Result<(), String> {
 /// PSI/J looks for a job's exit code in a file named by the id that `sbatch` printed, while under Slurm
 /// `SLURM_JOB_ID` must stay Slurm's own. It also asks `scontrol` for the nodes, which only Slurm has.
 fn fit_psij(text: &str) -> String {
-    let hosts = r#"if [ -n "$SLURM_JOB_NODELIST" ]; then scontrol show hostnames; else uname -n; fi"#;
+    let hosts = r#"if [ -n "$SLURMD_NODENAME" ]; then scontrol show hostnames; else uname -n; fi"#;
     text.replace("/$SLURM_JOB_ID.", "/$FEIRA_JOB_ID.").replace("scontrol show hostnames", hosts)
 }
