@@ -52,7 +52,7 @@ fn real_machines_make_pools_within_a_thousandth() {
     for count in [4, 8, 16] {
         let pools =
             Grid::bare().json(&format!("pools --from {} --count {count}", data("hosts/grid5000-2026.csv")));
-        assert!(feira_core::pools::spread(&totals(&pools)) <= 0.001, "{count}");
+        assert!(feira_core::sites::pools::spread(&totals(&pools)) <= 0.001, "{count}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! `feira signature`.
 
 use feira_api::Client;
-use feira_core::signature::Signature;
+use feira_core::predict::signature::Signature;
 use feira_core::{Instant, Span};
 use serde_json::{Value, json};
 

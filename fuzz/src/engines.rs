@@ -37,14 +37,17 @@ pub fn slurm(bytes: &[u8]) {
         ..slurm::Submitter::default()
     };
     let accounts = &slurm::accounts::Accounts::read(said, said);
-    let listings = slurm::Listings { config, queue: &queue, nodes, partitions, reservations, limits, accounts };
+    let listings =
+        slurm::Listings { config, queue: &queue, nodes, partitions, reservations, limits, accounts };
     let schedule = listings.schedule(&submitter, |row| OURS.filter(|_| row.uid == 1000), NOW);
     slurm::observations(nodes, &schedule, 0);
     slurm::reservation_names(reservations);
     queue.iter().for_each(|row| drop(row.engine_job()));
     slurm::states::accounted(said).for_each(drop);
     let _ = [true, false].map(|success| slurm::sbatch::outcome(success, said, said));
-    let _ = [true, false].map(|success| slurm::sbatch::try_out(&[format!("--nodelist={nodes}")], |_| Some((success, said.clone()))));
+    let _ = [true, false].map(|success| {
+        slurm::sbatch::try_out(&[format!("--nodelist={nodes}")], |_| Some((success, said.clone())))
+    });
     slurm::allocation(|_| Some(said.clone()));
 }
 

@@ -3,8 +3,8 @@
 use feira_api::wire::{Quote, Site, Status};
 use feira_api::{Client, Error, clock};
 use feira_core::Span;
-use feira_core::request::Request;
-use feira_core::timeline::Period;
+use feira_core::model::request::Request;
+use feira_core::planning::timeline::Period;
 use feira_formats::size::counted;
 
 use super::{Check, Finding};

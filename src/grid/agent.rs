@@ -10,7 +10,7 @@ use clap::Args;
 use feira_agent::Start;
 use feira_api::token::Token;
 use feira_core::SiteName;
-use feira_core::schedule::Contact;
+use feira_core::model::schedule::Contact;
 
 use super::options::{SiteOptions, Starter};
 use crate::failure::Exit;

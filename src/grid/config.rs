@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use feira_core::market::{Market, Rules};
-use feira_core::placement::Placement;
+use feira_core::market::rules::{Market, Rules};
+use feira_core::sites::placement::Placement;
 use feira_core::{Credits, Span};
 use feira_formats::settings::{self, Amount, Length, Size};
 use serde::Deserialize;

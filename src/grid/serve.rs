@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use feira_api::host::host_name;
-use feira_core::limits::Limits;
+use feira_core::model::limits::Limits;
 use feira_formats::settings::Size;
 use feira_formats::size;
 use feira_server::{CertificateFiles, Options};

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use feira_charts::Page;
-use feira_core::forecast::Life;
-use feira_core::forecast::backtest::{self, Expected};
+use feira_core::predict::forecast::Life;
+use feira_core::predict::forecast::backtest::{self, Expected};
 use feira_formats::cells::as_text;
 use feira_formats::history::table::into_io;
 

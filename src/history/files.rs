@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use feira_core::history::Record;
+use feira_core::predict::history::Record;
 use feira_formats::history::{self, DateOrder, Format, LONGEST_LINE, Options, ReadError, Summary};
 use feira_formats::size::{self, counted};
 use jiff::tz::TimeZone;

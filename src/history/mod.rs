@@ -10,7 +10,7 @@ use clap::Subcommand;
 use feira_api::Client;
 use feira_api::wire::{HistoryBatch, Imported, Site};
 use feira_core::SiteName;
-use feira_core::history::Record;
+use feira_core::predict::history::Record;
 use feira_formats::history::{swf, table};
 use feira_formats::size::counted;
 

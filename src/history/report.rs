@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use feira_api::wire::{HistoryPage, Site};
 use feira_core::SiteName;
-use feira_core::history::report::{Report, Tally};
+use feira_core::predict::history::report::{Report, Tally};
 use feira_reports::history::{advice, page};
 use serde::Serialize;
 
@@ -47,7 +47,7 @@ struct Shown<'a> {
 
 pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
     let (mut tally, mut sites) = (Tally::default(), BTreeSet::new());
-    let mut add = |record: feira_core::history::Record| {
+    let mut add = |record: feira_core::predict::history::Record| {
         if record.site.is_empty() || wanted.site.as_ref().is_none_or(|only| *only == record.site) {
             tally.add(&record);
             sites.extend(Some(record.site).filter(|site| !site.is_empty()));

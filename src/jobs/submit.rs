@@ -12,7 +12,7 @@ use feira_agent::drivers::enclosing_job;
 use feira_api::Client;
 use feira_api::token::random_hex;
 use feira_api::wire::{Job, JobState, Quote, Status, Submission, Uploaded};
-use feira_core::request::Request;
+use feira_core::model::request::Request;
 use feira_core::{Credits, JobId};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use feira_agent::inheritance::{own_limits, own_umask};
 use feira_api::token::is_secret;
-use feira_core::request::Origin;
+use feira_core::model::request::Origin;
 use feira_formats::bytes::{from_text, to_text};
 use feira_formats::script::Sbatch;
 use feira_formats::slurm;

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use feira_charts::{Axis, Block, Booking, Series, Unit, brief_duration, gantt, grouped, lines};
 use feira_core::Instant;
-use feira_core::history::usage::{Level, Usage};
-use feira_core::timeline::Period;
+use feira_core::planning::timeline::Period;
+use feira_core::predict::history::usage::{Level, Usage};
 use feira_lab::batch::check::Run;
 
 /// The most rectangles in a Gantt chart, beyond which a browser is slow.
@@ -90,7 +90,7 @@ pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize))
         Period { start: at(first_s), end: at(runs.iter().map(|run| run.end_s).max().unwrap_or(first_s)) };
     if let Some(usage) = Usage::new(changes.collect(), period, Some(cpus.into())) {
         let time = Axis::linear("time from the start", Unit::Seconds);
-        let over_time = |title, label, of: fn(&feira_core::history::usage::Point) -> f64| {
+        let over_time = |title, label, of: fn(&feira_core::predict::history::usage::Point) -> f64| {
             let points = usage.points.iter().map(|point| (point.at.secs() as f64, of(point))).collect();
             Block::Chart(lines(
                 title,

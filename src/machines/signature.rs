@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use feira_api::wire::NamedWeek;
 use feira_api::{clock, encoded};
-use feira_core::signature::{ComingWeek, IDLE_BELOW, Sighting, Signature, WEEK};
+use feira_core::predict::signature::{ComingWeek, IDLE_BELOW, Sighting, Signature, WEEK};
 use feira_core::{Instant, SiteName, Span};
 use feira_formats::cells::{Calendar, DateOrder, as_text};
 use feira_formats::history::table::into_io;

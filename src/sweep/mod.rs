@@ -6,8 +6,8 @@ mod report;
 use clap::{Args, Subcommand};
 use feira_api::wire::{Job, Part};
 use feira_core::JobId;
-use feira_core::request::{LogFiles, Program};
-use feira_core::sweep::Search;
+use feira_core::model::request::{LogFiles, Program};
+use feira_core::work::sweep::Search;
 
 pub use report::standing;
 

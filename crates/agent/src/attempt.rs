@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use feira_api::clock;
 use feira_api::wire::{LogChunk, Progress, Received, Stream};
-use feira_core::engine::Submitted;
-use feira_core::follow::{Follower, Step, Trace};
-use feira_core::order::{Ending, Outcome, Report, TaskResult};
+use feira_core::agent::follow::{Follower, Step, Trace};
+use feira_core::model::engine::Submitted;
+use feira_core::model::order::{Ending, Outcome, Report, TaskResult};
 use feira_core::{AttemptId, Instant, Span};
 
 use crate::agent::Agent;

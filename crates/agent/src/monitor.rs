@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use feira_api::wire::{Peer, Peers, Probed, Readings};
 use feira_api::{Client, clock};
-use feira_core::monitor::{Observation, Presence};
-use feira_core::owner::Watch;
+use feira_core::agent::owner::Watch;
+use feira_core::model::monitor::{Observation, Presence};
 
 use crate::links::{Links, peers};
 use crate::machine::lookout::{BETWEEN_LOOKS, Lookout};

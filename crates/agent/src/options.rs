@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use feira_core::order::{Order, Place};
-use feira_core::owner::Manners;
-use feira_core::pilots::Policy;
-use feira_core::request::SiteSettings;
-use feira_core::schedule::{Contact, Terms};
+use feira_core::agent::owner::Manners;
+use feira_core::model::order::{Order, Place};
+use feira_core::model::request::SiteSettings;
+use feira_core::model::schedule::{Contact, Terms};
+use feira_core::planning::pilots::Policy;
 use feira_core::{Account, Span};
 use serde::{Deserialize, Serialize};
 

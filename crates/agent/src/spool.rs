@@ -6,10 +6,10 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use feira_api::wire::Stream;
-use feira_core::follow::Trace;
-use feira_core::monitor::Usage;
-use feira_core::order::{Allocation, Order, TaskResult};
-use feira_core::request::Payload;
+use feira_core::agent::follow::Trace;
+use feira_core::model::monitor::Usage;
+use feira_core::model::order::{Allocation, Order, TaskResult};
+use feira_core::model::request::Payload;
 use feira_core::{SiteName, Span};
 use serde::{Deserialize, Serialize};
 

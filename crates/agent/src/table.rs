@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use feira_api::clock;
-use feira_core::engine::EngineJob;
+use feira_core::model::engine::EngineJob;
 use feira_core::{AttemptId, Instant};
 
 use crate::attempt::Attempt;

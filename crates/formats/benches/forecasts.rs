@@ -6,8 +6,8 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Instant;
 
-use feira_core::forecast::Life;
-use feira_core::forecast::backtest::{self, RunTimeScore};
+use feira_core::predict::forecast::Life;
+use feira_core::predict::forecast::backtest::{self, RunTimeScore};
 use feira_formats::history::{self, Options};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

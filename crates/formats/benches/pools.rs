@@ -5,8 +5,8 @@
 use std::fs::File;
 use std::time::Instant;
 
-use feira_core::pools::{self, Method};
-use feira_core::power::{self, Weights};
+use feira_core::sites::pools::{self, Method};
+use feira_core::sites::power::{self, Weights};
 use feira_formats::inventory;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::hint::black_box;
 use std::path::Path;
 
-use feira_core::signature::{IDLE_BELOW, Signature, WEEK, pooled};
+use feira_core::predict::signature::{IDLE_BELOW, Signature, WEEK, pooled};
 use feira_core::{Instant, Span};
 use feira_formats::cells::Calendar;
 use feira_formats::load;

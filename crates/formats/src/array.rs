@@ -1,6 +1,6 @@
 //! An array's indices, as Slurm writes them: `1-100`, `0-20:5`, `1,3,7-9%2`.
 
-use feira_core::tasks::{Array, IndexRange};
+use feira_core::model::tasks::{Array, IndexRange};
 
 use crate::Malformed;
 

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use feira_core::monitor::Hardware;
+use feira_core::model::monitor::Hardware;
 use indexmap::IndexMap;
 
 use crate::cells::{self, quoted};

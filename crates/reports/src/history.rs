@@ -1,10 +1,10 @@
 //! What a job history says of a site, and how well it could be forecast.
 
 use feira_charts::{Axis, Block, Page, Series, Table, Unit, brief_duration, grouped};
-use feira_core::forecast::backtest::Scores;
-use feira_core::history::advice::Advice;
-use feira_core::history::report::{Group, Report};
-use feira_core::history::usage::Usage;
+use feira_core::predict::forecast::backtest::Scores;
+use feira_core::predict::history::advice::Advice;
+use feira_core::predict::history::report::{Group, Report};
+use feira_core::predict::history::usage::Usage;
 use feira_core::{Instant, Span};
 use jiff::tz::TimeZone;
 

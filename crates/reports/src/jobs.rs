@@ -2,9 +2,9 @@
 
 use feira_api::wire::{Grade, Promise, TaskCounts};
 use feira_core::Span;
-use feira_core::monitor::Usage;
-use feira_core::order::Allocation;
-use feira_core::request::{Memory, Shape};
+use feira_core::model::monitor::Usage;
+use feira_core::model::order::Allocation;
+use feira_core::model::request::{Memory, Shape};
 use feira_formats::size::{counted, in_words};
 
 pub fn grade(grade: Grade, confidence: f64) -> String {

@@ -2,7 +2,7 @@
 
 use feira_api::wire::NamedWeek;
 use feira_charts::{Block, HeatMap, Page, Table};
-use feira_core::signature::{self, ComingWeek};
+use feira_core::predict::signature::{self, ComingWeek};
 use feira_formats::size::counted;
 
 const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];

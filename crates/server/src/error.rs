@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use feira_api::wire::{Problem, VERSION};
 use feira_core::broker::Rejection;
-use feira_core::ledger::LedgerError;
+use feira_core::market::ledger::LedgerError;
 
 pub type Answer<T> = Result<Json<T>, Error>;
 

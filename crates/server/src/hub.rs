@@ -12,8 +12,8 @@ use std::time::Duration;
 use feira_api::clock;
 use feira_api::wire::{LONGEST_WAIT, Peer};
 use feira_core::broker::{Broker, Notice};
-use feira_core::limits::Limits;
-use feira_core::market::Rules;
+use feira_core::market::rules::Rules;
+use feira_core::model::limits::Limits;
 use feira_core::{Instant, JobId, SiteName, Span};
 use tokio::sync::{oneshot, watch};
 

@@ -26,8 +26,8 @@ use anyhow::{Context, bail};
 use feira_api::clock;
 use feira_api::host::{claim, host_name, write_private};
 use feira_api::token::Token;
-use feira_core::limits::Limits;
-use feira_core::market::Rules;
+use feira_core::market::rules::Rules;
+use feira_core::model::limits::Limits;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use certificate::CertificateFiles;

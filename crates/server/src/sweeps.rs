@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use feira_api::wire::{Bottleneck, Number, Sweep, SweepMachine, SweepReport};
-use feira_core::job::Job;
-use feira_core::sweep::{Efficiency, Stage};
+use feira_core::work::job::Job;
+use feira_core::work::sweep::{Efficiency, Stage};
 use feira_core::{Instant, Span};
 
 pub fn progress(job: &Job, now: Instant) -> Option<Sweep> {

@@ -1,13 +1,13 @@
 //! The core's records as the API shows them.
 
 use feira_api::wire;
-use feira_core::attempt::Attempt;
 use feira_core::broker::{Broker, Submission};
-use feira_core::closure::Closure;
-use feira_core::job::{Job, JobState};
-use feira_core::quote::Quote;
-use feira_core::schedule::Machine;
-use feira_core::site::Site;
+use feira_core::model::schedule::Machine;
+use feira_core::quoting::quote::Quote;
+use feira_core::sites::closure::Closure;
+use feira_core::sites::site::Site;
+use feira_core::work::attempt::Attempt;
+use feira_core::work::job::{Job, JobState};
 
 use crate::words::Words;
 

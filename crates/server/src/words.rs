@@ -2,13 +2,13 @@
 
 use feira_api::clock;
 use feira_core::broker::{Expectation, Rejection, Sooner, Wait};
-use feira_core::closure::Closure;
-use feira_core::limits::UNLIMITED;
-use feira_core::monitor::Presence;
-use feira_core::quote::{Offer, Refusal, Remark};
-use feira_core::request::Request;
-use feira_core::site::Site;
-use feira_core::watched::Fault;
+use feira_core::model::limits::UNLIMITED;
+use feira_core::model::monitor::Presence;
+use feira_core::model::request::Request;
+use feira_core::quoting::quote::{Offer, Refusal, Remark};
+use feira_core::sites::closure::Closure;
+use feira_core::sites::site::Site;
+use feira_core::sites::watched::Fault;
 use feira_core::{Account, Instant, SiteName, Span};
 use feira_formats::size::{counted, in_words};
 use jiff::tz::TimeZone;

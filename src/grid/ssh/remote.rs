@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 
 use feira_agent::Start;
-use feira_core::schedule::Contact;
+use feira_core::model::schedule::Contact;
 use serde::{Deserialize, Serialize};
 
 use super::tunnel::Tunnel;

@@ -7,8 +7,8 @@ use anyhow::{Context, bail};
 use feira_api::clock;
 use feira_api::wire::{InHand, Progress, Received, Work};
 use feira_core::AttemptId;
-use feira_core::follow::Follower;
-use feira_core::order::{Ending, Outcome, Place, Report};
+use feira_core::agent::follow::Follower;
+use feira_core::model::order::{Ending, Outcome, Place, Report};
 
 use super::Agent;
 use crate::attempt::Attempt;

@@ -11,9 +11,9 @@ use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use feira_api::Client;
-use feira_core::limits::Limits;
-use feira_core::schedule::Terms;
-use feira_core::trial::Trial;
+use feira_core::model::limits::Limits;
+use feira_core::model::schedule::Terms;
+use feira_core::model::trial::Trial;
 use feira_core::{AttemptId, JobId};
 pub use start::{Start, last_options, serve};
 

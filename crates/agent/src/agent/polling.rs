@@ -7,7 +7,7 @@ use std::{fs, thread};
 use feira_api::clock;
 use feira_api::wire::{Done, SiteReport};
 use feira_core::Span;
-use feira_core::schedule::Contact;
+use feira_core::model::schedule::Contact;
 
 use super::Agent;
 use crate::drivers::Survey;

@@ -10,7 +10,7 @@ use feira_api::token::{Token, random_hex};
 use feira_api::wire::{Enrol, IssuedToken, Join, Joined, Release};
 use feira_api::{Client, host};
 use feira_core::SiteName;
-use feira_core::schedule::Contact;
+use feira_core::model::schedule::Contact;
 
 use super::trials::WAITING_TRIALS;
 use super::{Agent, WORKERS};

@@ -3,8 +3,8 @@
 use std::sync::mpsc::Receiver;
 
 use feira_api::wire::{Done, Tried};
-use feira_core::order::Order;
-use feira_core::trial::{Trial, TrialAnswer, TrialVerdict};
+use feira_core::model::order::Order;
+use feira_core::model::trial::{Trial, TrialAnswer, TrialVerdict};
 
 use super::Agent;
 use crate::options::objection;

@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, bail};
 use feira_api::clock;
-use feira_core::engine::{EngineJob, Submitted};
-use feira_core::follow::Patience;
-use feira_core::history::Record;
-use feira_core::order::Order;
-use feira_core::timeline::Period;
-use feira_core::trial::TrialAnswer;
+use feira_core::agent::follow::Patience;
+use feira_core::model::engine::{EngineJob, Submitted};
+use feira_core::model::order::Order;
+use feira_core::model::trial::TrialAnswer;
+use feira_core::planning::timeline::Period;
+use feira_core::predict::history::Record;
 use feira_core::{AttemptId, Instant, Span};
 use feira_formats::gridengine::{self, Cell, Environment, Job, Listings, Queues, qsub, states};
 

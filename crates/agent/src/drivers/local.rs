@@ -11,9 +11,9 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use feira_api::clock;
-use feira_core::engine::{EngineJob, EngineState, Submitted};
-use feira_core::follow::Patience;
-use feira_core::schedule::{Habits, Inventory, Machine, Partition, Resources, Schedule};
+use feira_core::agent::follow::Patience;
+use feira_core::model::engine::{EngineJob, EngineState, Submitted};
+use feira_core::model::schedule::{Habits, Inventory, Machine, Partition, Resources, Schedule};
 use feira_core::{AttemptId, Span};
 use rustix::process::{Pid, Signal, kill_process};
 

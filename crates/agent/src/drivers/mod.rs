@@ -14,15 +14,15 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use feira_api::token::is_secret;
-use feira_core::engine::{EngineJob, Submitted};
-use feira_core::follow::Patience;
-use feira_core::history::Record;
-use feira_core::monitor::Observation;
-use feira_core::order::Order;
-use feira_core::request::Origin;
-use feira_core::schedule::Schedule;
-use feira_core::timeline::Period;
-use feira_core::trial::{TrialAnswer, TrialVerdict};
+use feira_core::agent::follow::Patience;
+use feira_core::model::engine::{EngineJob, Submitted};
+use feira_core::model::monitor::Observation;
+use feira_core::model::order::Order;
+use feira_core::model::request::Origin;
+use feira_core::model::schedule::Schedule;
+use feira_core::model::trial::{TrialAnswer, TrialVerdict};
+use feira_core::planning::timeline::Period;
+use feira_core::predict::history::Record;
 use feira_core::{AttemptId, Span};
 
 pub use command::{SHIM_HEAD, is_shim};

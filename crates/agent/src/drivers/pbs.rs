@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use feira_api::clock;
-use feira_core::engine::{EngineJob, Submitted};
-use feira_core::follow::Patience;
-use feira_core::history::Record;
-use feira_core::order::Order;
-use feira_core::timeline::Period;
-use feira_core::trial::TrialAnswer;
+use feira_core::agent::follow::Patience;
+use feira_core::model::engine::{EngineJob, Submitted};
+use feira_core::model::order::Order;
+use feira_core::model::trial::TrialAnswer;
+use feira_core::planning::timeline::Period;
+use feira_core::predict::history::Record;
 use feira_core::{AttemptId, Span};
 use feira_formats::pbs::{Listings, Object, qsub, states};
 

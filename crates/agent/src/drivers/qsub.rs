@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, bail};
 use feira_core::Span;
-use feira_core::engine::Submitted;
-use feira_core::follow::Patience;
-use feira_core::order::Order;
-use feira_core::schedule::Inventory;
-use feira_core::trial::{TrialAnswer, TrialVerdict};
+use feira_core::agent::follow::Patience;
+use feira_core::model::engine::Submitted;
+use feira_core::model::order::Order;
+use feira_core::model::schedule::Inventory;
+use feira_core::model::trial::{TrialAnswer, TrialVerdict};
 use feira_formats::qsub;
 
 use super::command::{call, is_on_the_path, read};

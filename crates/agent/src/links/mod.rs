@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use feira_api::Client;
 use feira_api::wire::{LARGEST_PROBE, Peer};
 use feira_core::SiteName;
-use feira_core::monitor::{Crossing, CrossingKind};
+use feira_core::model::monitor::{Crossing, CrossingKind};
 use serde::de::IgnoredAny;
 
 /// A smaller transfer measures the link's latency and not its throughput.

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use feira_api::clock;
 use feira_core::Span;
-use feira_core::monitor::GpuReading;
+use feira_core::model::monitor::GpuReading;
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::{Device, Nvml};
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use feira_core::Span;
-use feira_core::monitor::Hardware;
+use feira_core::model::monitor::Hardware;
 
 pub use crate::kernel::memory_mb;
 

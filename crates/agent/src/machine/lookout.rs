@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use feira_api::clock;
-use feira_core::monitor::Presence;
-use feira_core::owner::{Signs, Watch};
+use feira_core::agent::owner::{Signs, Watch};
+use feira_core::model::monitor::Presence;
 
 use super::input::{self, Devices};
 use super::{CpuMeter, gpus};

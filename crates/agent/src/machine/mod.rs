@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use feira_core::Span;
-use feira_core::monitor::{Hardware, Observation, Reading};
+use feira_core::model::monitor::{Hardware, Observation, Reading};
 
 use crate::processes::Census;
 use gpus::Gpu;

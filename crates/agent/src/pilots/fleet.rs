@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use feira_core::engine::{EngineJob, EngineState};
-use feira_core::order::{Order, Outcome};
-use feira_core::pilots::{self, Held, Need, Policy};
-use feira_core::schedule::{Pending, Resources, Running, Share};
+use feira_core::model::engine::{EngineJob, EngineState};
+use feira_core::model::order::{Order, Outcome};
+use feira_core::model::schedule::{Pending, Resources, Running, Share};
+use feira_core::planning::pilots::{self, Held, Need, Policy};
 use feira_core::{AttemptId, Instant, Span};
 
 use super::Charter;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use feira_api::wire::Stream;
-use feira_core::follow::Trace;
+use feira_core::agent::follow::Trace;
 
 use super::chirp::Chirp;
 use crate::spool::{CLAIM_FILE, Claim, END_FILE, Spool, USAGE_FILE, read_part};

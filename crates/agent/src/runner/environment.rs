@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use feira_api::token::is_secret;
-use feira_core::order::Place;
-use feira_core::request::Program;
+use feira_core::model::order::Place;
+use feira_core::model::request::Program;
 use feira_formats::bytes::{from_text, to_text};
 use feira_formats::{qsub, slurm};
 

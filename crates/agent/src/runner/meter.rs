@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use feira_core::Span;
-use feira_core::monitor::Usage;
+use feira_core::model::monitor::Usage;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use feira_api::clock;
 use feira_core::Span;
-use feira_core::monitor::Usage;
-use feira_core::order::Outcome;
-use feira_core::owner::{Manners, Pause, Turn, Watch, outgrown_memory_mb};
+use feira_core::agent::owner::{Manners, Pause, Turn, Watch, outgrown_memory_mb};
+use feira_core::model::monitor::Usage;
+use feira_core::model::order::Outcome;
 
 use super::meter::Meter;
 use super::priority::Humble;

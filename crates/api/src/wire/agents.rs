@@ -3,11 +3,11 @@
 //! Files go beside these: `GET /agent/attempts/ID/inputs` gives a tar archive, and
 //! `POST /agent/attempts/ID/outputs` takes one, before the attempt's end is reported.
 
-use feira_core::limits::Limits;
-use feira_core::order::{Order, Report};
-use feira_core::request::Payload;
-use feira_core::schedule::{Schedule, Terms};
-use feira_core::trial::{Trial, TrialAnswer, TrialKey};
+use feira_core::model::limits::Limits;
+use feira_core::model::order::{Order, Report};
+use feira_core::model::request::Payload;
+use feira_core::model::schedule::{Schedule, Terms};
+use feira_core::model::trial::{Trial, TrialAnswer, TrialKey};
 use feira_core::{Account, AttemptId, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

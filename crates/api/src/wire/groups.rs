@@ -42,7 +42,7 @@ pub struct Group {
 pub struct GroupMember {
     pub user: Account,
     #[serde(flatten)]
-    pub record: feira_core::group::Member,
+    pub record: feira_core::market::group::Member,
     /// What they would leave with, were the open jobs to cost nothing.
     pub share: Credits,
 }

@@ -1,6 +1,6 @@
 //! Job histories.
 
-use feira_core::history::Record;
+use feira_core::predict::history::Record;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

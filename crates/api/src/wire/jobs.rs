@@ -2,14 +2,14 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use feira_core::monitor::Usage;
-use feira_core::order::Allocation;
-use feira_core::request::{Payload, Request, Shape};
+use feira_core::model::monitor::Usage;
+use feira_core::model::order::Allocation;
+use feira_core::model::request::{Payload, Request, Shape};
 use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
-pub use feira_core::job::{Grade, JobState, TaskCounts};
+pub use feira_core::work::job::{Grade, JobState, TaskCounts};
 
 /// `POST /jobs`, which answers with the [`Job`]. `POST /quotes` takes the request alone.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

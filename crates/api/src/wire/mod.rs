@@ -22,7 +22,7 @@ pub use signatures::*;
 pub use sites::*;
 pub use sweeps::*;
 
-use feira_core::limits::Limits;
+use feira_core::model::limits::Limits;
 use feira_core::{Account, Span};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -53,7 +53,7 @@ pub struct Status {
     pub user: Account,
     pub administrator: bool,
     pub limits: Limits,
-    pub market: feira_core::market::Market,
+    pub market: feira_core::market::rules::Market,
     /// By the broker's clock.
     #[serde(default)]
     pub time: Option<feira_core::Instant>,

@@ -1,7 +1,7 @@
 //! The signatures of machines and pools.
 
 use feira_core::SiteName;
-use feira_core::signature::ComingWeek;
+use feira_core::predict::signature::ComingWeek;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -1,8 +1,8 @@
 //! Users, groups and their credits, apart from what jobs cost.
 
 use super::{Broker, Rejection};
-use crate::group::{Group, Member};
-use crate::ledger::LedgerError;
+use crate::market::group::{Group, Member};
+use crate::market::ledger::LedgerError;
 use crate::{Account, Credits, Instant};
 
 impl From<LedgerError> for Rejection {

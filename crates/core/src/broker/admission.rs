@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use super::Broker;
 use super::auction::Stake;
-use crate::job::{Course, Job, JobState, Promise, Quoted, Target};
-use crate::limits::{LONGEST_TIME, NAME_BYTES};
-use crate::market::Market;
-use crate::power;
-use crate::quote::{Ask, Offer, Quote, Refusal, Remark};
-use crate::request::{Preference, Request};
-use crate::tasks::TaskRange;
+use crate::market::rules::Market;
+use crate::model::limits::{LONGEST_TIME, NAME_BYTES};
+use crate::model::request::{Preference, Request};
+use crate::model::tasks::TaskRange;
+use crate::quoting::quote::{Ask, Offer, Quote, Refusal, Remark};
+use crate::sites::power;
+use crate::work::job::{Course, Job, JobState, Promise, Quoted, Target};
 use crate::{Account, Credits, Instant, JobId, SiteName, Span};
 
 /// A user's request, with what the store knows of the jobs that it comes after.

@@ -1,9 +1,9 @@
 //! What a job pays where prices are not simply posted: under a tender, and in an auction.
 
 use super::Broker;
-use crate::market::Market;
-use crate::quote::{Ask, Offer, Quote};
-use crate::request::Request;
+use crate::market::rules::Market;
+use crate::model::request::Request;
+use crate::quoting::quote::{Ask, Offer, Quote};
 use crate::{AttemptId, Credits, SiteName, Span};
 
 /// How many waiting jobs are looked through for another payer's bid.
@@ -62,7 +62,7 @@ impl Broker {
             }
             // An array spreads over every site that made an offer, so its hold covers the dearest.
             Market::Posted
-                if request.task_count() > 1 && request.prefer == crate::request::Preference::Time =>
+                if request.task_count() > 1 && request.prefer == crate::model::request::Preference::Time =>
             {
                 let alike = quote.offers.iter().filter(|offer| offer.access.limit >= best.access.limit);
                 as_offered(alike.max_by_key(|offer| offer.rate).unwrap_or(best))

@@ -2,15 +2,15 @@
 
 use super::Broker;
 use super::foresight::WaitSample;
-use crate::access::Access;
-use crate::attempt::{Attempt, News};
-use crate::lanes::Lane;
-use crate::pilots::{self, Need};
-use crate::plan::Slot;
-use crate::pricing::hours;
-use crate::schedule::Route;
-use crate::tasks::TaskRange;
-use crate::timeline::{Period, Timeline};
+use crate::market::pricing::hours;
+use crate::model::schedule::Route;
+use crate::model::tasks::TaskRange;
+use crate::planning::pilots::{self, Need};
+use crate::planning::plan::Slot;
+use crate::planning::timeline::{Period, Timeline};
+use crate::quoting::lanes::Lane;
+use crate::sites::access::Access;
+use crate::work::attempt::{Attempt, News};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// How many of a site's bookings are tried at an earlier time in one pass.

@@ -2,14 +2,14 @@
 
 use super::Broker;
 use super::leases::Leased;
-use crate::access::Access;
-use crate::attempt::Phase;
-use crate::closure::Closure;
-use crate::job::{Job, Target};
-use crate::lanes::Lane;
-use crate::market::Market;
-use crate::plan::Slot;
-use crate::site::Site;
+use crate::market::rules::Market;
+use crate::planning::plan::Slot;
+use crate::quoting::lanes::Lane;
+use crate::sites::access::Access;
+use crate::sites::closure::Closure;
+use crate::sites::site::Site;
+use crate::work::attempt::Phase;
+use crate::work::job::{Job, Target};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// How many jobs that cannot start are looked past in one pass.

@@ -2,9 +2,9 @@
 
 use super::Broker;
 use super::dispatch::{next_lane, terms_at};
-use crate::attempt::Phase;
-use crate::closure::Closure;
-use crate::job::{Job, JobState, TaskCounts};
+use crate::sites::closure::Closure;
+use crate::work::attempt::Phase;
+use crate::work::job::{Job, JobState, TaskCounts};
 use crate::{Instant, JobId, SiteName};
 
 /// How many jobs ahead are counted, at most.

@@ -1,15 +1,15 @@
 //! What the broker learns from histories and from its own jobs, and what it then expects of an offer.
 
 use super::{Broker, Submission};
-use crate::access::Access;
-use crate::attempt::Attempt;
-use crate::forecast::{Forecaster, Prospect, RunTime, Sketch};
-use crate::history::{Fate, Record};
-use crate::job::{Job, JobState};
-use crate::order::Outcome;
-use crate::quote::{Offer, Remark};
-use crate::request::{Memory, Request, Shape};
-use crate::site::Site;
+use crate::model::order::Outcome;
+use crate::model::request::{Memory, Request, Shape};
+use crate::predict::forecast::{Forecaster, Prospect, RunTime, Sketch};
+use crate::predict::history::{Fate, Record};
+use crate::quoting::quote::{Offer, Remark};
+use crate::sites::access::Access;
+use crate::sites::site::Site;
+use crate::work::attempt::Attempt;
+use crate::work::job::{Job, JobState};
 use crate::{Account, AttemptId, Credits, Instant, SiteName, Span};
 
 /// The name under which Feira's jobs appear in a site's history.

@@ -2,18 +2,18 @@
 
 use super::Broker;
 use super::dispatch::QUEUED_AHEAD;
-use crate::access::Access;
-use crate::attempt::{Attempt, Phase};
-use crate::fit::Demand;
-use crate::job::{Job, Promise};
-use crate::lanes::Lane;
-use crate::order::{Ending, Outcome, TaskResult};
-use crate::plan::Slot;
-use crate::pricing::with_premium;
-use crate::request::Shape;
-use crate::site::Site;
-use crate::sweep::{Crew, Ended, Fate, Lease, Opening, Sweep};
-use crate::timeline::Period;
+use crate::market::pricing::with_premium;
+use crate::model::order::{Ending, Outcome, TaskResult};
+use crate::model::request::Shape;
+use crate::planning::fit::Demand;
+use crate::planning::plan::Slot;
+use crate::planning::timeline::Period;
+use crate::quoting::lanes::Lane;
+use crate::sites::access::Access;
+use crate::sites::site::Site;
+use crate::work::attempt::{Attempt, Phase};
+use crate::work::job::{Job, Promise};
+use crate::work::sweep::{Crew, Ended, Fate, Lease, Opening, Sweep};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// What a site's free slot did for a sweep.

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{Broker, Rejection};
-use crate::monitor::{Crossing, CrossingKind, Observation};
-use crate::order::Outcome;
-use crate::rollup::Rollup;
-use crate::watched::{Fault, Manner, Watched};
+use crate::model::monitor::{Crossing, CrossingKind, Observation};
+use crate::model::order::Outcome;
+use crate::sites::rollup::Rollup;
+use crate::sites::watched::{Fault, Manner, Watched};
 use crate::{AttemptId, Instant, JobId, SiteName, Span};
 
 /// The least time for which a reading stands.
@@ -49,7 +49,8 @@ impl Broker {
         let is_the_first = listed.is_empty() && site.machines.is_empty() && observations.len() == 1;
         let (closure, mut is_new_speed) = (site.closure(now), false);
         for seen in observations {
-            if !(listed.contains(&seen.name) || is_the_first && seen.name.len() <= crate::limits::NAME_BYTES)
+            if !(listed.contains(&seen.name)
+                || is_the_first && seen.name.len() <= crate::model::limits::NAME_BYTES)
             {
                 continue;
             }
@@ -132,7 +133,8 @@ impl Broker {
         }
         if !site.is_dedicated() {
             for (machine, aside) in site.asides(now) {
-                site.plan.withhold(machine, crate::timeline::Period { start: now, end: aside.until });
+                site.plan
+                    .withhold(machine, crate::planning::timeline::Period { start: now, end: aside.until });
             }
         }
     }

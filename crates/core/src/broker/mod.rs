@@ -36,17 +36,17 @@ pub use orders::Instructions;
 pub use watch::Notice;
 pub use workstations::{Member, Pools};
 
-use crate::attempt::Attempt;
-use crate::forecast::RunTimes;
-use crate::group::Group;
-use crate::history;
-use crate::job::Job;
-use crate::ledger::{Entry, Ledger};
-use crate::limits::Limits;
-use crate::market::Rules;
-use crate::schedule::Inventory;
-use crate::site::{Profile, Site};
-use crate::watched::Watched;
+use crate::market::group::Group;
+use crate::market::ledger::{Entry, Ledger};
+use crate::market::rules::Rules;
+use crate::model::limits::Limits;
+use crate::model::schedule::Inventory;
+use crate::predict::forecast::RunTimes;
+use crate::predict::history;
+use crate::sites::site::{Profile, Site};
+use crate::sites::watched::Watched;
+use crate::work::attempt::Attempt;
+use crate::work::job::Job;
 use crate::{Account, AttemptId, Instant, JobId, SiteName};
 
 /// The open jobs, the sites and the credits of one grid.

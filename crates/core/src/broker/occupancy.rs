@@ -1,9 +1,9 @@
 //! What a site's CPUs do over the coming time, in its current plan.
 
 use super::Broker;
-use crate::attempt::Phase;
-use crate::site::Site;
-use crate::timeline::Period;
+use crate::planning::timeline::Period;
+use crate::sites::site::Site;
+use crate::work::attempt::Phase;
 
 /// The mean CPUs in each of some equal steps. The rest are free.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::Broker;
-use crate::attempt::{Attempt, Phase};
-use crate::order::{Order, Reserve};
-use crate::timeline::Period;
-use crate::trial::Trial;
+use crate::model::order::{Order, Reserve};
+use crate::model::trial::Trial;
+use crate::planning::timeline::Period;
+use crate::work::attempt::{Attempt, Phase};
 use crate::{AttemptId, Instant, SiteName, Span};
 
 /// How long an order may wait for its start, at a dedicated site and in somebody else's queue.

@@ -1,12 +1,12 @@
 //! What becomes of attempts: their sites' reports, cancellation, loss, and trying again.
 
 use super::Broker;
-use crate::attempt::{Attempt, Phase};
-use crate::job::JobState;
-use crate::monitor::Usage;
-use crate::order::{Ending, Outcome, Place, Report, TaskResult};
-use crate::schedule::Contact;
-use crate::tasks::TaskRange;
+use crate::model::monitor::Usage;
+use crate::model::order::{Ending, Outcome, Place, Report, TaskResult};
+use crate::model::schedule::Contact;
+use crate::model::tasks::TaskRange;
+use crate::work::attempt::{Attempt, Phase};
+use crate::work::job::JobState;
 use crate::{AttemptId, Instant, JobId, SiteName, Span};
 
 /// A job fails when this many attempts in a row are lost.

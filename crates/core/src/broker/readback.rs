@@ -2,12 +2,12 @@
 
 use super::Broker;
 use super::progress::shorten;
-use crate::attempt::Attempt;
-use crate::fit::Size;
-use crate::job::Job;
-use crate::limits::LONGEST_TIME;
-use crate::order::Allocation;
-use crate::pricing::hours;
+use crate::market::pricing::hours;
+use crate::model::limits::LONGEST_TIME;
+use crate::model::order::Allocation;
+use crate::planning::fit::Size;
+use crate::work::attempt::Attempt;
+use crate::work::job::Job;
 use crate::{AttemptId, Credits, Instant, Span};
 
 impl Broker {

@@ -1,10 +1,10 @@
 //! Removing users and sites. Their names stay taken: the ledger and ended jobs hold them, and agents trust by name.
 
 use super::{Broker, Rejection};
-use crate::job::JobState;
-use crate::order::{Ending, Outcome};
-use crate::schedule::Inventory;
-use crate::site::Site;
+use crate::model::order::{Ending, Outcome};
+use crate::model::schedule::Inventory;
+use crate::sites::site::Site;
+use crate::work::job::JobState;
 use crate::{Account, Instant, SiteName};
 
 impl Broker {
@@ -32,7 +32,7 @@ impl Broker {
         );
         let old = self.sites.remove(name).expect("it has been found");
         self.changes.machines.extend(old.machines.into_keys().map(|machine| (name.clone(), machine)));
-        let profile = crate::site::Profile {
+        let profile = crate::sites::site::Profile {
             terms: None,
             agent: None,
             removed: true,

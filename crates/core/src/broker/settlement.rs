@@ -1,10 +1,10 @@
 //! Paying for attempts, and the end of a job: its promise, its hold and the jobs that come after it.
 
 use super::{Broker, Notice};
-use crate::attempt::Attempt;
-use crate::job::{Job, JobState, Promise};
-use crate::pricing::hours;
-use crate::site::Profile;
+use crate::market::pricing::hours;
+use crate::sites::site::Profile;
+use crate::work::attempt::Attempt;
+use crate::work::job::{Job, JobState, Promise};
 use crate::{Credits, Instant, JobId, SiteName, Span};
 
 impl Broker {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Broker, Rejection};
-use crate::forecast::Punctuality;
-use crate::market::Charter;
-use crate::plan::Plan;
-use crate::schedule::{Inventory, Schedule, Terms};
-use crate::site::{Profile, Record, Site};
+use crate::market::rules::Charter;
+use crate::model::schedule::{Inventory, Schedule, Terms};
+use crate::planning::plan::Plan;
+use crate::predict::forecast::Punctuality;
+use crate::sites::site::{Profile, Record, Site};
 use crate::{Account, Instant, SiteName};
 
 impl Broker {

@@ -2,16 +2,17 @@
 
 use super::dispatch::terms_at;
 use super::{Broker, Rejection, Submission};
-use crate::job::{Grade, Job, JobState, Promise};
-use crate::offering::needed;
-use crate::pricing::with_premium;
-use crate::request::{Preference, Request};
-use crate::schedule::Counted;
-use crate::site::Site;
-use crate::sweep::economy::{self, Bounds, Choice, Means};
-use crate::sweep::{Crew, Lease, Search, Stage, Stop, Sweep};
-use crate::timeline::Period;
-use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span, windows};
+use crate::market::pricing::with_premium;
+use crate::model::request::{Preference, Request};
+use crate::model::schedule::Counted;
+use crate::planning::timeline::Period;
+use crate::planning::windows;
+use crate::quoting::offering::needed;
+use crate::sites::site::Site;
+use crate::work::job::{Grade, Job, JobState, Promise};
+use crate::work::sweep::economy::{self, Bounds, Choice, Means};
+use crate::work::sweep::{Crew, Lease, Search, Stage, Stop, Sweep};
+use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// A sweep is looked over twenty times in the time that it has left, within these bounds.
 const SHORTEST_REVIEW: Span = Span::from_millis(250);

@@ -1,7 +1,7 @@
 //! Having the sites' agents try a request, and taking in what their engines say.
 
 use super::{Broker, Submission};
-use crate::trial::{TrialAnswer, TrialKey};
+use crate::model::trial::{TrialAnswer, TrialKey};
 use crate::{AttemptId, Instant, SiteName};
 
 impl Broker {

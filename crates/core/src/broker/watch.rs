@@ -6,12 +6,12 @@
 
 use super::Broker;
 use super::dispatch::terms_at;
-use crate::access::Access;
-use crate::attempt::{Attempt, Phase};
-use crate::job::Job;
-use crate::lanes::Lane;
-use crate::order::{Ending, Outcome};
-use crate::site::{SILENCE, Site};
+use crate::model::order::{Ending, Outcome};
+use crate::quoting::lanes::Lane;
+use crate::sites::access::Access;
+use crate::sites::site::{SILENCE, Site};
+use crate::work::attempt::{Attempt, Phase};
+use crate::work::job::Job;
 use crate::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// The most attempts for which another site is sought in one pass.

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 
 use super::Broker;
 use super::dispatch::{Start, start_at};
-use crate::access::Access;
-use crate::job::Job;
-use crate::monitor::Hardware;
-use crate::pace::Pace;
-use crate::placement::{Candidate, Opening, Placement, best_opening};
-use crate::power::{self, Weights};
-use crate::quote::{Offer, Quote};
-use crate::request::Request;
-use crate::site::Site;
-use crate::timeline::Period;
-use crate::{Instant, JobId, SiteName, Span, pools};
+use crate::model::monitor::Hardware;
+use crate::model::request::Request;
+use crate::planning::timeline::Period;
+use crate::quoting::quote::{Offer, Quote};
+use crate::sites::access::Access;
+use crate::sites::pace::Pace;
+use crate::sites::placement::{Candidate, Opening, Placement, best_opening};
+use crate::sites::pools;
+use crate::sites::power::{self, Weights};
+use crate::sites::site::Site;
+use crate::work::job::Job;
+use crate::{Instant, JobId, SiteName, Span};
 
 /// A workstation that has said nothing for this long has left its pool.
 const ABSENCE: Span = Span::from_secs(7 * 86_400);

@@ -1,11 +1,11 @@
 //! Admission, backfilling and settlement.
 
 use feira_core::broker::Rejection;
-use feira_core::job::JobState;
-use feira_core::order::Outcome;
-use feira_core::quote::Refusal;
-use feira_core::request::{Preference, Request};
-use feira_core::tasks::{Array, IndexRange};
+use feira_core::model::order::Outcome;
+use feira_core::model::request::{Preference, Request};
+use feira_core::model::tasks::{Array, IndexRange};
+use feira_core::quoting::quote::Refusal;
+use feira_core::work::job::JobState;
 use feira_core::{JobId, Span};
 use proptest::prelude::*;
 
@@ -179,7 +179,7 @@ fn occupancy_tells_running_from_planned_and_free() {
     let mut world = World::new(&[("only", 4, "0")]);
     world.submit(request(3, 15), minutes(15)).unwrap();
     world.submit(due(request(2, 10), 60), minutes(10)).unwrap();
-    let period = feira_core::timeline::Period { start: at(0), end: at(40) };
+    let period = feira_core::planning::timeline::Period { start: at(0), end: at(40) };
     let found = world.broker.occupancy(&world.broker.sites()[&name("only")], period, 4);
     assert_eq!(
         [found.running, found.planned, found.reserved],

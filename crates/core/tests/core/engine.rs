@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use feira_core::broker::{Broker, Instructions, Rejection, Saved, Submission};
-use feira_core::limits::Limits;
-use feira_core::market::Charter;
-use feira_core::order::{Allocation, Ending, Order, Outcome, PartitionChoice, Report};
-use feira_core::quote::{Quote, Refusal};
-use feira_core::request::{Memory, Request, Shape};
-use feira_core::schedule::{Habits, Inventory, Machine, Partition, Reservation, Resources, Schedule, Terms};
-use feira_core::trial::{PATIENCE, TrialAnswer, TrialVerdict};
+use feira_core::market::rules::Charter;
+use feira_core::model::limits::Limits;
+use feira_core::model::order::{Allocation, Ending, Order, Outcome, PartitionChoice, Report};
+use feira_core::model::request::{Memory, Request, Shape};
+use feira_core::model::schedule::{
+    Habits, Inventory, Machine, Partition, Reservation, Resources, Schedule, Terms,
+};
+use feira_core::model::trial::{PATIENCE, TrialAnswer, TrialVerdict};
+use feira_core::quoting::quote::{Quote, Refusal};
 use feira_core::{Credits, Instant, JobId, SiteName, Span};
 
 use crate::world::{at, minutes, name};

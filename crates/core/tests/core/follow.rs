@@ -1,9 +1,9 @@
 //! What an agent does about an attempt when its engine is unsure.
 
-use feira_core::engine::{EngineJob, EngineState, Submitted};
-use feira_core::follow::{Follower, Patience, Step, Trace};
-use feira_core::order::{Ending, Order, Outcome, Place, Report};
-use feira_core::tasks::TaskRange;
+use feira_core::agent::follow::{Follower, Patience, Step, Trace};
+use feira_core::model::engine::{EngineJob, EngineState, Submitted};
+use feira_core::model::order::{Ending, Order, Outcome, Place, Report};
+use feira_core::model::tasks::TaskRange;
 use feira_core::{AttemptId, Instant, JobId, Span};
 
 use crate::world::name;

@@ -1,6 +1,6 @@
-use feira_core::forecast::backtest::{replay, score};
-use feira_core::forecast::{Life, Prospect, Punctuality, Sketch};
-use feira_core::history::Fate;
+use feira_core::predict::forecast::backtest::{replay, score};
+use feira_core::predict::forecast::{Life, Prospect, Punctuality, Sketch};
+use feira_core::predict::history::Fate;
 use feira_core::{Instant, Span};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};

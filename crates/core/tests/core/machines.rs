@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use feira_core::broker::{Rejection, Submission, Wait};
-use feira_core::closure::Closure;
-use feira_core::job::{Grade, JobState};
-use feira_core::monitor::{Crossing, CrossingKind, Hardware, Observation, Presence, Reading};
-use feira_core::order::Outcome;
-use feira_core::power::Weights;
-use feira_core::quote::{Quote, Refusal};
-use feira_core::request::Request;
-use feira_core::watched::Fault;
+use feira_core::model::monitor::{Crossing, CrossingKind, Hardware, Observation, Presence, Reading};
+use feira_core::model::order::Outcome;
+use feira_core::model::request::Request;
+use feira_core::quoting::quote::{Quote, Refusal};
+use feira_core::sites::closure::Closure;
+use feira_core::sites::power::Weights;
+use feira_core::sites::watched::Fault;
+use feira_core::work::job::{Grade, JobState};
 use feira_core::{JobId, Span};
 
 use crate::world::{World, at, due, minutes, name, request};

@@ -1,8 +1,8 @@
 //! Which attempts start in which pilot, and how large a new one is.
 
-use feira_core::pilots::{Held, Need, Policy, place};
-use feira_core::plan::Plan;
-use feira_core::schedule::{Inventory, Machine, Partition, Reservation, Resources, Schedule};
+use feira_core::model::schedule::{Inventory, Machine, Partition, Reservation, Resources, Schedule};
+use feira_core::planning::pilots::{Held, Need, Policy, place};
+use feira_core::planning::plan::Plan;
 use feira_core::{Instant, Span};
 
 use crate::world::{at, minutes};

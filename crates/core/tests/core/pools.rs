@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use feira_core::monitor::Hardware;
-use feira_core::pools::{self, BadCount, Method, divide, regroup};
-use feira_core::power::{self, Weights};
+use feira_core::model::monitor::Hardware;
+use feira_core::sites::pools::{self, BadCount, Method, divide, regroup};
+use feira_core::sites::power::{self, Weights};
 use proptest::prelude::*;
 
 fn spread(powers: &[f64], homes: &[usize]) -> f64 {

@@ -1,6 +1,6 @@
 //! What a signature learns of an office's workstation, and what it makes of bad hours.
 
-use feira_core::signature::{ComingWeek, Sighting, Signature, WEEK};
+use feira_core::predict::signature::{ComingWeek, Sighting, Signature, WEEK};
 use feira_core::{Instant, Span};
 use proptest::prelude::*;
 

@@ -1,10 +1,10 @@
 //! Sweeps in virtual time. Unless a test says otherwise, a machine searches a million numbers a second.
 
 use feira_core::broker::Rejection;
-use feira_core::job::JobState;
-use feira_core::order::Outcome;
-use feira_core::request::{Preference, Request};
-use feira_core::sweep::{Number, Part, Search, Stage, Sweep};
+use feira_core::model::order::Outcome;
+use feira_core::model::request::{Preference, Request};
+use feira_core::work::job::JobState;
+use feira_core::work::sweep::{Number, Part, Search, Stage, Sweep};
 use feira_core::{Credits, JobId, Span};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -198,7 +198,7 @@ fn first_line_stops_a_128_bit_search_whose_record_stays_small() {
         let stored = serde_json::to_string(job).unwrap();
         assert!(stored.len() < 4000 && world.now < at(121));
         assert_eq!(
-            serde_json::from_str::<feira_core::job::Job>(&stored).unwrap().course.attempts,
+            serde_json::from_str::<feira_core::work::job::Job>(&stored).unwrap().course.attempts,
             job.course.attempts
         );
         world.pass(minutes(1));

@@ -1,12 +1,12 @@
 //! The timeline, the fit and the windows against a model that looks at every second.
 
-use feira_core::fit::Demand;
-use feira_core::plan::Plan;
-use feira_core::request::{Memory, Shape};
-use feira_core::schedule::{Inventory, Machine, Partition, Resources, Schedule};
-use feira_core::timeline::{Period, Timeline};
-use feira_core::vacancy::Vacancy;
-use feira_core::windows::{self, Filter};
+use feira_core::model::request::{Memory, Shape};
+use feira_core::model::schedule::{Inventory, Machine, Partition, Resources, Schedule};
+use feira_core::planning::fit::Demand;
+use feira_core::planning::plan::Plan;
+use feira_core::planning::timeline::{Period, Timeline};
+use feira_core::planning::vacancy::Vacancy;
+use feira_core::planning::windows::{self, Filter};
 use feira_core::{Instant, Span};
 use proptest::prelude::*;
 

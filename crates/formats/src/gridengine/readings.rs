@@ -1,7 +1,7 @@
 //! The state of a cell's machines, from `qhost`.
 
-use feira_core::monitor::{Hardware, Observation, Reading};
-use feira_core::schedule::{Machine, Schedule};
+use feira_core::model::monitor::{Hardware, Observation, Reading};
+use feira_core::model::schedule::{Machine, Schedule};
 
 use super::Listings;
 use super::listings::value;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::request::{Memory, Shape};
-use feira_core::schedule::{
+use feira_core::model::request::{Memory, Shape};
+use feira_core::model::schedule::{
     Habits, Inventory, Machine, Partition, Pending, Planned, Reservation, Resources, Running, Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, Span};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use feira_core::Instant;
-use feira_core::engine::{EngineJob, EngineState};
-use feira_core::history::{Fate, Record};
-use feira_core::order::Outcome;
+use feira_core::model::engine::{EngineJob, EngineState};
+use feira_core::model::order::Outcome;
+use feira_core::predict::history::{Fate, Record};
 
 use super::Job;
 use crate::history::gridengine;

@@ -1,10 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
-use feira_core::engine::{EngineState, Submitted};
-use feira_core::order::Outcome;
-use feira_core::request::{Memory, Shape};
-use feira_core::schedule::{Resources, Schedule};
+use feira_core::model::engine::{EngineState, Submitted};
+use feira_core::model::order::Outcome;
+use feira_core::model::request::{Memory, Shape};
+use feira_core::model::schedule::{Resources, Schedule};
 use feira_core::{Instant, Span};
 
 use super::*;
@@ -112,8 +112,10 @@ fn machines_are_read_unless_they_are_silent() {
 #[test]
 fn request_follows_the_cells_resources_and_environments() {
     let asked = |shape| {
-        let order =
-            feira_core::order::Order { avoid: vec!["n2".into(), "n3".into()], ..order("all.q", shape) };
+        let order = feira_core::model::order::Order {
+            avoid: vec!["n2".into(), "n3".into()],
+            ..order("all.q", shape)
+        };
         qsub::request(&order, &cell(), &schedule().inventory).map(|words| words.join(" "))
     };
     assert_eq!(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use feira_core::Span;
-use feira_core::history::Record;
+use feira_core::predict::history::Record;
 
 use super::{Format, Options, ReadError, Sink, Summary, detect, swf};
 use crate::input::Input;

@@ -1,7 +1,7 @@
 //! Grid Engine's `accounting` file: 45 fields or more between colons.
 
 use feira_core::Span;
-use feira_core::history::{Fate, Record};
+use feira_core::predict::history::{Fate, Record};
 
 use super::unix_time;
 use crate::cells::quoted;

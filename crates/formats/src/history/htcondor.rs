@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use feira_core::Span;
-use feira_core::history::{Fate, Record};
+use feira_core::predict::history::{Fate, Record};
 use serde_json::Value;
 
 use super::json::{self, Layout};

@@ -14,7 +14,7 @@ pub mod table;
 use std::io::{self, Read};
 
 use feira_core::Instant;
-use feira_core::history::Record;
+use feira_core::predict::history::Record;
 use jiff::tz::TimeZone;
 
 pub use crate::cells::DateOrder;

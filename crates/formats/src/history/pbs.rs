@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use feira_core::Span;
-use feira_core::history::{Fate, Record};
+use feira_core::predict::history::{Fate, Record};
 
 use super::unix_time;
 use crate::cells::quoted;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 
-use feira_core::history::{Fate, Record};
+use feira_core::predict::history::{Fate, Record};
 use feira_core::{Instant, Span};
 
 use super::{ReadError, Sink};

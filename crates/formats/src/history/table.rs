@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use feira_core::history::{Fate, Record};
+use feira_core::predict::history::{Fate, Record};
 use feira_core::{Instant, Span};
 
 use super::{Options, ReadError, Sink, sacct};

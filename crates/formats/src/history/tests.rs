@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use feira_core::history::Fate;
+use feira_core::predict::history::Fate;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};

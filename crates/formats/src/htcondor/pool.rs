@@ -4,9 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::monitor::{Hardware, Observation, Reading};
-use feira_core::request::{Memory, Shape};
-use feira_core::schedule::{
+use feira_core::model::monitor::{Hardware, Observation, Reading};
+use feira_core::model::request::{Memory, Shape};
+use feira_core::model::schedule::{
     Habits, Inventory, Machine, Partition, Pending, Resources, Running, Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, Span};

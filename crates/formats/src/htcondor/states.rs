@@ -1,7 +1,7 @@
 //! HTCondor's job states and hold reasons, in the words that Feira has for every engine.
 
-use feira_core::engine::{EngineJob, EngineState};
-use feira_core::order::Outcome;
+use feira_core::model::engine::{EngineJob, EngineState};
+use feira_core::model::order::Outcome;
 
 use super::Ad;
 

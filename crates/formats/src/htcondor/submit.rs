@@ -1,9 +1,9 @@
 //! The submit description of an order, and what the answer of `condor_submit` means.
 
 use feira_core::Span;
-use feira_core::engine::Submitted;
-use feira_core::order::Order;
-use feira_core::request::{Memory, Shape};
+use feira_core::model::engine::Submitted;
+use feira_core::model::order::Order;
+use feira_core::model::request::{Memory, Shape};
 
 use super::quoted;
 use super::states::PERIODIC_REMOVE;

@@ -1,5 +1,5 @@
-use feira_core::engine::{EngineState, Submitted};
-use feira_core::order::{Order, Outcome};
+use feira_core::model::engine::{EngineState, Submitted};
+use feira_core::model::order::{Order, Outcome};
 use feira_core::{AttemptId, Instant, Span};
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::schedule::{Machine, Partition, Resources};
+use feira_core::model::schedule::{Machine, Partition, Resources};
 
 use super::objects::{Object, sum, vnodes};
 

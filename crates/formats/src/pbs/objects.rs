@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use feira_core::schedule::Resources;
+use feira_core::model::schedule::Resources;
 use feira_core::{Instant, Span};
 
 use crate::{Malformed, duration, size};

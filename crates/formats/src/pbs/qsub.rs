@@ -1,9 +1,9 @@
 //! The arguments of `qsub` for an order, and what its answer means.
 
-use feira_core::engine::Submitted;
-use feira_core::order::Order;
-use feira_core::request::Memory;
-use feira_core::schedule::Inventory;
+use feira_core::model::engine::Submitted;
+use feira_core::model::order::Order;
+use feira_core::model::request::Memory;
+use feira_core::model::schedule::Inventory;
 
 use crate::qsub;
 

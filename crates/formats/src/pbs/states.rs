@@ -1,9 +1,9 @@
 //! Where a job stands, and what became of one that has finished.
 
 use feira_core::Instant;
-use feira_core::engine::{EngineJob, EngineState};
-use feira_core::history::{Fate, Record};
-use feira_core::order::Outcome;
+use feira_core::model::engine::{EngineJob, EngineState};
+use feira_core::model::order::Outcome;
+use feira_core::predict::history::{Fate, Record};
 
 use super::Object;
 

@@ -1,10 +1,10 @@
 use std::collections::BTreeSet;
 
-use feira_core::engine::{EngineState, Submitted};
-use feira_core::history::Fate;
-use feira_core::order::Outcome;
-use feira_core::request::{Memory, Shape};
-use feira_core::schedule::{Resources, Schedule};
+use feira_core::model::engine::{EngineState, Submitted};
+use feira_core::model::order::Outcome;
+use feira_core::model::request::{Memory, Shape};
+use feira_core::model::schedule::{Resources, Schedule};
+use feira_core::predict::history::Fate;
 use feira_core::{Instant, Span};
 use serde_json::{Value, json};
 

@@ -5,9 +5,9 @@ mod variables;
 use std::collections::BTreeSet;
 
 use feira_core::Span;
-use feira_core::engine::Submitted;
-use feira_core::order::Order;
-use feira_core::schedule::{Inventory, Partition};
+use feira_core::model::engine::Submitted;
+use feira_core::model::order::Order;
+use feira_core::model::schedule::{Inventory, Partition};
 
 pub use variables::Task;
 
@@ -104,7 +104,7 @@ pub fn is_of_the_job(name: &str) -> bool {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use feira_core::request::Shape;
+    use feira_core::model::request::Shape;
     use serde_json::json;
 
     use super::*;

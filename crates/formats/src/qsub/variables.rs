@@ -1,6 +1,6 @@
 //! What a script written for PBS or Grid Engine expects around it.
 
-use feira_core::order::Order;
+use feira_core::model::order::Order;
 
 use crate::script::Dialect;
 

@@ -1,6 +1,6 @@
 //! The options of `sbatch`, from Slurm 21.08 to 26.05, and what each can change.
 
-use feira_core::request::Effect;
+use feira_core::model::request::Effect;
 
 /// One option, found by its name, a unique start of its name, or its letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What `#PBS` lines ask for, in the forms of PBS Professional and of Torque.
 
-use feira_core::request::Memory;
+use feira_core::model::request::Memory;
 
 use super::GpuRequest;
 use super::qsub::{Asked, Options, memory_mb, time_limit, unmodelled};

@@ -1,7 +1,7 @@
 //! What `#PBS` and `#$` lines share: options of one dash, output files, variables and the way to refuse.
 
 use feira_core::Span;
-use feira_core::request::LogFiles;
+use feira_core::model::request::LogFiles;
 
 use super::{Dialect, Directive, LineError, Sbatch};
 use crate::{Malformed, duration, size};

@@ -1,9 +1,9 @@
 //! What a job's `#SBATCH` lines, `SBATCH_*` variables and command line ask for: as written, and as Feira models it.
 
 use feira_core::Span;
-use feira_core::limits::UNLIMITED;
-use feira_core::request::{Effect, LogFiles, SlurmOption};
-use feira_core::tasks::Array;
+use feira_core::model::limits::UNLIMITED;
+use feira_core::model::request::{Effect, LogFiles, SlurmOption};
+use feira_core::model::tasks::Array;
 
 use super::options::{self, Known};
 use super::sizes::{is_gpu, model_size};

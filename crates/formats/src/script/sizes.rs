@@ -1,6 +1,6 @@
 //! The options of `sbatch` that size a job, read into a [`Sizing`].
 
-use feira_core::request::Memory;
+use feira_core::model::request::Memory;
 
 use super::sbatch::{Carrier, count};
 use super::{GpuRequest, Sizing};

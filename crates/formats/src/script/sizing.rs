@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use feira_core::request::{Memory, Shape};
+use feira_core::model::request::{Memory, Shape};
 
 use crate::size::Gpus;
 

@@ -1,5 +1,5 @@
 use feira_core::Span;
-use feira_core::request::{Effect, Memory, Shape};
+use feira_core::model::request::{Effect, Memory, Shape};
 use proptest::prelude::*;
 
 use super::*;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use feira_core::Span;
-use feira_core::schedule::Habits;
+use feira_core::model::schedule::Habits;
 
 use super::fields::Fields;
 

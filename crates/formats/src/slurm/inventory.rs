@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::request::Memory;
-use feira_core::schedule::{Machine, Partition, Reservation, Resources};
+use feira_core::model::request::Memory;
+use feira_core::model::schedule::{Machine, Partition, Reservation, Resources};
 use feira_core::{Instant, Span};
 
 use super::accounts::{Accounts, Identity};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use feira_core::schedule::{Counted, JobLimits, Quota};
+use feira_core::model::schedule::{Counted, JobLimits, Quota};
 use feira_core::{Instant, Span};
 
 use super::accounts::{Accounts, Identity};

@@ -1,7 +1,7 @@
 //! `squeue`: the fields that are asked for, and its rows.
 
-use feira_core::request::{Memory, Shape};
-use feira_core::schedule::Resources;
+use feira_core::model::request::{Memory, Shape};
+use feira_core::model::schedule::Resources;
 use feira_core::{Instant, Span};
 
 use super::fields::{self, Fields, given};

@@ -1,7 +1,7 @@
 //! The state of a cluster's nodes, from `scontrol -o show node`.
 
-use feira_core::monitor::{Hardware, Observation, Reading};
-use feira_core::schedule::Schedule;
+use feira_core::model::monitor::{Hardware, Observation, Reading};
+use feira_core::model::schedule::Schedule;
 
 use super::fields::{self, Fields};
 

@@ -1,11 +1,11 @@
 //! The arguments of `sbatch` for an order, and what its answer means.
 
 use feira_core::Span;
-use feira_core::engine::Submitted;
-use feira_core::order::{Order, PartitionChoice};
-use feira_core::request::Memory;
-pub use feira_core::request::value_of;
-use feira_core::trial::TrialVerdict;
+use feira_core::model::engine::Submitted;
+use feira_core::model::order::{Order, PartitionChoice};
+use feira_core::model::request::Memory;
+pub use feira_core::model::request::value_of;
+use feira_core::model::trial::TrialVerdict;
 
 use super::hostlist;
 

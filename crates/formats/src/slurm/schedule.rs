@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::schedule::{
+use feira_core::model::schedule::{
     Association, Habits, Inventory, Pending, Planned, Reservation, Resources, Running, Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, Span};

@@ -1,9 +1,9 @@
 //! Slurm's job states and reasons, in the words that Feira has for every engine.
 
 use feira_core::Instant;
-use feira_core::engine::{EngineJob, EngineState};
-use feira_core::limits::UNLIMITED;
-use feira_core::order::{Allocation, Outcome};
+use feira_core::model::engine::{EngineJob, EngineState};
+use feira_core::model::limits::UNLIMITED;
+use feira_core::model::order::{Allocation, Outcome};
 
 use super::queue::Row;
 

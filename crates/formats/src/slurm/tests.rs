@@ -1,10 +1,10 @@
-use feira_core::engine::{EngineState, Submitted};
-use feira_core::order::Outcome;
-use feira_core::plan::Plan;
-use feira_core::request::{Memory, Shape};
-use feira_core::schedule::{Counted, Resources, Route, Schedule};
-use feira_core::trial::TrialVerdict;
-use feira_core::windows::{self, Filter};
+use feira_core::model::engine::{EngineState, Submitted};
+use feira_core::model::order::Outcome;
+use feira_core::model::request::{Memory, Shape};
+use feira_core::model::schedule::{Counted, Resources, Route, Schedule};
+use feira_core::model::trial::TrialVerdict;
+use feira_core::planning::plan::Plan;
+use feira_core::planning::windows::{self, Filter};
 use feira_core::{Instant, Span};
 
 use super::accounts::Accounts;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use feira_core::Span;
-use feira_core::order::{Allocation, Order};
-use feira_core::request::Memory;
+use feira_core::model::order::{Allocation, Order};
+use feira_core::model::request::Memory;
 
 use super::hostlist;
 

@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
-use feira_core::forecast::backtest::LastTwo;
-use feira_core::forecast::{RunTimes, Sketch};
-use feira_core::history::Fate;
+use feira_core::predict::forecast::backtest::LastTwo;
+use feira_core::predict::forecast::{RunTimes, Sketch};
+use feira_core::predict::history::Fate;
 use feira_core::{Instant, Span};
 
 use super::interface::Job;

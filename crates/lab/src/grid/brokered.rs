@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::broker::{Broker, Saved, Submission};
-use feira_core::limits::Limits;
-use feira_core::market::{Charter, Market, Rules};
-use feira_core::order::{Ending, Outcome, Report};
-use feira_core::request::{Request, Shape};
-use feira_core::schedule::Terms;
+use feira_core::market::rules::{Charter, Market, Rules};
+use feira_core::model::limits::Limits;
+use feira_core::model::order::{Ending, Outcome, Report};
+use feira_core::model::request::{Request, Shape};
+use feira_core::model::schedule::Terms;
 use feira_core::{Account, Credits, Instant, JobId, Span};
 
 use super::agent::Agent;

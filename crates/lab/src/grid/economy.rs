@@ -1,7 +1,7 @@
 //! Members who lend their sites against members who only take, under each way of pricing and with no credits.
 
 use feira_core::Credits;
-use feira_core::market::{Market, Pricing};
+use feira_core::market::rules::{Market, Pricing};
 use feira_formats::settings::Amount;
 use rayon::prelude::*;
 use serde::Serialize;

@@ -3,7 +3,7 @@
 mod room;
 mod stage;
 
-use feira_core::placement::Placement;
+use feira_core::sites::placement::Placement;
 use rayon::prelude::*;
 use serde::Serialize;
 

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::broker::{Broker, Submission};
-use feira_core::market::Rules;
-use feira_core::monitor::{Observation, Presence, Reading, Usage};
-use feira_core::order::{Ending, Order, Outcome, Report, TaskResult};
-use feira_core::placement::Placement;
-use feira_core::request::{Request, Shape};
-use feira_core::schedule::Terms;
-use feira_core::signature::IDLE_BELOW;
+use feira_core::market::rules::Rules;
+use feira_core::model::monitor::{Observation, Presence, Reading, Usage};
+use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
+use feira_core::model::request::{Request, Shape};
+use feira_core::model::schedule::Terms;
+use feira_core::predict::signature::IDLE_BELOW;
+use feira_core::sites::placement::Placement;
 use feira_core::{Account, AttemptId, Instant, JobId, SiteName, Span};
 
 use super::Takings;

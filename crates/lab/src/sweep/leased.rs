@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::broker::{Broker, Submission};
-use feira_core::job::JobState;
-use feira_core::order::{Ending, Order, Outcome, Report, TaskResult};
-use feira_core::request::Request;
-use feira_core::schedule::Terms;
-use feira_core::sweep::{Lease, Number, Part, Search};
+use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
+use feira_core::model::request::Request;
+use feira_core::model::schedule::Terms;
+use feira_core::work::job::JobState;
+use feira_core::work::sweep::{Lease, Number, Part, Search};
 use feira_core::{AttemptId, Instant, SiteName, Span};
 
 use super::{Fleet, Record};

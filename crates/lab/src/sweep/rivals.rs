@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use feira_core::site::SILENCE;
+use feira_core::sites::site::SILENCE;
 
 use super::{Fleet, Record};
 

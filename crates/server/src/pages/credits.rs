@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use axum::extract::State;
 use feira_api::wire::Entry;
 use feira_charts::{Axis, Series, Unit, grouped, lines};
-use feira_core::group::Group;
+use feira_core::market::group::Group;
 use feira_core::{Account, Credits, Span};
 use feira_formats::duration;
 use maud::{Markup, html};

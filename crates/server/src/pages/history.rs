@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use feira_charts::{Block, grouped};
-use feira_core::forecast::{Life, backtest};
-use feira_core::history::report::Tally;
+use feira_core::predict::forecast::{Life, backtest};
+use feira_core::predict::history::report::Tally;
 use feira_core::{Account, SiteName};
 use jiff::tz::TimeZone;
 use maud::{Markup, html};

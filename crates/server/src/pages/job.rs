@@ -7,9 +7,9 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Redirect};
 use feira_api::wire::{self, SweepReport, TaskCounts};
 use feira_charts::{Axis, Unit, bars, stacked_bars, strip};
-use feira_core::attempt::Attempt;
-use feira_core::job::Job;
-use feira_core::request::Program;
+use feira_core::model::request::Program;
+use feira_core::work::attempt::Attempt;
+use feira_core::work::job::Job;
 use feira_core::{AttemptId, JobId};
 use feira_formats::size::in_words;
 use feira_reports::jobs as phrases;
@@ -126,7 +126,7 @@ fn body(desk: &Desk, user: &User, id: JobId, query: &Query) -> Result<(String, M
     Ok((format!("Job {id}: {}", shown.name), body))
 }
 
-fn summary(job: &wire::Job, usage: Option<&feira_core::monitor::Usage>, user: &User) -> Markup {
+fn summary(job: &wire::Job, usage: Option<&feira_core::model::monitor::Usage>, user: &User) -> Markup {
     let is_single = phrases::tasks(job.tasks).is_none() && job.sweep.is_none();
     let ran = job
         .started_at

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use feira_api::wire::Promise;
-use feira_core::job::{Job, JobState};
+use feira_core::work::job::{Job, JobState};
 use maud::{Markup, html};
 
 use super::form::Form;

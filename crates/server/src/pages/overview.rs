@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use axum::extract::State;
 use feira_charts::grouped;
-use feira_core::job::{Job, JobState};
-use feira_core::site::Site;
+use feira_core::sites::site::Site;
+use feira_core::work::job::{Job, JobState};
 use feira_formats::size::counted;
 use maud::{Markup, html};
 

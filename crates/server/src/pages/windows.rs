@@ -9,10 +9,10 @@ use feira_api::token::random_hex;
 use feira_api::wire::{Offer, Quote, Submission};
 use feira_charts::{Axis, Layers, Unit, areas, grouped};
 use feira_core::broker::Occupancy;
-use feira_core::limits::NAME_BYTES;
-use feira_core::request::{Memory, Payload, Preference, Program, Request, Shape};
-use feira_core::site::Site;
-use feira_core::timeline::Period;
+use feira_core::model::limits::NAME_BYTES;
+use feira_core::model::request::{Memory, Payload, Preference, Program, Request, Shape};
+use feira_core::planning::timeline::Period;
+use feira_core::sites::site::Site;
 use feira_core::{Credits, SiteName, Span};
 use feira_formats::script::Script;
 use feira_formats::{deadline, duration, size};
@@ -184,7 +184,7 @@ fn timelines(desk: &Desk, user: &User, query: &Query, only: Option<&SiteName>, o
         @if shown.is_empty() { (layout::no_sites()) }
         @for site in shown {
             (timeline(desk, user, site, days, place(site).map(|place| &offers[place])))
-            @if let Some(caveat) = feira_core::windows::caveat(&site.plan) { p.aside { "Here " (caveat) "." } }
+            @if let Some(caveat) = feira_core::planning::windows::caveat(&site.plan) { p.aside { "Here " (caveat) "." } }
         }
         (pager)
     }

@@ -9,9 +9,9 @@ use feira_api::wire::{
     Done, InHand, Join, Joined, LONGEST_WAIT, Orders, Progress, Received, Release, SiteReport, Stream, Tried,
     Work,
 };
-use feira_core::attempt::Attempt;
-use feira_core::limits::NAME_BYTES;
-use feira_core::order::Place;
+use feira_core::model::limits::NAME_BYTES;
+use feira_core::model::order::Place;
+use feira_core::work::attempt::Attempt;
 use feira_core::{AttemptId, SiteName, Span};
 use utoipa_axum::routes;
 

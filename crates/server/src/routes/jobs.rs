@@ -209,7 +209,11 @@ fn outputs(desk: &Desk, user: &User, id: JobId) -> Result<Vec<Output>, Error> {
 }
 
 /// Another user's job is answered as one that does not exist.
-pub fn find<'a>(desk: &'a Desk, user: &User, id: JobId) -> Result<Cow<'a, feira_core::job::Job>, Error> {
+pub fn find<'a>(
+    desk: &'a Desk,
+    user: &User,
+    id: JobId,
+) -> Result<Cow<'a, feira_core::work::job::Job>, Error> {
     let job = match desk.broker.job(id) {
         Some(open) => Some(Cow::Borrowed(open)),
         None => desk.store.job(id)?.map(Cow::Owned),

@@ -3,10 +3,10 @@
 use axum::Json;
 use axum::extract::State;
 use feira_api::wire::{Link, Machine, Means, Pool, PoolMember};
-use feira_core::pools::{self, Method};
-use feira_core::power::{self, Weights};
-use feira_core::rollup::{Rollup, STEPS};
-use feira_core::site::Site;
+use feira_core::sites::pools::{self, Method};
+use feira_core::sites::power::{self, Weights};
+use feira_core::sites::rollup::{Rollup, STEPS};
+use feira_core::sites::site::Site;
 use feira_core::{Instant, SiteName, Span};
 use serde::Deserialize;
 use utoipa::IntoParams;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use feira_core::site::Site;
+use feira_core::sites::site::Site;
 use feira_core::{Credits, Instant};
 
 use super::Shared;
@@ -37,7 +37,7 @@ pub async fn metrics(State(app): Shared, _: User) -> Result<impl IntoResponse, E
 }
 
 fn exposition(Desk { broker, now, commits, .. }: &Desk, started_at: Instant) -> String {
-    let count = |is_one: fn(&feira_core::job::Job) -> bool| {
+    let count = |is_one: fn(&feira_core::work::job::Job) -> bool| {
         broker.open_jobs().filter(|job| is_one(job)).count() as f64
     };
     let balances = || broker.ledger.accounts().filter_map(|name| broker.ledger.balance(name).ok());

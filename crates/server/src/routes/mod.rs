@@ -30,7 +30,7 @@ use axum::{Json, Router};
 use feira_api::clock;
 use feira_api::token::Token;
 use feira_api::wire::{IssuedToken, Problem, Status, VERSION};
-use feira_core::limits::Limits;
+use feira_core::model::limits::Limits;
 use feira_core::{Instant, Span};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
@@ -64,7 +64,7 @@ pub struct App {
     pub url: String,
     pub fingerprint: Option<String>,
     pub limits: Limits,
-    pub market: feira_core::market::Market,
+    pub market: feira_core::market::rules::Market,
     pub started_at: Instant,
     pub has_all_schedules: AtomicBool,
     /// Held while a history is added to or learned from, so that no record is learned twice or missed.

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{ConnectInfo, DefaultBodyLimit, State};
 use feira_api::wire::{Done, LARGEST_PROBE, Peer, Peers, Probed, Readings};
 use feira_core::SiteName;
-use feira_core::limits::NAME_BYTES;
+use feira_core::model::limits::NAME_BYTES;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use feira_api::wire::{self, Done, Enrol, IssuedToken, NewRoom};
 use feira_core::SiteName;
-use feira_core::limits::NAME_BYTES;
+use feira_core::model::limits::NAME_BYTES;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path, User};

@@ -3,10 +3,10 @@
 use axum::Json;
 use axum::extract::State;
 use feira_api::wire::NamedWeek;
-use feira_core::power::Weights;
-use feira_core::signature::{ComingWeek, Sighting, Signature};
-use feira_core::site::Site;
-use feira_core::watched::Watched;
+use feira_core::predict::signature::{ComingWeek, Sighting, Signature};
+use feira_core::sites::power::Weights;
+use feira_core::sites::site::Site;
+use feira_core::sites::watched::Watched;
 use feira_core::{Instant, SiteName, Span};
 use serde::Deserialize;
 use utoipa::IntoParams;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use feira_api::wire;
-use feira_core::ledger::{Audit, Entry};
+use feira_core::market::ledger::{Audit, Entry};
 use feira_core::{Account, Credits, Instant, JobId};
 use rusqlite::{Result, Row, params};
 use serde::Deserialize;

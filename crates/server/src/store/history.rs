@@ -1,7 +1,7 @@
 //! The sites' job histories.
 
 use feira_api::wire::HistoryPage;
-use feira_core::history::Record;
+use feira_core::predict::history::Record;
 use feira_core::{Account, Instant, SiteName};
 use rusqlite::{Result, params};
 

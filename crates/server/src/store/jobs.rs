@@ -1,9 +1,9 @@
 //! Jobs, open and ended, with their payloads, keys, attempts and files.
 
 use feira_api::wire::Output;
-use feira_core::attempt::Attempt;
-use feira_core::job::Job;
-use feira_core::request::Payload;
+use feira_core::model::request::Payload;
+use feira_core::work::attempt::Attempt;
+use feira_core::work::job::Job;
 use feira_core::{Account, AttemptId, Instant, JobId};
 use rusqlite::{Result, params};
 

@@ -1,7 +1,7 @@
 //! What jobs printed, in the order in which it arrived.
 
 use feira_api::wire::{LogChunk, Received, Stream};
-use feira_core::attempt::Attempt;
+use feira_core::work::attempt::Attempt;
 use feira_core::{AttemptId, JobId};
 use rusqlite::{Result, params};
 

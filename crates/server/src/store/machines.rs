@@ -1,7 +1,7 @@
 //! Machines, and their rolled-up readings.
 
 use feira_core::broker::{Broker, Changes, ClosedPeriod};
-use feira_core::rollup::{Rollup, STEPS};
+use feira_core::sites::rollup::{Rollup, STEPS};
 use feira_core::{Instant, SiteName, Span};
 use rusqlite::{Result, params};
 
@@ -66,7 +66,7 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use feira_core::monitor::Reading;
+    use feira_core::model::monitor::Reading;
 
     use super::*;
 

@@ -115,7 +115,7 @@ fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
     serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| damaged(column, error))
 }
 
-fn name<T: FromStr<Err = feira_core::ids::NameError>>(row: &Row<'_>, column: usize) -> Result<T> {
+fn name<T: FromStr<Err = feira_core::model::ids::NameError>>(row: &Row<'_>, column: usize) -> Result<T> {
     row.get_ref(column)?.as_str()?.parse().map_err(|error| damaged(column, error))
 }
 

@@ -1,6 +1,6 @@
 //! Finding jobs among millions: one index gives the candidates, and a bounded number of those is looked at.
 
-use feira_core::job::{Job, JobState};
+use feira_core::work::job::{Job, JobState};
 use feira_core::{Account, SiteName};
 use rusqlite::{Result, named_params};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use feira_core::broker::{Broker, Changes, Saved};
-use feira_core::job::JobState;
-use feira_core::ledger::{Balance, Hold, Ledger};
+use feira_core::market::ledger::{Balance, Hold, Ledger};
+use feira_core::work::job::JobState;
 use feira_core::{AttemptId, Credits, Instant, JobId, SiteName};
 use rusqlite::{Result, params};
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use feira_core::agent::follow::{Follower, Patience};
 use feira_core::broker::Instructions;
-use feira_core::engine::EngineJob;
-use feira_core::follow::{Follower, Patience};
-use feira_core::order::{Ending, Outcome, Report};
-use feira_core::schedule::{Schedule, Terms};
+use feira_core::model::engine::EngineJob;
+use feira_core::model::order::{Ending, Outcome, Report};
+use feira_core::model::schedule::{Schedule, Terms};
 use feira_core::{AttemptId, Instant, Span};
 
 use super::attempt::{Attempt, Turn};

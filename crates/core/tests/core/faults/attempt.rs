@@ -1,8 +1,8 @@
 //! One attempt in an agent's hand, step for step as in `feira-agent`'s `attempt.rs`.
 
-use feira_core::engine::EngineJob;
-use feira_core::follow::{Follower, Step, Trace};
-use feira_core::order::{Ending, Report};
+use feira_core::agent::follow::{Follower, Step, Trace};
+use feira_core::model::engine::EngineJob;
+use feira_core::model::order::{Ending, Report};
 use feira_core::{AttemptId, Instant};
 
 use super::engine::Engine;

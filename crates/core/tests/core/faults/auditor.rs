@@ -5,11 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use feira_core::attempt::Attempt;
 use feira_core::broker::Changes;
-use feira_core::job::Job;
-use feira_core::order::{Order, Outcome};
-use feira_core::request::Request;
+use feira_core::model::order::{Order, Outcome};
+use feira_core::model::request::Request;
+use feira_core::work::attempt::Attempt;
+use feira_core::work::job::Job;
 use feira_core::{AttemptId, JobId, SiteName};
 
 use super::books::Books;

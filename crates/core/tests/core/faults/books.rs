@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use feira_core::job::Job;
-use feira_core::ledger::{Entry, Kind};
+use feira_core::market::ledger::{Entry, Kind};
+use feira_core::work::job::Job;
 use feira_core::{Account, JobId};
 
 use super::auditor::{Check, Finding};

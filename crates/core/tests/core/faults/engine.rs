@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use feira_core::engine::{EngineJob, EngineState, Submitted};
-use feira_core::follow::Trace;
-use feira_core::order::{Ending, Order, Outcome};
-use feira_core::request::Shape;
-use feira_core::schedule::{
+use feira_core::agent::follow::Trace;
+use feira_core::model::engine::{EngineJob, EngineState, Submitted};
+use feira_core::model::order::{Ending, Order, Outcome};
+use feira_core::model::request::Shape;
+use feira_core::model::schedule::{
     Habits, Inventory, Machine, Partition, Pending, Resources, Running, Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, SiteName, Span};

@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 
 use feira_core::broker::Instructions;
-use feira_core::order::Report;
-use feira_core::request::Request;
-use feira_core::schedule::{Schedule, Terms};
+use feira_core::model::order::Report;
+use feira_core::model::request::Request;
+use feira_core::model::schedule::{Schedule, Terms};
 use feira_core::{Account, AttemptId, JobId, Span};
 
 use super::scene::{Event, Scene};

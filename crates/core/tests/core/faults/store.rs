@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use feira_core::attempt::Attempt;
 use feira_core::broker::{Broker, Changes, Saved};
-use feira_core::job::Job;
-use feira_core::ledger::{Balance, Entry, Hold, Kind, Ledger};
-use feira_core::schedule::Inventory;
-use feira_core::site::Profile;
-use feira_core::sweep::Sweep;
+use feira_core::market::ledger::{Balance, Entry, Hold, Kind, Ledger};
+use feira_core::model::schedule::Inventory;
+use feira_core::sites::site::Profile;
+use feira_core::work::attempt::Attempt;
+use feira_core::work::job::Job;
+use feira_core::work::sweep::Sweep;
 use feira_core::{Account, AttemptId, JobId, SiteName};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,7 +1,7 @@
 //! `sacct --json`, from Slurm 21.08 to 25.05. Over these a number became an object and a state a list.
 
 use feira_core::Span;
-use feira_core::history::Record;
+use feira_core::predict::history::Record;
 use serde::Deserialize;
 use serde_json::Value;
 

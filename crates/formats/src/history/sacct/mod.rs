@@ -7,7 +7,7 @@ mod row;
 use std::borrow::Cow;
 use std::collections::VecDeque;
 
-use feira_core::history::{Fate, Record};
+use feira_core::predict::history::{Fate, Record};
 
 use super::{Options, ReadError, Sink};
 use crate::input::Input;

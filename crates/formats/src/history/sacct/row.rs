@@ -1,8 +1,8 @@
 //! What one row of `sacct` says of a job or of one of its steps.
 
 use feira_core::Span;
-use feira_core::history::Record;
-use feira_core::schedule::Resources;
+use feira_core::model::schedule::Resources;
+use feira_core::predict::history::Record;
 
 use super::columns::{Columns, NO_VALUE};
 use crate::cells::{Calendar, TimeError, quoted};

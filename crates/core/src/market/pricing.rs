@@ -1,0 +1,132 @@
+//! What a site asks for a job, and whether its owner's bounds leave room for it.
+
+use crate::model::request::Request;
+use crate::planning::fit::Size;
+use crate::planning::timeline::Period;
+use crate::planning::vacancy::Vacancy;
+use crate::planning::windows;
+use crate::quoting::quote::Refusal;
+use crate::sites::access::Access;
+use crate::sites::site::Site;
+use crate::work::job::{Job, Promise};
+use crate::{Account, Credits, Instant, Span};
+
+/// What a kept promise pays on top, in percent, for the owner's risk of earning nothing.
+const PREMIUM_PERCENT: u64 = 20;
+/// The most later starts whose prices are compared.
+const STARTS_TRIED: usize = 48;
+
+pub(crate) fn with_premium(rate: Credits) -> Credits {
+    rate.scaled(100 + PREMIUM_PERCENT, 100)
+}
+
+impl Site {
+    /// What an hour of one task costs in a period that it has not taken yet, before any premium.
+    pub(crate) fn rate(&self, payer: &Account, access: Access, period: Period) -> Credits {
+        self.rate_if(payer, access, || self.booked(period))
+    }
+
+    /// What a CPU-hour from now on costs anybody but its owner.
+    pub fn price(&self, now: Instant) -> Credits {
+        let one_cpu = Size { cpus: 1, ..Size::default() };
+        self.profile.charter.rate(one_cpu, || self.booked(Period { start: now, end: now + Span::HOUR }))
+    }
+
+    fn booked(&self, period: Period) -> f64 {
+        self.booked_beside(windows::mean_free_cpus(&self.plan, period), period)
+    }
+
+    fn booked_beside(&self, free_cpus: f64, period: Period) -> f64 {
+        let free = free_cpus / self.cpus().max(1) as f64;
+        // Work that waits at the broker is on no timeline.
+        (1.0 - free).max(
+            self.backlog().secs_f64() / (self.backlog() + (period.end - period.start)).secs_f64().max(1.0),
+        )
+    }
+
+    pub(crate) fn least_rate(&self, payer: &Account, access: Access) -> Credits {
+        self.rate_if(payer, access, || 0.0)
+    }
+
+    /// For a job that has been taken: as it was quoted here, or else today's rate if the job's hold covers that.
+    pub(crate) fn rate_of(&self, job: &Job, access: Access, period: Period) -> Option<Credits> {
+        if let Some(quoted) = job.quoted.as_ref().filter(|quoted| quoted.site == self.profile.name) {
+            return Some(quoted.rate);
+        }
+        let rate = Some(self.rate(&job.payer, access, period)).filter(|rate| *rate <= job.max_rate)?;
+        let is_insured = job.promise.as_ref().is_some_and(|promise| Promise::is_insured(promise.confidence));
+        Some(if is_insured { with_premium(rate).min(job.max_rate) } else { rate })
+    }
+
+    /// The first start up to `latest` that is cheapest, if it is cheaper than the earliest.
+    pub(crate) fn cheaper_start(
+        &self,
+        payer: &Account,
+        request: &Request,
+        access: Access,
+        starts: Period,
+    ) -> Option<Instant> {
+        let (limit, from) = self.at_pace(request.limit(), access.pace, starts.start, starts.start);
+        let window = |from| {
+            let period =
+                self.plan.earliest_period(access.route, &request.resources, limit, from, starts.start);
+            period.filter(|period| period.start <= starts.end)
+        };
+        let first = window(from)?;
+        let first_rate = self.rate(payer, access, first);
+        if first_rate <= self.least_rate(payer, access) {
+            return None;
+        }
+        let vacancy = Vacancy::new(&self.plan, first.start);
+        let priced = |start| {
+            let period = Period { start, end: start + (first.end - first.start) };
+            (self.rate_if(payer, access, || self.booked_beside(vacancy.mean(period), period)), start)
+        };
+        let changes = vacancy.changes(starts.end).rev();
+        let step = changes.len().div_ceil(STARTS_TRIED).max(1);
+        let mut hopes = Vec::from_iter(changes.step_by(step).map(priced));
+        hopes.sort_unstable();
+        // Finding where the job fits takes far longer than pricing, so the best hopes are tried first.
+        let mut best = (first_rate, first.start);
+        for hope in hopes {
+            if hope >= best {
+                break;
+            }
+            best = window(hope.1).map_or(best, |period| best.min(priced(period.start)));
+        }
+        (best.0 < first_rate).then_some(best.1)
+    }
+
+    /// Whether so many more attempts of this length may be open here.
+    pub(crate) fn has_leeway(&self, access: Access, attempts: u32, limit: Span) -> Result<(), Refusal> {
+        let cpus = access.size.cpus.saturating_mul(attempts.into());
+        if access.is_lent && self.lent_cpus.saturating_add(cpus) > self.lendable_cpus() {
+            return Err(Refusal::LentOut { cpus: self.lendable_cpus() });
+        }
+        self.has_cpu_hours(hours(cpus, limit))
+    }
+
+    pub(crate) fn has_cpu_hours(&self, needed: f64) -> Result<(), Refusal> {
+        let taken = self.profile.used_cpu_hours + self.open_cpu_hours;
+        match self.profile.charter.max_cpu_hours.map(|most| (most - taken).max(0.0)) {
+            Some(left) if needed > left + 1e-9 => Err(Refusal::SpentOut { cpu_hours: left }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn lendable_cpus(&self) -> u64 {
+        self.profile.charter.lend_share.map_or(u64::MAX, |share| (share * self.cpus() as f64 + 1e-9) as u64)
+    }
+
+    fn rate_if(&self, payer: &Account, access: Access, booked: impl FnOnce() -> f64) -> Credits {
+        if *payer == self.profile.owner {
+            Credits::ZERO
+        } else {
+            self.profile.charter.rate(access.size, booked)
+        }
+    }
+}
+
+pub(crate) fn hours(cpus: u64, time: Span) -> f64 {
+    cpus as f64 * time.secs_f64() / Span::HOUR.secs_f64()
+}

@@ -1,0 +1,14 @@
+//! Plain data that every component shares: ids, time, credits, requests, schedules and orders.
+
+pub mod credits;
+pub mod engine;
+pub mod excess;
+pub mod ids;
+pub mod limits;
+pub mod monitor;
+pub mod order;
+pub mod request;
+pub mod schedule;
+pub mod tasks;
+pub mod time;
+pub mod trial;

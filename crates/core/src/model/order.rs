@@ -1,0 +1,199 @@
+//! What the broker tells an agent to run, and what the agent reports back.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::model::monitor::Usage;
+use crate::model::request::{Shape, SiteSettings};
+use crate::model::tasks::{Array, TaskRange};
+use crate::work::sweep::Lease;
+use crate::{Account, AttemptId, Instant, JobId, Span};
+
+/// One attempt: a range of a job's tasks, which one runner runs one after the other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Order {
+    pub attempt: AttemptId,
+    pub job: JobId,
+    pub name: String,
+    pub user: Account,
+    pub resources: Shape,
+    /// Where it is expected to run. Empty at a site that has no partitions.
+    pub partition: String,
+    #[serde(default)]
+    pub partition_choice: PartitionChoice,
+    pub array: Option<Array>,
+    pub tasks: TaskRange,
+    /// The limit of each task.
+    #[serde(rename = "task_limit_s")]
+    pub task_limit: Span,
+    /// The time booked for the whole attempt. The first task always starts; a later one starts only
+    /// if its whole limit still fits, and the rest go back to the broker.
+    #[serde(rename = "limit_s")]
+    pub limit: Span,
+    /// No runner starts the attempt after this.
+    pub expires_at: Instant,
+    pub place: Place,
+    /// Empty for a stranger's job.
+    pub settings: SiteSettings,
+    /// The user's own options for `resources` and the limit, which Slurm is given in place of a translation.
+    #[serde(default)]
+    pub sbatch: Option<Vec<String>>,
+    /// Whether the engine may put it back in its queue and start it again.
+    #[serde(default)]
+    pub may_requeue: bool,
+    /// It needs a job of its own at the engine, and so no pilot may run it.
+    #[serde(default)]
+    pub avoids_pilots: bool,
+    /// Further `#SBATCH` options to pass on. Empty for a stranger's job and at other engines.
+    pub slurm_options: Vec<String>,
+    #[serde(default)]
+    pub reserve: Option<Reserve>,
+    /// It has a `firm` promise of a place in a pilot.
+    #[serde(default)]
+    pub in_pilot: bool,
+    /// The machines that are set aside, and on which it must not run.
+    #[serde(default)]
+    pub avoid: Vec<String>,
+    /// Of a sweep. Its pieces are then the tasks, and share the limit.
+    #[serde(default)]
+    pub lease: Option<Lease>,
+}
+
+/// Which partition Slurm is told.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PartitionChoice {
+    /// The order's, which Feira has picked.
+    #[default]
+    Picked,
+    /// None, so that its default or a submit plug-in chooses.
+    LeftToEngine,
+    /// The user's list.
+    Named(String),
+}
+
+/// Whole machines that the engine is to keep for an attempt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Reserve {
+    pub machines: Vec<String>,
+    pub start_at: Instant,
+    pub end_at: Instant,
+}
+
+/// The directory in which an attempt runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    /// The submitter's directory and environment.
+    Origin,
+    /// The directory in the order's settings, and the site's environment.
+    SiteDir,
+    /// A fresh directory, with inputs staged in and outputs staged out.
+    #[default]
+    Fresh,
+}
+
+/// All that an agent knows of an attempt. A report may be repeated or late without harm.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Report {
+    pub attempt: AttemptId,
+    /// Set once the engine has the attempt.
+    pub engine_id: Option<String>,
+    /// Why it has not started, in the engine's or the agent's words.
+    pub waiting_for: Option<String>,
+    /// When the engine plans to start it.
+    pub planned_start: Option<Instant>,
+    pub started_at: Option<Instant>,
+    /// The engine has put it back in its queue after it started, and will start it again.
+    pub is_requeued: bool,
+    pub given: Option<Allocation>,
+    /// Its ending is the engine's refusal of the submission, and not a fault of the site's.
+    pub is_refused_by_engine: bool,
+    /// How many of the attempt's results came in earlier reports.
+    pub results_before: u32,
+    /// The results of the tasks that follow those, in order.
+    pub results: Vec<TaskResult>,
+    pub ending: Option<Ending>,
+    pub usage: Option<Usage>,
+    /// How long its inputs took to put in place.
+    #[serde(rename = "staging_s")]
+    pub staging: Span,
+}
+
+/// What an engine has given to a job, or so far means to. What is absent is not known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Allocation {
+    pub partition: Option<String>,
+    /// These three are over all of its nodes.
+    pub cpus: Option<u64>,
+    pub memory_mb: Option<u64>,
+    pub gpus: Option<u64>,
+    #[serde(rename = "limit_s")]
+    pub limit: Option<Span>,
+}
+
+/// How one task ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct TaskResult {
+    /// As a shell gives it: 128 + N for signal N, 127 for a missing program.
+    pub exit_code: u8,
+    pub timed_out: bool,
+    #[serde(rename = "used_s")]
+    pub used: Span,
+}
+
+/// The end of an attempt. Nothing of it runs or will run any more.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Ending {
+    pub at: Instant,
+    pub outcome: Outcome,
+    /// How long the task that was cut short had run. It has no [`TaskResult`].
+    #[serde(rename = "cut_short_s")]
+    pub cut_short: Span,
+    /// The cause or a remark for the user, in the engine's words where it gave any.
+    pub note: Option<String>,
+}
+
+/// Why an attempt ended. It decides the fate of the first task that has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The runner ended by itself. Tasks without a result never started.
+    Finished,
+    /// Stopped at the broker's order, or by hand at the engine.
+    Cancelled,
+    /// The engine stopped it at its time limit.
+    TimedOut,
+    /// The engine stopped it for a fault of its own, such as too much memory.
+    Failed,
+    /// The site or its engine would not take it. Trying there again is of no use.
+    Refused,
+    /// Its engine dropped it, its machine failed, or it vanished. It may be tried again.
+    Lost,
+    /// Its workstation's owner came back and stayed. That is no fault, and it is tried again however often.
+    Evicted,
+    /// The broker took it back before it started, to run it elsewhere.
+    Moved,
+}
+
+impl Order {
+    /// Whether the engine's job is the user's own one task, and not a batch or a lease that Feira has made up.
+    pub fn is_one_task(&self) -> bool {
+        self.tasks.count == 1 && self.lease.is_none()
+    }
+}
+
+impl TaskResult {
+    pub fn is_success(self) -> bool {
+        self.exit_code == 0 && !self.timed_out
+    }
+}
+
+impl Ending {
+    /// An ending that cut no task short.
+    pub fn at(at: Instant, outcome: Outcome, note: Option<String>) -> Self {
+        Self { at, outcome, cut_short: Span::ZERO, note }
+    }
+}

@@ -1,0 +1,310 @@
+//! What a user asks for. A [`Request`] is all that decisions need; the [`Payload`] only travels to a site.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::model::tasks::Array;
+use crate::sites::power::Weights;
+use crate::work::sweep::Search;
+use crate::{Account, Credits, Instant, JobId, SiteName, Span};
+
+/// The resources, time and terms of a job. Every field has a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Request {
+    pub name: Option<String>,
+    /// What one task of the job, or of the array, occupies.
+    pub resources: Shape,
+    /// The limit of each task. If it is absent, Slurm chooses for a job with `sbatch`, and any other job gets
+    /// an hour. A deadline needs a stated one.
+    #[serde(rename = "time_s")]
+    pub time: Option<Span>,
+    /// Slurm's `--time-min`: how far the engine may shorten the limit to start the job sooner.
+    #[serde(rename = "min_time_s")]
+    pub min_time: Option<Span>,
+    pub array: Option<Array>,
+    /// For a sweep, `resources` and `time_s` are those of one lease.
+    pub sweep: Option<Search>,
+    /// Tags that the site must have. A site's driver is one of its tags.
+    pub needs: Vec<String>,
+    pub site: Option<SiteName>,
+    pub partition: Option<String>,
+    /// Jobs that must complete first.
+    pub after: Vec<JobId>,
+
+    pub deadline: Option<Instant>,
+    /// The least chance of ending in time at which a `likely` promise is made. 0.95 if absent.
+    pub confidence: Option<f64>,
+    /// Accept only a `firm` promise.
+    pub firm: bool,
+    /// Run without a promise if none can be made.
+    pub best_effort: bool,
+    pub budget: Option<Credits>,
+    pub payer: Option<Account>,
+    pub prefer: Preference,
+    pub no_retry: bool,
+    /// Each task needs an engine's job of its own, and no batch or pilot, since it expects warnings or uses that job's id.
+    pub unbatched: bool,
+    /// What makes a machine powerful for this job. All components alike if absent.
+    pub profile: Option<Weights>,
+
+    /// Whether the job can run in a fresh directory at any site that is open to it.
+    pub portable: bool,
+    /// For a quote, the size of the inputs. A submitted job has that of its upload.
+    pub input_bytes: u64,
+    /// The filesystem that holds the submitter's directory, for running in place.
+    pub filesystem: Option<String>,
+    /// Settings for single sites, each of which must trust the submitter.
+    pub at: BTreeMap<SiteName, SiteSettings>,
+    /// For a batch script, the options that the other fields stand for, as they were written. A Slurm site that
+    /// trusts the submitter is given these in place of a translation, and the other fields only forecast the result.
+    pub sbatch: Option<Vec<String>>,
+    /// `#SBATCH` options that only Slurm can carry out.
+    pub slurm_options: Vec<SlurmOption>,
+}
+
+/// The CPUs, memory and GPUs of a job, with Slurm's meanings. What is absent was not said, and is left to the engine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shape {
+    /// Parallel tasks (ranks), on any nodes unless `nodes` fixes how many.
+    pub ntasks: Option<u32>,
+    /// CPUs for each of those.
+    pub cpus: Option<u32>,
+    /// This many nodes, each with at least one task.
+    pub nodes: Option<u32>,
+    /// Makes `nodes` the low end of a range.
+    pub max_nodes: Option<u32>,
+    /// At most this many tasks on a node.
+    pub ntasks_per_node: Option<u32>,
+    pub memory: Memory,
+    /// GPUs on each node.
+    pub gpus: u32,
+    /// With this, the GPUs go where the tasks go, and `gpus` counts those on the fewest nodes.
+    pub gpus_per_task: Option<u32>,
+    pub gpu_type: Option<String>,
+    /// Whole nodes, shared with no other job.
+    pub exclusive: bool,
+    /// Features that each node must have.
+    pub features: Vec<String>,
+    /// Each of its CPUs takes a whole core.
+    pub one_thread_per_core: bool,
+}
+
+/// A memory request, in MiB.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Memory {
+    /// Whatever the partition gives a job that does not say.
+    #[default]
+    Default,
+    PerNodeMb(u64),
+    PerCpuMb(u64),
+    /// All of each node's memory: Slurm's `--mem=0`.
+    WholeNode,
+}
+
+/// How to choose among offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Preference {
+    #[default]
+    Time,
+    Cost,
+}
+
+/// What a job does differently at one site.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SiteSettings {
+    /// Run in place in this directory of the site, in the site's environment.
+    pub dir: Option<String>,
+    /// Files at the site that a shell reads before the job.
+    pub preludes: Vec<String>,
+    pub engine_args: Vec<String>,
+}
+
+/// One `#SBATCH` option that passes unchanged to Slurm sites that trust the submitter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SlurmOption {
+    /// As one argument of `sbatch`: `--account=physics`.
+    pub argument: String,
+    pub effect: Effect,
+}
+
+/// What an option that only Slurm can carry out changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// Nothing of the result (mail, comments), so other sites ignore it.
+    Nothing,
+    /// The result, so other sites refuse the job.
+    Result,
+    /// The result and the start time (`--begin`, `--nodelist`), so no promise can be made either.
+    Start,
+}
+
+/// What a job runs, and with which files. Every field but `program` has a default. In all of its texts,
+/// the characters U+10FF80 to U+10FFFF stand for the bytes 0x80 to 0xFF where those are not UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Payload {
+    pub program: Program,
+    /// What the GPU slots of a sweep run.
+    #[serde(default)]
+    pub gpu_program: Option<Program>,
+    /// Variables set wherever the job runs.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Where and how the job was submitted, for running in place.
+    #[serde(default)]
+    pub origin: Option<Origin>,
+    /// The id of an uploaded archive of inputs.
+    #[serde(default)]
+    pub inputs: Option<String>,
+    /// Globs of the files that a portable job returns. With none, it returns what it made or changed.
+    #[serde(default)]
+    pub fetch: Vec<String>,
+    /// Files that get a copy of the log.
+    #[serde(default)]
+    pub log_files: LogFiles,
+}
+
+/// A command, or a script that travels with the job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Program {
+    /// A program and its arguments. No shell reads them.
+    Command(Vec<String>),
+    Script {
+        name: String,
+        text: String,
+        #[serde(default)]
+        args: Vec<String>,
+        /// Whether it has `#SBATCH` lines, and so expects Slurm's variables at every site.
+        #[serde(default)]
+        sbatch: bool,
+    },
+}
+
+/// The submitter's directory, and what a child of the submitter would inherit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Origin {
+    pub dir: String,
+    /// If absent, the job gets the site's environment.
+    pub env: Option<BTreeMap<String, String>>,
+    pub umask: Option<u32>,
+    /// Soft resource limits by Slurm's names for them, such as `STACK`. Null is no limit.
+    pub limits: BTreeMap<String, Option<u64>>,
+}
+
+/// Slurm's `--output`, `--error` and `--open-mode`, with its `%` patterns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogFiles {
+    /// Gets standard output, and standard error too unless `error` is given.
+    pub output: Option<String>,
+    pub error: Option<String>,
+    pub append: bool,
+}
+
+impl Shape {
+    /// As in Slurm, a job that does not count its tasks has one on each node, or as many as it allows there.
+    pub fn tasks(&self) -> u32 {
+        self.ntasks.unwrap_or(self.nodes.unwrap_or(1).saturating_mul(self.ntasks_per_node.unwrap_or(1)))
+    }
+
+    pub fn cpus_per_task(&self) -> u32 {
+        self.cpus.unwrap_or(1)
+    }
+
+    pub fn total_cpus(&self) -> u64 {
+        u64::from(self.tasks()) * u64::from(self.cpus_per_task())
+    }
+
+    /// The same shape with its tasks and CPUs counted, for showing.
+    pub fn counted(&self) -> Self {
+        Self { ntasks: Some(self.tasks()), cpus: Some(self.cpus_per_task()), ..self.clone() }
+    }
+}
+
+impl Request {
+    /// The time limit of one task.
+    pub fn limit(&self) -> Span {
+        self.time.unwrap_or(Span::HOUR)
+    }
+
+    /// The value that a job gives to an option of `sbatch` at a site. Its `--engine-arg` goes over its own lines.
+    pub fn slurm_value(&self, site: &SiteName, long: &str, short: Option<&str>) -> Option<String> {
+        let engine_args = self.at.get(site).map_or(&[][..], |settings| &settings.engine_args);
+        value_of(engine_args, long, short).or_else(|| {
+            let mut arguments = self.slurm_options.iter().rev().map(|option| &option.argument);
+            arguments.find_map(|argument| Some(argument.strip_prefix(long)?.strip_prefix('=')?.to_owned()))
+        })
+    }
+
+    /// An option that leaves the job's start to the engine, so that no promise can be made.
+    pub fn unplannable_option(&self) -> Option<&SlurmOption> {
+        self.slurm_options.iter().find(|option| option.effect == Effect::Start)
+    }
+
+    /// A pilot's allocation is no job's own, so `srun` cannot use it.
+    pub fn avoids_pilots(&self) -> bool {
+        self.unbatched || self.needs.iter().any(|need| need == "slurm")
+    }
+
+    /// How many tasks the array has; 1 for a plain job.
+    pub fn task_count(&self) -> u32 {
+        self.array.as_ref().map_or(1, |array| u32::try_from(array.count()).unwrap_or(u32::MAX))
+    }
+}
+
+impl Payload {
+    /// With no files or variables.
+    pub fn of(program: Program) -> Self {
+        Self {
+            program,
+            gpu_program: None,
+            env: BTreeMap::new(),
+            origin: None,
+            inputs: None,
+            fetch: Vec::new(),
+            log_files: LogFiles::default(),
+        }
+    }
+}
+
+impl Program {
+    /// What a job is called unless it is given a name.
+    pub fn name(&self) -> String {
+        let first = self.words().into_iter().next().unwrap_or_default();
+        let name = first.rsplit('/').next().unwrap_or_default();
+        name[..name.floor_char_boundary(crate::model::limits::NAME_BYTES)].to_owned()
+    }
+
+    /// The words of the command line, with a script by its name.
+    pub fn words(&self) -> Vec<String> {
+        match self {
+            Self::Command(words) => words.clone(),
+            Self::Script { name, args, .. } => std::iter::once(name).chain(args).cloned().collect(),
+        }
+    }
+}
+
+/// The value that the last of these arguments gives to an option, in any of its spellings.
+pub fn value_of(arguments: &[String], long: &str, short: Option<&str>) -> Option<String> {
+    let values = arguments.iter().enumerate().filter_map(|(place, argument)| {
+        let rest = argument.strip_prefix(long).filter(|rest| rest.is_empty() || rest.starts_with('='));
+        match rest.map(|rest| rest.trim_start_matches('=')).or_else(|| argument.strip_prefix(short?))? {
+            "" => arguments.get(place + 1).cloned(),
+            value => Some(value.to_owned()),
+        }
+    });
+    values.into_iter().next_back()
+}

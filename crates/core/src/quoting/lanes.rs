@@ -1,0 +1,175 @@
+//! The slots that a job would book at a site: one, or for an array several side by side.
+
+use crate::model::request::{Request, Shape};
+use crate::model::schedule::Route;
+use crate::planning::fit::Demand;
+use crate::planning::plan::Slot;
+use crate::planning::timeline::Period;
+use crate::quoting::quote::Refusal;
+use crate::sites::access::Access;
+use crate::sites::pace::Pace;
+use crate::sites::site::Site;
+use crate::{Instant, Span};
+
+/// The most attempts that are booked side by side for a promised array.
+const MOST_LANES: u32 = 256;
+/// Booked beside each task's limit in a lane, for starting and reaping it.
+const TASK_SLACK: Span = Span::from_millis(50);
+/// Reserved beside an attempt's limit, for handing it to the engine.
+const RESERVED_SLACK: Span = Span::MINUTE;
+
+/// Tasks that run one after the other in one slot.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lane {
+    pub slot: Slot,
+    pub tasks: u32,
+    pub limit: Span,
+}
+
+impl Site {
+    /// The first slot from `from` on, at the site's pace.
+    pub(crate) fn earliest(
+        &self,
+        route: Route,
+        shape: &Shape,
+        limit: Span,
+        pace: Pace,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Slot> {
+        let (limit, from) = self.at_pace(limit, pace, from, now);
+        self.plan.earliest(route, shape, limit, from, now)
+    }
+
+    /// As [`Self::earliest`], but a job that is not expected to start goes to the engine at once and takes nothing.
+    pub(crate) fn first_slot(
+        &self,
+        shape: &Shape,
+        access: Access,
+        limit: Span,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Slot> {
+        if !access.is_doubted {
+            return self.earliest(access.route, shape, limit, access.pace, from, now);
+        }
+        let Route { partition, association } = access.route;
+        Some(Slot {
+            partition,
+            association,
+            period: Period { start: from, end: from + limit },
+            ..Slot::default()
+        })
+    }
+
+    /// Inputs travel during the slot where Feira starts the job, and before it where the job must first join a queue.
+    pub(crate) fn at_pace(&self, limit: Span, pace: Pace, from: Instant, now: Instant) -> (Span, Instant) {
+        match self.is_dedicated() {
+            true => (pace.stretch(limit) + pace.staging, from),
+            false => (limit, from.max(now + pace.staging)),
+        }
+    }
+
+    /// The first slot of an attempt. Where the engine reserves for promises, theirs is of whole machines.
+    pub(crate) fn slot_for(
+        &self,
+        request: &Request,
+        access: Access,
+        limit: Span,
+        is_promised: bool,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Slot> {
+        if self.longest(access).is_some_and(|longest| limit > longest) {
+            return None;
+        }
+        if !(is_promised && self.reserves_for(request)) {
+            return self.earliest(access.route, &request.resources, limit, access.pace, from, now);
+        }
+        let whole = Shape { exclusive: true, ..request.resources.clone() };
+        Some(Slot {
+            reserved: true,
+            ..self.earliest(access.route, &whole, limit + RESERVED_SLACK, access.pace, from, now)?
+        })
+    }
+
+    /// A job that awaits others is handed to the engine too late to reserve for.
+    pub(crate) fn reserves_for(&self, request: &Request) -> bool {
+        self.profile.terms.as_ref().is_some_and(|terms| terms.reserves && !terms.dedicated)
+            && request.after.is_empty()
+    }
+
+    /// How many of an array's tasks would run side by side if the site were idle.
+    pub(crate) fn width(&self, request: &Request, access: Access) -> u32 {
+        let inventory = &self.plan.inventory;
+        let Some(array) = &request.array else { return 1 };
+        let partition = &inventory.partitions[access.route.partition as usize];
+        let side_by_side = Demand::new(&request.resources, partition, inventory).side_by_side();
+        side_by_side.min(array.at_once.unwrap_or(u32::MAX)).min(request.task_count()).max(1)
+    }
+
+    /// Whether an attempt here may hold only one of an array's tasks. Preemption can end a task's steps and
+    /// leave it to exit with 0, and only the fate of a job of its own shows that.
+    pub(crate) fn runs_unbatched(&self, request: &Request, access: Access) -> bool {
+        let preempts = self.plan.inventory.partitions[access.route.partition as usize].preempts;
+        (request.unbatched || preempts) && !self.is_dedicated()
+    }
+
+    /// Tries the full width and its halves, since on a busy site a few long lanes can end before many short.
+    pub(crate) fn best_lanes(
+        &mut self,
+        request: &Request,
+        access: Access,
+        is_promised: bool,
+        from: Instant,
+        now: Instant,
+    ) -> Result<Vec<Lane>, Refusal> {
+        if self.runs_unbatched(request, access) {
+            let at_once = request.array.as_ref().and_then(|array| array.at_once).unwrap_or(u32::MAX);
+            if request.task_count() > at_once.min(MOST_LANES) {
+                return Err(Refusal::TooManyToPromise);
+            }
+            return self.lanes(request, access, request.task_count(), is_promised, from, now);
+        }
+        let widest = self.width(request, access).min(MOST_LANES);
+        let widths = std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2));
+        let tries = widths.map(|width| self.lanes(request, access, width, is_promised, from, now));
+        tries
+            .min_by_key(|lanes| lanes.as_deref().map_or(Instant::NEVER, end_of))
+            .unwrap_or(Err(Refusal::MachinesDown))
+    }
+
+    fn lanes(
+        &mut self,
+        request: &Request,
+        access: Access,
+        width: u32,
+        is_promised: bool,
+        from: Instant,
+        now: Instant,
+    ) -> Result<Vec<Lane>, Refusal> {
+        self.has_leeway(access, width, Span::ZERO)?;
+        let longest = self.longest(access);
+        let mut lanes = Vec::new();
+        let mut left = request.task_count();
+        let booked = (1..=width).rev().try_for_each(|lanes_left| {
+            let tasks = left.div_ceil(lanes_left);
+            let limit = request.limit() * tasks + TASK_SLACK * (tasks - 1);
+            if longest.is_some_and(|longest| limit > longest) {
+                return Err(Refusal::TooManyToPromise);
+            }
+            let slot = self.slot_for(request, access, limit, is_promised, from, now);
+            let slot = slot.ok_or(Refusal::MachinesDown)?;
+            self.plan.take(&slot);
+            lanes.push(Lane { slot, tasks, limit });
+            left -= tasks;
+            Ok(())
+        });
+        lanes.iter().for_each(|lane| self.plan.give(&lane.slot));
+        booked.map(|()| lanes)
+    }
+}
+
+pub(crate) fn end_of(lanes: &[Lane]) -> Instant {
+    lanes.iter().map(|lane| lane.slot.period.end).max().unwrap_or(Instant::NEVER)
+}

@@ -1,0 +1,297 @@
+//! How a site comes to its offers for a job.
+
+use crate::market::pricing::{hours, with_premium};
+use crate::model::order::Place;
+use crate::model::request::Request;
+use crate::planning::timeline::Period;
+use crate::quoting::lanes::{Lane, end_of};
+use crate::quoting::quote::{Ask, Offer, Refusal, Remark, Surety};
+use crate::quoting::vetting::Vetted;
+use crate::sites::access::Access;
+use crate::sites::closure::Closure;
+use crate::sites::site::Site;
+use crate::work::job::{Grade, Promise};
+use crate::{Instant, Span};
+
+/// The chance that a `likely` promise needs unless the job asks for another.
+const DEFAULT_CONFIDENCE: f64 = 0.95;
+/// The most that is claimed for a job that can be preempted, since the schedule says nothing of who will arrive.
+const PREEMPTIBLE_CHANCE: f64 = 0.5;
+/// How long a job with no deadline may be offered to wait for a lower price.
+const THRIFT: Span = Span::DAY;
+
+/// When a job would run, before its chances and its price are known.
+struct Draft {
+    lanes: Vec<Lane>,
+    period: Period,
+    /// The period whose demand sets the price.
+    priced: Period,
+    /// The first deadline that could be promised.
+    earliest_finish: Instant,
+    remark: Option<Remark>,
+}
+
+impl Site {
+    /// Its first window, and a later one if that is cheaper.
+    pub(crate) fn offers(&mut self, ask: Ask<'_>, now: Instant) -> Result<Vec<Offer>, Refusal> {
+        let Vetted { access, doubt, is_untried, picks_partition } = self.vet(ask.user, ask.request, now)?;
+        if let Some(cause) = doubt.as_ref().filter(|_| ask.deadline.is_some()) {
+            return Err(cause.clone());
+        }
+        let limit = self.planned_limit(ask, access, now);
+        let forecast =
+            (limit != ask.request.limit()).then(|| Request { time: Some(limit), ..ask.request.clone() });
+        let mut offers =
+            self.windows_for(Ask { request: forecast.as_ref().unwrap_or(ask.request), ..ask }, access, now)?;
+        for offer in &mut offers {
+            (offer.is_untried, offer.picks_partition) = (is_untried, picks_partition);
+            offer.surety = offer.surety.filter(|_| doubt.is_none());
+            offer.doubt.clone_from(&doubt);
+        }
+        Ok(offers)
+    }
+
+    /// The limit that a job is planned with. Slurm shortens it as far as `--time-min` allows, if the job then starts sooner.
+    fn planned_limit(&self, Ask { request, user, .. }: Ask<'_>, access: Access, now: Instant) -> Span {
+        let may_shorten = self.profile.terms.as_ref().is_some_and(|terms| terms.takes_slurm_options(user));
+        let least = request.min_time.filter(|_| may_shorten && request.sbatch.is_some());
+        let sooner = least.and_then(|least| self.sooner(&request.resources, access, least, now));
+        sooner.map_or(access.limit, |sooner| sooner.limit)
+    }
+
+    fn windows_for(&mut self, ask: Ask<'_>, access: Access, now: Instant) -> Result<Vec<Offer>, Refusal> {
+        let (request, mut from) = (ask.request, ask.not_before.max(self.opens_at(now)));
+        let free_mb = self.only_machine().and_then(|machine| machine.latest.reading.disk_free_mb);
+        // An archive and what is unpacked from it are there at one time.
+        let is_too_little =
+            |free_mb: &u64| access.place == Place::Fresh && *free_mb < request.input_bytes >> 19;
+        if let Some(free_mb) = free_mb.filter(is_too_little) {
+            return Err(Refusal::NoRoomForInputs { free_mb });
+        }
+        let mut remark = self.remark(now);
+        if self.is_workstation() {
+            // The site's record has its share in the confidence too, but gets no better by waiting.
+            let promise = ask.deadline.map(|deadline| (deadline, needed(request)));
+            let opening = self.opening_for(request, access, promise, from, now);
+            remark = remark.or((opening.start > ask.not_before.max(now)).then_some(Remark::Quieter));
+            from = opening.start;
+        }
+        let first = self.offer(ask, access, from, remark, now);
+        let (floor, ceiling) = self.profile.charter.range();
+        if floor == ceiling || access.is_doubted || request.task_count() > 1 || !self.is_online(now) {
+            return first.map(|offer| vec![offer]);
+        }
+        // Where it joins a queue only when its window opens, it keeps time in hand.
+        let length = self.plan.length(access.pace.stretch(request.limit()) + access.pace.staging);
+        let length = length * if self.is_dedicated() { 1 } else { 2 };
+        let starts =
+            Period { start: from, end: ask.deadline.map_or(now + THRIFT, |deadline| deadline - length) };
+        let later = self
+            .cheaper_start(ask.payer, request, access, starts)
+            .map(|start| self.offer(ask, access, start, Some(Remark::Later), now));
+        match (first, later) {
+            (Err(Refusal::TooDear { .. } | Refusal::TooPoor { .. }), Some(later)) => {
+                later.map(|offer| vec![offer])
+            }
+            (first, later) => Ok([first?].into_iter().chain(later.and_then(Result::ok)).collect()),
+        }
+    }
+
+    fn offer(
+        &mut self,
+        ask: Ask<'_>,
+        access: Access,
+        from: Instant,
+        remark: Option<Remark>,
+        now: Instant,
+    ) -> Result<Offer, Refusal> {
+        let (request, mut surety) = (ask.request, self.surety(ask.request, access, now));
+        let is_in_time =
+            |lane: &Lane| from <= now && self.takes_work(now) && Some(lane.slot.period.end) <= ask.deadline;
+        let in_pilot = self.pilot_lane(request, access, now).filter(is_in_time);
+        if in_pilot.is_some() {
+            surety = Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
+        }
+        let time = access.limit * request.task_count();
+        self.has_cpu_hours(hours(access.size.cpus, time))?;
+        if ask.deadline.is_some() {
+            surety.clone()?;
+        }
+        let mut draft = match in_pilot {
+            Some(lane) => {
+                let period = lane.slot.period;
+                Draft { lanes: vec![lane], period, priced: period, earliest_finish: period.end, remark: None }
+            }
+            None => self.draft(ask, access, from, remark, now)?,
+        };
+        let at_work = if draft.lanes.is_empty() { draft.priced } else { draft.period };
+        let idle_chance = self.is_workstation().then(|| self.idle_chance(at_work, now));
+        if let Ok(Surety { grade: Grade::Likely, confidence }) = &mut surety {
+            let chance = match idle_chance {
+                Some(chance) if ask.deadline.is_some() && chance < needed(request) => Err(chance),
+                Some(chance) => Ok(chance),
+                None => self.chance_in_the_queue(&mut draft, ask, access, from, now),
+            };
+            *confidence = confidence
+                .min(chance.map_err(|chance| Refusal::Unsure { confidence: chance.min(*confidence) })?);
+        }
+        let mut rate = self.rate(ask.payer, access, draft.priced);
+        // A refusal for lateness quotes the price of the promise that could be made.
+        let is_insured = |surety: &Surety| Promise::is_insured(surety.confidence.max(needed(request)));
+        if ask.deadline.is_some() && surety.as_ref().is_ok_and(is_insured) {
+            rate = with_premium(rate);
+        }
+        let cost = rate.for_time(time);
+        if let Some(budget) = ask.budget.filter(|budget| cost > *budget) {
+            return Err(Refusal::TooDear { cost, budget });
+        }
+        if cost > ask.available {
+            return Err(Refusal::TooPoor { cost, available: ask.available, is_capped: ask.is_capped });
+        }
+        let Draft { lanes, period, earliest_finish, remark, .. } = draft;
+        if ask.deadline.is_some_and(|deadline| earliest_finish > deadline) {
+            return Err(Refusal::TooLate { earliest_finish });
+        }
+        Ok(Offer {
+            site: self.profile.name.clone(),
+            access,
+            start: period.start + if self.is_dedicated() { access.pace.staging } else { Span::ZERO },
+            finish_by: period.end,
+            surety: surety.ok(),
+            rate,
+            bid: rate,
+            free_cpus: self.plan.free_cpus(period.start),
+            max_cost: cost,
+            cpu_hours: hours(access.size.cpus, access.pace.stretch(time)),
+            remark,
+            doubt: None,
+            is_untried: false,
+            picks_partition: false,
+            closed: self.shut(now),
+            idle_chance,
+            power: 0.0,
+            lanes,
+        })
+    }
+
+    /// The plan is changed to try an array's lanes, and is left as it was.
+    fn draft(
+        &mut self,
+        ask: Ask<'_>,
+        access: Access,
+        from: Instant,
+        remark: Option<Remark>,
+        now: Instant,
+    ) -> Result<Draft, Refusal> {
+        let request = ask.request;
+        if ask.deadline.is_some() || remark == Some(Remark::Later) {
+            let lanes = self.best_lanes(request, access, ask.deadline.is_some(), from, now)?;
+            let start = lanes.iter().map(|lane| lane.slot.period.start).min().unwrap_or(now);
+            let period = Period { start, end: end_of(&lanes) };
+            return Ok(Draft { lanes, period, priced: period, earliest_finish: period.end, remark });
+        }
+        let slot = self.first_slot(&request.resources, access, request.limit(), from, now);
+        let first = slot.ok_or(Refusal::MachinesDown)?.period;
+        let (backlog, rounds) = (self.backlog(), request.task_count().div_ceil(self.width(request, access)));
+        let end = first.end + backlog + access.pace.stretch(request.limit()) * (rounds - 1);
+        let period = Period { start: first.start + backlog, end };
+        Ok(Draft { lanes: Vec::new(), period, priced: first, earliest_finish: end, remark })
+    }
+
+    /// The chance of being in time in somebody else's queue, whose record may move the draft's finish either way.
+    /// It is an error if no deadline is to be had with the chance that the job needs.
+    fn chance_in_the_queue(
+        &self,
+        draft: &mut Draft,
+        ask: Ask<'_>,
+        access: Access,
+        from: Instant,
+        now: Instant,
+    ) -> Result<f64, f64> {
+        let (request, period, lanes) = (ask.request, draft.period, &draft.lanes);
+        let last_start = lanes.iter().map(|lane| lane.slot.period.start).max().unwrap_or(period.start);
+        let gap_at = lanes.last().and_then(|lane| lane.slot.gap_at);
+        let prospect = self.prospect(request, access.route.partition, last_start, gap_at, now);
+        let (punctuality, length) = (&self.profile.punctuality, period.end - last_start);
+        let slack = ask.deadline.map_or(prospect.planned_wait, |deadline| deadline - now - length);
+        let chance = punctuality.chance(&prospect, slack);
+        // Jobs that end early bring a start forward, but neither a reservation's end nor a job that it awaits.
+        let may_be_sooner = lanes.len() == 1 && from == now && !self.plan.is_reserved_before(period.end);
+        match ask.deadline {
+            // Only a user who is refused needs to know what would do.
+            Some(_) if chance < needed(request) && request.best_effort => return Err(chance),
+            Some(_) if chance < needed(request) => {
+                let slack = punctuality.slack_for(&prospect, needed(request)).ok_or(chance)?;
+                draft.earliest_finish = period.end.max(now + slack + length);
+            }
+            Some(deadline)
+                if period.end > deadline
+                    && may_be_sooner
+                    && now + access.pace.staging + length <= deadline =>
+            {
+                (draft.period, draft.earliest_finish) =
+                    (Period { start: deadline - length, end: deadline }, deadline);
+                draft.remark = Some(Remark::ByForecast);
+            }
+            _ => {}
+        }
+        Ok(chance)
+    }
+
+    fn surety(&self, request: &Request, access: Access, now: Instant) -> Result<Surety, Refusal> {
+        if !self.is_online(now) {
+            return Err(Refusal::Offline);
+        }
+        if let Some(closure) = self.shut(now) {
+            return Err(Refusal::Shut(closure));
+        }
+        if self.is_dedicated() && !self.is_workstation() {
+            return Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
+        }
+        if request.firm && !self.reserves_for(request) {
+            return Err(Refusal::NotFirm);
+        }
+        if let Some(option) = request.unplannable_option() {
+            return Err(Refusal::Unplannable { argument: option.argument.clone() });
+        }
+        if self.reserves_for(request) {
+            return Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
+        }
+        let lately = self.profile.record.lately(now);
+        if self.plan.inventory.habits.hides_jobs && lately.is_empty() {
+            return Err(Refusal::HiddenQueue);
+        }
+        let preempts = self.plan.inventory.partitions[access.route.partition as usize].preempts;
+        let confidence = lately.chance().min(if preempts { PREEMPTIBLE_CHANCE } else { 1.0 });
+        if preempts && needed(request) > PREEMPTIBLE_CHANCE {
+            return Err(Refusal::Preemptible);
+        }
+        if confidence < needed(request) {
+            return Err(Refusal::Unsure { confidence });
+        }
+        Ok(Surety { grade: Grade::Likely, confidence })
+    }
+
+    /// An owner's presence is no reason to refuse: the signature tells when they will have gone.
+    fn shut(&self, now: Instant) -> Option<Closure> {
+        let closure = self.profile.drained.clone().map(Closure::Drained).or_else(|| self.hindrance(now));
+        closure.filter(|closure| !matches!(closure, Closure::Owner(_)))
+    }
+
+    fn remark(&self, now: Instant) -> Option<Remark> {
+        let habits = &self.plan.inventory.habits;
+        if !self.is_online(now) {
+            Some(Remark::Offline)
+        } else if habits.hides_jobs || habits.hides_reservations || habits.hides_machines {
+            Some(Remark::HiddenQueue)
+        } else {
+            (self.profile.terms.as_ref().is_some_and(|terms| !terms.dedicated && !terms.reserves)
+                && self.profile.record.lately(now).is_empty())
+            .then_some(Remark::NoRecord)
+        }
+    }
+}
+
+pub(crate) fn needed(request: &Request) -> f64 {
+    request.confidence.unwrap_or(DEFAULT_CONFIDENCE)
+}

@@ -1,0 +1,226 @@
+//! One site's answer to a job: an offer of a start, a finish and a price, or the reason for none.
+
+use std::cmp::Reverse;
+
+use crate::model::request::{Preference, Request};
+use crate::model::schedule::Resources;
+use crate::quoting::lanes::Lane;
+use crate::sites::access::Access;
+use crate::sites::closure::Closure;
+use crate::work::job::Grade;
+use crate::{Account, Credits, Instant, SiteName, Span};
+
+/// Every site's answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Quote {
+    /// Best first.
+    pub offers: Vec<Offer>,
+    pub refusals: Vec<(SiteName, Refusal)>,
+}
+
+/// What a site would do for a job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offer {
+    pub site: SiteName,
+    pub access: Access,
+    pub start: Instant,
+    /// Counts the whole time limit.
+    pub finish_by: Instant,
+    /// The promise that it makes, or could make if the job had a deadline.
+    pub surety: Option<Surety>,
+    /// For an hour of one task.
+    pub rate: Credits,
+    /// The site's own rate, which a tender may raise.
+    pub bid: Credits,
+    pub max_cost: Credits,
+    pub cpu_hours: f64,
+    /// At its start. Of offers that are otherwise alike, the roomiest is taken.
+    pub free_cpus: u64,
+    pub remark: Option<Remark>,
+    /// Why, by Feira's model, the engine will take the job and not start it. The start and finish then say nothing.
+    pub doubt: Option<Refusal>,
+    /// The engine could have been asked whether it takes the job, and no answer came.
+    pub is_untried: bool,
+    /// Feira has picked the partition, where the engine would have taken another.
+    pub picks_partition: bool,
+    /// Why the site takes no new work now, so that the job would wait for it.
+    pub closed: Option<Closure>,
+    /// At a workstation, the chance that its owner stays away.
+    pub idle_chance: Option<f64>,
+    /// Of its first machine against those of the other offers, if the job has a profile.
+    pub power: f64,
+    /// What is booked if the offer is taken, and is a promise or a later window.
+    pub lanes: Vec<Lane>,
+}
+
+/// How sure a promise is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Surety {
+    pub grade: Grade,
+    pub confidence: f64,
+}
+
+/// What an offer rests on, where that is less than usual.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remark {
+    Offline,
+    HiddenQueue,
+    NoRecord,
+    /// The plan is too late, but at this site jobs start well before their plans.
+    ByForecast,
+    /// It starts later than it could, for a lower price.
+    Later,
+    /// It starts at an hour at which the workstation's owner is more often away.
+    Quieter,
+}
+
+/// Why a site made no offer. Shown to the user, so each case carries what would help.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    NotJoined,
+    /// It neither trusts the user nor lends.
+    Closed,
+    /// It lends, and so runs the user's portable jobs only.
+    NotPortable,
+    LendsToOthers {
+        group: Account,
+    },
+    /// The share that it lends is too small, or taken.
+    LentOut {
+        cpus: u64,
+    },
+    /// Feira may use only this much more there.
+    SpentOut {
+        cpu_hours: f64,
+    },
+    SettingsNeedTrust,
+    OtherFilesystem {
+        filesystem: String,
+    },
+    MissingTag {
+        tag: String,
+    },
+    MissingFeature {
+        feature: String,
+    },
+    SlurmOption {
+        argument: String,
+    },
+    NoPartition {
+        name: String,
+        open: Vec<String>,
+    },
+    /// The agent's user has no such account or QOS at the engine.
+    NoAssociation {
+        account: Option<String>,
+        qos: Option<String>,
+    },
+    /// The engine itself has refused these arguments.
+    ByEngine {
+        words: String,
+        /// A partition that would hold the job, which has named none.
+        way_out: Option<String>,
+    },
+    /// The machines are too few or too small, even when empty.
+    TooLarge {
+        machines: u32,
+        largest: Resources,
+        gpu_types: Vec<String>,
+    },
+    /// The job needs several machines, and the engine gives a job one.
+    SeveralNodes,
+    TooLong {
+        longest: Span,
+    },
+    Quota {
+        name: String,
+        limit: u64,
+    },
+    /// The engine starts no job of fewer than these.
+    BelowMinimum {
+        cpus: u64,
+        gpus: u64,
+    },
+    /// The little that the engine shows of its machines does not suit the job.
+    HiddenMachines,
+    MachinesDown,
+    /// No promise can be made without a current schedule.
+    Offline,
+    /// It takes no new work now.
+    Shut(Closure),
+    NoRoomForInputs {
+        free_mb: u64,
+    },
+    NotFirm,
+    HiddenQueue,
+    /// Jobs in its partition give way to others.
+    Preemptible,
+    /// An option leaves the start to the engine.
+    Unplannable {
+        argument: String,
+    },
+    Unsure {
+        confidence: f64,
+    },
+    /// The array needs more attempts than can be booked within the partition's time limit.
+    TooManyToPromise,
+    TooDear {
+        cost: Credits,
+        budget: Credits,
+    },
+    TooPoor {
+        cost: Credits,
+        available: Credits,
+        /// It is the member's cap that leaves no more.
+        is_capped: bool,
+    },
+    TooLate {
+        earliest_finish: Instant,
+    },
+}
+
+/// A job, and what is known of it beyond the request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ask<'a> {
+    pub user: &'a Account,
+    pub payer: &'a Account,
+    pub available: Credits,
+    pub is_capped: bool,
+    pub budget: Option<Credits>,
+    pub request: &'a Request,
+    /// The request's, unless the job goes without a promise.
+    pub deadline: Option<Instant>,
+    /// When the jobs that it comes after are due to have ended.
+    pub not_before: Instant,
+}
+
+impl Quote {
+    pub(crate) fn rank(&mut self, preference: Preference, is_array: bool) {
+        self.offers.sort_by_key(|offer| {
+            // Engines round limits differently, so the start tells better which job ends first.
+            let time = if is_array { offer.finish_by } else { offer.start };
+            let cost_first = (preference == Preference::Cost).then_some(offer.max_cost);
+            let is = |remark| offer.remark == Some(remark);
+            let doubts =
+                [offer.doubt.is_some(), is(Remark::Offline), offer.closed.is_some(), is(Remark::ByForecast)];
+            let power = Reverse(offer.power.to_bits());
+            let among_equals =
+                (offer.idle_chance.is_some(), power, offer.finish_by, Reverse(offer.free_cpus));
+            (doubts, cost_first, time, offer.max_cost, among_equals)
+        });
+        // A job goes where it is not expected to start only if it has no other site.
+        if self.offers.first().is_some_and(|best| best.doubt.is_none()) {
+            let doubted = self.offers.extract_if(.., |offer| offer.doubt.is_some());
+            self.refusals.extend(doubted.filter_map(|offer| Some((offer.site, offer.doubt?))));
+        }
+        // A job waits for a site that is drained or set aside only if it has no other.
+        if self
+            .offers
+            .first()
+            .is_some_and(|best| best.closed.is_none() && best.remark != Some(Remark::Offline))
+        {
+            let shut = self.offers.extract_if(.., |offer| offer.closed.is_some());
+            self.refusals.extend(shut.filter_map(|offer| Some((offer.site, Refusal::Shut(offer.closed?)))));
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The sites as the broker knows them: their policies, records, machines, links and pools.
+
+pub mod access;
+pub mod closure;
+pub mod link;
+pub mod pace;
+pub mod placement;
+pub mod pools;
+pub mod power;
+pub mod rollup;
+pub mod site;
+pub mod watched;

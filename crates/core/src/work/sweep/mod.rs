@@ -1,0 +1,185 @@
+//! A sweep: one search over a range of numbers, cut into leases as it goes.
+//!
+//! Its size grows with the slots that work on it, and not with its range.
+
+mod coverage;
+mod crew;
+pub mod economy;
+mod efficiency;
+mod lease;
+mod number;
+mod outcome;
+mod sizing;
+
+use std::collections::BTreeMap;
+
+pub use coverage::{Coverage, Taken};
+pub use crew::Crew;
+pub use efficiency::{Bottleneck, Efficiency, Tally, Times};
+pub use lease::Lease;
+pub use number::{Number, NumberError, Part};
+pub use outcome::{Ended, Fate, Stop};
+use serde::{Deserialize, Serialize};
+pub use sizing::{Grant, Opening};
+use utoipa::ToSchema;
+
+use crate::model::request::{Request, Shape};
+use crate::{AttemptId, Credits, Instant, SiteName, Span};
+
+/// What makes a job a sweep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Search {
+    pub range: Part,
+    /// Stop at the first line of output.
+    #[serde(default)]
+    pub first: bool,
+    /// Whether GPU slots run the payload's `gpu_program` beside the CPU slots, which then take no GPU.
+    #[serde(default)]
+    pub gpu_slots: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sweep {
+    pub coverage: Coverage,
+    /// Of CPU slots, and of GPU slots.
+    crews: [BTreeMap<SiteName, Crew>; 2],
+    open: BTreeMap<AttemptId, Held>,
+    pub stage: Stage,
+    pub is_paused: bool,
+    /// When its first lease was given.
+    pub began_at: Option<Instant>,
+    /// Leases that counted, and those of parts that had not failed before which have failed since one did.
+    pub successes: u64,
+    failures: u32,
+    /// What the last lease to fail had to say.
+    pub last_error: Option<String>,
+    /// The lease that printed the first line, where that ends the sweep.
+    pub hit: Option<Part>,
+    /// Whether the last lease that it wanted was more than it could pay for.
+    pub(crate) is_short_of_credits: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// It has a deadline or a budget, and does not know yet whether it can keep to them.
+    Measuring,
+    #[default]
+    Searching,
+    Refused,
+}
+
+/// An open lease that may still count.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Held {
+    site: SiteName,
+    on_gpu: bool,
+    taken: Taken,
+    /// What it is expected to search, and in what time.
+    numbers: f64,
+    time: Span,
+    most_cost: Credits,
+    ordered_at: Instant,
+    /// Its slot is expected to be free from then on.
+    free_at: Instant,
+    started_at: Option<Instant>,
+    /// When its first line arrived.
+    printed_at: Option<Instant>,
+    /// How many leases held its part before it, and whether a later one does.
+    copy: u8,
+    is_copied: bool,
+}
+
+/// How fast a sweep goes just now.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Progress {
+    /// Of the leases that run, in numbers a second.
+    pub rate: f64,
+    pub running: u32,
+    /// What those are taken to have done, and what is left beside that and the parts that have failed.
+    pub under_way: f64,
+    pub left: f64,
+}
+
+impl Search {
+    pub const NEEDS_A_START: &str =
+        "a sweep's command needs `{start}`, and usually `{end}`, to be told its part of the range";
+
+    /// Whether each kind of slot that it has is for GPUs, the scarcer first.
+    pub fn kinds(self) -> &'static [bool] {
+        if self.gpu_slots { &[true, false] } else { &[false] }
+    }
+}
+
+impl Request {
+    /// What one attempt occupies: of a sweep, in a slot of one kind.
+    pub fn shape(&self, on_gpu: bool) -> Shape {
+        let shape = self.resources.clone();
+        match self.sweep {
+            Some(Search { gpu_slots: true, .. }) if on_gpu => Shape { gpus: shape.gpus.max(1), ..shape },
+            Some(Search { gpu_slots: true, .. }) => Shape { gpus: 0, gpu_type: None, ..shape },
+            _ => shape,
+        }
+    }
+
+    /// A sweep's shortest lease, as a plain job.
+    pub(crate) fn of_a_lease(&self, on_gpu: bool) -> Self {
+        let (resources, time) = (self.shape(on_gpu), Some(Span::SECOND));
+        Self { resources, time, sweep: None, sbatch: None, deadline: None, budget: None, ..self.clone() }
+    }
+}
+
+impl Sweep {
+    pub fn new(search: Search, request: &Request) -> Self {
+        let is_bound = request.deadline.is_some() || request.budget.is_some();
+        let stage = if is_bound { Stage::Measuring } else { Stage::Searching };
+        Self { coverage: Coverage::of(search.range), stage, ..Self::default() }
+    }
+
+    pub fn crew(&self, site: &SiteName, on_gpu: bool) -> Option<&Crew> {
+        self.crews[usize::from(on_gpu)].get(site)
+    }
+
+    /// Each with its site, and whether its slots are for GPUs.
+    pub fn crews(&self) -> impl Iterator<Item = (&SiteName, bool, &Crew)> {
+        let kinds = [false, true].into_iter().zip(&self.crews);
+        kinds.flat_map(|(on_gpu, crews)| crews.iter().map(move |(site, crew)| (site, on_gpu, crew)))
+    }
+
+    pub fn progress(&self, now: Instant) -> Progress {
+        let mut progress = Progress { left: self.coverage.waiting(), ..Progress::default() };
+        for held in self.open.values().filter(|held| !held.is_copied) {
+            let (seconds, ran) = (held.time.secs_f64().max(0.001), held.started_at.map(|at| now - at));
+            let done = ran.map_or(0.0, |ran| held.numbers * (ran.secs_f64() / seconds).min(1.0));
+            progress.under_way += done;
+            progress.left += (held.taken.part.size().as_f64() - done).max(0.0);
+            progress.rate += ran.map_or(0.0, |_| held.numbers / seconds);
+            progress.running += u32::from(ran.is_some());
+        }
+        progress
+    }
+
+    /// What its open leases may cost.
+    pub fn committed(&self) -> Credits {
+        self.open.values().map(|held| held.most_cost).sum()
+    }
+
+    /// Whether the program is far slower than when it was promised, on every crew that has worked since. That is
+    /// no site's fault, as a job's running past its limit is not.
+    pub(crate) fn has_slowed(&self) -> bool {
+        let rates = self.crews().filter_map(|(.., crew)| crew.rate().zip(crew.promised_rate));
+        let mut changed = rates.filter(|(rate, promised)| rate != promised).peekable();
+        let is_all_at_work = self.crews().all(|(.., crew)| !crew.is_spare);
+        is_all_at_work && changed.peek().is_some() && changed.all(|(rate, promised)| rate * 3.0 < promised)
+    }
+
+    pub(crate) fn crews_mut(&mut self) -> impl Iterator<Item = &mut Crew> {
+        self.crews.iter_mut().flat_map(BTreeMap::values_mut)
+    }
+
+    pub(crate) fn crew_mut(&mut self, site: &SiteName, on_gpu: bool) -> &mut Crew {
+        self.crews[usize::from(on_gpu)].entry(site.clone()).or_default()
+    }
+}
