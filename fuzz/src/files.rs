@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Cursor, sink};
 
 use feira_core::sites::{pools, power};
-use feira_core::work::sweep::Number;
+use feira_core::model::number::{Number};
 use feira_core::{Account, Credits, JobId};
 use feira_formats::cells::{Calendar, DateOrder};
 use feira_formats::history::{self, Options, brief, swf, table};

@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use feira_api::Client;
 use feira_api::wire::{Done, Drain, IssuedToken, NewSite, Site, SiteChange};
-use feira_core::market::rules::{Charter, Pricing};
+use feira_core::sites::policy::{Charter, Pricing};
 use feira_core::{Account, Credits, SiteName, Span};
 use feira_formats::duration;
 

@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::{Parser, value_parser};
 use feira_api::clock;
 use feira_core::model::tasks::Array;
-use feira_core::sites::power::Weights;
+use feira_core::model::weights::Weights;
 use feira_core::{Account, Credits, Instant, JobId, SiteName, Span};
 use feira_formats::size::{self, Gpus};
 use feira_formats::{Malformed, array, deadline, duration};

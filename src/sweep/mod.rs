@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use feira_api::wire::{Job, Part};
 use feira_core::JobId;
 use feira_core::model::request::{LogFiles, Program};
-use feira_core::work::sweep::Search;
+use feira_core::model::search::Search;
 
 pub use report::standing;
 

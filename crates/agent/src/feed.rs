@@ -7,9 +7,9 @@ use feira_api::host::{read_json, write_private};
 use feira_api::token::random_hex;
 use feira_api::wire::{HistoryBatch, Imported};
 use feira_api::{Client, clock};
-use feira_core::broker::ENGINE_JOB_NAME;
 use feira_core::planning::timeline::Period;
 use feira_core::predict::history::Record;
+use feira_core::quoting::prospects::ENGINE_JOB_NAME;
 use feira_core::{Account, Instant, Span};
 use serde::{Deserialize, Serialize};
 

@@ -5,8 +5,9 @@
 use std::fs::File;
 use std::time::Instant;
 
+use feira_core::model::weights::Weights;
 use feira_core::sites::pools::{self, Method};
-use feira_core::sites::power::{self, Weights};
+use feira_core::sites::power;
 use feira_formats::inventory;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

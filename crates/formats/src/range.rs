@@ -1,6 +1,6 @@
 //! The range of a sweep: `0..2^40`, `0x1000..0xffff`, `1e9..2e9`.
 
-use feira_core::work::sweep::{Number, NumberError, Part};
+use feira_core::model::number::{Number, NumberError, Part};
 
 use crate::Malformed;
 

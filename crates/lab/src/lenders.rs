@@ -1,9 +1,10 @@
 //! A broker with one rich user, and single machines that lend to them.
 
 use feira_core::broker::{Broker, Saved};
-use feira_core::market::rules::{Charter, Rules};
+use feira_core::market::rules::Rules;
 use feira_core::model::limits::Limits;
 use feira_core::model::schedule::{Inventory, Machine, Partition, Resources, Schedule, Terms};
+use feira_core::sites::policy::Charter;
 use feira_core::{Account, Credits, Instant, SiteName};
 
 /// More than the user needs.

@@ -1,10 +1,11 @@
 //! The core's reasons as sentences, with times in the reader's zone.
 
 use feira_api::clock;
-use feira_core::broker::{Expectation, Rejection, Sooner, Wait};
+use feira_core::broker::{Expectation, Rejection, Wait};
 use feira_core::model::limits::UNLIMITED;
 use feira_core::model::monitor::Presence;
 use feira_core::model::request::Request;
+use feira_core::quoting::prospects::Sooner;
 use feira_core::quoting::quote::{Offer, Refusal, Remark};
 use feira_core::sites::closure::Closure;
 use feira_core::sites::site::Site;

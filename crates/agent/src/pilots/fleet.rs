@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use feira_core::model::engine::{EngineJob, EngineState};
 use feira_core::model::order::{Order, Outcome};
-use feira_core::model::schedule::{Pending, Resources, Running, Share};
-use feira_core::planning::pilots::{self, Held, Need, Policy};
+use feira_core::model::schedule::{Held, Pending, Resources, Running, Share};
+use feira_core::planning::pilots::{self, Need, Policy};
 use feira_core::{AttemptId, Instant, Span};
 
 use super::Charter;

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context;
+use feira_core::model::number::Part;
 use feira_core::model::order::Place;
 use feira_core::model::request::{LogFiles, Program};
-use feira_core::work::sweep::Part;
 use feira_formats::bytes::from_text;
 use feira_formats::slurm::LogName;
 

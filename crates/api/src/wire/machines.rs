@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use feira_core::market::rules::Charter;
 use feira_core::model::monitor::{Crossing, Hardware, Observation, Reading};
+use feira_core::sites::policy::Charter;
 use feira_core::{Account, Instant, SiteName, Span};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

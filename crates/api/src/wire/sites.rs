@@ -1,9 +1,9 @@
 //! Sites and their windows.
 
-use feira_core::market::rules::{Charter, Pricing};
 use feira_core::planning::plan::Plan;
 use feira_core::planning::timeline::Period;
 use feira_core::planning::windows::{self, Filter};
+use feira_core::sites::policy::{Charter, Pricing};
 use feira_core::{Account, Credits, Instant, SiteName, Span};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

@@ -4,7 +4,8 @@ use feira_core::{JobId, SiteName, Span};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use feira_core::work::sweep::{Bottleneck, Number, Part, Times};
+pub use feira_core::model::number::{Number, Part};
+pub use feira_core::work::sweep::{Bottleneck, Times};
 
 /// How far a sweep has come. `POST /jobs/ID/pause` and `/resume` answer with its job.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

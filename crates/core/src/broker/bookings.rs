@@ -2,7 +2,6 @@
 
 use super::Broker;
 use super::foresight::WaitSample;
-use crate::market::pricing::hours;
 use crate::model::schedule::Route;
 use crate::model::tasks::TaskRange;
 use crate::planning::pilots::{self, Need};
@@ -10,6 +9,7 @@ use crate::planning::plan::Slot;
 use crate::planning::timeline::{Period, Timeline};
 use crate::quoting::lanes::Lane;
 use crate::sites::access::Access;
+use crate::sites::bounds::hours;
 use crate::work::attempt::{Attempt, News};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 

@@ -270,7 +270,7 @@ pub(super) fn next_lane(site: &Site, job: &Job, access: Access, now: Instant) ->
     });
     let tasks = (tasks as u32).clamp(1, job.course.todo.count().max(1));
     let limit = if tasks == 1 { limit } else { limit + slice };
-    site.has_leeway(access, 1, limit).ok()?;
+    site.within_limits(access, 1, limit).ok()?;
     let slot = site.first_slot(&job.request.resources, access, limit, now, now)?;
     Some(Lane { slot, tasks, limit })
 }

@@ -2,20 +2,14 @@
 
 use super::{Broker, Submission};
 use crate::model::order::Outcome;
-use crate::model::request::{Memory, Request, Shape};
-use crate::predict::forecast::{Forecaster, Prospect, RunTime, Sketch};
+use crate::predict::forecast::{Forecaster, Prospect, RunTime};
 use crate::predict::history::{Fate, Record};
+use crate::quoting::prospects::{Sooner, memory_mb, sketch};
 use crate::quoting::quote::{Offer, Remark};
-use crate::sites::access::Access;
-use crate::sites::site::Site;
 use crate::work::attempt::Attempt;
 use crate::work::job::{Job, JobState};
-use crate::{Account, AttemptId, Credits, Instant, SiteName, Span};
+use crate::{AttemptId, Credits, Instant, SiteName, Span};
 
-/// The name under which Feira's jobs appear in a site's history.
-pub const ENGINE_JOB_NAME: &str = "feira";
-/// A site whose history has been quiet for longer says nothing of its queue today.
-const CURRENT: Span = Span::DAY;
 /// How many ended jobs of a user's it takes to judge which limit would do.
 const ENOUGH_JOBS: usize = 3;
 /// How many of the best offers are searched for a limit that starts sooner, which costs as much as a dozen offers.
@@ -29,13 +23,6 @@ pub struct Expectation {
     pub run_time: Option<RunTime>,
     pub cost: Credits,
     pub sooner: Option<Sooner>,
-}
-
-/// The longest time limit with which a job would get an earlier window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sooner {
-    pub limit: Span,
-    pub start: Instant,
 }
 
 /// What was known of a job's start when it was sent to a site's engine.
@@ -196,71 +183,5 @@ impl Broker {
             }),
             ..Record::default()
         })
-    }
-}
-
-impl Site {
-    /// What is known of the start of a job that the plan starts at `start`.
-    pub(crate) fn prospect(
-        &self,
-        request: &Request,
-        partition: u32,
-        start: Instant,
-        gap_at: Option<Instant>,
-        now: Instant,
-    ) -> Prospect {
-        let is_current = |forecaster: &&Forecaster| {
-            forecaster.knows_waits() && forecaster.heard_at().is_some_and(|at| now - at < CURRENT)
-        };
-        let forecast = self
-            .forecaster
-            .as_deref()
-            .filter(is_current)
-            .filter(|_| !self.is_dedicated() && start > now)
-            .map(|forecaster| {
-                // To its engine, every job of Feira's is the site's owner's.
-                let queue =
-                    self.plan.inventory.partitions.get(partition as usize).map_or("", |found| &found.name);
-                let names = Sketch::new(self.profile.owner.as_str(), ENGINE_JOB_NAME, queue);
-                let Sketch { cpus, memory_mb, limit, .. } = sketch(&self.profile.owner, request, "");
-                forecaster.forecast(&Sketch { cpus, memory_mb, limit, ..names }, now).wait
-            });
-        Prospect { planned_wait: start - now, gap_wait: gap_at.unwrap_or(start) - now, forecast }
-    }
-
-    /// The longest limit from `needed` up with which a job starts as soon as with `needed`, if that is sooner than with its own.
-    pub(crate) fn sooner(&self, shape: &Shape, access: Access, needed: Span, now: Instant) -> Option<Sooner> {
-        let start = |minutes: u64| {
-            let limit = Span::MINUTE * minutes as u32;
-            Some(self.plan.earliest_period(access.route, shape, limit, now, now)?.start)
-        };
-        let minutes = |span: Span| span.round_up(Span::MINUTE).count_of(Span::MINUTE);
-        let (mut fits, mut too_long) = (minutes(needed).max(1), minutes(access.limit));
-        let soonest = start(fits)
-            .filter(|_| fits < too_long)
-            .filter(|soonest| Some(*soonest + Span::MINUTE) < start(too_long))?;
-        while too_long - fits > 1 {
-            let middle = fits.midpoint(too_long);
-            *if start(middle) == Some(soonest) { &mut fits } else { &mut too_long } = middle;
-        }
-        Some(Sooner { limit: Span::MINUTE * fits as u32, start: soonest })
-    }
-}
-
-fn sketch(user: &Account, request: &Request, queue: &str) -> Sketch {
-    let narrow = |amount: u64| amount.min(u32::MAX.into()) as u32;
-    Sketch {
-        cpus: narrow(request.resources.total_cpus()),
-        memory_mb: narrow(memory_mb(request).unwrap_or(0)),
-        limit: Some(request.limit()),
-        ..Sketch::new(user.as_str(), request.name.as_deref().unwrap_or_default(), queue)
-    }
-}
-
-fn memory_mb(request: &Request) -> Option<u64> {
-    match request.resources.memory {
-        Memory::PerNodeMb(size) => Some(size.saturating_mul(request.resources.nodes.unwrap_or(1).into())),
-        Memory::PerCpuMb(size) => Some(size.saturating_mul(request.resources.total_cpus())),
-        Memory::Default | Memory::WholeNode => None,
     }
 }

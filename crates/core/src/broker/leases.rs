@@ -3,6 +3,7 @@
 use super::Broker;
 use super::dispatch::QUEUED_AHEAD;
 use crate::market::pricing::with_premium;
+use crate::model::lease::Lease;
 use crate::model::order::{Ending, Outcome, TaskResult};
 use crate::model::request::Shape;
 use crate::planning::fit::Demand;
@@ -13,7 +14,7 @@ use crate::sites::access::Access;
 use crate::sites::site::Site;
 use crate::work::attempt::{Attempt, Phase};
 use crate::work::job::{Job, Promise};
-use crate::work::sweep::{Crew, Ended, Fate, Lease, Opening, Sweep};
+use crate::work::sweep::{Crew, Ended, Fate, Opening, Sweep};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// What a site's free slot did for a sweep.
@@ -103,7 +104,7 @@ impl Broker {
         } else {
             slot.period.start > now + access.pace.staging && !may_queue
         };
-        if is_too_late || site.has_leeway(access, 1, limit).is_err() {
+        if is_too_late || site.within_limits(access, 1, limit).is_err() {
             return Leased::Nothing;
         }
         let (cost, start) = (rate.for_time(limit), slot.period.start);

@@ -29,7 +29,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use admission::{Rejection, Submission};
 pub use explain::{Standing, Wait};
-pub use foresight::{ENGINE_JOB_NAME, Expectation, Sooner};
+pub use foresight::Expectation;
 pub use machines::ClosedPeriod;
 pub use occupancy::Occupancy;
 pub use orders::Instructions;

@@ -2,10 +2,10 @@
 
 use super::Broker;
 use super::progress::shorten;
-use crate::market::pricing::hours;
 use crate::model::limits::LONGEST_TIME;
 use crate::model::order::Allocation;
 use crate::planning::fit::Size;
+use crate::sites::bounds::hours;
 use crate::work::attempt::Attempt;
 use crate::work::job::Job;
 use crate::{AttemptId, Credits, Instant, Span};

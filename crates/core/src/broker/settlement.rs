@@ -1,7 +1,7 @@
 //! Paying for attempts, and the end of a job: its promise, its hold and the jobs that come after it.
 
 use super::{Broker, Notice};
-use crate::market::pricing::hours;
+use crate::sites::bounds::hours;
 use crate::sites::site::Profile;
 use crate::work::attempt::Attempt;
 use crate::work::job::{Job, JobState, Promise};

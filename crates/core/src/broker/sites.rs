@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{Broker, Rejection};
-use crate::market::rules::Charter;
 use crate::model::schedule::{Inventory, Schedule, Terms};
 use crate::planning::plan::Plan;
 use crate::predict::forecast::Punctuality;
+use crate::sites::policy::Charter;
 use crate::sites::site::{Profile, Record, Site};
 use crate::{Account, Instant, SiteName};
 

@@ -3,15 +3,17 @@
 use super::dispatch::terms_at;
 use super::{Broker, Rejection, Submission};
 use crate::market::pricing::with_premium;
+use crate::model::lease::Lease;
 use crate::model::request::{Preference, Request};
 use crate::model::schedule::Counted;
+use crate::model::search::Search;
 use crate::planning::timeline::Period;
 use crate::planning::windows;
 use crate::quoting::offering::needed;
 use crate::sites::site::Site;
 use crate::work::job::{Grade, Job, JobState, Promise};
 use crate::work::sweep::economy::{self, Bounds, Choice, Means};
-use crate::work::sweep::{Crew, Lease, Search, Stage, Stop, Sweep};
+use crate::work::sweep::{Crew, Stage, Stop, Sweep};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// A sweep is looked over twenty times in the time that it has left, within these bounds.

@@ -188,7 +188,7 @@ impl Broker {
         let berths =
             self.sites.values().filter(|site| site.takes_work(now) && is_open(site)).filter_map(|site| {
                 let access = terms_at(site, job)?;
-                site.has_leeway(access, 1, limit).ok()?;
+                site.within_limits(access, 1, limit).ok()?;
                 let slot = site.slot_for(&job.request, access, limit, job.promise.is_some(), now, now)?;
                 let rate = site.rate_of(job, access, slot.period)?;
                 Some(Berth {

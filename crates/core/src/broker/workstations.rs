@@ -6,21 +6,19 @@ use super::Broker;
 use super::dispatch::{Start, start_at};
 use crate::model::monitor::Hardware;
 use crate::model::request::Request;
+use crate::model::weights::Weights;
 use crate::planning::timeline::Period;
 use crate::quoting::quote::{Offer, Quote};
-use crate::sites::access::Access;
 use crate::sites::pace::Pace;
-use crate::sites::placement::{Candidate, Opening, Placement, best_opening};
-use crate::sites::pools;
-use crate::sites::power::{self, Weights};
+use crate::sites::placement::{Candidate, Opening, Placement};
 use crate::sites::site::Site;
+use crate::sites::workstation::HORIZON;
+use crate::sites::{pools, power};
 use crate::work::job::Job;
 use crate::{Instant, JobId, SiteName, Span};
 
 /// A workstation that has said nothing for this long has left its pool.
 const ABSENCE: Span = Span::from_secs(7 * 86_400);
-/// How long a job with no promise may wait for a better hour.
-const HORIZON: Span = Span::DAY;
 /// For so many profiles the pools are remembered.
 const PROFILES_KEPT: usize = 16;
 
@@ -166,40 +164,5 @@ impl Broker {
             }
         }));
         self.rules.placement.choose(&candidates, request.limit(), self.last_attempt.0, now)
-    }
-}
-
-impl Site {
-    /// When a workstation would best start a job that is quoted, if not sooner than `from`.
-    pub(crate) fn opening_for(
-        &self,
-        request: &Request,
-        access: Access,
-        promise: Option<(Instant, f64)>,
-        from: Instant,
-        now: Instant,
-    ) -> Opening {
-        let rounds = promise.map_or(1, |_| request.task_count().div_ceil(self.width(request, access)));
-        let length = self.plan.length(access.pace.stretch(request.limit() * rounds) + access.pace.staging);
-        let end = promise.map_or(now + HORIZON, |(deadline, _)| deadline - length);
-        self.opening(Period { start: from, end }, length, promise.map(|(_, needed)| needed), now)
-    }
-
-    /// The chance that its owner stays away throughout a period.
-    pub(crate) fn idle_chance(&self, period: Period, now: Instant) -> f64 {
-        self.only_machine().map_or(0.0, |machine| {
-            let is_idle = machine.latest.reading.owner.is_none();
-            machine.signature.idle_chance(period.start, period.end - period.start, now, is_idle)
-        })
-    }
-
-    fn opening(&self, starts: Period, length: Span, needed: Option<f64>, now: Instant) -> Opening {
-        best_opening(starts, length, needed, |start| {
-            self.idle_chance(Period { start, end: start + length }, now)
-        })
-    }
-
-    fn speed(&self) -> Option<f64> {
-        self.only_machine()?.latest.speed
     }
 }

@@ -1,11 +1,10 @@
-//! What a site asks for a job, and whether its owner's bounds leave room for it.
+//! What a site asks for a job.
 
 use crate::model::request::Request;
 use crate::planning::fit::Size;
 use crate::planning::timeline::Period;
 use crate::planning::vacancy::Vacancy;
 use crate::planning::windows;
-use crate::quoting::quote::Refusal;
 use crate::sites::access::Access;
 use crate::sites::site::Site;
 use crate::work::job::{Job, Promise};
@@ -97,27 +96,6 @@ impl Site {
         (best.0 < first_rate).then_some(best.1)
     }
 
-    /// Whether so many more attempts of this length may be open here.
-    pub(crate) fn has_leeway(&self, access: Access, attempts: u32, limit: Span) -> Result<(), Refusal> {
-        let cpus = access.size.cpus.saturating_mul(attempts.into());
-        if access.is_lent && self.lent_cpus.saturating_add(cpus) > self.lendable_cpus() {
-            return Err(Refusal::LentOut { cpus: self.lendable_cpus() });
-        }
-        self.has_cpu_hours(hours(cpus, limit))
-    }
-
-    pub(crate) fn has_cpu_hours(&self, needed: f64) -> Result<(), Refusal> {
-        let taken = self.profile.used_cpu_hours + self.open_cpu_hours;
-        match self.profile.charter.max_cpu_hours.map(|most| (most - taken).max(0.0)) {
-            Some(left) if needed > left + 1e-9 => Err(Refusal::SpentOut { cpu_hours: left }),
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn lendable_cpus(&self) -> u64 {
-        self.profile.charter.lend_share.map_or(u64::MAX, |share| (share * self.cpus() as f64 + 1e-9) as u64)
-    }
-
     fn rate_if(&self, payer: &Account, access: Access, booked: impl FnOnce() -> f64) -> Credits {
         if *payer == self.profile.owner {
             Credits::ZERO
@@ -125,8 +103,4 @@ impl Site {
             self.profile.charter.rate(access.size, booked)
         }
     }
-}
-
-pub(crate) fn hours(cpus: u64, time: Span) -> f64 {
-    cpus as f64 * time.secs_f64() / Span::HOUR.secs_f64()
 }

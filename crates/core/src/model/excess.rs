@@ -1,8 +1,7 @@
 //! Schedules that no real site has, and that would take the broker too long to lay out or too much memory to keep.
 
-use crate::model::limits::NAME_BYTES;
+use crate::model::limits::{DEEPEST, NAME_BYTES};
 use crate::model::schedule::{Inventory, Schedule, Terms};
-use crate::planning::plan::DEEPEST;
 
 /// The limit that a schedule is past.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

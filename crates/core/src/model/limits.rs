@@ -31,3 +31,6 @@ impl Default for Limits {
 
 /// What is planned for a job that has no time limit. Slurm's backfilling assumes the same.
 pub const UNLIMITED: Span = Span::from_secs(365 * 86_400);
+
+/// The most queued jobs that are laid out one by one. Those behind them count by their CPU time.
+pub(crate) const DEEPEST: usize = 1000;

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::model::lease::Lease;
 use crate::model::monitor::Usage;
 use crate::model::request::{Shape, SiteSettings};
 use crate::model::tasks::{Array, TaskRange};
-use crate::work::sweep::Lease;
 use crate::{Account, AttemptId, Instant, JobId, Span};
 
 /// One attempt: a range of a job's tasks, which one runner runs one after the other.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::model::search::Search;
 use crate::model::tasks::Array;
-use crate::sites::power::Weights;
-use crate::work::sweep::Search;
+use crate::model::weights::Weights;
 use crate::{Account, Credits, Instant, JobId, SiteName, Span};
 
 /// The resources, time and terms of a job. Every field has a default.
@@ -235,6 +235,22 @@ impl Shape {
 }
 
 impl Request {
+    /// What one attempt occupies: of a sweep, in a slot of one kind.
+    pub fn shape(&self, on_gpu: bool) -> Shape {
+        let shape = self.resources.clone();
+        match self.sweep {
+            Some(Search { gpu_slots: true, .. }) if on_gpu => Shape { gpus: shape.gpus.max(1), ..shape },
+            Some(Search { gpu_slots: true, .. }) => Shape { gpus: 0, gpu_type: None, ..shape },
+            _ => shape,
+        }
+    }
+
+    /// A sweep's shortest lease, as a plain job.
+    pub(crate) fn of_a_lease(&self, on_gpu: bool) -> Self {
+        let (resources, time) = (self.shape(on_gpu), Some(Span::SECOND));
+        Self { resources, time, sweep: None, sbatch: None, deadline: None, budget: None, ..self.clone() }
+    }
+
     /// The time limit of one task.
     pub fn limit(&self) -> Span {
         self.time.unwrap_or(Span::HOUR)

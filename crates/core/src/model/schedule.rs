@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::model::request::{Memory, Shape};
-use crate::planning::pilots::Held;
 use crate::{Account, AttemptId, Instant, Span};
 
 /// A site at one instant: what it has, and what runs, waits or is reserved there.
@@ -195,6 +194,14 @@ pub struct Running {
     pub attempt: Option<AttemptId>,
 }
 
+/// A running pilot, as the broker knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Held {
+    pub partition: String,
+    pub resources: Resources,
+    pub until: Instant,
+}
+
 /// A job, or the waiting tasks of an array, in the engine's queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
@@ -301,6 +308,16 @@ pub enum Contact {
     EachPoll,
     /// While a user's SSH connection lasts, so its silence says nothing of its jobs.
     OverSsh,
+}
+
+impl Terms {
+    pub fn is_slurm(&self) -> bool {
+        self.driver == "slurm"
+    }
+
+    pub fn takes_slurm_options(&self, user: &Account) -> bool {
+        self.is_slurm() && self.trusted.contains(user)
+    }
 }
 
 impl Inventory {

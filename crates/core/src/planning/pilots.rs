@@ -3,17 +3,13 @@
 //! Promised attempts start first, in the order of their ids, and none passes them. The broker's `firm` promises rest on that.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use crate::model::order::Order;
-use crate::model::request::{Memory, Request, Shape};
-use crate::model::schedule::Resources;
-use crate::planning::plan::{Plan, Slot};
+use crate::model::request::{Memory, Shape};
+use crate::model::schedule::{Held, Resources};
+use crate::planning::plan::Plan;
 use crate::planning::timeline::Period;
 use crate::planning::windows::{self, Filter};
-use crate::quoting::lanes::Lane;
-use crate::sites::access::Access;
-use crate::sites::site::Site;
 use crate::{Instant, Span};
 
 /// Kept beside an attempt's limit, for starting and for winding up.
@@ -27,14 +23,6 @@ pub struct Policy {
     pub time: Span,
     /// After this long with nothing to run, one is given back.
     pub idle: Span,
-}
-
-/// A running pilot, as the broker knows it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Held {
-    pub partition: String,
-    pub resources: Resources,
-    pub until: Instant,
 }
 
 /// What an attempt needs of a pilot.
@@ -94,7 +82,7 @@ impl Need {
     }
 
     /// The latest that it starts if it is promised now, whichever of the `open` attempts are in the pilots.
-    fn latest_start<'a>(
+    pub(crate) fn latest_start<'a>(
         &self,
         pilots: &[Held],
         open: impl Iterator<Item = &'a Self>,
@@ -146,28 +134,6 @@ impl Hire {
             .filter(|size| *size > 0)
             .map_or(Memory::Default, Memory::PerNodeMb);
         Shape { cpus: Some(self.resources.cpus), memory, ..Shape::default() }
-    }
-}
-
-impl Site {
-    /// The slot that a running pilot can promise to a plain job.
-    pub(crate) fn pilot_lane(&self, request: &Request, access: Access, now: Instant) -> Option<Lane> {
-        let has_options = request.at.get(&self.profile.name).is_some_and(|it| !it.engine_args.is_empty());
-        let is_plain = request.task_count() == 1
-            && request.after.is_empty()
-            && request.slurm_options.is_empty()
-            && !request.avoids_pilots()
-            && !has_options;
-        let need = Need {
-            resources: share(&request.resources).filter(|_| is_plain && !self.pilots.is_empty())?,
-            partition: self.plan.inventory.partitions[access.route.partition as usize].name.clone(),
-            limit: request.limit() + access.pace.staging,
-            is_promised: true,
-        };
-        let start = need.latest_start(&self.pilots, self.needs.values(), now)?;
-        let period = Period { start, end: start + need.limit + SLACK };
-        let slot = Slot { partition: access.route.partition, period, in_pilot: true, ..Slot::default() };
-        Some(Lane { slot, tasks: 1, limit: request.limit() })
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::model::request::{Request, Shape};
 use crate::model::schedule::Route;
 use crate::planning::fit::Demand;
+use crate::planning::pilots::{self, Need};
 use crate::planning::plan::Slot;
 use crate::planning::timeline::Period;
 use crate::quoting::quote::Refusal;
@@ -62,14 +63,6 @@ impl Site {
         })
     }
 
-    /// Inputs travel during the slot where Feira starts the job, and before it where the job must first join a queue.
-    pub(crate) fn at_pace(&self, limit: Span, pace: Pace, from: Instant, now: Instant) -> (Span, Instant) {
-        match self.is_dedicated() {
-            true => (pace.stretch(limit) + pace.staging, from),
-            false => (limit, from.max(now + pace.staging)),
-        }
-    }
-
     /// The first slot of an attempt. Where the engine reserves for promises, theirs is of whole machines.
     pub(crate) fn slot_for(
         &self,
@@ -91,6 +84,26 @@ impl Site {
             reserved: true,
             ..self.earliest(access.route, &whole, limit + RESERVED_SLACK, access.pace, from, now)?
         })
+    }
+
+    /// The slot that a running pilot can promise to a plain job.
+    pub(crate) fn pilot_lane(&self, request: &Request, access: Access, now: Instant) -> Option<Lane> {
+        let has_options = request.at.get(&self.profile.name).is_some_and(|it| !it.engine_args.is_empty());
+        let is_plain = request.task_count() == 1
+            && request.after.is_empty()
+            && request.slurm_options.is_empty()
+            && !request.avoids_pilots()
+            && !has_options;
+        let need = Need {
+            resources: pilots::share(&request.resources).filter(|_| is_plain && !self.pilots.is_empty())?,
+            partition: self.plan.inventory.partitions[access.route.partition as usize].name.clone(),
+            limit: request.limit() + access.pace.staging,
+            is_promised: true,
+        };
+        let start = need.latest_start(&self.pilots, self.needs.values(), now)?;
+        let period = Period { start, end: start + need.limit + pilots::SLACK };
+        let slot = Slot { partition: access.route.partition, period, in_pilot: true, ..Slot::default() };
+        Some(Lane { slot, tasks: 1, limit: request.limit() })
     }
 
     /// A job that awaits others is handed to the engine too late to reserve for.
@@ -148,7 +161,7 @@ impl Site {
         from: Instant,
         now: Instant,
     ) -> Result<Vec<Lane>, Refusal> {
-        self.has_leeway(access, width, Span::ZERO)?;
+        self.within_limits(access, width, Span::ZERO)?;
         let longest = self.longest(access);
         let mut lanes = Vec::new();
         let mut left = request.task_count();

@@ -1,6 +1,6 @@
 //! How a site comes to its offers for a job.
 
-use crate::market::pricing::{hours, with_premium};
+use crate::market::pricing::with_premium;
 use crate::model::order::Place;
 use crate::model::request::Request;
 use crate::planning::timeline::Period;
@@ -8,6 +8,7 @@ use crate::quoting::lanes::{Lane, end_of};
 use crate::quoting::quote::{Ask, Offer, Refusal, Remark, Surety};
 use crate::quoting::vetting::Vetted;
 use crate::sites::access::Access;
+use crate::sites::bounds::hours;
 use crate::sites::closure::Closure;
 use crate::sites::site::Site;
 use crate::work::job::{Grade, Promise};

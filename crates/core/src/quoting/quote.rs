@@ -6,6 +6,7 @@ use crate::model::request::{Preference, Request};
 use crate::model::schedule::Resources;
 use crate::quoting::lanes::Lane;
 use crate::sites::access::Access;
+use crate::sites::bounds::BoundReached;
 use crate::sites::closure::Closure;
 use crate::work::job::Grade;
 use crate::{Account, Credits, Instant, SiteName, Span};
@@ -192,6 +193,15 @@ pub(crate) struct Ask<'a> {
     pub deadline: Option<Instant>,
     /// When the jobs that it comes after are due to have ended.
     pub not_before: Instant,
+}
+
+impl From<BoundReached> for Refusal {
+    fn from(bound: BoundReached) -> Self {
+        match bound {
+            BoundReached::LentCpus { most } => Self::LentOut { cpus: most },
+            BoundReached::CpuHours { left } => Self::SpentOut { cpu_hours: left },
+        }
+    }
 }
 
 impl Quote {

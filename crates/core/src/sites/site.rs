@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::market::rules::Charter;
-use crate::model::schedule::{Contact, Inventory, Schedule, Terms};
-use crate::model::trial::Trials;
-use crate::planning::pilots::{Held, Need};
+use crate::model::schedule::{Contact, Held, Inventory, Schedule, Terms};
+use crate::planning::pilots::Need;
 use crate::planning::plan::Plan;
 use crate::predict::forecast::{Forecaster, Punctuality};
+use crate::predict::signature::{IDLE_BELOW, Sighting};
 use crate::sites::link::Link;
+use crate::sites::pace::Pace;
+use crate::sites::policy::Charter;
+use crate::sites::trials::Trials;
 use crate::sites::watched::Watched;
 use crate::{Account, AttemptId, Instant, JobId, SiteName, Span};
 
@@ -185,6 +187,24 @@ impl Site {
 
     pub fn machines(&self) -> &BTreeMap<String, Watched> {
         &self.machines
+    }
+
+    /// The last that was seen of one of its machines.
+    pub fn sighting(&self, machine: &Watched) -> Sighting {
+        let reading = &machine.latest.reading;
+        let was_idle = match self.is_workstation() {
+            true => reading.owner.is_none(),
+            false => reading.owner_cpu.is_some_and(|load| load < IDLE_BELOW),
+        };
+        Sighting { at: machine.read_at.unwrap_or_default(), was_idle }
+    }
+
+    /// Inputs travel during the slot where Feira starts the job, and before it where the job must first join a queue.
+    pub(crate) fn at_pace(&self, limit: Span, pace: Pace, from: Instant, now: Instant) -> (Span, Instant) {
+        match self.is_dedicated() {
+            true => (pace.stretch(limit) + pace.staging, from),
+            false => (limit, from.max(now + pace.staging)),
+        }
     }
 
     pub fn cpus(&self) -> u64 {

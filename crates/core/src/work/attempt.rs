@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::lease::Lease;
 use crate::model::monitor::Usage;
+use crate::model::number::Part;
 use crate::model::order::{Allocation, Ending, Outcome, Place, TaskResult};
 use crate::model::tasks::TaskRange;
 use crate::planning::fit::Size;
 use crate::planning::plan::Slot;
 use crate::sites::pace::Pace;
-use crate::work::sweep::{Lease, Part};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// The terms of one try, and what its site has reported.

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use feira_core::broker::{Broker, Instructions, Rejection, Saved, Submission};
-use feira_core::market::rules::Charter;
 use feira_core::model::limits::Limits;
 use feira_core::model::order::{Allocation, Ending, Order, Outcome, PartitionChoice, Report};
 use feira_core::model::request::{Memory, Request, Shape};
@@ -12,6 +11,7 @@ use feira_core::model::schedule::{
 };
 use feira_core::model::trial::{PATIENCE, TrialAnswer, TrialVerdict};
 use feira_core::quoting::quote::{Quote, Refusal};
+use feira_core::sites::policy::Charter;
 use feira_core::{Credits, Instant, JobId, SiteName, Span};
 
 use crate::world::{at, minutes, name};

@@ -1,9 +1,10 @@
 //! Prices, groups, bounds, and promises under faults.
 
 use feira_core::broker::{Rejection, Submission};
-use feira_core::market::rules::{Charter, Market, Pricing};
+use feira_core::market::rules::Market;
 use feira_core::model::request::{Memory, Preference, Request};
 use feira_core::quoting::quote::Refusal;
+use feira_core::sites::policy::{Charter, Pricing};
 use feira_core::{Credits, JobId, Span};
 use proptest::prelude::*;
 

@@ -1,7 +1,7 @@
 //! Which attempts start in which pilot, and how large a new one is.
 
-use feira_core::model::schedule::{Inventory, Machine, Partition, Reservation, Resources, Schedule};
-use feira_core::planning::pilots::{Held, Need, Policy, place};
+use feira_core::model::schedule::{Held, Inventory, Machine, Partition, Reservation, Resources, Schedule};
+use feira_core::planning::pilots::{Need, Policy, place};
 use feira_core::planning::plan::Plan;
 use feira_core::{Instant, Span};
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use feira_core::model::monitor::Hardware;
+use feira_core::model::weights::Weights;
 use feira_core::sites::pools::{self, BadCount, Method, divide, regroup};
-use feira_core::sites::power::{self, Weights};
+use feira_core::sites::power;
 use proptest::prelude::*;
 
 fn spread(powers: &[f64], homes: &[usize]) -> f64 {

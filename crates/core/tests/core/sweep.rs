@@ -1,10 +1,12 @@
 //! Sweeps in virtual time. Unless a test says otherwise, a machine searches a million numbers a second.
 
 use feira_core::broker::Rejection;
+use feira_core::model::number::{Number, Part};
 use feira_core::model::order::Outcome;
 use feira_core::model::request::{Preference, Request};
+use feira_core::model::search::Search;
 use feira_core::work::job::JobState;
-use feira_core::work::sweep::{Number, Part, Search, Stage, Sweep};
+use feira_core::work::sweep::{Stage, Sweep};
 use feira_core::{Credits, JobId, Span};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

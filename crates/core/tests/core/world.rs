@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::broker::{Broker, Notice, Rejection, Saved, Submission};
 use feira_core::market::ledger::Audit;
-use feira_core::market::rules::Charter;
+use feira_core::model::lease::Lease;
 use feira_core::model::limits::Limits;
 use feira_core::model::monitor::Observation;
+use feira_core::model::number::{Number, Part};
 use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::model::request::{Request, Shape};
 use feira_core::model::schedule::{Inventory, Machine, Partition, Resources, Schedule, Terms};
+use feira_core::sites::policy::Charter;
 use feira_core::work::attempt::Attempt;
 use feira_core::work::job::Job;
-use feira_core::work::sweep::{Lease, Number, Part};
 use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 pub struct World {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::broker::ENGINE_JOB_NAME;
 use feira_core::model::order::{Ending, Outcome, Report, TaskResult};
 use feira_core::model::request::Shape;
 use feira_core::model::schedule::{
     Inventory, Machine, Partition, Pending, Resources, Running, Schedule, Share,
 };
 use feira_core::predict::history::{Fate, Record};
+use feira_core::quoting::prospects::ENGINE_JOB_NAME;
 use feira_core::{Account, AttemptId, Instant, SiteName, Span};
 
 use super::world::{Happening, World};

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::broker::{Broker, Saved, Submission};
-use feira_core::market::rules::{Charter, Market, Rules};
+use feira_core::market::rules::{Market, Rules};
 use feira_core::model::limits::Limits;
 use feira_core::model::order::{Ending, Outcome, Report};
 use feira_core::model::request::{Request, Shape};
 use feira_core::model::schedule::Terms;
+use feira_core::sites::policy::Charter;
 use feira_core::{Account, Credits, Instant, JobId, Span};
 
 use super::agent::Agent;

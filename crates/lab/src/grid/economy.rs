@@ -1,7 +1,8 @@
 //! Members who lend their sites against members who only take, under each way of pricing and with no credits.
 
 use feira_core::Credits;
-use feira_core::market::rules::{Market, Pricing};
+use feira_core::market::rules::Market;
+use feira_core::sites::policy::Pricing;
 use feira_formats::settings::Amount;
 use rayon::prelude::*;
 use serde::Serialize;

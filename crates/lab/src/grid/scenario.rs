@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use feira_core::Credits;
-use feira_core::market::rules::{Market, Pricing};
+use feira_core::market::rules::Market;
 use feira_core::model::request::Preference;
+use feira_core::sites::policy::Pricing;
 use feira_formats::settings::{Amount, Length};
 use rand::RngExt;
 use rand_distr::Exp1;

@@ -1,7 +1,8 @@
 //! The machines, their owners and the jobs of one experiment.
 
 use feira_core::model::monitor::Hardware;
-use feira_core::sites::power::{self, Weights};
+use feira_core::model::weights::Weights;
+use feira_core::sites::power;
 use feira_core::{Instant, Span};
 use feira_formats::inventory::Inventory;
 use feira_formats::load::Traces;

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::broker::{Broker, Submission};
+use feira_core::model::lease::Lease;
+use feira_core::model::number::{Number, Part};
 use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::model::request::Request;
 use feira_core::model::schedule::Terms;
+use feira_core::model::search::Search;
 use feira_core::work::job::JobState;
-use feira_core::work::sweep::{Lease, Number, Part, Search};
 use feira_core::{AttemptId, Instant, SiteName, Span};
 
 use super::{Fleet, Record};

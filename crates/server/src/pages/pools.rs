@@ -5,8 +5,8 @@ use std::sync::Arc;
 use axum::extract::State;
 use feira_api::wire::Pool;
 use feira_charts::{Axis, Unit, stacked_bars};
+use feira_core::model::weights::Weights;
 use feira_core::sites::pools::{Method, usual_count};
-use feira_core::sites::power::Weights;
 use maud::{Markup, html};
 
 use super::layout::{self, Shown, blocks, chart, empty, live, words};

@@ -3,8 +3,9 @@
 use axum::Json;
 use axum::extract::State;
 use feira_api::wire::{Link, Machine, Means, Pool, PoolMember};
+use feira_core::model::weights::Weights;
 use feira_core::sites::pools::{self, Method};
-use feira_core::sites::power::{self, Weights};
+use feira_core::sites::power;
 use feira_core::sites::rollup::{Rollup, STEPS};
 use feira_core::sites::site::Site;
 use feira_core::{Instant, SiteName, Span};

@@ -3,8 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use feira_api::wire::NamedWeek;
+use feira_core::model::weights::Weights;
 use feira_core::predict::signature::{ComingWeek, Sighting, Signature};
-use feira_core::sites::power::Weights;
 use feira_core::sites::site::Site;
 use feira_core::sites::watched::Watched;
 use feira_core::{Instant, SiteName, Span};

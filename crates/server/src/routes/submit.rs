@@ -9,9 +9,10 @@ use feira_api::token::{digest, is_secret, random_hex};
 use feira_api::wire::{Job, Quote, Submission, Uploaded};
 use feira_core::broker;
 use feira_core::model::limits::{Limits, NAME_BYTES};
+use feira_core::model::number::Part;
 use feira_core::model::request::{LogFiles, Payload, Program, Request};
+use feira_core::model::search::Search;
 use feira_core::model::trial;
-use feira_core::work::sweep::{Part, Search};
 use utoipa_axum::routes;
 
 use super::extract::{Body, User};

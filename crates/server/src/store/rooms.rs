@@ -1,6 +1,6 @@
 //! Rooms, and the sites that their tokens have enrolled.
 
-use feira_core::market::rules::Charter;
+use feira_core::sites::policy::Charter;
 use feira_core::{Account, SiteName};
 use rusqlite::{Result, params};
 use serde::{Deserialize, Serialize};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{DEEPEST, Plan, Slot, allowed};
-use crate::model::limits::UNLIMITED;
+use super::{Plan, Slot, allowed};
+use crate::model::limits::{DEEPEST, UNLIMITED};
 use crate::model::schedule::{Pending, Planned, Resources, Route, Schedule, Share};
 use crate::planning::fit::Demand;
 use crate::planning::timeline::{Period, Timeline};

@@ -14,9 +14,6 @@ use crate::planning::fit::Demand;
 use crate::planning::timeline::{Period, Timeline};
 use crate::{AttemptId, Instant, Span};
 
-/// The most queued jobs that are laid out one by one. Those behind them count by their CPU time.
-pub(crate) const DEEPEST: usize = 1000;
-
 /// What is free at a site, now and later.
 #[derive(Clone, Debug)]
 pub struct Plan {

@@ -3,9 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{IDLE_BELOW, Signature, WEEK, pooled, slot};
-use crate::sites::site::Site;
-use crate::sites::watched::Watched;
+use super::{Signature, WEEK, pooled, slot};
 use crate::{Instant, Span};
 
 /// Each list has 168 hours from Monday 00:00, on the clock that `utc_offset_s` gives. Null is unknown.
@@ -29,18 +27,6 @@ pub struct ComingWeek {
 pub struct Sighting {
     pub at: Instant,
     pub was_idle: bool,
-}
-
-impl Site {
-    /// The last that was seen of one of its machines.
-    pub fn sighting(&self, machine: &Watched) -> Sighting {
-        let reading = &machine.latest.reading;
-        let was_idle = match self.is_workstation() {
-            true => reading.owner.is_none(),
-            false => reading.owner_cpu.is_some_and(|load| load < IDLE_BELOW),
-        };
-        Sighting { at: machine.read_at.unwrap_or_default(), was_idle }
-    }
 }
 
 impl ComingWeek {

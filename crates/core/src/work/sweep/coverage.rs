@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Number, Part};
+use crate::model::number::{Number, Part};
 
 /// How often a single number is tried.
 const TRIES: u8 = 3;

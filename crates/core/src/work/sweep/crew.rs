@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::efficiency::Tally;
-use super::{Lease, Part};
+use crate::model::lease::Lease;
+use crate::model::number::Part;
 use crate::model::order::TaskResult;
 use crate::{Instant, Span};
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Number;
+use crate::model::number::Number;
 use crate::{Instant, Span};
 
 /// A loss of less than this share is not worth a remedy.

@@ -6,8 +6,6 @@ mod coverage;
 mod crew;
 pub mod economy;
 mod efficiency;
-mod lease;
-mod number;
 mod outcome;
 mod sizing;
 
@@ -16,28 +14,14 @@ use std::collections::BTreeMap;
 pub use coverage::{Coverage, Taken};
 pub use crew::Crew;
 pub use efficiency::{Bottleneck, Efficiency, Tally, Times};
-pub use lease::Lease;
-pub use number::{Number, NumberError, Part};
 pub use outcome::{Ended, Fate, Stop};
 use serde::{Deserialize, Serialize};
 pub use sizing::{Grant, Opening};
-use utoipa::ToSchema;
 
-use crate::model::request::{Request, Shape};
+use crate::model::number::Part;
+use crate::model::request::Request;
+use crate::model::search::Search;
 use crate::{AttemptId, Credits, Instant, SiteName, Span};
-
-/// What makes a job a sweep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Search {
-    pub range: Part,
-    /// Stop at the first line of output.
-    #[serde(default)]
-    pub first: bool,
-    /// Whether GPU slots run the payload's `gpu_program` beside the CPU slots, which then take no GPU.
-    #[serde(default)]
-    pub gpu_slots: bool,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -101,34 +85,6 @@ pub struct Progress {
     /// What those are taken to have done, and what is left beside that and the parts that have failed.
     pub under_way: f64,
     pub left: f64,
-}
-
-impl Search {
-    pub const NEEDS_A_START: &str =
-        "a sweep's command needs `{start}`, and usually `{end}`, to be told its part of the range";
-
-    /// Whether each kind of slot that it has is for GPUs, the scarcer first.
-    pub fn kinds(self) -> &'static [bool] {
-        if self.gpu_slots { &[true, false] } else { &[false] }
-    }
-}
-
-impl Request {
-    /// What one attempt occupies: of a sweep, in a slot of one kind.
-    pub fn shape(&self, on_gpu: bool) -> Shape {
-        let shape = self.resources.clone();
-        match self.sweep {
-            Some(Search { gpu_slots: true, .. }) if on_gpu => Shape { gpus: shape.gpus.max(1), ..shape },
-            Some(Search { gpu_slots: true, .. }) => Shape { gpus: 0, gpu_type: None, ..shape },
-            _ => shape,
-        }
-    }
-
-    /// A sweep's shortest lease, as a plain job.
-    pub(crate) fn of_a_lease(&self, on_gpu: bool) -> Self {
-        let (resources, time) = (self.shape(on_gpu), Some(Span::SECOND));
-        Self { resources, time, sweep: None, sbatch: None, deadline: None, budget: None, ..self.clone() }
-    }
 }
 
 impl Sweep {

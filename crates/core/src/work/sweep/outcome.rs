@@ -1,6 +1,8 @@
 //! What a lease's news does to its sweep, and when the sweep is over.
 
-use super::{Held, Lease, Number, Sweep, Times};
+use super::{Held, Sweep, Times};
+use crate::model::lease::Lease;
+use crate::model::number::Number;
 use crate::model::order::TaskResult;
 use crate::{AttemptId, Instant, SiteName, Span};
 

@@ -1,6 +1,8 @@
 //! What a free slot gets: a ladder, a lease of its own size, or at the end a straggler's part.
 
-use super::{Crew, Held, Lease, Number, Stage, Sweep, Taken};
+use super::{Crew, Held, Stage, Sweep, Taken};
+use crate::model::lease::Lease;
+use crate::model::number::Number;
 use crate::{AttemptId, Credits, Instant, SiteName, Span};
 
 /// A ladder holds no more than this, nor than its share of a quarter of what waits.

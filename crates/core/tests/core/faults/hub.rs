@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use feira_core::broker::{Broker, Instructions, Saved, Submission};
-use feira_core::market::rules::{Charter, Market};
+use feira_core::market::rules::Market;
 use feira_core::model::limits::Limits;
+use feira_core::sites::policy::Charter;
 use feira_core::{Credits, Instant, SiteName, Span};
 
 use super::network::{Answer, Ask, Call, Caller, Received};

@@ -1,8 +1,8 @@
 //! An attempt's files, and the runner that claims them and runs the tasks.
 
 use feira_core::agent::follow::Trace;
+use feira_core::model::lease::Lease;
 use feira_core::model::order::{Order, TaskResult};
-use feira_core::work::sweep::Lease;
 use feira_core::{Instant, Span};
 
 use super::scene::{Plant, Scene};

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use feira_core::model::number::Part;
 use feira_core::model::request::{Preference, Request, Shape};
+use feira_core::model::search::Search;
 use feira_core::model::tasks::{Array, IndexRange};
-use feira_core::work::sweep::{Part, Search};
 use feira_core::{Credits, JobId, Span};
 
 use super::hub::Hub;

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Number, Part};
 use crate::Span;
+use crate::model::number::{Number, Part};
 use crate::model::order::TaskResult;
 
 /// Each piece of a ladder is this many times as large as the last.

@@ -1,0 +1,105 @@
+//! When a job is expected to start at a site, and what would start it sooner.
+
+use crate::model::request::{Memory, Request, Shape};
+use crate::planning::timeline::Period;
+use crate::predict::forecast::{Forecaster, Prospect, Sketch};
+use crate::sites::access::Access;
+use crate::sites::placement::Opening;
+use crate::sites::site::Site;
+use crate::sites::workstation::HORIZON;
+use crate::{Account, Instant, Span};
+
+/// The name under which Feira's jobs appear in a site's history.
+pub const ENGINE_JOB_NAME: &str = "feira";
+/// A site whose history has been quiet for longer says nothing of its queue today.
+const CURRENT: Span = Span::DAY;
+
+/// The longest time limit with which a job would get an earlier window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sooner {
+    pub limit: Span,
+    pub start: Instant,
+}
+
+impl Site {
+    /// What is known of the start of a job that the plan starts at `start`.
+    pub(crate) fn prospect(
+        &self,
+        request: &Request,
+        partition: u32,
+        start: Instant,
+        gap_at: Option<Instant>,
+        now: Instant,
+    ) -> Prospect {
+        let is_current = |forecaster: &&Forecaster| {
+            forecaster.knows_waits() && forecaster.heard_at().is_some_and(|at| now - at < CURRENT)
+        };
+        let forecast = self
+            .forecaster
+            .as_deref()
+            .filter(is_current)
+            .filter(|_| !self.is_dedicated() && start > now)
+            .map(|forecaster| {
+                // To its engine, every job of Feira's is the site's owner's.
+                let queue =
+                    self.plan.inventory.partitions.get(partition as usize).map_or("", |found| &found.name);
+                let names = Sketch::new(self.profile.owner.as_str(), ENGINE_JOB_NAME, queue);
+                let Sketch { cpus, memory_mb, limit, .. } = sketch(&self.profile.owner, request, "");
+                forecaster.forecast(&Sketch { cpus, memory_mb, limit, ..names }, now).wait
+            });
+        Prospect { planned_wait: start - now, gap_wait: gap_at.unwrap_or(start) - now, forecast }
+    }
+
+    /// The longest limit from `needed` up with which a job starts as soon as with `needed`, if that is sooner than with its own.
+    pub(crate) fn sooner(&self, shape: &Shape, access: Access, needed: Span, now: Instant) -> Option<Sooner> {
+        let start = |minutes: u64| {
+            let limit = Span::MINUTE * minutes as u32;
+            Some(self.plan.earliest_period(access.route, shape, limit, now, now)?.start)
+        };
+        let minutes = |span: Span| span.round_up(Span::MINUTE).count_of(Span::MINUTE);
+        let (mut fits, mut too_long) = (minutes(needed).max(1), minutes(access.limit));
+        let soonest = start(fits)
+            .filter(|_| fits < too_long)
+            .filter(|soonest| Some(*soonest + Span::MINUTE) < start(too_long))?;
+        while too_long - fits > 1 {
+            let middle = fits.midpoint(too_long);
+            *if start(middle) == Some(soonest) { &mut fits } else { &mut too_long } = middle;
+        }
+        Some(Sooner { limit: Span::MINUTE * fits as u32, start: soonest })
+    }
+
+    /// When a workstation would best start a job that is quoted, if not sooner than `from`.
+    pub(crate) fn opening_for(
+        &self,
+        request: &Request,
+        access: Access,
+        promise: Option<(Instant, f64)>,
+        from: Instant,
+        now: Instant,
+    ) -> Opening {
+        let rounds = promise.map_or(1, |_| request.task_count().div_ceil(self.width(request, access)));
+        let length = self.plan.length(access.pace.stretch(request.limit() * rounds) + access.pace.staging);
+        let end = promise.map_or(now + HORIZON, |(deadline, _)| deadline - length);
+        self.opening(Period { start: from, end }, length, promise.map(|(_, needed)| needed), now)
+    }
+}
+
+/// A request as the forecasts see it.
+pub(crate) fn sketch(user: &Account, request: &Request, queue: &str) -> Sketch {
+    let narrow = |amount: u64| amount.min(u32::MAX.into()) as u32;
+    Sketch {
+        cpus: narrow(request.resources.total_cpus()),
+        memory_mb: narrow(memory_mb(request).unwrap_or(0)),
+        limit: Some(request.limit()),
+        ..Sketch::new(user.as_str(), request.name.as_deref().unwrap_or_default(), queue)
+    }
+}
+
+/// The memory of a whole job, if it says how much.
+pub(crate) fn memory_mb(request: &Request) -> Option<u64> {
+    match request.resources.memory {
+        Memory::PerNodeMb(size) => Some(size.saturating_mul(request.resources.nodes.unwrap_or(1).into())),
+        Memory::PerCpuMb(size) => Some(size.saturating_mul(request.resources.total_cpus())),
+        Memory::Default | Memory::WholeNode => None,
+    }
+}
