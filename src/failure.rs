@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use feira_agent::archive::TooLarge;
+use feira_agent::files::archive::TooLarge;
 use feira_api::Error;
 
 use crate::home::Home;

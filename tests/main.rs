@@ -14,6 +14,7 @@ mod http;
 mod inheritance;
 mod install;
 mod lab;
+mod layers;
 mod lending;
 mod local;
 mod login;

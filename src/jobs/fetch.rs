@@ -4,7 +4,7 @@ use std::io::Seek;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use feira_agent::archive::{self, Unpacked};
+use feira_agent::files::archive::{self, Unpacked};
 use feira_api::Client;
 use feira_api::wire::{Job, Output};
 use feira_core::JobId;

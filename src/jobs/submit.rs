@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
-use feira_agent::archive::pack_inputs;
 use feira_agent::drivers::enclosing_job;
+use feira_agent::files::archive::pack_inputs;
 use feira_api::Client;
 use feira_api::token::random_hex;
 use feira_api::wire::{Job, JobState, Quote, Status, Submission, Uploaded};

@@ -1,4 +1,4 @@
-//! What takes the place of `kernel` and of the sandbox off Linux, so that the client, the broker and the
+//! What takes the place of `kernel` off Linux, so that the client, the broker and the
 //! laboratory build there. No agent starts on such a system, so only the refusals are ever seen.
 
 use std::io;
@@ -6,7 +6,6 @@ use std::io;
 use rustix::process::{Pid, getpid};
 
 use crate::NEEDS_LINUX;
-use crate::spool::{Room, Stranger};
 
 pub fn adopt_orphans() -> io::Result<()> {
     Err(io::Error::other(NEEDS_LINUX))
@@ -22,12 +21,4 @@ pub fn thread_id() -> Pid {
 
 pub fn memory_mb() -> u64 {
     0
-}
-
-pub fn check() -> anyhow::Result<()> {
-    anyhow::bail!(NEEDS_LINUX)
-}
-
-pub fn enter(_stranger: &Stranger, _room: &Room) -> anyhow::Result<()> {
-    check()
 }

@@ -11,7 +11,7 @@ use feira_core::model::request::Origin;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::spool::Spool;
+use crate::files::spool::Spool;
 
 /// The limits that Slurm hands on, by its names for them.
 const LIMITS: &[(&str, Resource)] = &[

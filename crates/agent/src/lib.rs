@@ -3,32 +3,21 @@
 //! Internal to Feira: nothing here is a stable interface.
 
 mod agent;
-pub mod archive;
-mod attempt;
-mod disk;
 pub mod drivers;
-mod feed;
+pub mod files;
 pub mod inheritance;
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod kernel;
-mod links;
 mod machine;
 mod monitor;
 mod options;
-mod orders;
 pub mod pilots;
-mod processes;
 pub mod runner;
-mod spool;
-mod staging;
-mod state;
-mod table;
-mod travel;
 
+pub use agent::state::{remembered_options, remembered_sites, state_dir};
 pub use agent::{Start, last_options, serve};
+pub use files::staging::globs;
 pub use options::{Engine, IdleOnly, Options};
-pub use staging::globs;
-pub use state::{remembered_options, remembered_sites, state_dir};
 
 /// Whether an agent can run on this system.
 pub const CAN_SERVE: bool = cfg!(target_os = "linux");

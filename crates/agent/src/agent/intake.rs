@@ -11,10 +11,10 @@ use feira_core::agent::follow::Follower;
 use feira_core::model::order::{Ending, Outcome, Place, Report};
 
 use super::Agent;
-use crate::attempt::Attempt;
-use crate::disk;
-use crate::orders::{self, Heard};
-use crate::spool::{Brief, Room, Spool};
+use crate::agent::attempt::Attempt;
+use crate::agent::orders::{self, Heard};
+use crate::files::disk;
+use crate::files::spool::{Brief, Room, Spool};
 
 /// What came of asking for orders.
 pub(super) struct Taken {

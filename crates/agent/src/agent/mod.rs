@@ -1,8 +1,13 @@
 //! The agent: one thread takes orders, a few speak to the engine, and a few workers attend to attempts.
 
+mod attempt;
+mod feed;
 mod intake;
+mod orders;
 mod polling;
 mod start;
+pub(crate) mod state;
+mod table;
 mod trials;
 
 use std::collections::BTreeMap;
@@ -17,11 +22,11 @@ use feira_core::model::trial::Trial;
 use feira_core::{AttemptId, JobId};
 pub use start::{Start, last_options, serve};
 
+use crate::agent::state::Memory;
+use crate::agent::table::Table;
 use crate::drivers::Driver;
+use crate::files::spool::Stranger;
 use crate::monitor::Monitor;
-use crate::spool::Stranger;
-use crate::state::Memory;
-use crate::table::Table;
 
 const WORKERS: usize = 8;
 /// Fewer than the workers, so that large files hold up no other job.

@@ -10,9 +10,9 @@ use feira_core::Span;
 use feira_core::model::schedule::Contact;
 
 use super::Agent;
+use crate::agent::feed::Feed;
 use crate::drivers::Survey;
-use crate::feed::Feed;
-use crate::staging;
+use crate::files::staging;
 
 /// Accounting is asked less often than the queue.
 const POLLS_PER_FEED: u32 = 10;

@@ -14,12 +14,12 @@ use feira_core::model::schedule::Contact;
 
 use super::trials::WAITING_TRIALS;
 use super::{Agent, WORKERS};
-use crate::feed::Feed;
+use crate::agent::feed::Feed;
+use crate::agent::state::{self, Enrolment, Memory};
+use crate::agent::table::Table;
+use crate::files::spool::Stranger;
 use crate::monitor::Monitor;
 use crate::pilots::Pilots;
-use crate::spool::Stranger;
-use crate::state::{self, Enrolment, Memory};
-use crate::table::Table;
 use crate::{Engine, Options, drivers, runner};
 
 /// How to start an agent.

@@ -21,7 +21,7 @@ use super::command::is_on_the_path;
 use super::qsub::{Client, PATIENCE, Submission};
 use super::{Driver, Launch, Survey};
 use crate::Options;
-use crate::spool::read_part;
+use crate::files::spool::read_part;
 
 const PROGRAMS: [&str; 7] = ["qsub", "qstat", "qdel", "qhost", "qconf", "qselect", "qrstat"];
 /// How long the cell's settings are taken to hold.

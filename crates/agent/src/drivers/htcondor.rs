@@ -21,7 +21,8 @@ use feira_formats::htcondor::{Ad, JOB_ATTRIBUTES, Pool, SLOT_ATTRIBUTES, quoted,
 
 use super::command::{call, is_on_the_path, read};
 use super::{Driver, Launch, Survey, user_name};
-use crate::{Options, travel};
+use crate::Options;
+use crate::files::travel;
 
 const PROGRAMS: [&str; 6] =
     ["condor_submit", "condor_q", "condor_status", "condor_rm", "condor_history", "condor_config_val"];

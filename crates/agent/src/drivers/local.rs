@@ -18,10 +18,10 @@ use feira_core::{AttemptId, Span};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Driver, Launch, Survey};
+use crate::files::spool::Spool;
 use crate::machine::gpus::{self, Gpu};
 use crate::machine::linux;
-use crate::processes::kill_marked;
-use crate::spool::Spool;
+use crate::machine::processes::kill_marked;
 
 const LOCK_FILE: &str = "alive";
 

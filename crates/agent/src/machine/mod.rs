@@ -4,6 +4,7 @@ pub mod gpus;
 mod input;
 pub mod linux;
 pub mod lookout;
+pub mod processes;
 pub mod speed;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 use feira_core::Span;
 use feira_core::model::monitor::{Hardware, Observation, Reading};
 
-use crate::processes::Census;
+use crate::machine::processes::Census;
 use gpus::Gpu;
 
 /// The kernel counts CPU time in hundredths of a second, so a shorter time gives no rate.

@@ -12,7 +12,7 @@ use feira_core::{AttemptId, Instant, Span};
 use super::Charter;
 use super::mailbox::{self, Message, NEWS, News, ORDERS, Reader};
 use crate::drivers::Survey;
-use crate::spool::Spool;
+use crate::files::spool::Spool;
 
 /// How long a pilot may be missing from the engine's queue before it is taken never to have arrived there.
 const ARRIVAL: Span = Span::MINUTE;

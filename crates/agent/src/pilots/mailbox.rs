@@ -9,7 +9,7 @@ use feira_core::Instant;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::spool::read_part;
+use crate::files::spool::read_part;
 
 pub const ORDERS: &str = "orders";
 pub const NEWS: &str = "news";

@@ -29,7 +29,7 @@ pub use flight::{MARK, fly};
 use serde::{Deserialize, Serialize};
 
 use crate::drivers::{self, Driver, Launch, Survey};
-use crate::spool::Spool;
+use crate::files::spool::Spool;
 
 const CHARTER_FILE: &str = "pilot.json";
 /// The engine's id of an attempt that is in no pilot yet.

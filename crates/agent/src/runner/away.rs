@@ -10,8 +10,8 @@ use feira_api::wire::Stream;
 use feira_core::agent::follow::Trace;
 
 use super::chirp::Chirp;
-use crate::spool::{CLAIM_FILE, Claim, END_FILE, Spool, USAGE_FILE, read_part};
-use crate::travel::Visit;
+use crate::files::spool::{CLAIM_FILE, Claim, END_FILE, Spool, USAGE_FILE, read_part};
+use crate::files::travel::Visit;
 
 /// The least and the most time between two copies. It grows with the attempt's age, to spare the access point.
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(15)];

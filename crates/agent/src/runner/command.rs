@@ -20,10 +20,8 @@ use super::environment::{self, speaks_slurm};
 use super::guise::Guise;
 use super::output::Copies;
 use crate::Engine;
+use crate::files::spool::{Brief, PLAIN_PATH, Spool};
 use crate::machine::gpus::Gpu;
-use crate::spool::{Brief, Spool};
-
-pub const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// What all tasks of an attempt share.
 pub struct Recipe<'a> {

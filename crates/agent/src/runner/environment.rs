@@ -10,12 +10,11 @@ use feira_core::model::request::Program;
 use feira_formats::bytes::{from_text, to_text};
 use feira_formats::{qsub, slurm};
 
-use super::command::PLAIN_PATH;
 use super::guise;
 use crate::Engine;
+use crate::files::spool::{Brief, PLAIN_PATH, Room};
 use crate::machine::gpus::{self, Gpu};
-use crate::processes::MARK;
-use crate::spool::{Brief, Room};
+use crate::machine::processes::MARK;
 
 /// Which GPUs are the job's is for its site to say.
 const DEVICE_VARIABLES: [&str; 4] =

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::command::at_home;
 use crate::Engine;
-use crate::spool::Brief;
+use crate::files::spool::Brief;
 
 pub struct Guise<'a> {
     brief: &'a Brief,

@@ -7,10 +7,10 @@ use feira_core::model::monitor::Usage;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+use crate::files::spool::Brief;
 use crate::machine::gpus::{self, Gpu};
 use crate::machine::linux::interconnect_bytes;
-use crate::processes::Process;
-use crate::spool::Brief;
+use crate::machine::processes::Process;
 
 /// Processes are weighed again after this long, or once their resident size has changed by a twentieth.
 const WEIGHT_HOLDS: Duration = Duration::from_secs(10);

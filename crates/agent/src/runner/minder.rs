@@ -14,10 +14,10 @@ use feira_core::model::order::Outcome;
 use super::meter::Meter;
 use super::priority::Humble;
 use crate::Engine;
+use crate::files::spool::{Brief, Spool};
 use crate::inheritance::SoftLimits;
 use crate::machine::lookout::{BETWEEN_LOOKS, Lookout};
-use crate::processes::{Census, continue_descendants};
-use crate::spool::{Brief, Spool};
+use crate::machine::processes::{Census, continue_descendants};
 
 /// The least and the most time between two looks, and between two records. It grows with the attempt's age.
 const LOOKS: [Duration; 2] = [Duration::from_millis(100), BETWEEN_LOOKS];

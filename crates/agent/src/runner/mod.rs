@@ -10,7 +10,7 @@ mod meter;
 mod minder;
 mod output;
 mod priority;
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), path = "no_sandbox.rs")]
 mod sandbox;
 mod supervisor;
 mod witness;
@@ -32,22 +32,18 @@ use rustix::process::{Resource, Rlimit};
 use signal_hook::low_level::{emulate_default_handler, signal_name};
 
 pub use away::run as run_away;
-pub(crate) use command::{PLAIN_PATH, job_dir};
+pub(crate) use command::job_dir;
 pub use sandbox::check as check_sandbox;
 pub use witness::watch as watch_signals;
 
 use crate::Engine;
-use crate::disk::with_room;
+use crate::files::disk::with_room;
+use crate::files::spool::{Brief, Claim, Spool, result_line};
 use crate::inheritance::{SoftLimits, take_umask};
-#[cfg(not(target_os = "linux"))]
-use crate::kernel as sandbox;
-use crate::spool::{Brief, Claim, Spool, result_line};
 use command::Recipe;
 use minder::{Minder, Verdict};
 use output::Output;
 use supervisor::{Exit, Supervisor};
-
-const NOBODY: u32 = 65534;
 
 /// Runs the attempt in `dir`, unless it has been claimed or has expired. Returns the status to exit with:
 /// under an engine the highest of its tasks', so that the engine's accounting and mail tell the truth.
@@ -154,7 +150,7 @@ pub fn confine(dir: &Path, place: u32) -> anyhow::Result<u8> {
     let recipe = Recipe::new(&spool, &brief)?;
     let mut command = recipe.command(place);
     command.envs(recipe.task_env(place));
-    if let Some(id) = account_of(&brief) {
+    if let Some(id) = brief.account() {
         command.uid(id).gid(id);
     }
     if let Some((stranger, room)) = brief.stranger.as_ref().filter(|it| it.sandbox).zip(brief.room.as_ref()) {
@@ -163,11 +159,6 @@ pub fn confine(dir: &Path, place: u32) -> anyhow::Result<u8> {
     let (exit_code, words) = recipe.failure(&command.exec());
     eprint!("{words}");
     Ok(exit_code)
-}
-
-/// The user and group id that the job takes, if not the agent's.
-pub(crate) fn account_of(brief: &Brief) -> Option<u32> {
-    (brief.stranger.is_some() && rustix::process::geteuid().is_root()).then_some(NOBODY)
 }
 
 /// A fault after a task has started, so that the job cannot be called untried.

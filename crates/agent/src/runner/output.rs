@@ -11,8 +11,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::{Dir, OpenOptionsExt as _};
 use feira_api::wire::Stream;
 
-use super::account_of;
-use crate::spool::{Brief, Spool};
+use crate::files::spool::{Brief, Spool};
 
 /// The most that a pipe can hold, so that one pass empties it and an endless writer cannot hold up the runner.
 const PIPE_BYTES: u64 = 1 << 20;
@@ -48,7 +47,7 @@ struct Channel {
 
 impl Output {
     pub fn new(spool: &Spool, brief: &Brief) -> io::Result<Self> {
-        let account = account_of(brief);
+        let account = brief.account();
         let channel = |stream| {
             let (reader, writer) = io::pipe()?;
             rustix::io::ioctl_fionbio(&reader, true)?;

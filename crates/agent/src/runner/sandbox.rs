@@ -14,7 +14,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use crate::spool::{Room, Stranger};
+use crate::files::spool::{Room, Stranger};
 
 /// The first Landlock that confines signals, from Linux 6.12.
 const LANDLOCK: ABI = ABI::V6;

@@ -20,7 +20,7 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 use super::minder::{Minder, Verdict};
 use super::output::Output;
 use super::witness::{Reach, Witnesses};
-use crate::processes::{continue_descendants, signal_descendants};
+use crate::machine::processes::{continue_descendants, signal_descendants};
 
 /// An engine can send these to warn a job of its limit, or SIGTERM to end it.
 pub const CAUGHT: [i32; 18] = [

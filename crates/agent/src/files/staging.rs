@@ -13,10 +13,8 @@ use cap_std::fs::Dir;
 use globset::{GlobBuilder, GlobSet};
 use walkdir::WalkDir;
 
-use crate::agent::Agent;
-use crate::archive::{self, Packer};
-use crate::runner::account_of;
-use crate::spool::{Brief, Room, Spool};
+use crate::files::archive::{self, Packer};
+use crate::files::spool::{Brief, Room, Spool};
 use feira_api::host::{make_private_dir, read_json, write_private};
 
 const STAGED_FILE: &str = "staged.json";
@@ -31,14 +29,6 @@ pub struct Outputs {
     pub archive: Option<File>,
     /// For the user, if something was left out.
     pub note: Option<String>,
-}
-
-/// Does nothing if the attempt has been staged before.
-pub fn stage_in(agent: &Agent, spool: &Spool, brief: &Brief, room: &Room) -> anyhow::Result<()> {
-    match agent.driver.transfers_files(&brief.order) {
-        true => crate::travel::pack(agent, spool, brief, room),
-        false => fill(spool, brief, room, || inputs(agent, brief, room)),
-    }
 }
 
 /// Makes the room, and notes what is in it before the job runs. `inputs` is called if the job has any.
@@ -62,7 +52,7 @@ pub fn fill(
     let mut staged = Staged::new();
     for entry in WalkDir::new(&room.0).min_depth(1) {
         let entry = entry?;
-        if let Some(id) = account_of(brief) {
+        if let Some(id) = brief.account() {
             std::os::unix::fs::lchown(entry.path(), Some(id), Some(id))?;
         }
         if let Ok(name) = entry.path().strip_prefix(&files) {
@@ -97,14 +87,18 @@ pub fn is_older(path: &Path, age: Duration) -> bool {
     path.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|its| its > age))
 }
 
-pub fn inputs(agent: &Agent, brief: &Brief, room: &Room) -> anyhow::Result<File> {
+/// The archive of an attempt's inputs. `download` fills it, unless the site has kept it from another attempt.
+pub fn inputs(
+    brief: &Brief,
+    room: &Room,
+    download: impl FnOnce(&mut File) -> anyhow::Result<()>,
+) -> anyhow::Result<File> {
     let shared = shared_inputs(brief);
     if let Some(kept) = shared.as_ref().and_then(|path| File::open(path).ok()) {
         return Ok(kept.set_modified(SystemTime::now()).map(|()| kept)?);
     }
     let mut inputs = tempfile::NamedTempFile::new_in(&room.0)?;
-    let path = format!("/agent/attempts/{}/inputs", brief.order.attempt);
-    agent.monitor.links.download(&agent.client, &path, inputs.as_file_mut())?;
+    download(inputs.as_file_mut())?;
     inputs.rewind()?;
     let Some(shared) = shared else { return Ok(inputs.into_file()) };
     make_private_dir(&room.0.with_file_name(SHARED_DIR))?;

@@ -1,5 +1,7 @@
 //! Telling the broker how a site's machines and links are, and whether a workstation's owner is there.
 
+mod links;
+
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -12,9 +14,9 @@ use feira_api::{Client, clock};
 use feira_core::agent::owner::Watch;
 use feira_core::model::monitor::{Observation, Presence};
 
-use crate::links::{Links, peers};
 use crate::machine::lookout::{BETWEEN_LOOKS, Lookout};
 use crate::machine::{Gauges, SHORTEST_LOOK, speed};
+use crate::monitor::links::{Links, peers};
 use crate::{Engine, IdleOnly, Options};
 
 /// The time between two readings of a workstation, and of a cluster.

@@ -20,6 +20,10 @@ use feira_api::host::{read_json, write_private};
 pub const CLAIM_FILE: &str = "claim.json";
 pub const END_FILE: &str = "end.json";
 pub const USAGE_FILE: &str = "usage.json";
+/// The `PATH` of a job that gets neither its submitter's nor the site's.
+pub const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// The id of the user and the group `nobody`.
+const NOBODY: u32 = 65534;
 /// A result is one line of this many bytes, so that the agent can go on from any of them.
 const RESULT_BYTES: usize = 24;
 
@@ -74,6 +78,13 @@ pub struct Claim {
     pub run: Option<u32>,
     #[serde(default)]
     pub given: Option<Allocation>,
+}
+
+impl Brief {
+    /// The user and group id that the job takes, if not the agent's.
+    pub fn account(&self) -> Option<u32> {
+        (self.stranger.is_some() && rustix::process::geteuid().is_root()).then_some(NOBODY)
+    }
 }
 
 impl Room {

@@ -8,7 +8,7 @@ use feira_api::clock;
 use feira_core::model::engine::EngineJob;
 use feira_core::{AttemptId, Instant};
 
-use crate::attempt::Attempt;
+use crate::agent::attempt::Attempt;
 
 #[derive(Default)]
 pub struct Table {

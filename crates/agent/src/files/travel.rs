@@ -10,9 +10,8 @@ use anyhow::Context;
 use feira_api::host::{read_json, write_private};
 use serde::{Deserialize, Serialize};
 
-use crate::agent::Agent;
-use crate::spool::{Brief, Room, Spool};
-use crate::staging::{self, Outputs};
+use crate::files::spool::{Brief, PLAIN_PATH, Room, Spool};
+use crate::files::staging::{self, Outputs};
 
 pub const OUT: &str = "out";
 pub const BACK: &str = "back";
@@ -53,7 +52,13 @@ pub fn is_packed(dir: &Path) -> bool {
 }
 
 /// Does nothing if the attempt has been packed before.
-pub fn pack(agent: &Agent, spool: &Spool, brief: &Brief, room: &Room) -> anyhow::Result<()> {
+pub fn pack(
+    spool: &Spool,
+    brief: &Brief,
+    room: &Room,
+    files_bytes: u64,
+    inputs: impl FnOnce() -> anyhow::Result<File>,
+) -> anyhow::Result<()> {
     if is_packed(&spool.dir) {
         return Ok(());
     }
@@ -69,9 +74,9 @@ pub fn pack(agent: &Agent, spool: &Spool, brief: &Brief, room: &Room) -> anyhow:
     }
     if brief.payload.inputs.is_some() {
         fs::create_dir_all(&room.0)?;
-        io::copy(&mut staging::inputs(agent, brief, room)?, &mut File::create(out.dir.join(INPUTS))?)?;
+        io::copy(&mut inputs()?, &mut File::create(out.dir.join(INPUTS))?)?;
     }
-    let ticket = Ticket { token: spool.token(), files_bytes: agent.limits.files_bytes };
+    let ticket = Ticket { token: spool.token(), files_bytes };
     write_private(&out.dir.join(TICKET), &serde_json::to_vec(&ticket)?)
 }
 
@@ -87,7 +92,7 @@ impl Visit {
         let room = Room(out.with_file_name("room"));
         brief.preludes = (0..brief.preludes.len()).map(|place| spool.dir.join(prelude(place))).collect();
         brief.site_env.insert("HOME".into(), room.tmp().to_string_lossy().into_owned());
-        brief.site_env.insert("PATH".into(), crate::runner::PLAIN_PATH.into());
+        brief.site_env.insert("PATH".into(), PLAIN_PATH.into());
         // The scratch directory holds the key to the agent's files.
         if let Some(stranger) = &mut brief.stranger {
             stranger.hidden.extend(out.parent().map(Path::to_owned));

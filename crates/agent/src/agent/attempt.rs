@@ -11,11 +11,11 @@ use feira_core::model::order::{Ending, Outcome, Report, TaskResult};
 use feira_core::{AttemptId, Instant, Span};
 
 use crate::agent::Agent;
+use crate::agent::table::Mail;
 use crate::drivers::Launch;
-use crate::spool::{Brief, Claim, Room, Spool, read_part};
-use crate::staging;
-use crate::table::Mail;
-use crate::travel::{self, Returned};
+use crate::files::spool::{Brief, Claim, Room, Spool, read_part};
+use crate::files::staging;
+use crate::files::travel::{self, Returned};
 
 /// The most of each stream in one report.
 const CHUNK_BYTES: u64 = 2 << 20;
@@ -204,7 +204,7 @@ impl Attempt {
             if turn.is_none() && self.brief.payload.inputs.is_some() {
                 return Ok(None);
             }
-            match staging::stage_in(agent, &self.spool, &self.brief, room) {
+            match self.stage_in(agent, room) {
                 Err(error) if is_transient(&error) => return Err(error),
                 Err(error) => return Ok(Some(Submitted::Refused { words: format!("{error:#}") })),
                 Ok(()) if self.brief.payload.inputs.is_some() => {
@@ -233,6 +233,18 @@ impl Attempt {
         });
         self.is_refused_by_engine = matches!(submitted, Submitted::Refused { .. });
         Ok(Some(submitted))
+    }
+
+    /// Does nothing if the attempt has been staged before.
+    fn stage_in(&self, agent: &Agent, room: &Room) -> anyhow::Result<()> {
+        let Self { spool, brief, .. } = self;
+        let path = format!("/agent/attempts/{}/inputs", self.id());
+        let download = |file: &mut _| Ok(agent.monitor.links.download(&agent.client, &path, file)?);
+        let inputs = || staging::inputs(brief, room, download);
+        match agent.driver.transfers_files(&brief.order) {
+            true => travel::pack(spool, brief, room, agent.limits.files_bytes, inputs),
+            false => staging::fill(spool, brief, room, inputs),
+        }
     }
 
     /// Returns the ending as it is reported, or None if it must wait for its turn to transfer.
