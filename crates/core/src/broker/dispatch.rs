@@ -32,6 +32,41 @@ pub(super) struct Start {
     pub lane: Lane,
 }
 
+/// One pass over a site's queue.
+#[derive(Default)]
+struct Pass {
+    /// The place in the queue from which it goes on.
+    next: (u128, JobId),
+    /// How many jobs it has looked past.
+    passed: usize,
+    /// How many more attempts the site's engine may be given to queue.
+    engine_room: usize,
+    /// The slots of the first blocked jobs, which stay on the plan until the pass ends.
+    kept_slots: Vec<Slot>,
+    /// The attempts that have won the site in an auction.
+    winners: Vec<AttemptId>,
+}
+
+/// What came of a job's turn.
+enum Turn {
+    Served,
+    /// It could start here in this slot, but not now.
+    Blocked(Slot),
+    /// It has no use for the site just now.
+    Skipped,
+}
+
+impl Pass {
+    /// Whether a job is first in turn, and has waited for so long that it gets a booking. A workstation's future is
+    /// its owner's, so only promises are booked there.
+    fn is_overdue(&self, job: &Job, site: &Site, now: Instant) -> bool {
+        self.passed == 0
+            && job.course.attempts.is_empty()
+            && now - job.submitted_at >= PATIENCE
+            && !site.is_workstation()
+    }
+}
+
 impl Broker {
     pub(super) fn next_turn(&mut self) -> u64 {
         self.last_turn += 1;
@@ -67,7 +102,7 @@ impl Broker {
         self.sites.values().any(|site| terms_at(site, job).is_some())
     }
 
-    /// Starts what can start at the stirred sites.
+    /// Starts what can start at the sites that are marked for dispatch.
     pub(super) fn dispatch(&mut self, now: Instant) {
         self.compare_speeds();
         while let Some(name) = self.stirred.front().cloned() {
@@ -94,83 +129,113 @@ impl Broker {
         }
     }
 
+    /// Offers a site's free room to the jobs that wait for it, in turn.
     fn fill(&mut self, name: &SiteName, now: Instant) {
-        let mut shields: Vec<Slot> = Vec::new();
-        let mut place = (0, JobId(0));
-        let (mut passed, mut winners, is_auction) = (0, Vec::new(), self.rules.market == Market::Auction);
         if self.sites[name].queue.is_empty() || self.sites[name].profile.drained.is_some() {
             return;
         }
-        let mut queue_room = self.queue_room(name);
-        while let Some((turn, id)) = self.sites[name].queue.first_from(place) {
-            let (site, job) = (&self.sites[name], &self.jobs[&id]);
-            let dedicated = site.is_dedicated();
-            // A workstation's future is its owner's, so only promises are booked there.
-            let overdue = passed == 0
-                && job.course.attempts.is_empty()
-                && now - job.submitted_at >= PATIENCE
-                && !site.is_workstation();
-            let full = if dedicated { !overdue && !site.plan.has_room(now) } else { queue_room == 0 };
-            // An engine serves its queue whatever the bids, so in an auction it gets only the next in line.
-            let may_queue = !dedicated && (!is_auction || self.queued_at(name).next().is_none());
-            if passed == DEPTH || full {
+
+        let mut pass = Pass { engine_room: self.queue_room(name), ..Pass::default() };
+        while let Some((rank, id)) = self.sites[name].queue.first_from(pass.next) {
+            if !self.has_room_for(&self.jobs[&id], name, &pass, now) {
                 break;
             }
-            place = (turn, JobId(id.0 + 1));
-            if job.sweep().is_some() {
-                match self.lease_out(id, name, now) {
-                    Leased::Given => {
-                        queue_room = queue_room.saturating_sub(1);
-                        // Alone in the queue it keeps its turn, which spares a look at every other site.
-                        if self.sites[name].queue.first_from(place).is_some() {
-                            self.send_to_the_back(id);
-                        } else {
-                            place = (turn, id);
-                        }
-                    }
-                    Leased::Blocked(slot) => {
-                        passed += 1;
-                        self.shield(name, slot, &mut shields);
-                    }
-                    Leased::Nothing => passed += 1,
-                }
-                continue;
-            }
-            let Some(start) =
-                start_at(site, job, now).filter(|start| !self.is_better_off(job, site, start, now))
-            else {
-                passed += 1;
-                continue;
+            pass.next = (rank, JobId(id.0 + 1));
+            let turn = match self.jobs[&id].sweep() {
+                Some(_) => self.serve_sweep((rank, id), name, &mut pass, now),
+                None => self.serve_job(id, name, &mut pass, now),
             };
-            let starts_now = start.lane.slot.period.start <= now;
-            let belongs = self.belongs_at(job, name, now);
-            if starts_now || belongs && (may_queue || dedicated && overdue) {
-                let placed = if site.is_workstation() { self.place_job(id, now) } else { None };
-                let (there, Start { access, rate, lane }) = placed.unwrap_or((name.clone(), start));
-                let attempt = self.book(id, &there, access, rate, lane);
-                self.stir(&there);
-                winners.extend(is_auction.then_some(attempt));
-                if starts_now || !dedicated {
-                    self.order(attempt, now);
-                    queue_room = queue_room.saturating_sub(1);
+            match turn {
+                Turn::Served => {}
+                Turn::Skipped => pass.passed += 1,
+                Turn::Blocked(slot) => {
+                    pass.passed += 1;
+                    self.shield(name, slot, &mut pass.kept_slots);
                 }
-                self.send_to_the_back(id);
-            } else {
-                passed += 1;
-                self.shield(name, start.lane.slot, &mut shields);
             }
         }
-        shields.iter().for_each(|slot| self.site_mut(name).plan.give(slot));
-        self.clear_auction(name, &winners);
+
+        for slot in &pass.kept_slots {
+            self.site_mut(name).plan.give(slot);
+        }
+        self.clear_auction(name, &pass.winners);
     }
 
-    /// An array or a sweep does after each order, so that it shares the site with later jobs.
+    /// Whether a pass goes on to this job.
+    fn has_room_for(&self, job: &Job, name: &SiteName, pass: &Pass, now: Instant) -> bool {
+        let site = &self.sites[name];
+        let has_room = match site.is_dedicated() {
+            true => pass.is_overdue(job, site, now) || site.plan.has_room(now),
+            false => pass.engine_room > 0,
+        };
+
+        has_room && pass.passed < DEPTH
+    }
+
+    fn serve_sweep(&mut self, place: (u128, JobId), name: &SiteName, pass: &mut Pass, now: Instant) -> Turn {
+        let (_, id) = place;
+        match self.lease_out(id, name, now) {
+            Leased::Given => pass.engine_room = pass.engine_room.saturating_sub(1),
+            Leased::Blocked(slot) => return Turn::Blocked(slot),
+            Leased::Nothing => return Turn::Skipped,
+        }
+
+        // Alone in the queue it keeps its turn, which spares a look at every other site.
+        match self.sites[name].queue.first_from(pass.next) {
+            Some(_) => self.send_to_the_back(id),
+            None => pass.next = place,
+        }
+        Turn::Served
+    }
+
+    fn serve_job(&mut self, id: JobId, name: &SiteName, pass: &mut Pass, now: Instant) -> Turn {
+        let (site, job) = (&self.sites[name], &self.jobs[&id]);
+        let Some(start) = start_at(site, job, now).filter(|start| !self.is_better_off(job, site, start, now))
+        else {
+            return Turn::Skipped;
+        };
+        let starts_now = start.lane.slot.period.start <= now;
+        if !starts_now && !self.may_wait_at(job, site, pass, now) {
+            return Turn::Blocked(start.lane.slot);
+        }
+
+        let is_ordered_now = starts_now || !site.is_dedicated();
+        let in_turn = if site.is_workstation() { self.place_job(id, now) } else { None };
+        let (there, Start { access, rate, lane }) = in_turn.unwrap_or((name.clone(), start));
+        let attempt = self.book(id, &there, access, rate, lane);
+        self.stir(&there);
+        if self.rules.market == Market::Auction {
+            pass.winners.push(attempt);
+        }
+        if is_ordered_now {
+            self.order(attempt, now);
+            pass.engine_room = pass.engine_room.saturating_sub(1);
+        }
+        self.send_to_the_back(id);
+        Turn::Served
+    }
+
+    /// Whether a job that cannot start yet is booked at a site all the same.
+    fn may_wait_at(&self, job: &Job, site: &Site, pass: &Pass, now: Instant) -> bool {
+        let name = &site.profile.name;
+        let is_taken = match (site.is_dedicated(), self.rules.market) {
+            (true, _) => pass.is_overdue(job, site, now),
+            // An engine serves its queue whatever the bids, so in an auction it gets only the next in line.
+            (false, Market::Auction) => self.queued_at(name).next().is_none(),
+            (false, _) => true,
+        };
+
+        is_taken && self.belongs_at(job, name, now)
+    }
+
+    /// An array or a sweep goes to the back after each order, so that it shares the site with later jobs.
     fn send_to_the_back(&mut self, id: JobId) {
         let turn = self.next_turn();
         self.change_turn(id, turn);
         self.enqueue(id);
     }
 
+    /// Keeps later jobs of this pass from delaying one that is blocked.
     fn shield(&mut self, name: &SiteName, slot: Slot, shields: &mut Vec<Slot>) {
         if self.sites[name].is_dedicated() && shields.len() < SHIELDED {
             self.site_mut(name).plan.take(&slot);

@@ -1,10 +1,11 @@
 //! Paying for attempts, and the end of a job: its promise, its hold and the jobs that come after it.
 
 use super::{Broker, Notice};
+use crate::market::billing::{Bill, Verdict, counts_for_its_site};
 use crate::sites::bounds::hours;
 use crate::sites::site::Profile;
 use crate::work::attempt::Attempt;
-use crate::work::job::{Job, JobState, Promise};
+use crate::work::job::{Job, JobState};
 use crate::{Credits, Instant, JobId, SiteName, Span};
 
 impl Broker {
@@ -15,16 +16,15 @@ impl Broker {
         }
         self.site_mut(&attempt.site).profile.used_cpu_hours += hours(attempt.cpus, attempt.news.used);
         self.changes.profiles.insert(attempt.site.clone());
-        let amount = attempt.rate.for_time(attempt.pace.shrink(attempt.news.used));
-        if self.jobs[&attempt.job]
-            .promise
-            .as_ref()
-            .is_some_and(|promise| Promise::is_insured(promise.confidence))
-        {
-            *self.job_mut(attempt.job).course.owed.entry(attempt.site.clone()).or_default() += amount;
-        } else {
-            let paid = self.charge(attempt.job, &attempt.site, amount, now);
-            self.job_mut(attempt.job).course.cost += paid;
+
+        match Bill::of(attempt, &self.jobs[&attempt.job]) {
+            Bill::PayNow(amount) => {
+                let paid = self.charge(attempt.job, &attempt.site, amount, now);
+                self.job_mut(attempt.job).course.cost += paid;
+            }
+            Bill::PayUnlessMissed(amount) => {
+                *self.job_mut(attempt.job).course.owed.entry(attempt.site.clone()).or_default() += amount;
+            }
         }
     }
 
@@ -75,30 +75,7 @@ impl Broker {
         }
         let state = job.final_state().unwrap_or(JobState::Failed);
 
-        let course = &mut job.course;
-        if let Some(promise) = &mut job.promise {
-            let is_the_sites = !course.refused_by.contains_key(&promise.site) && course.sweep.is_none();
-            let never_ran = state == JobState::Failed && (course.losses > 0 || course.started_at.is_none());
-            promise.kept = match state {
-                _ if ended_at > promise.deadline || never_ran => Some(false),
-                JobState::Cancelled => None,
-                _ => Some(true),
-            };
-            // An engine's refusal is most often the job's own fault, and must not let a user spoil a record.
-            // A sweep's promise is no one site's.
-            if let Some(kept) = promise.kept.filter(|_| is_the_sites) {
-                self.site_mut(&promise.site).profile.record.add(kept, now);
-                self.changes.profiles.insert(promise.site.clone());
-            }
-            for (site, amount) in std::mem::take(&mut course.owed) {
-                if promise.kept != Some(false) {
-                    course.cost += self.charge(id, &site, amount, now);
-                }
-            }
-            if promise.kept == Some(false) && !promise.told_missed {
-                self.changes.notices.extend(Notice::of(&job, true));
-            }
-        }
+        self.settle_promise(&mut job, now);
         self.ledger.release(id, now);
         self.note_member(&job.payer, &job.user, |member| {
             (member.held, member.spent) = (member.held - job.max_cost, member.spent + job.course.cost);
@@ -106,5 +83,27 @@ impl Broker {
         self.learn_run_time(&job);
         self.changes.ended_jobs.push(job);
         state
+    }
+
+    /// Records an ended job's verdict, and pays or refunds what waited for it.
+    fn settle_promise(&mut self, job: &mut Job, now: Instant) {
+        let (Some(verdict), Some(promise)) = (Verdict::on(job), &job.promise) else { return };
+        if let Some(kept) = verdict.is_kept().filter(|_| counts_for_its_site(promise, job)) {
+            self.site_mut(&promise.site).profile.record.add(kept, now);
+            self.changes.profiles.insert(promise.site.clone());
+        }
+        if verdict == Verdict::Missed && !promise.told_missed {
+            self.changes.notices.extend(Notice::of(job, true));
+        }
+
+        let owed = std::mem::take(&mut job.course.owed);
+        if !verdict.refunds() {
+            for (site, amount) in owed {
+                job.course.cost += self.charge(job.id, &site, amount, now);
+            }
+        }
+        if let Some(promise) = &mut job.promise {
+            promise.kept = verdict.is_kept();
+        }
     }
 }

@@ -4,9 +4,12 @@
 //! A move has two steps, so that nothing runs twice. The first site is told to give the attempt back unless it has
 //! started. Only when it confirms that are its tasks booked again, at whichever site is then best.
 
+use std::collections::BTreeSet;
+
 use super::Broker;
 use super::dispatch::terms_at;
 use crate::model::order::{Ending, Outcome};
+use crate::planning::timeline::Period;
 use crate::quoting::lanes::Lane;
 use crate::sites::access::Access;
 use crate::sites::site::{SILENCE, Site};
@@ -49,77 +52,143 @@ struct Berth {
     lane: Lane,
 }
 
+/// One pass of the watch.
+struct Round {
+    /// The sites whose schedules have arrived since the last pass.
+    fresh: BTreeSet<SiteName>,
+    /// For how many attempts another site has been sought.
+    sought: usize,
+}
+
+/// How an attempt that has not started fares where it is.
+struct Outlook {
+    /// When its site's plan ends it.
+    end: Instant,
+    deadline: Instant,
+    /// Whether it waits for long enough that another site may be worth a move, even if it is in time.
+    may_gain: bool,
+}
+
+/// What a review says of a job's promise.
+enum Risk {
+    OnTrack,
+    CannotBeKept,
+    /// This attempt alone does not tell.
+    AsBefore,
+}
+
+impl Outlook {
+    fn is_late(&self) -> bool {
+        self.end > self.deadline
+    }
+
+    /// Whether a period elsewhere saves the deadline, or ends well sooner and at least halves the wait.
+    fn is_beaten_by(&self, other: Period, limit: Span, now: Instant) -> bool {
+        let saves = self.is_late() && other.end <= self.deadline;
+        let halves_the_wait = (other.start - now) * 2 < self.end - limit - now;
+
+        saves || self.may_gain && other.end + GAIN < self.end && halves_the_wait
+    }
+}
+
 impl Broker {
     /// Holds the schedules that have arrived against the attempts that wait.
     pub(super) fn watch(&mut self, now: Instant) {
-        let fresh = std::mem::take(&mut self.unwatched);
-        if fresh.is_empty() {
+        let mut round = Round { fresh: std::mem::take(&mut self.unwatched), sought: 0 };
+        if round.fresh.is_empty() {
             return;
         }
-        // Room that a moving attempt is bound for is kept from the others.
-        let mut bound = Vec::new();
+
+        // Room that a moving attempt is bound for is kept from the others, so those that move go first.
         let (moving, staying): (Vec<AttemptId>, Vec<AttemptId>) =
             self.watched.iter().partition(|id| self.attempts[id].recalled);
-        let mut sought = 0;
+        let mut kept_slots = Vec::new();
         for id in moving.into_iter().chain(staying) {
             let Some(attempt) = self.attempts.get(&id).filter(|attempt| !attempt.cancelling) else {
                 continue;
             };
-            let (job, site) = (&self.jobs[&attempt.job], &self.sites[&attempt.site]);
-            let (end, deadline) = (
-                planned_end(site, attempt, job.promise.is_some(), now),
-                job.request.deadline.unwrap_or(Instant::NEVER),
-            );
-            let is_late = end > deadline;
-            let may_gain = end - attempt.limit > now + GAIN
-                && attempt.ordered_at.is_some()
-                && !attempt.slot.is_assured()
-                && job.course.moves < FREE_MOVES;
-            let may_move =
-                (is_late || may_gain) && job.course.moves < MOST_MOVES && job.course.awaits.is_empty();
-            let berth = (attempt.recalled || may_move && sought < SOUGHT).then(|| {
-                sought += 1;
-                let all = attempt.recalled || fresh.contains(&attempt.site);
-                let is_open = |other: &Site| {
-                    let name = &other.profile.name;
-                    *name != attempt.site
-                        && (all || fresh.contains(name))
-                        && (is_late || other.plan.has_room(now))
-                };
-                self.best_berth(job, attempt.tasks.count, attempt.limit, is_open, now)
-            });
-            let is_better = |berth: &Berth| {
-                let new = berth.lane.slot.period;
-                let saves = is_late && new.end <= deadline;
-                attempt.recalled
-                    || saves
-                    || may_gain && new.end + GAIN < end && (new.start - now) * 2 < end - attempt.limit - now
-            };
-            let can_confirm = attempt.ordered_at.is_none() || !site.is_silent(now);
-            let berth = berth.flatten().filter(is_better).filter(|_| can_confirm);
-            let is_saved = berth.as_ref().is_some_and(|berth| berth.lane.slot.period.end <= deadline);
-            let is_hopeless = is_late
-                && !is_saved
-                && job
-                    .promise
-                    .as_ref()
-                    .is_some_and(|promise| end > promise.finish_by || now + attempt.limit > deadline);
-            let (job, is_alone, is_booked) =
-                (job.id, job.course.attempts.len() == 1, attempt.phase() == Phase::Booked);
-            if is_hopeless || is_alone && (!is_late || is_saved) {
-                self.mark_risk(job, is_hopeless);
+            let outlook = self.outlook(attempt, now);
+            let better = self.better_site(attempt, &outlook, &mut round, now);
+            let (job, phase) = (attempt.job, attempt.phase());
+
+            match self.risk(attempt, &outlook, better.as_ref(), now) {
+                Risk::OnTrack => self.mark_risk(job, false),
+                Risk::CannotBeKept => self.mark_risk(job, true),
+                Risk::AsBefore => {}
             }
-            match berth {
-                Some(_) if is_booked => self.close(id, Ending::at(now, Outcome::Moved, None), now),
+            match better {
+                None => {}
+                Some(_) if phase == Phase::Booked => {
+                    self.close(id, Ending::at(now, Outcome::Moved, None), now)
+                }
                 Some(Berth { site, lane, .. }) => {
                     self.recall(id);
                     self.site_mut(&site).plan.take(&lane.slot);
-                    bound.push((site, lane.slot));
+                    kept_slots.push((site, lane.slot));
                 }
-                None => {}
             }
         }
-        bound.iter().for_each(|(site, slot)| self.site_mut(site).plan.give(slot));
+        for (site, slot) in kept_slots {
+            self.site_mut(&site).plan.give(&slot);
+        }
+    }
+
+    fn outlook(&self, attempt: &Attempt, now: Instant) -> Outlook {
+        let (job, site) = (&self.jobs[&attempt.job], &self.sites[&attempt.site]);
+        let end = planned_end(site, attempt, job.promise.is_some(), now);
+        let waits_long = end - attempt.limit > now + GAIN;
+        let is_in_a_queue = attempt.ordered_at.is_some() && !attempt.slot.is_assured();
+
+        Outlook {
+            end,
+            deadline: job.request.deadline.unwrap_or(Instant::NEVER),
+            may_gain: waits_long && is_in_a_queue && job.course.moves < FREE_MOVES,
+        }
+    }
+
+    /// The site that an attempt should move to, if any. One that is being recalled has left already, and takes the best.
+    fn better_site(
+        &self,
+        attempt: &Attempt,
+        outlook: &Outlook,
+        round: &mut Round,
+        now: Instant,
+    ) -> Option<Berth> {
+        let job = &self.jobs[&attempt.job];
+        let has_cause = outlook.is_late() || outlook.may_gain;
+        let may_move = has_cause && job.course.moves < MOST_MOVES && job.course.awaits.is_empty();
+        if !(attempt.recalled || may_move && round.sought < SOUGHT) {
+            return None;
+        }
+        round.sought += 1;
+
+        // A site that was no better in the last pass can be so now only if one of the two schedules is new.
+        let tries_all = attempt.recalled || round.fresh.contains(&attempt.site);
+        let is_worth_trying = |other: &Site| {
+            let name = &other.profile.name;
+            *name != attempt.site
+                && (tries_all || round.fresh.contains(name))
+                && (outlook.is_late() || other.plan.has_room(now))
+        };
+        let best = self.best_berth(job, attempt.tasks.count, attempt.limit, is_worth_trying, now)?;
+
+        let is_better = attempt.recalled || outlook.is_beaten_by(best.lane.slot.period, attempt.limit, now);
+        let can_be_given_back = attempt.ordered_at.is_none() || !self.sites[&attempt.site].is_silent(now);
+        (is_better && can_be_given_back).then_some(best)
+    }
+
+    fn risk(&self, attempt: &Attempt, outlook: &Outlook, better: Option<&Berth>, now: Instant) -> Risk {
+        let job = &self.jobs[&attempt.job];
+        let is_saved = better.is_some_and(|better| better.lane.slot.period.end <= outlook.deadline);
+        if !outlook.is_late() || is_saved {
+            return if job.course.attempts.len() == 1 { Risk::OnTrack } else { Risk::AsBefore };
+        }
+
+        match &job.promise {
+            Some(promise) if outlook.end > promise.finish_by => Risk::CannotBeKept,
+            Some(_) if now + attempt.limit > outlook.deadline => Risk::CannotBeKept,
+            _ => Risk::AsBefore,
+        }
     }
 
     /// Books tasks whose attempt came to nothing at the site that ends them first, if one is online.

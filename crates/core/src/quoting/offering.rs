@@ -12,7 +12,7 @@ use crate::sites::bounds::hours;
 use crate::sites::closure::Closure;
 use crate::sites::site::Site;
 use crate::work::job::{Grade, Promise};
-use crate::{Instant, Span};
+use crate::{Credits, Instant, Span};
 
 /// The chance that a `likely` promise needs unless the job asks for another.
 const DEFAULT_CONFIDENCE: f64 = 0.95;
@@ -20,6 +20,10 @@ const DEFAULT_CONFIDENCE: f64 = 0.95;
 const PREEMPTIBLE_CHANCE: f64 = 0.5;
 /// How long a job with no deadline may be offered to wait for a lower price.
 const THRIFT: Span = Span::DAY;
+/// Inputs need room twice: as they arrive, and unpacked.
+const STAGING_FACTOR: u64 = 2;
+/// What is promised of capacity that Feira controls.
+const FIRM: Surety = Surety { grade: Grade::Firm, confidence: 1.0 };
 
 /// When a job would run, before its chances and its price are known.
 struct Draft {
@@ -30,6 +34,20 @@ struct Draft {
     /// The first deadline that could be promised.
     earliest_finish: Instant,
     remark: Option<Remark>,
+}
+
+/// A chance of being in time, held against the one that the job needs.
+enum Confidence {
+    Enough(f64),
+    /// No deadline is to be had with the chance that it needs.
+    TooLow(f64),
+}
+
+impl Draft {
+    /// The period in which the job is known to need the site.
+    fn at_work(&self) -> Period {
+        if self.lanes.is_empty() { self.priced } else { self.period }
+    }
 }
 
 impl Site {
@@ -63,9 +81,8 @@ impl Site {
     fn windows_for(&mut self, ask: Ask<'_>, access: Access, now: Instant) -> Result<Vec<Offer>, Refusal> {
         let (request, mut from) = (ask.request, ask.not_before.max(self.opens_at(now)));
         let free_mb = self.only_machine().and_then(|machine| machine.latest.reading.disk_free_mb);
-        // An archive and what is unpacked from it are there at one time.
-        let is_too_little =
-            |free_mb: &u64| access.place == Place::Fresh && *free_mb < request.input_bytes >> 19;
+        let needed_mb = request.input_bytes.saturating_mul(STAGING_FACTOR) / (1 << 20);
+        let is_too_little = |free_mb: &u64| access.place == Place::Fresh && *free_mb < needed_mb;
         if let Some(free_mb) = free_mb.filter(is_too_little) {
             return Err(Refusal::NoRoomForInputs { free_mb });
         }
@@ -98,6 +115,7 @@ impl Site {
         }
     }
 
+    /// The offer for the first window from `from` on.
     fn offer(
         &mut self,
         ask: Ask<'_>,
@@ -106,63 +124,56 @@ impl Site {
         remark: Option<Remark>,
         now: Instant,
     ) -> Result<Offer, Refusal> {
-        let (request, mut surety) = (ask.request, self.surety(ask.request, access, now));
-        let is_in_time =
-            |lane: &Lane| from <= now && self.takes_work(now) && Some(lane.slot.period.end) <= ask.deadline;
-        let in_pilot = self.pilot_lane(request, access, now).filter(is_in_time);
-        if in_pilot.is_some() {
-            surety = Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
-        }
-        let time = access.limit * request.task_count();
+        let time = access.limit * ask.request.task_count();
         self.has_cpu_hours(hours(access.size.cpus, time))?;
-        if ask.deadline.is_some() {
-            surety.clone()?;
-        }
-        let mut draft = match in_pilot {
-            Some(lane) => {
-                let period = lane.slot.period;
-                Draft { lanes: vec![lane], period, priced: period, earliest_finish: period.end, remark: None }
+
+        let (mut draft, mut surety) = match self.draft_in_a_pilot(ask, access, from, now) {
+            Some(draft) => (draft, Some(FIRM)),
+            None => {
+                let surety = match self.surety(ask.request, access, now) {
+                    Err(refusal) if ask.deadline.is_some() => return Err(refusal),
+                    surety => surety.ok(),
+                };
+                (self.draft(ask, access, from, remark, now)?, surety)
             }
-            None => self.draft(ask, access, from, remark, now)?,
         };
-        let at_work = if draft.lanes.is_empty() { draft.priced } else { draft.period };
-        let idle_chance = self.is_workstation().then(|| self.idle_chance(at_work, now));
-        if let Ok(Surety { grade: Grade::Likely, confidence }) = &mut surety {
-            let chance = match idle_chance {
-                Some(chance) if ask.deadline.is_some() && chance < needed(request) => Err(chance),
-                Some(chance) => Ok(chance),
+
+        let idle_chance = self.is_workstation().then(|| self.idle_chance(draft.at_work(), now));
+        if let Some(Surety { grade: Grade::Likely, confidence }) = &mut surety {
+            let in_time = match idle_chance {
+                Some(chance) if ask.deadline.is_some() && chance < needed(ask.request) => {
+                    Confidence::TooLow(chance)
+                }
+                Some(chance) => Confidence::Enough(chance),
                 None => self.chance_in_the_queue(&mut draft, ask, access, from, now),
             };
-            *confidence = confidence
-                .min(chance.map_err(|chance| Refusal::Unsure { confidence: chance.min(*confidence) })?);
+            match in_time {
+                Confidence::Enough(chance) => *confidence = confidence.min(chance),
+                Confidence::TooLow(chance) => {
+                    return Err(Refusal::Unsure { confidence: chance.min(*confidence) });
+                }
+            }
         }
-        let mut rate = self.rate(ask.payer, access, draft.priced);
-        // A refusal for lateness quotes the price of the promise that could be made.
-        let is_insured = |surety: &Surety| Promise::is_insured(surety.confidence.max(needed(request)));
-        if ask.deadline.is_some() && surety.as_ref().is_ok_and(is_insured) {
-            rate = with_premium(rate);
+
+        // The price is judged before the finish, so that a refusal for lateness names a promise that can be paid for.
+        let rate = self.quoted_rate(ask, access, draft.priced, surety);
+        let max_cost = rate.for_time(time);
+        ask.check_cost(max_cost)?;
+        if ask.deadline.is_some_and(|deadline| draft.earliest_finish > deadline) {
+            return Err(Refusal::TooLate { earliest_finish: draft.earliest_finish });
         }
-        let cost = rate.for_time(time);
-        if let Some(budget) = ask.budget.filter(|budget| cost > *budget) {
-            return Err(Refusal::TooDear { cost, budget });
-        }
-        if cost > ask.available {
-            return Err(Refusal::TooPoor { cost, available: ask.available, is_capped: ask.is_capped });
-        }
-        let Draft { lanes, period, earliest_finish, remark, .. } = draft;
-        if ask.deadline.is_some_and(|deadline| earliest_finish > deadline) {
-            return Err(Refusal::TooLate { earliest_finish });
-        }
+
+        let Draft { lanes, period, remark, .. } = draft;
         Ok(Offer {
             site: self.profile.name.clone(),
             access,
             start: period.start + if self.is_dedicated() { access.pace.staging } else { Span::ZERO },
             finish_by: period.end,
-            surety: surety.ok(),
+            surety,
             rate,
             bid: rate,
             free_cpus: self.plan.free_cpus(period.start),
-            max_cost: cost,
+            max_cost,
             cpu_hours: hours(access.size.cpus, access.pace.stretch(time)),
             remark,
             doubt: None,
@@ -172,6 +183,34 @@ impl Site {
             idle_chance,
             power: 0.0,
             lanes,
+        })
+    }
+
+    /// The site's rate, with the premium if a miss would cost the user nothing.
+    fn quoted_rate(&self, ask: Ask<'_>, access: Access, period: Period, surety: Option<Surety>) -> Credits {
+        let rate = self.rate(ask.payer, access, period);
+        let promised = surety.filter(|_| ask.deadline.is_some());
+
+        match promised {
+            Some(surety) if Promise::is_insured(surety.confidence.max(needed(ask.request))) => {
+                with_premium(rate)
+            }
+            _ => rate,
+        }
+    }
+
+    /// None unless a running pilot can end the job by its deadline.
+    fn draft_in_a_pilot(&self, ask: Ask<'_>, access: Access, from: Instant, now: Instant) -> Option<Draft> {
+        let lane = self.pilot_lane(ask.request, access, now)?;
+        let period = lane.slot.period;
+        let is_in_time = from <= now && self.takes_work(now) && period.end <= ask.deadline?;
+
+        is_in_time.then(|| Draft {
+            lanes: vec![lane],
+            period,
+            priced: period,
+            earliest_finish: period.end,
+            remark: None,
         })
     }
 
@@ -200,7 +239,6 @@ impl Site {
     }
 
     /// The chance of being in time in somebody else's queue, whose record may move the draft's finish either way.
-    /// It is an error if no deadline is to be had with the chance that the job needs.
     fn chance_in_the_queue(
         &self,
         draft: &mut Draft,
@@ -208,7 +246,7 @@ impl Site {
         access: Access,
         from: Instant,
         now: Instant,
-    ) -> Result<f64, f64> {
+    ) -> Confidence {
         let (request, period, lanes) = (ask.request, draft.period, &draft.lanes);
         let last_start = lanes.iter().map(|lane| lane.slot.period.start).max().unwrap_or(period.start);
         let gap_at = lanes.last().and_then(|lane| lane.slot.gap_at);
@@ -220,9 +258,11 @@ impl Site {
         let may_be_sooner = lanes.len() == 1 && from == now && !self.plan.is_reserved_before(period.end);
         match ask.deadline {
             // Only a user who is refused needs to know what would do.
-            Some(_) if chance < needed(request) && request.best_effort => return Err(chance),
+            Some(_) if chance < needed(request) && request.best_effort => return Confidence::TooLow(chance),
             Some(_) if chance < needed(request) => {
-                let slack = punctuality.slack_for(&prospect, needed(request)).ok_or(chance)?;
+                let Some(slack) = punctuality.slack_for(&prospect, needed(request)) else {
+                    return Confidence::TooLow(chance);
+                };
                 draft.earliest_finish = period.end.max(now + slack + length);
             }
             Some(deadline)
@@ -236,7 +276,7 @@ impl Site {
             }
             _ => {}
         }
-        Ok(chance)
+        Confidence::Enough(chance)
     }
 
     fn surety(&self, request: &Request, access: Access, now: Instant) -> Result<Surety, Refusal> {
@@ -247,7 +287,7 @@ impl Site {
             return Err(Refusal::Shut(closure));
         }
         if self.is_dedicated() && !self.is_workstation() {
-            return Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
+            return Ok(FIRM);
         }
         if request.firm && !self.reserves_for(request) {
             return Err(Refusal::NotFirm);
@@ -256,7 +296,7 @@ impl Site {
             return Err(Refusal::Unplannable { argument: option.argument.clone() });
         }
         if self.reserves_for(request) {
-            return Ok(Surety { grade: Grade::Firm, confidence: 1.0 });
+            return Ok(FIRM);
         }
         let lately = self.profile.record.lately(now);
         if self.plan.inventory.habits.hides_jobs && lately.is_empty() {

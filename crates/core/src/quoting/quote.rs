@@ -195,6 +195,19 @@ pub(crate) struct Ask<'a> {
     pub not_before: Instant,
 }
 
+impl Ask<'_> {
+    /// Fails if the job's budget or its payer's credits do not cover a cost.
+    pub(crate) fn check_cost(&self, cost: Credits) -> Result<(), Refusal> {
+        if let Some(budget) = self.budget.filter(|budget| cost > *budget) {
+            return Err(Refusal::TooDear { cost, budget });
+        }
+        if cost > self.available {
+            return Err(Refusal::TooPoor { cost, available: self.available, is_capped: self.is_capped });
+        }
+        Ok(())
+    }
+}
+
 impl From<BoundReached> for Refusal {
     fn from(bound: BoundReached) -> Self {
         match bound {

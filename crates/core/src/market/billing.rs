@@ -1,0 +1,67 @@
+//! What an ending costs: when used time is charged, when it is refunded, and whose record a promise counts for.
+
+use crate::Credits;
+use crate::work::attempt::Attempt;
+use crate::work::job::{Job, JobState, Promise};
+
+/// What is done about the time that an attempt has used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bill {
+    PayNow(Credits),
+    /// Under an insured promise the site is paid when the job ends, unless the promise is missed.
+    PayUnlessMissed(Credits),
+}
+
+/// What came of a promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Kept,
+    Missed,
+    /// The job was cancelled before its deadline.
+    Undecided,
+}
+
+impl Bill {
+    /// A slow machine is paid for the time that a fast one would have needed.
+    pub fn of(attempt: &Attempt, job: &Job) -> Self {
+        let amount = attempt.rate.for_time(attempt.pace.shrink(attempt.news.used));
+
+        match &job.promise {
+            Some(promise) if Promise::is_insured(promise.confidence) => Self::PayUnlessMissed(amount),
+            _ => Self::PayNow(amount),
+        }
+    }
+}
+
+impl Verdict {
+    /// None for a job that has no promise, or has not ended. A job that fails by its own fault in time has had its
+    /// promise kept.
+    pub fn on(job: &Job) -> Option<Self> {
+        let (promise, state) = (job.promise.as_ref()?, job.final_state()?);
+        let is_late = job.course.ended_at > Some(promise.deadline);
+        let was_lost_or_never_ran = job.course.losses > 0 || job.course.started_at.is_none();
+
+        Some(match state {
+            _ if is_late => Self::Missed,
+            JobState::Failed if was_lost_or_never_ran => Self::Missed,
+            JobState::Cancelled => Self::Undecided,
+            _ => Self::Kept,
+        })
+    }
+
+    /// Whether the promise was kept, if that is decided.
+    pub fn is_kept(self) -> Option<bool> {
+        (self != Self::Undecided).then_some(self == Self::Kept)
+    }
+
+    /// Whether the user pays nothing of what was billed as [`Bill::PayUnlessMissed`].
+    pub fn refunds(self) -> bool {
+        self == Self::Missed
+    }
+}
+
+/// Whether a promise's verdict goes on its site's record. An engine's refusal is most often the job's own fault, and
+/// must not let a user spoil a record. A sweep's promise is no one site's.
+pub(crate) fn counts_for_its_site(promise: &Promise, job: &Job) -> bool {
+    !job.course.refused_by.contains_key(&promise.site) && job.sweep().is_none()
+}
