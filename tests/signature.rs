@@ -67,9 +67,12 @@ fn add_workstation(grid: &Grid, site: &str, cores: u32) {
     let url = grid.json("status")["url"].as_str().unwrap().to_owned();
     let agent = Client::new(&url, &grid.ok(&format!("site add {site}"))).unwrap();
     let inventory = json!({"machines": [{"name": "pc", "capacity": {"cpus": cores}}]});
-    let terms = json!({"dedicated": true, "idle_only": true});
+    let agent_policy = json!({"dedicated": true, "idle_only": true});
     agent
-        .post::<Value>("/agent/schedule", &json!({"terms": terms, "schedule": {"inventory": inventory}}))
+        .post::<Value>(
+            "/agent/schedule",
+            &json!({"terms": agent_policy, "schedule": {"inventory": inventory}}),
+        )
         .unwrap();
     let machine = json!({"name": "pc", "hardware": {"cores": cores, "ghz": 2}});
     agent.post::<Value>("/agent/readings", &json!({"machines": [machine]})).unwrap();

@@ -28,9 +28,9 @@ impl Cluster {
             "partitions": [{"name": "batch", "machines": Vec::from_iter(0..machines)}],
         });
         let schedule = json!({"inventory": inventory, "running": Vec::from_iter(running), "pending": Vec::from_iter(pending)});
-        let terms = json!({"driver": "slurm", "trusted": ["admin"], "lends": true, "max_queued": 100, "poll_s": POLL.as_secs()});
+        let agent_policy = json!({"driver": "slurm", "trusted": ["admin"], "lends": true, "max_queued": 100, "poll_s": POLL.as_secs()});
         let agent = Client::new(&grid.login("url"), token["token"].as_str().unwrap()).unwrap();
-        let cluster = Self { agent, report: json!({"terms": terms, "schedule": schedule}), machines };
+        let cluster = Self { agent, report: json!({"terms": agent_policy, "schedule": schedule}), machines };
         cluster.report();
         cluster
     }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{Cursor, sink};
 
+use feira_core::model::number::Number;
 use feira_core::sites::{pools, power};
-use feira_core::model::number::{Number};
 use feira_core::{Account, Credits, JobId};
 use feira_formats::cells::{Calendar, DateOrder};
-use feira_formats::history::{self, Options, brief, swf, table};
+use feira_formats::history::{self, Options, summary, swf, table};
 use feira_formats::script::Script;
 use feira_formats::settings::{self, Amount, Length, Size};
 use feira_formats::slurm::{LogName, hostlist};
@@ -50,7 +50,7 @@ pub fn histories(bytes: &[u8]) {
     let (mut csv, mut swf) = (table::Writer::new(sink(), true), swf::Writer::new(Cursor::new(Vec::new())));
     let _ = history::read(bytes, &options, |record| csv.add(&record).and_then(|()| swf.add(&record)));
     let _ = swf.finish(None, &mut sink());
-    let _ = brief::read(bytes, &options, drop);
+    let _ = summary::read(bytes, &options, drop);
 }
 
 pub fn graphs(bytes: &[u8]) {

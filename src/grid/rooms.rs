@@ -5,7 +5,7 @@ use feira_api::Client;
 use feira_api::wire::{Done, IssuedToken, NewRoom, Room};
 use feira_core::{Account, SiteName};
 
-use super::sites::Terms;
+use super::sites::PolicyOptions;
 use crate::failure::Exit;
 use crate::output::{self, Format};
 
@@ -18,7 +18,7 @@ pub enum Command {
         #[arg(long, value_name = "ACCOUNT")]
         owner: Option<Account>,
         #[command(flatten)]
-        terms: Box<Terms>,
+        terms: Box<PolicyOptions>,
     },
     /// List your rooms and their sites
     List,
@@ -31,7 +31,7 @@ pub enum Command {
 pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Result<Exit> {
     let issued: IssuedToken = match command {
         Command::Add { name, owner, terms } => {
-            client.post("/rooms", &NewRoom { name, owner, charter: (*terms).into() })?
+            client.post("/rooms", &NewRoom { name, owner, policy: (*terms).into() })?
         }
         Command::Token { name } => client.post(&format!("/rooms/{name}/token"), &())?,
         Command::Revoke { name } => {

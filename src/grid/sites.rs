@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use feira_api::Client;
 use feira_api::wire::{Done, Drain, IssuedToken, NewSite, Site, SiteChange};
-use feira_core::sites::policy::{Charter, Pricing};
+use feira_core::sites::policy::{Pricing, SitePolicy};
 use feira_core::{Account, Credits, SiteName, Span};
 use feira_formats::duration;
 
@@ -22,7 +22,7 @@ pub enum Command {
         #[arg(long, value_name = "ACCOUNT")]
         owner: Option<Account>,
         #[command(flatten)]
-        terms: Terms,
+        terms: PolicyOptions,
         #[command(flatten)]
         ssh: Box<ssh::Wanted>,
     },
@@ -43,7 +43,7 @@ pub enum Command {
         #[arg(long)]
         lift_bounds: bool,
         #[command(flatten)]
-        terms: Terms,
+        terms: PolicyOptions,
     },
     /// Give a site no new work; what it runs or has promised goes on
     Drain {
@@ -60,7 +60,7 @@ pub enum Command {
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true, next_help_heading = "Prices and bounds")]
-pub struct Terms {
+pub struct PolicyOptions {
     /// For one CPU-hour [at first: 1]
     #[arg(long, value_name = "CREDITS")]
     price: Option<Credits>,
@@ -93,9 +93,9 @@ pub struct Terms {
     max_cpu_hours: Option<f64>,
 }
 
-impl From<Terms> for Charter {
-    fn from(terms: Terms) -> Self {
-        let Terms {
+impl From<PolicyOptions> for SitePolicy {
+    fn from(terms: PolicyOptions) -> Self {
+        let PolicyOptions {
             price,
             memory_price,
             gpu_price,
@@ -129,7 +129,7 @@ pub fn perform(home: &Home, command: Command, format: Format) -> anyhow::Result<
     let done = || format.show(&Done {}, |_| String::new());
     let site: Site = match command {
         Command::Add { name, owner, terms, mut ssh } => {
-            let new = NewSite { name: name.clone(), owner, charter: terms.into() };
+            let new = NewSite { name: name.clone(), owner, policy: terms.into() };
             let Some(host) = ssh.host.take() else {
                 if ssh.options != SiteOptions::default() {
                     return Err(usage(
@@ -166,7 +166,7 @@ pub fn perform(home: &Home, command: Command, format: Format) -> anyhow::Result<
             return token(issued);
         }
         Command::Set { name, lift_bounds, terms } => {
-            client.post(&format!("/sites/{name}"), &SiteChange { lift_bounds, charter: terms.into() })?
+            client.post(&format!("/sites/{name}"), &SiteChange { lift_bounds, policy: terms.into() })?
         }
         Command::Drain { name, reason } => {
             client.post(&format!("/sites/{name}/drain"), &Drain { reason: reason.unwrap_or_default() })?

@@ -162,7 +162,7 @@ fn start_site(
                 Some(_) => Some(client.post(&format!("/sites/{name}/token"), &())?),
                 None => Some(client.post(
                     "/sites",
-                    &NewSite { name: name.clone(), owner: None, charter: Default::default() },
+                    &NewSite { name: name.clone(), owner: None, policy: Default::default() },
                 )?),
             };
         match issued {

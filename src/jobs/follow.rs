@@ -46,9 +46,9 @@ pub fn stream(client: &Client, id: JobId, streaming: Streaming) -> anyhow::Resul
         after = next;
         if job.promise.as_ref().is_some_and(|promise| promise.at_risk != at_risk) {
             at_risk = !at_risk;
-            let news =
+            let reported =
                 if at_risk { "is at risk: no site's plan ends it in time" } else { "is no longer at risk" };
-            output::remark(format!("the promise for job {id} {news}"));
+            output::remark(format!("the promise for job {id} {reported}"));
         }
         patience = format!("&wait={}&state={}&at_risk={at_risk}", streaming.follow, job.state.as_str());
         if matches!(job.state, JobState::Waiting | JobState::Queued) && job.started_at.is_none() {

@@ -77,10 +77,10 @@ impl<'a> Follower<'a> {
             if !sweep.measuring && std::mem::take(&mut was_measuring) && !job.state.has_ended() {
                 let promise =
                     job.promise.as_ref().map(|promise| format!("is promised {}", jobs::terms(promise)));
-                let news = promise.or(job.reason.clone().filter(|reason| reason.contains("no promise")));
-                news.inspect(|news| {
+                let reported = promise.or(job.reason.clone().filter(|reason| reason.contains("no promise")));
+                reported.inspect(|reported| {
                     self.bar.suspend(|| {
-                        output::remark(format!("sweep {id}: it {}", news.trim_start_matches("it ")))
+                        output::remark(format!("sweep {id}: it {}", reported.trim_start_matches("it ")))
                     })
                 });
             }

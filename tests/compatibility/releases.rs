@@ -66,8 +66,9 @@ fn broker_works_with_a_later_agent_or_says_which_side_to_upgrade() {
 
     let machine = json!({"name": "pc", "capacity": {"cpus": 1, "novelty": 1}, "novelty": 1});
     let inventory = json!({"machines": [machine], "partitions": [{"machines": [0]}], "novelty": 1});
-    let terms = json!({"dedicated": true, "trusted": ["admin"], "novelty": 1});
-    call("schedule", json!({"terms": terms, "schedule": {"inventory": inventory, "novelty": 1}})).unwrap();
+    let agent_policy = json!({"dedicated": true, "trusted": ["admin"], "novelty": 1});
+    call("schedule", json!({"terms": agent_policy, "schedule": {"inventory": inventory, "novelty": 1}}))
+        .unwrap();
     call("readings", json!({"machines": [{"name": "pc", "reading": {"novelty": 1}, "novelty": 1}]})).unwrap();
     let id = grid.ok("submit --anywhere -- true");
     let orders = call("orders", json!({"instance": "mock", "attempts": [], "cancelling": [], "wait": false}));

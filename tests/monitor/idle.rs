@@ -80,8 +80,8 @@ fn job_moves_if_the_owner_stays_and_its_runner_needs_no_agent_to_make_way() {
     let _agents = [workstation(&grid, "second", ""), grid.agent("first", "", &[])];
     grid.ok("wait 1");
     let job = grid.job("1");
-    let course = job["attempts"].as_array().unwrap().iter().map(|it| json!([it["site"], it["state"]]));
-    assert_eq!(Vec::from_iter(course), [json!(["first", "evicted"]), json!(["second", "finished"])]);
+    let progress = job["attempts"].as_array().unwrap().iter().map(|it| json!([it["site"], it["state"]]));
+    assert_eq!(Vec::from_iter(progress), [json!(["first", "evicted"]), json!(["second", "finished"])]);
     assert_eq!(job["attempts"][0]["used_s"], 0.0);
 }
 

@@ -56,8 +56,8 @@ pub(crate) fn take_umask(origin: &Origin) {
 
 /// Becomes a program with the umask and the limits of the submitter of the attempt in `dir`.
 pub fn run_as_submitter(dir: &Path, words: &[OsString]) -> anyhow::Result<u8> {
-    let brief = Spool { dir: dir.to_owned() }.brief()?.context("the attempt is over")?;
-    let origin = brief.payload.origin.unwrap_or_default();
+    let spec = Spool { dir: dir.to_owned() }.spec()?.context("the attempt is over")?;
+    let origin = spec.payload.origin.unwrap_or_default();
     let (program, arguments) = words.split_first().context("no program is named")?;
     take_umask(&origin);
     let failure = SoftLimits::of(&origin).around(|| Command::new(program).args(arguments).exec());

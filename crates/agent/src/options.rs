@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use feira_core::agent::owner::Manners;
 use feira_core::model::order::{Order, Place};
 use feira_core::model::request::SiteSettings;
-use feira_core::model::schedule::{Contact, Terms};
+use feira_core::model::schedule::{AgentPolicy, Contact};
 use feira_core::planning::pilots::Policy;
 use feira_core::{Account, Span};
 use serde::{Deserialize, Serialize};
@@ -76,9 +76,9 @@ impl Engine {
 }
 
 impl Options {
-    pub(crate) fn terms(&self, owner: &Account, contact: Contact) -> Terms {
+    pub(crate) fn agent_policy(&self, owner: &Account, contact: Contact) -> AgentPolicy {
         let dedicated = self.driver == Engine::Local;
-        Terms {
+        AgentPolicy {
             driver: self.driver.as_str().to_owned(),
             dedicated,
             reserves: self.reserve,
@@ -101,11 +101,11 @@ impl Options {
 }
 
 /// Why an order may not run on these terms. The broker checks the same, but the agent decides.
-pub(crate) fn objection(terms: &Terms, order: &Order) -> Option<String> {
+pub(crate) fn objection(agent_policy: &AgentPolicy, order: &Order) -> Option<String> {
     let plain = order.place == Place::Fresh
         && order.settings == SiteSettings::default()
         && order.sbatch.is_none()
         && order.slurm_options.is_empty();
-    let welcome = terms.trusted.contains(&order.user) || terms.lends && plain;
+    let welcome = agent_policy.trusted.contains(&order.user) || agent_policy.lends && plain;
     (!welcome).then(|| format!("its agent does not trust `{}`", order.user))
 }

@@ -3,8 +3,8 @@
 use feira_core::broker::{Broker, Saved};
 use feira_core::market::rules::Rules;
 use feira_core::model::limits::Limits;
-use feira_core::model::schedule::{Inventory, Machine, Partition, Resources, Schedule, Terms};
-use feira_core::sites::policy::Charter;
+use feira_core::model::schedule::{AgentPolicy, Inventory, Machine, Partition, Resources, Schedule};
+use feira_core::sites::policy::SitePolicy;
 use feira_core::{Account, Credits, Instant, SiteName};
 
 /// More than the user needs.
@@ -24,15 +24,15 @@ pub(crate) fn add(
     broker: &mut Broker,
     place: usize,
     cpus: u32,
-    terms: &Terms,
+    agent_policy: &AgentPolicy,
     now: Instant,
 ) -> (SiteName, Account) {
     // The broker settles ties by name, so the names must not be in the order of the places.
     let name = format!("m{}", &blake3::hash(&place.to_le_bytes()).to_hex()[..16]);
     let (site, owner) = name.parse().ok().zip(name.parse().ok()).expect("it is a plain name");
     broker.add_user(&owner, now);
-    let charter = Charter { price: Some(Credits::ONE), ..Charter::default() };
-    broker.add_site(&site, &owner, &owner, charter, now).expect("its name is new and its charter plain");
+    let policy = SitePolicy { price: Some(Credits::ONE), ..SitePolicy::default() };
+    broker.add_site(&site, &owner, &owner, policy, now).expect("its name is new and its policy plain");
     let inventory = Inventory {
         machines: vec![Machine {
             name,
@@ -44,7 +44,7 @@ pub(crate) fn add(
     };
     broker.handle_schedule(
         &site,
-        terms.clone(),
+        agent_policy.clone(),
         &Schedule { taken_at: now, inventory, ..Schedule::default() },
         now,
     );

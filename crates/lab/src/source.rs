@@ -44,14 +44,14 @@ impl Default for Sources {
 impl Sources {
     /// A history in any format, on a site of `cpus` or else of the size that it states.
     pub fn trace(&mut self, path: &Path, cpus: Option<u32>) -> Result<Workload, Error> {
-        let (options, mut briefs) = (self.history.clone(), crate::workload::Intake::default());
-        let briefing =
-            self.open(path, |bytes| history::brief::read(bytes, &options, |brief| briefs.take(brief)))?;
+        let (options, mut summaries) = (self.history.clone(), crate::workload::Intake::default());
+        let briefing = self
+            .open(path, |bytes| history::summary::read(bytes, &options, |summary| summaries.take(summary)))?;
         if let Some(source) = self.read.last_mut() {
             source.bad_rows = (briefing.summary.skipped, briefing.summary.problems.clone());
         }
         let name = path.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
-        briefs.finish(name, briefing, cpus).map_err(|cause| fault(path, cause))
+        summaries.finish(name, briefing, cpus).map_err(|cause| fault(path, cause))
     }
 
     /// A file, or a generated graph such as `random:100`.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use feira_formats::history::brief::{Brief, Briefing};
+use feira_formats::history::summary::{JobSummary, Summaries};
 use rand::RngExt;
 use rand_distr::Exp1;
 use serde::Deserialize;
@@ -57,12 +57,12 @@ pub struct Synthetic {
 pub(crate) struct Intake(Workload);
 
 impl Intake {
-    pub fn take(&mut self, brief: Brief) {
+    pub fn take(&mut self, summary: JobSummary) {
         let positive = |number: Option<i64>| u32::try_from(number?).ok().filter(|number| *number > 0);
-        match (brief.submit, positive(brief.runtime), positive(brief.cpus)) {
+        match (summary.submit, positive(summary.runtime), positive(summary.cpus)) {
             (Some(submit_s @ 0..LATEST_S), Some(runtime_s), Some(cpus)) => {
-                let limit_s = positive(brief.limit).unwrap_or(runtime_s);
-                let Brief { id, user, name, queue, .. } = brief;
+                let limit_s = positive(summary.limit).unwrap_or(runtime_s);
+                let JobSummary { id, user, name, queue, .. } = summary;
                 self.0.jobs.push(Work {
                     id,
                     submit_s,
@@ -78,7 +78,7 @@ impl Intake {
         }
     }
 
-    pub fn finish(self, name: String, briefing: Briefing, cpus: Option<u32>) -> Result<Workload, String> {
+    pub fn finish(self, name: String, briefing: Summaries, cpus: Option<u32>) -> Result<Workload, String> {
         let Workload { mut jobs, skipped, .. } = self.0;
         let cpus = cpus.or(briefing.summary.cpus).ok_or_else(|| {
             let largest = jobs.iter().map(|job| job.cpus).max().unwrap_or(0);

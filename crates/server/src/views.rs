@@ -4,7 +4,7 @@ use feira_api::wire;
 use feira_core::broker::{Broker, Submission};
 use feira_core::model::schedule::Machine;
 use feira_core::quoting::quote::Quote;
-use feira_core::sites::closure::Closure;
+use feira_core::sites::availability::Unavailable;
 use feira_core::sites::site::Site;
 use feira_core::work::attempt::Attempt;
 use feira_core::work::job::{Job, JobState};
@@ -13,11 +13,11 @@ use crate::words::Words;
 
 pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
     let standing = broker.standing(job, words.now);
-    let (request, course) = (&job.request, &job.course);
+    let (request, progress) = (&job.request, &job.progress);
     let single = !job.is_spread();
     let over_time = (standing.state == JobState::TimedOut)
         .then(|| format!("it reached its limit of {}", request.limit()));
-    let reason = match (standing.wait.map(|wait| words.wait(&wait)), course.note.clone()) {
+    let reason = match (standing.wait.map(|wait| words.wait(&wait)), progress.note.clone()) {
         (Some(wait), Some(note)) => Some(format!("{wait} ({note})")),
         (wait, note) => wait.or(note).or(over_time),
     };
@@ -29,20 +29,20 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
         state: standing.state,
         reason,
         site: job.site().cloned(),
-        engine_id: course.engine_id.clone().filter(|_| single),
+        engine_id: progress.engine_id.clone().filter(|_| single),
         submitted_at: job.submitted_at,
-        started_at: course.started_at,
-        ended_at: course.ended_at,
-        exit_code: course.exit_code,
-        cost: course.cost,
+        started_at: progress.started_at,
+        ended_at: progress.ended_at,
+        exit_code: progress.exit_code,
+        cost: progress.cost,
         max_cost: job.max_cost,
         promise: promise(job, words),
         tasks: standing.tasks,
-        failed_tasks: course.failed_tasks.clone(),
+        failed_tasks: progress.failed_tasks.clone(),
         resources: request.resources.counted(),
-        given: course.given.clone(),
+        given: progress.given.clone(),
         time: request.limit(),
-        used: course.used,
+        used: progress.used,
         portable: request.portable,
         sweep: crate::sweeps::progress(job, words.now),
         remarks: job
@@ -56,32 +56,32 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
 }
 
 pub fn promise(job: &Job, words: &Words<'_>) -> Option<wire::Promise> {
-    let course = &job.course;
+    let progress = &job.progress;
     job.promise.as_ref().map(|promise| wire::Promise {
         deadline: promise.deadline,
         grade: promise.grade,
         confidence: rounded(promise.confidence),
-        at_risk: promise.at_risk && course.ended_at.is_none(),
-        kept: promise.kept.or((course.ended_at.is_none() && words.now > promise.deadline).then_some(false)),
+        at_risk: promise.at_risk && progress.ended_at.is_none(),
+        kept: promise.kept.or((progress.ended_at.is_none() && words.now > promise.deadline).then_some(false)),
     })
 }
 
 pub fn attempt(attempt: Attempt) -> wire::Attempt {
     let state = attempt.phase().as_str().to_owned();
-    let (covered, news) = (attempt.covered(), attempt.news);
+    let (covered, reported) = (attempt.covered(), attempt.reported);
     wire::Attempt {
         id: attempt.id,
         site: attempt.site,
-        engine_id: news.engine_id,
+        engine_id: reported.engine_id,
         state,
         tasks: attempt.tasks.count,
         lease: attempt.lease.map(|lease| lease.part),
         covered,
-        started_at: news.started_at,
-        ended_at: news.ending.as_ref().map(|ending| ending.at),
-        used: news.used,
-        usage: news.usage,
-        note: news.ending.and_then(|ending| ending.note),
+        started_at: reported.started_at,
+        ended_at: reported.ending.as_ref().map(|ending| ending.at),
+        used: reported.used,
+        usage: reported.usage,
+        note: reported.ending.and_then(|ending| ending.note),
     }
 }
 
@@ -90,7 +90,11 @@ pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Wo
     let Submission { user, request, .. } = submission;
     // What a site adds to its submissions is its owner's business.
     let sent = |site: &Site| {
-        let is_trusted = site.profile.terms.as_ref().is_some_and(|terms| terms.trusted.contains(user));
+        let is_trusted = site
+            .profile
+            .agent_policy
+            .as_ref()
+            .is_some_and(|agent_policy| agent_policy.trusted.contains(user));
         let answer = site.trial_answer(user, request).filter(|answer| is_trusted && !answer.sent.is_empty());
         answer.map(|answer| answer.sent.clone())
     };
@@ -134,48 +138,51 @@ pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Wo
 pub fn site(site: &Site, words: &Words<'_>) -> wire::Site {
     let now = words.now;
     let (profile, machines) = (&site.profile, &site.plan.inventory.machines);
-    let (terms, charter) = (profile.terms.as_ref(), &profile.charter);
+    let (agent_policy, policy) = (profile.agent_policy.as_ref(), &profile.policy);
     wire::Site {
         name: profile.name.clone(),
         owner: profile.owner.clone(),
-        driver: terms.map(|terms| terms.driver.clone()),
+        driver: agent_policy.map(|agent_policy| agent_policy.driver.clone()),
         online: site.is_online(now),
         reported_at: site.reported_at,
         machines: machines.len() as u64,
         cpus: site.cpus(),
         gpus: machines.iter().map(|machine| u64::from(machine.capacity.gpus)).sum(),
-        price: charter.price(),
-        memory_price: charter.memory_price.unwrap_or_default(),
-        gpu_price: charter.gpu_price.unwrap_or_default(),
-        pricing: charter.pricing.unwrap_or_default(),
-        floor: charter.range().0,
-        ceiling: charter.range().1,
-        lend_to: charter.lend_to.clone(),
-        lend_share: charter.lend_share,
-        lend_longest: charter.lend_longest,
+        price: policy.price(),
+        memory_price: policy.memory_price.unwrap_or_default(),
+        gpu_price: policy.gpu_price.unwrap_or_default(),
+        pricing: policy.pricing.unwrap_or_default(),
+        floor: policy.range().0,
+        ceiling: policy.range().1,
+        lend_to: policy.lend_to.clone(),
+        lend_share: policy.lend_share,
+        lend_longest: policy.lend_longest,
         used_cpu_hours: profile.used_cpu_hours,
-        max_cpu_hours: charter.max_cpu_hours,
-        lends: terms.is_some_and(|terms| terms.lends),
-        tags: terms.map(|terms| terms.tags.clone()).unwrap_or_default(),
+        max_cpu_hours: policy.max_cpu_hours,
+        lends: agent_policy.is_some_and(|agent_policy| agent_policy.lends),
+        tags: agent_policy.map(|agent_policy| agent_policy.tags.clone()).unwrap_or_default(),
         promises_made: profile.record.made,
         promises_kept: profile.record.ever.kept,
         promises_missed: profile.record.ever.missed,
         trouble: site.trouble.clone(),
         idle_only: site.is_workstation(),
         drained: profile.drained.is_some(),
-        closed: site.closure(now).filter(|_| site.is_online(now)).map(|closure| words.closure(&closure)),
+        closed: site
+            .unavailability(now)
+            .filter(|_| site.is_online(now))
+            .map(|unavailability| words.unavailability(&unavailability)),
     }
 }
 
 pub fn machine(site: &Site, machine: &Machine, words: &Words<'_>) -> wire::Machine {
     let watched = site.machines().get(&machine.name);
     let aside = watched.and_then(|watched| watched.aside(words.now));
-    let closure = aside.map(Closure::SetAside).or_else(|| site.closure(words.now));
-    let closure = closure.filter(|_| site.is_online(words.now) && !machine.down);
-    let state = match closure {
-        Some(Closure::SetAside(_)) => "set_aside",
-        Some(Closure::Drained(_)) => "drained",
-        Some(Closure::Owner(_)) => "in_use",
+    let unavailability = aside.map(Unavailable::SetAside).or_else(|| site.unavailability(words.now));
+    let unavailability = unavailability.filter(|_| site.is_online(words.now) && !machine.down);
+    let state = match unavailability {
+        Some(Unavailable::SetAside(_)) => "set_aside",
+        Some(Unavailable::Drained(_)) => "drained",
+        Some(Unavailable::Owner(_)) => "in_use",
         None if !site.is_online(words.now) => "offline",
         None if machine.down => "down",
         None => "up",
@@ -184,7 +191,7 @@ pub fn machine(site: &Site, machine: &Machine, words: &Words<'_>) -> wire::Machi
         site: site.profile.name.clone(),
         name: machine.name.clone(),
         state: state.into(),
-        reason: closure.map(|closure| words.closure(&closure)),
+        reason: unavailability.map(|unavailability| words.unavailability(&unavailability)),
         retry_at: aside.map(|aside| aside.until),
         cpus: machine.capacity.cpus,
         memory_mb: machine.capacity.memory_mb,
@@ -208,7 +215,7 @@ pub fn machine_name(site: &Site, machine: &str) -> String {
 pub fn links(site: &Site) -> impl Iterator<Item = wire::Link> {
     let profile = &site.profile;
     let peers = profile.peers.iter().map(|(peer, link)| (Some(peer.clone()), link));
-    profile.terms.iter().map(|_| (None, &profile.link)).chain(peers).map(|(peer, link)| wire::Link {
+    profile.agent_policy.iter().map(|_| (None, &profile.link)).chain(peers).map(|(peer, link)| wire::Link {
         site: profile.name.clone(),
         peer,
         latency_s: link.round_trip_s(),

@@ -7,9 +7,9 @@ use feira_core::model::monitor::Presence;
 use feira_core::model::request::Request;
 use feira_core::quoting::prospects::Sooner;
 use feira_core::quoting::quote::{Offer, Refusal, Remark};
-use feira_core::sites::closure::Closure;
+use feira_core::sites::availability::Unavailable;
+use feira_core::sites::machine_state::Fault;
 use feira_core::sites::site::Site;
-use feira_core::sites::watched::Fault;
 use feira_core::{Account, Instant, SiteName, Span};
 use feira_formats::size::{counted, in_words};
 use jiff::tz::TimeZone;
@@ -183,7 +183,7 @@ impl Words<'_> {
             }
             Refusal::MachinesDown => "has too few of the machines that this job needs up".into(),
             Refusal::Offline => format!("is offline, so it can promise nothing; {OR_WITHOUT}"),
-            Refusal::Shut(closure) => self.closure(closure),
+            Refusal::Shut(unavailability) => self.unavailability(unavailability),
             Refusal::NoRoomForInputs { free_mb } => {
                 format!(
                     "has {} of disk free, too little to unpack the inputs",
@@ -268,7 +268,9 @@ impl Words<'_> {
             Wait::Quieter { site } => {
                 format!("it waits for an hour at which the owner of `{site}` is more often away")
             }
-            Wait::Shut { site, closure } => format!("it waits for `{site}`, which {}", self.closure(closure)),
+            Wait::Shut { site, unavailability } => {
+                format!("it waits for `{site}`, which {}", self.unavailability(unavailability))
+            }
             Wait::Unavailable { sites } if sites.is_empty() => {
                 "no site is open to it any more; it waits for one, or you can cancel it".into()
             }
@@ -283,11 +285,11 @@ impl Words<'_> {
     }
 
     /// Follows the name of a site or a machine.
-    pub fn closure(&self, closure: &Closure) -> String {
-        match closure {
-            Closure::Drained(reason) if reason.is_empty() => "is drained".into(),
-            Closure::Drained(reason) => format!("is drained: {reason}"),
-            Closure::SetAside(aside) => {
+    pub fn unavailability(&self, unavailability: &Unavailable) -> String {
+        match unavailability {
+            Unavailable::Drained(reason) if reason.is_empty() => "is drained".into(),
+            Unavailable::Drained(reason) => format!("is drained: {reason}"),
+            Unavailable::SetAside(aside) => {
                 let cause = match aside.cause {
                     Fault::Overloaded => "it is overloaded by other work",
                     Fault::OutOfMemory => "it is out of memory",
@@ -296,8 +298,8 @@ impl Words<'_> {
                 };
                 format!("is set aside, since {cause}; it is tried again by {}", self.time(aside.until))
             }
-            Closure::Owner(None) => "has not yet said that its owner is away".into(),
-            Closure::Owner(Some(sign)) => {
+            Unavailable::Owner(None) => "has not yet said that its owner is away".into(),
+            Unavailable::Owner(Some(sign)) => {
                 let sign = match sign {
                     Presence::Input => "keyboard or mouse",
                     Presence::Login => "an active login",
@@ -313,7 +315,7 @@ impl Words<'_> {
     pub fn choices(&self, offer: &Offer, user: &Account, request: &Request, site: &Site) -> Vec<String> {
         let partition = &site.plan.inventory.partitions[offer.access.route.partition as usize].name;
         let is_slurms = request.sbatch.is_some()
-            && site.profile.terms.as_ref().is_some_and(|it| it.takes_slurm_options(user));
+            && site.profile.agent_policy.as_ref().is_some_and(|it| it.takes_slurm_options(user));
         let limit = match request.time {
             None if is_slurms && offer.access.limit >= UNLIMITED => {
                 Some("it states no `--time`, and Slurm sets it no limit".into())
@@ -360,10 +362,9 @@ impl Words<'_> {
     pub fn note(&self, offer: &Offer, choices: Vec<String>) -> Option<String> {
         let pace = offer.access.pace;
         let notes = [
-            offer
-                .closed
-                .as_ref()
-                .map(|closure| format!("the job would wait, since the site {}", self.closure(closure))),
+            offer.closed.as_ref().map(|unavailability| {
+                format!("the job would wait, since the site {}", self.unavailability(unavailability))
+            }),
             offer.remark.map(|found| remark(found).to_owned()),
             (pace.staging > Span::ZERO)
                 .then(|| format!("{} are allowed for the inputs to get there", pace.staging)),

@@ -13,7 +13,7 @@ use feira_core::{AttemptId, Instant, Span};
 use crate::agent::Agent;
 use crate::agent::table::Mail;
 use crate::drivers::Launch;
-use crate::files::spool::{Brief, Claim, Room, Spool, read_part};
+use crate::files::spool::{Claim, Room, RunSpec, Spool, read_part};
 use crate::files::staging;
 use crate::files::travel::{self, Returned};
 
@@ -24,7 +24,7 @@ const FIRST_PAUSE: Span = Span::from_millis(20);
 
 pub struct Attempt {
     spool: Spool,
-    brief: Brief,
+    spec: RunSpec,
     follower: Follower,
     taken_at: Instant,
     /// Until its inputs were in place.
@@ -44,11 +44,11 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(spool: Spool, brief: Brief, follower: Follower, received: Option<Received>) -> Self {
-        let told = Report { attempt: brief.order.attempt, ..Report::default() };
+    pub fn new(spool: Spool, spec: RunSpec, follower: Follower, received: Option<Received>) -> Self {
+        let told = Report { attempt: spec.order.attempt, ..Report::default() };
         Self {
             spool,
-            brief,
+            spec,
             follower,
             taken_at: clock::now(),
             staging: Span::ZERO,
@@ -63,7 +63,7 @@ impl Attempt {
     }
 
     pub fn id(&self) -> AttemptId {
-        self.brief.order.attempt
+        self.spec.order.attempt
     }
 
     pub fn token(&self) -> String {
@@ -91,7 +91,7 @@ impl Attempt {
         let pause = self.advance(agent).unwrap_or_else(|error| {
             let words = format!("{error:#}");
             if !is_transient(&error) && self.trouble.replace(words.clone()).as_ref() != Some(&words) {
-                tracing::warn!("job {}: {words}", self.brief.order.job);
+                tracing::warn!("job {}: {words}", self.spec.order.job);
             }
             Some(if is_transient(&error) { Span::SECOND } else { Span::SECOND * 5 })
         });
@@ -142,10 +142,10 @@ impl Attempt {
         if self.received.is_some_and(|received| received.closed) {
             if self.ending.is_some() {
                 // A sweep has too many leases for each to leave a copy of its inputs behind.
-                self.brief
+                self.spec
                     .room
                     .iter()
-                    .filter(|_| self.brief.order.lease.is_some())
+                    .filter(|_| self.spec.order.lease.is_some())
                     .for_each(|room| staging::remove(&room.0));
                 return Ok(self.spool.clear().map(|()| None)?);
             }
@@ -193,21 +193,21 @@ impl Attempt {
 
     /// None if it must wait, as for its turn to transfer.
     fn submit(&mut self, agent: &Arc<Agent>) -> anyhow::Result<Option<Submitted>> {
-        if let Some(words) = crate::options::objection(&agent.terms, &self.brief.order) {
+        if let Some(words) = crate::options::objection(&agent.agent_policy, &self.spec.order) {
             return Ok(Some(Submitted::Refused { words }));
         }
-        if let Some(room) = &self.brief.room {
-            let turn = match staging::shared_inputs(&self.brief) {
-                Some(path) if !path.exists() => agent.turn_of(self.brief.order.job),
+        if let Some(room) = &self.spec.room {
+            let turn = match staging::shared_inputs(&self.spec) {
+                Some(path) if !path.exists() => agent.turn_of(self.spec.order.job),
                 _ => agent.turn_to_transfer(),
             };
-            if turn.is_none() && self.brief.payload.inputs.is_some() {
+            if turn.is_none() && self.spec.payload.inputs.is_some() {
                 return Ok(None);
             }
             match self.stage_in(agent, room) {
                 Err(error) if is_transient(&error) => return Err(error),
                 Err(error) => return Ok(Some(Submitted::Refused { words: format!("{error:#}") })),
-                Ok(()) if self.brief.payload.inputs.is_some() => {
+                Ok(()) if self.spec.payload.inputs.is_some() => {
                     self.staging = self.staging.max(clock::now() - self.taken_at)
                 }
                 Ok(()) => {}
@@ -220,15 +220,15 @@ impl Attempt {
         let runner: [OsString; 3] =
             [agent.program.clone().into(), "runner".into(), self.spool.dir.clone().into()];
         let (id, waker) = (self.id(), Arc::clone(agent));
-        let job_dir = crate::runner::job_dir(&self.brief).filter(|_| self.brief.stranger.is_none());
+        let job_dir = crate::runner::job_dir(&self.spec).filter(|_| self.spec.stranger.is_none());
         let submitted = agent.driver.submit(Launch {
             token: &self.token(),
-            order: &self.brief.order,
+            order: &self.spec.order,
             dir: &self.spool.dir,
             runner: &runner,
-            env: &self.brief.site_env,
+            env: &self.spec.site_env,
             job_dir: job_dir.as_deref(),
-            origin: self.brief.payload.origin.as_ref(),
+            origin: self.spec.payload.origin.as_ref(),
             on_exit: Box::new(move |clean| waker.handle_exit(id, clean)),
         });
         self.is_refused_by_engine = matches!(submitted, Submitted::Refused { .. });
@@ -237,13 +237,13 @@ impl Attempt {
 
     /// Does nothing if the attempt has been staged before.
     fn stage_in(&self, agent: &Agent, room: &Room) -> anyhow::Result<()> {
-        let Self { spool, brief, .. } = self;
+        let Self { spool, spec, .. } = self;
         let path = format!("/agent/attempts/{}/inputs", self.id());
         let download = |file: &mut _| Ok(agent.monitor.links.download(&agent.client, &path, file)?);
-        let inputs = || staging::inputs(brief, room, download);
-        match agent.driver.transfers_files(&brief.order) {
-            true => travel::pack(spool, brief, room, agent.limits.files_bytes, inputs),
-            false => staging::fill(spool, brief, room, inputs),
+        let inputs = || staging::inputs(spec, room, download);
+        match agent.driver.transfers_files(&spec.order) {
+            true => travel::pack(spool, spec, room, agent.limits.files_bytes, inputs),
+            false => staging::fill(spool, spec, room, inputs),
         }
     }
 
@@ -254,7 +254,7 @@ impl Attempt {
             agent.driver.cancel(&self.token()).ok();
         }
         // Slurm keeps a reservation while a job is still leaving it. A later poll then deletes it.
-        if self.brief.order.reserve.is_some() {
+        if self.spec.order.reserve.is_some() {
             agent.driver.release(&self.token()).ok();
         }
         // The time of a task whose result the engine has overruled was used all the same.
@@ -266,7 +266,7 @@ impl Attempt {
         if matches!(ending.outcome, Outcome::Lost | Outcome::Failed) {
             notes.extend(self.spool.runner_words());
         }
-        if let Some(room) = self.brief.room.as_ref().filter(|_| !matches!(trace, Trace::Sealed(_))) {
+        if let Some(room) = self.spec.room.as_ref().filter(|_| !matches!(trace, Trace::Sealed(_))) {
             let Some(_turn) = agent.turn_to_transfer() else { return Ok(None) };
             match self.return_outputs(agent, room) {
                 Err(error) if is_transient(&error) => return Err(error),
@@ -286,7 +286,7 @@ impl Attempt {
         let outputs = match &self.returned {
             Some(returned) => returned.outputs()?,
             None if travel::is_packed(&self.spool.dir) => return Ok(None),
-            None => staging::stage_out(&self.spool, &self.brief, room, agent.limits.files_bytes)?,
+            None => staging::stage_out(&self.spool, &self.spec, room, agent.limits.files_bytes)?,
         };
         if let Some(archive) = outputs.archive {
             let path = format!("/agent/attempts/{}/outputs", self.id());

@@ -14,7 +14,7 @@ use super::Agent;
 use crate::agent::attempt::Attempt;
 use crate::agent::orders::{self, Heard};
 use crate::files::disk;
-use crate::files::spool::{Brief, Room, Spool};
+use crate::files::spool::{Room, RunSpec, Spool};
 
 /// What came of asking for orders.
 pub(super) struct Taken {
@@ -28,17 +28,17 @@ impl Agent {
     pub(super) fn resume(&self) -> anyhow::Result<()> {
         for entry in fs::read_dir(&self.attempts_dir)? {
             let spool = Spool { dir: entry?.path() };
-            let Some(brief) = spool.brief()? else { continue };
-            if brief.engine != self.memory.options.driver {
+            let Some(spec) = spool.spec()? else { continue };
+            if spec.engine != self.memory.options.driver {
                 bail!(
                     "job {} is still open here; start with `--driver {}`",
-                    brief.order.job,
-                    brief.engine.as_str()
+                    spec.order.job,
+                    spec.engine.as_str()
                 );
             }
             self.driver.adopt(&spool.token(), &spool.dir);
-            let follower = Follower::resumed(&brief.order, self.driver.patience(), clock::now());
-            self.table.insert(Attempt::new(spool, brief, follower, None));
+            let follower = Follower::resumed(&spec.order, self.driver.patience(), clock::now());
+            self.table.insert(Attempt::new(spool, spec, follower, None));
         }
         Ok(())
     }
@@ -107,10 +107,10 @@ impl Agent {
             bail!("its agent has run it before");
         }
         let follower = Follower::new(&order, self.driver.patience());
-        let brief = Brief {
+        let spec = RunSpec {
             site: self.memory.site.clone(),
             engine: self.memory.options.driver,
-            stranger: (!self.terms.trusted.contains(&order.user)).then(|| self.stranger.clone()),
+            stranger: (!self.agent_policy.trusted.contains(&order.user)).then(|| self.stranger.clone()),
             room: (order.place == Place::Fresh).then(|| Room(self.work_dir.join(&token))),
             preludes: self.memory.options.preludes.clone(),
             kill_wait: self.driver.kill_wait(),
@@ -120,9 +120,9 @@ impl Agent {
             order,
             payload,
         };
-        spool.write_brief(&brief).context("its agent cannot write the order down")?;
-        self.driver.announce(&brief.order, &spool.dir);
-        self.table.insert(Attempt::new(spool, brief, follower, Some(Received::default())));
+        spool.write_spec(&spec).context("its agent cannot write the order down")?;
+        self.driver.announce(&spec.order, &spool.dir);
+        self.table.insert(Attempt::new(spool, spec, follower, Some(Received::default())));
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use feira_api::Client;
 use feira_core::model::limits::Limits;
-use feira_core::model::schedule::Terms;
+use feira_core::model::schedule::AgentPolicy;
 use feira_core::model::trial::Trial;
 use feira_core::{AttemptId, JobId};
 pub use start::{Start, last_options, serve};
@@ -36,7 +36,7 @@ pub struct Agent {
     pub client: Client,
     pub driver: Box<dyn Driver>,
     pub monitor: Arc<Monitor>,
-    pub terms: Terms,
+    pub agent_policy: AgentPolicy,
     pub limits: Limits,
     /// This program, which is the runner too.
     pub program: PathBuf,

@@ -28,7 +28,8 @@ const KEPT: Duration = Duration::from_secs(7 * 86_400);
 impl Agent {
     /// Reports, takes orders and hands them on, and returns as soon as all can be left to the next run.
     pub(super) fn serve_once(&self, feed: Option<Feed>) -> anyhow::Result<()> {
-        let (until, mut poll_at) = (clock::now() + self.terms.poll.max(Span::MINUTE * 2), clock::now());
+        let (until, mut poll_at) =
+            (clock::now() + self.agent_policy.poll.max(Span::MINUTE * 2), clock::now());
         self.tidy();
         loop {
             if clock::now() >= poll_at {
@@ -56,13 +57,13 @@ impl Agent {
                 tidy_at = clock::now() + Span::HOUR;
                 self.tidy();
             }
-            poll_now.recv_timeout(self.terms.poll.into()).ok();
+            poll_now.recv_timeout(self.agent_policy.poll.into()).ok();
         }
     }
 
     /// Lists the agent's own jobs while any attempt's end waits for the engine's word. One listing serves them all.
     pub(super) fn list_when_asked(&self, asked: &Receiver<()>) {
-        let pause = Span::from_millis(self.terms.poll.millis() / LISTINGS_PER_POLL).max(Span::SECOND);
+        let pause = Span::from_millis(self.agent_policy.poll.millis() / LISTINGS_PER_POLL).max(Span::SECOND);
         while asked.recv().is_ok() {
             thread::sleep(NOTING);
             let (ours, begun_at) = (self.table.tokens(), clock::now());
@@ -83,10 +84,10 @@ impl Agent {
             Err(error) => (None, Vec::new(), Some(format!("{error:#}"))),
         };
         // An order waits for the next run.
-        if let Some(schedule) = schedule.as_mut().filter(|_| self.terms.contact == Contact::EachPoll) {
-            schedule.inventory.habits.start_delay += self.terms.poll;
+        if let Some(schedule) = schedule.as_mut().filter(|_| self.agent_policy.contact == Contact::EachPoll) {
+            schedule.inventory.traits.start_delay += self.agent_policy.poll;
         }
-        let report = SiteReport { terms: self.terms.clone(), schedule, trouble };
+        let report = SiteReport { agent_policy: self.agent_policy.clone(), schedule, trouble };
         match self.client.post::<Done>("/agent/schedule", &report) {
             Err(error) if !error.is_transient() => {
                 tracing::warn!("the broker refuses the schedule: {error}")
@@ -105,7 +106,7 @@ impl Agent {
                 tracing::warn!("cannot send the site's history: {trouble}");
             }
             last_trouble = trouble;
-            thread::sleep((self.terms.poll * POLLS_PER_FEED).into());
+            thread::sleep((self.agent_policy.poll * POLLS_PER_FEED).into());
         }
     }
 

@@ -101,15 +101,15 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let options = &memory.options;
     let hidden = std::env::home_dir().into_iter().chain([std::path::absolute(&start.home)?]);
     let work_dir = memory.work_dir(&dir)?;
-    let terms = options.terms(&memory.owner, start.contact);
+    let agent_policy = options.agent_policy(&memory.owner, start.contact);
     let driver = match options.pilots {
-        Some(policy) => Box::new(Pilots::start(driver, policy, terms.poll, &dir)?),
+        Some(policy) => Box::new(Pilots::start(driver, policy, agent_policy.poll, &dir)?),
         None => driver,
     };
     let agent = Arc::new(Agent {
         monitor: Monitor::start(&client, options, &work_dir)?,
         client,
-        terms,
+        agent_policy,
         limits: joined.limits,
         program: std::env::current_exe()?,
         attempts_dir: dir.join("attempts"),
@@ -133,7 +133,7 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     tracing::info!(
         "serving `{}` with the {} driver, for {}",
         memory.site,
-        agent.terms.driver,
+        agent.agent_policy.driver,
         agent.client.url()
     );
 
@@ -146,7 +146,7 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
             }
         })?;
     }
-    let feed = (!agent.terms.dedicated && !memory.options.no_history)
+    let feed = (!agent.agent_policy.dedicated && !memory.options.no_history)
         .then(|| Feed::open(&dir, memory.owner.clone()))
         .transpose()?;
     if start.contact == Contact::EachPoll {
@@ -154,7 +154,7 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     }
     let (poller, feeder) = (Arc::clone(&agent), Arc::clone(&agent));
     thread::Builder::new().spawn(move || poller.poll_for_ever(&polls))?;
-    if agent.terms.answers_trials {
+    if agent.agent_policy.answers_trials {
         let (lister, trier) = (Arc::clone(&agent), Arc::clone(&agent));
         thread::Builder::new().spawn(move || lister.list_when_asked(&listings))?;
         thread::Builder::new().spawn(move || trier.try_for_ever(&waiting_trials))?;

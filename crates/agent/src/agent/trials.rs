@@ -21,7 +21,7 @@ impl Agent {
     }
 
     fn try_out(&self, order: &Order) -> TrialAnswer {
-        match objection(&self.terms, order) {
+        match objection(&self.agent_policy, order) {
             Some(words) => TrialAnswer { sent: String::new(), verdict: TrialVerdict::Refused { words } },
             None => self.driver.try_out(order),
         }

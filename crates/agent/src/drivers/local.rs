@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use feira_api::clock;
 use feira_core::agent::follow::Patience;
 use feira_core::model::engine::{EngineJob, EngineState, Submitted};
-use feira_core::model::schedule::{Habits, Inventory, Machine, Partition, Resources, Schedule};
+use feira_core::model::schedule::{EngineTraits, Inventory, Machine, Partition, Resources, Schedule};
 use feira_core::{AttemptId, Span};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -52,7 +52,7 @@ impl Local {
             }],
             partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
             // Time for an order to arrive, and for a job that ignores SIGTERM to be killed.
-            habits: Habits { start_delay: Span::from_secs(3), ..Habits::default() },
+            traits: EngineTraits { start_delay: Span::from_secs(3), ..EngineTraits::default() },
             associations: Vec::new(),
         };
         Self { inventory, gpus: (!gpus::all().is_empty()).then_some(offered), dirs: Mutex::default() }

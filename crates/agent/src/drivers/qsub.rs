@@ -101,7 +101,7 @@ impl Client {
         TrialAnswer { sent: sent.unwrap_or_default(), verdict: TrialVerdict::NotAsked }
     }
 
-    /// There is no `-V`, since both engines show a job's variables to others. The runner has the site's in its brief.
+    /// There is no `-V`, since both engines show a job's variables to others. The runner has the site's in its spec.
     pub fn submit(&self, launch: &Launch<'_>, submission: Submission) -> Submitted {
         let quoted = |word: &OsStr| Some(shlex::try_quote(word.to_str()?).ok()?.into_owned());
         let runner: Option<Vec<_>> = launch.runner.iter().map(|word| quoted(word)).collect();

@@ -33,7 +33,7 @@ pub struct Spool {
 
 /// All that the runner needs. It holds no token.
 #[derive(Serialize, Deserialize)]
-pub struct Brief {
+pub struct RunSpec {
     pub order: Order,
     pub payload: Payload,
     pub site: SiteName,
@@ -80,7 +80,7 @@ pub struct Claim {
     pub given: Option<Allocation>,
 }
 
-impl Brief {
+impl RunSpec {
     /// The user and group id that the job takes, if not the agent's.
     pub fn account(&self) -> Option<u32> {
         (self.stranger.is_some() && rustix::process::geteuid().is_root()).then_some(NOBODY)
@@ -103,13 +103,13 @@ impl Spool {
         self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    pub fn write_brief(&self, brief: &Brief) -> anyhow::Result<()> {
+    pub fn write_spec(&self, spec: &RunSpec) -> anyhow::Result<()> {
         fs::create_dir_all(&self.dir)?;
-        write_private(&self.dir.join("brief.json"), &serde_json::to_vec(brief)?)
+        write_private(&self.dir.join("brief.json"), &serde_json::to_vec(spec)?)
     }
 
     /// None once the attempt has been cleared.
-    pub fn brief(&self) -> anyhow::Result<Option<Brief>> {
+    pub fn spec(&self) -> anyhow::Result<Option<RunSpec>> {
         read_json(&self.dir.join("brief.json"))
     }
 

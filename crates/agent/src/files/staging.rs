@@ -14,7 +14,7 @@ use globset::{GlobBuilder, GlobSet};
 use walkdir::WalkDir;
 
 use crate::files::archive::{self, Packer};
-use crate::files::spool::{Brief, Room, Spool};
+use crate::files::spool::{Room, RunSpec, Spool};
 use feira_api::host::{make_private_dir, read_json, write_private};
 
 const STAGED_FILE: &str = "staged.json";
@@ -34,7 +34,7 @@ pub struct Outputs {
 /// Makes the room, and notes what is in it before the job runs. `inputs` is called if the job has any.
 pub fn fill(
     spool: &Spool,
-    brief: &Brief,
+    spec: &RunSpec,
     room: &Room,
     inputs: impl FnOnce() -> anyhow::Result<File>,
 ) -> anyhow::Result<()> {
@@ -46,13 +46,13 @@ pub fn fill(
         fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
         fs::set_permissions(dir, fs::Permissions::from_mode(mode))?;
     }
-    if brief.payload.inputs.is_some() {
+    if spec.payload.inputs.is_some() {
         archive::unpack(inputs()?, &files, true)?;
     }
     let mut staged = Staged::new();
     for entry in WalkDir::new(&room.0).min_depth(1) {
         let entry = entry?;
-        if let Some(id) = brief.account() {
+        if let Some(id) = spec.account() {
             std::os::unix::fs::lchown(entry.path(), Some(id), Some(id))?;
         }
         if let Ok(name) = entry.path().strip_prefix(&files) {
@@ -63,15 +63,10 @@ pub fn fill(
 }
 
 /// Where a site keeps the archive of inputs that all attempts of an array or a sweep share.
-pub fn shared_inputs(brief: &Brief) -> Option<PathBuf> {
-    let id = brief
-        .payload
-        .inputs
-        .as_ref()
-        .filter(|_| brief.order.array.is_some() || brief.order.lease.is_some())?;
-    Some(
-        brief.room.as_ref()?.0.with_file_name(SHARED_DIR).join(blake3::hash(id.as_bytes()).to_hex().as_str()),
-    )
+pub fn shared_inputs(spec: &RunSpec) -> Option<PathBuf> {
+    let id =
+        spec.payload.inputs.as_ref().filter(|_| spec.order.array.is_some() || spec.order.lease.is_some())?;
+    Some(spec.room.as_ref()?.0.with_file_name(SHARED_DIR).join(blake3::hash(id.as_bytes()).to_hex().as_str()))
 }
 
 /// Removes those that no attempt has needed for some hours.
@@ -89,11 +84,11 @@ pub fn is_older(path: &Path, age: Duration) -> bool {
 
 /// The archive of an attempt's inputs. `download` fills it, unless the site has kept it from another attempt.
 pub fn inputs(
-    brief: &Brief,
+    spec: &RunSpec,
     room: &Room,
     download: impl FnOnce(&mut File) -> anyhow::Result<()>,
 ) -> anyhow::Result<File> {
-    let shared = shared_inputs(brief);
+    let shared = shared_inputs(spec);
     if let Some(kept) = shared.as_ref().and_then(|path| File::open(path).ok()) {
         return Ok(kept.set_modified(SystemTime::now()).map(|()| kept)?);
     }
@@ -107,9 +102,9 @@ pub fn inputs(
 }
 
 /// Packs the files that the job's globs match, or else those that it made or changed.
-pub fn stage_out(spool: &Spool, brief: &Brief, room: &Room, most: u64) -> anyhow::Result<Outputs> {
+pub fn stage_out(spool: &Spool, spec: &RunSpec, room: &Room, most: u64) -> anyhow::Result<Outputs> {
     let staged: Staged = read_json(&spool.dir.join(STAGED_FILE))?.unwrap_or_default();
-    let globs = globs(&brief.payload.fetch)?;
+    let globs = globs(&spec.payload.fetch)?;
     let files = room.files();
     let dir = Dir::open_ambient_dir(&files, ambient_authority())?;
     let mut packer = Packer::new(tempfile::tempfile_in(&room.0)?, most);
@@ -140,7 +135,7 @@ pub fn stage_out(spool: &Spool, brief: &Brief, room: &Room, most: u64) -> anyhow
     }
     let note = match &left_out[..] {
         [] if packed || globs.is_empty() => None,
-        [] => Some(format!("no file matches `--fetch {}`", brief.payload.fetch.join(" "))),
+        [] => Some(format!("no file matches `--fetch {}`", spec.payload.fetch.join(" "))),
         names => Some(format!(
             "not returned, as no plain file inside the job's directory: {}",
             names[..names.len().min(5)].join(", ")

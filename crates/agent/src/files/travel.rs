@@ -10,7 +10,7 @@ use anyhow::Context;
 use feira_api::host::{read_json, write_private};
 use serde::{Deserialize, Serialize};
 
-use crate::files::spool::{Brief, PLAIN_PATH, Room, Spool};
+use crate::files::spool::{PLAIN_PATH, Room, RunSpec, Spool};
 use crate::files::staging::{self, Outputs};
 
 pub const OUT: &str = "out";
@@ -20,7 +20,7 @@ const MANIFEST: &str = "manifest.json";
 const INPUTS: &str = "inputs.tar";
 const OUTPUTS: &str = "outputs.tar";
 
-/// What the runner needs beside the brief.
+/// What the runner needs beside its spec.
 #[derive(Serialize, Deserialize)]
 struct Ticket {
     token: String,
@@ -37,7 +37,7 @@ struct Manifest {
 /// An attempt in its machine's scratch directory.
 pub struct Visit {
     pub spool: Spool,
-    pub brief: Brief,
+    pub spec: RunSpec,
     files_bytes: u64,
 }
 
@@ -54,7 +54,7 @@ pub fn is_packed(dir: &Path) -> bool {
 /// Does nothing if the attempt has been packed before.
 pub fn pack(
     spool: &Spool,
-    brief: &Brief,
+    spec: &RunSpec,
     room: &Room,
     files_bytes: u64,
     inputs: impl FnOnce() -> anyhow::Result<File>,
@@ -64,15 +64,15 @@ pub fn pack(
     }
     let out = Spool { dir: spool.dir.join(OUT) };
     // The agent's environment is of no use there, and may hold secrets.
-    let mut light = spool.brief()?.context("the attempt is over")?;
+    let mut light = spool.spec()?.context("the attempt is over")?;
     (light.site_env, light.payload.origin) = (BTreeMap::new(), None);
-    out.write_brief(&light)?;
+    out.write_spec(&light)?;
     fs::create_dir_all(spool.dir.join(BACK))?;
-    for (place, path) in brief.preludes.iter().enumerate() {
+    for (place, path) in spec.preludes.iter().enumerate() {
         fs::copy(path, out.dir.join(prelude(place)))
             .with_context(|| format!("cannot read the prelude {}", path.display()))?;
     }
-    if brief.payload.inputs.is_some() {
+    if spec.payload.inputs.is_some() {
         fs::create_dir_all(&room.0)?;
         io::copy(&mut inputs()?, &mut File::create(out.dir.join(INPUTS))?)?;
     }
@@ -88,28 +88,28 @@ impl Visit {
             read_json(&out.join(TICKET))?.context("its files have not come")?;
         let spool = Spool { dir: out.with_file_name(token) };
         fs::rename(&out, &spool.dir)?;
-        let mut brief = spool.brief()?.context("its brief has not come")?;
+        let mut spec = spool.spec()?.context("its spec has not come")?;
         let room = Room(out.with_file_name("room"));
-        brief.preludes = (0..brief.preludes.len()).map(|place| spool.dir.join(prelude(place))).collect();
-        brief.site_env.insert("HOME".into(), room.tmp().to_string_lossy().into_owned());
-        brief.site_env.insert("PATH".into(), PLAIN_PATH.into());
+        spec.preludes = (0..spec.preludes.len()).map(|place| spool.dir.join(prelude(place))).collect();
+        spec.site_env.insert("HOME".into(), room.tmp().to_string_lossy().into_owned());
+        spec.site_env.insert("PATH".into(), PLAIN_PATH.into());
         // The scratch directory holds the key to the agent's files.
-        if let Some(stranger) = &mut brief.stranger {
+        if let Some(stranger) = &mut spec.stranger {
             stranger.hidden.extend(out.parent().map(Path::to_owned));
         }
         let inputs = spool.dir.join(INPUTS);
-        staging::fill(&spool, &brief, &room, || Ok(File::open(&inputs)?))?;
+        staging::fill(&spool, &spec, &room, || Ok(File::open(&inputs)?))?;
         fs::remove_file(inputs).ok();
-        brief.room = Some(room);
-        spool.write_brief(&brief)?;
-        Ok(Self { spool, brief, files_bytes })
+        spec.room = Some(room);
+        spool.write_spec(&spec)?;
+        Ok(Self { spool, spec, files_bytes })
     }
 
     /// Puts the log, the results, the ending and the outputs where the engine takes them from.
     pub fn send_back(&self) -> anyhow::Result<()> {
-        let Self { spool, brief, .. } = self;
-        let room = brief.room.as_ref().context("the job has no directory")?;
-        let Outputs { archive, note } = staging::stage_out(spool, brief, room, self.files_bytes)
+        let Self { spool, spec, .. } = self;
+        let room = spec.room.as_ref().context("the job has no directory")?;
+        let Outputs { archive, note } = staging::stage_out(spool, spec, room, self.files_bytes)
             .unwrap_or_else(|error| Outputs {
                 archive: None,
                 note: Some(format!("its outputs are lost: {error:#}")),

@@ -3,7 +3,7 @@
 pub mod gpus;
 mod input;
 pub mod linux;
-pub mod lookout;
+pub mod owner_detector;
 pub mod processes;
 pub mod speed;
 

@@ -14,7 +14,7 @@ use feira_api::{Client, clock};
 use feira_core::agent::owner::Watch;
 use feira_core::model::monitor::{Observation, Presence};
 
-use crate::machine::lookout::{BETWEEN_LOOKS, Lookout};
+use crate::machine::owner_detector::{BETWEEN_LOOKS, OwnerDetector};
 use crate::machine::{Gauges, SHORTEST_LOOK, speed};
 use crate::monitor::links::{Links, peers};
 use crate::{Engine, IdleOnly, Options};
@@ -106,20 +106,20 @@ impl Monitor {
     /// Returns after the first look.
     fn watch_for_the_owner(self: &Arc<Self>, idle_only: &IdleOnly) -> std::io::Result<()> {
         let watch = Watch::new(idle_only.manners, clock::now());
-        let mut lookout = Lookout::new(watch, idle_only.owner_file.clone());
-        if lookout.is_partly_blind() {
+        let mut owner_detector = OwnerDetector::new(watch, idle_only.owner_file.clone());
+        if owner_detector.is_partly_blind() {
             tracing::warn!(
                 "cannot watch the keyboard and the mouse, so an open desktop counts as the owner; \
                  add this account to the group `input`"
             );
         }
         thread::sleep(SHORTEST_LOOK);
-        *lock(&self.owner) = lookout.look();
+        *lock(&self.owner) = owner_detector.look();
         let monitor = Arc::clone(self);
         let watching = thread::Builder::new().spawn(move || {
             loop {
                 thread::sleep(BETWEEN_LOOKS);
-                let found = lookout.look();
+                let found = owner_detector.look();
                 if std::mem::replace(&mut *lock(&monitor.owner), found) != found {
                     monitor.report_soon();
                 }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use feira_core::model::engine::{EngineJob, EngineState};
 use feira_core::model::order::{Order, Outcome};
-use feira_core::model::schedule::{Held, Pending, Resources, Running, Share};
+use feira_core::model::schedule::{Pending, Resources, Running, RunningPilot, Share};
 use feira_core::planning::pilots::{self, Need, Policy};
 use feira_core::{AttemptId, Instant, Span};
 
-use super::Charter;
-use super::mailbox::{self, Message, NEWS, News, ORDERS, Reader};
+use super::PilotSpec;
+use super::mailbox::{self, AgentMessage, NEWS, ORDERS, PilotMessage, Reader};
 use crate::drivers::Survey;
 use crate::files::spool::Spool;
 
@@ -29,7 +29,7 @@ pub struct Fleet {
 
 pub struct Pilot {
     dir: PathBuf,
-    charter: Charter,
+    spec: PilotSpec,
     engine_id: Option<String>,
     news: Reader,
     started_at: Option<Instant>,
@@ -50,21 +50,21 @@ pub struct Passenger {
 
 impl Pilot {
     /// With the attempts that an earlier agent has given it.
-    pub fn open(dir: PathBuf, charter: Charter, now: Instant) -> Self {
+    pub fn open(dir: PathBuf, spec: PilotSpec, now: Instant) -> Self {
         let (mut aboard, mut is_leaving) = (BTreeMap::new(), false);
         for message in Reader::new(&dir, ORDERS).read() {
             match message {
-                Message::Run { token, cpus, memory_mb } => {
+                AgentMessage::Run { token, cpus, memory_mb } => {
                     _ = aboard.insert(token, (Resources { cpus, memory_mb, gpus: 0 }, None))
                 }
-                Message::Stop { .. } => {}
-                Message::Leave => is_leaving = true,
+                AgentMessage::Stop { .. } => {}
+                AgentMessage::Leave => is_leaving = true,
             }
         }
         let news = Reader::new(&dir, NEWS);
         Self {
             dir,
-            charter,
+            spec,
             engine_id: None,
             news,
             started_at: None,
@@ -76,18 +76,18 @@ impl Pilot {
     }
 
     /// One that has not started is taken to start now.
-    fn held(&self, now: Instant) -> Held {
-        let Charter { partition, resources, limit, .. } = &self.charter;
-        Held {
+    fn held(&self, now: Instant) -> RunningPilot {
+        let PilotSpec { partition, resources, limit, .. } = &self.spec;
+        RunningPilot {
             partition: partition.clone(),
             resources: *resources,
             until: self.started_at.unwrap_or(now) + *limit,
         }
     }
 
-    pub fn free(&self, now: Instant) -> Held {
+    pub fn free(&self, now: Instant) -> RunningPilot {
         let held = self.held(now);
-        Held {
+        RunningPilot {
             resources: self.aboard.values().fold(held.resources, |free, (taken, _)| free.less(*taken)),
             ..held
         }
@@ -131,7 +131,8 @@ impl Fleet {
             self.waiting.extract_if(.., |_, passenger| passenger.spool.token() == token).count() > 0;
         match self.pilots.values().find(|pilot| pilot.aboard.contains_key(token)) {
             Some(pilot) => {
-                mailbox::append(&pilot.dir, ORDERS, &Message::Stop { token: token.to_owned() }).map(|()| true)
+                mailbox::append(&pilot.dir, ORDERS, &AgentMessage::Stop { token: token.to_owned() })
+                    .map(|()| true)
             }
             None => Ok(had_waited),
         }
@@ -144,14 +145,14 @@ impl Fleet {
             for news in pilot.news.read() {
                 (is_stirred, pilot.busy_at) = (true, now);
                 match news {
-                    News::Ready { at } => pilot.started_at = Some(at.min(now)),
-                    News::Exited { token } => pilot
+                    PilotMessage::Ready { at } => pilot.started_at = Some(at.min(now)),
+                    PilotMessage::Exited { token } => pilot
                         .aboard
                         .remove(&token)
                         .and_then(|(_, it)| it?.on_exit)
                         .into_iter()
                         .for_each(|wake| wake(true)),
-                    News::Left => pilot.is_leaving = true,
+                    PilotMessage::Left => pilot.is_leaving = true,
                 }
             }
         }
@@ -167,8 +168,11 @@ impl Fleet {
         for (place, at) in starts {
             let (passenger, pilot) = (&self.waiting[&keys[place]], &mut flying[at]);
             let (token, resources) = (passenger.spool.token(), passenger.need.resources);
-            let message =
-                Message::Run { token: token.clone(), cpus: resources.cpus, memory_mb: resources.memory_mb };
+            let message = AgentMessage::Run {
+                token: token.clone(),
+                cpus: resources.cpus,
+                memory_mb: resources.memory_mb,
+            };
             if mailbox::append(&pilot.dir, ORDERS, &message).is_ok() {
                 pilot.aboard.insert(token, (resources, self.waiting.remove(&keys[place])));
                 (is_stirred, pilot.busy_at, pilot.withdrawn_at) = (true, now, None);
@@ -194,9 +198,7 @@ impl Fleet {
             let live = listed.iter().find(|job| !matches!(job.state, EngineState::Ended { .. }));
             pilot.engine_id = live.map(|job| job.id.clone()).or(pilot.engine_id.take());
             let is_gone = live.is_none()
-                && (!listed.is_empty()
-                    || pilot.started_at.is_some()
-                    || now - pilot.charter.hired_at > ARRIVAL);
+                && (!listed.is_empty() || pilot.started_at.is_some() || now - pilot.spec.hired_at > ARRIVAL);
             let is_idle = pilot.aboard.is_empty()
                 && !is_promised
                 && (self.waiting.is_empty() || pilot.started_at.is_some());
@@ -210,7 +212,7 @@ impl Fleet {
             } else if pilot.started_at.is_none() {
                 unwanted.push(token.clone());
             } else if now - *pilot.withdrawn_at.get_or_insert(now) >= Span::SECOND && !pilot.is_leaving {
-                pilot.is_leaving = mailbox::append(&pilot.dir, ORDERS, &Message::Leave).is_ok();
+                pilot.is_leaving = mailbox::append(&pilot.dir, ORDERS, &AgentMessage::Leave).is_ok();
             }
 
             let schedule = &mut survey.schedule;

@@ -12,8 +12,8 @@ use feira_api::clock;
 use feira_api::host::read_json;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::mailbox::{self, Message, NEWS, News, ORDERS, Reader};
-use super::{CHARTER_FILE, Charter, pause};
+use super::mailbox::{self, AgentMessage, NEWS, ORDERS, PilotMessage, Reader};
+use super::{PilotSpec, SPEC_FILE, pause};
 
 /// In the environment of a runner that a pilot has started.
 pub const MARK: &str = "FEIRA_PILOT";
@@ -29,37 +29,36 @@ pub fn fly(dir: &Path) -> anyhow::Result<u8> {
     if File::create_new(dir.join(NEWS)).is_err() {
         return Ok(0);
     }
-    let charter: Charter = read_json(&dir.join(CHARTER_FILE))?.context("this is no pilot's directory")?;
-    mailbox::append(dir, NEWS, &News::Ready { at: clock::now() })?;
+    let spec: PilotSpec = read_json(&dir.join(SPEC_FILE))?.context("this is no pilot's directory")?;
+    mailbox::append(dir, NEWS, &PilotMessage::Ready { at: clock::now() })?;
     let (mut orders, mut runners) = (Reader::new(dir, ORDERS), BTreeMap::<String, Child>::new());
     let (mut stirred_at, mut is_leaving) = (Instant::now(), false);
-    while !runners.is_empty() || !is_leaving && stirred_at.elapsed() < Duration::from(charter.forsaken_after)
-    {
+    while !runners.is_empty() || !is_leaving && stirred_at.elapsed() < Duration::from(spec.forsaken_after) {
         std::thread::sleep(pause(stirred_at));
         let ended = runners.extract_if(.., |_, runner| !matches!(runner.try_wait(), Ok(None)));
         let mut exited = Vec::from_iter(ended.map(|(token, _)| token));
         for message in orders.read() {
             stirred_at = Instant::now();
             match message {
-                Message::Run { token, cpus, .. } => match start(&charter.attempts_dir.join(&token), cpus) {
+                AgentMessage::Run { token, cpus, .. } => match start(&spec.attempts_dir.join(&token), cpus) {
                     Ok(runner) => _ = runners.insert(token, runner),
                     Err(error) => {
                         eprintln!("cannot start the runner of {token}: {error}");
                         exited.push(token);
                     }
                 },
-                Message::Stop { token } => {
+                AgentMessage::Stop { token } => {
                     _ = runners.get(&token).map(|it| kill_process(Pid::from_child(it), Signal::TERM))
                 }
-                Message::Leave => is_leaving = true,
+                AgentMessage::Leave => is_leaving = true,
             }
         }
         for token in exited {
             stirred_at = Instant::now();
-            mailbox::append(dir, NEWS, &News::Exited { token })?;
+            mailbox::append(dir, NEWS, &PilotMessage::Exited { token })?;
         }
     }
-    mailbox::append(dir, NEWS, &News::Left)?;
+    mailbox::append(dir, NEWS, &PilotMessage::Left)?;
     Ok(0)
 }
 

@@ -17,7 +17,7 @@ pub const NEWS: &str = "news";
 /// From the agent. An attempt is named by its token.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Message {
+pub enum AgentMessage {
     Run { token: String, cpus: u32, memory_mb: u64 },
     Stop { token: String },
     Leave,
@@ -26,7 +26,7 @@ pub enum Message {
 /// From the pilot.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum News {
+pub enum PilotMessage {
     Ready { at: Instant },
     Exited { token: String },
     Left,

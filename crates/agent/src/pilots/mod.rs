@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 use crate::drivers::{self, Driver, Launch, Survey};
 use crate::files::spool::Spool;
 
-const CHARTER_FILE: &str = "pilot.json";
+const SPEC_FILE: &str = "pilot.json";
 /// The engine's id of an attempt that is in no pilot yet.
 const NO_ID: &str = "pilot";
 /// How often more pilots are considered, and how long after the engine has put one off.
@@ -51,7 +51,7 @@ pub struct Pilots {
 
 /// What a pilot was hired as. It is written down before the engine hears of it.
 #[derive(Serialize, Deserialize)]
-struct Charter {
+struct PilotSpec {
     partition: String,
     resources: Resources,
     limit: Span,
@@ -71,10 +71,10 @@ impl Pilots {
         let mut fleet = Fleet::default();
         make_private_dir(&dir.join("pilots"))?;
         for entry in fs::read_dir(dir.join("pilots"))?.flatten() {
-            if let Some(charter) = read_json(&entry.path().join(CHARTER_FILE))? {
+            if let Some(spec) = read_json(&entry.path().join(SPEC_FILE))? {
                 let token = entry.file_name().to_string_lossy().into_owned();
                 engine.adopt(&token, &entry.path());
-                fleet.pilots.insert(token, Pilot::open(entry.path(), charter, clock::now()));
+                fleet.pilots.insert(token, Pilot::open(entry.path(), spec, clock::now()));
             }
         }
         fleet.dispatch(clock::now());
@@ -128,7 +128,7 @@ impl Pilots {
     fn hire(&self, hire: &Hire, like: Order) -> anyhow::Result<()> {
         let token = format!("feira-pilot-{:.12}", random_hex()?);
         let dir = self.dir.join("pilots").join(&token);
-        let charter = Charter {
+        let spec = PilotSpec {
             partition: hire.partition.clone(),
             resources: hire.resources,
             limit: hire.limit,
@@ -137,7 +137,7 @@ impl Pilots {
             attempts_dir: self.dir.join("attempts"),
         };
         make_private_dir(&dir)?;
-        write_private(&dir.join(CHARTER_FILE), &serde_json::to_vec(&charter)?)?;
+        write_private(&dir.join(SPEC_FILE), &serde_json::to_vec(&spec)?)?;
         let runner: [OsString; 4] =
             [std::env::current_exe()?.into(), "runner".into(), "--pilot".into(), dir.clone().into()];
         let order = Order {
@@ -161,7 +161,7 @@ impl Pilots {
         };
         let submitted = self.engine.submit(launch);
         let mut fleet = lock(&self.fleet);
-        fleet.pilots.insert(token.clone(), Pilot::open(dir, charter, clock::now()));
+        fleet.pilots.insert(token.clone(), Pilot::open(dir, spec, clock::now()));
         match submitted {
             Submitted::Accepted { .. } | Submitted::Unknown { .. } => Ok(()),
             Submitted::NotNow { words } => {

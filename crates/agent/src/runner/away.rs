@@ -29,7 +29,7 @@ struct Mirror {
 /// As [`super::run`], for the directory that the engine has brought.
 pub fn run(out: &Path) -> anyhow::Result<u8> {
     let visit = Visit::unpack(out)?;
-    let Visit { spool, brief, .. } = &visit;
+    let Visit { spool, spec, .. } = &visit;
     let (began, mut mirror) = (Instant::now(), Mirror::default());
     let tally = std::thread::scope(|scope| {
         let (_running, over) = mpsc::channel::<()>();
@@ -41,7 +41,7 @@ pub fn run(out: &Path) -> anyhow::Result<u8> {
                 mirror.catch_up(spool).ok();
             }
         });
-        super::claim_and_run(spool, brief, take_claim)
+        super::claim_and_run(spool, spec, take_claim)
     })?;
     match spool.end()? {
         // HTCondor brings nothing back from a job that it has stopped.

@@ -16,37 +16,37 @@ use feira_core::model::request::{LogFiles, Program};
 use feira_formats::bytes::from_text;
 use feira_formats::slurm::LogName;
 
+use super::engine_environment::EngineEnvironment;
 use super::environment::{self, speaks_slurm};
-use super::guise::Guise;
 use super::output::Copies;
 use crate::Engine;
-use crate::files::spool::{Brief, PLAIN_PATH, Spool};
+use crate::files::spool::{PLAIN_PATH, RunSpec, Spool};
 use crate::machine::gpus::Gpu;
 
 /// What all tasks of an attempt share.
 pub struct Recipe<'a> {
-    brief: &'a Brief,
+    spec: &'a RunSpec,
     token: String,
     gpus: Option<Vec<Gpu>>,
     pub dir: PathBuf,
     /// Where the script goes: a place that the job can read.
     shelf: PathBuf,
     words: Vec<OsString>,
-    guise: Option<Guise<'a>>,
+    engine_environment: Option<EngineEnvironment<'a>>,
 }
 
 impl<'a> Recipe<'a> {
-    pub fn new(spool: &Spool, brief: &'a Brief) -> anyhow::Result<Self> {
+    pub fn new(spool: &Spool, spec: &'a RunSpec) -> anyhow::Result<Self> {
         let mut recipe = Self {
-            brief,
+            spec,
             token: spool.token(),
             gpus: spool.gpus(),
-            dir: job_dir(brief).context("the job names no directory")?,
-            shelf: brief.room.as_ref().map_or(&spool.dir, |room| &room.0).clone(),
+            dir: job_dir(spec).context("the job names no directory")?,
+            shelf: spec.room.as_ref().map_or(&spool.dir, |room| &room.0).clone(),
             words: Vec::new(),
-            guise: None,
+            engine_environment: None,
         };
-        recipe.guise = Guise::new(brief, &recipe.dir, &recipe.shelf)?;
+        recipe.engine_environment = EngineEnvironment::new(spec, &recipe.dir, &recipe.shelf)?;
         recipe.words = recipe.prelude_words()?.into_iter().chain(recipe.program_words()).collect();
         Ok(recipe)
     }
@@ -57,12 +57,12 @@ impl<'a> Recipe<'a> {
             fs::write(&path, bytes)
                 .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))
         };
-        if let Program::Script { text, .. } = &self.brief.payload.program {
+        if let Program::Script { text, .. } = &self.spec.payload.program {
             write(self.shelf.join("script"), from_text(text).as_bytes())?;
         }
-        self.guise.iter().try_for_each(Guise::write_files)?;
+        self.engine_environment.iter().try_for_each(EngineEnvironment::write_files)?;
         for (given, used) in
-            self.brief.preludes.iter().zip(self.preludes()).filter(|(given, used)| *given != used)
+            self.spec.preludes.iter().zip(self.preludes()).filter(|(given, used)| *given != used)
         {
             write(
                 used,
@@ -74,7 +74,7 @@ impl<'a> Recipe<'a> {
 
     /// The current directory must be the job's. Only in a sweep does it differ from one task to the next.
     pub fn command(&self, place: u32) -> Command {
-        let env = environment::of_the_job(self.brief, &self.dir, &self.token, self.gpus.as_deref());
+        let env = environment::of_the_job(self.spec, &self.dir, &self.token, self.gpus.as_deref());
         let piece = self.piece(place);
         let filled = |word: &OsString| {
             piece.zip(word.to_str()).map_or(word.clone(), |(piece, word)| piece.fill(word).into())
@@ -95,7 +95,10 @@ impl<'a> Recipe<'a> {
     }
 
     pub fn task_env(&self, place: u32) -> Vec<(&'static str, String)> {
-        let expected = self.guise.iter().flat_map(|guise| guise.variables(self.index(place)));
+        let expected = self
+            .engine_environment
+            .iter()
+            .flat_map(|engine_environment| engine_environment.variables(self.index(place)));
         expected.chain(self.task_marks(place)).collect()
     }
 
@@ -105,21 +108,23 @@ impl<'a> Recipe<'a> {
         }
         let Some(index) = self.index(place) else { return vec![("FEIRA_TASK_ID", "0".into())] };
         let mut marks = vec![("FEIRA_TASK_ID", index.to_string())];
-        if speaks_slurm(self.brief) {
+        if speaks_slurm(self.spec) {
             marks.push(("SLURM_ARRAY_TASK_ID", index.to_string()));
         }
-        if speaks_slurm(self.brief) && self.brief.engine != Engine::Slurm {
+        if speaks_slurm(self.spec) && self.spec.engine != Engine::Slurm {
             // Under Slurm each task has a number of its own, by which scripts name their files.
-            let own_id = format!("{}{place:07}", self.brief.order.job);
+            let own_id = format!("{}{place:07}", self.spec.order.job);
             marks.extend(["SLURM_JOB_ID", "SLURM_JOBID"].map(|name| (name, own_id.clone())));
         }
         marks
     }
 
     pub fn log_files(&self, place: u32) -> Copies {
-        let (order, files) = (&self.brief.order, &self.brief.payload.log_files);
-        let pattern = |given: &Option<String>, stream| match (given, &self.guise) {
-            (Some(given), Some(guise)) => Some(guise.log_pattern(given, stream, self.index(place))),
+        let (order, files) = (&self.spec.order, &self.spec.payload.log_files);
+        let pattern = |given: &Option<String>, stream| match (given, &self.engine_environment) {
+            (Some(given), Some(engine_environment)) => {
+                Some(engine_environment.log_pattern(given, stream, self.index(place)))
+            }
             _ => given.clone(),
         };
         let files = LogFiles {
@@ -142,20 +147,20 @@ impl<'a> Recipe<'a> {
     pub fn failure(&self, error: &io::Error) -> (u8, String) {
         let name = self.words.first().map(|name| name.to_string_lossy()).unwrap_or_default();
         let exit_code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-        (exit_code, format!("feira: cannot run `{name}` at `{}`: {error}\n", self.brief.site))
+        (exit_code, format!("feira: cannot run `{name}` at `{}`: {error}\n", self.spec.site))
     }
 
     fn piece(&self, place: u32) -> Option<Part> {
-        self.brief.order.lease?.pieces().nth(place as usize)
+        self.spec.order.lease?.pieces().nth(place as usize)
     }
 
     fn index(&self, place: u32) -> Option<u64> {
-        self.brief.order.array.as_ref()?.index(place)
+        self.spec.order.array.as_ref()?.index(place)
     }
 
     /// The interpreter is called by name, since the script may lie where nothing can be executed.
     fn program_words(&self) -> Vec<OsString> {
-        match &self.brief.payload.program {
+        match &self.spec.payload.program {
             Program::Command(words) => words.iter().map(|word| from_text(word)).collect(),
             Program::Script { text, args, .. } => {
                 let line = text.lines().next().and_then(|line| line.strip_prefix("#!")).map(str::trim);
@@ -172,11 +177,11 @@ impl<'a> Recipe<'a> {
     }
 
     fn preludes(&self) -> impl Iterator<Item = PathBuf> {
-        let sites = self.brief.preludes.iter().enumerate().map(|(place, path)| match self.brief.stranger {
+        let sites = self.spec.preludes.iter().enumerate().map(|(place, path)| match self.spec.stranger {
             Some(_) => self.shelf.join(format!("prelude-{place}")),
             None => path.clone(),
         });
-        sites.chain(self.brief.order.settings.preludes.iter().map(|path| self.dir.join(at_home(path))))
+        sites.chain(self.spec.order.settings.preludes.iter().map(|path| self.dir.join(at_home(path))))
     }
 
     fn prelude_words(&self) -> anyhow::Result<Vec<OsString>> {
@@ -193,11 +198,11 @@ impl<'a> Recipe<'a> {
 }
 
 /// Where an attempt's tasks run.
-pub fn job_dir(brief: &Brief) -> Option<PathBuf> {
-    match brief.order.place {
-        Place::Origin => brief.payload.origin.as_ref().map(|origin| from_text(&origin.dir).into()),
-        Place::SiteDir => brief.order.settings.dir.as_deref().map(|dir| at_home("~").join(at_home(dir))),
-        Place::Fresh => brief.room.as_ref().map(|room| room.files()),
+pub fn job_dir(spec: &RunSpec) -> Option<PathBuf> {
+    match spec.order.place {
+        Place::Origin => spec.payload.origin.as_ref().map(|origin| from_text(&origin.dir).into()),
+        Place::SiteDir => spec.order.settings.dir.as_deref().map(|dir| at_home("~").join(at_home(dir))),
+        Place::Fresh => spec.room.as_ref().map(|room| room.files()),
     }
 }
 

@@ -10,9 +10,9 @@ use feira_core::model::request::Program;
 use feira_formats::bytes::{from_text, to_text};
 use feira_formats::{qsub, slurm};
 
-use super::guise;
+use super::engine_environment;
 use crate::Engine;
-use crate::files::spool::{Brief, PLAIN_PATH, Room};
+use crate::files::spool::{PLAIN_PATH, Room, RunSpec};
 use crate::machine::gpus::{self, Gpu};
 use crate::machine::processes::MARK;
 
@@ -27,33 +27,33 @@ type Variables = BTreeMap<String, String>;
 
 /// What all tasks of an attempt get. `gpus` are those that the local driver has given it.
 pub fn of_the_job(
-    brief: &Brief,
+    spec: &RunSpec,
     dir: &Path,
     token: &str,
     gpus: Option<&[Gpu]>,
 ) -> BTreeMap<OsString, OsString> {
-    let Brief { order, payload, .. } = brief;
+    let RunSpec { order, payload, .. } = spec;
     let submitters = payload.origin.as_ref().and_then(|origin| origin.env.as_ref());
-    let mut env = match (&brief.room, submitters) {
-        (Some(room), _) if brief.stranger.is_some() => of_a_stranger(brief, room),
-        (_, Some(submitters)) if order.place == Place::Origin => of_the_submitter(brief, submitters),
-        _ => of_the_site(brief),
+    let mut env = match (&spec.room, submitters) {
+        (Some(room), _) if spec.stranger.is_some() => of_a_stranger(spec, room),
+        (_, Some(submitters)) if order.place == Place::Origin => of_the_submitter(spec, submitters),
+        _ => of_the_site(spec),
     };
 
     let mut set = |name: &str, value: String| env.insert(name.to_owned(), value.replace('\0', ""));
     let mut slurms = Vec::new();
-    if speaks_slurm(brief) {
+    if speaks_slurm(spec) {
         slurms.extend(slurm::job_variables(order, &to_text(dir)));
     }
-    if speaks_slurm(brief) && brief.engine != Engine::Slurm {
-        slurms.extend(slurm::size_variables(order, &guise::hosts(brief.engine)));
+    if speaks_slurm(spec) && spec.engine != Engine::Slurm {
+        slurms.extend(slurm::size_variables(order, &engine_environment::hosts(spec.engine)));
     }
     slurms.into_iter().for_each(|(name, value)| _ = set(name, value));
-    let asked_for = payload.env.iter().filter(|(name, _)| !tells_the_allocation(brief, name));
+    let asked_for = payload.env.iter().filter(|(name, _)| !tells_the_allocation(spec, name));
     asked_for.for_each(|(name, value)| _ = set(name, value.clone()));
     set("PWD", to_text(dir));
     set("FEIRA_JOB_ID", order.job.to_string());
-    set("FEIRA_SITE", brief.site.to_string());
+    set("FEIRA_SITE", spec.site.to_string());
     set("FEIRA_CPUS", order.resources.total_cpus().to_string());
     set(MARK, token.to_owned());
     if let Some(given) = gpus {
@@ -66,22 +66,22 @@ pub fn of_the_job(
 }
 
 /// Whether a job expects Slurm's variables.
-pub fn speaks_slurm(brief: &Brief) -> bool {
-    brief.engine == Engine::Slurm || matches!(brief.payload.program, Program::Script { sbatch: true, .. })
+pub fn speaks_slurm(spec: &RunSpec) -> bool {
+    spec.engine == Engine::Slurm || matches!(spec.payload.program, Program::Script { sbatch: true, .. })
 }
 
 /// Whether the engine has the last word on a variable, since it says what the job has been given.
-fn tells_the_allocation(brief: &Brief, name: &str) -> bool {
+fn tells_the_allocation(spec: &RunSpec, name: &str) -> bool {
     let names_its_devices = is_of_devices(name) && std::env::var_os(name).is_some();
-    brief.engine == Engine::Slurm && slurm::tells_size(name)
-        || brief.engine != Engine::Local && names_its_devices
+    spec.engine == Engine::Slurm && slurm::tells_size(name)
+        || spec.engine != Engine::Local && names_its_devices
 }
 
 /// The site's own, with what the engine has set for the runner.
-fn of_the_site(brief: &Brief) -> Variables {
+fn of_the_site(spec: &RunSpec) -> Variables {
     let mut own: Variables =
         std::env::vars_os().map(|(name, value)| (to_text(name), to_text(value))).collect();
-    match brief.engine {
+    match spec.engine {
         Engine::Local | Engine::Slurm => return own,
         // These start a job with their own variables alone, and would show any others to everybody.
         Engine::HtCondor => {}
@@ -89,12 +89,12 @@ fn of_the_site(brief: &Brief) -> Variables {
             own.retain(|name, _| qsub::is_of_the_job(name) || is_of_devices(name))
         }
     }
-    brief.site_env.clone().into_iter().chain(own).collect()
+    spec.site_env.clone().into_iter().chain(own).collect()
 }
 
 /// Nothing of the site's but the job's own size and devices.
-fn of_a_stranger(brief: &Brief, room: &Room) -> Variables {
-    let mut env = of_the_site(brief);
+fn of_a_stranger(spec: &RunSpec, room: &Room) -> Variables {
+    let mut env = of_the_site(spec);
     env.retain(|name, _| is_of_devices(name) || slurm::tells_size(name));
     let plain = [("PATH", PLAIN_PATH), ("LANG", "C.UTF-8")].map(|(name, value)| (name.into(), value.into()));
     env.extend(plain.into_iter().chain(["HOME", "TMPDIR"].map(|name| (name.into(), to_text(room.tmp())))));
@@ -102,22 +102,22 @@ fn of_a_stranger(brief: &Brief, room: &Room) -> Variables {
 }
 
 /// The submitter's, under what the engine has added or changed.
-fn of_the_submitter(brief: &Brief, submitters: &Variables) -> Variables {
+fn of_the_submitter(spec: &RunSpec, submitters: &Variables) -> Variables {
     let mut env: Variables =
         slurm::submitters_variables(submitters).map(|(name, value)| (name.clone(), value.clone())).collect();
-    if brief.engine == Engine::Local {
+    if spec.engine == Engine::Local {
         return env;
     }
     let is_the_sites =
-        |name: &str| is_of_devices(name) || brief.engine == Engine::Slurm && slurm::is_of_the_site(name);
+        |name: &str| is_of_devices(name) || spec.engine == Engine::Slurm && slurm::is_of_the_site(name);
     env.retain(|name, _| !is_the_sites(name));
     let is_the_engines = |name: &str, value: &String| {
         // Slurm is not given the site's TMPDIR for such a job, so any that it has set is its own.
         let is_new =
-            brief.site_env.get(name) != Some(value) || name == "TMPDIR" && super::is_the_batch_script(brief);
+            spec.site_env.get(name) != Some(value) || name == "TMPDIR" && super::is_the_batch_script(spec);
         is_new && !OF_A_SHELL.contains(&name) || is_the_sites(name)
     };
-    env.extend(of_the_site(brief).into_iter().filter(|(name, value)| is_the_engines(name, value)));
+    env.extend(of_the_site(spec).into_iter().filter(|(name, value)| is_the_engines(name, value)));
     env
 }
 

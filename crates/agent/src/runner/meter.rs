@@ -7,7 +7,7 @@ use feira_core::model::monitor::Usage;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use crate::files::spool::Brief;
+use crate::files::spool::RunSpec;
 use crate::machine::gpus::{self, Gpu};
 use crate::machine::linux::interconnect_bytes;
 use crate::machine::processes::Process;
@@ -36,14 +36,14 @@ struct Weight {
 }
 
 impl Meter {
-    pub fn new(brief: &Brief) -> Self {
-        let node = crate::drivers::own_machine(brief.engine);
+    pub fn new(spec: &RunSpec) -> Self {
+        let node = crate::drivers::own_machine(spec.engine);
         Self {
             usage: Usage {
                 machine: Some(node.unwrap_or_else(feira_api::host::host_name)),
                 ..Usage::default()
             },
-            has_gpus: brief.order.resources.gpus > 0,
+            has_gpus: spec.order.resources.gpus > 0,
             cpu_before: ended_children().0,
             cpu_running: Span::ZERO,
             bytes_before: interconnect_bytes(),

@@ -4,15 +4,15 @@
 mod away;
 mod chirp;
 mod command;
+mod engine_environment;
 mod environment;
-mod guise;
 mod meter;
-mod minder;
 mod output;
 mod priority;
 #[cfg_attr(not(target_os = "linux"), path = "no_sandbox.rs")]
 mod sandbox;
 mod supervisor;
+mod usage_monitor;
 mod witness;
 
 use std::fs::File;
@@ -38,35 +38,34 @@ pub use witness::watch as watch_signals;
 
 use crate::Engine;
 use crate::files::disk::with_room;
-use crate::files::spool::{Brief, Claim, Spool, result_line};
+use crate::files::spool::{Claim, RunSpec, Spool, result_line};
 use crate::inheritance::{SoftLimits, take_umask};
 use command::Recipe;
-use minder::{Minder, Verdict};
 use output::Output;
 use supervisor::{Exit, Supervisor};
+use usage_monitor::{UsageMonitor, Verdict};
 
 /// Runs the attempt in `dir`, unless it has been claimed or has expired. Returns the status to exit with:
 /// under an engine the highest of its tasks', so that the engine's accounting and mail tell the truth.
 pub fn run(dir: &Path) -> anyhow::Result<u8> {
     let spool = Spool { dir: dir.to_owned() };
-    let brief = spool.brief()?.with_context(|| format!("no open attempt in {}", dir.display()))?;
-    if brief.engine == Engine::Local {
+    let spec = spool.spec()?.with_context(|| format!("no open attempt in {}", dir.display()))?;
+    if spec.engine == Engine::Local {
         rustix::process::setsid().ok();
     }
-    if brief.engine == Engine::GridEngine {
+    if spec.engine == Engine::GridEngine {
         // It stops a job with SIGKILL to the batch script's group, which the tasks are not in.
         rustix::process::setpgid(None, None).ok();
         crate::kernel::end_with_parent()?;
     }
-    let tally = claim_and_run(&spool, &brief, |claim| spool.take_claim(claim))?;
+    let tally = claim_and_run(&spool, &spec, |claim| spool.take_claim(claim))?;
     // Slurm's accounting then names the signal, as it does for a script of its own.
-    if let Some((_, signal)) =
-        tally.killed.filter(|_| is_the_batch_script(&brief) && brief.order.is_one_task())
+    if let Some((_, signal)) = tally.killed.filter(|_| is_the_batch_script(&spec) && spec.order.is_one_task())
     {
         rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
         emulate_default_handler(signal).ok();
     }
-    Ok(if brief.engine == Engine::Local { 0 } else { tally.highest })
+    Ok(if spec.engine == Engine::Local { 0 } else { tally.highest })
 }
 
 /// What an attempt's tasks have come to so far.
@@ -80,17 +79,17 @@ struct Tally {
 }
 
 /// Whether Slurm itself has started this runner, and not a pilot.
-fn is_the_batch_script(brief: &Brief) -> bool {
-    brief.engine == Engine::Slurm && std::env::var_os(crate::pilots::MARK).is_none()
+fn is_the_batch_script(spec: &RunSpec) -> bool {
+    spec.engine == Engine::Slurm && std::env::var_os(crate::pilots::MARK).is_none()
 }
 
 fn claim_and_run(
     spool: &Spool,
-    brief: &Brief,
+    spec: &RunSpec,
     take_claim: impl FnOnce(&Claim) -> anyhow::Result<bool>,
 ) -> anyhow::Result<Tally> {
-    let mut supervisor = Supervisor::new(brief.kill_wait)?;
-    let claim = own_claim(brief);
+    let mut supervisor = Supervisor::new(spec.kill_wait)?;
+    let claim = own_claim(spec);
     let mut tally = Tally::default();
     match restart_of(spool, &claim)? {
         Some(run) => {
@@ -100,18 +99,18 @@ fn claim_and_run(
                 return Ok(tally);
             }
         }
-        None if clock::now() > brief.order.expires_at || !take_claim(&claim)? => return Ok(tally),
+        None if clock::now() > spec.order.expires_at || !take_claim(&claim)? => return Ok(tally),
         None => {}
     }
 
-    let origin = brief.payload.origin.as_ref();
+    let origin = spec.payload.origin.as_ref();
     origin.inspect(|origin| take_umask(origin));
     // Slurm has handed on those of the submitter's limits that the centre lets through.
-    let limits = origin.filter(|_| !is_the_batch_script(brief)).map(SoftLimits::of).unwrap_or_default();
-    let ran = Minder::new(spool, brief, limits).context("cannot lower the job's priority").and_then(
-        |mut minder| {
-            let end = run_tasks(spool, brief, &mut supervisor, &mut minder, &mut tally);
-            minder.finish();
+    let limits = origin.filter(|_| !is_the_batch_script(spec)).map(SoftLimits::of).unwrap_or_default();
+    let ran = UsageMonitor::new(spool, spec, limits).context("cannot lower the job's priority").and_then(
+        |mut usage_monitor| {
+            let end = run_tasks(spool, spec, &mut supervisor, &mut usage_monitor, &mut tally);
+            usage_monitor.finish();
             end
         },
     );
@@ -123,14 +122,14 @@ fn claim_and_run(
     Ok(tally)
 }
 
-fn own_claim(brief: &Brief) -> Claim {
+fn own_claim(spec: &RunSpec) -> Claim {
     let variable = |name: &str| std::env::var(name).ok();
     let restarts = || variable("SLURM_RESTART_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
     Claim {
         trace: Trace::Running { started_at: clock::now() },
-        engine_id: crate::drivers::own_job_id(brief.engine),
-        run: (is_the_batch_script(brief) && brief.order.is_one_task()).then(restarts),
-        given: is_the_batch_script(brief).then(|| slurm::allocation(variable)),
+        engine_id: crate::drivers::own_job_id(spec.engine),
+        run: (is_the_batch_script(spec) && spec.order.is_one_task()).then(restarts),
+        given: is_the_batch_script(spec).then(|| slurm::allocation(variable)),
     }
 }
 
@@ -146,14 +145,14 @@ fn restart_of(spool: &Spool, claim: &Claim) -> anyhow::Result<Option<u32>> {
 /// since one such as `LD_PRELOAD` would act on this program too.
 pub fn confine(dir: &Path, place: u32) -> anyhow::Result<u8> {
     let spool = Spool { dir: dir.to_owned() };
-    let brief = spool.brief()?.context("the attempt is over")?;
-    let recipe = Recipe::new(&spool, &brief)?;
+    let spec = spool.spec()?.context("the attempt is over")?;
+    let recipe = Recipe::new(&spool, &spec)?;
     let mut command = recipe.command(place);
     command.envs(recipe.task_env(place));
-    if let Some(id) = brief.account() {
+    if let Some(id) = spec.account() {
         command.uid(id).gid(id);
     }
-    if let Some((stranger, room)) = brief.stranger.as_ref().filter(|it| it.sandbox).zip(brief.room.as_ref()) {
+    if let Some((stranger, room)) = spec.stranger.as_ref().filter(|it| it.sandbox).zip(spec.room.as_ref()) {
         sandbox::enter(stranger, room)?;
     }
     let (exit_code, words) = recipe.failure(&command.exec());
@@ -168,26 +167,26 @@ struct Broken;
 
 fn run_tasks(
     spool: &Spool,
-    brief: &Brief,
+    spec: &RunSpec,
     supervisor: &mut Supervisor,
-    minder: &mut Minder<'_>,
+    usage_monitor: &mut UsageMonitor<'_>,
     tally: &mut Tally,
 ) -> anyhow::Result<Trace> {
-    let order = &brief.order;
-    let recipe = Recipe::new(spool, brief)?;
+    let order = &spec.order;
+    let recipe = Recipe::new(spool, spec)?;
     std::env::set_current_dir(&recipe.dir).with_context(|| {
         format!("cannot enter {} on {}", recipe.dir.display(), feira_api::host::host_name())
     })?;
     recipe.write_files()?;
-    if brief.stranger.as_ref().is_some_and(|stranger| stranger.sandbox) {
+    if spec.stranger.as_ref().is_some_and(|stranger| stranger.sandbox) {
         sandbox::check()?;
     }
-    let mut output = Output::new(spool, brief)?;
+    let mut output = Output::new(spool, spec)?;
     let results = File::create(spool.results_path())?;
     let mut command = recipe.command(order.tasks.first);
     output.connect(&mut command)?;
 
-    let is_slurms = is_the_batch_script(brief) && order.is_one_task();
+    let is_slurms = is_the_batch_script(spec) && order.is_one_task();
     if is_slurms {
         supervisor.stand_in_for_the_script()?;
     }
@@ -196,15 +195,15 @@ fn run_tasks(
     let (mut end, mut pieces) = (None, Vec::new());
     for place in (order.tasks.first..).take(order.tasks.count as usize) {
         let (goes_on, limit) = match order.lease {
-            Some(_) => (Lease::goes_on(&pieces, order.limit), order.limit - minder.ran()),
-            None => (minder.ran() + order.task_limit <= order.limit, order.task_limit),
+            Some(_) => (Lease::goes_on(&pieces, order.limit), order.limit - usage_monitor.ran()),
+            None => (usage_monitor.ran() + order.task_limit <= order.limit, order.task_limit),
         };
         // With the owner back between two tasks, the rest are better off elsewhere.
-        if place > order.tasks.first && (minder.is_paused() || !goes_on) {
+        if place > order.tasks.first && (usage_monitor.is_paused() || !goes_on) {
             break;
         }
         output.open_copies(recipe.log_files(place))?;
-        if brief.stranger.is_some() {
+        if spec.stranger.is_some() {
             command = Command::new("/proc/self/exe");
             command.arg("runner").arg(&spool.dir).arg(format!("--confine={place}"));
             output.connect(&mut command)?;
@@ -217,7 +216,7 @@ fn run_tasks(
         }
         command.stdin(if has_input { Stdio::inherit() } else { Stdio::null() });
         let limit = Some(limit).filter(|_| !(is_slurms && sbatch::enforces_limit(order)));
-        let result = match supervisor.run(&mut command, limit, &mut output, minder) {
+        let result = match supervisor.run(&mut command, limit, &mut output, usage_monitor) {
             Ok(Exit::Ended { result, signal }) => {
                 tally.killed = tally.killed.or(signal.map(|signal| (place, signal)));
                 TaskResult { used: tally.earlier + result.used, ..result }

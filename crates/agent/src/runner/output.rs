@@ -11,7 +11,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::{Dir, OpenOptionsExt as _};
 use feira_api::wire::Stream;
 
-use crate::files::spool::{Brief, Spool};
+use crate::files::spool::{RunSpec, Spool};
 
 /// The most that a pipe can hold, so that one pass empties it and an endless writer cannot hold up the runner.
 const PIPE_BYTES: u64 = 1 << 20;
@@ -46,8 +46,8 @@ struct Channel {
 }
 
 impl Output {
-    pub fn new(spool: &Spool, brief: &Brief) -> io::Result<Self> {
-        let account = brief.account();
+    pub fn new(spool: &Spool, spec: &RunSpec) -> io::Result<Self> {
+        let account = spec.account();
         let channel = |stream| {
             let (reader, writer) = io::pipe()?;
             rustix::io::ioctl_fionbio(&reader, true)?;
@@ -55,14 +55,14 @@ impl Output {
             std::os::unix::fs::fchown(&writer, account, account)?;
             io::Result::Ok(Channel { reader, writer, path: spool.log_path(stream), log: None, copy: None })
         };
-        let files = &brief.payload.log_files;
+        let files = &spec.payload.log_files;
         let jail =
-            brief.stranger.as_ref().map(|_| Dir::open_ambient_dir(".", ambient_authority())).transpose()?;
+            spec.stranger.as_ref().map(|_| Dir::open_ambient_dir(".", ambient_authority())).transpose()?;
         Ok(Self {
             channels: [channel(Stream::Stdout)?, channel(Stream::Stderr)?],
             merged: files.output.is_some() && (files.error.is_none() || files.error == files.output),
             jail: jail.map(|dir| (dir, account)),
-            room: brief.log_bytes.saturating_add(1),
+            room: spec.log_bytes.saturating_add(1),
             buffer: Vec::new(),
             is_mid_line: false,
             trouble: None,

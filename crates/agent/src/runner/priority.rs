@@ -8,12 +8,13 @@ use std::time::Duration;
 
 const NICEST: i32 = 19;
 
-pub struct Humble {
+/// The thread that starts tasks at the lowest priorities.
+pub struct LowPriority {
     commands: Sender<Command>,
     started: Receiver<(Command, io::Result<Child>)>,
 }
 
-impl Humble {
+impl LowPriority {
     pub fn new() -> io::Result<Self> {
         let ((commands, wanted), (answers, started)) = (mpsc::channel::<Command>(), mpsc::channel());
         let (tell, told) = mpsc::channel();

@@ -17,8 +17,8 @@ use signal_hook::consts::signal::*;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
-use super::minder::{Minder, Verdict};
 use super::output::Output;
+use super::usage_monitor::{UsageMonitor, Verdict};
 use super::witness::{Reach, Witnesses};
 use crate::machine::processes::{continue_descendants, signal_descendants};
 
@@ -111,35 +111,36 @@ impl Supervisor {
         command: &mut Command,
         limit: Option<Span>,
         output: &mut Output,
-        minder: &mut Minder<'_>,
+        usage_monitor: &mut UsageMonitor<'_>,
     ) -> io::Result<Exit> {
         if self.stopping.is_some() {
             return Ok(Exit::Stopped { cut_short: Span::ZERO });
         }
-        let (started, paused_before) = (Instant::now(), minder.paused());
+        let (started, paused_before) = (Instant::now(), usage_monitor.paused());
         // In a group of its own, so that a script's `kill 0` spares the runner.
-        let mut leader = match minder.spawn(command.process_group(0)) {
+        let mut leader = match usage_monitor.spawn(command.process_group(0)) {
             Ok(child) => Leader { pid: Pid::from_child(&child), ended: None },
             Err(error) => return Ok(Exit::NotStarted(error)),
         };
         let (mut any_left, mut verdict, mut paused, mut awake_at) = (true, None, Span::ZERO, started);
         while leader.ended.is_none() && self.stopping != Some(Stopping::Runner) && verdict.is_none() {
-            let due =
-                limit.filter(|_| !minder.is_paused()).map(|limit| started + Duration::from(limit + paused));
+            let due = limit
+                .filter(|_| !usage_monitor.is_paused())
+                .map(|limit| started + Duration::from(limit + paused));
             if due.is_some_and(|due| awake_at >= due) {
                 break;
             }
             any_left = self.attend(
                 &mut leader,
                 output,
-                due.map_or(minder.next_look, |due| due.min(minder.next_look)),
+                due.map_or(usage_monitor.next_look, |due| due.min(usage_monitor.next_look)),
             )?;
-            verdict = minder.look().filter(|_| leader.ended.is_none());
+            verdict = usage_monitor.look().filter(|_| leader.ended.is_none());
             let since = std::mem::replace(&mut awake_at, Instant::now());
             if self.was_continued.swap(false, Ordering::Relaxed) {
-                minder.handle_continued(since.elapsed());
+                usage_monitor.handle_continued(since.elapsed());
             }
-            paused = minder.paused() - paused_before;
+            paused = usage_monitor.paused() - paused_before;
         }
         let timed_out = leader.ended.is_none() && self.stopping.is_none();
 
@@ -155,10 +156,10 @@ impl Supervisor {
             any_left = self.attend(&mut leader, output, Instant::now())?;
         }
         if any_left {
-            self.end_all(&mut leader, output, minder)?;
+            self.end_all(&mut leader, output, usage_monitor)?;
         }
         output.drain()?;
-        minder.handle_task_end();
+        usage_monitor.handle_task_end();
         let killed = End { at: Instant::now(), exit_code: 128 + SIGKILL as u8, signal: Some(SIGKILL) };
         let End { at, exit_code, signal } = leader.ended.unwrap_or(killed);
         let used = Span::from(at - started) - paused;
@@ -173,14 +174,19 @@ impl Supervisor {
     }
 
     /// Sends SIGTERM to all of the task's processes, and SIGKILL to those that outlast their grace.
-    fn end_all(&mut self, leader: &mut Leader, output: &mut Output, minder: &Minder<'_>) -> io::Result<()> {
+    fn end_all(
+        &mut self,
+        leader: &mut Leader,
+        output: &mut Output,
+        usage_monitor: &UsageMonitor<'_>,
+    ) -> io::Result<()> {
         let grace = if leader.ended.is_some() { GRACE } else { self.grace };
         let mut any_left = true;
         for (signal, patience, every) in [(Signal::TERM, grace, grace), (Signal::KILL, KILLING, LINGER)] {
             let until = Instant::now() + patience;
             while any_left && Instant::now() < until {
                 signal_descendants(signal);
-                if minder.is_paused() {
+                if usage_monitor.is_paused() {
                     continue_descendants();
                 }
                 let again = Instant::now() + every;

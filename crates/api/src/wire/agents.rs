@@ -6,7 +6,7 @@
 use feira_core::model::limits::Limits;
 use feira_core::model::order::{Order, Report};
 use feira_core::model::request::Payload;
-use feira_core::model::schedule::{Schedule, Terms};
+use feira_core::model::schedule::{AgentPolicy, Schedule};
 use feira_core::model::trial::{Trial, TrialAnswer, TrialKey};
 use feira_core::{Account, AttemptId, SiteName};
 use serde::{Deserialize, Serialize};
@@ -40,7 +40,8 @@ pub struct Joined {
 /// `POST /agent/schedule`, after each poll of the engine.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SiteReport {
-    pub terms: Terms,
+    #[serde(rename = "terms")]
+    pub agent_policy: AgentPolicy,
     /// Absent if the poll failed, and then `trouble` says why.
     pub schedule: Option<Schedule>,
     pub trouble: Option<String>,

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use feira_core::model::monitor::{Crossing, Hardware, Observation, Reading};
-use feira_core::sites::policy::Charter;
+use feira_core::sites::policy::SitePolicy;
 use feira_core::{Account, Instant, SiteName, Span};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -62,7 +62,7 @@ pub struct NewRoom {
     #[serde(default)]
     pub owner: Option<Account>,
     #[serde(flatten)]
-    pub charter: Charter,
+    pub policy: SitePolicy,
 }
 
 /// A row of `GET /rooms`.

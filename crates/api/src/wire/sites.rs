@@ -3,7 +3,7 @@
 use feira_core::planning::plan::Plan;
 use feira_core::planning::timeline::Period;
 use feira_core::planning::windows::{self, Filter};
-use feira_core::sites::policy::{Charter, Pricing};
+use feira_core::sites::policy::{Pricing, SitePolicy};
 use feira_core::{Account, Credits, Instant, SiteName, Span};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -17,7 +17,7 @@ pub struct NewSite {
     #[serde(default)]
     pub owner: Option<Account>,
     #[serde(flatten)]
-    pub charter: Charter,
+    pub policy: SitePolicy,
 }
 
 /// `POST /sites/NAME`, which answers with the [`Site`].
@@ -28,7 +28,7 @@ pub struct SiteChange {
     #[serde(default)]
     pub lift_bounds: bool,
     #[serde(flatten)]
-    pub charter: Charter,
+    pub policy: SitePolicy,
 }
 
 /// A row of `GET /sites`.

@@ -149,7 +149,7 @@ impl Broker {
     /// Tells each site that lends to a group alone who is in it.
     pub(super) fn name_borrowers(&mut self) {
         for site in self.sites.values_mut() {
-            let group = site.profile.charter.lend_to.as_ref().and_then(|name| self.groups.get(name));
+            let group = site.profile.policy.lend_to.as_ref().and_then(|name| self.groups.get(name));
             site.borrowers =
                 group.into_iter().flat_map(Group::present).map(|(name, _)| name.clone()).collect();
         }
@@ -165,7 +165,7 @@ impl Broker {
         self.groups.insert(name.clone(), group);
         self.changes.groups.insert(name.clone());
         self.name_borrowers();
-        if self.sites.values().any(|site| site.profile.charter.lend_to.as_ref() == Some(name)) {
+        if self.sites.values().any(|site| site.profile.policy.lend_to.as_ref() == Some(name)) {
             self.enqueue_all();
         }
     }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::Broker;
-use super::auction::Stake;
+use super::auction::HoldTerms;
 use crate::market::rules::Market;
 use crate::model::limits::{LONGEST_TIME, NAME_BYTES};
 use crate::model::request::{Preference, Request};
 use crate::model::tasks::TaskRange;
 use crate::quoting::quote::{Ask, Offer, Quote, Refusal, Remark};
 use crate::sites::power;
-use crate::work::job::{Course, Job, JobState, Promise, Quoted, Target};
+use crate::work::job::{Job, JobProgress, JobState, Promise, Quoted, Target};
 use crate::{Account, Credits, Instant, JobId, SiteName, Span};
 
 /// A user's request, with what the store knows of the jobs that it comes after.
@@ -114,11 +114,11 @@ impl Broker {
         let mut job = self.new_job(submission.user, submission.request, now);
         for (site, refusal) in &quote.refusals {
             if let Refusal::ByEngine { words, .. } = refusal {
-                job.course.refused_by.insert(site.clone(), words.clone());
+                job.progress.refused_by.insert(site.clone(), words.clone());
             }
         }
-        let Stake { max_cost, max_rate, bid } =
-            self.stake(&quote, best, &job.request, self.spendable(&job.user, &job.payer)?.0);
+        let HoldTerms { max_cost, max_rate, bid } =
+            self.hold_terms(&quote, best, &job.request, self.spendable(&job.user, &job.payer)?.0);
         self.ledger.hold(job.id, &job.payer, max_cost, now)?;
         self.note_member(&job.payer, &job.user, |member| member.held += max_cost);
 
@@ -141,7 +141,7 @@ impl Broker {
         for lane in &best.lanes {
             self.book(id, &best.site, best.access, best.rate, lane.clone());
         }
-        quote.offers.iter().for_each(|offer| self.stir(&offer.site));
+        quote.offers.iter().for_each(|offer| self.mark_for_dispatch(&offer.site));
         self.enqueue(id);
         self.dispatch(now);
         Ok((id, Some(quote.offers.swap_remove(0))))
@@ -149,9 +149,10 @@ impl Broker {
 
     /// The next job, with no terms yet.
     pub(super) fn new_job(&mut self, user: Account, request: Request, now: Instant) -> Job {
-        let mut course = Course { turn: self.next_turn(), ..Course::default() };
-        course.todo.put(TaskRange { first: 0, count: request.task_count() });
-        course.awaits = request.after.iter().copied().filter(|first| self.jobs.contains_key(first)).collect();
+        let mut progress = JobProgress { turn: self.next_turn(), ..JobProgress::default() };
+        progress.todo.put(TaskRange { first: 0, count: request.task_count() });
+        progress.awaits =
+            request.after.iter().copied().filter(|first| self.jobs.contains_key(first)).collect();
         Job {
             id: JobId(self.last_job.0 + 1),
             payer: request.payer.clone().unwrap_or_else(|| user.clone()),
@@ -166,14 +167,14 @@ impl Broker {
             not_before: None,
             target: None,
             kind: None,
-            course,
+            progress,
         }
     }
 
     pub(super) fn file_job(&mut self, job: Job) -> JobId {
         let id = job.id;
         self.last_job = id;
-        self.dependents.extend(job.course.awaits.iter().map(|&first| (first, id)));
+        self.dependents.extend(job.progress.awaits.iter().map(|&first| (first, id)));
         self.deadlines.extend(super::missed_at(&job));
         self.jobs.insert(id, Box::new(job));
         self.changes.jobs.insert(id);
@@ -240,7 +241,7 @@ impl Broker {
                     not_before = not_before.max(promise.finish_by)
                 }
                 (Some(job), _) => {
-                    let start = job.course.started_at.or(job.target.as_ref().map(|target| target.start));
+                    let start = job.progress.started_at.or(job.target.as_ref().map(|target| target.start));
                     not_before = not_before.max(start.unwrap_or(now) + job.request.limit());
                     unpromised = Some(*id);
                 }

@@ -11,7 +11,7 @@ const BIDS_READ: usize = 100;
 
 /// What is set aside for a job, and what that lets it pay.
 #[derive(Clone, Copy)]
-pub(super) struct Stake {
+pub(super) struct HoldTerms {
     pub max_cost: Credits,
     /// For an hour of one task, at any site but that of its offer.
     pub max_rate: Credits,
@@ -41,15 +41,21 @@ impl Broker {
         }
     }
 
-    pub(super) fn stake(&self, quote: &Quote, best: &Offer, request: &Request, spendable: Credits) -> Stake {
+    pub(super) fn hold_terms(
+        &self,
+        quote: &Quote,
+        best: &Offer,
+        request: &Request,
+        spendable: Credits,
+    ) -> HoldTerms {
         let as_offered =
-            |offer: &Offer| Stake { max_cost: offer.max_cost, max_rate: offer.rate, bid: Credits::ZERO };
+            |offer: &Offer| HoldTerms { max_cost: offer.max_cost, max_rate: offer.rate, bid: Credits::ZERO };
         match self.rules.market {
-            Market::Tender => Stake { max_rate: best.bid, ..as_offered(best) },
+            Market::Tender => HoldTerms { max_rate: best.bid, ..as_offered(best) },
             _ if !best.lanes.is_empty() => as_offered(best),
             // On one's own site one bids its price, and pays nothing.
             Market::Auction if best.rate == Credits::ZERO && request.budget.is_none() => {
-                Stake { bid: self.sites[&best.site].profile.charter.price(), ..as_offered(best) }
+                HoldTerms { bid: self.sites[&best.site].profile.policy.price(), ..as_offered(best) }
             }
             Market::Auction => {
                 let max_cost = request.budget.map_or(best.max_cost, |budget| budget.min(spendable));
@@ -58,7 +64,7 @@ impl Broker {
                 } else {
                     best.rate
                 };
-                Stake { max_cost, max_rate, bid: max_rate.scaled(1, best.access.size.cpus) }
+                HoldTerms { max_cost, max_rate, bid: max_rate.scaled(1, best.access.size.cpus) }
             }
             // An array spreads over every site that made an offer, so its hold covers the dearest.
             Market::Posted

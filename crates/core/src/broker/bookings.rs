@@ -10,7 +10,7 @@ use crate::planning::timeline::{Period, Timeline};
 use crate::quoting::lanes::Lane;
 use crate::sites::access::Access;
 use crate::sites::bounds::hours;
-use crate::work::attempt::{Attempt, News};
+use crate::work::attempt::{Attempt, AttemptReport};
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// How many of a site's bookings are tried at an earlier time in one pass.
@@ -32,13 +32,13 @@ impl Broker {
     ) -> AttemptId {
         self.last_attempt.0 += 1;
         let id = self.last_attempt;
-        let course = &mut self.job_mut(job).course;
-        let tasks = match course.sweep {
+        let progress = &mut self.job_mut(job).progress;
+        let tasks = match progress.sweep {
             Some(_) => TaskRange { first: 0, count: lane.tasks },
-            None => course.todo.take(lane.tasks).expect("only tasks that wait are booked"),
+            None => progress.todo.take(lane.tasks).expect("only tasks that wait are booked"),
         };
-        course.attempts.insert(id);
-        (course.site, course.engine_id, course.given) = (Some(site.clone()), None, None);
+        progress.attempts.insert(id);
+        (progress.site, progress.engine_id, progress.given) = (Some(site.clone()), None, None);
         self.site_mut(site).last_attempt = id;
         let plan = &mut self.site_mut(site).plan;
         plan.take(&lane.slot);
@@ -61,7 +61,7 @@ impl Broker {
             recalled: false,
             cpus: access.size.cpus,
             is_lent: access.is_lent,
-            news: News::default(),
+            reported: AttemptReport::default(),
         });
         self.changes.attempts.insert(id);
         id
@@ -72,11 +72,11 @@ impl Broker {
         let picks_its_start = job.request.unplannable_option().is_some();
         let is_queued_alone =
             job.request.task_count() == 1 && !picks_its_start && !self.sites[&attempt.site].is_dedicated();
-        if attempt.news.started_at.is_none()
+        if attempt.reported.started_at.is_none()
             && job.sweep().is_none()
             && (job.promise.is_some() || is_queued_alone)
         {
-            self.watched.insert(attempt.id);
+            self.movable_attempts.insert(attempt.id);
         }
         let need = pilots::share(&job.request.resources).map(|resources| Need {
             partition: attempt.partition.clone(),
@@ -100,7 +100,7 @@ impl Broker {
     /// Tells a booked attempt's site to run it.
     pub(super) fn order(&mut self, id: AttemptId, now: Instant) {
         let attempt = self.attempt_mut(id);
-        (attempt.ordered_at, attempt.news.open_at) = (Some(now), now);
+        (attempt.ordered_at, attempt.reported.open_at) = (Some(now), now);
         let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
         let (job, partition, gap_at) = (attempt.job, attempt.slot.partition, attempt.slot.gap_at);
         let site = self.sites.get_mut(&name).expect("sites are never removed");
@@ -120,7 +120,7 @@ impl Broker {
     /// Takes an ended attempt out of the broker and its site's plan.
     pub(super) fn unfile_attempt(&mut self, id: AttemptId) -> Attempt {
         let attempt = self.attempts.remove(&id).expect("only open attempts end");
-        self.watched.remove(&id);
+        self.movable_attempts.remove(&id);
         let site = self.site_mut(&attempt.site);
         site.lent_cpus -= attempt.cpus * u64::from(attempt.is_lent);
         site.open_cpu_hours -= hours(attempt.cpus, attempt.limit);
@@ -188,7 +188,7 @@ impl Broker {
         }
         self.stretch_overstays(name, now);
         let site = &self.sites[name];
-        if site.booked.first().is_some_and(|(start, _)| *start + site.plan.inventory.habits.start_delay < now)
+        if site.booked.first().is_some_and(|(start, _)| *start + site.plan.inventory.traits.start_delay < now)
         {
             self.rebook(name, now);
         }
@@ -208,14 +208,14 @@ impl Broker {
     }
 
     fn is_free_to_start(&self, id: AttemptId) -> bool {
-        self.jobs[&self.attempts[&id].job].course.awaits.is_empty()
+        self.jobs[&self.attempts[&id].job].progress.awaits.is_empty()
     }
 
     fn awaits_unordered_work(&self, id: AttemptId) -> bool {
-        let awaits = &self.jobs[&self.attempts[&id].job].course.awaits;
+        let awaits = &self.jobs[&self.attempts[&id].job].progress.awaits;
         awaits.iter().filter_map(|first| self.jobs.get(first)).any(|first| {
-            !first.course.todo.is_empty()
-                || first.course.attempts.iter().any(|its| self.attempts[its].ordered_at.is_none())
+            !first.progress.todo.is_empty()
+                || first.progress.attempts.iter().any(|its| self.attempts[its].ordered_at.is_none())
         })
     }
 

@@ -6,7 +6,7 @@ use crate::market::rules::Market;
 use crate::planning::plan::Slot;
 use crate::quoting::lanes::Lane;
 use crate::sites::access::Access;
-use crate::sites::closure::Closure;
+use crate::sites::availability::Unavailable;
 use crate::sites::site::Site;
 use crate::work::attempt::Phase;
 use crate::work::job::{Job, Target};
@@ -15,7 +15,7 @@ use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 /// How many jobs that cannot start are looked past in one pass.
 const DEPTH: usize = 100;
 /// How many of those keep later jobs from delaying them.
-const SHIELDED: usize = 4;
+const MOST_RESERVED: usize = 4;
 /// After this long the first in turn gets a booking, so that new promises cannot starve it either.
 const PATIENCE: Span = Span::HOUR;
 /// How long past its expected start a job keeps to the site of its best offer.
@@ -61,7 +61,7 @@ impl Pass {
     /// its owner's, so only promises are booked there.
     fn is_overdue(&self, job: &Job, site: &Site, now: Instant) -> bool {
         self.passed == 0
-            && job.course.attempts.is_empty()
+            && job.progress.attempts.is_empty()
             && now - job.submitted_at >= PATIENCE
             && !site.is_workstation()
     }
@@ -79,11 +79,11 @@ impl Broker {
         for (name, site) in &mut self.sites {
             if job.is_ready() && terms_at(site, job).is_some() {
                 let expected_here = job.target.as_ref().is_some_and(|target| target.site == *name);
-                let time = job.mean_task().unwrap_or(job.request.limit()) * job.course.todo.count();
+                let time = job.mean_task().unwrap_or(job.request.limit()) * job.progress.todo.count();
                 let work = time.secs().unsigned_abs().saturating_mul(job.request.resources.total_cpus());
                 site.queue.insert(job.rank(), id, if expected_here { work } else { 0 });
-                if !std::mem::replace(&mut site.is_stirred, true) {
-                    self.stirred.push_back(name.clone());
+                if !std::mem::replace(&mut site.needs_dispatch, true) {
+                    self.sites_to_dispatch.push_back(name.clone());
                 }
             } else {
                 site.queue.remove(job.rank(), id);
@@ -93,7 +93,7 @@ impl Broker {
 
     pub(super) fn change_turn(&mut self, id: JobId, turn: u64) {
         let old = self.jobs[&id].rank();
-        self.job_mut(id).course.turn = turn;
+        self.job_mut(id).progress.turn = turn;
         self.sites.values_mut().for_each(|site| site.queue.remove(old, id));
     }
 
@@ -105,10 +105,10 @@ impl Broker {
     /// Starts what can start at the sites that are marked for dispatch.
     pub(super) fn dispatch(&mut self, now: Instant) {
         self.compare_speeds();
-        while let Some(name) = self.stirred.front().cloned() {
+        while let Some(name) = self.sites_to_dispatch.front().cloned() {
             let mut wake_at = Instant::NEVER;
-            match self.sites[&name].hindrance(now) {
-                Some(Closure::SetAside(aside)) => wake_at = aside.until,
+            match self.sites[&name].obstacle(now) {
+                Some(Unavailable::SetAside(aside)) => wake_at = aside.until,
                 None if self.sites[&name].is_online(now) => {
                     self.advance_bookings(&name, now);
                     self.fill(&name, now);
@@ -117,7 +117,7 @@ impl Broker {
                 _ => {}
             }
             let site = self.site_mut(&name);
-            site.is_stirred = false;
+            site.needs_dispatch = false;
             if site.is_workstation() && !site.queue.is_empty() {
                 wake_at = wake_at.min(now.round_down(Span::HOUR) + Span::HOUR);
             }
@@ -125,7 +125,7 @@ impl Broker {
                 wake_at = wake_at.min(if site.is_silent(now) { now } else { site.heard_at } + site.silence());
             }
             site.wake_at = wake_at;
-            self.stirred.pop_front();
+            self.sites_to_dispatch.pop_front();
         }
     }
 
@@ -150,7 +150,7 @@ impl Broker {
                 Turn::Skipped => pass.passed += 1,
                 Turn::Blocked(slot) => {
                     pass.passed += 1;
-                    self.shield(name, slot, &mut pass.kept_slots);
+                    self.reserve_for_blocked(name, slot, &mut pass.kept_slots);
                 }
             }
         }
@@ -203,7 +203,7 @@ impl Broker {
         let in_turn = if site.is_workstation() { self.place_job(id, now) } else { None };
         let (there, Start { access, rate, lane }) = in_turn.unwrap_or((name.clone(), start));
         let attempt = self.book(id, &there, access, rate, lane);
-        self.stir(&there);
+        self.mark_for_dispatch(&there);
         if self.rules.market == Market::Auction {
             pass.winners.push(attempt);
         }
@@ -236,10 +236,10 @@ impl Broker {
     }
 
     /// Keeps later jobs of this pass from delaying one that is blocked.
-    fn shield(&mut self, name: &SiteName, slot: Slot, shields: &mut Vec<Slot>) {
-        if self.sites[name].is_dedicated() && shields.len() < SHIELDED {
+    fn reserve_for_blocked(&mut self, name: &SiteName, slot: Slot, kept_slots: &mut Vec<Slot>) {
+        if self.sites[name].is_dedicated() && kept_slots.len() < MOST_RESERVED {
             self.site_mut(name).plan.take(&slot);
-            shields.push(slot);
+            kept_slots.push(slot);
         }
     }
 
@@ -270,14 +270,18 @@ impl Broker {
     fn queue_room(&self, name: &SiteName) -> usize {
         let site = &self.sites[name];
         let queued = self.queued_at(name).count();
-        site.profile.terms.as_ref().map_or(0, |terms| terms.max_queued as usize).saturating_sub(queued)
+        site.profile
+            .agent_policy
+            .as_ref()
+            .map_or(0, |agent_policy| agent_policy.max_queued as usize)
+            .saturating_sub(queued)
     }
 
     /// Whether a job should be tied to a site at which it cannot start yet.
     fn belongs_at(&self, job: &Job, name: &SiteName, now: Instant) -> bool {
         if job.request.task_count() > 1 {
             let here = job
-                .course
+                .progress
                 .attempts
                 .iter()
                 .map(|id| &self.attempts[id])
@@ -297,7 +301,8 @@ impl Broker {
 /// How a site would run a job that has been taken, if it may and its price can be low enough.
 pub(super) fn terms_at(site: &Site, job: &Job) -> Option<Access> {
     let name = &site.profile.name;
-    if job.request.site.as_ref().is_some_and(|only| only != name) || job.course.refused_by.contains_key(name)
+    if job.request.site.as_ref().is_some_and(|only| only != name)
+        || job.progress.refused_by.contains_key(name)
     {
         return None;
     }
@@ -330,10 +335,10 @@ pub(super) fn next_lane(site: &Site, job: &Job, access: Access, now: Instant) ->
     };
     let slice = longest.map_or(slice, |longest| slice.min(longest - limit));
     let tasks = job.mean_task().filter(|_| !site.runs_unbatched(&job.request, access)).map_or(1, |mean| {
-        let even = u64::from(job.course.todo.count()) / (2 * u64::from(site.width(&job.request, access)));
+        let even = u64::from(job.progress.todo.count()) / (2 * u64::from(site.width(&job.request, access)));
         even.max(shortest.count_of(mean)).min(slice.count_of(mean)).min(LARGEST_BATCH)
     });
-    let tasks = (tasks as u32).clamp(1, job.course.todo.count().max(1));
+    let tasks = (tasks as u32).clamp(1, job.progress.todo.count().max(1));
     let limit = if tasks == 1 { limit } else { limit + slice };
     site.within_limits(access, 1, limit).ok()?;
     let slot = site.first_slot(&job.request.resources, access, limit, now, now)?;

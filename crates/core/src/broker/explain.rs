@@ -2,7 +2,7 @@
 
 use super::Broker;
 use super::dispatch::{next_lane, terms_at};
-use crate::sites::closure::Closure;
+use crate::sites::availability::Unavailable;
 use crate::work::attempt::Phase;
 use crate::work::job::{Job, JobState, TaskCounts};
 use crate::{Instant, JobId, SiteName};
@@ -80,7 +80,7 @@ pub enum Wait {
     /// The sites that could run it take no new work now. This is one of them.
     Shut {
         site: SiteName,
-        closure: Closure,
+        unavailability: Unavailable,
     },
     /// The sites that could run it are offline, or their machines are down.
     Unavailable {
@@ -90,10 +90,10 @@ pub enum Wait {
 
 impl Broker {
     pub fn state_of(&self, job: &Job) -> JobState {
-        let attempts = || job.course.attempts.iter().filter_map(|id| self.attempts.get(id));
+        let attempts = || job.progress.attempts.iter().filter_map(|id| self.attempts.get(id));
         // Between two leases a sweep is still under way.
         let is_under_way =
-            job.sweep().is_some_and(|sweep| sweep.successes > 0 && !job.course.attempts.is_empty());
+            job.sweep().is_some_and(|sweep| sweep.successes > 0 && !job.progress.attempts.is_empty());
         job.final_state().unwrap_or_else(|| match () {
             _ if is_under_way || attempts().any(|attempt| attempt.is_running()) => JobState::Running,
             _ if attempts().any(|attempt| matches!(attempt.phase(), Phase::Queued | Phase::Running)) => {
@@ -105,12 +105,12 @@ impl Broker {
 
     /// Of an open or an ended job.
     pub fn standing(&self, job: &Job, now: Instant) -> Standing {
-        let mut tasks = job.course.counts;
+        let mut tasks = job.progress.counts;
         if let Some(state) = job.final_state() {
             return Standing { state, tasks, wait: None };
         }
-        tasks.waiting = job.course.todo.count();
-        for attempt in job.course.attempts.iter().filter_map(|id| self.attempts.get(id)) {
+        tasks.waiting = job.progress.todo.count();
+        for attempt in job.progress.attempts.iter().filter_map(|id| self.attempts.get(id)) {
             let left = attempt.unfinished().count;
             match attempt.phase() {
                 Phase::Booked | Phase::Ordered => tasks.waiting += left,
@@ -141,16 +141,16 @@ impl Broker {
     }
 
     fn wait_of(&self, job: &Job, now: Instant) -> Option<Wait> {
-        if !job.course.awaits.is_empty() {
-            return Some(Wait::After { jobs: job.course.awaits.iter().copied().collect() });
+        if !job.progress.awaits.is_empty() {
+            return Some(Wait::After { jobs: job.progress.awaits.iter().copied().collect() });
         }
-        let attempts = job.course.attempts.iter().filter_map(|id| self.attempts.get(id));
+        let attempts = job.progress.attempts.iter().filter_map(|id| self.attempts.get(id));
         let Some(foremost) =
             attempts.min_by_key(|attempt| (!attempt.is_running(), attempt.slot.period.start))
         else {
             return Some(self.wait_at_the_broker(job, now));
         };
-        let (site, words) = (foremost.site.clone(), foremost.news.waiting_for.clone());
+        let (site, words) = (foremost.site.clone(), foremost.reported.waiting_for.clone());
         match foremost.phase() {
             Phase::Booked if !self.sites[&site].is_online(now) => {
                 Some(Wait::Unavailable { sites: vec![site] })
@@ -161,20 +161,22 @@ impl Broker {
             Phase::Booked if job.not_before > Some(now) => {
                 Some(Wait::Thrifty { site, start: foremost.slot.period.start })
             }
-            Phase::Booked => Some(match self.sites[&site].hindrance(now) {
-                Some(closure) => Wait::Shut { site, closure },
+            Phase::Booked => Some(match self.sites[&site].obstacle(now) {
+                Some(unavailability) => Wait::Shut { site, unavailability },
                 None => Wait::Booked { site, start: foremost.slot.period.start },
             }),
             _ if self.sites[&site].is_silent(now) => Some(Wait::Silent { site }),
             _ if foremost.cancelling => Some(Wait::Stopping { site }),
             _ if foremost.recalled => Some(Wait::Moving { site }),
             Phase::Ordered => Some(Wait::Sent { site, words }),
-            Phase::Queued => Some(Wait::AtEngine { site, words, planned_start: foremost.news.planned_start }),
-            Phase::Running if foremost.news.is_requeued => {
-                Some(Wait::Requeued { site, words, planned_start: foremost.news.planned_start })
+            Phase::Queued => {
+                Some(Wait::AtEngine { site, words, planned_start: foremost.reported.planned_start })
+            }
+            Phase::Running if foremost.reported.is_requeued => {
+                Some(Wait::Requeued { site, words, planned_start: foremost.reported.planned_start })
             }
             Phase::Running | Phase::Ended(_) => {
-                foremost.news.usage.as_ref()?.paused_at.map(|_| Wait::Paused { site })
+                foremost.reported.usage.as_ref()?.paused_at.map(|_| Wait::Paused { site })
             }
         }
     }
@@ -198,7 +200,10 @@ impl Broker {
             None => open_to_it()
                 .filter(|site| site.is_online(now))
                 .find_map(|site| {
-                    Some(Wait::Shut { site: site.profile.name.clone(), closure: site.closure(now)? })
+                    Some(Wait::Shut {
+                        site: site.profile.name.clone(),
+                        unavailability: site.unavailability(now)?,
+                    })
                 })
                 .unwrap_or_else(|| Wait::Unavailable {
                     sites: open_to_it().map(|site| site.profile.name.clone()).collect(),

@@ -122,8 +122,8 @@ impl Broker {
         };
         if let Some((runtime, ended_at)) = job
             .mean_task()
-            .zip(job.course.ended_at)
-            .filter(|_| job.course.exit_code.is_some() && job.sweep().is_none())
+            .zip(job.progress.ended_at)
+            .filter(|_| job.progress.exit_code.is_some() && job.sweep().is_none())
         {
             self.run_times.submit(job.id.0, sketch(&job.user, &job.request, ""), job.submitted_at);
             self.run_times.end(job.id.0, Some(runtime), Some(fate), ended_at);
@@ -144,8 +144,8 @@ impl Broker {
         };
         let site = self.site_mut(&name);
         // A slot has room for the engine's delay, and the agent's own takes up to a poll.
-        let poll = site.profile.terms.as_ref().map_or(Span::ZERO, |terms| terms.poll);
-        let waited = left_at - since - site.plan.inventory.habits.start_delay - poll;
+        let poll = site.profile.agent_policy.as_ref().map_or(Span::ZERO, |agent_policy| agent_policy.poll);
+        let waited = left_at - since - site.plan.inventory.traits.start_delay - poll;
         let planned = prospect.planned_wait;
         let slacks = [(planned, 2), (planned * 3, 2), (limit, 4), (limit, 1), (limit * 4, 1)];
         let slacks = slacks.into_iter().map(|(span, parts)| Span::from_millis(span.millis() / parts));
@@ -158,17 +158,17 @@ impl Broker {
 
     /// A dedicated site has no engine to keep its history, so its ended attempts are its records.
     pub(super) fn record_of(&self, attempt: &Attempt) -> Option<Record> {
-        let (job, ending) = (&self.jobs[&attempt.job], attempt.news.ending.as_ref()?);
-        let (shape, counts) = (&job.request.resources, job.course.counts);
+        let (job, ending) = (&self.jobs[&attempt.job], attempt.reported.ending.as_ref()?);
+        let (shape, counts) = (&job.request.resources, job.progress.counts);
         Some(Record {
             site: attempt.site.to_string(),
             job: if job.is_spread() { format!("{}_{}", job.id, attempt.id) } else { job.id.to_string() },
             user: job.user.to_string(),
             name: job.name().to_owned(),
             submit: Some(job.submitted_at),
-            start: Some(attempt.news.started_at?),
+            start: Some(attempt.reported.started_at?),
             end: Some(ending.at),
-            runtime: Some(ending.at - attempt.news.started_at?),
+            runtime: Some(ending.at - attempt.reported.started_at?),
             cpus: attempt.slot.cpus().try_into().ok(),
             nodes: Some(attempt.slot.shares.len() as u32),
             gpus: Some(shape.gpus),

@@ -126,9 +126,10 @@ impl Broker {
     pub(super) fn note_pieces(&mut self, id: AttemptId, fresh: impl Iterator<Item = TaskResult>) {
         let attempt = self.attempts.get_mut(&id).expect("only open attempts are reported on");
         for result in fresh.take(attempt.unfinished().count as usize) {
-            attempt.news.used = (attempt.news.used + result.used).min(attempt.pace.stretch(attempt.limit));
-            attempt.news.results += 1;
-            attempt.news.pieces.push(result);
+            attempt.reported.used =
+                (attempt.reported.used + result.used).min(attempt.pace.stretch(attempt.limit));
+            attempt.reported.results += 1;
+            attempt.reported.pieces.push(result);
         }
     }
 
@@ -142,27 +143,28 @@ impl Broker {
     ) {
         let (id, name) = (attempt.job, attempt.site.clone());
         // An agent that never had a cancelled lease reports it as lost.
-        if attempt.cancelling && ending.outcome == Outcome::Lost && attempt.news.started_at.is_none() {
+        if attempt.cancelling && ending.outcome == Outcome::Lost && attempt.reported.started_at.is_none() {
             ending = Ending::at(ending.at, Outcome::Cancelled, None);
         }
         let (job, site) = (&self.jobs[&id], &self.sites[&name]);
-        let news = &mut attempt.news;
-        let ran = news.started_at.filter(|_| ending.outcome != Outcome::Finished).map(|at| ending.at - at);
+        let reported = &mut attempt.reported;
+        let ran =
+            reported.started_at.filter(|_| ending.outcome != Outcome::Finished).map(|at| ending.at - at);
         let cut_short = if ending.cut_short > Span::ZERO {
             ending.cut_short
         } else {
-            ran.unwrap_or_default() - news.used
+            ran.unwrap_or_default() - reported.used
         };
-        news.used = (news.used + cut_short).min(attempt.pace.stretch(attempt.limit));
+        reported.used = (reported.used + cut_short).min(attempt.pace.stretch(attempt.limit));
 
         let words = ending.note.clone().unwrap_or_else(|| "no reason was given".into());
         let allowed = site.plan.inventory.partitions.iter().find(|found| found.name == attempt.partition);
         let allowed = allowed.and_then(|partition| partition.max_time).unwrap_or(job.request.limit());
-        let lent = site.profile.charter.lend_longest.filter(|_| attempt.is_lent).unwrap_or(allowed);
+        let lent = site.profile.policy.lend_longest.filter(|_| attempt.is_lent).unwrap_or(allowed);
         let could_be_longer = attempt.limit < job.request.limit().min(allowed).min(lent);
         let timed_out = Fate::TimedOut { limit: attempt.limit, could_be_longer };
-        let fate = match (ending.outcome, news.pieces.iter().find(|result| !result.is_success())) {
-            _ if job.course.cancelling => Fate::Returned,
+        let fate = match (ending.outcome, reported.pieces.iter().find(|result| !result.is_success())) {
+            _ if job.progress.cancelling => Fate::Returned,
             (Outcome::TimedOut, _) | (Outcome::Finished, Some(TaskResult { timed_out: true, .. })) => {
                 timed_out
             }
@@ -170,14 +172,14 @@ impl Broker {
                 "exit code {exit_code}{}",
                 ending.note.as_ref().map(|it| format!(": {it}")).unwrap_or_default()
             )),
-            (Outcome::Finished, None) if !news.pieces.is_empty() => Fate::Searched,
+            (Outcome::Finished, None) if !reported.pieces.is_empty() => Fate::Searched,
             (Outcome::Lost, _) if site.is_silent(now) => Fate::Returned,
             (Outcome::Finished | Outcome::Failed | Outcome::Lost, _) => Fate::Failed(words.clone()),
             (Outcome::Cancelled | Outcome::Refused | Outcome::Evicted | Outcome::Moved, _) => Fate::Returned,
         };
-        let news = &attempt.news;
+        let reported = &attempt.reported;
         let only = site.plan.inventory.machines.first().filter(|_| site.plan.inventory.machines.len() == 1);
-        let named = news
+        let named = reported
             .usage
             .as_ref()
             .and_then(|usage| usage.machine.as_ref())
@@ -188,18 +190,18 @@ impl Broker {
             site: &name,
             machine,
             fate,
-            results: &news.pieces,
-            used: news.used,
-            staging: news.staging,
+            results: &reported.pieces,
+            used: reported.used,
+            staging: reported.staging,
         };
         let was_stopped =
-            job.course.cancelling && matches!(ending.outcome, Outcome::Cancelled | Outcome::Finished);
+            job.progress.cancelling && matches!(ending.outcome, Outcome::Cancelled | Outcome::Finished);
 
         let job = self.job_mut(id);
-        job.course.attempts.remove(&attempt.id);
-        job.course.used += news.used;
+        job.progress.attempts.remove(&attempt.id);
+        job.progress.used += reported.used;
         if ending.outcome == Outcome::Refused {
-            job.course.refused_by.insert(name.clone(), words.clone());
+            job.progress.refused_by.insert(name.clone(), words.clone());
         }
         let sweep = self.sweep_mut(id);
         let (has_printed, is_latest) = (sweep.has_printed(attempt.id), sweep.is_latest(attempt.id));
@@ -210,7 +212,7 @@ impl Broker {
         }
         let has_failed = matches!(ended.fate, Fate::Failed(_) | Fate::TimedOut { .. });
         let is_paid = copies.is_some() || was_stopped && is_latest;
-        attempt.news.counts |= copies.is_some();
+        attempt.reported.counts |= copies.is_some();
         attempt.rate = if is_paid { attempt.rate } else { Credits::ZERO };
         self.pay_for(&attempt, now);
         if is_a_hit {
@@ -226,12 +228,12 @@ impl Broker {
         if ending.outcome == Outcome::Moved {
             self.changes.orders.insert(name.clone());
         }
-        self.stir(&name);
+        self.mark_for_dispatch(&name);
         self.review_after_lease(id, copies.is_none() || lease.is_ladder, now);
         if has_failed && ending.outcome == Outcome::Finished {
             ending.outcome = Outcome::Failed;
         }
-        attempt.news.ending = Some(ending);
+        attempt.reported.ending = Some(ending);
         self.retire(attempt);
     }
 
@@ -257,7 +259,7 @@ impl Broker {
     pub(super) fn sweep_mut(&mut self, id: JobId) -> &mut Sweep {
         self.jobs
             .get_mut(&id)
-            .and_then(|job| job.course.sweep.as_deref_mut())
+            .and_then(|job| job.progress.sweep.as_deref_mut())
             .expect("the job is an open sweep")
     }
 }
@@ -286,7 +288,7 @@ impl Site {
 
 /// What a sweep has paid, owes, and may come to owe for its open leases.
 fn spoken_for(job: &Job) -> Credits {
-    job.course.cost
-        + job.course.owed.values().copied().sum()
+    job.progress.cost
+        + job.progress.owed.values().copied().sum()
         + job.sweep().map_or(Credits::ZERO, Sweep::committed)
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::{Broker, Rejection};
 use crate::model::monitor::{Crossing, CrossingKind, Observation};
 use crate::model::order::Outcome;
+use crate::sites::machine_state::{Fault, MachineState, Manner};
 use crate::sites::rollup::Rollup;
-use crate::sites::watched::{Fault, Manner, Watched};
 use crate::{AttemptId, Instant, JobId, SiteName, Span};
 
 /// The least time for which a reading stands.
@@ -41,13 +41,17 @@ impl Broker {
     pub fn handle_readings(&mut self, name: &SiteName, observations: &[Observation], now: Instant) {
         let Some(site) = self.sites.get_mut(name) else { return };
         let manner = Manner {
-            stands_for: site.profile.terms.as_ref().map_or(STANDS_FOR, |terms| terms.poll.max(STANDS_FOR)),
+            stands_for: site
+                .profile
+                .agent_policy
+                .as_ref()
+                .map_or(STANDS_FOR, |agent_policy| agent_policy.poll.max(STANDS_FOR)),
             is_ours_alone: site.is_dedicated() && !site.is_workstation(),
             watches_the_owner: site.is_workstation(),
         };
         let listed = BTreeSet::from_iter(site.plan.inventory.machines.iter().map(|machine| &machine.name));
         let is_the_first = listed.is_empty() && site.machines.is_empty() && observations.len() == 1;
-        let (closure, mut is_new_speed) = (site.closure(now), false);
+        let (unavailability, mut is_new_speed) = (site.unavailability(now), false);
         for seen in observations {
             if !(listed.contains(&seen.name)
                 || is_the_first && seen.name.len() <= crate::model::limits::NAME_BYTES)
@@ -68,7 +72,7 @@ impl Broker {
             self.changes.periods.extend(noted.period.map(closed));
             site.has_readings = true;
         }
-        let has_changed = site.closure(now) != closure;
+        let has_changed = site.unavailability(now) != unavailability;
         self.are_speeds_stale |= is_new_speed;
         if has_changed {
             self.reconsider(name, now);
@@ -142,16 +146,16 @@ impl Broker {
     /// Learns from an attempt whose end its site has reported.
     pub(super) fn judge_machine(&mut self, id: AttemptId, outcome: Outcome, now: Instant) {
         let attempt = &self.attempts[&id];
-        let (news, job) = (&attempt.news, &self.jobs[&attempt.job]);
-        let is_a_fault = news.started_at.is_some() && matches!(outcome, Outcome::Lost | Outcome::Failed);
-        let failures = news.failures + u32::from(is_a_fault);
+        let (reported, job) = (&attempt.reported, &self.jobs[&attempt.job]);
+        let is_a_fault = reported.started_at.is_some() && matches!(outcome, Outcome::Lost | Outcome::Failed);
+        let failures = reported.failures + u32::from(is_a_fault);
         let site = self.sites.get_mut(&attempt.site).expect("sites are never removed");
         let only = site.machines.keys().next().filter(|_| site.plan.inventory.machines.len() == 1);
-        let Some(name) = only.or(news.usage.as_ref().and_then(|usage| usage.machine.as_ref())).cloned()
+        let Some(name) = only.or(reported.usage.as_ref().and_then(|usage| usage.machine.as_ref())).cloned()
         else {
             return;
         };
-        let Some(machine) = site.machines.get_mut(&name).filter(|_| news.successes + failures > 0) else {
+        let Some(machine) = site.machines.get_mut(&name).filter(|_| reported.successes + failures > 0) else {
             return;
         };
 
@@ -160,8 +164,8 @@ impl Broker {
             self.kinds.pop_first();
         }
         let (kind, key) = (self.kinds.entry(id).or_default(), (attempt.site.clone(), name));
-        if news.successes > 0 {
-            kind.successes = kind.successes.saturating_add(news.successes);
+        if reported.successes > 0 {
+            kind.successes = kind.successes.saturating_add(reported.successes);
             (kind.failures, kind.succeeded_at) = (kind.failures.saturating_add(failures), now);
             self.changes.machines.extend((!machine.failures.is_empty()).then(|| key.clone()));
             machine.prove();
@@ -181,7 +185,7 @@ impl Broker {
 
     /// Sets aside each suspect whose failures, among them one of this kind, are its own fault.
     fn convict(&mut self, kind: u64, now: Instant) {
-        let is_at_fault = |machine: &Watched| {
+        let is_at_fault = |machine: &MachineState| {
             let succeeds_elsewhere = |id: &&u64| {
                 let here = machine.failures.iter().filter(|other| other == id).count() as u32;
                 self.kinds.get(id).is_some_and(|kind| {
@@ -206,8 +210,8 @@ impl Broker {
 
     /// A site has opened or closed.
     fn reconsider(&mut self, name: &SiteName, now: Instant) {
-        self.unwatched.extend((!self.watched.is_empty()).then(|| name.clone()));
-        self.stir(name);
+        self.sites_with_new_schedule.extend((!self.movable_attempts.is_empty()).then(|| name.clone()));
+        self.mark_for_dispatch(name);
         self.dispatch(now);
     }
 }

@@ -43,8 +43,8 @@ use crate::model::limits::Limits;
 use crate::model::schedule::Inventory;
 use crate::predict::forecast::RunTimes;
 use crate::predict::history;
+use crate::sites::machine_state::MachineState;
 use crate::sites::site::{Profile, Site};
-use crate::sites::watched::Watched;
 use crate::work::attempt::Attempt;
 use crate::work::job::Job;
 use crate::{Account, AttemptId, Instant, JobId, SiteName};
@@ -68,10 +68,11 @@ pub struct Broker {
     last_attempt: AttemptId,
     last_turn: u64,
     /// Sites that may be able to start something, the first choice first.
-    stirred: VecDeque<SiteName>,
-    /// The attempts that have not started and may move, and the sites whose schedules have not been held against them.
-    watched: BTreeSet<AttemptId>,
-    unwatched: BTreeSet<SiteName>,
+    sites_to_dispatch: VecDeque<SiteName>,
+    /// The attempts that have not started and may move.
+    movable_attempts: BTreeSet<AttemptId>,
+    /// The sites whose latest schedules have not been held against the movable attempts.
+    sites_with_new_schedule: BTreeSet<SiteName>,
     /// When each open promise is to be called missed.
     deadlines: BTreeSet<(Instant, JobId)>,
     /// When each open sweep is next looked over.
@@ -98,7 +99,7 @@ pub struct Saved {
     /// When the last allowances were granted.
     pub allowed_at: Instant,
     pub sites: Vec<(Profile, Inventory)>,
-    pub machines: Vec<(SiteName, Watched)>,
+    pub machines: Vec<(SiteName, MachineState)>,
     pub open_jobs: Vec<Box<Job>>,
     pub open_attempts: Vec<Attempt>,
     /// The last to have ended, oldest first, to learn run times from.
@@ -110,10 +111,10 @@ pub struct Saved {
 /// What has changed. All of it is stored together before any of it is shown or ordered.
 #[derive(Debug, Default)]
 pub struct Changes {
-    /// Open ones, to be read from the broker.
+    /// The open jobs and attempts that have changed, to be read from the broker.
     pub jobs: BTreeSet<JobId>,
     pub attempts: BTreeSet<AttemptId>,
-    /// These have left the broker.
+    /// The jobs and attempts that ended in this step, and so have left the broker.
     pub ended_jobs: Vec<Job>,
     pub ended_attempts: Vec<Attempt>,
     pub profiles: BTreeSet<SiteName>,
@@ -145,7 +146,7 @@ impl Broker {
             sites: sites
                 .map(|(profile, inventory)| (profile.name.clone(), Site::new(profile, inventory, now)))
                 .collect(),
-            last_turn: saved.open_jobs.iter().map(|job| job.course.turn).max().unwrap_or(0),
+            last_turn: saved.open_jobs.iter().map(|job| job.progress.turn).max().unwrap_or(0),
             jobs: saved.open_jobs.into_iter().map(|job| (job.id, job)).collect(),
             last_job: saved.last_job,
             last_attempt: saved.last_attempt,
@@ -159,7 +160,7 @@ impl Broker {
         saved.recent_jobs.iter().for_each(|job| broker.learn_run_time(job));
         saved.open_attempts.into_iter().for_each(|attempt| broker.file_attempt(attempt));
         for id in broker.jobs.keys().copied().collect::<Vec<_>>() {
-            broker.dependents.extend(broker.jobs[&id].course.awaits.iter().map(|&first| (first, id)));
+            broker.dependents.extend(broker.jobs[&id].progress.awaits.iter().map(|&first| (first, id)));
             broker.enqueue(id);
             broker.deadlines.extend(missed_at(&broker.jobs[&id]));
             // Its agents call back first, lest it seem to have no site.
@@ -173,7 +174,7 @@ impl Broker {
         let due = self.sites.iter().filter(|(_, site)| site.wake_at <= now);
         for name in due.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.give_up_on_silence(&name, now);
-            self.stir(&name);
+            self.mark_for_dispatch(&name);
         }
         self.grant_allowances(now);
         self.pass_deadlines(now);
@@ -184,8 +185,10 @@ impl Broker {
     }
 
     pub fn wake_at(&self) -> Instant {
-        let others =
-            [self.deadlines.first().map(|(due, _)| *due), self.unwatched.first().map(|_| Instant::default())];
+        let others = [
+            self.deadlines.first().map(|(due, _)| *due),
+            self.sites_with_new_schedule.first().map(|_| Instant::default()),
+        ];
         self.sites
             .values()
             .map(|site| site.wake_at)
@@ -196,7 +199,7 @@ impl Broker {
 
     /// Whether a job waits that a new schedule could start or move.
     pub fn has_waiting_jobs(&self) -> bool {
-        !self.watched.is_empty() || self.sites.values().any(|site| !site.queue.is_empty())
+        !self.movable_attempts.is_empty() || self.sites.values().any(|site| !site.queue.is_empty())
     }
 
     pub fn take_changes(&mut self) -> Changes {
@@ -256,9 +259,9 @@ impl Broker {
         self.sites.get_mut(name).expect("sites are never removed")
     }
 
-    fn stir(&mut self, name: &SiteName) {
-        if !std::mem::replace(&mut self.site_mut(name).is_stirred, true) {
-            self.stirred.push_back(name.clone());
+    fn mark_for_dispatch(&mut self, name: &SiteName) {
+        if !std::mem::replace(&mut self.site_mut(name).needs_dispatch, true) {
+            self.sites_to_dispatch.push_back(name.clone());
         }
     }
 }

@@ -40,7 +40,7 @@ impl Broker {
     ) -> Instructions {
         let Some(site) = self.sites.get_mut(name) else { return Instructions::default() };
         if std::mem::replace(&mut site.heard_at, now) + site.silence() <= now {
-            self.stir(name);
+            self.mark_for_dispatch(name);
             self.dispatch(now);
         }
         let trials = self.site_mut(name).trials.take_unsent();
@@ -49,7 +49,7 @@ impl Broker {
         let cancel = in_hand.difference(cancelling).filter(unwanted).copied().collect();
         let is_recalled =
             |id: &&AttemptId| active.contains(id) && self.attempts[id].recalled && !recalling.contains(id);
-        let recall = self.watched.intersection(in_hand).filter(is_recalled).copied().collect();
+        let recall = self.movable_attempts.intersection(in_hand).filter(is_recalled).copied().collect();
         let mut instructions = Instructions { cancel, recall, trials, ..Instructions::default() };
         for attempt in active.difference(in_hand).map(|id| &self.attempts[id]) {
             if attempt.phase() != Phase::Ordered || attempt.cancelling || attempt.recalled {

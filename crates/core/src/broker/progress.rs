@@ -26,20 +26,22 @@ impl Broker {
         let attempt = self.attempt_mut(id);
         let (ordered_at, was_running) =
             (attempt.ordered_at.unwrap_or(now), attempt.phase() == Phase::Running);
-        let news = &mut attempt.news;
-        news.engine_id = report.engine_id.map(shorten).or(news.engine_id.take());
-        (news.waiting_for, news.planned_start) = (report.waiting_for.map(shorten), report.planned_start);
-        news.started_at = news.started_at.or(report.started_at.map(|at| at.max(ordered_at).min(now)));
-        news.is_requeued = report.is_requeued;
-        news.usage = report.usage.map(Usage::tidied).or(news.usage.take());
-        let known = news.results.checked_sub(report.results_before);
+        let reported = &mut attempt.reported;
+        reported.engine_id = report.engine_id.map(shorten).or(reported.engine_id.take());
+        (reported.waiting_for, reported.planned_start) =
+            (report.waiting_for.map(shorten), report.planned_start);
+        reported.started_at = reported.started_at.or(report.started_at.map(|at| at.max(ordered_at).min(now)));
+        reported.is_requeued = report.is_requeued;
+        reported.usage = report.usage.map(Usage::tidied).or(reported.usage.take());
+        let known = reported.results.checked_sub(report.results_before);
         let ending = report.ending.filter(|_| known.is_some());
         if ending.is_none() {
-            news.open_at = now;
+            reported.open_at = now;
         }
-        news.staging = news.staging.max(report.staging.min(now - ordered_at));
-        let (started_at, open_at) = (news.started_at.filter(|_| !was_running), news.open_at);
-        let given = report.given.filter(|given| started_at.is_some() || news.given.as_ref() != Some(given));
+        reported.staging = reported.staging.max(report.staging.min(now - ordered_at));
+        let (started_at, open_at) = (reported.started_at.filter(|_| !was_running), reported.open_at);
+        let given =
+            report.given.filter(|given| started_at.is_some() || reported.given.as_ref() != Some(given));
         let (job, is_a_lease) = (attempt.job, attempt.lease.is_some());
         if let Some(given) = given {
             self.read_back(id, given, ending.is_some(), now);
@@ -52,7 +54,7 @@ impl Broker {
             self.count_results(id, fresh);
         }
         if let Some(started_at) = started_at {
-            self.job_mut(job).course.started_at.get_or_insert(started_at);
+            self.job_mut(job).progress.started_at.get_or_insert(started_at);
             if is_a_lease {
                 self.sweep_mut(job).handle_start(id, started_at);
             } else {
@@ -73,7 +75,7 @@ impl Broker {
                 now,
             );
         } else if started_at.is_some() && !self.sites[site].is_dedicated() {
-            self.stir(site);
+            self.mark_for_dispatch(site);
         }
         self.dispatch(now);
     }
@@ -81,10 +83,10 @@ impl Broker {
     fn count_results(&mut self, id: AttemptId, fresh: impl Iterator<Item = TaskResult>) {
         let attempt = &self.attempts[&id];
         let (engine_id, unfinished, pace) =
-            (attempt.news.engine_id.clone(), attempt.unfinished(), attempt.pace);
+            (attempt.reported.engine_id.clone(), attempt.unfinished(), attempt.pace);
         let task_limit = attempt.task_limit(self.jobs[&attempt.job].request.limit());
         let job = self.job_mut(attempt.job);
-        job.course.engine_id = engine_id;
+        job.progress.engine_id = engine_id;
         let (mut count, mut successes, mut failures, mut used) = (0, 0, 0, Span::ZERO);
         for (place, result) in (unfinished.first..).zip(fresh.take(unfinished.count as usize)) {
             job.count_result(place, result);
@@ -93,23 +95,23 @@ impl Broker {
             failures += u32::from(!result.timed_out && result.exit_code > 0);
             used += result.used.min(pace.stretch(task_limit));
         }
-        job.course.used += used;
-        let news = &mut self.attempt_mut(id).news;
-        news.results += count;
-        news.successes += successes;
-        news.failures += failures;
-        news.used += used;
+        job.progress.used += used;
+        let reported = &mut self.attempt_mut(id).reported;
+        reported.results += count;
+        reported.successes += successes;
+        reported.failures += failures;
+        reported.used += used;
     }
 
     fn note_start(&mut self, id: AttemptId, started_at: Instant, has_ended: bool) {
         let attempt = self.attempt_mut(id);
         attempt.recalled = false;
         let (job, limit) = (attempt.job, attempt.pace.stretch(attempt.limit));
-        self.watched.remove(&id);
+        self.movable_attempts.remove(&id);
         self.learn_wait(id, limit, Some(started_at), started_at);
         let job = &self.jobs[&job];
         let is_late = job.promise.as_ref().is_some_and(|promise| started_at + limit > promise.deadline);
-        if is_late && !has_ended || job.course.attempts.len() == 1 && !is_late {
+        if is_late && !has_ended || job.progress.attempts.len() == 1 && !is_late {
             self.mark_risk(job.id, is_late);
         }
     }
@@ -126,10 +128,10 @@ impl Broker {
     /// Cancels a job's tasks and attempts, and leaves it to the caller to end the job.
     pub(super) fn stop(&mut self, id: JobId, why: Option<String>, now: Instant) {
         let job = self.job_mut(id);
-        job.course.cancelling = true;
-        job.course.note = why;
+        job.progress.cancelling = true;
+        job.progress.note = why;
         job.drop_todo(JobState::Cancelled);
-        for id in job.course.attempts.clone() {
+        for id in job.progress.attempts.clone() {
             let attempt = self.attempt_mut(id);
             attempt.cancelling = true;
             let (site, booked) = (attempt.site.clone(), attempt.phase() == Phase::Booked);
@@ -153,8 +155,11 @@ impl Broker {
         }
         for id in self.sites[name].active.clone() {
             let Some(attempt) = self.attempts.get(&id) else { continue };
-            let is_expected_back =
-                self.sites[name].profile.terms.as_ref().is_some_and(|it| it.contact == Contact::OverSsh);
+            let is_expected_back = self.sites[name]
+                .profile
+                .agent_policy
+                .as_ref()
+                .is_some_and(|it| it.contact == Contact::OverSsh);
             let due = if is_expected_back {
                 Instant::NEVER
             } else {
@@ -192,23 +197,23 @@ impl Broker {
                 Outcome::Cancelled
             }
             // An agent that never had a recalled attempt reports it as lost.
-            Outcome::Lost if attempt.recalled && is_heard && attempt.news.engine_id.is_none() => {
+            Outcome::Lost if attempt.recalled && is_heard && attempt.reported.engine_id.is_none() => {
                 Outcome::Moved
             }
             Outcome::Moved if !may_move => Outcome::Lost,
             Outcome::Evicted if !self.sites[&attempt.site].is_workstation() => Outcome::Lost,
-            Outcome::Finished if attempt.news.results == 0 => Outcome::Lost,
+            Outcome::Finished if attempt.reported.results == 0 => Outcome::Lost,
             outcome => outcome,
         };
         let job = self.job_mut(attempt.job);
-        job.course.attempts.remove(&id);
+        job.progress.attempts.remove(&id);
         if left.count > 0
             && matches!(ending.outcome, Outcome::Cancelled | Outcome::TimedOut | Outcome::Failed)
         {
             let cut_short =
                 ending.cut_short.min(attempt.pace.stretch(attempt.task_limit(job.request.limit())));
-            attempt.news.used += cut_short;
-            job.course.used += cut_short;
+            attempt.reported.used += cut_short;
+            job.progress.used += cut_short;
         }
 
         let site = &attempt.site;
@@ -221,13 +226,13 @@ impl Broker {
             Outcome::TimedOut => Some(JobState::TimedOut),
             Outcome::Failed => Some(JobState::Failed),
             Outcome::Refused => {
-                job.course.refused_by.insert(site.clone(), words.to_owned());
+                job.progress.refused_by.insert(site.clone(), words.to_owned());
                 job.target = None;
                 note = Some(format!("`{site}` refused it: {words}"));
                 None
             }
             Outcome::Moved => {
-                job.course.moves += 1;
+                job.progress.moves += 1;
                 job.target = None;
                 note = Some(format!("it was moved from `{site}`, to start sooner"));
                 None
@@ -235,28 +240,28 @@ impl Broker {
             Outcome::Evicted => {
                 (job.target, job.not_before) = (None, None);
                 note = Some(format!("the owner of `{site}` came back, so it left there"));
-                let is_final = job.request.no_retry && attempt.news.started_at.is_some();
-                job.course.losses += u32::from(is_final);
+                let is_final = job.request.no_retry && attempt.reported.started_at.is_some();
+                job.progress.losses += u32::from(is_final);
                 is_final.then_some(JobState::Failed)
             }
             Outcome::Lost => {
-                job.course.losses += 1;
+                job.progress.losses += 1;
                 job.target = None;
                 note = Some(format!("an attempt at `{site}` was lost: {words}"));
-                (job.request.no_retry || job.course.losses >= MOST_LOSSES).then_some(JobState::Failed)
+                (job.request.no_retry || job.progress.losses >= MOST_LOSSES).then_some(JobState::Failed)
             }
         };
-        if !job.course.cancelling && (note.is_some() || job.request.array.is_none()) {
-            job.course.note = note;
+        if !job.progress.cancelling && (note.is_some() || job.request.array.is_none()) {
+            job.progress.note = note;
         }
         let ended = TaskRange { first: left.first, count: left.count.min(fate.is_some().into()) };
         job.count_ended(ended, fate.unwrap_or(JobState::Failed));
-        job.course.todo.put(left.after(ended.count));
-        let (job, cancelling, promised) = (job.id, job.course.cancelling, job.promise.is_some());
+        job.progress.todo.put(left.after(ended.count));
+        let (job, cancelling, promised) = (job.id, job.progress.cancelling, job.promise.is_some());
         if cancelling {
             self.job_mut(job).drop_todo(JobState::Cancelled);
-        } else if ending.outcome == Outcome::Lost && self.jobs[&job].course.losses >= MOST_LOSSES
-            || !self.jobs[&job].course.refused_by.is_empty() && !self.has_a_site(&self.jobs[&job])
+        } else if ending.outcome == Outcome::Lost && self.jobs[&job].progress.losses >= MOST_LOSSES
+            || !self.jobs[&job].progress.refused_by.is_empty() && !self.has_a_site(&self.jobs[&job])
         {
             self.job_mut(job).drop_todo(JobState::Failed);
         } else if promised {
@@ -264,11 +269,11 @@ impl Broker {
         }
 
         self.pay_for(&attempt, now);
-        let waits = self.jobs[&job].course.todo.count().min(left.count);
+        let waits = self.jobs[&job].progress.todo.count().min(left.count);
         let next = (waits > 0
             && (promised || ending.outcome == Outcome::Moved)
-            && self.jobs[&job].course.awaits.is_empty())
-        .then(|| self.rehouse(job, waits, attempt.limit, now));
+            && self.jobs[&job].progress.awaits.is_empty())
+        .then(|| self.rebook_elsewhere(job, waits, attempt.limit, now));
         // A promise is as good as the start that its job gets in the end, wherever that is.
         match next.flatten().filter(|_| ending.outcome == Outcome::Moved) {
             Some(next) => self
@@ -278,9 +283,9 @@ impl Broker {
                 .for_each(|sample| _ = self.wait_samples.insert(next, sample)),
             None => self.learn_wait(id, attempt.limit, None, ending.at),
         }
-        self.stir(site);
+        self.mark_for_dispatch(site);
         self.enqueue(job);
-        attempt.news.ending = Some(ending);
+        attempt.reported.ending = Some(ending);
         self.retire(attempt);
     }
 

@@ -19,7 +19,7 @@ impl Broker {
         if attempt.lease.is_some() || attempt.cancelling {
             return;
         }
-        let was_read = attempt.news.given.is_some() && attempt.news.started_at.is_some();
+        let was_read = attempt.reported.given.is_some() && attempt.reported.started_at.is_some();
         let (job, rate_before, limit_before) = (attempt.job, attempt.rate, attempt.limit);
         self.correct_attempt(id, given);
 
@@ -47,10 +47,10 @@ impl Broker {
     fn correct_attempt(&mut self, id: AttemptId, given: Allocation) {
         let attempt = &self.attempts[&id];
         let (job, site) = (&self.jobs[&attempt.job], &self.sites[&attempt.site]);
-        let limit = given_limit(attempt, job, &given, site.plan.inventory.habits.limit_step);
+        let limit = given_limit(attempt, job, &given, site.plan.inventory.traits.limit_step);
         let size = attempt.priced.map(|forecast| given_size(attempt, forecast, &given));
         // In proportion, so that a premium or a tender's price stays what it was.
-        let listed = |size| site.profile.charter.rate(size, || 0.0).millionths();
+        let listed = |size| site.profile.policy.rate(size, || 0.0).millionths();
         let ratio = size.zip(attempt.priced).map(|(given, forecast)| (listed(given), listed(forecast)));
         let rate = match ratio {
             Some((given, forecast @ 1..)) => attempt.rate.scaled(given, forecast).min(Credits::MAX),
@@ -65,10 +65,10 @@ impl Broker {
         site.open_cpu_hours += hours(cpus, limit) - hours(cpus_before, limit_before);
         let attempt = self.attempt_mut(id);
         (attempt.priced, attempt.cpus, attempt.rate, attempt.limit) = (size, cpus, rate, limit);
-        attempt.news.given = Some(given.clone());
+        attempt.reported.given = Some(given.clone());
         let job = self.job_mut(job);
         if job.request.task_count() == 1 {
-            job.course.given = Some(given);
+            job.progress.given = Some(given);
             job.request.time = Some(limit).filter(|_| limit != limit_before).or(job.request.time);
         }
     }
@@ -76,11 +76,11 @@ impl Broker {
     /// Makes a job's hold cover all that is left of it at this attempt's rate, or says what stands in the way.
     fn raise_hold(&mut self, id: AttemptId, now: Instant) -> Result<(), String> {
         let job = &self.jobs[&self.attempts[&id].job];
-        let open = job.course.attempts.iter().map(|id| &self.attempts[id]).map(|attempt| {
+        let open = job.progress.attempts.iter().map(|id| &self.attempts[id]).map(|attempt| {
             attempt.rate.for_time(attempt.task_limit(job.request.limit()) * attempt.tasks.count)
         });
-        let waiting = self.attempts[&id].rate.for_time(job.request.limit() * job.course.todo.count());
-        let needed = job.course.cost + job.course.owed.values().copied().sum() + open.sum() + waiting;
+        let waiting = self.attempts[&id].rate.for_time(job.request.limit() * job.progress.todo.count());
+        let needed = job.progress.cost + job.progress.owed.values().copied().sum() + open.sum() + waiting;
         if needed <= job.max_cost {
             return Ok(());
         }
@@ -103,7 +103,7 @@ impl Broker {
 /// An engine counts cores, defaults and a range of nodes only when a job starts, so until then the forecast is a floor.
 fn given_size(attempt: &Attempt, forecast: Size, given: &Allocation) -> Size {
     let corrected = |forecast: u64, given: Option<u64>| match given.map(|given| given.min(u32::MAX.into())) {
-        Some(given) if attempt.news.started_at.is_some() => given,
+        Some(given) if attempt.reported.started_at.is_some() => given,
         given => forecast.max(given.unwrap_or(0)),
     };
     Size {
@@ -115,7 +115,7 @@ fn given_size(attempt: &Attempt, forecast: Size, given: &Allocation) -> Size {
 
 /// The limit of a batch is Feira's own, as is one that the engine has only rounded up.
 fn given_limit(attempt: &Attempt, job: &Job, given: &Allocation, step: Span) -> Span {
-    let may_still_shrink = job.request.min_time.is_some() && attempt.news.started_at.is_none();
+    let may_still_shrink = job.request.min_time.is_some() && attempt.reported.started_at.is_none();
     let is_the_engines = |limit: &Span| {
         attempt.tasks.count == 1 && !may_still_shrink && *limit != attempt.limit.round_up(step)
     };

@@ -33,7 +33,7 @@ impl Broker {
         let old = self.sites.remove(name).expect("it has been found");
         self.changes.machines.extend(old.machines.into_keys().map(|machine| (name.clone(), machine)));
         let profile = crate::sites::site::Profile {
-            terms: None,
+            agent_policy: None,
             agent: None,
             removed: true,
             peers: Default::default(),
@@ -45,10 +45,10 @@ impl Broker {
         self.changes.inventories.insert(name.clone());
         self.changes.orders.insert(name.clone());
         for id in could_run {
-            if self.jobs.get(&id).is_some_and(|job| !job.course.todo.is_empty() && !self.has_a_site(job)) {
+            if self.jobs.get(&id).is_some_and(|job| !job.progress.todo.is_empty() && !self.has_a_site(job)) {
                 let job = self.job_mut(id);
                 job.drop_todo(JobState::Failed);
-                job.course.note = Some(format!("{why}, and no other can run it"));
+                job.progress.note = Some(format!("{why}, and no other can run it"));
                 self.end_finished_jobs(id, now, now);
             }
         }

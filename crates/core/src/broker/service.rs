@@ -17,7 +17,7 @@ impl Broker {
         let site = self.site_mut(name);
         (site.profile.agent, site.heard_at) = (Some(instance.to_owned()), now);
         self.changes.profiles.insert(name.clone());
-        self.stir(name);
+        self.mark_for_dispatch(name);
         Ok(())
     }
 

@@ -11,19 +11,19 @@ use crate::{Credits, Instant, JobId, SiteName, Span};
 impl Broker {
     /// Charges the time that an ended attempt used. Under an insured promise the charge waits for its outcome.
     pub(super) fn pay_for(&mut self, attempt: &Attempt, now: Instant) {
-        if attempt.news.used == Span::ZERO {
+        if attempt.reported.used == Span::ZERO {
             return;
         }
-        self.site_mut(&attempt.site).profile.used_cpu_hours += hours(attempt.cpus, attempt.news.used);
+        self.site_mut(&attempt.site).profile.used_cpu_hours += hours(attempt.cpus, attempt.reported.used);
         self.changes.profiles.insert(attempt.site.clone());
 
         match Bill::of(attempt, &self.jobs[&attempt.job]) {
             Bill::PayNow(amount) => {
                 let paid = self.charge(attempt.job, &attempt.site, amount, now);
-                self.job_mut(attempt.job).course.cost += paid;
+                self.job_mut(attempt.job).progress.cost += paid;
             }
             Bill::PayUnlessMissed(amount) => {
-                *self.job_mut(attempt.job).course.owed.entry(attempt.site.clone()).or_default() += amount;
+                *self.job_mut(attempt.job).progress.owed.entry(attempt.site.clone()).or_default() += amount;
             }
         }
     }
@@ -40,7 +40,7 @@ impl Broker {
     pub(super) fn end_finished_jobs(&mut self, first: JobId, ended_at: Instant, now: Instant) {
         let mut candidates = vec![first];
         while let Some(id) = candidates.pop() {
-            let finished = |job: &Job| job.course.todo.is_empty() && job.course.attempts.is_empty();
+            let finished = |job: &Job| job.progress.todo.is_empty() && job.progress.attempts.is_empty();
             if !self.job(id).is_some_and(finished) {
                 continue;
             }
@@ -49,11 +49,11 @@ impl Broker {
                 self.dependents.range((id, JobId(0))..=(id, JobId(u64::MAX))).copied().collect();
             for (_, next) in awaiting {
                 self.dependents.remove(&(id, next));
-                let course = &mut self.job_mut(next).course;
-                course.awaits.remove(&id);
+                let progress = &mut self.job_mut(next).progress;
+                progress.awaits.remove(&id);
                 if state == JobState::Completed {
-                    let site = course.site.clone();
-                    site.iter().for_each(|site| self.stir(site));
+                    let site = progress.site.clone();
+                    site.iter().for_each(|site| self.mark_for_dispatch(site));
                     self.enqueue(next);
                 } else {
                     let why = format!("job {id}, which it comes after, ended as `{}`", state.as_str());
@@ -68,9 +68,9 @@ impl Broker {
         let mut job = *self.jobs.remove(&id).expect("only open jobs end");
         super::missed_at(&job).map(|due| self.deadlines.remove(&due));
         self.reviews.remove(&id);
-        let ended_at = ended_at.max(job.course.started_at.unwrap_or(job.submitted_at));
-        job.course.ended_at = Some(ended_at);
-        for first in std::mem::take(&mut job.course.awaits) {
+        let ended_at = ended_at.max(job.progress.started_at.unwrap_or(job.submitted_at));
+        job.progress.ended_at = Some(ended_at);
+        for first in std::mem::take(&mut job.progress.awaits) {
             self.dependents.remove(&(first, id));
         }
         let state = job.final_state().unwrap_or(JobState::Failed);
@@ -78,7 +78,7 @@ impl Broker {
         self.settle_promise(&mut job, now);
         self.ledger.release(id, now);
         self.note_member(&job.payer, &job.user, |member| {
-            (member.held, member.spent) = (member.held - job.max_cost, member.spent + job.course.cost);
+            (member.held, member.spent) = (member.held - job.max_cost, member.spent + job.progress.cost);
         });
         self.learn_run_time(&job);
         self.changes.ended_jobs.push(job);
@@ -96,10 +96,10 @@ impl Broker {
             self.changes.notices.extend(Notice::of(job, true));
         }
 
-        let owed = std::mem::take(&mut job.course.owed);
+        let owed = std::mem::take(&mut job.progress.owed);
         if !verdict.refunds() {
             for (site, amount) in owed {
-                job.course.cost += self.charge(job.id, &site, amount, now);
+                job.progress.cost += self.charge(job.id, &site, amount, now);
             }
         }
         if let Some(promise) = &mut job.promise {

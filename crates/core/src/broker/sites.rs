@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{Broker, Rejection};
-use crate::model::schedule::{Inventory, Schedule, Terms};
+use crate::model::schedule::{AgentPolicy, Inventory, Schedule};
 use crate::planning::plan::Plan;
 use crate::predict::forecast::Punctuality;
-use crate::sites::policy::Charter;
+use crate::sites::policy::SitePolicy;
 use crate::sites::site::{Profile, Record, Site};
 use crate::{Account, Instant, SiteName};
 
@@ -17,7 +17,7 @@ impl Broker {
         name: &SiteName,
         owner: &Account,
         keeper: &Account,
-        charter: Charter,
+        policy: SitePolicy,
         now: Instant,
     ) -> Result<(), Rejection> {
         if let Some(Site { profile, .. }) =
@@ -37,9 +37,9 @@ impl Broker {
             agent: None,
             owner: owner.clone(),
             keeper: keeper.clone(),
-            charter: self.check_charter(owner, charter)?,
+            policy: self.check_policy(owner, policy)?,
             used_cpu_hours: 0.0,
-            terms: None,
+            agent_policy: None,
             record: before.map_or_else(Record::default, |before| before.record.clone()),
             punctuality: Punctuality::default(),
             drained: None,
@@ -55,21 +55,21 @@ impl Broker {
     }
 
     /// Fails unless a site could be added on these terms.
-    pub fn check_charter(&self, owner: &Account, charter: Charter) -> Result<Charter, Rejection> {
+    pub fn check_policy(&self, owner: &Account, policy: SitePolicy) -> Result<SitePolicy, Rejection> {
         self.ledger.balance(owner)?;
-        self.amended(Charter::default(), charter)
+        self.amended(SitePolicy::default(), policy)
     }
 
     /// Changes a site's prices and bounds. What has been quoted or booked stands.
     pub fn change_site(
         &mut self,
         name: &SiteName,
-        change: Charter,
+        change: SitePolicy,
         lift_bounds: bool,
         now: Instant,
     ) -> Result<(), Rejection> {
-        let old = self.site(name)?.profile.charter.clone();
-        self.site_mut(name).profile.charter =
+        let old = self.site(name)?.profile.policy.clone();
+        self.site_mut(name).profile.policy =
             self.amended(if lift_bounds { old.unbounded() } else { old }, change)?;
         self.changes.profiles.insert(name.clone());
         self.name_borrowers();
@@ -79,15 +79,21 @@ impl Broker {
     }
 
     /// Takes a site's new schedule in place of the last.
-    pub fn handle_schedule(&mut self, name: &SiteName, terms: Terms, schedule: &Schedule, now: Instant) {
+    pub fn handle_schedule(
+        &mut self,
+        name: &SiteName,
+        agent_policy: AgentPolicy,
+        schedule: &Schedule,
+        now: Instant,
+    ) {
         let Some(site) = self.sites.get_mut(name).filter(|site| !site.profile.removed) else { return };
-        let new_terms = site.profile.terms.as_ref() != Some(&terms);
+        let new_terms = site.profile.agent_policy.as_ref() != Some(&agent_policy);
         let new_inventory = site.plan.inventory != schedule.inventory;
         if new_terms || new_inventory && !site.plan.inventory.has_the_rules_of(&schedule.inventory) {
             site.trials.forget_answers();
         }
         let was_online = site.is_online(now);
-        site.profile.terms = Some(terms);
+        site.profile.agent_policy = Some(agent_policy);
         site.pilots.clone_from(&schedule.pilots);
         (site.planned_at, site.reported_at, site.heard_at, site.trouble) = (Some(now), Some(now), now, None);
         // The plan of a dedicated site is the broker's own, and holds until the machines change.
@@ -103,8 +109,8 @@ impl Broker {
             self.are_speeds_stale = true;
             self.enqueue_all();
         }
-        self.unwatched.extend((!self.watched.is_empty()).then(|| name.clone()));
-        self.stir(name);
+        self.sites_with_new_schedule.extend((!self.movable_attempts.is_empty()).then(|| name.clone()));
+        self.mark_for_dispatch(name);
         self.dispatch(now);
     }
 
@@ -123,8 +129,8 @@ impl Broker {
         }
     }
 
-    fn amended(&self, charter: Charter, change: Charter) -> Result<Charter, Rejection> {
+    fn amended(&self, policy: SitePolicy, change: SitePolicy) -> Result<SitePolicy, Rejection> {
         change.lend_to.iter().try_for_each(|name| self.group(name).map(drop))?;
-        charter.changed(change).map_err(|fault| Rejection::Invalid(fault.into()))
+        policy.changed(change).map_err(|fault| Rejection::Invalid(fault.into()))
     }
 }

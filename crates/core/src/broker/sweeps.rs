@@ -67,7 +67,7 @@ impl Broker {
         }
         let sweep = Some(Box::new(Sweep::new(search, request)));
         let mut job = self.new_job(submission.user, submission.request, now);
-        (job.max_rate, job.course.sweep) = (Credits::MAX, sweep);
+        (job.max_rate, job.progress.sweep) = (Credits::MAX, sweep);
         let id = self.file_job(job);
         self.reviews.insert(id, now + SHORTEST_REVIEW);
         self.enqueue(id);
@@ -111,8 +111,8 @@ impl Broker {
     /// `is_news` if other sites may now have something to do, or the sweep something to decide.
     pub(super) fn review_after_lease(&mut self, id: JobId, is_news: bool, now: Instant) {
         let job = &self.jobs[&id];
-        if is_news || job.course.attempts.is_empty() {
-            let soon = if job.course.attempts.len() < 64 { now } else { now + SHORTEST_REVIEW };
+        if is_news || job.progress.attempts.is_empty() {
+            let soon = if job.progress.attempts.len() < 64 { now } else { now + SHORTEST_REVIEW };
             self.reviews.entry(id).and_modify(|at| *at = soon.min(*at));
         }
         self.judge_sweep(id, now);
@@ -129,12 +129,12 @@ impl Broker {
             let pause = Span::from_millis(left.min(age).millis() / 20).clamp(SHORTEST_REVIEW, LONGEST_REVIEW);
             let line_due = line.map(|(due, _)| due).filter(|due| *due > now);
             self.reviews.insert(id, line_due.unwrap_or(Instant::NEVER).min(now + pause));
-            if self.jobs[&id].course.cancelling {
+            if self.jobs[&id].progress.cancelling {
                 continue;
             }
             if let Some((_, hit)) = line.filter(|(due, _)| *due <= now) {
                 let attempt = self.attempt_mut(hit);
-                attempt.news.counts = true;
+                attempt.reported.counts = true;
                 attempt.lease.into_iter().for_each(|lease| self.end_at_hit(id, lease, now));
             } else {
                 self.steer(id, progress.left, now);
@@ -148,11 +148,12 @@ impl Broker {
     /// Stops a sweep that can go no further.
     fn judge_sweep(&mut self, id: JobId, now: Instant) {
         let job = &self.jobs[&id];
-        let (Some(sweep), Some(search)) = (job.sweep().filter(|_| !job.course.cancelling), job.request.sweep)
+        let (Some(sweep), Some(search)) =
+            (job.sweep().filter(|_| !job.progress.cancelling), job.request.sweep)
         else {
             return;
         };
-        let is_idle = job.course.attempts.is_empty();
+        let is_idle = job.progress.attempts.is_empty();
         let hopes = || {
             let crews = self.sites.values().filter(|site| terms_at(site, job).is_some()).flat_map(|site| {
                 let access = move |&on_gpu: &bool| {
@@ -184,10 +185,10 @@ impl Broker {
                 && hopes().all(|(site, access, _)| site.lease_rate(job, access, now) > Credits::ZERO) =>
             {
                 let is_the_budget = job.request.budget.is_some_and(|budget| {
-                    budget <= job.course.cost + job.course.owed.values().copied().sum() + self.funds(job)
+                    budget <= job.progress.cost + job.progress.owed.values().copied().sum() + self.funds(job)
                 });
                 // It was promised, and is not done.
-                self.job_mut(id).course.losses = 1;
+                self.job_mut(id).progress.losses = 1;
                 Some(
                     if is_the_budget { "its budget is spent" } else { "its payer's credits are spent" }
                         .into(),
@@ -201,7 +202,7 @@ impl Broker {
     fn finish_sweep(&mut self, id: JobId, state: JobState, why: Option<String>, now: Instant) {
         let job = self.job_mut(id);
         job.drop_todo(state);
-        job.course.exit_code = Some(u8::from(state != JobState::Completed));
+        job.progress.exit_code = Some(u8::from(state != JobState::Completed));
         self.stop(id, why, now);
     }
 
@@ -225,7 +226,7 @@ impl Broker {
         if job.promise.is_some() && !is_overdue && sweep.has_slowed() {
             let why =
                 "its promise is void, since the program has become three times slower than was measured";
-            self.job_mut(id).course.note = Some(why.into());
+            self.job_mut(id).progress.note = Some(why.into());
             self.release_promise(id, now);
         } else if is_measuring {
             self.decide(id, choice, &candidates, funds, now);
@@ -270,16 +271,16 @@ impl Broker {
                 .min(Credits::MAX);
         let sites = || candidates[..choice.crews].iter().map(|candidate| &self.sites[&candidate.site]);
         let chance = sites().map(|site| site.profile.record.lately(now).chance()).fold(0.0, f64::max);
-        let hindrance = if !choice.is_in_time {
+        let obstacle = if !choice.is_in_time {
             let time = (choice.time + (now - job.submitted_at)).round_up(Span::SECOND);
             Some(format!(
                 "at the speeds measured, all sites together need about {time} with a margin; give a later `--deadline`"
             ))
         } else if cost > funds {
-            let whole = job.course.cost + cost;
+            let whole = job.progress.cost + cost;
             Some(format!(
                 "at the speeds measured it costs about {whole} credits with a margin, and it may spend {}",
-                job.course.cost + funds
+                job.progress.cost + funds
             ))
         } else {
             (request.deadline.is_some() && chance < needed(request)).then(|| {
@@ -289,10 +290,10 @@ impl Broker {
                 )
             })
         };
-        if !is_measured && !has_waited(if hindrance.is_some() { FOR_A_RESCUE } else { FOR_A_BARGAIN }) {
+        if !is_measured && !has_waited(if obstacle.is_some() { FOR_A_RESCUE } else { FOR_A_BARGAIN }) {
             return;
         }
-        if let Some(why) = hindrance {
+        if let Some(why) = obstacle {
             return self.refuse(id, why, now);
         }
         if let Some(deadline) = request.deadline {
@@ -309,7 +310,7 @@ impl Broker {
     fn refuse(&mut self, id: JobId, why: String, now: Instant) {
         let job = self.job_mut(id);
         if job.request.best_effort {
-            job.course.note = Some(format!("it runs with no promise: {why}"));
+            job.progress.note = Some(format!("it runs with no promise: {why}"));
             self.sweep_mut(id).stage = Stage::Searching;
         } else {
             self.sweep_mut(id).stage = Stage::Refused;
@@ -321,16 +322,16 @@ impl Broker {
     fn release_promise(&mut self, id: JobId, now: Instant) {
         if self.jobs[&id].promise.as_ref().is_some_and(|promise| now <= promise.deadline) {
             self.set_promise(id, None);
-            for (site, amount) in std::mem::take(&mut self.job_mut(id).course.owed) {
+            for (site, amount) in std::mem::take(&mut self.job_mut(id).progress.owed) {
                 let paid = self.charge(id, &site, amount, now);
-                self.job_mut(id).course.cost += paid;
+                self.job_mut(id).progress.cost += paid;
             }
         }
     }
 
     /// A promise changes a job's place in the queues.
     fn set_promise(&mut self, id: JobId, promise: Option<Promise>) {
-        self.change_turn(id, self.jobs[&id].course.turn);
+        self.change_turn(id, self.jobs[&id].progress.turn);
         super::missed_at(&self.jobs[&id]).map(|due| self.deadlines.remove(&due));
         self.job_mut(id).promise = promise;
         self.deadlines.extend(super::missed_at(&self.jobs[&id]));

@@ -12,7 +12,8 @@ impl Broker {
         }
         let mut is_awaited = false;
         for (name, site) in &mut self.sites {
-            let answers = site.profile.terms.as_ref().is_some_and(|terms| terms.answers_trials);
+            let answers =
+                site.profile.agent_policy.as_ref().is_some_and(|agent_policy| agent_policy.answers_trials);
             let is_asked =
                 answers && site.is_online(now) && request.site.as_ref().is_none_or(|only| only == name);
             if let Some(order) = is_asked.then(|| site.trial_order(user, request)).flatten() {

@@ -45,7 +45,7 @@ impl Notice {
 }
 
 /// A site that would take some of a job's tasks.
-struct Berth {
+struct Candidate {
     site: SiteName,
     access: Access,
     rate: Credits,
@@ -94,14 +94,14 @@ impl Outlook {
 impl Broker {
     /// Holds the schedules that have arrived against the attempts that wait.
     pub(super) fn watch(&mut self, now: Instant) {
-        let mut round = Round { fresh: std::mem::take(&mut self.unwatched), sought: 0 };
+        let mut round = Round { fresh: std::mem::take(&mut self.sites_with_new_schedule), sought: 0 };
         if round.fresh.is_empty() {
             return;
         }
 
         // Room that a moving attempt is bound for is kept from the others, so those that move go first.
         let (moving, staying): (Vec<AttemptId>, Vec<AttemptId>) =
-            self.watched.iter().partition(|id| self.attempts[id].recalled);
+            self.movable_attempts.iter().partition(|id| self.attempts[id].recalled);
         let mut kept_slots = Vec::new();
         for id in moving.into_iter().chain(staying) {
             let Some(attempt) = self.attempts.get(&id).filter(|attempt| !attempt.cancelling) else {
@@ -121,7 +121,7 @@ impl Broker {
                 Some(_) if phase == Phase::Booked => {
                     self.close(id, Ending::at(now, Outcome::Moved, None), now)
                 }
-                Some(Berth { site, lane, .. }) => {
+                Some(Candidate { site, lane, .. }) => {
                     self.recall(id);
                     self.site_mut(&site).plan.take(&lane.slot);
                     kept_slots.push((site, lane.slot));
@@ -142,7 +142,7 @@ impl Broker {
         Outlook {
             end,
             deadline: job.request.deadline.unwrap_or(Instant::NEVER),
-            may_gain: waits_long && is_in_a_queue && job.course.moves < FREE_MOVES,
+            may_gain: waits_long && is_in_a_queue && job.progress.moves < FREE_MOVES,
         }
     }
 
@@ -153,10 +153,10 @@ impl Broker {
         outlook: &Outlook,
         round: &mut Round,
         now: Instant,
-    ) -> Option<Berth> {
+    ) -> Option<Candidate> {
         let job = &self.jobs[&attempt.job];
         let has_cause = outlook.is_late() || outlook.may_gain;
-        let may_move = has_cause && job.course.moves < MOST_MOVES && job.course.awaits.is_empty();
+        let may_move = has_cause && job.progress.moves < MOST_MOVES && job.progress.awaits.is_empty();
         if !(attempt.recalled || may_move && round.sought < SOUGHT) {
             return None;
         }
@@ -170,18 +170,18 @@ impl Broker {
                 && (tries_all || round.fresh.contains(name))
                 && (outlook.is_late() || other.plan.has_room(now))
         };
-        let best = self.best_berth(job, attempt.tasks.count, attempt.limit, is_worth_trying, now)?;
+        let best = self.best_candidate(job, attempt.tasks.count, attempt.limit, is_worth_trying, now)?;
 
         let is_better = attempt.recalled || outlook.is_beaten_by(best.lane.slot.period, attempt.limit, now);
         let can_be_given_back = attempt.ordered_at.is_none() || !self.sites[&attempt.site].is_silent(now);
         (is_better && can_be_given_back).then_some(best)
     }
 
-    fn risk(&self, attempt: &Attempt, outlook: &Outlook, better: Option<&Berth>, now: Instant) -> Risk {
+    fn risk(&self, attempt: &Attempt, outlook: &Outlook, better: Option<&Candidate>, now: Instant) -> Risk {
         let job = &self.jobs[&attempt.job];
         let is_saved = better.is_some_and(|better| better.lane.slot.period.end <= outlook.deadline);
         if !outlook.is_late() || is_saved {
-            return if job.course.attempts.len() == 1 { Risk::OnTrack } else { Risk::AsBefore };
+            return if job.progress.attempts.len() == 1 { Risk::OnTrack } else { Risk::AsBefore };
         }
 
         match &job.promise {
@@ -192,17 +192,24 @@ impl Broker {
     }
 
     /// Books tasks whose attempt came to nothing at the site that ends them first, if one is online.
-    pub(super) fn rehouse(&mut self, id: JobId, tasks: u32, limit: Span, now: Instant) -> Option<AttemptId> {
+    pub(super) fn rebook_elsewhere(
+        &mut self,
+        id: JobId,
+        tasks: u32,
+        limit: Span,
+        now: Instant,
+    ) -> Option<AttemptId> {
         self.job_mut(id).not_before = None;
         let job = &self.jobs[&id];
-        let berth = self.best_berth(job, tasks, limit, |_| true, now);
-        let is_late =
-            berth.as_ref().is_none_or(|berth| Some(berth.lane.slot.period.end) > job.request.deadline);
+        let candidate = self.best_candidate(job, tasks, limit, |_| true, now);
+        let is_late = candidate
+            .as_ref()
+            .is_none_or(|candidate| Some(candidate.lane.slot.period.end) > job.request.deadline);
         if is_late {
             self.mark_risk(id, true);
         }
-        let Berth { site, access, rate, lane } = berth?;
-        self.stir(&site);
+        let Candidate { site, access, rate, lane } = candidate?;
+        self.mark_for_dispatch(&site);
         Some(self.book(id, &site, access, rate, lane))
     }
 
@@ -211,8 +218,8 @@ impl Broker {
         let job = &self.jobs[&attempt.job];
         job.promise.as_ref().is_some_and(|promise| {
             let end = self
-                .best_berth(job, attempt.tasks.count, attempt.limit, |_| true, now)
-                .map(|berth| berth.lane.slot.period.end);
+                .best_candidate(job, attempt.tasks.count, attempt.limit, |_| true, now)
+                .map(|candidate| candidate.lane.slot.period.end);
             end.is_some_and(|end| end <= promise.deadline && end + SILENCE * 2 > promise.deadline)
         })
     }
@@ -246,21 +253,21 @@ impl Broker {
         }
     }
 
-    fn best_berth(
+    fn best_candidate(
         &self,
         job: &Job,
         tasks: u32,
         limit: Span,
         is_open: impl Fn(&Site) -> bool,
         now: Instant,
-    ) -> Option<Berth> {
-        let berths =
+    ) -> Option<Candidate> {
+        let candidates =
             self.sites.values().filter(|site| site.takes_work(now) && is_open(site)).filter_map(|site| {
                 let access = terms_at(site, job)?;
                 site.within_limits(access, 1, limit).ok()?;
                 let slot = site.slot_for(&job.request, access, limit, job.promise.is_some(), now, now)?;
                 let rate = site.rate_of(job, access, slot.period)?;
-                Some(Berth {
+                Some(Candidate {
                     site: site.profile.name.clone(),
                     access,
                     rate,
@@ -268,12 +275,12 @@ impl Broker {
                 })
             });
         // Of those that are in time, the one that is least likely to be taken back by its owner.
-        berths.min_by_key(|berth| {
-            let (site, period) = (&self.sites[&berth.site], berth.lane.slot.period);
+        candidates.min_by_key(|candidate| {
+            let (site, period) = (&self.sites[&candidate.site], candidate.lane.slot.period);
             let is_late = job.request.deadline.is_some_and(|deadline| period.end > deadline);
             let risk =
                 if site.is_workstation() && !is_late { 1.0 - site.idle_chance(period, now) } else { 0.0 };
-            (is_late, (risk * 20.0) as u8, period.end, berth.rate)
+            (is_late, (risk * 20.0) as u8, period.end, candidate.rate)
         })
     }
 }

@@ -24,7 +24,7 @@ pub(crate) enum Verdict {
 impl Bill {
     /// A slow machine is paid for the time that a fast one would have needed.
     pub fn of(attempt: &Attempt, job: &Job) -> Self {
-        let amount = attempt.rate.for_time(attempt.pace.shrink(attempt.news.used));
+        let amount = attempt.rate.for_time(attempt.pace.shrink(attempt.reported.used));
 
         match &job.promise {
             Some(promise) if Promise::is_insured(promise.confidence) => Self::PayUnlessMissed(amount),
@@ -38,8 +38,8 @@ impl Verdict {
     /// promise kept.
     pub fn on(job: &Job) -> Option<Self> {
         let (promise, state) = (job.promise.as_ref()?, job.final_state()?);
-        let is_late = job.course.ended_at > Some(promise.deadline);
-        let was_lost_or_never_ran = job.course.losses > 0 || job.course.started_at.is_none();
+        let is_late = job.progress.ended_at > Some(promise.deadline);
+        let was_lost_or_never_ran = job.progress.losses > 0 || job.progress.started_at.is_none();
 
         Some(match state {
             _ if is_late => Self::Missed,
@@ -63,5 +63,5 @@ impl Verdict {
 /// Whether a promise's verdict goes on its site's record. An engine's refusal is most often the job's own fault, and
 /// must not let a user spoil a record. A sweep's promise is no one site's.
 pub(crate) fn counts_for_its_site(promise: &Promise, job: &Job) -> bool {
-    !job.course.refused_by.contains_key(&promise.site) && job.sweep().is_none()
+    !job.progress.refused_by.contains_key(&promise.site) && job.sweep().is_none()
 }

@@ -2,8 +2,8 @@
 
 use crate::model::request::Request;
 use crate::planning::fit::Size;
+use crate::planning::free_cpus::FreeCpuProfile;
 use crate::planning::timeline::Period;
-use crate::planning::vacancy::Vacancy;
 use crate::planning::windows;
 use crate::sites::access::Access;
 use crate::sites::site::Site;
@@ -28,7 +28,7 @@ impl Site {
     /// What a CPU-hour from now on costs anybody but its owner.
     pub fn price(&self, now: Instant) -> Credits {
         let one_cpu = Size { cpus: 1, ..Size::default() };
-        self.profile.charter.rate(one_cpu, || self.booked(Period { start: now, end: now + Span::HOUR }))
+        self.profile.policy.rate(one_cpu, || self.booked(Period { start: now, end: now + Span::HOUR }))
     }
 
     fn booked(&self, period: Period) -> f64 {
@@ -76,12 +76,12 @@ impl Site {
         if first_rate <= self.least_rate(payer, access) {
             return None;
         }
-        let vacancy = Vacancy::new(&self.plan, first.start);
+        let free_cpus = FreeCpuProfile::new(&self.plan, first.start);
         let priced = |start| {
             let period = Period { start, end: start + (first.end - first.start) };
-            (self.rate_if(payer, access, || self.booked_beside(vacancy.mean(period), period)), start)
+            (self.rate_if(payer, access, || self.booked_beside(free_cpus.mean(period), period)), start)
         };
-        let changes = vacancy.changes(starts.end).rev();
+        let changes = free_cpus.changes(starts.end).rev();
         let step = changes.len().div_ceil(STARTS_TRIED).max(1);
         let mut hopes = Vec::from_iter(changes.step_by(step).map(priced));
         hopes.sort_unstable();
@@ -100,7 +100,7 @@ impl Site {
         if *payer == self.profile.owner {
             Credits::ZERO
         } else {
-            self.profile.charter.rate(access.size, booked)
+            self.profile.policy.rate(access.size, booked)
         }
     }
 }

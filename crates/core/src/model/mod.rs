@@ -2,7 +2,6 @@
 
 pub mod credits;
 pub mod engine;
-pub mod excess;
 pub mod ids;
 pub mod lease;
 pub mod limits;
@@ -11,6 +10,7 @@ pub mod number;
 pub mod order;
 pub mod request;
 pub mod schedule;
+pub mod schedule_limits;
 pub mod search;
 pub mod tasks;
 pub mod time;

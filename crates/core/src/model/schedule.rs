@@ -24,7 +24,7 @@ pub struct Schedule {
     pub powered_down: Vec<Reservation>,
     pub quotas: Vec<Quota>,
     /// The running pilots that the agent will keep until it has sent a schedule without them.
-    pub pilots: Vec<Held>,
+    pub pilots: Vec<RunningPilot>,
 }
 
 /// The part of a schedule that seldom changes.
@@ -36,7 +36,8 @@ pub struct Inventory {
     pub partitions: Vec<Partition>,
     /// The ways in which the agent may submit, its usual one first. Empty where the engine keeps no accounts.
     pub associations: Vec<Association>,
-    pub habits: Habits,
+    #[serde(rename = "habits")]
+    pub traits: EngineTraits,
 }
 
 /// One of the agent's accounts at its engine, with one QOS that it may use.
@@ -149,7 +150,8 @@ pub struct Partition {
 /// How an engine schedules. The default is an ideal engine that acts at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
-pub struct Habits {
+#[schema(as = Habits)]
+pub struct EngineTraits {
     /// The longest that a job which fits takes to start.
     #[serde(rename = "start_delay_s")]
     pub start_delay: Span,
@@ -196,7 +198,8 @@ pub struct Running {
 
 /// A running pilot, as the broker knows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Held {
+#[schema(as = Held)]
+pub struct RunningPilot {
     pub partition: String,
     pub resources: Resources,
     pub until: Instant,
@@ -273,7 +276,8 @@ pub enum Counted {
 /// On what terms an agent takes work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
-pub struct Terms {
+#[schema(as = Terms)]
+pub struct AgentPolicy {
     pub driver: String,
     /// Feira alone hands out these machines, so the broker picks start times and promises are `firm`.
     pub dedicated: bool,
@@ -310,7 +314,7 @@ pub enum Contact {
     OverSsh,
 }
 
-impl Terms {
+impl AgentPolicy {
     pub fn is_slurm(&self) -> bool {
         self.driver == "slurm"
     }
@@ -324,8 +328,8 @@ impl Inventory {
     /// Whether the two differ in no more than which machines are down.
     pub fn has_the_rules_of(&self, other: &Self) -> bool {
         let up = |machine: &Machine| Machine { down: false, ..machine.clone() };
-        (&self.partitions, &self.associations, &self.habits)
-            == (&other.partitions, &other.associations, &other.habits)
+        (&self.partitions, &self.associations, &self.traits)
+            == (&other.partitions, &other.associations, &other.traits)
             && self.machines.iter().map(up).eq(other.machines.iter().map(up))
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::model::request::{Memory, Shape};
-use crate::model::schedule::{Habits, Inventory, Machine, Partition, Resources, Share};
+use crate::model::schedule::{EngineTraits, Inventory, Machine, Partition, Resources, Share};
 use crate::planning::timeline::{Period, Stretch, Timeline};
 use crate::{Instant, Span};
 
@@ -17,7 +17,7 @@ pub struct Demand<'a> {
     shape: &'a Shape,
     machines: &'a [Machine],
     partition: &'a Partition,
-    habits: &'a Habits,
+    traits: &'a EngineTraits,
     memory: Memory,
     tasks: u32,
     cpus_per_task: u32,
@@ -53,7 +53,7 @@ impl<'a> Demand<'a> {
             shape,
             machines: &inventory.machines,
             partition,
-            habits: &inventory.habits,
+            traits: &inventory.traits,
             memory: if shape.memory == Memory::Default { partition.default_memory } else { shape.memory },
             tasks,
             cpus_per_task: shape.cpus_per_task().max(1),
@@ -254,7 +254,7 @@ impl<'a> Demand<'a> {
     /// The CPUs that so many of the job's tasks take on one machine.
     fn cpus_for(&self, tasks: u32) -> u64 {
         let cpus = (u64::from(tasks) * u64::from(self.cpus_per_task)).max(self.least_cpus_per_node.into());
-        if self.habits.cpu_step.is_some() { cpus.next_multiple_of(self.cpu_step().into()) } else { cpus }
+        if self.traits.cpu_step.is_some() { cpus.next_multiple_of(self.cpu_step().into()) } else { cpus }
     }
 
     /// About how many such jobs the idle partition runs side by side; at least one.
@@ -286,7 +286,7 @@ impl<'a> Demand<'a> {
         {
             return 0;
         }
-        if self.habits.ignores_memory {
+        if self.traits.ignores_memory {
             free.memory_mb = machine.capacity.memory_mb;
         }
         free.cpus = free.cpus.saturating_sub(self.partition.barred_cpus(machine));
@@ -324,7 +324,7 @@ impl<'a> Demand<'a> {
         let capacity = self.machines.get(machine as usize).map(|found| found.capacity).unwrap_or_default();
         let cpus = u32::try_from(self.cpus_for(tasks)).unwrap_or(u32::MAX);
         let memory_mb = match self.memory {
-            _ if self.habits.ignores_memory => 0,
+            _ if self.traits.ignores_memory => 0,
             Memory::Default => 0,
             Memory::PerNodeMb(wanted) => wanted,
             Memory::PerCpuMb(each) => each.saturating_mul(cpus.into()),
@@ -348,7 +348,7 @@ impl<'a> Demand<'a> {
     }
 
     fn cpu_step(&self) -> u32 {
-        self.habits.cpu_step.unwrap_or(1).max(1)
+        self.traits.cpu_step.unwrap_or(1).max(1)
     }
 
     /// Whether the roomiest machines that the job may use hold all of its tasks.

@@ -1,8 +1,8 @@
 //! What is free when: timelines, fitting a job onto them, windows, and a site's plan.
 
 pub mod fit;
+pub mod free_cpus;
 pub mod pilots;
 pub mod plan;
 pub mod timeline;
-pub mod vacancy;
 pub mod windows;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::order::Order;
 use crate::model::request::{Memory, Shape};
-use crate::model::schedule::{Held, Resources};
+use crate::model::schedule::{Resources, RunningPilot};
 use crate::planning::plan::Plan;
 use crate::planning::timeline::Period;
 use crate::planning::windows::{self, Filter};
@@ -75,7 +75,7 @@ impl Need {
         })
     }
 
-    fn fits(&self, pilot: &Held, start: Instant) -> bool {
+    fn fits(&self, pilot: &RunningPilot, start: Instant) -> bool {
         self.partition == pilot.partition
             && pilot.resources.holds(self.resources)
             && start + self.limit + SLACK <= pilot.until
@@ -84,7 +84,7 @@ impl Need {
     /// The latest that it starts if it is promised now, whichever of the `open` attempts are in the pilots.
     pub(crate) fn latest_start<'a>(
         &self,
-        pilots: &[Held],
+        pilots: &[RunningPilot],
         open: impl Iterator<Item = &'a Self>,
         now: Instant,
     ) -> Option<Instant> {
@@ -107,7 +107,7 @@ impl Need {
 /// what is free in it as its resources, and the fullest that will do is taken, so that the others can be given back.
 pub fn place<'a>(
     waiting: impl Iterator<Item = &'a Need>,
-    pilots: &mut [Held],
+    pilots: &mut [RunningPilot],
     now: Instant,
 ) -> Vec<(usize, usize)> {
     let mut starts = Vec::new();
@@ -143,7 +143,7 @@ impl Policy {
     pub fn hire<'a>(
         self,
         waiting: impl Iterator<Item = &'a Need> + Clone,
-        coming: &mut [Held],
+        coming: &mut [RunningPilot],
         plan: &Plan,
         now: Instant,
     ) -> Option<Hire> {

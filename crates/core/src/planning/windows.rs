@@ -47,10 +47,10 @@ pub fn list(plan: &Plan, filter: &Filter, now: Instant) -> Vec<Window> {
                     continue;
                 }
                 // A job needs time to start, and the engine rounds its limit up.
-                let habits = &plan.inventory.habits;
+                let traits = &plan.inventory.traits;
                 let Period { start, end } = found.period;
-                let end = (end - habits.start_delay).min(partition.max_time.map_or(end, |most| start + most));
-                let needed = filter.time.max(Span::SECOND).round_up(habits.limit_step);
+                let end = (end - traits.start_delay).min(partition.max_time.map_or(end, |most| start + most));
+                let needed = filter.time.max(Span::SECOND).round_up(traits.limit_step);
                 if found.free.cpus >= filter.cpus.max(1) && end - start >= needed {
                     usable.push(Stretch { period: Period { start, end }, free: found.free });
                 }
@@ -92,11 +92,11 @@ pub fn open_machines(plan: &Plan) -> BTreeSet<u32> {
 
 /// What makes a site's windows less sure than they look.
 pub fn caveat(plan: &Plan) -> Option<&'static str> {
-    let habits = &plan.inventory.habits;
-    match (habits.hides_jobs, habits.hides_reservations) {
+    let traits = &plan.inventory.traits;
+    match (traits.hides_jobs, traits.hides_reservations) {
         (true, _) => Some("the engine hides other people's jobs, so the window's length is unknown"),
         (_, true) => Some("the engine hides reservations, so the window's length is unknown"),
-        _ if habits.hides_machines => {
+        _ if traits.hides_machines => {
             Some("the engine hides its machines, so some may be down or of another size")
         }
         _ => None,

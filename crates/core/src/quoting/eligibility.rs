@@ -3,7 +3,7 @@
 use crate::Account;
 use crate::model::order::Place;
 use crate::model::request::{Effect, Request};
-use crate::model::schedule::{Route, Terms};
+use crate::model::schedule::{AgentPolicy, Route};
 use crate::planning::fit::Demand;
 use crate::quoting::quote::Refusal;
 use crate::quoting::routing::Routing;
@@ -30,13 +30,14 @@ impl Site {
         user: &'a Account,
         request: &'a Request,
     ) -> Result<Routing<'a>, Refusal> {
-        let terms = self.profile.terms.as_ref().ok_or(Refusal::NotJoined)?;
-        let place = self.place(terms, user, request)?;
-        if let Some(tag) = request.needs.iter().find(|tag| **tag != terms.driver && !terms.tags.contains(tag))
+        let agent_policy = self.profile.agent_policy.as_ref().ok_or(Refusal::NotJoined)?;
+        let place = self.place(agent_policy, user, request)?;
+        if let Some(tag) =
+            request.needs.iter().find(|tag| **tag != agent_policy.driver && !agent_policy.tags.contains(tag))
         {
             return Err(Refusal::MissingTag { tag: tag.clone() });
         }
-        let takes_options = terms.takes_slurm_options(user);
+        let takes_options = agent_policy.takes_slurm_options(user);
         let mut weighty = request.slurm_options.iter().filter(|option| option.effect != Effect::Nothing);
         if let Some(option) = weighty.next().filter(|_| !takes_options) {
             return Err(Refusal::SlurmOption { argument: option.argument.clone() });
@@ -49,8 +50,8 @@ impl Site {
             user,
             request,
             place,
-            is_lent: !terms.trusted.contains(user),
-            is_slurm: terms.is_slurm(),
+            is_lent: !agent_policy.trusted.contains(user),
+            is_slurm: agent_policy.is_slurm(),
             is_verbatim: takes_options && request.sbatch.is_some() && request.sweep.is_none(),
             account: named("--account", "-A"),
             qos: named("--qos", "-q"),
@@ -63,11 +64,11 @@ impl Site {
         let partition = &inventory.partitions[route.partition as usize];
         let demand = Demand::new(&request.resources, partition, inventory);
         let size = if routing.is_slurm { demand.size() } else { demand.least_size() };
-        let (limit, charter) = (routing.limit(route), &self.profile.charter);
-        if let Some(group) = charter.lend_to.clone().filter(|_| is_lent && !self.borrowers.contains(user)) {
+        let (limit, policy) = (routing.limit(route), &self.profile.policy);
+        if let Some(group) = policy.lend_to.clone().filter(|_| is_lent && !self.borrowers.contains(user)) {
             return Err(Refusal::LendsToOthers { group });
         }
-        if let Some(longest) = charter.lend_longest.filter(|longest| is_lent && limit > *longest) {
+        if let Some(longest) = policy.lend_longest.filter(|longest| is_lent && limit > *longest) {
             return Err(Refusal::TooLong { longest });
         }
         if is_lent && size.cpus > self.lendable_cpus() {
@@ -80,20 +81,24 @@ impl Site {
 
     /// The options of a job that mean nothing here, and cannot change its result.
     pub fn ignored_options<'a>(&self, user: &Account, request: &'a Request) -> Vec<&'a str> {
-        let takes_them = self.profile.terms.as_ref().is_some_and(|terms| terms.takes_slurm_options(user));
+        let takes_them = self
+            .profile
+            .agent_policy
+            .as_ref()
+            .is_some_and(|agent_policy| agent_policy.takes_slurm_options(user));
         request.slurm_options.iter().filter(|_| !takes_them).map(|option| option.argument.as_str()).collect()
     }
 
-    fn place(&self, terms: &Terms, user: &Account, request: &Request) -> Result<Place, Refusal> {
+    fn place(&self, agent_policy: &AgentPolicy, user: &Account, request: &Request) -> Result<Place, Refusal> {
         let settings = request.at.get(&self.profile.name);
-        match terms.trusted.contains(user) {
-            false if !terms.lends => Err(Refusal::Closed),
+        match agent_policy.trusted.contains(user) {
+            false if !agent_policy.lends => Err(Refusal::Closed),
             false if settings.is_some() => Err(Refusal::SettingsNeedTrust),
             false if !request.portable => Err(Refusal::NotPortable),
             _ if settings.is_some_and(|settings| settings.dir.is_some()) => Ok(Place::SiteDir),
             _ if request.portable => Ok(Place::Fresh),
-            _ if request.filesystem.as_ref() == Some(&terms.filesystem) => Ok(Place::Origin),
-            _ => Err(Refusal::OtherFilesystem { filesystem: terms.filesystem.clone() }),
+            _ if request.filesystem.as_ref() == Some(&agent_policy.filesystem) => Ok(Place::Origin),
+            _ => Err(Refusal::OtherFilesystem { filesystem: agent_policy.filesystem.clone() }),
         }
     }
 }

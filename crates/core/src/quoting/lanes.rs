@@ -108,7 +108,10 @@ impl Site {
 
     /// A job that awaits others is handed to the engine too late to reserve for.
     pub(crate) fn reserves_for(&self, request: &Request) -> bool {
-        self.profile.terms.as_ref().is_some_and(|terms| terms.reserves && !terms.dedicated)
+        self.profile
+            .agent_policy
+            .as_ref()
+            .is_some_and(|agent_policy| agent_policy.reserves && !agent_policy.dedicated)
             && request.after.is_empty()
     }
 

@@ -8,8 +8,8 @@ use crate::quoting::lanes::{Lane, end_of};
 use crate::quoting::quote::{Ask, Offer, Refusal, Remark, Surety};
 use crate::quoting::vetting::Vetted;
 use crate::sites::access::Access;
+use crate::sites::availability::Unavailable;
 use crate::sites::bounds::hours;
-use crate::sites::closure::Closure;
 use crate::sites::site::Site;
 use crate::work::job::{Grade, Promise};
 use crate::{Credits, Instant, Span};
@@ -72,7 +72,11 @@ impl Site {
 
     /// The limit that a job is planned with. Slurm shortens it as far as `--time-min` allows, if the job then starts sooner.
     fn planned_limit(&self, Ask { request, user, .. }: Ask<'_>, access: Access, now: Instant) -> Span {
-        let may_shorten = self.profile.terms.as_ref().is_some_and(|terms| terms.takes_slurm_options(user));
+        let may_shorten = self
+            .profile
+            .agent_policy
+            .as_ref()
+            .is_some_and(|agent_policy| agent_policy.takes_slurm_options(user));
         let least = request.min_time.filter(|_| may_shorten && request.sbatch.is_some());
         let sooner = least.and_then(|least| self.sooner(&request.resources, access, least, now));
         sooner.map_or(access.limit, |sooner| sooner.limit)
@@ -95,7 +99,7 @@ impl Site {
             from = opening.start;
         }
         let first = self.offer(ask, access, from, remark, now);
-        let (floor, ceiling) = self.profile.charter.range();
+        let (floor, ceiling) = self.profile.policy.range();
         if floor == ceiling || access.is_doubted || request.task_count() > 1 || !self.is_online(now) {
             return first.map(|offer| vec![offer]);
         }
@@ -283,8 +287,8 @@ impl Site {
         if !self.is_online(now) {
             return Err(Refusal::Offline);
         }
-        if let Some(closure) = self.shut(now) {
-            return Err(Refusal::Shut(closure));
+        if let Some(unavailability) = self.shut(now) {
+            return Err(Refusal::Shut(unavailability));
         }
         if self.is_dedicated() && !self.is_workstation() {
             return Ok(FIRM);
@@ -299,7 +303,7 @@ impl Site {
             return Ok(FIRM);
         }
         let lately = self.profile.record.lately(now);
-        if self.plan.inventory.habits.hides_jobs && lately.is_empty() {
+        if self.plan.inventory.traits.hides_jobs && lately.is_empty() {
             return Err(Refusal::HiddenQueue);
         }
         let preempts = self.plan.inventory.partitions[access.route.partition as usize].preempts;
@@ -314,19 +318,24 @@ impl Site {
     }
 
     /// An owner's presence is no reason to refuse: the signature tells when they will have gone.
-    fn shut(&self, now: Instant) -> Option<Closure> {
-        let closure = self.profile.drained.clone().map(Closure::Drained).or_else(|| self.hindrance(now));
-        closure.filter(|closure| !matches!(closure, Closure::Owner(_)))
+    fn shut(&self, now: Instant) -> Option<Unavailable> {
+        let unavailability =
+            self.profile.drained.clone().map(Unavailable::Drained).or_else(|| self.obstacle(now));
+        unavailability.filter(|unavailability| !matches!(unavailability, Unavailable::Owner(_)))
     }
 
     fn remark(&self, now: Instant) -> Option<Remark> {
-        let habits = &self.plan.inventory.habits;
+        let traits = &self.plan.inventory.traits;
         if !self.is_online(now) {
             Some(Remark::Offline)
-        } else if habits.hides_jobs || habits.hides_reservations || habits.hides_machines {
+        } else if traits.hides_jobs || traits.hides_reservations || traits.hides_machines {
             Some(Remark::HiddenQueue)
         } else {
-            (self.profile.terms.as_ref().is_some_and(|terms| !terms.dedicated && !terms.reserves)
+            (self
+                .profile
+                .agent_policy
+                .as_ref()
+                .is_some_and(|agent_policy| !agent_policy.dedicated && !agent_policy.reserves)
                 && self.profile.record.lately(now).is_empty())
             .then_some(Remark::NoRecord)
         }

@@ -6,8 +6,8 @@ use crate::model::request::{Preference, Request};
 use crate::model::schedule::Resources;
 use crate::quoting::lanes::Lane;
 use crate::sites::access::Access;
+use crate::sites::availability::Unavailable;
 use crate::sites::bounds::BoundReached;
-use crate::sites::closure::Closure;
 use crate::work::job::Grade;
 use crate::{Account, Credits, Instant, SiteName, Span};
 
@@ -45,7 +45,7 @@ pub struct Offer {
     /// Feira has picked the partition, where the engine would have taken another.
     pub picks_partition: bool,
     /// Why the site takes no new work now, so that the job would wait for it.
-    pub closed: Option<Closure>,
+    pub closed: Option<Unavailable>,
     /// At a workstation, the chance that its owner stays away.
     pub idle_chance: Option<f64>,
     /// Of its first machine against those of the other offers, if the job has a profile.
@@ -148,7 +148,7 @@ pub enum Refusal {
     /// No promise can be made without a current schedule.
     Offline,
     /// It takes no new work now.
-    Shut(Closure),
+    Shut(Unavailable),
     NoRoomForInputs {
         free_mb: u64,
     },

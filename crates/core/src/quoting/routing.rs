@@ -58,7 +58,7 @@ impl Routing<'_> {
     /// Where a job goes that no route holds, if the engine is to judge it: a batch script, or a job that names what
     /// the model cannot see. Only the site's owner can keep those from the engine.
     pub fn last_resort(&self) -> Option<Route> {
-        let is_unseen = self.association().is_err() || self.inventory.habits.hides_machines;
+        let is_unseen = self.association().is_err() || self.inventory.traits.hides_machines;
         let has_all = self.partitions().all(|(_, partition)| !partition.ruled_out);
         let any = self.partitions().next().filter(|_| has_all).map(|(place, _)| place);
         let partition = self.candidates().next().or(any).filter(|_| self.is_verbatim || is_unseen)?;
@@ -99,7 +99,7 @@ impl Routing<'_> {
         }
         let partition = &self.inventory.partitions[route.partition as usize];
         let unsaid = partition.default_time.or(longest).or(partition.max_time).unwrap_or(UNLIMITED);
-        let limit = self.request.time.unwrap_or(unsaid).round_up(self.inventory.habits.limit_step);
+        let limit = self.request.time.unwrap_or(unsaid).round_up(self.inventory.traits.limit_step);
         let shortened =
             longest.filter(|longest| self.request.min_time.is_some_and(|least| least <= *longest));
         limit.min(shortened.unwrap_or(limit))
@@ -194,7 +194,7 @@ impl Routing<'_> {
     /// Why the job does not fit a partition that is idle.
     fn misfit(&self, partition: &Partition) -> Refusal {
         let shape = &self.request.resources;
-        if self.inventory.habits.hides_machines {
+        if self.inventory.traits.hides_machines {
             return Refusal::HiddenMachines;
         }
         let machines =

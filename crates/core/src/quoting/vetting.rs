@@ -76,7 +76,11 @@ impl Site {
     /// The order for one task of a job in a partition, with nothing in it that belongs to an attempt.
     pub(crate) fn plain_order(&self, user: &Account, request: &Request, partition: &str) -> Order {
         let routing = self.routing(user, request).ok();
-        let passes_on = self.profile.terms.as_ref().is_some_and(|terms| terms.takes_slurm_options(user));
+        let passes_on = self
+            .profile
+            .agent_policy
+            .as_ref()
+            .is_some_and(|agent_policy| agent_policy.takes_slurm_options(user));
         let options = request.slurm_options.iter().filter(|_| passes_on);
         let sbatch = request.sbatch.clone().filter(|_| passes_on && request.sweep.is_none());
         let place = routing.as_ref().map(|routing| routing.place).unwrap_or_default();
@@ -109,7 +113,9 @@ impl Site {
 
     /// Only Slurm takes a range of nodes. Elsewhere a job that counts its tasks goes on any, and another on the fewest.
     pub(crate) fn engines_shape(&self, shape: Shape) -> Shape {
-        if shape.max_nodes.is_none() || self.profile.terms.as_ref().is_some_and(|terms| terms.is_slurm()) {
+        if shape.max_nodes.is_none()
+            || self.profile.agent_policy.as_ref().is_some_and(|agent_policy| agent_policy.is_slurm())
+        {
             return shape;
         }
         let nodes = shape.nodes.filter(|least| *least > 1 || shape.ntasks.is_none());

@@ -1,9 +1,10 @@
 //! The sites as the broker knows them: their policies, records, machines, links and pools.
 
 pub mod access;
+pub mod availability;
 pub(crate) mod bounds;
-pub mod closure;
 pub mod link;
+pub mod machine_state;
 pub mod pace;
 pub mod placement;
 pub mod policy;
@@ -12,5 +13,4 @@ pub mod power;
 pub mod rollup;
 pub mod site;
 pub(crate) mod trials;
-pub mod watched;
 pub(crate) mod workstation;

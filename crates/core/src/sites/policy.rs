@@ -19,7 +19,8 @@ pub enum Pricing {
 /// A site's prices and bounds. In a change, what is absent stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
-pub struct Charter {
+#[schema(as = Charter)]
+pub struct SitePolicy {
     /// For a CPU-hour. 1 if absent.
     pub price: Option<Credits>,
     /// For a GiB-hour and a GPU-hour. Nothing if absent.
@@ -39,7 +40,7 @@ pub struct Charter {
     pub max_cpu_hours: Option<f64>,
 }
 
-impl Charter {
+impl SitePolicy {
     pub fn price(&self) -> Credits {
         self.price.unwrap_or(Credits::ONE)
     }

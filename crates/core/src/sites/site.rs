@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::schedule::{Contact, Held, Inventory, Schedule, Terms};
+use crate::model::schedule::{AgentPolicy, Contact, Inventory, RunningPilot, Schedule};
 use crate::planning::pilots::Need;
 use crate::planning::plan::Plan;
 use crate::predict::forecast::{Forecaster, Punctuality};
 use crate::predict::signature::{IDLE_BELOW, Sighting};
 use crate::sites::link::Link;
+use crate::sites::machine_state::MachineState;
 use crate::sites::pace::Pace;
-use crate::sites::policy::Charter;
+use crate::sites::policy::SitePolicy;
 use crate::sites::trials::Trials;
-use crate::sites::watched::Watched;
 use crate::{Account, AttemptId, Instant, JobId, SiteName, Span};
 
 /// A site that says nothing for this long gets no new work.
@@ -51,16 +51,16 @@ pub struct Site {
     /// When something here next changes by the passing of time alone.
     pub(crate) wake_at: Instant,
     /// Whether it is in line for a look at what can start.
-    pub(crate) is_stirred: bool,
+    pub(crate) needs_dispatch: bool,
     /// Those that have been read, by name.
-    pub(crate) machines: BTreeMap<String, Watched>,
+    pub(crate) machines: BTreeMap<String, MachineState>,
     /// Whether any reading has come since the broker started.
     pub(crate) has_readings: bool,
     /// How much longer work takes on it, if it is a workstation.
     pub slower_percent: u32,
     /// The last that was booked here.
     pub(crate) last_attempt: AttemptId,
-    pub(crate) pilots: Vec<Held>,
+    pub(crate) pilots: Vec<RunningPilot>,
     /// Of those of its open attempts that a pilot could hold.
     pub(crate) needs: BTreeMap<AttemptId, Need>,
     pub(crate) trials: Trials,
@@ -73,11 +73,13 @@ pub struct Profile {
     pub owner: Account,
     /// The user who added it. In a group that owns it, they count as earning what it does.
     pub keeper: Account,
-    pub charter: Charter,
+    #[serde(rename = "charter")]
+    pub policy: SitePolicy,
     /// By Feira's attempts that have ended.
     pub used_cpu_hours: f64,
     /// Absent until an agent has joined.
-    pub terms: Option<Terms>,
+    #[serde(rename = "terms")]
+    pub agent_policy: Option<AgentPolicy>,
     pub record: Record,
     pub punctuality: Punctuality,
     /// Set, with the reason, while its owner wants no new work there.
@@ -141,7 +143,7 @@ impl Site {
             lent_cpus: 0,
             open_cpu_hours: 0.0,
             wake_at: now + SILENCE,
-            is_stirred: false,
+            needs_dispatch: false,
             machines: BTreeMap::new(),
             has_readings: false,
             slower_percent: 0,
@@ -154,7 +156,7 @@ impl Site {
 
     /// Whether its agent is in touch and its schedule is current.
     pub fn is_online(&self, now: Instant) -> bool {
-        let poll = self.profile.terms.as_ref().map_or(Span::ZERO, |terms| terms.poll);
+        let poll = self.profile.agent_policy.as_ref().map_or(Span::ZERO, |agent_policy| agent_policy.poll);
         !self.is_silent(now) && self.planned_at.is_some_and(|at| now - at < SILENCE.max(poll * 3))
     }
 
@@ -164,8 +166,12 @@ impl Site {
 
     /// How long it may say nothing.
     pub(crate) fn silence(&self) -> Span {
-        let seldom = self.profile.terms.as_ref().filter(|terms| terms.contact == Contact::EachPoll);
-        seldom.map_or(SILENCE, |terms| SILENCE.max(terms.poll * 3))
+        let seldom = self
+            .profile
+            .agent_policy
+            .as_ref()
+            .filter(|agent_policy| agent_policy.contact == Contact::EachPoll);
+        seldom.map_or(SILENCE, |agent_policy| SILENCE.max(agent_policy.poll * 3))
     }
 
     /// How many attempts it has been told to run.
@@ -178,19 +184,22 @@ impl Site {
     }
 
     pub fn is_dedicated(&self) -> bool {
-        self.profile.terms.as_ref().is_some_and(|terms| terms.dedicated)
+        self.profile.agent_policy.as_ref().is_some_and(|agent_policy| agent_policy.dedicated)
     }
 
     pub fn is_workstation(&self) -> bool {
-        self.profile.terms.as_ref().is_some_and(|terms| terms.dedicated && terms.idle_only)
+        self.profile
+            .agent_policy
+            .as_ref()
+            .is_some_and(|agent_policy| agent_policy.dedicated && agent_policy.idle_only)
     }
 
-    pub fn machines(&self) -> &BTreeMap<String, Watched> {
+    pub fn machines(&self) -> &BTreeMap<String, MachineState> {
         &self.machines
     }
 
     /// The last that was seen of one of its machines.
-    pub fn sighting(&self, machine: &Watched) -> Sighting {
+    pub fn sighting(&self, machine: &MachineState) -> Sighting {
         let reading = &machine.latest.reading;
         let was_idle = match self.is_workstation() {
             true => reading.owner.is_none(),

@@ -151,6 +151,6 @@ fn lacks_only_service(order: &Order, plan: &Plan, now: Instant) -> bool {
             .any(|name| option.starts_with(name))
     });
     // Where the engine hides its machines or its reservations, any may be out of service.
-    let is_unseen = inventory.habits.hides_machines || inventory.habits.hides_reservations;
+    let is_unseen = inventory.traits.hides_machines || inventory.traits.hides_reservations;
     fits(partition) && (!fits(&in_service) || picks_machines && in_service != *partition || is_unseen)
 }

@@ -42,13 +42,14 @@ pub struct Attempt {
     /// What it counts for against its site's bounds.
     pub cpus: u64,
     pub is_lent: bool,
-    pub news: News,
+    #[serde(rename = "news")]
+    pub reported: AttemptReport,
 }
 
 /// What a site has reported of an attempt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct News {
+pub struct AttemptReport {
     pub engine_id: Option<String>,
     pub waiting_for: Option<String>,
     pub planned_start: Option<Instant>,
@@ -85,10 +86,10 @@ pub enum Phase {
 
 impl Attempt {
     pub fn phase(&self) -> Phase {
-        match &self.news {
-            News { ending: Some(ending), .. } => Phase::Ended(ending.outcome),
-            News { started_at: Some(_), .. } => Phase::Running,
-            News { engine_id: Some(_), .. } => Phase::Queued,
+        match &self.reported {
+            AttemptReport { ending: Some(ending), .. } => Phase::Ended(ending.outcome),
+            AttemptReport { started_at: Some(_), .. } => Phase::Running,
+            AttemptReport { engine_id: Some(_), .. } => Phase::Queued,
             _ if self.ordered_at.is_some() => Phase::Ordered,
             _ => Phase::Booked,
         }
@@ -106,32 +107,32 @@ impl Attempt {
 
     /// When it reaches its limit, if it has started.
     pub fn due_at(&self) -> Option<Instant> {
-        let paused = self.news.usage.as_ref().map_or(Span::ZERO, |usage| usage.paused);
-        Some(self.news.started_at? + self.pace.stretch(self.limit) + paused)
+        let paused = self.reported.usage.as_ref().map_or(Span::ZERO, |usage| usage.paused);
+        Some(self.reported.started_at? + self.pace.stretch(self.limit) + paused)
     }
 
     /// What a lease has added to its sweep's coverage.
     pub fn covered(&self) -> Option<Part> {
         let lease =
-            self.lease.filter(|_| self.news.counts && self.phase() == Phase::Ended(Outcome::Finished))?;
-        Some(Part { end: lease.pieces().take(self.news.pieces.len()).last()?.end, ..lease.part })
+            self.lease.filter(|_| self.reported.counts && self.phase() == Phase::Ended(Outcome::Finished))?;
+        Some(Part { end: lease.pieces().take(self.reported.pieces.len()).last()?.end, ..lease.part })
     }
 
     /// The limit of each of its tasks, given the job's. The engine may have changed that of a task alone.
     pub fn task_limit(&self, jobs_limit: Span) -> Span {
         let is_read_back =
-            self.tasks.count == 1 && self.news.given.as_ref().is_some_and(|given| given.limit.is_some());
+            self.tasks.count == 1 && self.reported.given.as_ref().is_some_and(|given| given.limit.is_some());
         if is_read_back || self.lease.is_some() { self.limit } else { jobs_limit }
     }
 
     /// Whether it computes now, as far as its site has said.
     pub fn is_running(&self) -> bool {
-        self.phase() == Phase::Running && !self.news.is_requeued
+        self.phase() == Phase::Running && !self.reported.is_requeued
     }
 
     /// The tasks that have no result.
     pub fn unfinished(&self) -> TaskRange {
-        self.tasks.after(self.news.results)
+        self.tasks.after(self.reported.results)
     }
 }
 

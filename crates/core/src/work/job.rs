@@ -38,18 +38,19 @@ pub struct Job {
     /// The same for jobs that run the same thing.
     #[serde(default)]
     pub kind: Option<u64>,
-    pub course: Course,
+    #[serde(rename = "course")]
+    pub progress: JobProgress,
 }
 
 /// The part of a job that changes as it runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Course {
+pub struct JobProgress {
     /// The tasks that no attempt holds and that have not ended.
     pub todo: TaskSet,
     /// A sweep is one task, which stays in `todo` until no more leases are to be given.
     pub sweep: Option<Box<Sweep>>,
-    /// The open ones.
+    /// The attempts of this job that have not ended.
     pub attempts: BTreeSet<AttemptId>,
     /// The jobs that must still complete before it starts.
     pub awaits: BTreeSet<JobId>,
@@ -214,11 +215,11 @@ impl Job {
     /// Its place in the sites' queues: promises first, then by bid, then by turn.
     pub(crate) fn rank(&self) -> u128 {
         let outbid = if self.promise.is_some() { 0 } else { u64::MAX - self.bid.millionths() };
-        u128::from(outbid) << 64 | u128::from(self.course.turn)
+        u128::from(outbid) << 64 | u128::from(self.progress.turn)
     }
 
     pub fn sweep(&self) -> Option<&Sweep> {
-        self.course.sweep.as_deref()
+        self.progress.sweep.as_deref()
     }
 
     /// Whether it runs as many attempts, and so has no one site.
@@ -228,11 +229,11 @@ impl Job {
 
     /// Where it is or last was, unless it is spread or back at the broker.
     pub fn site(&self) -> Option<&SiteName> {
-        let course = &self.course;
-        course
+        let progress = &self.progress;
+        progress
             .site
             .as_ref()
-            .filter(|_| !self.is_spread() && (course.ended_at.is_some() || !course.attempts.is_empty()))
+            .filter(|_| !self.is_spread() && (progress.ended_at.is_some() || !progress.attempts.is_empty()))
     }
 
     pub fn name(&self) -> &str {
@@ -241,8 +242,8 @@ impl Job {
 
     /// The state of an ended job: the worst of its tasks'.
     pub fn final_state(&self) -> Option<JobState> {
-        let counts = self.course.counts;
-        self.course.ended_at.map(|_| match counts {
+        let counts = self.progress.counts;
+        self.progress.ended_at.map(|_| match counts {
             TaskCounts { cancelled: 1.., .. } => JobState::Cancelled,
             TaskCounts { failed: 1.., .. } => JobState::Failed,
             TaskCounts { timed_out: 1.., .. } => JobState::TimedOut,
@@ -252,18 +253,18 @@ impl Job {
 
     /// The mean run time of its ended tasks.
     pub fn mean_task(&self) -> Option<Span> {
-        let counts = self.course.counts;
+        let counts = self.progress.counts;
         let ended = i64::from(counts.completed) + i64::from(counts.failed) + i64::from(counts.timed_out);
-        self.course.used.millis().checked_div(ended).map(Span::from_millis)
+        self.progress.used.millis().checked_div(ended).map(Span::from_millis)
     }
 
     /// Whether a site may be given more of its tasks now.
     pub fn is_ready(&self) -> bool {
         let at_once = self.request.array.as_ref().and_then(|array| array.at_once).unwrap_or(u32::MAX);
-        !self.course.todo.is_empty()
-            && self.course.awaits.is_empty()
+        !self.progress.todo.is_empty()
+            && self.progress.awaits.is_empty()
             && self.sweep().is_none_or(|sweep| !sweep.is_paused)
-            && self.course.attempts.len() < at_once as usize
+            && self.progress.attempts.len() < at_once as usize
     }
 
     /// Counts the result of the task at `place`.
@@ -274,12 +275,12 @@ impl Job {
             _ => JobState::Failed,
         };
         self.count_ended(TaskRange { first: place, count: 1 }, state);
-        self.course.exit_code = self.course.exit_code.max(Some(result.exit_code));
-        self.course.losses = 0;
+        self.progress.exit_code = self.progress.exit_code.max(Some(result.exit_code));
+        self.progress.losses = 0;
     }
 
     pub(crate) fn count_ended(&mut self, tasks: TaskRange, state: JobState) {
-        let counts = &mut self.course.counts;
+        let counts = &mut self.progress.counts;
         *match state {
             JobState::Completed => &mut counts.completed,
             JobState::TimedOut => &mut counts.timed_out,
@@ -287,15 +288,15 @@ impl Job {
             _ => &mut counts.failed,
         } += tasks.count;
         if let (Some(array), JobState::Failed | JobState::TimedOut) = (&self.request.array, state) {
-            let room = FAILED_TASKS_NAMED.saturating_sub(self.course.failed_tasks.len());
+            let room = FAILED_TASKS_NAMED.saturating_sub(self.progress.failed_tasks.len());
             let places = (tasks.first..).take(room.min(tasks.count as usize));
-            self.course.failed_tasks.extend(places.filter_map(|place| array.index(place)));
+            self.progress.failed_tasks.extend(places.filter_map(|place| array.index(place)));
         }
     }
 
     /// Ends every task that no attempt holds.
     pub(crate) fn drop_todo(&mut self, state: JobState) {
-        while let Some(tasks) = self.course.todo.take(u32::MAX) {
+        while let Some(tasks) = self.progress.todo.take(u32::MAX) {
             self.count_ended(tasks, state);
         }
     }

@@ -56,7 +56,7 @@ fn time_used_is_paid_for_and_a_kept_promise_costs_a_fifth_more() {
     let promised = world.submit(due(request(2, 60), 60), minutes(10)).unwrap();
     assert_eq!(world.available("user"), name("986.8"));
     world.pass(Span::HOUR);
-    assert_eq!([plain, promised].map(|job| world.ended[&job].course.cost), [name("1"), name("1.2")]);
+    assert_eq!([plain, promised].map(|job| world.ended[&job].progress.cost), [name("1"), name("1.2")]);
     assert_eq!([world.available("user"), world.available("owner")], [name("997.8"), name("2.2")]);
 }
 
@@ -83,7 +83,7 @@ fn cheaper_site_is_waited_for_only_when_cost_is_preferred() {
     let hasty = world.submit(request(1, 10), minutes(10)).unwrap();
     world.pass(Span::HOUR);
     assert_eq!(
-        [thrifty, hasty].map(|job| world.ended[&job].course.site.clone().unwrap()),
+        [thrifty, hasty].map(|job| world.ended[&job].progress.site.clone().unwrap()),
         [name("cheap"), name("dear")]
     );
 }
@@ -95,10 +95,10 @@ fn portable_job_on_a_silent_site_runs_elsewhere_once_its_limit_has_passed() {
     let bound = world.submit(Request { no_retry: true, ..request(1, 10) }, minutes(5)).unwrap();
     world.silent.insert(name("a"));
     world.pass(minutes(9));
-    assert_eq!(world.broker.job(free).unwrap().course.site, Some(name("a")));
+    assert_eq!(world.broker.job(free).unwrap().progress.site, Some(name("a")));
     world.pass(minutes(10));
-    assert_eq!(world.ended[&free].course.site, Some(name("b")));
-    assert_eq!(world.broker.job(bound).unwrap().course.site, Some(name("a")));
+    assert_eq!(world.ended[&free].progress.site, Some(name("b")));
+    assert_eq!(world.broker.job(bound).unwrap().progress.site, Some(name("a")));
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn task_that_is_lost_after_its_last_site_has_refused_the_job_fails() {
     let job = world.submit(Request { array: array(2), ..request(1, 10) }, minutes(9)).unwrap();
     world.end(job, Outcome::Refused);
     world.lose(job);
-    assert_eq!(world.ended.get(&job).map(|job| job.course.counts.failed), Some(2));
+    assert_eq!(world.ended.get(&job).map(|job| job.progress.counts.failed), Some(2));
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn array_spreads_over_the_sites() {
     let mut world = World::new(&[("a", 2, "1"), ("b", 2, "1")]);
     let job = world.submit(Request { array: array(4000), ..request(1, 1) }, Span::from_millis(60)).unwrap();
     world.pass(Span::from_secs(62));
-    assert_eq!(world.ended[&job].course.counts.completed, 4000);
+    assert_eq!(world.ended[&job].progress.counts.completed, 4000);
 }
 
 proptest! {

@@ -7,11 +7,11 @@ use feira_core::model::limits::Limits;
 use feira_core::model::order::{Allocation, Ending, Order, Outcome, PartitionChoice, Report};
 use feira_core::model::request::{Memory, Request, Shape};
 use feira_core::model::schedule::{
-    Habits, Inventory, Machine, Partition, Reservation, Resources, Schedule, Terms,
+    AgentPolicy, EngineTraits, Inventory, Machine, Partition, Reservation, Resources, Schedule,
 };
 use feira_core::model::trial::{PATIENCE, TrialAnswer, TrialVerdict};
 use feira_core::quoting::quote::{Quote, Refusal};
-use feira_core::sites::policy::Charter;
+use feira_core::sites::policy::SitePolicy;
 use feira_core::{Credits, Instant, JobId, SiteName, Span};
 
 use crate::world::{at, minutes, name};
@@ -56,19 +56,19 @@ impl Centre {
             ..Partition::default()
         };
         let long = Partition { name: "long".into(), machines: vec![0], ..Partition::default() };
-        let habits = Habits { limit_step: Span::MINUTE, cpu_step: Some(2), ..Habits::default() };
+        let traits = EngineTraits { limit_step: Span::MINUTE, cpu_step: Some(2), ..EngineTraits::default() };
         let inventory = Inventory {
             machines: vec![machine],
             partitions: vec![short, long],
-            habits,
+            traits,
             ..Inventory::default()
         };
 
         let mut broker = Broker::restore(Saved::default(), Limits::default(), at(0));
         ["owner", "ana", "bo"].iter().for_each(|user| broker.add_user(&name(user), at(0)));
         ["ana", "bo"].iter().for_each(|user| broker.ledger.grant(&name(user), name("100"), at(0)).unwrap());
-        let charter = Charter { price: Some(name("1")), ..Charter::default() };
-        broker.add_site(&site(), &name("owner"), &name("owner"), charter, at(0)).unwrap();
+        let policy = SitePolicy { price: Some(name("1")), ..SitePolicy::default() };
+        broker.add_site(&site(), &name("owner"), &name("owner"), policy, at(0)).unwrap();
         let mut centre = Self { broker, now: at(0), schedule: Schedule { inventory, ..Schedule::default() } };
         centre.pass(Span::ZERO);
         centre
@@ -77,15 +77,15 @@ impl Centre {
     /// The agent sends its schedule at the end of it.
     fn pass(&mut self, time: Span) {
         self.now = self.now + time;
-        let terms = Terms {
+        let agent_policy = AgentPolicy {
             driver: "slurm".into(),
             trusted: vec![name("ana"), name("bo")],
             filesystem: "home".into(),
             max_queued: 100,
             answers_trials: true,
-            ..Terms::default()
+            ..AgentPolicy::default()
         };
-        self.broker.handle_schedule(&site(), terms, &self.schedule, self.now);
+        self.broker.handle_schedule(&site(), agent_policy, &self.schedule, self.now);
     }
 
     fn call(&mut self) -> Instructions {
@@ -249,10 +249,10 @@ fn hold_rises_with_what_the_engine_gives_and_a_job_that_it_cannot_cover_is_withd
     assert_eq!((centre.held(), centre.broker.job(id).unwrap().request.limit()), (name("16"), minutes(120)));
 
     centre.give(&order, 16, 600, false);
-    let course = &centre.broker.job(id).unwrap().course;
+    let progress = &centre.broker.job(id).unwrap().progress;
     assert!(
-        course.cancelling && course.note.as_ref().unwrap().contains("144 credits more, and `ana` has 84"),
-        "{course:?}"
+        progress.cancelling && progress.note.as_ref().unwrap().contains("144 credits more, and `ana` has 84"),
+        "{progress:?}"
     );
 }
 
@@ -264,6 +264,6 @@ fn running_job_keeps_time_that_an_administrator_grants_beyond_its_budget() {
     centre.give(&order, 2, 60, true);
     centre.give(&order, 2, 600, true);
     let job = centre.broker.job(id).unwrap();
-    assert!(!job.course.cancelling && job.promise.as_ref().unwrap().at_risk);
+    assert!(!job.progress.cancelling && job.promise.as_ref().unwrap().at_risk);
     assert_eq!(centre.held(), name("2.4"));
 }

@@ -8,8 +8,8 @@ use feira_core::model::order::Outcome;
 use feira_core::model::request::Request;
 use feira_core::model::weights::Weights;
 use feira_core::quoting::quote::{Quote, Refusal};
-use feira_core::sites::closure::Closure;
-use feira_core::sites::watched::Fault;
+use feira_core::sites::availability::Unavailable;
+use feira_core::sites::machine_state::Fault;
 use feira_core::work::job::{Grade, JobState};
 use feira_core::{JobId, Span};
 
@@ -40,12 +40,12 @@ fn quote(world: &mut World, request: Request) -> Quote {
 }
 
 fn site_of(world: &World, job: JobId) -> String {
-    world.ended.get(&job).or(world.broker.job(job)).unwrap().course.site.as_ref().unwrap().to_string()
+    world.ended.get(&job).or(world.broker.job(job)).unwrap().progress.site.as_ref().unwrap().to_string()
 }
 
 fn fault(world: &World, site: &str) -> Option<Fault> {
-    match world.broker.sites()[&name(site)].closure(world.now) {
-        Some(Closure::SetAside(aside)) => Some(aside.cause),
+    match world.broker.sites()[&name(site)].unavailability(world.now) {
+        Some(Unavailable::SetAside(aside)) => Some(aside.cause),
         _ => None,
     }
 }
@@ -116,7 +116,7 @@ fn machine_that_fails_what_succeeds_elsewhere_is_set_aside_and_tried_again() {
     assert_eq!(fault(&world, "bad"), Some(Fault::FailingJobs));
     assert!(matches!(
         quote(&mut world, request(1, 1)).refusals[..],
-        [(_, Refusal::Shut(Closure::SetAside(_)))]
+        [(_, Refusal::Shut(Unavailable::SetAside(_)))]
     ));
 
     world.pass(minutes(5));
@@ -140,7 +140,7 @@ fn drained_site_keeps_its_word_and_takes_nothing_new() {
     assert_eq!(promised.map(|job| world.ended[&job].promise.as_ref().unwrap().kept), [Some(true); 2]);
     assert_eq!(
         wait(&world, waiting),
-        Some(Wait::Shut { site: name("only"), closure: Closure::Drained("new disk".into()) })
+        Some(Wait::Shut { site: name("only"), unavailability: Unavailable::Drained("new disk".into()) })
     );
     world.broker.drain(&name("only"), None, world.now).unwrap();
     world.pass(minutes(2));
@@ -154,7 +154,7 @@ fn slower_workstation_gets_a_longer_limit_for_the_same_cost() {
         .map(|site| world.submit(Request { site: Some(name(site)), ..request(1, 10) }, minutes(9)).unwrap());
     world.pass(minutes(40));
     let fared = jobs.map(|job| {
-        (world.ended[&job].final_state().unwrap(), world.ended[&job].course.used, world.cost(job))
+        (world.ended[&job].final_state().unwrap(), world.ended[&job].progress.used, world.cost(job))
     });
     assert_eq!(
         fared,

@@ -4,19 +4,19 @@ use feira_core::broker::{Rejection, Submission};
 use feira_core::market::rules::Market;
 use feira_core::model::request::{Memory, Preference, Request};
 use feira_core::quoting::quote::Refusal;
-use feira_core::sites::policy::{Charter, Pricing};
+use feira_core::sites::policy::{Pricing, SitePolicy};
 use feira_core::{Credits, JobId, Span};
 use proptest::prelude::*;
 
 use crate::world::{World, at, due, minutes, name, request};
 
-fn priced(price: &str) -> Charter {
-    Charter { price: Some(name(price)), ..Charter::default() }
+fn priced(price: &str) -> SitePolicy {
+    SitePolicy { price: Some(name(price)), ..SitePolicy::default() }
 }
 
-fn with_site(cpus: u32, charter: Charter) -> World {
+fn with_site(cpus: u32, policy: SitePolicy) -> World {
     let mut world = World::new(&[]);
-    world.add_site("lab", cpus, ["owner"; 2], charter);
+    world.add_site("lab", cpus, ["owner"; 2], policy);
     world
 }
 
@@ -29,8 +29,10 @@ fn refusal(answer: Result<JobId, Rejection>) -> Refusal {
 
 #[test]
 fn memory_and_gpus_have_their_prices_and_a_quoted_price_holds() {
-    let mut world =
-        with_site(2, Charter { memory_price: Some(name("0.5")), gpu_price: Some(name("10")), ..priced("1") });
+    let mut world = with_site(
+        2,
+        SitePolicy { memory_price: Some(name("0.5")), gpu_price: Some(name("10")), ..priced("1") },
+    );
     world.submit(request(2, 30), minutes(30)).unwrap();
     let mut wanted = request(2, 60);
     (wanted.resources.memory, wanted.resources.gpus) = (Memory::PerNodeMb(4096), 1);
@@ -42,7 +44,7 @@ fn memory_and_gpus_have_their_prices_and_a_quoted_price_holds() {
 
 #[test]
 fn idle_hours_are_cheap_and_a_thrifty_job_waits_for_them_if_its_deadline_allows() {
-    let mut world = with_site(4, Charter { pricing: Some(Pricing::Demand), ..priced("2") });
+    let mut world = with_site(4, SitePolicy { pricing: Some(Pricing::Demand), ..priced("2") });
     let first = world.submit(request(2, 60), minutes(60)).unwrap();
     let thrifty = |minute| due(Request { prefer: Preference::Cost, ..request(1, 30) }, minute);
     let quote = world
@@ -76,7 +78,7 @@ fn lowest_tender_that_is_in_time_wins_and_is_paid_the_second_lowest() {
             )
             .unwrap();
         world.pass(minutes(61));
-        assert_eq!((world.ended[&job].course.site.clone(), &*world.cost(job)), (Some(name("low")), cost));
+        assert_eq!((world.ended[&job].progress.site.clone(), &*world.cost(job)), (Some(name("low")), cost));
     }
 }
 
@@ -126,7 +128,7 @@ fn group_affords_what_no_member_could_earns_together_and_shares_out_what_is_left
 
 #[test]
 fn lending_keeps_to_a_group_a_share_a_length_and_a_cap() {
-    let bounds = Charter {
+    let bounds = SitePolicy {
         lend_share: Some(0.5),
         lend_longest: Some(Span::HOUR),
         max_cpu_hours: Some(4.0),
@@ -141,7 +143,7 @@ fn lending_keeps_to_a_group_a_share_a_length_and_a_cap() {
     assert_eq!(refusal(world.submit(request(2, 31), minutes(1))), Refusal::SpentOut { cpu_hours: 1.0 });
 
     world.broker.create_group(&name("friends"), &name("owner")).unwrap();
-    let change = Charter { lend_to: Some(name("friends")), ..Charter::default() };
+    let change = SitePolicy { lend_to: Some(name("friends")), ..SitePolicy::default() };
     world.broker.change_site(&name("lab"), change, true, world.now).unwrap();
     assert!(matches!(refusal(world.submit(request(4, 90), minutes(1))), Refusal::LendsToOthers { .. }));
     world.broker.add_member(&name("friends"), &name("user"), None).unwrap();
@@ -169,7 +171,7 @@ fn lost_job_is_booked_where_it_is_in_time_and_its_user_hears_if_that_is_nowhere(
         world.lose(job);
         assert_eq!(world.notices.len(), told.len().min(1));
         world.pass(minutes(200));
-        assert_eq!(world.ended[&job].course.site, Some(name("b")));
+        assert_eq!(world.ended[&job].progress.site, Some(name("b")));
         assert_eq!(Vec::from_iter(world.notices.iter().map(|notice| notice.is_missed)), told);
         assert_eq!(world.cost(job), if told.is_empty() { "0.6" } else { "0" });
     }
@@ -205,7 +207,7 @@ proptest! {
         world.broker.rules.market = market;
         world.add_user("ana", "8");
         world.broker.create_group(&team, &name("user")).unwrap();
-        world.add_site("b", 3, ["team", "user"], Charter { pricing: Some(Pricing::Demand), ..priced("2") });
+        world.add_site("b", 3, ["team", "user"], SitePolicy { pricing: Some(Pricing::Demand), ..priced("2") });
         let mut jobs = Vec::<JobId>::new();
         for (kind, user, cpus, limit, number) in events {
             let (who, some_job) = (name(users[user]), jobs.get(number as usize % jobs.len().max(1)).copied());
@@ -235,7 +237,7 @@ proptest! {
         }
         world.pass(Span::SECOND);
         for job in jobs.iter().map(|id| &world.ended[id]) {
-            prop_assert!(job.course.cost <= job.max_cost.min(job.request.budget.unwrap_or(Credits::MAX)));
+            prop_assert!(job.progress.cost <= job.max_cost.min(job.request.budget.unwrap_or(Credits::MAX)));
         }
         let members = &world.broker.groups()[&team].members;
         prop_assert!(members.values().all(|member| member.held == Credits::ZERO && member.spent <= name("1")));

@@ -1,6 +1,8 @@
 //! Which attempts start in which pilot, and how large a new one is.
 
-use feira_core::model::schedule::{Held, Inventory, Machine, Partition, Reservation, Resources, Schedule};
+use feira_core::model::schedule::{
+    Inventory, Machine, Partition, Reservation, Resources, RunningPilot, Schedule,
+};
 use feira_core::planning::pilots::{Need, Policy, place};
 use feira_core::planning::plan::Plan;
 use feira_core::{Instant, Span};
@@ -15,8 +17,8 @@ fn need(size: u32, limit: u32, is_promised: bool) -> Need {
     Need { partition: String::new(), resources: cpus(size), limit: minutes(limit), is_promised }
 }
 
-fn held(size: u32, until: u32) -> Held {
-    Held { partition: String::new(), resources: cpus(size), until: at(until) }
+fn held(size: u32, until: u32) -> RunningPilot {
+    RunningPilot { partition: String::new(), resources: cpus(size), until: at(until) }
 }
 
 #[test]
@@ -36,7 +38,7 @@ fn new_pilot_is_sized_to_what_waits_and_to_the_open_window() {
     let reservations = vec![Reservation { machines: vec![0], start: at(40), end: at(100) }];
     let plan = Plan::new(&Schedule { inventory, reservations, ..Schedule::default() }, Instant::default());
     let policy = Policy { most: 4, time: minutes(240), idle: Span::MINUTE };
-    let hire = |count, limit, coming: &mut [Held]| {
+    let hire = |count, limit, coming: &mut [RunningPilot]| {
         let hire = policy.hire(vec![need(1, limit, false); count].iter(), coming, &plan, at(0));
         hire.map(|hire| (hire.resources.cpus, hire.limit))
     };

@@ -56,7 +56,7 @@ fn finish(world: &mut World, id: JobId) -> Vec<Part> {
 }
 
 fn took(world: &World, id: JobId) -> Span {
-    world.ended[&id].course.ended_at.unwrap() - world.ended[&id].submitted_at
+    world.ended[&id].progress.ended_at.unwrap() - world.ended[&id].submitted_at
 }
 
 fn share_of(world: &World, id: JobId, site: &str) -> f64 {
@@ -66,7 +66,7 @@ fn share_of(world: &World, id: JobId, site: &str) -> f64 {
 }
 
 fn why(world: &World, id: JobId) -> &str {
-    world.ended[&id].course.note.as_deref().unwrap()
+    world.ended[&id].progress.note.as_deref().unwrap()
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn unequal_machines_end_together_and_each_number_is_paid_for_once() {
     let id = world.submit(lasting(204), Span::SECOND).unwrap();
     assert_eq!(finish(&mut world, id), []);
     assert!(took(&world, id) < minutes(101), "{}", took(&world, id));
-    let paid = world.ended[&id].course.cost;
+    let paid = world.ended[&id].progress.cost;
     assert!(name::<Credits>("59") < paid && paid < name("60.5"), "{paid}");
     assert_eq!(world.available("owner"), paid);
 }
@@ -99,13 +99,13 @@ fn silent_site_loses_its_leases_and_is_not_paid_for_them() {
     let mut world = World::new(&[("gone", 1, "60"), ("stays", 1, "0")]);
     let id = world.submit(lasting(60), Span::SECOND).unwrap();
     world.pass(minutes(10));
-    let paid = world.broker.job(id).unwrap().course.cost;
+    let paid = world.broker.job(id).unwrap().progress.cost;
     world.silent.insert(name("gone"));
     world.pass(minutes(2));
     world.silent.clear();
     world.broker.drain(&name("gone"), Some(String::new()), world.now).unwrap();
     assert_eq!(finish(&mut world, id), []);
-    assert_eq!(world.ended[&id].course.cost, paid);
+    assert_eq!(world.ended[&id].progress.cost, paid);
 }
 
 #[test]
@@ -200,15 +200,18 @@ fn first_line_stops_a_128_bit_search_whose_record_stays_small() {
         let stored = serde_json::to_string(job).unwrap();
         assert!(stored.len() < 4000 && world.now < at(121));
         assert_eq!(
-            serde_json::from_str::<feira_core::work::job::Job>(&stored).unwrap().course.attempts,
-            job.course.attempts
+            serde_json::from_str::<feira_core::work::job::Job>(&stored).unwrap().progress.attempts,
+            job.progress.attempts
         );
         world.pass(minutes(1));
     }
     let hit = sweep(&world, id).hit.unwrap();
     assert!((hit.start..hit.end).contains(&world.needle.unwrap()));
     assert_eq!(world.ended[&id].final_state(), Some(JobState::Completed));
-    assert_eq!(world.ended_attempts.iter().filter(|it| it.news.counts && it.covered().is_none()).count(), 1);
+    assert_eq!(
+        world.ended_attempts.iter().filter(|it| it.reported.counts && it.covered().is_none()).count(),
+        1
+    );
 }
 
 #[test]
@@ -248,7 +251,7 @@ fn sweep_that_cannot_keep_to_its_bounds_is_refused_once_it_is_measured() {
     }
     let id = world.submit(Request { best_effort: true, ..thrifty }, Span::SECOND).unwrap();
     finish(&mut world, id);
-    let paid = world.ended[&id].course.cost;
+    let paid = world.ended[&id].progress.cost;
     assert!(why(&world, id) == "its budget is spent" && paid > name("4.9") && paid <= name("5"), "{paid}");
     let empty = world.submit(search(part(5, 5)), Span::SECOND);
     assert!(matches!(empty, Err(Rejection::Invalid(_))));
@@ -260,7 +263,7 @@ fn missed_promise_costs_nothing_unless_the_program_itself_slowed_down() {
         let mut world = World::new(&[("only", 1, "6")]);
         let id = world.submit(due(lasting(30), 60), Span::SECOND).unwrap();
         world.pass(minutes(5));
-        let measuring = world.broker.job(id).unwrap().course.cost;
+        let measuring = world.broker.job(id).unwrap().progress.cost;
         set_speed(&mut world, "only", if is_the_programs_fault { 10.0 } else { 40.0 });
         assert_eq!(finish(&mut world, id), []);
         let job = &world.ended[&id];
@@ -268,7 +271,7 @@ fn missed_promise_costs_nothing_unless_the_program_itself_slowed_down() {
             job.promise.as_ref().map(|promise| promise.kept),
             (!is_the_programs_fault).then_some(Some(false))
         );
-        assert_eq!(job.course.cost > measuring, is_the_programs_fault);
+        assert_eq!(job.progress.cost > measuring, is_the_programs_fault);
     }
 }
 

@@ -3,9 +3,9 @@
 use feira_core::model::request::{Memory, Shape};
 use feira_core::model::schedule::{Inventory, Machine, Partition, Resources, Schedule};
 use feira_core::planning::fit::Demand;
+use feira_core::planning::free_cpus::FreeCpuProfile;
 use feira_core::planning::plan::Plan;
 use feira_core::planning::timeline::{Period, Timeline};
-use feira_core::planning::vacancy::Vacancy;
 use feira_core::planning::windows::{self, Filter};
 use feira_core::{Instant, Span};
 use proptest::prelude::*;
@@ -122,7 +122,7 @@ proptest! {
         let expected = each_second.map(|(machine, at)| f64::from(free(&uses, machine, at, at + 1).cpus)).sum::<f64>() / length as f64;
         let period = period(start, start + length);
         prop_assert_eq!(windows::mean_free_cpus(&plan, period), expected);
-        prop_assert_eq!(Vacancy::new(&plan, Instant::from_secs(from)).mean(period), expected);
+        prop_assert_eq!(FreeCpuProfile::new(&plan, Instant::from_secs(from)).mean(period), expected);
     }
 
     #[test]

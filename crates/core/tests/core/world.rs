@@ -10,8 +10,8 @@ use feira_core::model::monitor::Observation;
 use feira_core::model::number::{Number, Part};
 use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::model::request::{Request, Shape};
-use feira_core::model::schedule::{Inventory, Machine, Partition, Resources, Schedule, Terms};
-use feira_core::sites::policy::Charter;
+use feira_core::model::schedule::{AgentPolicy, Inventory, Machine, Partition, Resources, Schedule};
+use feira_core::sites::policy::SitePolicy;
 use feira_core::work::attempt::Attempt;
 use feira_core::work::job::Job;
 use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
@@ -83,8 +83,8 @@ impl World {
         broker.ledger.grant(&name("user"), name("1000"), now).unwrap();
         broker.add_user(&name("owner"), now);
         for (site, _, price) in sites {
-            let charter = Charter { price: Some(name(price)), ..Charter::default() };
-            broker.add_site(&name(site), &name("owner"), &name("owner"), charter, now).unwrap();
+            let policy = SitePolicy { price: Some(name(price)), ..SitePolicy::default() };
+            broker.add_site(&name(site), &name("owner"), &name("owner"), policy, now).unwrap();
         }
         let mut world = Self {
             broker,
@@ -127,14 +127,14 @@ impl World {
     }
 
     /// Adds a site of `owner`'s, in the care of `keeper`.
-    pub fn add_site(&mut self, site: &str, cpus: u32, [owner, keeper]: [&str; 2], charter: Charter) {
-        self.broker.add_site(&name(site), &name(owner), &name(keeper), charter, self.now).unwrap();
+    pub fn add_site(&mut self, site: &str, cpus: u32, [owner, keeper]: [&str; 2], policy: SitePolicy) {
+        self.broker.add_site(&name(site), &name(owner), &name(keeper), policy, self.now).unwrap();
         self.sites.insert(name(site), cpus);
         self.step();
     }
 
     pub fn cost(&self, job: JobId) -> String {
-        self.ended[&job].course.cost.to_string()
+        self.ended[&job].progress.cost.to_string()
     }
 
     pub fn pass(&mut self, span: Span) {
@@ -165,7 +165,7 @@ impl World {
     }
 
     pub fn started(&self, job: JobId) -> Instant {
-        self.ended.get(&job).or(self.broker.job(job)).unwrap().course.started_at.unwrap()
+        self.ended.get(&job).or(self.broker.job(job)).unwrap().progress.started_at.unwrap()
     }
 
     pub fn available(&self, account: &str) -> Credits {
@@ -231,8 +231,8 @@ impl World {
             ..Inventory::default()
         };
         let idle_only = self.workstations.contains(site);
-        let terms = Terms { dedicated: true, lends: true, idle_only, ..Terms::default() };
-        self.broker.handle_schedule(site, terms, &Schedule { inventory, ..Schedule::default() }, now);
+        let agent_policy = AgentPolicy { dedicated: true, lends: true, idle_only, ..AgentPolicy::default() };
+        self.broker.handle_schedule(site, agent_policy, &Schedule { inventory, ..Schedule::default() }, now);
 
         self.broker.handle_readings(site, self.readings.get(site).cloned().as_slice(), now);
 

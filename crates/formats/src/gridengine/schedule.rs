@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::model::request::{Memory, Shape};
 use feira_core::model::schedule::{
-    Habits, Inventory, Machine, Partition, Pending, Planned, Reservation, Resources, Running, Schedule, Share,
+    EngineTraits, Inventory, Machine, Partition, Pending, Planned, Reservation, Resources, Running, Schedule,
+    Share,
 };
 use feira_core::{AttemptId, Instant, Span};
 
@@ -84,10 +85,10 @@ impl<'a> Listings<'a> {
                 end: instant(&reserved.end_time)?,
             })
         });
-        let habits = Habits {
+        let traits = EngineTraits {
             start_delay: self.cell.interval,
             ignores_memory: self.cell.memory.is_none(),
-            ..Habits::default()
+            ..EngineTraits::default()
         };
         Ok(Schedule {
             taken_at: now,
@@ -96,7 +97,7 @@ impl<'a> Listings<'a> {
             pending: pending.collect(),
             reservations: reservations.collect(),
             quotas: Vec::new(),
-            inventory: Inventory { machines: self.machines(), partitions, habits, associations: Vec::new() },
+            inventory: Inventory { machines: self.machines(), partitions, traits, associations: Vec::new() },
             out_of_line: Vec::new(),
             powered_down: Vec::new(),
         })

@@ -1,6 +1,5 @@
 //! Job histories of every batch system, read as one kind of record, and written as CSV or SWF.
 
-pub mod brief;
 mod detect;
 pub(crate) mod gridengine;
 mod htcondor;
@@ -8,6 +7,7 @@ mod json;
 mod lsf;
 mod pbs;
 mod sacct;
+pub mod summary;
 pub mod swf;
 pub mod table;
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use feira_core::model::monitor::{Hardware, Observation, Reading};
 use feira_core::model::request::{Memory, Shape};
 use feira_core::model::schedule::{
-    Habits, Inventory, Machine, Partition, Pending, Resources, Running, Schedule, Share,
+    EngineTraits, Inventory, Machine, Partition, Pending, Resources, Running, Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, Span};
 
@@ -82,7 +82,7 @@ impl Pool<'_> {
             inventory: Inventory {
                 machines,
                 partitions: vec![partition],
-                habits: Habits { start_delay: self.cycle, ..Habits::default() },
+                traits: EngineTraits { start_delay: self.cycle, ..EngineTraits::default() },
                 associations: Vec::new(),
             },
             ..Schedule::default()

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use feira_core::model::monitor::{Hardware, Observation, Reading};
 use feira_core::model::request::{Memory, Shape};
 use feira_core::model::schedule::{
-    Habits, Inventory, Machine, Partition, Pending, Planned, Reservation, Resources, Running, Schedule, Share,
+    EngineTraits, Inventory, Machine, Partition, Pending, Planned, Reservation, Resources, Running, Schedule,
+    Share,
 };
 use feira_core::{AttemptId, Instant, Span};
 
@@ -48,7 +49,7 @@ impl Listings<'_> {
                 end: reserved.instant("reserve_end")?,
             })
         });
-        let habits = Habits { start_delay: START_DELAY, hides_jobs, ..Habits::default() };
+        let traits = EngineTraits { start_delay: START_DELAY, hides_jobs, ..EngineTraits::default() };
         Ok(Schedule {
             taken_at: now,
             pilots: Vec::new(),
@@ -56,7 +57,7 @@ impl Listings<'_> {
             pending: self.pending(&hosts, &partitions, &attempt_of),
             reservations: reservations.collect(),
             quotas: Vec::new(),
-            inventory: Inventory { machines: hosts.machines, partitions, habits, associations: Vec::new() },
+            inventory: Inventory { machines: hosts.machines, partitions, traits, associations: Vec::new() },
             out_of_line: Vec::new(),
             powered_down: Vec::new(),
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use feira_core::Span;
-use feira_core::model::schedule::Habits;
+use feira_core::model::schedule::EngineTraits;
 
 use super::fields::Fields;
 
@@ -56,14 +56,14 @@ impl Config {
     }
 
     /// `threads` is the most that a core of the cluster has. The defaults are Slurm's own.
-    pub(super) fn habits(&self, uid: u32, threads: u32) -> Habits {
+    pub(super) fn traits(&self, uid: u32, threads: u32) -> EngineTraits {
         let parameters = Fields::tres(self.text("schedulerparameters"));
         let seconds = |key, default| Span::from_secs(parameters.number(key).unwrap_or(default));
         let backfills =
             self.text("schedulertype").ends_with("backfill") && parameters.text("bf_interval") != "-1";
         let selects = self.text("selecttypeparameters").to_lowercase();
         let hides = |what| self.hides(what, uid);
-        Habits {
+        EngineTraits {
             start_delay: LAUNCH
                 + if backfills { seconds("bf_interval", 30) } else { seconds("sched_interval", 60) },
             resolution: seconds("bf_resolution", 60),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::model::schedule::{
-    Association, Habits, Inventory, Pending, Planned, Reservation, Resources, Running, Schedule, Share,
+    Association, EngineTraits, Inventory, Pending, Planned, Reservation, Resources, Running, Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, Span};
 
@@ -55,7 +55,7 @@ impl Listings<'_> {
         let hides_machines = self.config.hides("nodes", submitter.uid) && !self.nodes.contains("NodeName=");
         let nodes =
             if hides_machines { Nodes::of_partitions(self.partitions) } else { Nodes::read(self.nodes) };
-        let habits = Habits { hides_machines, ..self.config.habits(submitter.uid, nodes.threads) };
+        let traits = EngineTraits { hides_machines, ..self.config.traits(submitter.uid, nodes.threads) };
         let limits = Limits::read(self.limits, submitter.uid);
         let account = submitter.account.clone().or_else(|| limits.default_account());
         let identities = self.accounts.identities(submitter, account);
@@ -66,7 +66,7 @@ impl Listings<'_> {
         let running = || self.queue.iter().filter(|row| row.state == "RUNNING");
         let load = Load {
             own_end: running().filter(|row| row.uid == submitter.uid).filter_map(|row| row.end).max(),
-            last_end: running().filter_map(|row| row.end).max().filter(|_| !habits.hides_jobs),
+            last_end: running().filter_map(|row| row.end).max().filter(|_| !traits.hides_jobs),
             bills_cpus: !queues.iter().any(Queue::weighs_billing),
         };
         let pending = self.pending(&nodes, &queues, &associations, &attempt_of);
@@ -88,7 +88,7 @@ impl Listings<'_> {
                 machines: nodes.machines,
                 partitions: queues.into_iter().map(|queue| queue.partition).collect(),
                 associations,
-                habits,
+                traits,
             },
         }
     }

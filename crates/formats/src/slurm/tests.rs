@@ -100,7 +100,7 @@ fn nodes_partitions_and_limits_become_the_inventory() {
     let [main, paid] = &inventory.partitions[..] else { panic!() };
     assert_eq!((main.closed, paid.closed, main.default_memory), (false, true, Memory::PerCpuMb(500)));
     assert_eq!((main.max_time, main.max_cpus), (Some(Span::HOUR * 10), Some(12)));
-    assert_eq!((inventory.habits.start_delay, inventory.habits.cpu_step), (Span::from_secs(10), Some(2)));
+    assert_eq!((inventory.traits.start_delay, inventory.traits.cpu_step), (Span::from_secs(10), Some(2)));
     let quotas: Vec<_> = quotas.iter().map(|quota| (quota.counts, quota.limit, quota.used)).collect();
     assert_eq!(quotas, [(Counted::Jobs, 9, 1), (Counted::Cpus, 30, 8)]);
     assert_eq!(reservations[1].start, NOW + Span::HOUR * 25);

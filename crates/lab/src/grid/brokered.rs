@@ -7,8 +7,8 @@ use feira_core::market::rules::{Market, Rules};
 use feira_core::model::limits::Limits;
 use feira_core::model::order::{Ending, Outcome, Report};
 use feira_core::model::request::{Request, Shape};
-use feira_core::model::schedule::Terms;
-use feira_core::sites::policy::Charter;
+use feira_core::model::schedule::AgentPolicy;
+use feira_core::sites::policy::SitePolicy;
 use feira_core::{Account, Credits, Instant, JobId, Span};
 
 use super::agent::Agent;
@@ -27,7 +27,7 @@ const LOOKS_EVERY_S: i64 = 600;
 pub struct Brokered {
     broker: Broker,
     agents: Vec<Agent>,
-    terms: Terms,
+    agent_policy: AgentPolicy,
     /// The broker's open jobs, with their places on the stage.
     open: BTreeMap<JobId, u32>,
     poll_s: i64,
@@ -46,20 +46,21 @@ impl Brokered {
         for (agent, site) in agents.iter().zip(&stage.sites) {
             let (owner, start) = (&agent.owner, Instant::default());
             broker.add_user(owner, start);
-            let charter =
-                Charter { price: Some(site.price), pricing: Some(site.pricing), ..Charter::default() };
+            let policy =
+                SitePolicy { price: Some(site.price), pricing: Some(site.pricing), ..SitePolicy::default() };
             broker
-                .add_site(&agent.name, owner, owner, charter, start)
-                .expect("its name is new and its charter plain");
+                .add_site(&agent.name, owner, owner, policy, start)
+                .expect("its name is new and its policy plain");
         }
         let poll_s = super::scenario::seconds(stage.scenario.poll);
-        let terms = Terms { max_queued: u32::MAX, poll: Span::from_secs(poll_s), ..Terms::default() };
+        let agent_policy =
+            AgentPolicy { max_queued: u32::MAX, poll: Span::from_secs(poll_s), ..AgentPolicy::default() };
         let submits =
             stage.jobs.iter().rev().filter(|job| job.deadline_s.is_some()).map(|job| job.work.submit_s);
         Self {
             broker,
             agents,
-            terms,
+            agent_policy,
             open: BTreeMap::new(),
             poll_s,
             polled_s: -1,
@@ -89,7 +90,7 @@ impl Brokered {
                 let (lends, trusted) = (world.stage.sites[agent.site].lends, vec![agent.owner.clone()]);
                 self.broker.handle_schedule(
                     &agent.name,
-                    Terms { lends, trusted, ..self.terms.clone() },
+                    AgentPolicy { lends, trusted, ..self.agent_policy.clone() },
                     &schedule,
                     now,
                 );
@@ -120,7 +121,7 @@ impl Brokered {
         let changes = self.broker.take_changes();
         for ended in changes.ended_jobs {
             let job = self.open.remove(&ended.id).expect("every job of the broker's is on the stage");
-            world.outcomes[job as usize].cost = ended.course.cost;
+            world.outcomes[job as usize].cost = ended.progress.cost;
             // The broker has given it up, so its user takes it home.
             if world.outcomes[job as usize].end_s.is_none() {
                 world.send(job, world.stage.jobs[job as usize].home);

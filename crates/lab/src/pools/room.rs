@@ -7,7 +7,7 @@ use feira_core::market::rules::Rules;
 use feira_core::model::monitor::{Observation, Presence, Reading, Usage};
 use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::model::request::{Request, Shape};
-use feira_core::model::schedule::Terms;
+use feira_core::model::schedule::AgentPolicy;
 use feira_core::predict::signature::IDLE_BELOW;
 use feira_core::sites::placement::Placement;
 use feira_core::{Account, AttemptId, Instant, JobId, SiteName, Span};
@@ -84,16 +84,16 @@ impl<'a> Room<'a> {
         let now = stage.start;
         let (mut broker, user) = lenders::broker(Rules { placement, ..Rules::default() }, now);
         // Readings come once an hour, as the trace has them, and the poll says how long one stands.
-        let terms = Terms {
+        let agent_policy = AgentPolicy {
             dedicated: true,
             idle_only: true,
             lends: true,
             poll: Span::HOUR,
             max_queued: u32::MAX,
-            ..Terms::default()
+            ..AgentPolicy::default()
         };
         let agents = Vec::from_iter(stage.machines.iter().enumerate().map(|(place, machine)| {
-            let (site, owner) = lenders::add(&mut broker, place, machine.cpus, &terms, now);
+            let (site, owner) = lenders::add(&mut broker, place, machine.cpus, &agent_policy, now);
             Agent { machine, site, owner, load: None, runs: BTreeMap::new() }
         }));
         let machines = vec![Takings::default(); agents.len()];

@@ -7,7 +7,7 @@ use feira_core::model::lease::Lease;
 use feira_core::model::number::{Number, Part};
 use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::model::request::Request;
-use feira_core::model::schedule::Terms;
+use feira_core::model::schedule::AgentPolicy;
 use feira_core::model::search::Search;
 use feira_core::work::job::JobState;
 use feira_core::{AttemptId, Instant, SiteName, Span};
@@ -33,9 +33,10 @@ struct World<'a> {
 pub(super) fn run(fleet: &Fleet) -> Result<Record, Error> {
     let mut now = Instant::default();
     let (mut broker, user) = lenders::broker(Default::default(), now);
-    let terms = Terms { dedicated: true, lends: true, poll: HEARTBEAT, ..Terms::default() };
+    let agent_policy =
+        AgentPolicy { dedicated: true, lends: true, poll: HEARTBEAT, ..AgentPolicy::default() };
     let sites = Vec::from_iter(
-        (0..fleet.machines.len()).map(|place| lenders::add(&mut broker, place, 1, &terms, now).0),
+        (0..fleet.machines.len()).map(|place| lenders::add(&mut broker, place, 1, &agent_policy, now).0),
     );
     let range = Part { start: Number::ZERO, end: Number::about(fleet.numbers) };
     let sweep = Some(Search { range, first: false, gpu_slots: false });
@@ -94,7 +95,7 @@ impl World<'_> {
         match changes.ended_jobs.first() {
             Some(job) if job.final_state() != Some(JobState::Completed) => Err(Error::Policy(format!(
                 "the sweep failed: {}",
-                job.course.note.clone().unwrap_or_default()
+                job.progress.note.clone().unwrap_or_default()
             ))),
             ended => Ok(ended.is_some()),
         }

@@ -130,7 +130,8 @@ fn group(desk: &Desk, name: &Account, group: &Group, query: &Query) -> Result<Ma
 /// The largest sites come first.
 fn prices(desk: &Desk, user: &User, query: &Query) -> Result<Markup, Error> {
     let past = duration::parse(query.text("past")).unwrap_or(Span::DAY).clamp(Span::HOUR, Span::DAY * 90);
-    let mut sites = Vec::from_iter(desk.broker.sites().values().filter(|site| site.profile.terms.is_some()));
+    let mut sites =
+        Vec::from_iter(desk.broker.sites().values().filter(|site| site.profile.agent_policy.is_some()));
     sites.sort_by_cached_key(|site| Reverse(site.cpus()));
     let (shown, pager) = query.paged("sites", PRICED_SITES, sites.into_iter());
     let mut series = Vec::new();

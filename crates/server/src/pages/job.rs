@@ -98,7 +98,7 @@ fn body(desk: &Desk, user: &User, id: JobId, query: &Query) -> Result<(String, M
                     form method="post" action=(format!("/jobs/{id}/cancel")) { button.danger { "Cancel job" } }
                 }
             }
-            (summary(&shown, attempts.iter().find_map(|attempt| attempt.news.usage.as_ref()), user))
+            (summary(&shown, attempts.iter().find_map(|attempt| attempt.reported.usage.as_ref()), user))
         }
     };
     let output = html! {

@@ -98,7 +98,7 @@ pub fn rows<'a>(desk: &Desk, user: &User, jobs: impl Iterator<Item = &'a Job>) -
                 || text("–"),
                 |promise| html! { (time(promise.deadline, user)) " " (verdict(&promise)) },
             ),
-            text(super::credits::rounded(job.course.cost)),
+            text(super::credits::rounded(job.progress.cost)),
         ]
     });
     table(["Job", "Name", "State", "User", "Site", "Submitted", "Promised by", "Cost#"], rows)

@@ -18,7 +18,7 @@ const PEERS: usize = 24;
 
 pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Shown {
     let matrix = app.hub.call(move |desk| {
-        let (sites, pager) = query.paged("page", SITES, desk.broker.sites().values().filter(|site| site.profile.terms.is_some()));
+        let (sites, pager) = query.paged("page", SITES, desk.broker.sites().values().filter(|site| site.profile.agent_policy.is_some()));
         let rows = Vec::from_iter(sites.iter().map(|site| (&site.profile.name, Vec::from_iter(views::links(site)))));
         let peers = BTreeSet::from_iter(rows.iter().flat_map(|(_, links)| links).map(|link| &link.peer));
         Ok(html! {

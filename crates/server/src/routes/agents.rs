@@ -52,13 +52,13 @@ async fn schedule(
     instance: Instance,
     Body(mut report): Body<SiteReport>,
 ) -> Answer<Done> {
-    if let Some(Err(excess)) = report.schedule.as_ref().map(|schedule| schedule.check(&report.terms)) {
+    if let Some(Err(excess)) = report.schedule.as_ref().map(|schedule| schedule.check(&report.agent_policy)) {
         (report.schedule, report.trouble) = (None, Some(excess.to_string()));
     }
     let taken = app.hub.call(move |desk| {
         instance.check(desk, &site)?;
         match report.schedule {
-            Some(schedule) => desk.broker.handle_schedule(&site, report.terms, &schedule, desk.now),
+            Some(schedule) => desk.broker.handle_schedule(&site, report.agent_policy, &schedule, desk.now),
             None => {
                 let trouble = report.trouble.unwrap_or_default().chars().take(1000).collect();
                 desk.broker.handle_trouble(&site, trouble, desk.now);
@@ -91,7 +91,7 @@ async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHa
             start.push(Work { order, payload });
         }
         let wants_schedule = !desk.broker.sites()[&site].has_schedule();
-        let news = is_new
+        let reported = is_new
             || !(start.is_empty()
                 && instructions.cancel.is_empty()
                 && instructions.recall.is_empty()
@@ -105,7 +105,7 @@ async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHa
             trials: instructions.trials,
             wants_schedule,
         });
-        Ok(if news { Look::Ready(orders) } else { Look::Stale(orders) })
+        Ok(if reported { Look::Ready(orders) } else { Look::Stale(orders) })
     };
     app.hub.watch(topic, if wait { LONGEST_WAIT } else { Span::ZERO }, look).await
 }
@@ -144,7 +144,7 @@ async fn report(
         let received = desk.store.append_log(attempt, &log, desk.broker.limits().log_bytes)?;
         if attempt.lease.is_some() {
             let has_failed =
-                attempt.news.pieces.iter().chain(&report.results).any(|result| !result.is_success());
+                attempt.reported.pieces.iter().chain(&report.results).any(|result| !result.is_success());
             if let Some(ending) = report.ending.as_mut().filter(|_| has_failed) {
                 ending.note = desk.store.last_words(id)?.or(ending.note.take());
             }
@@ -153,7 +153,7 @@ async fn report(
             }
         }
         desk.broker.handle_report(&site, report, desk.now);
-        let results = desk.broker.attempt(id).map(|attempt| attempt.news.results);
+        let results = desk.broker.attempt(id).map(|attempt| attempt.reported.results);
         Ok(Json(Received { results: results.unwrap_or(0), closed: results.is_none(), ..received }))
     });
     taken.await

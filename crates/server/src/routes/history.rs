@@ -85,7 +85,7 @@ async fn take(app: &App, site: SiteName, batch: HistoryBatch, followed: bool) ->
     let _turn = app.learning.lock().await;
     let name = site.clone();
     let stored = app.hub.call(move |desk| {
-        let (mut imported, mut news) = (Imported::default(), Vec::new());
+        let (mut imported, mut reported) = (Imported::default(), Vec::new());
         for record in records {
             let record = Record { site: name.to_string(), ..record }.completed().shortened();
             let novelty = desk.store.add_record(&record, followed)?;
@@ -94,10 +94,10 @@ async fn take(app: &App, site: SiteName, batch: HistoryBatch, followed: bool) ->
                 Novelty::Changed => &mut imported.updated,
                 Novelty::Known => &mut imported.known,
             } += 1;
-            news.extend((live && novelty != Novelty::Known).then_some(record));
+            reported.extend((live && novelty != Novelty::Known).then_some(record));
         }
-        if !news.is_empty() {
-            desk.broker.handle_history(&name, &news);
+        if !reported.is_empty() {
+            desk.broker.handle_history(&name, &reported);
         }
         Ok(Json(imported))
     });

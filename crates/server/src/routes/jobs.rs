@@ -97,7 +97,7 @@ async fn show_job(
 ) -> Answer<Job> {
     if patience.span() > Span::ZERO {
         let user = user.clone();
-        let look = move |desk: &mut Desk| match find(desk, &user, id)?.course.ended_at {
+        let look = move |desk: &mut Desk| match find(desk, &user, id)?.progress.ended_at {
             Some(_) => Ok(Look::Ready(())),
             None => Ok(Look::Stale(())),
         };
@@ -141,7 +141,7 @@ async fn log(
     let look = move |desk: &mut Desk| {
         let job = view(desk, &user, id)?;
         let page = desk.store.log(id, cursor.after)?;
-        let news = !page.chunks.is_empty()
+        let reported = !page.chunks.is_empty()
             || job.state.has_ended()
             || cursor
                 .at_risk
@@ -149,7 +149,7 @@ async fn log(
                 .is_some_and(|(seen, promise)| seen != promise.at_risk)
             || cursor.state.is_some_and(|seen| seen != job.state);
         let log = Json(Log { chunks: page.chunks, next: page.next, more: page.more, job });
-        Ok(if news { Look::Ready(log) } else { Look::Stale(log) })
+        Ok(if reported { Look::Ready(log) } else { Look::Stale(log) })
     };
     app.hub.watch(Topic::Job(id), patience.span(), look).await
 }

@@ -46,7 +46,7 @@ fn exposition(Desk { broker, now, commits, .. }: &Desk, started_at: Instant) -> 
         ("start_time_seconds", "When the broker started", started_at.secs() as f64),
         ("jobs_submitted_total", "Jobs taken", broker.last_job().0 as f64),
         ("jobs_open", "Jobs that have not ended", count(|_| true)),
-        ("jobs_waiting", "Open jobs that no site has", count(|job| job.course.attempts.is_empty())),
+        ("jobs_waiting", "Open jobs that no site has", count(|job| job.progress.attempts.is_empty())),
         ("promises_open", "Open jobs with a promise", count(|job| job.promise.is_some())),
         (
             "promises_at_risk",

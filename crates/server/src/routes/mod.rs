@@ -193,7 +193,11 @@ impl App {
     /// Just after a start the agents are still calling back, and a job should not be refused for that.
     async fn await_first_schedules(&self) -> Result<(), Error> {
         let awaited = |desk: &mut Desk| {
-            Ok(desk.broker.sites().values().any(|site| site.profile.terms.is_some() && !site.has_schedule()))
+            Ok(desk
+                .broker
+                .sites()
+                .values()
+                .any(|site| site.profile.agent_policy.is_some() && !site.has_schedule()))
         };
         while clock::now() < self.started_at + CALLING_BACK && !self.has_all_schedules.load(Ordering::Relaxed)
         {

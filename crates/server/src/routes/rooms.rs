@@ -40,10 +40,10 @@ async fn list_rooms(State(app): Shared, user: User) -> Answer<Vec<wire::Room>> {
 #[utoipa::path(post, path = "/rooms", request_body = NewRoom, responses((status = OK, body = IssuedToken)))]
 async fn add_room(State(app): Shared, user: User, Body(new): Body<NewRoom>) -> Answer<IssuedToken> {
     app.issue(move |desk| {
-        let NewRoom { name, owner, charter } = new;
+        let NewRoom { name, owner, policy } = new;
         let owner = user.as_owner(desk, owner)?;
-        let charter = desk.broker.check_charter(&owner, charter)?;
-        if !desk.store.add_room(&Room { name: name.clone(), owner, keeper: user.name, charter })? {
+        let policy = desk.broker.check_policy(&owner, policy)?;
+        if !desk.store.add_room(&Room { name: name.clone(), owner, keeper: user.name, policy })? {
             return Err(Error::Conflict(format!(
                 "`{name}` exists; `feira room token {name}` gives it a new token"
             )));
@@ -91,7 +91,7 @@ async fn enrol(
         if desk.store.enrolled(&name)?.len() >= MOST_MACHINES {
             return Err(Error::TooLarge(format!("a room may have at most {MOST_MACHINES} machines")));
         }
-        let Room { owner, keeper, charter, .. } = find(desk, &name)?;
+        let Room { owner, keeper, policy, .. } = find(desk, &name)?;
         let short = host.split('.').next().unwrap_or_default();
         let plain: String =
             short.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(63).collect();
@@ -100,7 +100,7 @@ async fn enrol(
         let free =
             names.filter_map(|text| text.parse().ok()).find(|site| !desk.broker.sites().contains_key(site));
         let site = free.expect("the names have no end");
-        desk.broker.add_site(&site, &owner, &keeper, charter, desk.now)?;
+        desk.broker.add_site(&site, &owner, &keeper, policy, desk.now)?;
         desk.store.enrol(&name, &instance, &site)?;
         Ok(Caller::Site(site))
     })

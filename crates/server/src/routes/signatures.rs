@@ -5,8 +5,8 @@ use axum::extract::State;
 use feira_api::wire::NamedWeek;
 use feira_core::model::weights::Weights;
 use feira_core::predict::signature::{ComingWeek, Sighting, Signature};
+use feira_core::sites::machine_state::MachineState;
 use feira_core::sites::site::Site;
-use feira_core::sites::watched::Watched;
 use feira_core::{Instant, SiteName, Span};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -109,7 +109,7 @@ fn subjects(desk: &mut Desk, wanted: &Wanted) -> Result<Vec<Subject>, Error> {
     Ok(pools.chain(machines).take(wanted.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST)).collect())
 }
 
-fn is_named(site: &Site, machine: &Watched, name: &str) -> bool {
+fn is_named(site: &Site, machine: &MachineState, name: &str) -> bool {
     let (own, of_site) = (machine.latest.name.as_str(), site.profile.name.as_str());
     name == own
         || name.split_once('/') == Some((of_site, own))
@@ -117,7 +117,7 @@ fn is_named(site: &Site, machine: &Watched, name: &str) -> bool {
 }
 
 impl Learned {
-    fn of(site: &Site, machine: &Watched) -> Self {
+    fn of(site: &Site, machine: &MachineState) -> Self {
         Self { signature: machine.signature.clone(), seen: site.sighting(machine) }
     }
 }

@@ -65,10 +65,10 @@ async fn list_sites(State(app): Shared, user: User) -> Answer<Vec<Site>> {
 /// Adds a site, and gives its join token.
 #[utoipa::path(post, path = "/sites", request_body = NewSite, responses((status = OK, body = IssuedToken)))]
 async fn add_site(State(app): Shared, user: User, Body(new): Body<NewSite>) -> Answer<IssuedToken> {
-    let NewSite { name, owner, charter } = new;
+    let NewSite { name, owner, policy } = new;
     app.issue(move |desk| {
         let owner = user.as_owner(desk, owner)?;
-        desk.broker.add_site(&name, &owner, &user.name, charter, desk.now)?;
+        desk.broker.add_site(&name, &owner, &user.name, policy, desk.now)?;
         Ok(Caller::Site(name))
     })
     .await
@@ -83,7 +83,7 @@ async fn change_site(
     Body(change): Body<SiteChange>,
 ) -> Answer<Site> {
     alter(&app, user, name, move |broker, name, now| {
-        broker.change_site(name, change.charter, change.lift_bounds, now)
+        broker.change_site(name, change.policy, change.lift_bounds, now)
     })
     .await
 }

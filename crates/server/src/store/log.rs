@@ -89,7 +89,7 @@ impl Store {
                 )?;
             }
         }
-        if lease.news.counts {
+        if lease.reported.counts {
             let sql = "INSERT INTO log (job, stderr, offset, data)
                 SELECT ?, stderr, offset, data FROM held_log WHERE attempt = ? ORDER BY id";
             self.execute(sql, [job, attempt])?;

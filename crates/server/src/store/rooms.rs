@@ -1,6 +1,6 @@
 //! Rooms, and the sites that their tokens have enrolled.
 
-use feira_core::sites::policy::Charter;
+use feira_core::sites::policy::SitePolicy;
 use feira_core::{Account, SiteName};
 use rusqlite::{Result, params};
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,8 @@ pub struct Room {
     pub name: SiteName,
     pub owner: Account,
     pub keeper: Account,
-    pub charter: Charter,
+    #[serde(rename = "charter")]
+    pub policy: SitePolicy,
 }
 
 impl Store {

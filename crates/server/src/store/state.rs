@@ -82,7 +82,7 @@ params![
                     job.name(),
                     job.site().map(SiteName::as_str),
                     job.final_state().map(JobState::as_str),
-                    job.course.ended_at.is_none(),
+                    job.progress.ended_at.is_none(),
                     to_json(job)?
                 ],
             )?;
@@ -101,7 +101,7 @@ params![
                 params![
                     signed(attempt.id.0),
                     signed(attempt.job.0),
-                    attempt.news.ending.is_none(),
+                    attempt.reported.ending.is_none(),
                     to_json(attempt)?
                 ],
             )?;

@@ -63,7 +63,7 @@ impl Plan {
         self.gaps = gaps;
 
         // A new job is looked at once the queue is shorter than the engine's depth.
-        let depth = self.inventory.habits.depth.map_or(usize::MAX, |depth| depth.max(1) as usize);
+        let depth = self.inventory.traits.depth.map_or(usize::MAX, |depth| depth.max(1) as usize);
         let must_start = (pending.len() + 1).saturating_sub(depth);
         if must_start == 0 {
             return;
@@ -104,7 +104,7 @@ impl Plan {
         }
         let planned = job.planned.as_ref().filter(|planned| !planned.machines.is_empty());
         let slot = match planned {
-            Some(planned) if self.inventory.habits.plans_whole_machines => {
+            Some(planned) if self.inventory.traits.plans_whole_machines => {
                 self.as_planned(job, planned, limit, now)
             }
             _ => {
@@ -112,7 +112,7 @@ impl Plan {
                     job.partitions.iter().map(|&partition| Route { partition, association: job.association });
                 let slots = routes.filter_map(|route| self.fit(route, &job.shape, limit, now, now));
                 let mut slot = slots.min_by_key(|slot| slot.period.start)?;
-                slot.period.start = slot.period.start.round_down(self.inventory.habits.resolution).max(now);
+                slot.period.start = slot.period.start.round_down(self.inventory.traits.resolution).max(now);
                 slot
             }
         };
@@ -127,7 +127,7 @@ impl Plan {
 
     /// An engine's plan can be too late, so the job's machines are blocked from where the job before it ends.
     fn as_planned(&self, job: &Pending, planned: &Planned, limit: Span, now: Instant) -> Slot {
-        let resolution = self.inventory.habits.resolution;
+        let resolution = self.inventory.traits.resolution;
         let start = planned.start.max(now);
         let frees_up = planned.machines.iter().filter_map(|&machine| {
             let before = self
@@ -170,7 +170,7 @@ impl Plan {
         }
         let rounds = tasks.div_ceil(side_by_side);
         for &(start, machine) in &first_fits {
-            let blocked_from = start.round_down(self.inventory.habits.resolution).max(now);
+            let blocked_from = start.round_down(self.inventory.traits.resolution).max(now);
             self.block(machine, Period { start: blocked_from, end: start + limit * rounds });
         }
         first_fits.first().map(|(start, _)| *start + limit * (rounds - 1))

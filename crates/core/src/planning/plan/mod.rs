@@ -127,8 +127,8 @@ impl Plan {
 
     /// How long a job with this limit holds its slot: from its order to the latest that it ends.
     pub fn length(&self, limit: Span) -> Span {
-        let habits = &self.inventory.habits;
-        habits.start_delay + limit.round_up(habits.limit_step)
+        let traits = &self.inventory.traits;
+        traits.start_delay + limit.round_up(traits.limit_step)
     }
 
     /// The first slot from `from` on for a job of Feira's. There is none if its machines are down.
@@ -273,7 +273,7 @@ impl Plan {
     fn fit(&self, route: Route, shape: &Shape, length: Span, from: Instant, now: Instant) -> Option<Slot> {
         let slot = self.fit_on(&self.timeline, route, shape, length, from)?;
         Some(Slot {
-            blocks_machines: self.inventory.habits.plans_whole_machines && slot.period.start > now,
+            blocks_machines: self.inventory.traits.plans_whole_machines && slot.period.start > now,
             ..slot
         })
     }

@@ -86,6 +86,6 @@ fn combine<const IN: usize, const OUT: usize>(
 }
 
 #[inline(always)]
-fn add<const N: usize>(sums: &mut [f32; N], terms: &[f32; N], times: f32) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term * times);
+fn add<const N: usize>(sums: &mut [f32; N], agent_policy: &[f32; N], times: f32) {
+    sums.iter_mut().zip(agent_policy).for_each(|(sum, term)| *sum += term * times);
 }

@@ -111,7 +111,7 @@ impl Wait {
 
     /// The gradient of the log-likelihood of a start at `value`, or if not `started` of one after it.
     fn gradient(&self, value: f32, started: bool) -> Outputs {
-        let terms = self.parts.map(|[weight, centre, spread]| {
+        let agent_policy = self.parts.map(|[weight, centre, spread]| {
             let z = ((value - centre) / spread).clamp(-15.0, 15.0);
             let below = logistic(z);
             match started {
@@ -123,10 +123,10 @@ impl Wait {
                 false => [weight * (1.0 - below), below / spread, below * z / spread],
             }
         });
-        let total = terms.iter().map(|term| term[0]).sum::<f32>().max(f32::MIN_POSITIVE);
+        let total = agent_policy.iter().map(|term| term[0]).sum::<f32>().max(f32::MIN_POSITIVE);
         std::array::from_fn(|place| {
             let ([weight, _, spread], [likelihood, by_centre, by_spread]) =
-                (self.parts[place / 3], terms[place / 3]);
+                (self.parts[place / 3], agent_policy[place / 3]);
             let (blame, width) = (likelihood / total, (spread - 0.04) / 0.6);
             [blame - weight, blame * by_centre * 0.5, blame * by_spread * 0.6 * width * (1.0 - width)]
                 [place % 3]

@@ -17,7 +17,7 @@ const DOUBT: [f64; 3] = [2.0, 2.0, 4.0];
 const MEMORY: f64 = 96.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Habits {
+pub struct IdleModel {
     was_idle: bool,
     /// How often an idle hour was followed by a busy one.
     comes: Changes,
@@ -32,7 +32,7 @@ struct Changes {
     by_slot: Vec<[u8; 2]>,
 }
 
-impl Habits {
+impl IdleModel {
     pub fn add(&mut self, hour: i64, is_idle: bool, follows: bool) {
         let was_idle = std::mem::replace(&mut self.was_idle, is_idle);
         if follows {

@@ -32,7 +32,8 @@ pub struct Signature {
     utc_offset_s: i32,
     hours: u32,
     loads: load::Loads,
-    habits: idle::Habits,
+    #[serde(rename = "habits")]
+    idle_model: idle::IdleModel,
 }
 
 impl Signature {
@@ -53,7 +54,7 @@ impl Signature {
         (self.latest, self.stray, self.hours) = (Some(hour), None, self.hours.saturating_add(1));
         let local = hour + self.shift();
         self.loads.add(local, load.clamp(0.0, 1.0));
-        self.habits.add(local, was_idle, step == Some(1));
+        self.idle_model.add(local, was_idle, step == Some(1));
     }
 
     /// The load to expect in each hour of the coming week, from Monday 00:00 on the machine's clock.
@@ -75,11 +76,11 @@ impl Signature {
 
     /// The chance of being idle at `start`, given that of being so `before`.
     fn idle_at(&self, start: Instant, before: Instant, chance_before: f64) -> f64 {
-        self.habits.idle_at(self.local(start), self.local(before), chance_before)
+        self.idle_model.idle_at(self.local(start), self.local(before), chance_before)
     }
 
     fn stays(&self, start: Instant, span: Span) -> f64 {
-        self.habits.stays(self.local(start), span.secs_f64() / 3600.0)
+        self.idle_model.stays(self.local(start), span.secs_f64() / 3600.0)
     }
 
     fn local(&self, at: Instant) -> f64 {

@@ -29,7 +29,7 @@ pub struct Sweep {
     pub coverage: Coverage,
     /// Of CPU slots, and of GPU slots.
     crews: [BTreeMap<SiteName, Crew>; 2],
-    open: BTreeMap<AttemptId, Held>,
+    open: BTreeMap<AttemptId, OpenLease>,
     pub stage: Stage,
     pub is_paused: bool,
     /// When its first lease was given.
@@ -57,7 +57,7 @@ pub enum Stage {
 
 /// An open lease that may still count.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Held {
+struct OpenLease {
     site: SiteName,
     on_gpu: bool,
     taken: Taken,

@@ -1,6 +1,6 @@
 //! What a lease's news does to its sweep, and when the sweep is over.
 
-use super::{Held, Sweep, Times};
+use super::{OpenLease, Sweep, Times};
 use crate::model::lease::Lease;
 use crate::model::number::Number;
 use crate::model::order::TaskResult;
@@ -138,7 +138,7 @@ impl Sweep {
     }
 
     /// Learns from a lease that did not count. True if its part is to blame, as far as can be told.
-    fn judge(&mut self, held: &Held, ended: &Ended<'_>, now: Instant) -> bool {
+    fn judge(&mut self, held: &OpenLease, ended: &Ended<'_>, now: Instant) -> bool {
         let part = held.taken.part;
         let crew = self.crew_mut(ended.site, ended.lease.on_gpu);
         let is_proven = crew.rate().is_some();
@@ -160,7 +160,7 @@ impl Sweep {
         is_proven
     }
 
-    fn let_go(&mut self, id: AttemptId) -> Option<Held> {
+    fn let_go(&mut self, id: AttemptId) -> Option<OpenLease> {
         let held = self.open.remove(&id)?;
         self.crew_mut(&held.site, held.on_gpu).leases -= 1;
         Some(held)

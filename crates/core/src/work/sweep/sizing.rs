@@ -1,6 +1,6 @@
 //! What a free slot gets: a ladder, a lease of its own size, or at the end a straggler's part.
 
-use super::{Crew, Held, Stage, Sweep, Taken};
+use super::{Crew, OpenLease, Stage, Sweep, Taken};
 use crate::model::lease::Lease;
 use crate::model::number::Number;
 use crate::{AttemptId, Credits, Instant, SiteName, Span};
@@ -119,7 +119,7 @@ impl Sweep {
         // A wait behind the sweep's own leases wastes nothing.
         let free_at = if crew.leases > 0 { opening.start } else { now };
         (crew.leases, crew.slots) = (crew.leases + 1, opening.slots);
-        let held = Held {
+        let held = OpenLease {
             site: opening.site.clone(),
             on_gpu: opening.on_gpu,
             taken: grant.taken,
@@ -182,9 +182,9 @@ impl Sweep {
     }
 
     /// The open lease from which this slot would save the most time, if it would save a third.
-    fn straggler(&self, crew: &Crew, opening: Opening<'_>, now: Instant) -> Option<(AttemptId, &Held)> {
+    fn straggler(&self, crew: &Crew, opening: Opening<'_>, now: Instant) -> Option<(AttemptId, &OpenLease)> {
         let lead = opening.start - now + crew.delay;
-        let gain = |held: &Held| {
+        let gain = |held: &OpenLease| {
             let own = crew.time_for(held.taken.part)?;
             let (theirs, ours) = match held.started_at {
                 // Its part can be shared out anew, so only the waits compare.

@@ -6,7 +6,7 @@ use feira_core::agent::follow::{Follower, Patience};
 use feira_core::broker::Instructions;
 use feira_core::model::engine::EngineJob;
 use feira_core::model::order::{Ending, Outcome, Report};
-use feira_core::model::schedule::{Schedule, Terms};
+use feira_core::model::schedule::{AgentPolicy, Schedule};
 use feira_core::{AttemptId, Instant, Span};
 
 use super::attempt::{Attempt, Turn};
@@ -20,7 +20,7 @@ pub const POLL: Span = Span::from_secs(30);
 
 pub struct Agent {
     pub engine: Engine,
-    terms: Terms,
+    agent_policy: AgentPolicy,
     patience: Patience,
     /// Tells it from the agents before it. None while it is down.
     life: Option<u64>,
@@ -40,20 +40,20 @@ pub struct Survey {
 
 impl Agent {
     pub fn new(engine: Engine) -> Self {
-        let terms = Terms {
+        let agent_policy = AgentPolicy {
             dedicated: engine.is_dedicated,
             trusted: vec![name(USERS[0])],
             lends: true,
             filesystem: FILESYSTEM.into(),
             max_queued: 4,
             poll: POLL,
-            ..Terms::default()
+            ..AgentPolicy::default()
         };
         let patience = match engine.is_dedicated {
             true => Patience::default(),
             false => Patience { arrival: Span::from_secs(10), files: Span::MINUTE },
         };
-        Self { engine, terms, patience, life: None, attempts: BTreeMap::new(), awaited: 0 }
+        Self { engine, agent_policy, patience, life: None, attempts: BTreeMap::new(), awaited: 0 }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -97,7 +97,7 @@ impl Agent {
         if self.life != Some(life) {
             return;
         }
-        self.call(Ask::Schedule(Box::new((self.terms.clone(), schedule))), scene);
+        self.call(Ask::Schedule(Box::new((self.agent_policy.clone(), schedule))), scene);
         for (id, jobs) in jobs.into_iter().filter(|_| !scene.has(Plant::AgentIgnoresListings)) {
             self.attempts.entry(id).and_modify(|attempt| attempt.listing = Some((jobs, begun_at)));
         }

@@ -182,7 +182,7 @@ impl Auditor {
     }
 
     fn check_attempt(&mut self, attempt: &Attempt, now: i64) {
-        let (id, outcome) = (attempt.id, attempt.news.ending.as_ref().map(|ending| ending.outcome));
+        let (id, outcome) = (attempt.id, attempt.reported.ending.as_ref().map(|ending| ending.outcome));
         let (truth, job) = (self.attempts.entry(id).or_default(), self.jobs.get_mut(&attempt.job).unwrap());
         let is_silent = self.heard_at.get(&attempt.site).is_none_or(|at| now - at >= SILENCE_MS);
         truth.is_written_off = match outcome {
@@ -192,7 +192,8 @@ impl Auditor {
             _ => false,
         };
         let is_a_lease = attempt.lease.is_some();
-        let claimed = if is_a_lease && !attempt.news.counts { 0 } else { attempt.news.results as usize };
+        let claimed =
+            if is_a_lease && !attempt.reported.counts { 0 } else { attempt.reported.results as usize };
         let mut is_sound = !std::mem::replace(&mut truth.is_closed, true) && claimed <= truth.results.len();
         for (numbers, succeeded) in truth.results.iter().take(claimed) {
             is_sound &= *succeeded || !is_a_lease;
@@ -213,13 +214,13 @@ impl Auditor {
     }
 
     fn check_job(&mut self, job: &Job) {
-        let (id, request, counts) = (job.id, &job.request, job.course.counts);
+        let (id, request, counts) = (job.id, &job.request, job.progress.counts);
         let tasks = request.array.as_ref().map_or(1, |array| array.ranges[0].count);
         let has_completed = counts.completed == tasks;
         self.jobs.get_mut(&id).unwrap().has_completed = Some(has_completed);
 
         let succeeded = self.jobs[&id].counted.iter().filter(|(_, succeeded)| **succeeded).map(|(it, _)| *it);
-        let is_true = match job.course.sweep.as_ref().zip(request.sweep) {
+        let is_true = match job.progress.sweep.as_ref().zip(request.sweep) {
             Some((sweep, search)) => {
                 let covered =
                     sweep.coverage.covered().flat_map(|it| it.start.as_f64() as u64..it.end.as_f64() as u64);
@@ -245,7 +246,7 @@ impl Auditor {
         {
             self.find(
                 Check::NoJobLost,
-                format!("job {id} ended with {counts:?} without cause: {:?}", job.course.note),
+                format!("job {id} ended with {counts:?} without cause: {:?}", job.progress.note),
             );
         }
         self.count(match () {

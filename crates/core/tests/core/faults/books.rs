@@ -51,7 +51,7 @@ impl Books {
         for job in ended {
             let hold = self.holds.entry(job.id).or_default();
             hold.is_closed = true;
-            if hold.charged != job.course.cost.millionths() as i64 {
+            if hold.charged != job.progress.cost.millionths() as i64 {
                 findings.push((Check::CreditsConserved, format!("job {} was not charged its cost", job.id)));
             }
             if job.request.budget.is_some_and(|budget| hold.charged > budget.millionths() as i64) {

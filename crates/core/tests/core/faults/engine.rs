@@ -7,7 +7,7 @@ use feira_core::model::engine::{EngineJob, EngineState, Submitted};
 use feira_core::model::order::{Ending, Order, Outcome};
 use feira_core::model::request::Shape;
 use feira_core::model::schedule::{
-    Habits, Inventory, Machine, Partition, Pending, Resources, Running, Schedule, Share,
+    EngineTraits, Inventory, Machine, Partition, Pending, Resources, Running, Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, SiteName, Span};
 
@@ -176,7 +176,7 @@ impl Engine {
                 machines: (0..machines.end as u32).collect(),
                 ..Partition::default()
             }],
-            habits: Habits { start_delay: START_DELAY, ..Habits::default() },
+            traits: EngineTraits { start_delay: START_DELAY, ..EngineTraits::default() },
             associations: Vec::new(),
         };
         let mut schedule = Schedule { taken_at: now, inventory, ..Schedule::default() };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use feira_core::broker::{Broker, Instructions, Saved, Submission};
 use feira_core::market::rules::Market;
 use feira_core::model::limits::Limits;
-use feira_core::sites::policy::Charter;
+use feira_core::sites::policy::SitePolicy;
 use feira_core::{Credits, Instant, SiteName, Span};
 
 use super::network::{Answer, Ask, Call, Caller, Received};
@@ -46,8 +46,8 @@ impl Hub {
         for site in &sites {
             let price = Credits::from_millionths(scene.pick(&[0, 1_000_000, 1_000_000, 1_700_000]));
             let owner = name(scene.pick(&USERS));
-            let charter = Charter { price: Some(price), ..Charter::default() };
-            broker.add_site(site, &owner, &owner, charter, now).unwrap();
+            let policy = SitePolicy { price: Some(price), ..SitePolicy::default() };
+            broker.add_site(site, &owner, &owner, policy, now).unwrap();
         }
         let market = scene.pick(&[Market::default(), Market::default(), Market::Auction, Market::Tender]);
         broker.rules.market = market;
@@ -117,7 +117,7 @@ impl Hub {
         self.store.save(&changes, broker, scene);
         scene.auditor.handle_commit(&changes, &self.store, scene.now.millis());
         for site in (0..self.sites.len()).filter(|&site| changes.orders.contains(&self.sites[site])) {
-            scene.after(Span::ZERO, Event::News(site));
+            scene.after(Span::ZERO, Event::AttemptReport(site));
         }
     }
 
@@ -142,7 +142,9 @@ impl Hub {
             Ask::Schedule(report) => {
                 scene.auditor.handle_contact(site, scene.now.millis());
                 match *report {
-                    (terms, Some(schedule)) => broker.handle_schedule(site, terms, &schedule, now),
+                    (agent_policy, Some(schedule)) => {
+                        broker.handle_schedule(site, agent_policy, &schedule, now)
+                    }
                     (_, None) => broker.handle_trouble(site, "the engine does not answer".into(), now),
                 }
             }
@@ -164,7 +166,7 @@ impl Hub {
             Ask::Report(report) => {
                 let id = report.attempt;
                 broker.handle_report(site, *report, now);
-                let results = broker.attempt(id).map(|attempt| attempt.news.results);
+                let results = broker.attempt(id).map(|attempt| attempt.reported.results);
                 let received = Received { results: results.unwrap_or(0), closed: results.is_none() };
                 return Some(Answer::Received(received));
             }

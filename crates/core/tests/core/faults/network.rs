@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use feira_core::broker::Instructions;
 use feira_core::model::order::Report;
 use feira_core::model::request::Request;
-use feira_core::model::schedule::{Schedule, Terms};
+use feira_core::model::schedule::{AgentPolicy, Schedule};
 use feira_core::{Account, AttemptId, JobId, Span};
 
 use super::scene::{Event, Scene};
@@ -34,7 +34,7 @@ pub enum Ask {
     Submit(Account, Box<Request>),
     Cancel(JobId),
     /// Without a schedule, the engine cannot be read.
-    Schedule(Box<(Terms, Option<Schedule>)>),
+    Schedule(Box<(AgentPolicy, Option<Schedule>)>),
     /// The attempts in hand, being cancelled, and to be given back.
     Orders([BTreeSet<AttemptId>; 3]),
     Report(Box<Report>),

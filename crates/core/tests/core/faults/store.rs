@@ -55,7 +55,7 @@ impl Store {
             through_json(&mut saved.recent_jobs);
         }
         for job in saved.open_jobs.iter_mut().filter(|_| scene.has(Plant::StoreForgetsCoverage)) {
-            job.course.sweep = job.request.sweep.map(|search| Box::new(Sweep::new(search, &job.request)));
+            job.progress.sweep = job.request.sweep.map(|search| Box::new(Sweep::new(search, &job.request)));
         }
         saved
     }

@@ -12,10 +12,11 @@ use tempfile::TempDir;
 
 use super::command::at_home;
 use crate::Engine;
-use crate::files::spool::Brief;
+use crate::files::spool::RunSpec;
 
-pub struct Guise<'a> {
-    brief: &'a Brief,
+/// The variables and files that PBS or Grid Engine would give a job.
+pub struct EngineEnvironment<'a> {
+    spec: &'a RunSpec,
     dialect: Dialect,
     submit_dir: String,
     hosts: Vec<String>,
@@ -24,22 +25,22 @@ pub struct Guise<'a> {
     scratch: Option<TempDir>,
 }
 
-impl<'a> Guise<'a> {
+impl<'a> EngineEnvironment<'a> {
     /// None unless the job is such a script. It runs in `dir`, and can read `shelf`.
-    pub fn new(brief: &'a Brief, dir: &Path, shelf: &Path) -> io::Result<Option<Self>> {
-        let Program::Script { text, sbatch: false, .. } = &brief.payload.program else { return Ok(None) };
+    pub fn new(spec: &'a RunSpec, dir: &Path, shelf: &Path) -> io::Result<Option<Self>> {
+        let Program::Script { text, sbatch: false, .. } = &spec.payload.program else { return Ok(None) };
         let dialect = Script::read(text.as_bytes()).ok().and_then(|script| script.dialect);
         let Some(dialect) = dialect.filter(|dialect| *dialect != Dialect::Slurm) else { return Ok(None) };
-        let is_given = matches!(brief.engine, Engine::Pbs | Engine::GridEngine)
-            && std::env::var("TMPDIR").is_ok_and(|dir| brief.site_env.get("TMPDIR") != Some(&dir));
-        let has_scratch = is_given || brief.stranger.is_some();
+        let is_given = matches!(spec.engine, Engine::Pbs | Engine::GridEngine)
+            && std::env::var("TMPDIR").is_ok_and(|dir| spec.site_env.get("TMPDIR") != Some(&dir));
+        let has_scratch = is_given || spec.stranger.is_some();
         // It is there if the script has named another directory.
-        let submit_dir = brief.payload.env.get("SLURM_SUBMIT_DIR").cloned();
+        let submit_dir = spec.payload.env.get("SLURM_SUBMIT_DIR").cloned();
         Ok(Some(Self {
-            brief,
+            spec,
             dialect,
             submit_dir: submit_dir.unwrap_or_else(|| dir.to_string_lossy().into_owned()),
-            hosts: hosts(brief.engine),
+            hosts: hosts(spec.engine),
             hosts_path: shelf.join("hosts"),
             scratch: (!has_scratch).then(|| TempDir::with_prefix("feira-")).transpose()?,
         }))
@@ -55,14 +56,14 @@ impl<'a> Guise<'a> {
         let mut variables = task.job_variables();
         // At its own engine a job keeps the real ones, by which MPI finds its way.
         if !matches!(
-            (self.dialect, self.brief.engine),
+            (self.dialect, self.spec.engine),
             (Dialect::Pbs, Engine::Pbs) | (Dialect::GridEngine, Engine::GridEngine)
         ) {
             variables.extend(task.site_variables(self.hosts.len(), &self.hosts_path.to_string_lossy()));
         }
         variables
             .extend(self.scratch.iter().map(|dir| ("TMPDIR", dir.path().to_string_lossy().into_owned())));
-        variables.retain(|(name, _)| !self.brief.payload.env.contains_key(*name));
+        variables.retain(|(name, _)| !self.spec.payload.env.contains_key(*name));
         variables.into_iter().map(|(name, value)| (name, value.replace('\0', ""))).collect()
     }
 
@@ -75,7 +76,7 @@ impl<'a> Guise<'a> {
     }
 
     fn task(&self, index: Option<u64>) -> Task<'_> {
-        Task { dialect: self.dialect, order: &self.brief.order, index, submit_dir: &self.submit_dir }
+        Task { dialect: self.dialect, order: &self.spec.order, index, submit_dir: &self.submit_dir }
     }
 }
 

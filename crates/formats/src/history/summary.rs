@@ -11,8 +11,8 @@ use crate::input::Input;
 
 /// Times are seconds as the file counts them. A text is a number that equal texts share, and 0 if unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Brief {
-    /// An SWF job's number, or else the place of its id in [`Briefing::ids`].
+pub struct JobSummary {
+    /// An SWF job's number, or else the place of its id in [`Summaries::ids`].
     pub id: i64,
     pub submit: Option<i64>,
     pub runtime: Option<i64>,
@@ -24,14 +24,18 @@ pub struct Brief {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Briefing {
+pub struct Summaries {
     pub summary: Summary,
     /// Empty for SWF.
     pub ids: Vec<String>,
 }
 
 /// Reads any history.
-pub fn read(bytes: impl Read, options: &Options, mut take: impl FnMut(Brief)) -> Result<Briefing, ReadError> {
+pub fn read(
+    bytes: impl Read,
+    options: &Options,
+    mut take: impl FnMut(JobSummary),
+) -> Result<Summaries, ReadError> {
     let mut input = Input::open(bytes, options.longest_line)?;
     let layout = detect::format(&input.head(), options)?;
     if layout.0 == Format::Swf {
@@ -41,7 +45,7 @@ pub fn read(bytes: impl Read, options: &Options, mut take: impl FnMut(Brief)) ->
             take(of_swf(fields));
             Ok(())
         })?;
-        return Ok(Briefing { summary: sink.finish()?, ids: Vec::new() });
+        return Ok(Summaries { summary: sink.finish()?, ids: Vec::new() });
     }
     let (mut ids, mut numbers) = (Vec::new(), BTreeMap::from([(String::new(), 0)]));
     let summary = super::read_as(input, layout, options, &mut |record: Record| {
@@ -49,7 +53,7 @@ pub fn read(bytes: impl Read, options: &Options, mut take: impl FnMut(Brief)) ->
             let next = numbers.len() as u32;
             *numbers.entry(text).or_insert(next)
         });
-        take(Brief {
+        take(JobSummary {
             id: ids.len() as i64,
             submit: record.submit.map(|time| time.secs()),
             runtime: record.runtime.map(Span::secs),
@@ -62,13 +66,13 @@ pub fn read(bytes: impl Read, options: &Options, mut take: impl FnMut(Brief)) ->
         ids.push(record.job);
         Ok(())
     })?;
-    Ok(Briefing { summary, ids })
+    Ok(Summaries { summary, ids })
 }
 
-fn of_swf(fields: &swf::Fields) -> Brief {
+fn of_swf(fields: &swf::Fields) -> JobSummary {
     let from = |least: i64, field: usize| Some(fields[field - 1]).filter(|number| *number >= least);
     let label = |number: Option<i64>| number.map_or(0, |number| (number + 1) as u32);
-    Brief {
+    JobSummary {
         id: fields[0],
         submit: from(0, 2),
         runtime: from(0, 4),

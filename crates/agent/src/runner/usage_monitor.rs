@@ -12,20 +12,21 @@ use feira_core::model::monitor::Usage;
 use feira_core::model::order::Outcome;
 
 use super::meter::Meter;
-use super::priority::Humble;
+use super::priority::LowPriority;
 use crate::Engine;
-use crate::files::spool::{Brief, Spool};
+use crate::files::spool::{RunSpec, Spool};
 use crate::inheritance::SoftLimits;
-use crate::machine::lookout::{BETWEEN_LOOKS, Lookout};
+use crate::machine::owner_detector::{BETWEEN_LOOKS, OwnerDetector};
 use crate::machine::processes::{Census, continue_descendants};
 
 /// The least and the most time between two looks, and between two records. It grows with the attempt's age.
 const LOOKS: [Duration; 2] = [Duration::from_millis(100), BETWEEN_LOOKS];
 const RECORDS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
-pub struct Minder<'a> {
+/// Watches the processes of one attempt.
+pub struct UsageMonitor<'a> {
     spool: &'a Spool,
-    brief: &'a Brief,
+    spec: &'a RunSpec,
     began: Instant,
     began_at: feira_core::Instant,
     pub next_look: Instant,
@@ -40,9 +41,9 @@ pub struct Minder<'a> {
 /// What an attempt needs on a machine that works only while its owner is away.
 struct Guest {
     manners: Manners,
-    lookout: Lookout,
+    owner_detector: OwnerDetector,
     next_look: Instant,
-    humble: Humble,
+    low_priority: LowPriority,
 }
 
 /// Why an attempt must end here.
@@ -51,29 +52,29 @@ pub struct Verdict {
     pub words: String,
 }
 
-impl<'a> Minder<'a> {
+impl<'a> UsageMonitor<'a> {
     /// Each task starts under `limits`.
-    pub fn new(spool: &'a Spool, brief: &'a Brief, limits: SoftLimits) -> io::Result<Self> {
-        let guest = brief.idle_only.as_ref().map(|idle| {
+    pub fn new(spool: &'a Spool, spec: &'a RunSpec, limits: SoftLimits) -> io::Result<Self> {
+        let guest = spec.idle_only.as_ref().map(|idle| {
             let watch = Watch::of_an_idle_machine(idle.manners, clock::now());
             io::Result::Ok(Guest {
                 manners: idle.manners,
-                lookout: Lookout::new(watch, idle.owner_file.clone()),
+                owner_detector: OwnerDetector::new(watch, idle.owner_file.clone()),
                 next_look: Instant::now() + BETWEEN_LOOKS,
-                humble: Humble::new()?,
+                low_priority: LowPriority::new()?,
             })
         });
         let began = Instant::now();
         Ok(Self {
             spool,
-            brief,
+            spec,
             began,
             began_at: clock::now(),
             next_look: began + LOOKS[0],
             next_record: began + RECORDS[0],
             census: Census::of_descendants(),
             guest: guest.transpose()?,
-            meter: Meter::new(brief),
+            meter: Meter::new(spec),
             pause: Pause::default(),
             limits,
         })
@@ -81,14 +82,14 @@ impl<'a> Minder<'a> {
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         self.limits.around(|| match &self.guest {
-            Some(guest) => guest.humble.spawn(command),
+            Some(guest) => guest.low_priority.spawn(command),
             None => command.spawn(),
         })
     }
 
     /// Notes SIGCONT after the runner was last awake this long ago. An engine suspends a job's runner with it.
     pub fn handle_continued(&mut self, asleep: Duration) {
-        if self.brief.engine != Engine::Local && asleep > LOOKS[1] + Duration::from_secs(1) {
+        if self.spec.engine != Engine::Local && asleep > LOOKS[1] + Duration::from_secs(1) {
             self.pause.past += asleep.into();
         }
     }
@@ -140,7 +141,7 @@ impl<'a> Minder<'a> {
             guest.next_look = looked + BETWEEN_LOOKS;
         }
         self.next_look = self.next_look.min(guest.next_look);
-        let is_there = is_due.then(|| guest.lookout.look())?.is_some();
+        let is_there = is_due.then(|| guest.owner_detector.look())?.is_some();
         match self.pause.handle_owner(is_there, &guest.manners, now) {
             Turn::RunOn => {}
             Turn::StandStill => self.census.stop_all(),
@@ -156,8 +157,8 @@ impl<'a> Minder<'a> {
     fn mind_the_memory(&mut self) -> Option<Verdict> {
         let held_mb = self.meter.sample(self.census.take(), self.pause.since.is_some());
         // An engine has a rule of its own, but sees a pilot only as a whole.
-        let asked_mb = outgrown_memory_mb(&self.brief.order.resources, held_mb).filter(|_| {
-            self.brief.engine == Engine::Local || std::env::var_os(crate::pilots::MARK).is_some()
+        let asked_mb = outgrown_memory_mb(&self.spec.order.resources, held_mb).filter(|_| {
+            self.spec.engine == Engine::Local || std::env::var_os(crate::pilots::MARK).is_some()
         })?;
         let words = format!(
             "it was stopped for using {held_mb} MiB of memory, where it asked for {asked_mb} MiB; raise `--mem`"

@@ -1,19 +1,19 @@
 //! Schedules that no real site has, and that would take the broker too long to lay out or too much memory to keep.
 
 use crate::model::limits::{DEEPEST, NAME_BYTES};
-use crate::model::schedule::{Inventory, Schedule, Terms};
+use crate::model::schedule::{AgentPolicy, Inventory, Schedule};
 
 /// The limit that a schedule is past.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the broker takes no schedule with more than {most} {what}")]
-pub struct Excess {
+pub struct ScheduleTooLarge {
     pub what: &'static str,
     pub most: u64,
 }
 
 impl Schedule {
     /// Takes time in proportion to the schedule's size.
-    pub fn check(&self, terms: &Terms) -> Result<(), Excess> {
+    pub fn check(&self, agent_policy: &AgentPolicy) -> Result<(), ScheduleTooLarge> {
         let Inventory { machines, partitions, associations, .. } = &self.inventory;
         let names = (machines.iter().flat_map(|it| it.features.iter().chain(&it.gpu_type).chain([&it.name])))
             .chain(machines.iter().flat_map(|it| it.mixed_gpus.keys()))
@@ -21,10 +21,10 @@ impl Schedule {
             .chain(associations.iter().flat_map(|it| [&it.account, &it.qos]))
             .chain(self.quotas.iter().map(|it| &it.name))
             .chain(self.pilots.iter().map(|it| &it.partition))
-            .chain(terms.tags.iter().chain([&terms.driver, &terms.filesystem]));
+            .chain(agent_policy.tags.iter().chain([&agent_policy.driver, &agent_policy.filesystem]));
         let features = (machines.iter().map(|it| it.features.len().max(it.mixed_gpus.len())))
             .chain(self.pending.iter().map(|it| it.shape.features.len()))
-            .chain([terms.tags.len()]);
+            .chain([agent_policy.tags.len()]);
         let slots = machines.iter().map(|it| it.capacity.cpus.max(it.capacity.gpus) as usize);
         let limits = [
             ("bytes in a name", names.map(String::len).max().unwrap_or(0), NAME_BYTES as u64),
@@ -40,12 +40,17 @@ impl Schedule {
                 self.quotas.iter().map(|it| it.associations.len()).max().unwrap_or(0),
                 1000,
             ),
-            ("bytes of engine arguments", terms.engine_args.iter().map(|it| it.len() + 1).sum(), 65_536),
+            (
+                "bytes of engine arguments",
+                agent_policy.engine_args.iter().map(|it| it.len() + 1).sum(),
+                65_536,
+            ),
             ("quotas", self.quotas.len(), 1000),
             ("pilots", self.pilots.len(), 10_000),
-            ("trusted users", terms.trusted.len(), 100_000),
+            ("trusted users", agent_policy.trusted.len(), 100_000),
         ];
-        let within = |what, found: u64, most| if found > most { Err(Excess { what, most }) } else { Ok(()) };
+        let within =
+            |what, found: u64, most| if found > most { Err(ScheduleTooLarge { what, most }) } else { Ok(()) };
         limits.into_iter().try_for_each(|(what, found, most)| within(what, found as u64, most))?;
         within("steps of planning", self.steps() as u64, 2_000_000_000)
     }

@@ -5,7 +5,8 @@ use crate::planning::plan::Plan;
 use crate::planning::timeline::Period;
 use crate::planning::windows::open_machines;
 
-pub struct Vacancy {
+/// How many CPUs are free from each instant on.
+pub struct FreeCpuProfile {
     /// Ascending, and never empty.
     steps: Vec<Step>,
 }
@@ -18,7 +19,7 @@ struct Step {
     cpu_seconds: f64,
 }
 
-impl Vacancy {
+impl FreeCpuProfile {
     pub fn new(plan: &Plan, from: Instant) -> Self {
         let (mut first, mut changes) = (0, Vec::new());
         for machine in open_machines(plan) {

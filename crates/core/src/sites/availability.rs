@@ -1,15 +1,15 @@
 //! Why a site that is online takes no new work just now.
 
 use crate::model::monitor::Presence;
+use crate::sites::machine_state::{Aside, MachineState};
 use crate::sites::site::Site;
-use crate::sites::watched::{Aside, Watched};
 use crate::{Instant, Span};
 
 /// The least that an owner who is there is taken to stay.
 const OWNER_STAYS: Span = Span::from_secs(900);
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Closure {
+pub enum Unavailable {
     /// By its owner, with their words.
     Drained(String),
     /// All of its machines are; this one is tried again first.
@@ -19,16 +19,16 @@ pub enum Closure {
 }
 
 impl Site {
-    pub fn closure(&self, now: Instant) -> Option<Closure> {
-        self.hindrance(now).or_else(|| self.profile.drained.clone().map(Closure::Drained))
+    pub fn unavailability(&self, now: Instant) -> Option<Unavailable> {
+        self.obstacle(now).or_else(|| self.profile.drained.clone().map(Unavailable::Drained))
     }
 
     pub fn takes_work(&self, now: Instant) -> bool {
-        self.is_online(now) && self.profile.drained.is_none() && self.hindrance(now).is_none()
+        self.is_online(now) && self.profile.drained.is_none() && self.obstacle(now).is_none()
     }
 
     /// What holds up even the work that it has promised, as draining does not.
-    pub(crate) fn hindrance(&self, now: Instant) -> Option<Closure> {
+    pub(crate) fn obstacle(&self, now: Instant) -> Option<Unavailable> {
         let mut asides =
             self.plan.inventory.machines.iter().map(|machine| self.machines.get(&machine.name)?.aside(now));
         let first = asides.next().flatten();
@@ -36,25 +36,25 @@ impl Site {
             next.map(|next| if next.until < first.until { next } else { first })
         };
         if let Some(aside) = first.and_then(|first| asides.try_fold(first, sooner)) {
-            return Some(Closure::SetAside(aside));
+            return Some(Unavailable::SetAside(aside));
         }
         match self.only_machine().filter(|_| self.has_readings) {
             _ if !self.is_workstation() => None,
-            Some(machine) => machine.latest.reading.owner.map(|sign| Closure::Owner(Some(sign))),
-            None => Some(Closure::Owner(None)),
+            Some(machine) => machine.latest.reading.owner.map(|sign| Unavailable::Owner(Some(sign))),
+            None => Some(Unavailable::Owner(None)),
         }
     }
 
     /// The soonest that it can be expected to start anything.
     pub(crate) fn opens_at(&self, now: Instant) -> Instant {
-        match self.hindrance(now) {
-            Some(Closure::SetAside(aside)) => aside.until,
-            Some(Closure::Owner(Some(_))) => now + OWNER_STAYS,
+        match self.obstacle(now) {
+            Some(Unavailable::SetAside(aside)) => aside.until,
+            Some(Unavailable::Owner(Some(_))) => now + OWNER_STAYS,
             _ => now,
         }
     }
 
-    pub fn only_machine(&self) -> Option<&Watched> {
+    pub fn only_machine(&self) -> Option<&MachineState> {
         self.machines.values().next().filter(|_| self.machines.len() == 1)
     }
 

@@ -20,7 +20,7 @@ const ENOUGH_OF_AN_HOUR: Span = Span::from_secs(1800);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Watched {
+pub struct MachineState {
     pub latest: Observation,
     pub read_at: Option<Instant>,
     pub signature: Signature,
@@ -80,7 +80,7 @@ pub(crate) struct Noted {
     pub is_worth_storing: bool,
 }
 
-impl Watched {
+impl MachineState {
     pub fn aside(&self, now: Instant) -> Option<Aside> {
         self.aside.filter(|aside| aside.until > now)
     }

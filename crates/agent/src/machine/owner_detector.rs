@@ -12,7 +12,8 @@ use super::{CpuMeter, gpus};
 
 pub const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
-pub struct Lookout {
+/// Tells whether a workstation's owner is there.
+pub struct OwnerDetector {
     watch: Watch,
     /// It exists while the owner says that they are there.
     owner_file: Option<PathBuf>,
@@ -20,7 +21,7 @@ pub struct Lookout {
     cpu: CpuMeter,
 }
 
-impl Lookout {
+impl OwnerDetector {
     pub fn new(watch: Watch, owner_file: Option<PathBuf>) -> Self {
         let mut devices = Devices::under(Path::new("/"));
         devices.look(clock::now());
