@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use feira_core::Span;
 use feira_core::model::monitor::Hardware;
+use procfs_core::{CpuInfo, ExplicitSystemInfo, FromRead, FromReadSI, KernelStats, Meminfo};
 
 pub use crate::kernel::memory_mb;
 
@@ -15,12 +16,11 @@ const NETWORK_DIR: &str = "/sys/class/net";
 
 /// Without its disk and its GPUs.
 pub fn hardware() -> Hardware {
-    let is_a_cpu = |line: &&str| line.starts_with("cpu") && !line.starts_with("cpu ");
-    let cores = text("/proc/stat").lines().filter(is_a_cpu).count();
+    let cores = kernel_stats().map_or(0, |stats| stats.cpu_time.len());
     // The second is the speed of the moment, which a virtual machine alone keeps steady.
     let ghz = number::<f64>("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq")
         .map(|khz| khz / 1e6)
-        .or_else(|| Some(field::<f64>(&text("/proc/cpuinfo"), "cpu MHz")? / 1e3));
+        .or_else(|| Some(present_mhz()? / 1e3));
     let speeds = network_cards().into_iter().filter_map(|card| number::<u32>(card.join("speed")));
     Hardware {
         cores: (cores > 0).then_some(cores as f64),
@@ -33,17 +33,15 @@ pub fn hardware() -> Hardware {
 
 /// The share that cannot be given to a new program.
 pub fn memory_in_use() -> Option<f64> {
-    let listed = text("/proc/meminfo");
-    let share = field::<f64>(&listed, "MemAvailable")? / field::<f64>(&listed, "MemTotal")?;
+    let memory = Meminfo::from_file("/proc/meminfo").ok()?;
+    let share = memory.mem_available? as f64 / memory.mem_total as f64;
     share.is_finite().then(|| (1.0 - share).clamp(0.0, 1.0))
 }
 
 /// What all processes have used of all CPUs. Interrupts are left out, since nobody knows whom they serve.
 pub fn busy_time() -> Option<Span> {
-    let listed = text("/proc/stat");
-    let counts =
-        listed.strip_prefix("cpu ")?.split_whitespace().take(3).map(|count| count.parse::<u64>().ok());
-    counts.sum::<Option<u64>>().map(of_ticks)
+    let total = kernel_stats()?.total;
+    Some(of_ticks(total.user + total.nice + total.system))
 }
 
 pub fn of_ticks(ticks: u64) -> Span {
@@ -70,12 +68,6 @@ pub fn nvidia_gpus() -> u32 {
     entries("/proc/driver/nvidia/gpus").count() as u32
 }
 
-/// The first word after `name:` at the start of a line.
-pub fn field<T: FromStr>(listed: &str, name: &str) -> Option<T> {
-    let value = listed.lines().find_map(|line| line.strip_prefix(name)?.trim_start().strip_prefix(':'))?;
-    value.split_whitespace().next()?.parse().ok()
-}
-
 /// Empty if it cannot be read.
 pub fn text(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default()
@@ -83,6 +75,20 @@ pub fn text(path: impl AsRef<Path>) -> String {
 
 pub fn entries<P: AsRef<Path>>(dir: P) -> impl Iterator<Item = PathBuf> + use<P> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn kernel_stats() -> Option<KernelStats> {
+    let system = ExplicitSystemInfo {
+        boot_time_secs: 0,
+        ticks_per_second: rustix::param::clock_ticks_per_second(),
+        page_size: rustix::param::page_size() as u64,
+        is_little_endian: cfg!(target_endian = "little"),
+    };
+    KernelStats::from_file("/proc/stat", &system).ok()
+}
+
+fn present_mhz() -> Option<f64> {
+    CpuInfo::from_file("/proc/cpuinfo").ok()?.get_field(0, "cpu MHz")?.parse().ok()
 }
 
 fn infiniband_bytes(dir: &Path) -> Option<u64> {

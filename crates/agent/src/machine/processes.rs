@@ -5,9 +5,11 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use feira_core::Span;
+use procfs_core::FromRead;
+use procfs_core::process::{SmapsRollup, Stat};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::machine::linux::{field, of_ticks, text};
+use crate::machine::linux::of_ticks;
 
 /// In the environment of every process of an attempt, with the attempt's token.
 pub const MARK: &str = "FEIRA_ATTEMPT";
@@ -122,27 +124,24 @@ impl Census {
 
 impl Process {
     fn read(id: i32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        // The name is in brackets, and can hold anything.
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_whitespace().collect();
-        let number = |place: usize| fields.get(place).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
+        let stat = Stat::from_file(format!("/proc/{id}/stat")).ok()?;
+        let childrens_ticks = u64::try_from(stat.cutime + stat.cstime).unwrap_or(0);
         Some(Self {
             id,
-            parent: number(1) as i32,
+            parent: stat.ppid,
             root: id,
-            name: name.to_owned(),
-            terminal: number(4),
-            cpu: of_ticks((11..=14).map(number).sum()),
-            resident_kb: number(21) * (rustix::param::page_size() as u64 >> 10),
+            name: stat.comm,
+            terminal: stat.tty_nr.try_into().unwrap_or(0),
+            cpu: of_ticks(stat.utime + stat.stime + childrens_ticks),
+            resident_kb: stat.rss * rustix::param::page_size() as u64 / 1024,
         })
     }
 
     /// Its share of the memory that the kernel cannot simply drop, as it can a mapped file's. Dear to find out.
     pub fn held_kb(&self) -> u64 {
-        let listed = text(format!("/proc/{}/smaps_rollup", self.id));
-        let size = |name| field::<u64>(&listed, name);
+        let rollup = SmapsRollup::from_file(format!("/proc/{}/smaps_rollup", self.id)).ok();
+        let sizes = rollup.as_ref().and_then(|rollup| rollup.memory_map_rollup.iter().next());
+        let size = |name: &str| Some(sizes?.extension.map.get(name)? / 1024);
         let own = size("Pss_Anon").map(|anonymous| anonymous + size("Pss_Shmem").unwrap_or(0));
         own.or(size("Pss")).unwrap_or(self.resident_kb) + size("SwapPss").unwrap_or(0)
     }

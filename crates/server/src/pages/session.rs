@@ -9,6 +9,7 @@ use axum::http::header::{AUTHORIZATION, COOKIE, HOST, ORIGIN, SET_COOKIE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method};
 use axum::response::{IntoResponse, Redirect, Response};
+use cookie::{Cookie, SameSite};
 use feira_api::clock;
 use feira_api::token::{digest, fingerprint, random_hex};
 use feira_api::wire::SignIn;
@@ -120,20 +121,18 @@ fn cookie_name(app: &App) -> String {
 }
 
 fn cookie_hash(app: &App, headers: &HeaderMap) -> Option<String> {
-    let cookies =
-        headers.get_all(COOKIE).iter().filter_map(|value| value.to_str().ok()).flat_map(|all| all.split(';'));
-    let (_, secret) = cookies
-        .filter_map(|cookie| cookie.trim().split_once('='))
-        .find(|(name, _)| *name == cookie_name(app))?;
-    Some(fingerprint(secret.as_bytes()))
+    let name = cookie_name(app);
+    let lists = headers.get_all(COOKIE).iter().filter_map(|value| value.to_str().ok());
+    let cookie = lists.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name)?;
+    Some(fingerprint(cookie.value().as_bytes()))
 }
 
 fn with_cookie(app: &App, secret: &str, holds: Span) -> Response {
-    let secure = if app.url.starts_with("https:") { "; Secure" } else { "" };
-    let cookie = format!(
-        "{}={secret}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}",
-        cookie_name(app),
-        holds.secs()
-    );
-    ([(SET_COOKIE, cookie)], Redirect::to("/")).into_response()
+    let cookie = Cookie::build((cookie_name(app), secret))
+        .path("/")
+        .max_age(cookie::time::Duration::seconds(holds.secs()))
+        .http_only(true)
+        .same_site(SameSite::Lax)
+        .secure(app.url.starts_with("https:"));
+    ([(SET_COOKIE, cookie.to_string())], Redirect::to("/")).into_response()
 }
