@@ -2,5 +2,4 @@
 
 mod api;
 mod releases;
-mod snapshot;
 mod stores;

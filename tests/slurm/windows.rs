@@ -1,5 +1,6 @@
 //! Windows against what Slurm then does.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use rand::rngs::Xoshiro256PlusPlus;
@@ -123,7 +124,9 @@ fn jobs_start_at_once_in_open_windows_and_wait_outside_them() {
 fn drained_nodes_and_account_limits_cut_windows() {
     let bed = Testbed::take();
     bed.beta.shell("scontrol update node=b1 state=drain reason=test");
-    assert!(windows(&bed.beta, "").iter().all(|window| window["machines"] == serde_json::json!(["b2"])));
+    let listed = windows(&bed.beta, "");
+    let machines = BTreeSet::from_iter(listed.iter().map(|window| window["machines"].to_string()));
+    assert_eq!(machines, [r#"["b2"]"#.to_owned()].into());
 
     let limit =
         |cpus: i32| bed.beta.shell(&format!("sacctmgr -iQ modify qos normal set MaxTRESPerUser=cpu={cpus}"));

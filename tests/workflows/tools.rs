@@ -17,6 +17,14 @@ fn with_the_snakefile() -> Grid {
     grid
 }
 
+/// Whether a process has no children, and all of its threads sleep.
+fn is_at_rest(pid: u32) -> bool {
+    std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().all(|thread| {
+        let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+        read("children").is_empty() && read("status").contains("State:\tS")
+    })
+}
+
 #[test]
 #[ignore = "needs the tools of tests/requirements.txt"]
 fn snakemake_completes_a_workflow() {
@@ -51,7 +59,7 @@ fn snakemake_cancels_its_jobs_when_interrupted() {
     // Snakemake does not cancel the jobs that it is asking about, so the interrupt comes in a pause.
     let checks = grid.read("checks");
     until("Snakemake has asked", || grid.read("checks") != checks);
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    until("Snakemake pauses", || is_at_rest(snakemake.0.id()));
     signal(snakemake.0.id().into(), Signal::INT);
     until("Snakemake has left", || snakemake.0.try_wait().unwrap().is_some());
     grid.await_state("1", "cancelled");
