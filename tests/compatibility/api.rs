@@ -9,6 +9,12 @@ use serde_json::{Value, json};
 
 use crate::grid::Grid;
 
+/// What has changed under a new protocol number, by which an older agent is told to upgrade.
+const ENDED_BY_A_PROTOCOL: [&str; 2] = [
+    "POST /api/v1/agent/orders gives application/json.start[].order.resources.cpus is never null",
+    "POST /api/v1/agent/orders gives application/json.start[].order.resources.ntasks is never null",
+];
+
 /// Which way a body goes.
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -114,7 +120,11 @@ impl Facts {
 /// Each way in which a program that was written against `old` could fail against `new`.
 fn breaches(old: &Value, new: &Value) -> Vec<String> {
     let (old, new) = (Facts::of(old), Facts::of(new));
-    let gone = old.guarantees.difference(&new.guarantees).map(|fact| format!("no longer true: {fact}"));
+    let gone = old
+        .guarantees
+        .difference(&new.guarantees)
+        .filter(|fact| !ENDED_BY_A_PROTOCOL.contains(&fact.as_str()))
+        .map(|fact| format!("no longer true: {fact}"));
     let added = new.demands.difference(&old.demands).filter(|(parent, _)| old.guarantees.contains(parent));
 
     gone.chain(added.map(|(_, field)| format!("newly required: {field}"))).collect()

@@ -7,7 +7,8 @@ use feira_core::model::order::Allocation;
 use feira_core::model::request::{Payload, Request, Shape};
 use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use utoipa::ToSchema;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
 pub use feira_core::work::job::{Grade, JobState, TaskCounts};
 
@@ -112,6 +113,7 @@ pub struct Job {
     pub tasks: TaskCounts,
     /// The indices of an array's first failed tasks.
     pub failed_tasks: Vec<u64>,
+    #[schema(schema_with = counted_shape)]
     pub resources: Shape,
     /// What its engine has given it. Null for an array, and where the engine does not tell.
     pub given: Option<Allocation>,
@@ -208,4 +210,13 @@ fn to_base64<S: Serializer>(data: &[u8], serializer: S) -> Result<S::Ok, S::Erro
 
 fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
     BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+/// The schema of [`Shape::counted`]: a request may leave its tasks and CPUs unsaid, but a job always shows them.
+fn counted_shape() -> RefOr<Schema> {
+    let mut schema = Shape::schema();
+    if let RefOr::T(Schema::Object(shape)) = &mut schema {
+        shape.properties.extend(["ntasks", "cpus"].map(|name| (name.to_owned(), u32::schema())));
+    }
+    schema
 }
