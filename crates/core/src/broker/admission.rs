@@ -7,10 +7,9 @@ use super::auction::HoldTerms;
 use crate::market::rules::Market;
 use crate::model::limits::{LONGEST_TIME, NAME_BYTES};
 use crate::model::request::{Preference, Request};
-use crate::model::tasks::TaskRange;
 use crate::quoting::quote::{Ask, Offer, Quote, Refusal, Remark};
 use crate::sites::power;
-use crate::work::job::{Job, JobProgress, JobState, Promise, Quoted, Target};
+use crate::work::job::{Job, JobState, Promise, Quoted, Target};
 use crate::{Account, Credits, Instant, JobId, SiteName, Span};
 
 /// A user's request, with what the store knows of the jobs that it comes after.
@@ -149,36 +148,16 @@ impl Broker {
 
     /// The next job, with no terms yet.
     pub(super) fn new_job(&mut self, user: Account, request: Request, now: Instant) -> Job {
-        let mut progress = JobProgress { turn: self.next_turn(), ..JobProgress::default() };
-        progress.todo.put(TaskRange { first: 0, count: request.task_count() });
-        progress.awaits =
-            request.after.iter().copied().filter(|first| self.jobs.contains_key(first)).collect();
-        Job {
-            id: JobId(self.last_job.0 + 1),
-            payer: request.payer.clone().unwrap_or_else(|| user.clone()),
-            user,
-            request,
-            submitted_at: now,
-            promise: None,
-            max_cost: Credits::ZERO,
-            quoted: None,
-            max_rate: Credits::ZERO,
-            bid: Credits::ZERO,
-            not_before: None,
-            target: None,
-            kind: None,
-            progress,
-        }
+        let mut job = Job::new(self.jobs.next_id(), user, request, now);
+        job.progress.turn = self.jobs.next_turn();
+        job.progress.awaits =
+            job.request.after.iter().copied().filter(|first| self.jobs.contains(first)).collect();
+        job
     }
 
     pub(super) fn file_job(&mut self, job: Job) -> JobId {
-        let id = job.id;
-        self.last_job = id;
-        self.dependents.extend(job.progress.awaits.iter().map(|&first| (first, id)));
-        self.deadlines.extend(super::missed_at(&job));
-        self.jobs.insert(id, Box::new(job));
-        self.changes.jobs.insert(id);
-        id
+        self.jobs.add(job);
+        self.jobs.last_id()
     }
 
     fn ask_sites(&mut self, ask: Ask<'_>, now: Instant) -> Quote {

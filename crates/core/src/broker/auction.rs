@@ -91,7 +91,7 @@ impl Broker {
                 loser.filter(|_| winner.promise.is_none() && winner.payer != self.sites[name].profile.owner)
             {
                 let rate = loser.bid.scaled(attempt.cpus, 1).min(winner.max_rate).max(attempt.rate);
-                self.attempt_mut(*id).rate = rate;
+                self.attempts.edit(*id).rate = rate;
             }
         }
     }

@@ -30,9 +30,8 @@ impl Broker {
         rate: Credits,
         lane: Lane,
     ) -> AttemptId {
-        self.last_attempt.0 += 1;
-        let id = self.last_attempt;
-        let progress = &mut self.job_mut(job).progress;
+        let id = self.attempts.new_id();
+        let progress = &mut self.jobs.edit(job).progress;
         let tasks = match progress.sweep {
             Some(_) => TaskRange { first: 0, count: lane.tasks },
             None => progress.todo.take(lane.tasks).expect("only tasks that wait are booked"),
@@ -63,7 +62,6 @@ impl Broker {
             is_lent: access.is_lent,
             reported: AttemptReport::default(),
         });
-        self.changes.attempts.insert(id);
         id
     }
 
@@ -72,12 +70,9 @@ impl Broker {
         let picks_its_start = job.request.unplannable_option().is_some();
         let is_queued_alone =
             job.request.task_count() == 1 && !picks_its_start && !self.sites[&attempt.site].is_dedicated();
-        if attempt.reported.started_at.is_none()
+        let is_movable = attempt.reported.started_at.is_none()
             && job.sweep().is_none()
-            && (job.promise.is_some() || is_queued_alone)
-        {
-            self.movable_attempts.insert(attempt.id);
-        }
+            && (job.promise.is_some() || is_queued_alone);
         let need = pilots::share(&job.request.resources).map(|resources| Need {
             partition: attempt.partition.clone(),
             resources,
@@ -94,12 +89,12 @@ impl Broker {
             Some(_) => site.active.insert(attempt.id),
             None => site.booked.insert((attempt.slot.period.start, attempt.id)),
         };
-        self.attempts.insert(attempt.id, attempt);
+        self.attempts.add(attempt, is_movable);
     }
 
     /// Tells a booked attempt's site to run it.
     pub(super) fn order(&mut self, id: AttemptId, now: Instant) {
-        let attempt = self.attempt_mut(id);
+        let attempt = self.attempts.edit(id);
         (attempt.ordered_at, attempt.reported.open_at) = (Some(now), now);
         let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
         let (job, partition, gap_at) = (attempt.job, attempt.slot.partition, attempt.slot.gap_at);
@@ -119,8 +114,7 @@ impl Broker {
 
     /// Takes an ended attempt out of the broker and its site's plan.
     pub(super) fn unfile_attempt(&mut self, id: AttemptId) -> Attempt {
-        let attempt = self.attempts.remove(&id).expect("only open attempts end");
-        self.movable_attempts.remove(&id);
+        let attempt = self.attempts.remove(id);
         let site = self.site_mut(&attempt.site);
         site.lent_cpus -= attempt.cpus * u64::from(attempt.is_lent);
         site.open_cpu_hours -= hours(attempt.cpus, attempt.limit);
@@ -152,7 +146,7 @@ impl Broker {
             } else {
                 self.refit(id, now, now)
             };
-            let attempt = self.attempts.get_mut(&id).expect("a site's attempts are open");
+            let attempt = self.attempts.edit_unstored(id);
             attempt.slot = slot.unwrap_or_else(|| attempt.slot.clone());
             let slot = attempt.slot.clone();
             self.site_mut(name).plan.take(&slot);
@@ -234,7 +228,7 @@ impl Broker {
     fn stretch_overstays(&mut self, name: &SiteName, now: Instant) {
         let site = self.sites.get_mut(name).expect("sites are never removed");
         for id in &site.active {
-            let slot = &mut self.attempts.get_mut(id).expect("a site's attempts are open").slot;
+            let slot = &mut self.attempts.edit_unstored(*id).slot;
             let Period { start, end } = slot.period;
             // It starts after now if the clock has been set back.
             if end <= now || start > now {
@@ -283,7 +277,7 @@ impl Broker {
         }
         for id in homeless {
             // Withdrawing one can cancel another, which came after it.
-            if self.attempts.contains_key(&id) {
+            if self.attempts.contains(&id) {
                 self.withdraw(id, "it no longer has the machines that were booked", now);
             }
         }
@@ -320,7 +314,7 @@ impl Broker {
         site.booked.insert((slot.period.start, id));
         site.plan.take(&slot);
         if self.attempts[&id].slot != slot {
-            self.attempt_mut(id).slot = slot;
+            self.attempts.edit(id).slot = slot;
         }
     }
 }

@@ -68,11 +68,6 @@ impl Pass {
 }
 
 impl Broker {
-    pub(super) fn next_turn(&mut self) -> u64 {
-        self.last_turn += 1;
-        self.last_turn
-    }
-
     /// Puts a job in the queue of each site that may run its waiting tasks, and in no other.
     pub(super) fn enqueue(&mut self, id: JobId) {
         let job = &self.jobs[&id];
@@ -93,7 +88,7 @@ impl Broker {
 
     pub(super) fn change_turn(&mut self, id: JobId, turn: u64) {
         let old = self.jobs[&id].rank();
-        self.job_mut(id).progress.turn = turn;
+        self.jobs.edit(id).progress.turn = turn;
         self.sites.values_mut().for_each(|site| site.queue.remove(old, id));
     }
 
@@ -230,7 +225,7 @@ impl Broker {
 
     /// An array or a sweep goes to the back after each order, so that it shares the site with later jobs.
     fn send_to_the_back(&mut self, id: JobId) {
-        let turn = self.next_turn();
+        let turn = self.jobs.next_turn();
         self.change_turn(id, turn);
         self.enqueue(id);
     }

@@ -116,7 +116,7 @@ impl Broker {
             rate,
             Lane { slot, tasks: grant.lease.pieces().count() as u32, limit },
         );
-        self.attempt_mut(attempt).lease = Some(grant.lease);
+        self.attempts.edit(attempt).lease = Some(grant.lease);
         self.sweep_mut(id).hold(attempt, grant, Opening { start, ..opening }, cost, now);
         self.order(attempt, now);
         Leased::Given
@@ -124,7 +124,7 @@ impl Broker {
 
     /// Takes the results that a site has not reported before.
     pub(super) fn note_pieces(&mut self, id: AttemptId, fresh: impl Iterator<Item = TaskResult>) {
-        let attempt = self.attempts.get_mut(&id).expect("only open attempts are reported on");
+        let attempt = self.attempts.edit_unstored(id);
         for result in fresh.take(attempt.unfinished().count as usize) {
             attempt.reported.used =
                 (attempt.reported.used + result.used).min(attempt.pace.stretch(attempt.limit));
@@ -197,7 +197,7 @@ impl Broker {
         let was_stopped =
             job.progress.cancelling && matches!(ending.outcome, Outcome::Cancelled | Outcome::Finished);
 
-        let job = self.job_mut(id);
+        let job = self.jobs.edit(id);
         job.progress.attempts.remove(&attempt.id);
         job.progress.used += reported.used;
         if ending.outcome == Outcome::Refused {
@@ -251,16 +251,13 @@ impl Broker {
             (spoken_for(job) + cost - job.max_cost, job.payer.clone(), job.user.clone());
         if more > Credits::ZERO && self.ledger.hold(id, &payer, more, now).is_ok() {
             self.note_member(&payer, &user, |member| member.held += more);
-            self.job_mut(id).max_cost += more;
+            self.jobs.edit(id).max_cost += more;
         }
     }
 
     /// This does not have the job stored: the caller does, if the change must survive.
     pub(super) fn sweep_mut(&mut self, id: JobId) -> &mut Sweep {
-        self.jobs
-            .get_mut(&id)
-            .and_then(|job| job.progress.sweep.as_deref_mut())
-            .expect("the job is an open sweep")
+        self.jobs.edit_unstored(id).progress.sweep.as_deref_mut().expect("the job is an open sweep")
     }
 }
 

@@ -121,8 +121,8 @@ impl Broker {
 
     /// Says which other jobs run the same thing as this one: those with the same `kind`.
     pub fn set_kind(&mut self, id: JobId, kind: u64) {
-        if self.jobs.contains_key(&id) {
-            self.job_mut(id).kind = Some(kind);
+        if self.jobs.contains(&id) {
+            self.jobs.edit(id).kind = Some(kind);
         }
     }
 
@@ -210,7 +210,7 @@ impl Broker {
 
     /// A site has opened or closed.
     fn reconsider(&mut self, name: &SiteName, now: Instant) {
-        self.sites_with_new_schedule.extend((!self.movable_attempts.is_empty()).then(|| name.clone()));
+        self.sites_with_new_schedule.extend((!self.attempts.movable().is_empty()).then(|| name.clone()));
         self.mark_for_dispatch(name);
         self.dispatch(now);
     }

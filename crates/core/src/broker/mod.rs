@@ -10,6 +10,7 @@ mod bookings;
 mod dispatch;
 mod explain;
 mod foresight;
+mod invariants;
 mod leases;
 mod machines;
 mod occupancy;
@@ -47,6 +48,8 @@ use crate::sites::machine_state::MachineState;
 use crate::sites::site::{Profile, Site};
 use crate::work::attempt::Attempt;
 use crate::work::job::Job;
+use crate::work::open_attempts::OpenAttempts;
+use crate::work::open_jobs::OpenJobs;
 use crate::{Account, AttemptId, Instant, JobId, SiteName};
 
 /// The open jobs, the sites and the credits of one grid.
@@ -59,22 +62,12 @@ pub struct Broker {
     allowed_at: Instant,
     removed_users: BTreeSet<Account>,
     sites: BTreeMap<SiteName, Site>,
-    /// Boxed, since the tree's nodes stay half empty as ids rise.
-    jobs: BTreeMap<JobId, Box<Job>>,
-    attempts: BTreeMap<AttemptId, Attempt>,
-    /// Each open job with a job that awaits it.
-    dependents: BTreeSet<(JobId, JobId)>,
-    last_job: JobId,
-    last_attempt: AttemptId,
-    last_turn: u64,
+    jobs: OpenJobs,
+    attempts: OpenAttempts,
     /// Sites that may be able to start something, the first choice first.
     sites_to_dispatch: VecDeque<SiteName>,
-    /// The attempts that have not started and may move.
-    movable_attempts: BTreeSet<AttemptId>,
     /// The sites whose latest schedules have not been held against the movable attempts.
     sites_with_new_schedule: BTreeSet<SiteName>,
-    /// When each open promise is to be called missed.
-    deadlines: BTreeSet<(Instant, JobId)>,
     /// When each open sweep is next looked over.
     reviews: BTreeMap<JobId, Instant>,
     /// What was known of each attempt in an engine's queue when its job was first sent to one.
@@ -146,10 +139,8 @@ impl Broker {
             sites: sites
                 .map(|(profile, inventory)| (profile.name.clone(), Site::new(profile, inventory, now)))
                 .collect(),
-            last_turn: saved.open_jobs.iter().map(|job| job.progress.turn).max().unwrap_or(0),
-            jobs: saved.open_jobs.into_iter().map(|job| (job.id, job)).collect(),
-            last_job: saved.last_job,
-            last_attempt: saved.last_attempt,
+            jobs: OpenJobs::restore(saved.open_jobs, saved.last_job),
+            attempts: OpenAttempts::after(saved.last_attempt),
             are_speeds_stale: true,
             ..Self::default()
         };
@@ -159,10 +150,8 @@ impl Broker {
         broker.name_borrowers();
         saved.recent_jobs.iter().for_each(|job| broker.learn_run_time(job));
         saved.open_attempts.into_iter().for_each(|attempt| broker.file_attempt(attempt));
-        for id in broker.jobs.keys().copied().collect::<Vec<_>>() {
-            broker.dependents.extend(broker.jobs[&id].progress.awaits.iter().map(|&first| (first, id)));
+        for id in broker.jobs.ids() {
             broker.enqueue(id);
-            broker.deadlines.extend(missed_at(&broker.jobs[&id]));
             // Its agents call back first, lest it seem to have no site.
             broker.reviews.extend(broker.jobs[&id].sweep().map(|_| (id, now + crate::Span::from_secs(5))));
         }
@@ -185,10 +174,8 @@ impl Broker {
     }
 
     pub fn wake_at(&self) -> Instant {
-        let others = [
-            self.deadlines.first().map(|(due, _)| *due),
-            self.sites_with_new_schedule.first().map(|_| Instant::default()),
-        ];
+        let others =
+            [self.jobs.next_deadline(), self.sites_with_new_schedule.first().map(|_| Instant::default())];
         self.sites
             .values()
             .map(|site| site.wake_at)
@@ -199,13 +186,13 @@ impl Broker {
 
     /// Whether a job waits that a new schedule could start or move.
     pub fn has_waiting_jobs(&self) -> bool {
-        !self.movable_attempts.is_empty() || self.sites.values().any(|site| !site.queue.is_empty())
+        !self.attempts.movable().is_empty() || self.sites.values().any(|site| !site.queue.is_empty())
     }
 
     pub fn take_changes(&mut self) -> Changes {
         let mut changes = std::mem::take(&mut self.changes);
-        changes.jobs.retain(|id| self.jobs.contains_key(id));
-        changes.attempts.retain(|id| self.attempts.contains_key(id));
+        changes.jobs = self.jobs.take_changed();
+        changes.attempts = self.attempts.take_changed();
         changes.entries = self.ledger.take_entries();
         changes
     }
@@ -220,15 +207,15 @@ impl Broker {
 
     /// An open job.
     pub fn job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.get(&id).map(Box::as_ref)
+        self.jobs.get(&id)
     }
 
     pub fn last_job(&self) -> JobId {
-        self.last_job
+        self.jobs.last_id()
     }
 
     pub fn open_jobs(&self) -> impl DoubleEndedIterator<Item = &Job> {
-        self.jobs.values().map(Box::as_ref)
+        self.jobs.iter()
     }
 
     /// One that has not been removed.
@@ -242,17 +229,7 @@ impl Broker {
     }
 
     fn enqueue_all(&mut self) {
-        Vec::from_iter(self.jobs.keys().copied()).into_iter().for_each(|id| self.enqueue(id));
-    }
-
-    fn job_mut(&mut self, id: JobId) -> &mut Job {
-        self.changes.jobs.insert(id);
-        self.jobs.get_mut(&id).expect("only open jobs are changed")
-    }
-
-    fn attempt_mut(&mut self, id: AttemptId) -> &mut Attempt {
-        self.changes.attempts.insert(id);
-        self.attempts.get_mut(&id).expect("only open attempts are changed")
+        self.jobs.ids().into_iter().for_each(|id| self.enqueue(id));
     }
 
     fn site_mut(&mut self, name: &SiteName) -> &mut Site {
@@ -264,10 +241,4 @@ impl Broker {
             self.sites_to_dispatch.push_back(name.clone());
         }
     }
-}
-
-/// A little after the deadline, since the report of an end takes its time.
-fn missed_at(job: &Job) -> Option<(Instant, JobId)> {
-    let promise = job.promise.as_ref().filter(|promise| !promise.told_missed)?;
-    Some((promise.deadline + crate::Span::from_secs(10), job.id))
 }

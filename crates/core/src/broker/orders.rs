@@ -49,7 +49,7 @@ impl Broker {
         let cancel = in_hand.difference(cancelling).filter(unwanted).copied().collect();
         let is_recalled =
             |id: &&AttemptId| active.contains(id) && self.attempts[id].recalled && !recalling.contains(id);
-        let recall = self.movable_attempts.intersection(in_hand).filter(is_recalled).copied().collect();
+        let recall = self.attempts.movable().intersection(in_hand).filter(is_recalled).copied().collect();
         let mut instructions = Instructions { cancel, recall, trials, ..Instructions::default() };
         for attempt in active.difference(in_hand).map(|id| &self.attempts[id]) {
             if attempt.phase() != Phase::Ordered || attempt.cancelling || attempt.recalled {

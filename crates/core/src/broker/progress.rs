@@ -23,7 +23,7 @@ impl Broker {
             return;
         }
         self.site_mut(site).heard_at = now;
-        let attempt = self.attempt_mut(id);
+        let attempt = self.attempts.edit(id);
         let (ordered_at, was_running) =
             (attempt.ordered_at.unwrap_or(now), attempt.phase() == Phase::Running);
         let reported = &mut attempt.reported;
@@ -54,7 +54,7 @@ impl Broker {
             self.count_results(id, fresh);
         }
         if let Some(started_at) = started_at {
-            self.job_mut(job).progress.started_at.get_or_insert(started_at);
+            self.jobs.edit(job).progress.started_at.get_or_insert(started_at);
             if is_a_lease {
                 self.sweep_mut(job).handle_start(id, started_at);
             } else {
@@ -85,7 +85,7 @@ impl Broker {
         let (engine_id, unfinished, pace) =
             (attempt.reported.engine_id.clone(), attempt.unfinished(), attempt.pace);
         let task_limit = attempt.task_limit(self.jobs[&attempt.job].request.limit());
-        let job = self.job_mut(attempt.job);
+        let job = self.jobs.edit(attempt.job);
         job.progress.engine_id = engine_id;
         let (mut count, mut successes, mut failures, mut used) = (0, 0, 0, Span::ZERO);
         for (place, result) in (unfinished.first..).zip(fresh.take(unfinished.count as usize)) {
@@ -96,7 +96,7 @@ impl Broker {
             used += result.used.min(pace.stretch(task_limit));
         }
         job.progress.used += used;
-        let reported = &mut self.attempt_mut(id).reported;
+        let reported = &mut self.attempts.edit(id).reported;
         reported.results += count;
         reported.successes += successes;
         reported.failures += failures;
@@ -104,10 +104,9 @@ impl Broker {
     }
 
     fn note_start(&mut self, id: AttemptId, started_at: Instant, has_ended: bool) {
-        let attempt = self.attempt_mut(id);
-        attempt.recalled = false;
+        self.attempts.handle_start(id);
+        let attempt = &self.attempts[&id];
         let (job, limit) = (attempt.job, attempt.pace.stretch(attempt.limit));
-        self.movable_attempts.remove(&id);
         self.learn_wait(id, limit, Some(started_at), started_at);
         let job = &self.jobs[&job];
         let is_late = job.promise.as_ref().is_some_and(|promise| started_at + limit > promise.deadline);
@@ -118,7 +117,7 @@ impl Broker {
 
     /// Stops an open job. It ends once its sites confirm that, or at once where they are silent.
     pub fn cancel(&mut self, id: JobId, now: Instant) {
-        if self.jobs.contains_key(&id) {
+        if self.jobs.contains(&id) {
             self.stop(id, None, now);
             self.end_finished_jobs(id, now, now);
             self.dispatch(now);
@@ -127,12 +126,12 @@ impl Broker {
 
     /// Cancels a job's tasks and attempts, and leaves it to the caller to end the job.
     pub(super) fn stop(&mut self, id: JobId, why: Option<String>, now: Instant) {
-        let job = self.job_mut(id);
+        let job = self.jobs.edit(id);
         job.progress.cancelling = true;
         job.progress.note = why;
         job.drop_todo(JobState::Cancelled);
         for id in job.progress.attempts.clone() {
-            let attempt = self.attempt_mut(id);
+            let attempt = self.attempts.edit(id);
             attempt.cancelling = true;
             let (site, booked) = (attempt.site.clone(), attempt.phase() == Phase::Booked);
             if booked || self.sites[&site].is_silent(now) {
@@ -205,7 +204,7 @@ impl Broker {
             Outcome::Finished if attempt.reported.results == 0 => Outcome::Lost,
             outcome => outcome,
         };
-        let job = self.job_mut(attempt.job);
+        let job = self.jobs.edit(attempt.job);
         job.progress.attempts.remove(&id);
         if left.count > 0
             && matches!(ending.outcome, Outcome::Cancelled | Outcome::TimedOut | Outcome::Failed)
@@ -259,11 +258,11 @@ impl Broker {
         job.progress.todo.put(left.after(ended.count));
         let (job, cancelling, promised) = (job.id, job.progress.cancelling, job.promise.is_some());
         if cancelling {
-            self.job_mut(job).drop_todo(JobState::Cancelled);
+            self.jobs.edit(job).drop_todo(JobState::Cancelled);
         } else if ending.outcome == Outcome::Lost && self.jobs[&job].progress.losses >= MOST_LOSSES
             || !self.jobs[&job].progress.refused_by.is_empty() && !self.has_a_site(&self.jobs[&job])
         {
-            self.job_mut(job).drop_todo(JobState::Failed);
+            self.jobs.edit(job).drop_todo(JobState::Failed);
         } else if promised {
             self.change_turn(job, 0);
         }

@@ -35,7 +35,7 @@ impl Broker {
             && !is_over
             && (is_dearer || !was_read)
         {
-            self.attempt_mut(id).rate = Credits::ZERO;
+            self.attempts.edit(id).rate = Credits::ZERO;
             self.stop(
                 job,
                 Some(format!("it was withdrawn, since `{site}` gave it more than was quoted: {cause}")),
@@ -63,10 +63,10 @@ impl Broker {
         let site = self.site_mut(&name);
         site.lent_cpus = site.lent_cpus - cpus_before * is_lent + cpus * is_lent;
         site.open_cpu_hours += hours(cpus, limit) - hours(cpus_before, limit_before);
-        let attempt = self.attempt_mut(id);
+        let attempt = self.attempts.edit(id);
         (attempt.priced, attempt.cpus, attempt.rate, attempt.limit) = (size, cpus, rate, limit);
         attempt.reported.given = Some(given.clone());
-        let job = self.job_mut(job);
+        let job = self.jobs.edit(job);
         if job.request.task_count() == 1 {
             job.progress.given = Some(given);
             job.request.time = Some(limit).filter(|_| limit != limit_before).or(job.request.time);
@@ -95,7 +95,7 @@ impl Broker {
             ));
         }
         self.note_member(&payer, &user, |member| member.held += more);
-        self.job_mut(id).max_cost = needed;
+        self.jobs.edit(id).max_cost = needed;
         Ok(())
     }
 }

@@ -20,13 +20,13 @@ impl Broker {
         let why = format!("the site `{name}` was removed");
         for id in open {
             // Ending one can cancel another, which came after it.
-            if self.attempts.contains_key(&id) {
+            if self.attempts.contains(&id) {
                 self.close(id, Ending::at(now, Outcome::Lost, Some(why.clone())), now);
             }
         }
         let could_run = Vec::from_iter(
             self.jobs
-                .values()
+                .iter()
                 .filter(|job| super::dispatch::terms_at(&self.sites[name], job).is_some())
                 .map(|job| job.id),
         );
@@ -46,7 +46,7 @@ impl Broker {
         self.changes.orders.insert(name.clone());
         for id in could_run {
             if self.jobs.get(&id).is_some_and(|job| !job.progress.todo.is_empty() && !self.has_a_site(job)) {
-                let job = self.job_mut(id);
+                let job = self.jobs.edit(id);
                 job.drop_todo(JobState::Failed);
                 job.progress.note = Some(format!("{why}, and no other can run it"));
                 self.end_finished_jobs(id, now, now);
@@ -66,8 +66,8 @@ impl Broker {
                 "`{user}` owns a site; run `feira site remove {name}` first"
             )));
         }
-        for id in Vec::from_iter(self.jobs.values().filter(|job| job.user == *user).map(|job| job.id)) {
-            if self.jobs.contains_key(&id) {
+        for id in Vec::from_iter(self.jobs.iter().filter(|job| job.user == *user).map(|job| job.id)) {
+            if self.jobs.contains(&id) {
                 self.stop(id, Some("its user was removed".into()), now);
                 self.end_finished_jobs(id, now, now);
             }

@@ -20,10 +20,10 @@ impl Broker {
         match Bill::of(attempt, &self.jobs[&attempt.job]) {
             Bill::PayNow(amount) => {
                 let paid = self.charge(attempt.job, &attempt.site, amount, now);
-                self.job_mut(attempt.job).progress.cost += paid;
+                self.jobs.edit(attempt.job).progress.cost += paid;
             }
             Bill::PayUnlessMissed(amount) => {
-                *self.job_mut(attempt.job).progress.owed.entry(attempt.site.clone()).or_default() += amount;
+                *self.jobs.edit(attempt.job).progress.owed.entry(attempt.site.clone()).or_default() += amount;
             }
         }
     }
@@ -45,14 +45,9 @@ impl Broker {
                 continue;
             }
             let state = self.end_job(id, ended_at, now);
-            let awaiting: Vec<_> =
-                self.dependents.range((id, JobId(0))..=(id, JobId(u64::MAX))).copied().collect();
-            for (_, next) in awaiting {
-                self.dependents.remove(&(id, next));
-                let progress = &mut self.job_mut(next).progress;
-                progress.awaits.remove(&id);
+            while let Some(next) = self.jobs.release_dependent(id) {
                 if state == JobState::Completed {
-                    let site = progress.site.clone();
+                    let site = self.jobs[&next].progress.site.clone();
                     site.iter().for_each(|site| self.mark_for_dispatch(site));
                     self.enqueue(next);
                 } else {
@@ -65,14 +60,10 @@ impl Broker {
     }
 
     fn end_job(&mut self, id: JobId, ended_at: Instant, now: Instant) -> JobState {
-        let mut job = *self.jobs.remove(&id).expect("only open jobs end");
-        super::missed_at(&job).map(|due| self.deadlines.remove(&due));
+        let mut job = self.jobs.remove(id);
         self.reviews.remove(&id);
         let ended_at = ended_at.max(job.progress.started_at.unwrap_or(job.submitted_at));
         job.progress.ended_at = Some(ended_at);
-        for first in std::mem::take(&mut job.progress.awaits) {
-            self.dependents.remove(&(first, id));
-        }
         let state = job.final_state().unwrap_or(JobState::Failed);
 
         self.settle_promise(&mut job, now);

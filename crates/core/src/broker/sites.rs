@@ -109,7 +109,7 @@ impl Broker {
             self.are_speeds_stale = true;
             self.enqueue_all();
         }
-        self.sites_with_new_schedule.extend((!self.movable_attempts.is_empty()).then(|| name.clone()));
+        self.sites_with_new_schedule.extend((!self.attempts.movable().is_empty()).then(|| name.clone()));
         self.mark_for_dispatch(name);
         self.dispatch(now);
     }

@@ -80,7 +80,7 @@ impl Broker {
         if self.jobs.get(&id).is_none_or(|job| job.sweep().is_none()) {
             return Err(Rejection::Invalid(format!("job {id} is no open sweep")));
         }
-        self.changes.jobs.insert(id);
+        self.jobs.mark_changed(id);
         self.sweep_mut(id).is_paused = is_paused;
         if is_paused {
             self.release_promise(id, now);
@@ -98,7 +98,7 @@ impl Broker {
         };
         let (job, stops) = (job.id, job.request.sweep.is_some_and(|search| search.first));
         if let Some(due) = stops.then(|| self.sweep_mut(job).handle_line(id, now)).flatten() {
-            self.changes.jobs.insert(job);
+            self.jobs.mark_changed(job);
             self.reviews.entry(job).and_modify(|at| *at = due.min(*at));
         }
     }
@@ -133,7 +133,7 @@ impl Broker {
                 continue;
             }
             if let Some((_, hit)) = line.filter(|(due, _)| *due <= now) {
-                let attempt = self.attempt_mut(hit);
+                let attempt = self.attempts.edit(hit);
                 attempt.reported.counts = true;
                 attempt.lease.into_iter().for_each(|lease| self.end_at_hit(id, lease, now));
             } else {
@@ -188,7 +188,7 @@ impl Broker {
                     budget <= job.progress.cost + job.progress.owed.values().copied().sum() + self.funds(job)
                 });
                 // It was promised, and is not done.
-                self.job_mut(id).progress.losses = 1;
+                self.jobs.edit(id).progress.losses = 1;
                 Some(
                     if is_the_budget { "its budget is spent" } else { "its payer's credits are spent" }
                         .into(),
@@ -200,7 +200,7 @@ impl Broker {
     }
 
     fn finish_sweep(&mut self, id: JobId, state: JobState, why: Option<String>, now: Instant) {
-        let job = self.job_mut(id);
+        let job = self.jobs.edit(id);
         job.drop_todo(state);
         job.progress.exit_code = Some(u8::from(state != JobState::Completed));
         self.stop(id, why, now);
@@ -226,7 +226,7 @@ impl Broker {
         if job.promise.is_some() && !is_overdue && sweep.has_slowed() {
             let why =
                 "its promise is void, since the program has become three times slower than was measured";
-            self.job_mut(id).progress.note = Some(why.into());
+            self.jobs.edit(id).progress.note = Some(why.into());
             self.release_promise(id, now);
         } else if is_measuring {
             self.decide(id, choice, &candidates, funds, now);
@@ -303,12 +303,12 @@ impl Broker {
             self.sweep_mut(id).crews_mut().for_each(|crew| crew.promised_rate = crew.rate());
             self.cover_cost(id, cost - self.jobs[&id].sweep().map_or(Credits::ZERO, Sweep::committed), now);
         }
-        self.changes.jobs.insert(id);
+        self.jobs.mark_changed(id);
         self.sweep_mut(id).stage = Stage::Searching;
     }
 
     fn refuse(&mut self, id: JobId, why: String, now: Instant) {
-        let job = self.job_mut(id);
+        let job = self.jobs.edit(id);
         if job.request.best_effort {
             job.progress.note = Some(format!("it runs with no promise: {why}"));
             self.sweep_mut(id).stage = Stage::Searching;
@@ -322,9 +322,9 @@ impl Broker {
     fn release_promise(&mut self, id: JobId, now: Instant) {
         if self.jobs[&id].promise.as_ref().is_some_and(|promise| now <= promise.deadline) {
             self.set_promise(id, None);
-            for (site, amount) in std::mem::take(&mut self.job_mut(id).progress.owed) {
+            for (site, amount) in std::mem::take(&mut self.jobs.edit(id).progress.owed) {
                 let paid = self.charge(id, &site, amount, now);
-                self.job_mut(id).progress.cost += paid;
+                self.jobs.edit(id).progress.cost += paid;
             }
         }
     }
@@ -332,9 +332,7 @@ impl Broker {
     /// A promise changes a job's place in the queues.
     fn set_promise(&mut self, id: JobId, promise: Option<Promise>) {
         self.change_turn(id, self.jobs[&id].progress.turn);
-        super::missed_at(&self.jobs[&id]).map(|due| self.deadlines.remove(&due));
-        self.job_mut(id).promise = promise;
-        self.deadlines.extend(super::missed_at(&self.jobs[&id]));
+        self.jobs.set_promise(id, promise);
     }
 
     /// The cheapest first.

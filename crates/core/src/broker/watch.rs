@@ -101,7 +101,7 @@ impl Broker {
 
         // Room that a moving attempt is bound for is kept from the others, so those that move go first.
         let (moving, staying): (Vec<AttemptId>, Vec<AttemptId>) =
-            self.movable_attempts.iter().partition(|id| self.attempts[id].recalled);
+            self.attempts.movable().iter().partition(|id| self.attempts[id].recalled);
         let mut kept_slots = Vec::new();
         for id in moving.into_iter().chain(staying) {
             let Some(attempt) = self.attempts.get(&id).filter(|attempt| !attempt.cancelling) else {
@@ -199,7 +199,7 @@ impl Broker {
         limit: Span,
         now: Instant,
     ) -> Option<AttemptId> {
-        self.job_mut(id).not_before = None;
+        self.jobs.edit(id).not_before = None;
         let job = &self.jobs[&id];
         let candidate = self.best_candidate(job, tasks, limit, |_| true, now);
         let is_late = candidate
@@ -229,7 +229,7 @@ impl Broker {
         if self.jobs[&id].promise.as_ref().is_none_or(|promise| promise.at_risk == at_risk) {
             return;
         }
-        let job = self.job_mut(id);
+        let job = self.jobs.edit(id);
         let Some(promise) = &mut job.promise else { return };
         promise.at_risk = at_risk;
         if !std::mem::replace(&mut promise.warned, true) {
@@ -239,16 +239,14 @@ impl Broker {
 
     /// Calls the promises missed whose jobs are open past their deadlines, and known not to have ended before.
     pub(super) fn pass_deadlines(&mut self, now: Instant) {
-        while let Some(&(due, id)) = self.deadlines.first().filter(|(due, _)| *due <= now) {
-            self.deadlines.remove(&(due, id));
-            self.job_mut(id).promise.iter_mut().for_each(|promise| promise.told_missed = true);
-            self.changes.notices.extend(Notice::of(&self.jobs[&id], true));
+        while let Some(job) = self.jobs.take_missed(now) {
+            self.changes.notices.extend(Notice::of(job, true));
         }
     }
 
     fn recall(&mut self, id: AttemptId) {
         if !self.attempts[&id].recalled {
-            self.attempt_mut(id).recalled = true;
+            self.attempts.edit(id).recalled = true;
             self.changes.orders.insert(self.attempts[&id].site.clone());
         }
     }

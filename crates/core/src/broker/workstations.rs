@@ -163,6 +163,6 @@ impl Broker {
                 turn: site.last_attempt.0,
             }
         }));
-        self.rules.placement.choose(&candidates, request.limit(), self.last_attempt.0, now)
+        self.rules.placement.choose(&candidates, request.limit(), self.attempts.last_id().0, now)
     }
 }

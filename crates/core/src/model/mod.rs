@@ -3,6 +3,7 @@
 pub mod credits;
 pub mod engine;
 pub mod ids;
+pub mod invariant;
 pub mod lease;
 pub mod limits;
 pub mod monitor;

@@ -212,6 +212,28 @@ impl Promise {
 }
 
 impl Job {
+    /// A job with all of its tasks still to do, and no offer taken yet.
+    pub(crate) fn new(id: JobId, user: Account, request: Request, now: Instant) -> Self {
+        let mut progress = JobProgress::default();
+        progress.todo.put(TaskRange { first: 0, count: request.task_count() });
+        Self {
+            id,
+            payer: request.payer.clone().unwrap_or_else(|| user.clone()),
+            user,
+            request,
+            submitted_at: now,
+            promise: None,
+            max_cost: Credits::ZERO,
+            quoted: None,
+            max_rate: Credits::ZERO,
+            bid: Credits::ZERO,
+            not_before: None,
+            target: None,
+            kind: None,
+            progress,
+        }
+    }
+
     /// Its place in the sites' queues: promises first, then by bid, then by turn.
     pub(crate) fn rank(&self) -> u128 {
         let outbid = if self.promise.is_some() { 0 } else { u64::MAX - self.bid.millionths() };

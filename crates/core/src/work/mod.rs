@@ -2,4 +2,6 @@
 
 pub mod attempt;
 pub mod job;
+pub(crate) mod open_attempts;
+pub(crate) mod open_jobs;
 pub mod sweep;

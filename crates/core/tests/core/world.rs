@@ -180,6 +180,7 @@ impl World {
         while speaking.iter().filter(|(site, cpus)| self.speak(site, *cpus)).count() > 0 {
             self.broker.tick(self.now);
         }
+        self.broker.check_invariants().unwrap();
         let changes = self.broker.take_changes();
         changes.entries.iter().for_each(|entry| self.audit.add(entry));
         self.ended_attempts.extend(changes.ended_attempts);

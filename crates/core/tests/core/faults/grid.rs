@@ -77,7 +77,7 @@ impl Grid {
             Event::Answer { to: Caller::Agent(site), serial, answer } => {
                 self.agents[site].handle_answer(serial, answer, scene)
             }
-            Event::AttemptReport(site) => self.hub.handle_news(site, scene),
+            Event::NewOrders(site) => self.hub.handle_news(site, scene),
             Event::BrokerStarts => self.hub.start(scene),
             Event::AgentStarts(site) => self.agents[site].start(scene),
             Event::Poll(site) => {

@@ -113,11 +113,12 @@ impl Hub {
     }
 
     fn save(&mut self, broker: &mut Broker, scene: &mut Scene) {
+        broker.check_invariants().unwrap();
         let changes = broker.take_changes();
         self.store.save(&changes, broker, scene);
         scene.auditor.handle_commit(&changes, &self.store, scene.now.millis());
         for site in (0..self.sites.len()).filter(|&site| changes.orders.contains(&self.sites[site])) {
-            scene.after(Span::ZERO, Event::AttemptReport(site));
+            scene.after(Span::ZERO, Event::NewOrders(site));
         }
     }
 

@@ -42,7 +42,7 @@ pub enum Event {
         answer: Answer,
     },
     /// The broker has news for a site's open request for orders.
-    AttemptReport(usize),
+    NewOrders(usize),
     BrokerStarts,
     AgentStarts(usize),
     Poll(usize),

@@ -1,0 +1,225 @@
+//! The jobs that have not ended, with which awaits which, and when each promise falls due.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
+
+use crate::model::invariant::{Broken, ensure};
+use crate::work::job::{Job, Promise};
+use crate::{Instant, JobId, Span};
+
+/// A promise is called missed this long after its deadline, since the report of an end takes its time.
+const REPORTING: Span = Span::from_secs(10);
+
+/// The open jobs of one grid. It notes each that changes, so that it is stored.
+#[derive(Debug, Default)]
+pub(crate) struct OpenJobs {
+    /// Boxed, since the tree's nodes stay half empty as ids rise.
+    by_id: BTreeMap<JobId, Box<Job>>,
+    /// Each job, paired with each job that awaits it.
+    dependents: BTreeSet<(JobId, JobId)>,
+    /// When each open promise is to be called missed.
+    deadlines: BTreeSet<(Instant, JobId)>,
+    /// The highest id and the highest turn that were ever given out.
+    last_id: JobId,
+    last_turn: u64,
+    /// The jobs that have changed since they were last stored.
+    changed: BTreeSet<JobId>,
+}
+
+impl OpenJobs {
+    pub fn restore(jobs: impl IntoIterator<Item = Box<Job>>, last_id: JobId) -> Self {
+        let mut open = Self { last_id, ..Self::default() };
+        for job in jobs {
+            open.last_turn = open.last_turn.max(job.progress.turn);
+            open.file(job);
+        }
+        open
+    }
+
+    pub fn get(&self, id: &JobId) -> Option<&Job> {
+        self.by_id.get(id).map(Box::as_ref)
+    }
+
+    pub fn contains(&self, id: &JobId) -> bool {
+        self.by_id.contains_key(id)
+    }
+
+    /// In the order of their ids.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Job> {
+        self.by_id.values().map(Box::as_ref)
+    }
+
+    pub fn ids(&self) -> Vec<JobId> {
+        self.by_id.keys().copied().collect()
+    }
+
+    pub fn last_id(&self) -> JobId {
+        self.last_id
+    }
+
+    pub fn next_id(&self) -> JobId {
+        JobId(self.last_id.0 + 1)
+    }
+
+    /// A place behind every job in the sites' queues.
+    pub fn next_turn(&mut self) -> u64 {
+        self.last_turn += 1;
+        self.last_turn
+    }
+
+    pub fn add(&mut self, job: Job) {
+        self.last_id = job.id;
+        self.changed.insert(job.id);
+        self.file(Box::new(job));
+    }
+
+    /// A job to change and to store. Its promise and what it awaits have methods of their own.
+    pub fn edit(&mut self, id: JobId) -> &mut Job {
+        self.mark_changed(id);
+        self.edit_unstored(id)
+    }
+
+    /// As [`Self::edit`], for a change that a restart may lose.
+    pub fn edit_unstored(&mut self, id: JobId) -> &mut Job {
+        self.by_id.get_mut(&id).expect("only open jobs are changed")
+    }
+
+    pub fn mark_changed(&mut self, id: JobId) {
+        self.changed.insert(id);
+    }
+
+    pub fn set_promise(&mut self, id: JobId, promise: Option<Promise>) {
+        if let Some(due) = missed_at(&self[&id]) {
+            self.deadlines.remove(&due);
+        }
+        self.edit(id).promise = promise;
+        self.deadlines.extend(missed_at(&self[&id]));
+    }
+
+    /// Takes out a job that has ended. Those that await it do so until [`Self::release_dependent`] names them.
+    pub fn remove(&mut self, id: JobId) -> Job {
+        let mut job = *self.by_id.remove(&id).expect("only open jobs end");
+        if let Some(due) = missed_at(&job) {
+            self.deadlines.remove(&due);
+        }
+        for first in std::mem::take(&mut job.progress.awaits) {
+            self.dependents.remove(&(first, id));
+        }
+        self.changed.remove(&id);
+        job
+    }
+
+    /// One job that awaited `first`, and now does not.
+    pub fn release_dependent(&mut self, first: JobId) -> Option<JobId> {
+        let &(_, next) = self.dependents.range((first, JobId(0))..=(first, JobId(u64::MAX))).next()?;
+        self.dependents.remove(&(first, next));
+        self.edit(next).progress.awaits.remove(&first);
+        Some(next)
+    }
+
+    /// When the next promise is to be called missed.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.first().map(|(due, _)| *due)
+    }
+
+    /// One job that is still open past its deadline. None is named twice.
+    pub fn take_missed(&mut self, now: Instant) -> Option<&Job> {
+        self.next_deadline().filter(|due| *due <= now)?;
+        let (_, id) = self.deadlines.pop_first()?;
+        let job = self.edit(id);
+        job.promise.as_mut()?.told_missed = true;
+        Some(job)
+    }
+
+    pub fn take_changed(&mut self) -> BTreeSet<JobId> {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn check_invariants(&self) -> Result<(), Broken> {
+        let awaited = BTreeSet::from_iter(self.iter().flat_map(dependencies));
+        ensure(awaited == self.dependents, "the dependents are what the jobs await")?;
+        ensure(awaited.iter().all(|(first, _)| self.contains(first)), "only open jobs are awaited")?;
+        ensure(
+            BTreeSet::from_iter(self.iter().filter_map(missed_at)) == self.deadlines,
+            "the deadlines are those of the open promises",
+        )?;
+        ensure(self.changed.iter().all(|id| self.contains(id)), "only open jobs count as changed")?;
+        ensure(self.iter().all(|job| job.id <= self.last_id), "no job's id will be given out again")
+    }
+
+    fn file(&mut self, job: Box<Job>) {
+        self.dependents.extend(dependencies(&job));
+        self.deadlines.extend(missed_at(&job));
+        self.by_id.insert(job.id, job);
+    }
+}
+
+impl Index<&JobId> for OpenJobs {
+    type Output = Job;
+
+    fn index(&self, id: &JobId) -> &Job {
+        &self.by_id[id]
+    }
+}
+
+fn dependencies(job: &Job) -> impl Iterator<Item = (JobId, JobId)> {
+    job.progress.awaits.iter().map(|&first| (first, job.id))
+}
+
+fn missed_at(job: &Job) -> Option<(Instant, JobId)> {
+    let promise = job.promise.as_ref().filter(|promise| !promise.told_missed)?;
+    Some((promise.deadline + REPORTING, job.id))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::request::Request;
+    use crate::work::job::Grade;
+
+    fn add_job(jobs: &mut OpenJobs, awaits: &[JobId]) -> JobId {
+        let mut job =
+            Job::new(jobs.next_id(), "ana".parse().unwrap(), Request::default(), Instant::default());
+        job.progress.awaits.extend(awaits);
+        jobs.add(job);
+        jobs.last_id()
+    }
+
+    fn promise(deadline: Instant) -> Option<Promise> {
+        Some(Promise::new("lab".parse().unwrap(), deadline, deadline, Grade::Firm, 1.0))
+    }
+
+    #[test]
+    fn ended_job_releases_each_job_that_awaits_it_once() {
+        let mut jobs = OpenJobs::default();
+        let first = add_job(&mut jobs, &[]);
+        let [second, third] = [(); 2].map(|()| add_job(&mut jobs, &[first]));
+        jobs.remove(second);
+        jobs.remove(first);
+
+        assert_eq!([(); 2].map(|()| jobs.release_dependent(first)), [Some(third), None]);
+        assert_eq!(jobs.take_changed(), [third].into());
+        assert_eq!(jobs.check_invariants(), Ok(()));
+    }
+
+    #[test]
+    fn promise_is_called_missed_once_and_by_its_latest_deadline() {
+        let (mut jobs, start) = (OpenJobs::default(), Instant::default());
+        let id = add_job(&mut jobs, &[]);
+        jobs.set_promise(id, promise(start + Span::MINUTE));
+        jobs.set_promise(id, promise(start + Span::HOUR));
+
+        let missed =
+            [Span::HOUR, Span::DAY, Span::DAY].map(|later| jobs.take_missed(start + later).map(|job| job.id));
+        assert_eq!(missed, [None, Some(id), None]);
+    }
+
+    #[test]
+    fn promise_that_is_set_past_the_index_is_noticed() {
+        let mut jobs = OpenJobs::default();
+        let id = add_job(&mut jobs, &[]);
+        jobs.edit(id).promise = promise(Instant::default());
+
+        assert_eq!(jobs.check_invariants(), Err(Broken("the deadlines are those of the open promises")));
+    }
+}
