@@ -17,13 +17,19 @@ fn main() -> ExitCode {
     };
     let divisors = primes_below(end.isqrt() + 1);
     let segments = (start.max(2)..end).step_by(SEGMENT as usize);
-    let count: usize = segments.map(|first| sieve(first, end.min(first + SEGMENT), &divisors).count()).sum();
+    let count: usize = segments
+        .map(|first| sieve(first, end.min(first + SEGMENT), &divisors).count())
+        .sum();
     println!("{count}");
     ExitCode::SUCCESS
 }
 
 fn primes_below(end: u64) -> Vec<u64> {
-    if end <= 2 { Vec::new() } else { sieve(2, end, &primes_below((end - 1).isqrt() + 1)).collect() }
+    if end <= 2 {
+        Vec::new()
+    } else {
+        sieve(2, end, &primes_below((end - 1).isqrt() + 1)).collect()
+    }
 }
 
 /// `divisors` holds every prime whose square is below `end`.
@@ -36,5 +42,7 @@ fn sieve(start: u64, end: u64, divisors: &[u64]) -> impl Iterator<Item = u64> + 
             place += divisor as usize;
         }
     }
-    (start..).zip(is_prime).filter_map(|(number, is_prime)| is_prime.then_some(number))
+    (start..)
+        .zip(is_prime)
+        .filter_map(|(number, is_prime)| is_prime.then_some(number))
 }

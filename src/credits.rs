@@ -36,27 +36,52 @@ pub enum Command {
 }
 
 pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Result<Exit> {
-    let whose = |account: Option<Account>| account.map(|name| format!("account={name}")).unwrap_or_default();
+    let whose = |account: Option<Account>| {
+        account
+            .map(|name| format!("account={name}"))
+            .unwrap_or_default()
+    };
     let balance: Balance = match command {
-        Command::Balance { account } => client.get(&format!("/credits/balance?{}", whose(account)))?,
-        Command::Grant { account, amount } => {
-            client.post("/credits/grant", &Payment { to: account, amount })?
+        Command::Balance { account } => {
+            client.get(&format!("/credits/balance?{}", whose(account)))?
         }
-        Command::Send { account, amount } => {
-            client.post("/credits/send", &Payment { to: account, amount })?
-        }
+        Command::Grant { account, amount } => client.post(
+            "/credits/grant",
+            &Payment {
+                to: account,
+                amount,
+            },
+        )?,
+        Command::Send { account, amount } => client.post(
+            "/credits/send",
+            &Payment {
+                to: account,
+                amount,
+            },
+        )?,
         Command::Statement { account, csv } => {
             let entries = entries(client, &whose(account.clone()))?;
-            return if csv { write_csv(&entries) } else { statement(client, account, &entries, format) };
+            return if csv {
+                write_csv(&entries)
+            } else {
+                statement(client, account, &entries, format)
+            };
         }
         Command::Audit => return audit(client, format),
     };
-    format.show(&balance, |Balance { account, available, held }| {
-        output::table(
-            ["ACCOUNT", "AVAILABLE", "HELD"],
-            [[account.to_string(), available.to_string(), held.to_string()]],
-        )
-    })
+    format.show(
+        &balance,
+        |Balance {
+             account,
+             available,
+             held,
+         }| {
+            output::table(
+                ["ACCOUNT", "AVAILABLE", "HELD"],
+                [[account.to_string(), available.to_string(), held.to_string()]],
+            )
+        },
+    )
 }
 
 fn entries(client: &Client, whose: &str) -> anyhow::Result<Vec<Entry>> {
@@ -74,7 +99,16 @@ fn entries(client: &Client, whose: &str) -> anyhow::Result<Vec<Entry>> {
 fn write_csv(entries: &[Entry]) -> anyhow::Result<Exit> {
     let mut csv = csv::Writer::from_writer(Vec::new());
     csv.write_record(["id", "time", "kind", "from", "to", "amount", "job"])?;
-    for Entry { id, at, kind, from, to, amount, job } in entries {
+    for Entry {
+        id,
+        at,
+        kind,
+        from,
+        to,
+        amount,
+        job,
+    } in entries
+    {
         csv.serialize((id, at.secs(), kind, from, to, amount, job))?;
     }
     output::write(&csv.into_inner()?).map(|()| Exit::DONE)
@@ -87,9 +121,13 @@ fn statement(
     entries: &[Entry],
     format: Format,
 ) -> anyhow::Result<Exit> {
-    let group =
-        client.get::<Vec<Group>>("/groups")?.into_iter().find(|group| Some(&group.name) == account.as_ref());
-    let members = group.map(|group| format!("\n\n{}", crate::groups::describe(&group))).unwrap_or_default();
+    let group = client
+        .get::<Vec<Group>>("/groups")?
+        .into_iter()
+        .find(|group| Some(&group.name) == account.as_ref());
+    let members = group
+        .map(|group| format!("\n\n{}", crate::groups::describe(&group)))
+        .unwrap_or_default();
     format.remark_if_empty(entries, "the account has no entries yet");
     format.show(&entries, |entries| {
         let rows = entries.iter().map(|entry| {

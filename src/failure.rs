@@ -49,7 +49,9 @@ pub fn usage(words: impl std::fmt::Display) -> anyhow::Error {
 
 /// Whether whoever read the standard output has gone, as `head` does.
 pub fn is_closed_output(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }
 
 /// Prints an error. A command that `passes_on` a job's status keeps the low statuses for the job.
@@ -59,14 +61,26 @@ pub fn report(error: &anyhow::Error, passes_on: bool) -> Exit {
     }
     let (exit, hint) = match error.downcast_ref::<Error>() {
         Some(Error::Rejected { kind, .. }) if kind == "refused" => (Exit::REFUSED, ""),
-        Some(Error::Rejected { kind, .. }) if kind == "invalid" || kind == "too_large" => (Exit::USAGE, ""),
+        Some(Error::Rejected { kind, .. }) if kind == "invalid" || kind == "too_large" => {
+            (Exit::USAGE, "")
+        }
         Some(Error::Unreachable { url, .. }) if Home::find().is_ok_and(|home| home.serves(url)) => {
             (Exit::FAILED, "; start it with `feira up`")
         }
-        _ if matches!(error.downcast_ref(), Some(feira_lab::policy::Error::Input(_))) => (Exit::USAGE, ""),
+        _ if matches!(
+            error.downcast_ref(),
+            Some(feira_lab::policy::Error::Input(_))
+        ) =>
+        {
+            (Exit::USAGE, "")
+        }
         _ if error.is::<Usage>() || error.is::<TooLarge>() => (Exit::USAGE, ""),
         _ => (Exit::FAILED, ""),
     };
     output::remark(format!("{error:#}{hint}"));
-    if passes_on && exit != Exit::USAGE { Exit::NOT_RUN } else { exit }
+    if passes_on && exit != Exit::USAGE {
+        Exit::NOT_RUN
+    } else {
+        exit
+    }
 }

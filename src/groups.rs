@@ -41,28 +41,69 @@ pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Res
         Command::Add { name, user, cap } => {
             client.post(&format!("/groups/{name}/members"), &NewMember { user, cap })?
         }
-        Command::Give { name, amount } => client.post(&format!("/groups/{name}/give"), &Gift { amount })?,
+        Command::Give { name, amount } => {
+            client.post(&format!("/groups/{name}/give"), &Gift { amount })?
+        }
         Command::Leave { name } => client.post(&format!("/groups/{name}/leave"), &())?,
         Command::Show { name } => client.get(&format!("/groups/{name}"))?,
         Command::List => {
             let groups: Vec<Group> = client.get("/groups")?;
-            format.remark_if_empty(&groups, "you are in no group; found one with `feira group create NAME`");
-            return format.show(&groups, |groups| Vec::from_iter(groups.iter().map(describe)).join("\n\n"));
+            format.remark_if_empty(
+                &groups,
+                "you are in no group; found one with `feira group create NAME`",
+            );
+            return format.show(&groups, |groups| {
+                Vec::from_iter(groups.iter().map(describe)).join("\n\n")
+            });
         }
     };
     format.show(&group, describe)
 }
 
 pub fn describe(group: &Group) -> String {
-    let rows = group.members.iter().map(|GroupMember { user, record, share }| {
-        let [gave, earned, spent, held, share] =
-            [record.gave, record.earned, record.spent, record.held, *share].map(String::from);
-        let note = match record.has_left {
-            true => format!("left with {}", record.took),
-            false => if *user == group.manager { "manages it" } else { "" }.to_owned(),
-        };
-        [user.to_string(), gave, earned, spent, held, or_dash(record.cap), share, note]
-    });
-    let members = output::table(["MEMBER", "GAVE", "EARNED", "SPENT", "HELD", "CAP", "SHARE", ""], rows);
-    format!("`{}` has {} credits available and {} held\n{members}", group.name, group.available, group.held)
+    let rows = group.members.iter().map(
+        |GroupMember {
+             user,
+             record,
+             share,
+         }| {
+            let [gave, earned, spent, held, share] = [
+                record.gave,
+                record.earned,
+                record.spent,
+                record.held,
+                *share,
+            ]
+            .map(String::from);
+            let note = match record.has_left {
+                true => format!("left with {}", record.took),
+                false => if *user == group.manager {
+                    "manages it"
+                } else {
+                    ""
+                }
+                .to_owned(),
+            };
+            [
+                user.to_string(),
+                gave,
+                earned,
+                spent,
+                held,
+                or_dash(record.cap),
+                share,
+                note,
+            ]
+        },
+    );
+    let members = output::table(
+        [
+            "MEMBER", "GAVE", "EARNED", "SPENT", "HELD", "CAP", "SHARE", "",
+        ],
+        rows,
+    );
+    format!(
+        "`{}` has {} credits available and {} held\n{members}",
+        group.name, group.available, group.held
+    )
 }

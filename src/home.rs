@@ -48,7 +48,9 @@ impl Home {
             Some(dir) => std::path::absolute(dir)?,
             None => {
                 let base = etcetera::choose_base_strategy().context("set FEIRA_HOME")?;
-                base.state_dir().unwrap_or_else(|| base.data_dir()).join("feira")
+                base.state_dir()
+                    .unwrap_or_else(|| base.data_dir())
+                    .join("feira")
             }
         };
         Ok(Self { dir })
@@ -63,12 +65,18 @@ impl Home {
     }
 
     pub fn save_address(&self, address: &Address) -> anyhow::Result<()> {
-        write_private(&self.broker_dir().join(ADDRESS_FILE), &serde_json::to_vec_pretty(address)?)
+        write_private(
+            &self.broker_dir().join(ADDRESS_FILE),
+            &serde_json::to_vec_pretty(address)?,
+        )
     }
 
     /// Whether the broker at `url` is this home's own.
     pub fn serves(&self, url: &str) -> bool {
-        self.address().ok().flatten().is_some_and(|address| address.local_url == url)
+        self.address()
+            .ok()
+            .flatten()
+            .is_some_and(|address| address.local_url == url)
     }
 
     pub fn stored_login(&self) -> anyhow::Result<Option<Login>> {
@@ -84,9 +92,16 @@ impl Home {
         {
             let aside = self.dir.join("login.before.json");
             write_private(&aside, &serde_json::to_vec_pretty(&old)?)?;
-            output::remark(format!("your login to {} is now in {}", old.url, aside.display()));
+            output::remark(format!(
+                "your login to {} is now in {}",
+                old.url,
+                aside.display()
+            ));
         }
-        write_private(&self.dir.join(LOGIN_FILE), &serde_json::to_vec_pretty(login)?)
+        write_private(
+            &self.dir.join(LOGIN_FILE),
+            &serde_json::to_vec_pretty(login)?,
+        )
     }
 
     /// The stored login, with `FEIRA_URL` and `FEIRA_TOKEN` over it. None if there is none of the three.
@@ -96,18 +111,29 @@ impl Home {
         let token = variable("FEIRA_TOKEN").or(stored.as_ref().map(|login| login.token.clone()));
         let filesystem = stored.map_or_else(host_name, |login| login.filesystem);
         Ok(match (url, token) {
-            (Some(url), Some(token)) => Some(Login { url, token, filesystem }),
-            (None, Some(token)) => Some(Login { url: token.parse::<Token>()?.url, token, filesystem }),
+            (Some(url), Some(token)) => Some(Login {
+                url,
+                token,
+                filesystem,
+            }),
+            (None, Some(token)) => Some(Login {
+                url: token.parse::<Token>()?.url,
+                token,
+                filesystem,
+            }),
             (Some(_), None) => {
-                bail!("FEIRA_URL is set, but there is no token; set FEIRA_TOKEN or run `feira login`")
+                bail!(
+                    "FEIRA_URL is set, but there is no token; set FEIRA_TOKEN or run `feira login`"
+                )
             }
             (None, None) => None,
         })
     }
 
     pub fn required_login(&self) -> anyhow::Result<Login> {
-        self.login()?
-            .context("you are not logged in; start a broker with `feira up`, or run `feira login URL`")
+        self.login()?.context(
+            "you are not logged in; start a broker with `feira up`, or run `feira login URL`",
+        )
     }
 
     pub fn client(&self) -> anyhow::Result<Client> {

@@ -188,7 +188,8 @@ fn main() -> ExitCode {
     let Arguments { json, command } = Arguments::parse();
     let passes_on = matches!(command, Command::Run(_));
     let exit = perform(command, if json { Format::Json } else { Format::Text });
-    exit.unwrap_or_else(|error| failure::report(&error, passes_on)).into()
+    exit.unwrap_or_else(|error| failure::report(&error, passes_on))
+        .into()
 }
 
 fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
@@ -232,15 +233,26 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Manuals { dir } => manuals::write(Arguments::command(), &dir),
         Command::Shim { name, words } => shims::perform(name, &words),
         Command::Runner { witness: true, .. } => feira_agent::runner::watch_signals().map(Exit),
-        Command::Runner { dir, as_submitter: true, words, .. } => {
-            feira_agent::inheritance::run_as_submitter(&dir, &words).map(Exit)
-        }
-        Command::Runner { dir, away: true, .. } => feira_agent::runner::run_away(&dir).map(Exit),
-        Command::Runner { dir, pilot: true, .. } => feira_agent::pilots::fly(&dir).map(Exit),
-        Command::Runner { dir, confine: None, .. } => feira_agent::runner::run(&dir).map(Exit),
-        Command::Runner { dir, confine: Some(place), .. } => {
-            feira_agent::runner::confine(&dir, place).map(Exit)
-        }
+        Command::Runner {
+            dir,
+            as_submitter: true,
+            words,
+            ..
+        } => feira_agent::inheritance::run_as_submitter(&dir, &words).map(Exit),
+        Command::Runner {
+            dir, away: true, ..
+        } => feira_agent::runner::run_away(&dir).map(Exit),
+        Command::Runner {
+            dir, pilot: true, ..
+        } => feira_agent::pilots::fly(&dir).map(Exit),
+        Command::Runner {
+            dir, confine: None, ..
+        } => feira_agent::runner::run(&dir).map(Exit),
+        Command::Runner {
+            dir,
+            confine: Some(place),
+            ..
+        } => feira_agent::runner::confine(&dir, place).map(Exit),
     }
 }
 

@@ -15,6 +15,9 @@ pub fn completions(mut program: clap::Command, shell: Shell) -> anyhow::Result<E
 }
 
 pub fn write(program: clap::Command, dir: &Path) -> anyhow::Result<Exit> {
-    let written = std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(program, dir));
-    written.with_context(|| format!("cannot write in {}", dir.display())).map(|()| Exit::DONE)
+    let written =
+        std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(program, dir));
+    written
+        .with_context(|| format!("cannot write in {}", dir.display()))
+        .map(|()| Exit::DONE)
 }

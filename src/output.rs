@@ -40,21 +40,28 @@ impl Sink {
             }
             let mut builder = tempfile::Builder::new();
             let dir = Path::new(".").join(path.parent().unwrap_or(path));
-            let (file, draft) =
-                builder.permissions(Permissions::from_mode(0o666)).tempfile_in(dir)?.into_parts();
+            let (file, draft) = builder
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(dir)?
+                .into_parts();
             Ok((Box::new(file), Some((draft, path.to_owned()))))
         };
         let (writer, draft) = match path.filter(|path| path.as_os_str() != "-") {
             Some(path) => open(path).with_context(|| format!("cannot write {}", path.display()))?,
             None => (Box::new(io::stdout().lock()) as Box<dyn Write>, None),
         };
-        Ok(Self { writer: BufWriter::with_capacity(1 << 16, writer), draft })
+        Ok(Self {
+            writer: BufWriter::with_capacity(1 << 16, writer),
+            draft,
+        })
     }
 
     pub fn finish(mut self) -> anyhow::Result<Exit> {
         self.writer.flush()?;
         if let Some((draft, path)) = self.draft {
-            draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))?;
+            draft
+                .persist(&path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(Exit::DONE)
     }
@@ -72,12 +79,23 @@ impl Write for Sink {
 
 impl<'a> JsonList<'a> {
     pub fn new(sink: &'a mut Sink) -> Self {
-        Self { sink, is_empty: true }
+        Self {
+            sink,
+            is_empty: true,
+        }
     }
 
     pub fn add(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
-        let before = if std::mem::take(&mut self.is_empty) { "[" } else { "," };
-        Ok(writeln!(self.sink, "{before}{}", serde_json::to_string(item)?)?)
+        let before = if std::mem::take(&mut self.is_empty) {
+            "["
+        } else {
+            ","
+        };
+        Ok(writeln!(
+            self.sink,
+            "{before}{}",
+            serde_json::to_string(item)?
+        )?)
     }
 
     pub fn finish(self) -> io::Result<()> {
@@ -94,7 +112,11 @@ pub enum Format {
 
 impl Format {
     /// Prints a result as JSON, or else the text that is made of it.
-    pub fn show<T: Serialize>(self, result: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<Exit> {
+    pub fn show<T: Serialize>(
+        self,
+        result: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<Exit> {
         let text = match self {
             Self::Text => text(result),
             Self::Json => serde_json::to_string_pretty(result)?,
@@ -124,14 +146,25 @@ pub fn remark(words: impl Display) {
 }
 
 /// Nothing if there are no rows.
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
-    if rows.is_empty() { String::new() } else { columns([header.map(str::to_owned)].into_iter().chain(rows)) }
+    if rows.is_empty() {
+        String::new()
+    } else {
+        columns([header.map(str::to_owned)].into_iter().chain(rows))
+    }
 }
 
 /// Names with their values. Those that have none are left out.
 pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
-    columns(facts.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))
+    columns(
+        facts
+            .into_iter()
+            .filter_map(|(name, value)| Some([name.to_owned(), value?])),
+    )
 }
 
 /// A cell for a value that may be unknown.
@@ -150,7 +183,13 @@ pub fn full_time(time: Instant) -> String {
 /// Others' text with its control characters spelt out, so that it cannot steer the terminal.
 pub fn plain(text: &str) -> String {
     let mut plain = String::new();
-    text.chars().for_each(|c| if c.is_control() { plain.extend(c.escape_default()) } else { plain.push(c) });
+    text.chars().for_each(|c| {
+        if c.is_control() {
+            plain.extend(c.escape_default())
+        } else {
+            plain.push(c)
+        }
+    });
     plain
 }
 
@@ -163,28 +202,60 @@ pub fn page(page: &Page) -> String {
             Vec::from_iter(items.iter().map(|item| format!("- {}", plain(item)))).join("\n")
         }
         Block::Table(table) if !table.rows.is_empty() => {
-            format!("\n{}", columns([&table.header].into_iter().chain(&table.rows)))
+            format!(
+                "\n{}",
+                columns([&table.header].into_iter().chain(&table.rows))
+            )
         }
         Block::HeatMap(map) => heat_map(map),
         Block::Sparkline(shares) => shares.iter().copied().map(bar).collect(),
         Block::Table(_) | Block::Chart(_) => String::new(),
     });
-    Vec::from_iter([plain(&page.title)].into_iter().chain(blocks).filter(|text| !text.is_empty())).join("\n")
+    Vec::from_iter(
+        [plain(&page.title)]
+            .into_iter()
+            .chain(blocks)
+            .filter(|text| !text.is_empty()),
+    )
+    .join("\n")
 }
 
 /// Each cell is a bar as high as its share, which needs no colour.
 fn heat_map(map: &HeatMap) -> String {
-    let indent = map.rows.iter().map(|(name, _)| plain(name).chars().count()).max().unwrap_or(0);
-    let line = |name: &str, cells: String| format!("{:indent$}  {cells}", plain(name)).trim_end().to_owned();
+    let indent = map
+        .rows
+        .iter()
+        .map(|(name, _)| plain(name).chars().count())
+        .max()
+        .unwrap_or(0);
+    let line = |name: &str, cells: String| {
+        format!("{:indent$}  {cells}", plain(name))
+            .trim_end()
+            .to_owned()
+    };
     let cell = |share: &Option<f64>| match *share {
         Some(share) => format!("{0}{0} ", bar((share * 50.0).round() / 50.0)),
         None => "?  ".into(),
     };
-    let header = line("", map.columns.iter().map(|name| format!("{:<3.2}", plain(name))).collect());
-    let rows = map.rows.iter().map(|(name, shares)| line(name, shares.iter().map(cell).collect()));
-    let key = [0.0, 0.14, 0.28, 0.57, 0.85, 1.0].map(|share| format!("{} {:.0}%", bar(share), share * 100.0));
+    let header = line(
+        "",
+        map.columns
+            .iter()
+            .map(|name| format!("{:<3.2}", plain(name)))
+            .collect(),
+    );
+    let rows = map
+        .rows
+        .iter()
+        .map(|(name, shares)| line(name, shares.iter().map(cell).collect()));
+    let key = [0.0, 0.14, 0.28, 0.57, 0.85, 1.0]
+        .map(|share| format!("{} {:.0}%", bar(share), share * 100.0));
     let key = line("", format!("up to:  {}", key.join("  ")));
-    format!("\n{}\n{header}\n{}\n{key}", plain(&map.title), Vec::from_iter(rows).join("\n"))
+    format!(
+        "\n{}\n{header}\n{}\n{key}",
+        plain(&map.title),
+        Vec::from_iter(rows).join("\n")
+    )
 }
 
 /// Writes a report as HTML, if a file is named.
@@ -195,7 +266,11 @@ pub fn save_page(page: &Page, path: Option<&Path>) -> anyhow::Result<()> {
 
 /// Only nothing is drawn as nothing, and only all as all.
 pub fn bar(share: f64) -> char {
-    BARS[if share > 0.9999 { 8 } else { ((share * 7.0).ceil() as usize).min(7) }]
+    BARS[if share > 0.9999 {
+        8
+    } else {
+        ((share * 7.0).ceil() as usize).min(7)
+    }]
 }
 
 fn columns(rows: impl Iterator<Item = impl AsRef<[String]>>) -> String {

@@ -42,12 +42,20 @@ pub struct Wanted {
     #[arg(long, value_name = "NAME,…", requires = "driver")]
     partition: Option<String>,
     /// With --driver: the account or QOS whose limits count, as in --engine-arg=--qos=long
-    #[arg(long, value_name = "ARG", requires = "driver", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "ARG",
+        requires = "driver",
+        allow_hyphen_values = true
+    )]
     engine_arg: Vec<String>,
 }
 
 pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
-    let filter = Filter { cpus: wanted.cpus, time: wanted.time.unwrap_or_default() };
+    let filter = Filter {
+        cpus: wanted.cpus,
+        time: wanted.time.unwrap_or_default(),
+    };
     let (windows, outlooks) = match wanted.driver {
         Some(driver) => {
             let options = Options {
@@ -59,8 +67,16 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
             from_the_engine(&options, filter)?
         }
         None => match drivers::find_engine() {
-            drivers::Found::Engine(driver) if Home::find()?.login()?.is_none() && wanted.site.is_none() => {
-                from_the_engine(&Options { driver, ..Options::default() }, filter)?
+            drivers::Found::Engine(driver)
+                if Home::find()?.login()?.is_none() && wanted.site.is_none() =>
+            {
+                from_the_engine(
+                    &Options {
+                        driver,
+                        ..Options::default()
+                    },
+                    filter,
+                )?
             }
             _ => from_the_broker(&Home::find()?.client()?, wanted.site.as_ref(), filter)?,
         },
@@ -70,20 +86,32 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         "the current plan has no such window; try fewer `--cpus` or a shorter `--time`",
     );
     format.show(&windows, |windows| {
-        format!("{}\n\n{}", table(windows), chart(&outlooks)).trim_matches('\n').to_owned()
+        format!("{}\n\n{}", table(windows), chart(&outlooks))
+            .trim_matches('\n')
+            .to_owned()
     })?;
-    let notes: BTreeSet<_> =
-        windows.iter().filter_map(|window| Some((&window.site, window.note.as_ref()?))).collect();
-    notes.iter().for_each(|(site, note)| output::remark(format!("at `{site}`, {note}")));
+    let notes: BTreeSet<_> = windows
+        .iter()
+        .filter_map(|window| Some((&window.site, window.note.as_ref()?)))
+        .collect();
+    notes
+        .iter()
+        .for_each(|(site, note)| output::remark(format!("at `{site}`, {note}")));
     Ok(Exit::DONE)
 }
 
-fn from_the_engine(options: &Options, filter: Filter) -> anyhow::Result<(Vec<Window>, Vec<Outlook>)> {
+fn from_the_engine(
+    options: &Options,
+    filter: Filter,
+) -> anyhow::Result<(Vec<Window>, Vec<Outlook>)> {
     let driver = drivers::connect(options)?;
     let schedule = driver.survey(&BTreeMap::new())?.schedule;
     let (name, now) = (driver.name()?, clock::now());
     let plan = Plan::new(&schedule, now);
-    Ok((Window::of_plan(&name, &plan, &filter, now), vec![Outlook::of_plan(&name, &plan, now)]))
+    Ok((
+        Window::of_plan(&name, &plan, &filter, now),
+        vec![Outlook::of_plan(&name, &plan, now)],
+    ))
 }
 
 fn from_the_broker(
@@ -92,9 +120,16 @@ fn from_the_broker(
     filter: Filter,
 ) -> anyhow::Result<(Vec<Window>, Vec<Outlook>)> {
     let which = site.map(|name| format!("site={name}")).unwrap_or_default();
-    let windows =
-        client.get(&format!("/windows?cpus={}&time_s={}&{which}", filter.cpus, filter.time.secs_f64()))?;
-    for offline in client.get::<Vec<Site>>("/sites")?.iter().filter(|site| !site.online) {
+    let windows = client.get(&format!(
+        "/windows?cpus={}&time_s={}&{which}",
+        filter.cpus,
+        filter.time.secs_f64()
+    ))?;
+    for offline in client
+        .get::<Vec<Site>>("/sites")?
+        .iter()
+        .filter(|site| !site.online)
+    {
         let words = format!("`{}` is offline, so its windows are unknown", offline.name);
         match site {
             Some(name) if *name == offline.name => bail!(words),
@@ -109,8 +144,9 @@ fn table(windows: &[Window]) -> String {
     let now = clock::now();
     let rows = windows.iter().take(MOST_ROWS).map(|window| {
         let machines = hostlist::compress(&window.machines);
-        let length =
-            window.end_at.map(|end| Span::MINUTE * (end - window.start_at).count_of(Span::MINUTE) as u32);
+        let length = window
+            .end_at
+            .map(|end| Span::MINUTE * (end - window.start_at).count_of(Span::MINUTE) as u32);
         [
             window.site.clone(),
             or_dash(window.partition.as_ref()),
@@ -122,34 +158,80 @@ fn table(windows: &[Window]) -> String {
             window.cpus.to_string(),
             size::in_words(window.memory_mb.saturating_mul(1 << 20)),
             window.gpus.to_string(),
-            if window.start_at <= now { "now".into() } else { output::short_time(window.start_at) },
-            window.end_at.map_or_else(|| "open".into(), output::short_time),
-            if window.note.is_some() { "unknown".into() } else { or_dash(length) },
+            if window.start_at <= now {
+                "now".into()
+            } else {
+                output::short_time(window.start_at)
+            },
+            window
+                .end_at
+                .map_or_else(|| "open".into(), output::short_time),
+            if window.note.is_some() {
+                "unknown".into()
+            } else {
+                or_dash(length)
+            },
         ]
     });
     let table = output::table(
-        ["SITE", "PARTITION", "MACHINES", "CPUS", "MEMORY", "GPUS", "FROM", "UNTIL", "LENGTH"],
+        [
+            "SITE",
+            "PARTITION",
+            "MACHINES",
+            "CPUS",
+            "MEMORY",
+            "GPUS",
+            "FROM",
+            "UNTIL",
+            "LENGTH",
+        ],
         rows,
     );
     match windows.len().saturating_sub(MOST_ROWS) {
         0 => table,
         more => {
-            format!("{table}\nand {more} later ones; narrow them with `--cpus` and `--time`, or use `--json`")
+            format!(
+                "{table}\nand {more} later ones; narrow them with `--cpus` and `--time`, or use `--json`"
+            )
         }
     }
 }
 
 fn chart(outlooks: &[Outlook]) -> String {
-    let Some(first) = outlooks.first() else { return String::new() };
-    let width = outlooks.iter().map(|outlook| outlook.site.chars().count()).max().unwrap_or(0);
-    let mut chart = "Free CPUs over the next 24 hours, in the current plan (█ all, · none)\n".to_owned();
-    for Outlook { site, cpus, free_cpus, .. } in outlooks {
-        let bars: String = free_cpus.iter().map(|free| output::bar(free / (*cpus).max(1) as f64)).collect();
+    let Some(first) = outlooks.first() else {
+        return String::new();
+    };
+    let width = outlooks
+        .iter()
+        .map(|outlook| outlook.site.chars().count())
+        .max()
+        .unwrap_or(0);
+    let mut chart =
+        "Free CPUs over the next 24 hours, in the current plan (█ all, · none)\n".to_owned();
+    for Outlook {
+        site,
+        cpus,
+        free_cpus,
+        ..
+    } in outlooks
+    {
+        let bars: String = free_cpus
+            .iter()
+            .map(|free| output::bar(free / (*cpus).max(1) as f64))
+            .collect();
         chart += &format!("{:width$}  {bars}  of {cpus}\n", output::plain(site));
     }
-    let labels = (0..first.free_cpus.len() as u32).step_by(LABEL_EVERY).map(|place| {
-        let time = (first.start_at + first.step * place).timestamp().to_zoned_datetime(TimeZone::system());
-        format!("{:LABEL_EVERY$}", time.strftime("%H:%M").to_string())
-    });
-    format!("{chart}{:width$}  {}", "", labels.collect::<String>().trim_end())
+    let labels = (0..first.free_cpus.len() as u32)
+        .step_by(LABEL_EVERY)
+        .map(|place| {
+            let time = (first.start_at + first.step * place)
+                .timestamp()
+                .to_zoned_datetime(TimeZone::system());
+            format!("{:LABEL_EVERY$}", time.strftime("%H:%M").to_string())
+        });
+    format!(
+        "{chart}{:width$}  {}",
+        "",
+        labels.collect::<String>().trim_end()
+    )
 }

@@ -13,7 +13,8 @@ fn scripts_for_pbs_and_grid_engine_run_on_a_plain_machine() {
          cd /; cd $PBS_O_WORKDIR; echo $PBS_JOBID $PBS_ARRAY_INDEX $A $(wc -l < $PBS_NODEFILE) $(ls p.sh); echo aside >&2\n",
     );
     grid.write("logs/keep", "");
-    grid.feira("run p.sh").fails(0, "the `#$` lines are ignored");
+    grid.feira("run p.sh")
+        .fails(0, "the `#$` lines are ignored");
     assert_eq!(
         (grid.read("logs/heat.o1.4"), grid.read("heat.e1.4")),
         ("1[4] 4 b 2 p.sh\n".into(), "aside\n".into())
@@ -25,9 +26,15 @@ fn scripts_for_pbs_and_grid_engine_run_on_a_plain_machine() {
          [[ -d $TMPDIR ]] && echo $JOB_ID $SGE_TASK_ID $NSLOTS $SGE_O_WORKDIR $SLURM_JOB_ID >&2; echo $TMPDIR > scratch\n",
     );
     grid.ok("run g.sh");
-    assert_eq!(grid.read("logs/g.sh.5"), format!("2 5 2 {}\n", grid.path("cwd").display()));
-    crate::grid::until("its scratch is gone", || !Path::new(grid.read("logs/scratch").trim()).exists());
+    assert_eq!(
+        grid.read("logs/g.sh.5"),
+        format!("2 5 2 {}\n", grid.path("cwd").display())
+    );
+    crate::grid::until("its scratch is gone", || {
+        !Path::new(grid.read("logs/scratch").trim()).exists()
+    });
 
     grid.write("odd.sh", "#$ -l scratch=5G\ntrue\n");
-    grid.feira("run odd.sh").fails(2, "--engine-arg 'SITE:-l scratch=5G'");
+    grid.feira("run odd.sh")
+        .fails(2, "--engine-arg 'SITE:-l scratch=5G'");
 }

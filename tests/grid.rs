@@ -36,16 +36,27 @@ impl Grid {
         let dir = tempfile::tempdir().unwrap();
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(dir.path().join("cwd")).unwrap();
-        Self { dir, env: Vec::new(), account: None }
+        Self {
+            dir,
+            env: Vec::new(),
+            account: None,
+        }
     }
 
     /// With nothing running, for another account, which gets a copy of the program that it can reach.
     pub fn of_account(id: u32) -> Self {
         let mut grid = Self::bare();
         // By another process, since a file that this one holds open for writing could not be run.
-        Said::of(Command::new("cp").arg(env!("CARGO_BIN_EXE_feira")).arg(grid.path("program"))).ok();
+        Said::of(
+            Command::new("cp")
+                .arg(env!("CARGO_BIN_EXE_feira"))
+                .arg(grid.path("program")),
+        )
+        .ok();
         fs::create_dir(grid.path("home")).unwrap();
-        ["", "cwd", "home"].iter().for_each(|name| chown(grid.path(name), Some(id), Some(id)).unwrap());
+        ["", "cwd", "home"]
+            .iter()
+            .for_each(|name| chown(grid.path(name), Some(id), Some(id)).unwrap());
         grid.account = Some(id);
         grid
     }
@@ -77,20 +88,34 @@ impl Grid {
     }
 
     pub fn program(&self) -> PathBuf {
-        self.account.map_or(env!("CARGO_BIN_EXE_feira").into(), |_| self.path("program"))
+        self.account
+            .map_or(env!("CARGO_BIN_EXE_feira").into(), |_| self.path("program"))
     }
 
     /// Runs a line of bash as the grid's user, with the program in `$feira`.
     pub fn bash(&self, line: &str) -> Said {
-        Said::of(self.command_of(Path::new("/bin/bash"), "-c").arg(line).env("feira", self.program()))
+        Said::of(
+            self.command_of(Path::new("/bin/bash"), "-c")
+                .arg(line)
+                .env("feira", self.program()),
+        )
     }
 
     /// For a copy of the program.
     pub fn command_of(&self, program: &Path, line: &str) -> Command {
         let mut command = Command::new(program);
-        command.args(shlex::split(line).unwrap()).current_dir(self.path("cwd")).stdin(Stdio::null());
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("TZ", "UTC");
-        command.env("HOME", self.path("home")).env("FEIRA_HOME", self.path("feira")).envs(self.env.clone());
+        command
+            .args(shlex::split(line).unwrap())
+            .current_dir(self.path("cwd"))
+            .stdin(Stdio::null());
+        command
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("TZ", "UTC");
+        command
+            .env("HOME", self.path("home"))
+            .env("FEIRA_HOME", self.path("feira"))
+            .envs(self.env.clone());
         self.account.inspect(|id| _ = command.uid(*id).gid(*id));
         command
     }
@@ -115,7 +140,8 @@ impl Grid {
 
     /// The administrator's `url` or `token`.
     pub fn login(&self, field: &str) -> String {
-        let login: Value = serde_json::from_slice(&fs::read(self.path("feira/login.json")).unwrap()).unwrap();
+        let login: Value =
+            serde_json::from_slice(&fs::read(self.path("feira/login.json")).unwrap()).unwrap();
         login[field].as_str().unwrap().to_owned()
     }
 
@@ -139,25 +165,40 @@ impl Grid {
 
     #[track_caller]
     pub fn await_state(&self, id: &str, state: &str) {
-        until(&format!("job {id} is {state}"), || self.job(id)["state"] == state);
+        until(&format!("job {id} is {state}"), || {
+            self.job(id)["state"] == state
+        });
     }
 
     /// Starts the agent of a site, with a home of its own, and waits for its schedule.
     pub fn agent(&self, site: &str, options: &str, env: &[(&str, PathBuf)]) -> Running {
         let mut command = self.command(&format!("agent {options}"));
-        self.start_agent(site, command.env("FEIRA_HOME", self.path(site)).envs(env.iter().cloned()))
+        self.start_agent(
+            site,
+            command
+                .env("FEIRA_HOME", self.path(site))
+                .envs(env.iter().cloned()),
+        )
     }
 
     pub fn start_agent(&self, site: &str, command: &mut Command) -> Running {
         let reported = || {
             let sites = self.json("sites");
-            let found = sites.as_array().unwrap().iter().find(|found| found["name"] == site).unwrap();
+            let found = sites
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|found| found["name"] == site)
+                .unwrap();
             (found["online"] == true).then(|| found["reported_at"].clone())
         };
         let before = reported();
         command.stdout(Stdio::null());
-        let log =
-            fs::File::options().append(true).create(true).open(self.path(&format!("{site}.log"))).unwrap();
+        let log = fs::File::options()
+            .append(true)
+            .create(true)
+            .open(self.path(&format!("{site}.log")))
+            .unwrap();
         let mut agent = Running(command.stderr(log).spawn().unwrap());
         until(&format!("{site} is online"), || {
             let said = || fs::read_to_string(self.path(&format!("{site}.log"))).unwrap();
@@ -179,11 +220,14 @@ impl Grid {
 
 impl Drop for Grid {
     fn drop(&mut self) {
-        let open = serde_json::from_str::<Vec<Value>>(&self.feira("jobs --json").out).unwrap_or_default();
+        let open =
+            serde_json::from_str::<Vec<Value>>(&self.feira("jobs --json").out).unwrap_or_default();
         if !open.is_empty() {
             self.feira(&format!(
                 "cancel {}",
-                open.iter().map(|job| format!("{} ", job["id"])).collect::<String>()
+                open.iter()
+                    .map(|job| format!("{} ", job["id"]))
+                    .collect::<String>()
             ));
         }
         self.feira("down");
@@ -194,7 +238,11 @@ impl Said {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code().unwrap_or(-1), out: text(output.stdout), err: text(output.stderr) }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
     }
 
     /// The output of a command that must have succeeded.
@@ -206,7 +254,10 @@ impl Said {
 
     #[track_caller]
     pub fn fails(self, code: i32, words: &str) -> Self {
-        assert!(self.code == code && self.err.contains(words), "expected {code} and `{words}`: {self:?}");
+        assert!(
+            self.code == code && self.err.contains(words),
+            "expected {code} and `{words}`: {self:?}"
+        );
         self
     }
 }
@@ -224,7 +275,8 @@ pub fn signal(pid: i64, signal: Signal) {
 
 /// Whether a process exists and is no zombie.
 pub fn lives(pid: &str) -> bool {
-    fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
+    fs::read_to_string(format!("/proc/{}/stat", pid.trim()))
+        .is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 /// A command that prints `started`, and ends once the file `go` is there.
@@ -235,13 +287,21 @@ pub const GATED: &str =
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(150), "gave up waiting until {what}");
+        assert!(
+            began.elapsed() < Duration::from_secs(150),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(50));
     }
 }
 
 pub fn seconds(time: &Value) -> f64 {
-    time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond() as f64 / 1000.0
+    time.as_str()
+        .unwrap()
+        .parse::<jiff::Timestamp>()
+        .unwrap()
+        .as_millisecond() as f64
+        / 1000.0
 }
 
 pub fn now() -> f64 {

@@ -8,7 +8,9 @@ use crate::grid::{Grid, now};
 
 /// A file under the directory of real traces and histories, which is in `FEIRA_DATA`.
 pub fn data(name: &str) -> String {
-    let dir = PathBuf::from(std::env::var_os("FEIRA_DATA").expect("FEIRA_DATA names the data's directory"));
+    let dir = PathBuf::from(
+        std::env::var_os("FEIRA_DATA").expect("FEIRA_DATA names the data's directory"),
+    );
     dir.join(name).to_str().unwrap().to_owned()
 }
 
@@ -16,7 +18,10 @@ pub fn data(name: &str) -> String {
 fn write_history(grid: &Grid, user: &str, name: &str) {
     let rows = (0..40).map(|job| {
         let submit = now() as i64 - 86_400 + job * 1800;
-        format!("{job},{user},{name},{submit},{},600,1,36000,completed\n", submit + 5)
+        format!(
+            "{job},{user},{name},{submit},{},600,1,36000,completed\n",
+            submit + 5
+        )
     });
     let header = "job,user,name,submit,start,runtime_s,cpus,time_limit_s,state\n";
     grid.write("past.csv", &format!("{header}{}", rows.collect::<String>()));
@@ -27,15 +32,25 @@ fn report_advises_a_limit_and_keeps_names_as_text() {
     let grid = Grid::bare();
     write_history(&grid, "ana", "<script>alert(1)</script>");
     let report = grid.ok("history report past.csv");
-    assert!(report.contains("usually asks for 10h, but a limit of 10m"), "{report}");
+    assert!(
+        report.contains("usually asks for 10h, but a limit of 10m"),
+        "{report}"
+    );
     grid.ok("history report past.csv --html past.html");
     let page = grid.read("past.html");
-    assert!(page.contains("<svg") && page.contains("&lt;script&gt;alert") && !page.contains("<script>alert"));
+    assert!(
+        page.contains("<svg")
+            && page.contains("&lt;script&gt;alert")
+            && !page.contains("<script>alert")
+    );
 
     grid.ok("history backtest past.csv --out forecasts.csv");
     let forecasts = grid.read("forecasts.csv");
     assert!(forecasts.starts_with("job,runtime_forecast_s,wait_forecast_s,wait_bound_s\n"));
-    assert!(forecasts.lines().last().unwrap().starts_with("39,600,"), "{forecasts}");
+    assert!(
+        forecasts.lines().last().unwrap().starts_with("39,600,"),
+        "{forecasts}"
+    );
 }
 
 #[test]
@@ -44,15 +59,23 @@ fn second_import_adds_nothing_and_quotes_learn_from_the_first() {
     let quote = || grid.json("quote --time 10h --name fold -- true")["offers"][0].clone();
     assert_eq!(quote()["expected_time_s"], Value::Null);
     write_history(&grid, "admin", "fold");
-    assert_eq!(grid.json("history import past.csv --site local")["added"], 40);
+    assert_eq!(
+        grid.json("history import past.csv --site local")["added"],
+        40
+    );
     let again = grid.json("history import past.csv --site local");
     assert_eq!((&again["added"], &again["known"]), (&0.into(), &40.into()));
-    assert!((quote()["expected_time_s"].as_f64().unwrap() - 600.0).abs() < 60.0, "{}", quote());
+    assert!(
+        (quote()["expected_time_s"].as_f64().unwrap() - 600.0).abs() < 60.0,
+        "{}",
+        quote()
+    );
 
     grid.ok("run -- true");
     assert_eq!(grid.json("history report")["jobs"], 41);
     let token = grid.ok("user add ana");
-    grid.as_user(&token, "history import past.csv --site local").fails(1, "only the owner");
+    grid.as_user(&token, "history import past.csv --site local")
+        .fails(1, "only the owner");
     assert!(!grid.as_user(&token, "history report").out.contains("fold"));
 }
 
@@ -62,10 +85,21 @@ fn real_histories_give_their_known_counts() {
     let xdmod = "JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,Elapsed,\
         ExitCode,State,NNodes,NCPUS,ReqCPUS,ReqMem,ReqTRES,AllocTRES,Timelimit,NodeList,JobName";
     let grid = Grid::bare();
-    let convert = |file: &str| grid.feira(&format!("history convert {}", data(&format!("history/{file}"))));
+    let convert = |file: &str| {
+        grid.feira(&format!(
+            "history convert {}",
+            data(&format!("history/{file}"))
+        ))
+    };
     for (file, jobs) in [
-        (&*format!("slurm/sacct-xdmod-pozidriv.txt.gz --columns {xdmod}"), 11_704),
-        (&format!("slurm/sacct-array-ranges.txt --columns {xdmod}"), 6),
+        (
+            &*format!("slurm/sacct-xdmod-pozidriv.txt.gz --columns {xdmod}"),
+            11_704,
+        ),
+        (
+            &format!("slurm/sacct-array-ranges.txt --columns {xdmod}"),
+            6,
+        ),
         ("slurm/sacct-large-array.txt.gz", 6944),
         ("slurm/sacct-micro-cluster.txt", 500),
         ("slurm/sacct-all-invalid-utf8.txt", 2),
@@ -100,8 +134,14 @@ fn forecasts_beat_the_plain_rivals_on_a_real_trace() {
     let trace = data("swf/KTH-SP2-1996-2.1-cln.swf.gz");
     let scores = Grid::bare().json(&format!("history backtest {trace} --out forecasts.csv"));
     let score = |of: &str, field: &str| scores[of][field].as_f64().unwrap();
-    assert!(score("forecast", "accuracy") > score("last_two", "accuracy") + 0.05, "{scores}");
-    assert!(score("forecast", "mean_error_s") < score("last_two", "mean_error_s"), "{scores}");
+    assert!(
+        score("forecast", "accuracy") > score("last_two", "accuracy") + 0.05,
+        "{scores}"
+    );
+    assert!(
+        score("forecast", "mean_error_s") < score("last_two", "mean_error_s"),
+        "{scores}"
+    );
     assert!(score("bound", "coverage") >= 0.94, "{scores}");
     assert!(
         score("bound", "pinball_loss_s") <= 0.55 * score("recent_percentile", "pinball_loss_s"),

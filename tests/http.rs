@@ -16,7 +16,10 @@ impl Reply {
     pub fn of(grid: &Grid, line: &str, headers: &[&str], body: &str) -> Self {
         let address = grid.address();
         let headers = String::from_iter(
-            headers.iter().filter(|it| !it.is_empty()).map(|header| format!("{header}\r\n")),
+            headers
+                .iter()
+                .filter(|it| !it.is_empty())
+                .map(|header| format!("{header}\r\n")),
         );
         let request = format!(
             "{line} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}\r\n{headers}\r\n{body}",
@@ -27,11 +30,18 @@ impl Reply {
         broker.read_to_end(&mut answer).unwrap();
         let answer = String::from_utf8_lossy(&answer);
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        Self { status: head[9..12].parse().unwrap(), head: head.to_owned(), body: body.to_owned() }
+        Self {
+            status: head[9..12].parse().unwrap(),
+            head: head.to_owned(),
+            body: body.to_owned(),
+        }
     }
 
     /// Empty if it is absent.
     pub fn header(&self, name: &str) -> &str {
-        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).unwrap_or_default()
+        self.head
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+            .unwrap_or_default()
     }
 }

@@ -13,7 +13,10 @@ fn bench() -> Grid {
     for (name, step) in [("a.swf", 7), ("b.swf", 11)] {
         let jobs = (1..900).map(|id| {
             let (runtime, cpus, user) = (id * step * 613 % 9000 + 1, id * step % 6 + 1, id % 5);
-            format!("{id} {} 0 {runtime} {cpus} -1 -1 {cpus} 9000 -1 1 {user} -1 -1 -1 -1 -1 -1\n", id * 2400)
+            format!(
+                "{id} {} 0 {runtime} {cpus} -1 -1 {cpus} 9000 -1 1 {user} -1 -1 -1 -1 -1 -1\n",
+                id * 2400
+            )
         });
         grid.write(name, &format!("; MaxProcs: 8\n{}", String::from_iter(jobs)));
     }
@@ -24,13 +27,23 @@ fn bench() -> Grid {
 fn python_examples_do_as_the_built_in_policies() {
     let grid = bench();
     let example = |name: &str| format!("'exec:python3 {EXAMPLES}/policies/{name}.py'");
-    let replay =
-        |policy: &str| grid.ok(&format!("lab replay a.swf --estimate last-two --policy {policy} --out -"));
+    let replay = |policy: &str| {
+        grid.ok(&format!(
+            "lab replay a.swf --estimate last-two --policy {policy} --out -"
+        ))
+    };
     assert_eq!(replay(&example("batch")), replay("easy"));
 
-    let placed = |strategy: &str| grid.json(&format!("lab grid --site a.swf b.swf --strategy {strategy}"));
+    let placed = |strategy: &str| {
+        grid.json(&format!(
+            "lab grid --site a.swf b.swf --strategy {strategy}"
+        ))
+    };
     let (ours, theirs) = (placed("least-loaded"), placed(&example("placement")));
-    assert_eq!((&ours["sites"], &theirs["kept"]), (&theirs["sites"], &1.0.into()));
+    assert_eq!(
+        (&ours["sites"], &theirs["kept"]),
+        (&theirs["sites"], &1.0.into())
+    );
 
     let plan = grid.json(&format!(
         "lab dag gauss:50 --platform {EXAMPLES}/platform.toml --algorithm {}",
@@ -44,24 +57,35 @@ fn a_program_that_dies_stalls_or_overbooks_is_told_so() {
     let grid = bench();
     grid.write("all.py", "import sys, json\nfor line in sys.stdin: print(json.dumps({'start': [job['id'] for job in json.loads(line)['submitted']]}), flush=True)");
     for (command, words) in [
-        ("sh -c \"exit 3\"", "died without an answer (exit status: 3)"),
+        (
+            "sh -c \"exit 3\"",
+            "died without an answer (exit status: 3)",
+        ),
         ("sh -c \"sleep 100; true\"", "stalled"),
         ("sh -c \"read line; echo hello; cat\"", "cannot be read"),
         ("python3 all.py", "overbooked the site"),
     ] {
         let patience = if words == "stalled" { "1s" } else { "60s" };
-        grid.feira(&format!("lab replay a.swf --patience {patience} --policy 'exec:{command}'"))
-            .fails(1, words);
+        grid.feira(&format!(
+            "lab replay a.swf --patience {patience} --policy 'exec:{command}'"
+        ))
+        .fails(1, words);
     }
-    grid.feira("lab replay a.swf --policy hard").fails(2, "choose from fcfs");
+    grid.feira("lab replay a.swf --policy hard")
+        .fails(2, "choose from fcfs");
     grid.write("grid.toml", "[[site]]\ntrace = 'a.swf'\nsped = 2\n");
-    grid.feira("lab grid --scenario grid.toml").fails(2, "line 3").fails(2, "unknown field `sped`");
+    grid.feira("lab grid --scenario grid.toml")
+        .fails(2, "line 3")
+        .fails(2, "unknown field `sped`");
 }
 
 #[test]
 fn results_repeat_name_their_inputs_and_keep_names_as_text() {
     let grid = bench();
-    grid.write("<b>.json", r#"{"cost": {"=1<i>": [1, 2], "b": [2, 1]}, "edges": [["=1<i>", "b", 1]]}"#);
+    grid.write(
+        "<b>.json",
+        r#"{"cost": {"=1<i>": [1, 2], "b": [2, 1]}, "edges": [["=1<i>", "b", 1]]}"#,
+    );
     grid.write(
         "pair.toml",
         "[[site]]\ntrace = 'a.swf'\n[[site]]\ncpus = 8\nsynthetic = {days = 9, load = 0.8}",
@@ -74,7 +98,12 @@ fn results_repeat_name_their_inputs_and_keep_names_as_text() {
         "lab dag '<b>.json' --algorithm best --steps 100000 --noise 0.3",
     ] {
         let run = |seed| {
-            (grid.json(&format!("{line} --seed {seed} --out out.csv --html out.html")), grid.read("out.csv"))
+            (
+                grid.json(&format!(
+                    "{line} --seed {seed} --out out.csv --html out.html"
+                )),
+                grid.read("out.csv"),
+            )
         };
         let (first, page) = (run(1), grid.read("out.html"));
         assert_eq!(first, run(1));
@@ -85,7 +114,10 @@ fn results_repeat_name_their_inputs_and_keep_names_as_text() {
         );
         let hash = first.0["inputs"][0]["blake3"].as_str().unwrap();
         assert!(
-            page.contains(hash) && page.contains("<svg") && !page.contains("<i>") && !page.contains("<b>"),
+            page.contains(hash)
+                && page.contains("<svg")
+                && !page.contains("<i>")
+                && !page.contains("<b>"),
             "{line}"
         );
         assert_eq!(first.0["version"], env!("CARGO_PKG_VERSION"));
@@ -98,36 +130,64 @@ fn results_repeat_name_their_inputs_and_keep_names_as_text() {
 fn published_figures_are_reproduced() {
     let grid = Grid::bare();
     let slowdown = |trace: &str, options: &str| {
-        let found = grid.json(&format!("lab replay {} {options}", data(&format!("swf/{trace}-cln.swf.gz"))));
+        let found = grid.json(&format!(
+            "lab replay {} {options}",
+            data(&format!("swf/{trace}-cln.swf.gz"))
+        ));
         (found["mean_bounded_slowdown"].as_f64().unwrap() * 100.0).round() / 100.0
     };
     let traces = ["KTH-SP2-1996-2.1", "CTC-SP2-1996-3.1", "SDSC-SP2-1998-4.2"];
-    assert_eq!(traces.map(|trace| slowdown(trace, "--policy easy")), [92.73, 48.83, 88.54]);
+    assert_eq!(
+        traces.map(|trace| slowdown(trace, "--policy easy")),
+        [92.73, 48.83, 88.54]
+    );
     assert_eq!(slowdown(traces[0], "--policy fcfs"), 6818.32);
-    for (options, by_pyss) in [("--policy conservative", 89.04), ("--estimate exact", 71.75)] {
-        assert!((slowdown(traces[0], options) / by_pyss - 1.0).abs() < 0.02, "{options}");
+    for (options, by_pyss) in [
+        ("--policy conservative", 89.04),
+        ("--estimate exact", 71.75),
+    ] {
+        assert!(
+            (slowdown(traces[0], options) / by_pyss - 1.0).abs() < 0.02,
+            "{options}"
+        );
     }
     for (trace, easy_plus_plus) in traces.into_iter().zip([63.40, 85.77, 79.32]) {
-        assert!(slowdown(trace, "--policy easy-lxf --estimate last-two") < easy_plus_plus, "{trace}");
+        assert!(
+            slowdown(trace, "--policy easy-lxf --estimate last-two") < easy_plus_plus,
+            "{trace}"
+        );
     }
 
     let makespan = |graph: &str, options: &str| {
-        grid.json(&format!("lab dag {} {options}", data(&format!("workflows/{graph}"))))["makespan_s"]
+        grid.json(&format!(
+            "lab dag {} {options}",
+            data(&format!("workflows/{graph}"))
+        ))["makespan_s"]
             .as_f64()
             .unwrap()
     };
     assert_eq!(
-        ["heft", "cpop"].map(|name| makespan("heft-paper-example.json", &format!("--algorithm {name}"))),
+        ["heft", "cpop"]
+            .map(|name| makespan("heft-paper-example.json", &format!("--algorithm {name}"))),
         [80.0, 86.0]
     );
     let platform = "--speeds 1,1,2,2,3,3,4,4 --bandwidth 1e8";
     let reference = std::fs::read_to_string(data("workflows/reference.csv")).unwrap();
-    for row in reference.lines().skip(1).map(|line| Vec::from_iter(line.split(','))) {
-        assert!((makespan(row[0], platform) / row[3].parse::<f64>().unwrap() - 1.0).abs() < 0.01, "{row:?}");
+    for row in reference
+        .lines()
+        .skip(1)
+        .map(|line| Vec::from_iter(line.split(',')))
+    {
+        assert!(
+            (makespan(row[0], platform) / row[3].parse::<f64>().unwrap() - 1.0).abs() < 0.01,
+            "{row:?}"
+        );
     }
     let montage = "montage-chameleon-2mass-005d-001";
-    let by_version =
-        [format!("wfformat-old/{montage}.v1.3.json"), format!("wfformat-old/{montage}.v1.4.json")];
+    let by_version = [
+        format!("wfformat-old/{montage}.v1.3.json"),
+        format!("wfformat-old/{montage}.v1.4.json"),
+    ];
     assert_eq!(
         by_version.map(|file| makespan(&file, platform)),
         [makespan(&format!("wfformat/{montage}.json"), platform); 2]
@@ -140,6 +200,10 @@ fn evalys_loads_a_replay() {
     let grid = bench();
     let found = grid.json("lab replay a.swf --out jobs.csv");
     let script = "from evalys.jobset import JobSet; jobs = JobSet.from_csv('jobs.csv'); print(len(jobs.df), jobs.MaxProcs)";
-    let said = Said::of(Command::new("python3").args(["-c", script]).current_dir(grid.path("cwd")));
+    let said = Said::of(
+        Command::new("python3")
+            .args(["-c", script])
+            .current_dir(grid.path("cwd")),
+    );
     assert_eq!(said.ok(), format!("{} 8", found["jobs"]));
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
-const CORE: [&str; 9] =
-    ["model", "planning", "agent", "predict", "sites", "work", "market", "quoting", "broker"];
+const CORE: [&str; 9] = [
+    "model", "planning", "agent", "predict", "sites", "work", "market", "quoting", "broker",
+];
 const AGENT: [&str; 11] = [
     "options",
     "kernel",
@@ -22,10 +23,17 @@ const AGENT: [&str; 11] = [
 
 /// The components that a text names by a path from outside its own. rustfmt keeps `crate::` beside the first name.
 fn named<'a>(text: &str, components: &[&'a str]) -> Vec<&'a str> {
-    let grouped = text.split("use crate::{").skip(1).filter_map(|rest| rest.split(';').next());
+    let grouped = text
+        .split("use crate::{")
+        .skip(1)
+        .filter_map(|rest| rest.split(';').next());
     let grouped = Vec::from_iter(grouped.flat_map(|group| group.split([',', ' ', '\n', ':', '}'])));
     let is_named = |name: &&str| {
-        let paths = [format!("crate::{name}::"), format!("crate::{name};"), format!("super::super::{name}")];
+        let paths = [
+            format!("crate::{name}::"),
+            format!("crate::{name};"),
+            format!("super::super::{name}"),
+        ];
         paths.iter().any(|path| text.contains(path)) || grouped.contains(name)
     };
     components.iter().copied().filter(is_named).collect()
@@ -40,11 +48,22 @@ fn backward_imports(sources: &str, order: &[&str]) -> Vec<String> {
         if entry.file_type().is_dir() || file == Path::new("lib.rs") {
             continue;
         }
-        let component = file.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+        let component = file
+            .iter()
+            .next()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .trim_end_matches(".rs");
         let place = order.iter().position(|name| *name == component);
-        let later = &order[place.unwrap_or_else(|| panic!("give `{component}` a place in the order")) + 1..];
+        let later = &order
+            [place.unwrap_or_else(|| panic!("give `{component}` a place in the order")) + 1..];
         let text = std::fs::read_to_string(entry.path()).unwrap();
-        found.extend(named(&text, later).iter().map(|name| format!("{} imports {name}", file.display())));
+        found.extend(
+            named(&text, later)
+                .iter()
+                .map(|name| format!("{} imports {name}", file.display())),
+        );
     }
     found
 }
@@ -63,6 +82,12 @@ fn components_of_the_agent_import_only_earlier_ones() {
 fn import_against_the_order_is_found() {
     let mut reversed = CORE;
     reversed.reverse();
-    assert!(backward_imports("crates/core/src", &reversed).contains(&"planning/fit.rs imports model".into()));
-    assert_eq!(named("use crate::{Engine,\n drivers};", &AGENT), ["drivers"]);
+    assert!(
+        backward_imports("crates/core/src", &reversed)
+            .contains(&"planning/fit.rs imports model".into())
+    );
+    assert_eq!(
+        named("use crate::{Engine,\n drivers};", &AGENT),
+        ["drivers"]
+    );
 }

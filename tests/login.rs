@@ -25,38 +25,51 @@ cd $here/far; exec env -i HOME=$here/far SHELL=/bin/bash PATH=/usr/bin:/bin bash
 /// Puts a program into a directory under each of some names.
 fn install(grid: &Grid, text: &str, dir: &str, names: &str) {
     grid.write("program", text);
-    grid.bash(&format!("for name in {names}; do install -D program {dir}/$name; done")).ok();
+    grid.bash(&format!(
+        "for name in {names}; do install -D program {dir}/$name; done"
+    ))
+    .ok();
 }
 
 fn with_programs(text: &str, names: &str) -> Grid {
     let mut grid = Grid::bare();
     install(&grid, text, "bin", names);
-    grid.env.push(("PATH".into(), format!("{}:/usr/bin:/bin", grid.path("cwd/bin").display())));
+    grid.env.push((
+        "PATH".into(),
+        format!("{}:/usr/bin:/bin", grid.path("cwd/bin").display()),
+    ));
     grid
 }
 
 #[test]
 fn slurm_whose_configuration_is_elsewhere_is_the_driver_and_stays_it() {
     let grid = with_programs(SLURM, "sbatch squeue scontrol scancel");
-    grid.feira("up --listen 127.0.0.1:0 --no-history").fails(0, "slurm driver, 48 CPUs");
+    grid.feira("up --listen 127.0.0.1:0 --no-history")
+        .fails(0, "slurm driver, 48 CPUs");
     let _agent = grid.agent("far", &format!("--join {}", grid.ok("site add far")), &[]);
     assert_eq!(grid.json("sites")[0]["driver"], "slurm");
-    grid.feira("up --engine-arg=-Mother").fails(1, "SLURM_CLUSTERS=other");
+    grid.feira("up --engine-arg=-Mother")
+        .fails(1, "SLURM_CLUSTERS=other");
 }
 
 #[test]
 fn new_option_keeps_the_driver_and_names_the_options_that_it_drops() {
     let grid = with_programs(SLURM, "sbatch squeue scontrol scancel");
     grid.ok("up --listen 127.0.0.1:0 --driver local --cpus 3 --has big");
-    grid.feira("up --cpus 5").fails(0, "local driver, 5 CPUs").fails(0, "goes without `--has`");
+    grid.feira("up --cpus 5")
+        .fails(0, "local driver, 5 CPUs")
+        .fails(0, "goes without `--has`");
 }
 
 #[test]
 fn machine_with_a_batch_system_that_no_driver_reaches_runs_nothing_unasked() {
     let grid = with_programs("#!/bin/sh\n", "bsub");
-    grid.feira("run -- touch ran").fails(125, "`bsub` is on the PATH").fails(125, "`--driver local`");
+    grid.feira("run -- touch ran")
+        .fails(125, "`bsub` is on the PATH")
+        .fails(125, "`--driver local`");
     grid.ok("up --listen 127.0.0.1:0 --no-site");
-    grid.feira(&format!("agent --join {}", grid.ok("site add here"))).fails(1, "may be a login node");
+    grid.feira(&format!("agent --join {}", grid.ok("site add here")))
+        .fails(1, "may be a login node");
     grid.ok("up --driver local");
 }
 
@@ -64,7 +77,8 @@ fn machine_with_a_batch_system_that_no_driver_reaches_runs_nothing_unasked() {
 fn submission_inside_a_job_starts_no_grid() {
     let grid = Grid::bare();
     for mark in ["SLURM_JOB_ID", "PBS_JOBID", "FEIRA_JOB_ID"] {
-        grid.bash(&format!("{mark}=7 $feira submit -- true")).fails(1, "no new grid is started");
+        grid.bash(&format!("{mark}=7 $feira submit -- true"))
+            .fails(1, "no new grid is started");
     }
     assert!(!grid.path("feira/broker").exists());
 }
@@ -75,15 +89,21 @@ fn site_over_ssh_takes_the_engine_of_the_login_shell_and_never_the_login_node() 
     grid.write("far/.keep", "");
     grid.ok("up --listen 127.0.0.1:0 --no-site");
     let add = "site add far --ssh login --ssh-arg=-Fconfig --ssh-arg=-oConnectTimeout=99 --ssh-arg=-i --ssh-arg=key --no-history";
-    grid.feira(add).fails(1, "Enter the code").fails(1, "finds no batch system");
+    grid.feira(add)
+        .fails(1, "Enter the code")
+        .fails(1, "finds no batch system");
 
     install(&grid, SLURM, "far/slurm", "sbatch squeue scontrol scancel");
     grid.write("far/.bash_profile", "echo Welcome; PATH=~/slurm:$PATH\n");
-    grid.feira("site connect far").fails(0, "slurm driver, 48 CPUs");
+    grid.feira("site connect far")
+        .fails(0, "slurm driver, 48 CPUs");
     let (calls, dir) = (grid.read("calls"), grid.path("cwd").display().to_string());
-    let arguments = format!("-o RemoteCommand=none -F{dir}/config -oConnectTimeout=99 -i {dir}/key");
+    let arguments =
+        format!("-o RemoteCommand=none -F{dir}/config -oConnectTimeout=99 -i {dir}/key");
     assert!(
-        calls.lines().all(|call| call.contains(&arguments) && call.matches("ConnectTimeout").count() == 1),
+        calls
+            .lines()
+            .all(|call| call.contains(&arguments) && call.matches("ConnectTimeout").count() == 1),
         "{calls}"
     );
 }
@@ -98,10 +118,13 @@ fn host_that_turns_the_user_away_is_not_tried_again() {
         "refusal",
         "Received disconnect from login: 2: Too many authentication failures\nDisconnected from login\n",
     );
-    let lock: serde_json::Value = serde_json::from_str(&grid.read("far/.feira/agents/far/lock")).unwrap();
+    let lock: serde_json::Value =
+        serde_json::from_str(&grid.read("far/.feira/agents/far/lock")).unwrap();
     crate::grid::signal(lock["pid"].as_i64().unwrap(), rustix::process::Signal::KILL);
     let log = || fs::read_to_string(grid.path("feira/ssh/far/agent.log")).unwrap();
-    until("it gives up", || log().contains("wants you to sign in again"));
+    until("it gives up", || {
+        log().contains("wants you to sign in again")
+    });
     assert_eq!(log().matches("Too many").count(), 1);
 }
 
@@ -121,7 +144,8 @@ fn broker_on_another_login_node_keeps_the_store_while_it_lives() {
         });
         second.join().unwrap().fails(1, "another broker is running");
     });
-    lock.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
+    lock.set_modified(SystemTime::now() - Duration::from_secs(60))
+        .unwrap();
     grid.ok("up --no-site");
 }
 
@@ -131,16 +155,21 @@ fn proxy_that_is_busy_or_tired_of_waiting_is_asked_again() {
     for (status, is_transient) in [(408, true), (429, true), (403, false)] {
         let grid = Grid::up("--no-site");
         let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let client =
-            feira_api::Client::new(&format!("http://{}", proxy.local_addr().unwrap()), &grid.login("token"))
-                .unwrap();
+        let client = feira_api::Client::new(
+            &format!("http://{}", proxy.local_addr().unwrap()),
+            &grid.login("token"),
+        )
+        .unwrap();
         std::thread::spawn(move || {
             let mut call = proxy.accept().unwrap().0;
             assert!(call.read(&mut [0; 4096]).unwrap() > 0);
             write!(call, "HTTP/1.1 {status} No\r\nContent-Length: 0\r\n\r\n").unwrap();
         });
         assert_eq!(
-            client.get::<serde_json::Value>("/status").unwrap_err().is_transient(),
+            client
+                .get::<serde_json::Value>("/status")
+                .unwrap_err()
+                .is_transient(),
             is_transient,
             "{status}"
         );
@@ -153,10 +182,12 @@ fn calls_go_through_a_socks_proxy() {
     let grid = Grid::up("--no-site");
     let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let mut command = grid.command("status");
-    command
-        .env("FEIRA_URL", "https://broker.invalid")
-        .env("ALL_PROXY", format!("socks5h://{}", proxy.local_addr().unwrap()));
-    let _caller = crate::grid::Running(command.stderr(std::process::Stdio::null()).spawn().unwrap());
+    command.env("FEIRA_URL", "https://broker.invalid").env(
+        "ALL_PROXY",
+        format!("socks5h://{}", proxy.local_addr().unwrap()),
+    );
+    let _caller =
+        crate::grid::Running(command.stderr(std::process::Stdio::null()).spawn().unwrap());
     let mut version = [0];
     proxy.accept().unwrap().0.read_exact(&mut version).unwrap();
     assert_eq!(version, [5]);

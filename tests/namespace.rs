@@ -14,9 +14,13 @@ pub struct Namespace(Running);
 impl Namespace {
     pub fn new() -> Self {
         let mut command = Command::new("unshare");
-        let holder = Self(Running(command.args(["--net", "sleep", "600"]).spawn().unwrap()));
+        let holder = Self(Running(
+            command.args(["--net", "sleep", "600"]).spawn().unwrap(),
+        ));
         let name = format!("/proc/{}/comm", holder.id());
-        until("the namespace is there", || fs::read_to_string(&name).unwrap() == "sleep\n");
+        until("the namespace is there", || {
+            fs::read_to_string(&name).unwrap() == "sleep\n"
+        });
         holder
     }
 
@@ -26,8 +30,13 @@ impl Namespace {
 
     /// Moves this thread there, with all that it starts from now on, and runs a script.
     pub fn enter(&self, script: &str) {
-        move_into_link_name_space(File::open(format!("/proc/{}/ns/net", self.id())).unwrap().as_fd(), None)
-            .unwrap();
+        move_into_link_name_space(
+            File::open(format!("/proc/{}/ns/net", self.id()))
+                .unwrap()
+                .as_fd(),
+            None,
+        )
+        .unwrap();
         Said::of(Command::new("sh").args(["-ec", script])).ok();
     }
 }

@@ -15,8 +15,10 @@ fn removed_user_is_shut_out_and_their_jobs_are_cancelled() {
     grid.ok("credits grant ana 5");
     let id = grid.as_user(&token, &format!("submit -- {GATED}")).ok();
     grid.as_user(&token, "site add hers").ok();
-    grid.as_user(&token, "user remove ana").fails(1, "only an administrator");
-    grid.feira("user remove ana").fails(3, "feira site remove hers");
+    grid.as_user(&token, "user remove ana")
+        .fails(1, "only an administrator");
+    grid.feira("user remove ana")
+        .fails(3, "feira site remove hers");
     grid.feira("user remove admin").fails(3, "the broker's own");
     grid.ok("site remove hers");
     grid.ok("user remove ana");
@@ -24,31 +26,41 @@ fn removed_user_is_shut_out_and_their_jobs_are_cancelled() {
     grid.await_state(&id, "cancelled");
     grid.kill_broker();
     grid.ok("up");
-    grid.as_user(&token, "jobs").fails(1, "does not know this token");
+    grid.as_user(&token, "jobs")
+        .fails(1, "does not know this token");
     assert!(grid.ok("user list").contains("removed"));
     grid.feira("user add ana").fails(1, "exists");
     grid.ok("credits audit");
-    grid.as_user(&grid.ok("user token ana"), "credits balance").ok();
+    grid.as_user(&grid.ok("user token ana"), "credits balance")
+        .ok();
 }
 
 #[test]
 fn removed_site_stops_its_agent_and_fails_what_only_it_could_run() {
     let grid = Grid::up("--no-site");
-    let mut agent = grid.agent("desk", &format!("--join {} --cpus 1", grid.ok("site add desk")), &[]);
+    let mut agent = grid.agent(
+        "desk",
+        &format!("--join {} --cpus 1", grid.ok("site add desk")),
+        &[],
+    );
     let running = grid.ok(&format!("submit -- {GATED}"));
     grid.await_state(&running, "running");
-    grid.feira("site remove desk").fails(3, "feira site drain desk");
+    grid.feira("site remove desk")
+        .fails(3, "feira site drain desk");
     grid.ok("site drain desk");
     let waiting = grid.ok("submit -- true");
     grid.write("go", "");
     grid.ok(&format!("wait {running}"));
 
     grid.ok("site remove desk");
-    grid.feira(&format!("wait {waiting}")).fails(1, "`desk` was removed");
+    grid.feira(&format!("wait {waiting}"))
+        .fails(1, "`desk` was removed");
     assert_eq!(agent.0.wait().unwrap().code(), Some(1));
     assert_eq!((grid.ok("sites"), grid.ok("machines")), Default::default());
-    grid.feira("submit --site desk -- true").fails(2, "no site `desk`");
-    grid.as_user(&grid.ok("user add ana"), "site add desk").fails(1, "keeps the name");
+    grid.feira("submit --site desk -- true")
+        .fails(2, "no site `desk`");
+    grid.as_user(&grid.ok("user add ana"), "site add desk")
+        .fails(1, "keeps the name");
     grid.ok("site add desk");
 }
 
@@ -62,7 +74,8 @@ fn backup_of_a_busy_broker_restores_jobs_files_credits_and_tokens() {
     let backup = other.path("cwd/grid.tar");
     grid.ok(&format!("backup {}", backup.display()));
     assert_eq!(grid.job("2")["ended_at"], serde_json::Value::Null);
-    grid.feira(&format!("restore {}", backup.display())).fails(1, "move that away");
+    grid.feira(&format!("restore {}", backup.display()))
+        .fails(1, "move that away");
 
     let bytes = std::fs::read(&backup).unwrap();
     std::fs::write(other.path("cwd/cut.tar"), &bytes[..bytes.len() - 1536]).unwrap();
@@ -70,7 +83,10 @@ fn backup_of_a_busy_broker_restores_jobs_files_credits_and_tokens() {
     other.ok("restore grid.tar");
     other.ok("up --no-site --listen 127.0.0.1:0");
     other.ok("fetch 1");
-    assert_eq!((other.ok("logs 1"), other.read("result")), ("said".into(), "kept\n".into()));
+    assert_eq!(
+        (other.ok("logs 1"), other.read("result")),
+        ("said".into(), "kept\n".into())
+    );
     assert!(other.as_user(&token, "credits balance").ok().contains('7'));
     assert_eq!(other.json("jobs")[0]["id"], 2);
     other.ok("credits audit");
@@ -78,7 +94,13 @@ fn backup_of_a_busy_broker_restores_jobs_files_credits_and_tokens() {
 }
 
 fn metrics(grid: &Grid, token: &str) -> String {
-    Reply::of(grid, "GET /metrics", &[&format!("Authorization: Bearer {token}")], "").body
+    Reply::of(
+        grid,
+        "GET /metrics",
+        &[&format!("Authorization: Bearer {token}")],
+        "",
+    )
+    .body
 }
 
 #[test]
@@ -97,14 +119,20 @@ fn metrics_count_what_has_happened_and_pass_promtool() {
     }
     grid.write("metrics", &text);
     let file = std::fs::File::open(grid.path("cwd/metrics")).unwrap();
-    Said::of(Command::new("promtool").args(["check", "metrics"]).stdin(file)).ok();
+    Said::of(
+        Command::new("promtool")
+            .args(["check", "metrics"])
+            .stdin(file),
+    )
+    .ok();
 }
 
 #[test]
 fn agent_that_runs_once_leaves_its_job_running() {
     let grid = Grid::up("--no-site");
     grid.ok(&format!("agent --once --join {}", grid.ok("site add cron")));
-    grid.feira("submit --time 1m --deadline 3m -- true").fails(3, "Try `--deadline");
+    grid.feira("submit --time 1m --deadline 3m -- true")
+        .fails(3, "Try `--deadline");
     let id = grid.ok(&format!("submit --time 1m --deadline 10m -- {GATED}"));
     grid.ok("agent --once");
     until("it runs", || grid.read("runs") == "run\n");
@@ -127,20 +155,32 @@ fn agent_reaches_its_broker_through_a_proxy() {
     let (address, (asked, requests)) = (proxy.local_addr().unwrap(), mpsc::channel());
     std::thread::spawn(move || {
         for client in proxy.incoming().flatten() {
-            let head =
-                BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let head = BufReader::new(&client)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty());
             asked.send(Vec::from_iter(head).swap_remove(0)).ok();
             (&client).write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-            let Ok(broker) = TcpStream::connect(&broker) else { return };
-            for (mut from, mut to) in
-                [(client.try_clone().unwrap(), broker.try_clone().unwrap()), (broker, client)]
-            {
+            let Ok(broker) = TcpStream::connect(&broker) else {
+                return;
+            };
+            for (mut from, mut to) in [
+                (client.try_clone().unwrap(), broker.try_clone().unwrap()),
+                (broker, client),
+            ] {
                 std::thread::spawn(move || io::copy(&mut from, &mut to));
             }
         }
     });
     let join = format!("--join {}", grid.ok("site add far"));
-    let _agent = grid.agent("far", &join, &[("HTTPS_PROXY", format!("http://{address}").into())]);
+    let _agent = grid.agent(
+        "far",
+        &join,
+        &[("HTTPS_PROXY", format!("http://{address}").into())],
+    );
     assert_eq!(grid.ok("run -- echo through"), "through");
-    assert_eq!(requests.recv().unwrap(), "CONNECT broker.localhost:1 HTTP/1.1");
+    assert_eq!(
+        requests.recv().unwrap(),
+        "CONNECT broker.localhost:1 HTTP/1.1"
+    );
 }

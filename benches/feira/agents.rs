@@ -16,13 +16,25 @@ const WATCHED: Duration = Duration::from_secs(60);
 
 pub fn measure() {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-    println!("| Agents | Share of a core | Peak memory |\n|{}", " --- |".repeat(3));
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )
+    .unwrap();
+    println!(
+        "| Agents | Share of a core | Peak memory |\n|{}",
+        " --- |".repeat(3)
+    );
     for agents in [100, 1000] {
         let grid = Grid::up("--no-site");
         let (client, broker) = (grid.client(), grid.broker_pid());
         for place in 0..agents {
-            let issued: Value = client.post("/sites", &json!({"name": format!("desk-{place}")})).unwrap();
+            let issued: Value = client
+                .post("/sites", &json!({"name": format!("desk-{place}")}))
+                .unwrap();
             let [orders, reports] =
                 [(); 2].map(|()| Caller::new(&grid.address(), issued["token"].as_str().unwrap()));
             std::thread::spawn(move || await_orders(orders));
@@ -32,15 +44,25 @@ pub fn measure() {
         let (began, before) = (Instant::now(), cpu_seconds(broker));
         sleep(WATCHED);
         let share = 100.0 * (cpu_seconds(broker) - before) / began.elapsed().as_secs_f64();
-        assert!(grid.api("/sites").as_array().unwrap().iter().all(|site| site["online"] == true));
-        println!("| {agents} | {share:.1}% | {:.0} MB |", peak_memory_mb(broker));
+        assert!(
+            grid.api("/sites")
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|site| site["online"] == true)
+        );
+        println!(
+            "| {agents} | {share:.1}% | {:.0} MB |",
+            peak_memory_mb(broker)
+        );
     }
 }
 
 fn await_orders(mut caller: Caller) -> Option<()> {
     caller.call(
         "POST /api/v1/agent/join",
-        &serde_json::json!({"instance": "a", "release": feira_api::wire::Release::this()}).to_string(),
+        &serde_json::json!({"instance": "a", "release": feira_api::wire::Release::this()})
+            .to_string(),
     )?;
     loop {
         caller.call(
@@ -64,10 +86,14 @@ fn report(mut caller: Caller, place: u32, first: Duration) -> Option<()> {
         let seen = json!({"name": "desk", "hardware": {"cores": 8, "ghz": 3}, "speed": 100 + place % 50, "reading": reading});
         caller.call("POST /api/v1/agent/schedule", &schedule.to_string())?;
         if (place + beat).is_multiple_of(2) {
-            caller.call("POST /api/v1/agent/readings", &json!({"machines": [seen]}).to_string())?;
+            caller.call(
+                "POST /api/v1/agent/readings",
+                &json!({"machines": [seen]}).to_string(),
+            )?;
         }
         if (place + beat).is_multiple_of(12) {
-            (0..2).try_for_each(|_| caller.call("GET /api/v1/agent/probe?bytes=0", "").map(drop))?;
+            (0..2)
+                .try_for_each(|_| caller.call("GET /api/v1/agent/probe?bytes=0", "").map(drop))?;
         }
         sleep(BEAT);
     }

@@ -32,7 +32,9 @@ impl Busy {
                 caller.call("POST /api/v1/jobs", &body).unwrap();
             }
         };
-        std::thread::scope(|scope| (0..CLIENTS).for_each(|first| drop(scope.spawn(move || client(first)))));
+        std::thread::scope(|scope| {
+            (0..CLIENTS).for_each(|first| drop(scope.spawn(move || client(first))))
+        });
     }
 }
 
@@ -44,11 +46,17 @@ impl Drop for Busy {
 }
 
 pub fn submits() {
-    println!("| Jobs | Submits a second | The broker's peak memory |\n|{}", " --- |".repeat(3));
+    println!(
+        "| Jobs | Submits a second | The broker's peak memory |\n|{}",
+        " --- |".repeat(3)
+    );
     for jobs in [10_000, 100_000] {
         let busy = Busy::up(Grid::bare());
         let rate = f64::from(jobs) / timed(|| busy.submit(jobs));
-        println!("| {jobs} | {rate:.0} | {:.0} MB |", peak_memory_mb(busy.0.broker_pid()));
+        println!(
+            "| {jobs} | {rate:.0} | {:.0} MB |",
+            peak_memory_mb(busy.0.broker_pid())
+        );
     }
 }
 
@@ -58,7 +66,10 @@ pub fn waiting_tasks() {
         let busy = Busy::up(Grid::bare());
         let id = busy.0.ok(&format!("submit --array 1-{tasks} -- true"));
         assert_eq!(busy.0.job(&id)["tasks"]["waiting"], tasks);
-        println!("| {tasks} | {:.0} MB |", peak_memory_mb(busy.0.broker_pid()));
+        println!(
+            "| {tasks} | {:.0} MB |",
+            peak_memory_mb(busy.0.broker_pid())
+        );
     }
 }
 
@@ -75,8 +86,14 @@ pub fn restart() {
         busy.0.kill_broker();
         let seconds = timed(|| {
             busy.0.ok("up");
-            assert_eq!(busy.0.job(&(ended + open + 1).to_string())["state"], "waiting");
+            assert_eq!(
+                busy.0.job(&(ended + open + 1).to_string())["state"],
+                "waiting"
+            );
         });
-        println!("| {ended} | {open} | {seconds:.2} s | {:.0} MB |", peak_memory_mb(busy.0.broker_pid()));
+        println!(
+            "| {ended} | {open} | {seconds:.2} s | {:.0} MB |",
+            peak_memory_mb(busy.0.broker_pid())
+        );
     }
 }

@@ -12,7 +12,10 @@ impl Caller {
     pub fn new(address: &str, token: &str) -> Self {
         let connection = TcpStream::connect(address).unwrap();
         connection.set_nodelay(true).unwrap();
-        Self { connection: BufReader::new(connection), token: token.to_owned() }
+        Self {
+            connection: BufReader::new(connection),
+            token: token.to_owned(),
+        }
     }
 
     /// `line` is the method and the path. None if the broker has gone; any answer but 200 is a panic.
@@ -22,13 +25,22 @@ impl Caller {
             self.token,
             body.len()
         );
-        self.connection.get_mut().write_all(request.as_bytes()).ok()?;
+        self.connection
+            .get_mut()
+            .write_all(request.as_bytes())
+            .ok()?;
         let mut head = String::new();
         while self.connection.read_line(&mut head).ok()? > 2 {}
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "))?;
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: "))?;
         let mut answer = vec![0; length.parse().unwrap()];
         self.connection.read_exact(&mut answer).ok()?;
-        assert!(head.starts_with("HTTP/1.1 200"), "{line}: {}", String::from_utf8_lossy(&answer));
+        assert!(
+            head.starts_with("HTTP/1.1 200"),
+            "{line}: {}",
+            String::from_utf8_lossy(&answer)
+        );
         Some(answer)
     }
 }

@@ -43,7 +43,8 @@ impl Arrivals {
         }
         let mean = |values: &[u32]| f64::from(values.iter().sum::<u32>()) / values.len() as f64;
         let mean_gap_s = mean(self.cpus) * mean(self.limits_min) * 60.0 * 0.55 / (CPUS * self.load);
-        self.next_at += Duration::from_secs_f64(-mean_gap_s * (1.0 - self.random.random::<f64>()).ln());
+        self.next_at +=
+            Duration::from_secs_f64(-mean_gap_s * (1.0 - self.random.random::<f64>()).ln());
         let [cpus, limit_min] =
             [self.cpus, self.limits_min].map(|values| *values.choose(&mut self.random).unwrap());
         Some(Job {
@@ -58,7 +59,8 @@ pub fn measure() {
     if std::env::var_os("FEIRA_TESTBED").is_none() {
         return println!("it needs FEIRA_TESTBED");
     }
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
     let (centre, seed) = (Centre::find(), setting("FEIRA_SEED", 1));
     centre.empty_the_queue();
     centre.shell("sacctmgr -iQ modify account biology set fairshare=10 || true");
@@ -72,22 +74,49 @@ pub fn measure() {
         next_at,
     };
     let mut others = stream(2 * seed, &[2, 4, 8, 16], &[1, 2, 3, 5], OTHERS_LOAD, began);
-    let mut feiras = stream(2 * seed + 1, &[2, 2, 4, 8], &[1, 2, 3], FEIRAS_LOAD, began + WARMING);
+    let mut feiras = stream(
+        2 * seed + 1,
+        &[2, 2, 4, 8],
+        &[1, 2, 3],
+        FEIRAS_LOAD,
+        began + WARMING,
+    );
 
     // The others go on arriving until the last promise is decided.
-    let (end, mut samples) =
-        (began + WARMING + Duration::from_secs(60 * setting("FEIRA_MINUTES", 60)), Vec::new());
-    let is_open = || grid.json("jobs").as_array().unwrap().iter().any(|job| job["promise"]["kept"].is_null());
+    let (end, mut samples) = (
+        began + WARMING + Duration::from_secs(60 * setting("FEIRA_MINUTES", 60)),
+        Vec::new(),
+    );
+    let is_open = || {
+        grid.json("jobs")
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|job| job["promise"]["kept"].is_null())
+    };
     while Instant::now() < end || is_open() {
-        while let Some(Job { cpus, limit_min, run_s }) = others.due() {
+        while let Some(Job {
+            cpus,
+            limit_min,
+            run_s,
+        }) = others.due()
+        {
             let user = *OTHERS.choose(&mut others.random).unwrap();
             centre.shell_as(
                 user,
                 &format!("sbatch -o /dev/null -c {cpus} -t {limit_min} --wrap 'sleep {run_s}'"),
             );
         }
-        while let Some(Job { cpus, limit_min, run_s }) = feiras.due().filter(|_| Instant::now() < end) {
-            grid.write("job.sh", &format!("#!/bin/sh\n#SBATCH -c {cpus} -t {limit_min}\nsleep {run_s}\n"));
+        while let Some(Job {
+            cpus,
+            limit_min,
+            run_s,
+        }) = feiras.due().filter(|_| Instant::now() < end)
+        {
+            grid.write(
+                "job.sh",
+                &format!("#!/bin/sh\n#SBATCH -c {cpus} -t {limit_min}\nsleep {run_s}\n"),
+            );
             let said = grid.feira(&format!("submit --deadline {}m job.sh", 3 * limit_min));
             assert!([0, 3].contains(&said.code), "{said:?}");
             samples.push(sample(&centre));
@@ -98,13 +127,18 @@ pub fn measure() {
         "sshare -anP -u daemon,games -A chemistry,biology -o User,FairShare | grep -E '^(daemon|games)'",
     );
 
-    let mean = |place: usize| samples.iter().map(|sample| sample[place]).sum::<f64>() / samples.len() as f64;
+    let mean = |place: usize| {
+        samples.iter().map(|sample| sample[place]).sum::<f64>() / samples.len() as f64
+    };
     println!(
         "When a job was submitted, {:.0}% of the CPUs were in use and {:.1} jobs waited, on average.",
         100.0 * mean(0) / CPUS,
         mean(1)
     );
-    println!("Fair-share factors at the end: {}.", shares.replace('|', " ").replace('\n', ", "));
+    println!(
+        "Fair-share factors at the end: {}.",
+        shares.replace('|', " ").replace('\n', ", ")
+    );
     report(&grid, samples.len());
     centre.empty_the_queue();
     centre.shell("sacctmgr -iQ modify account biology set fairshare=1");
@@ -113,7 +147,9 @@ pub fn measure() {
 /// The CPUs in use, and the jobs that wait.
 fn sample(centre: &Centre) -> [f64; 2] {
     let jobs = centre.shell("squeue -h -o '%T %C'");
-    let running = jobs.lines().filter_map(|job| job.strip_prefix("RUNNING ")?.parse::<f64>().ok());
+    let running = jobs
+        .lines()
+        .filter_map(|job| job.strip_prefix("RUNNING ")?.parse::<f64>().ok());
     [running.sum(), jobs.matches("PENDING").count() as f64]
 }
 
@@ -132,14 +168,26 @@ fn report(grid: &Grid, asked: usize) {
     );
 
     let mut bands = BTreeMap::<u32, Vec<&Value>>::new();
-    jobs.iter().for_each(|job| bands.entry((chance(job) * 100.0 + 1e-6) as u32).or_default().push(job));
+    jobs.iter().for_each(|job| {
+        bands
+            .entry((chance(job) * 100.0 + 1e-6) as u32)
+            .or_default()
+            .push(job)
+    });
     println!("| Stated chance | Promises | Kept | Mean wait |\n| --- | --- | --- | --- |");
     for (band, jobs) in bands {
         let started = jobs.iter().filter(|job| job["started_at"].is_string());
-        let waits =
-            Vec::from_iter(started.map(|job| seconds(&job["started_at"]) - seconds(&job["submitted_at"])));
-        let (kept, wait) =
-            (jobs.iter().copied().filter(is_kept).count(), waits.iter().sum::<f64>() / waits.len() as f64);
-        println!("| {band}% | {} | {:.1}% | {wait:.0} s |", jobs.len(), percent(kept, jobs.len()));
+        let waits = Vec::from_iter(
+            started.map(|job| seconds(&job["started_at"]) - seconds(&job["submitted_at"])),
+        );
+        let (kept, wait) = (
+            jobs.iter().copied().filter(is_kept).count(),
+            waits.iter().sum::<f64>() / waits.len() as f64,
+        );
+        println!(
+            "| {band}% | {} | {:.1}% | {wait:.0} s |",
+            jobs.len(),
+            percent(kept, jobs.len())
+        );
     }
 }

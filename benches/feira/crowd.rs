@@ -16,10 +16,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn add(grid: &Grid, name: &str, machines: usize, pricing: &str) -> Self {
-        let token: Value = grid.client().post("/sites", &json!({"name": name, "pricing": pricing})).unwrap();
+        let token: Value = grid
+            .client()
+            .post("/sites", &json!({"name": name, "pricing": pricing}))
+            .unwrap();
         let now = jiff::Timestamp::now();
         let until = |place: usize| {
-            (now + jiff::SignedDuration::from_secs(600 + (place * 7919 % 86_400) as i64)).to_string()
+            (now + jiff::SignedDuration::from_secs(600 + (place * 7919 % 86_400) as i64))
+                .to_string()
         };
         let running = (0..machines * 8).map(|place| json!({"shares": [{"machine": place / 8, "resources": {"cpus": 4}}], "until": until(place)}));
         let pending = (0..machines * 2).map(|place| json!({"shape": {"cpus": 1 << (place % 6)}, "partitions": [0], "limit_s": 1800 * (1 + place % 24)}));
@@ -30,13 +34,19 @@ impl Cluster {
         let schedule = json!({"inventory": inventory, "running": Vec::from_iter(running), "pending": Vec::from_iter(pending)});
         let agent_policy = json!({"driver": "slurm", "trusted": ["admin"], "lends": true, "max_queued": 100, "poll_s": POLL.as_secs()});
         let agent = Client::new(&grid.login("url"), token["token"].as_str().unwrap()).unwrap();
-        let cluster = Self { agent, report: json!({"terms": agent_policy, "schedule": schedule}), machines };
+        let cluster = Self {
+            agent,
+            report: json!({"terms": agent_policy, "schedule": schedule}),
+            machines,
+        };
         cluster.report();
         cluster
     }
 
     pub fn report(&self) {
-        self.agent.post::<Value>("/agent/schedule", &self.report).unwrap();
+        self.agent
+            .post::<Value>("/agent/schedule", &self.report)
+            .unwrap();
         let seen = |place| json!({"name": format!("n{place}"), "hardware": {"cores": 32, "ghz": 2 + place % 3}, "reading": {"owner_cpu": 0.5, "memory": 0.3}});
         self.agent
             .post::<Value>(
@@ -52,7 +62,8 @@ pub fn fill_with_ended_jobs(grid: &Grid, count: u32) {
     grid.ok("up --listen 127.0.0.1:0 --driver local --trust ana");
     let token = grid.ok("user add ana");
     grid.ok("credits grant ana 100");
-    grid.as_user(&token, "run --time 1m --deadline 1h -- echo hello").ok();
+    grid.as_user(&token, "run --time 1m --deadline 1h -- echo hello")
+        .ok();
     grid.ok("down");
     let copies = format!(
         "FROM (WITH RECURSIVE copies(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM copies WHERE n < {count}) SELECT n FROM copies)"
@@ -70,5 +81,8 @@ pub fn fill_with_ended_jobs(grid: &Grid, count: u32) {
              json_set(body, '$.job', n || '') {copies} CROSS JOIN (SELECT * FROM history LIMIT 1);
          COMMIT"
     );
-    rusqlite::Connection::open(grid.path("feira/broker/feira.db")).unwrap().execute_batch(&sql).unwrap();
+    rusqlite::Connection::open(grid.path("feira/broker/feira.db"))
+        .unwrap()
+        .execute_batch(&sql)
+        .unwrap();
 }

@@ -11,9 +11,17 @@ const WATCHED: Duration = Duration::from_secs(60);
 
 pub fn measure() {
     let grid = Grid::up("--no-site");
-    let kinds = [("plain", ""), ("desk", "--idle-only"), ("peer", "--idle-only --probe-port 0")];
+    let kinds = [
+        ("plain", ""),
+        ("desk", "--idle-only"),
+        ("peer", "--idle-only --probe-port 0"),
+    ];
     let agents = kinds.map(|(site, options)| {
-        grid.agent(site, &format!("--join {} {options}", grid.ok(&format!("site add {site}"))), &[])
+        grid.agent(
+            site,
+            &format!("--join {} {options}", grid.ok(&format!("site add {site}"))),
+            &[],
+        )
     });
     std::thread::sleep(SETTLING);
     let pids = agents.each_ref().map(|agent| agent.0.id().into());
@@ -23,6 +31,9 @@ pub fn measure() {
     for (((_, options), agent), before) in kinds.iter().zip(pids).zip(before) {
         let percent = 100.0 * (cpu_seconds(agent) - before) / began.elapsed().as_secs_f64();
 
-        println!("| {options} | {percent:.2}% | {:.1} MB |", peak_memory_mb(agent));
+        println!(
+            "| {options} | {percent:.2}% | {:.1} MB |",
+            peak_memory_mb(agent)
+        );
     }
 }

@@ -30,7 +30,12 @@ pub fn measure() {
         began.elapsed().as_secs_f64()
     };
     let keys = (f64::from(1 << 27) * LENGTH_S / direct(1 << 27)) as u64;
-    let sweep = |options: &str| format!("sweep {options} -- {} {{start}} {{end}} 64", program.display());
+    let sweep = |options: &str| {
+        format!(
+            "sweep {options} -- {} {{start}} {{end}} 64",
+            program.display()
+        )
+    };
 
     let (before, grid) = (direct(keys), Grid::up(""));
     let began = Instant::now();
@@ -46,6 +51,9 @@ pub fn measure() {
         let grid = Grid::up("");
         grid.ok(&sweep(&format!("--detach --range {range}")));
         std::thread::sleep(Duration::from_secs(5));
-        println!("{range}: the broker's peak is {:.1} MB", peak_memory_mb(grid.broker_pid()));
+        println!(
+            "{range}: the broker's peak is {:.1} MB",
+            peak_memory_mb(grid.broker_pid())
+        );
     }
 }

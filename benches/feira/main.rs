@@ -42,9 +42,14 @@ const BENCHMARKS: &[Benchmark] = &[
 ];
 
 fn main() {
-    let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with("--")));
-    for (name, measure) in
-        BENCHMARKS.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|part| name.contains(part)))
+    let named = Vec::from_iter(
+        std::env::args()
+            .skip(1)
+            .filter(|word| !word.starts_with("--")),
+    );
+    for (name, measure) in BENCHMARKS
+        .iter()
+        .filter(|(name, _)| named.is_empty() || named.iter().any(|part| name.contains(part)))
     {
         println!("\n## {name}\n");
         measure();

@@ -29,14 +29,25 @@ pub fn measure() {
     let grid = Grid::bare();
     fill_with_ended_jobs(&grid, 1_000_000);
     grid.ok("up");
-    let clusters =
-        Vec::from_iter((0..50).map(|place| Cluster::add(&grid, &format!("c{place}"), 200, "demand")));
+    let clusters = Vec::from_iter(
+        (0..50).map(|place| Cluster::add(&grid, &format!("c{place}"), 200, "demand")),
+    );
     let header = format!("Authorization: Bearer {}", grid.login("token"));
-    println!("| Page | First | Median of 21 | Slowest | Whole after | Size |\n|{}", " --- |".repeat(6));
+    println!(
+        "| Page | First | Median of 21 | Slowest | Whole after | Size |\n|{}",
+        " --- |".repeat(6)
+    );
     for (place, path) in PAGES.into_iter().enumerate() {
-        clusters.iter().skip(place % 3).step_by(3).for_each(Cluster::report);
+        clusters
+            .iter()
+            .skip(place % 3)
+            .step_by(3)
+            .for_each(Cluster::report);
         let get = || {
-            let (began, reply) = (Instant::now(), Reply::of(&grid, &format!("GET {path}"), &[&header], ""));
+            let (began, reply) = (
+                Instant::now(),
+                Reply::of(&grid, &format!("GET {path}"), &[&header], ""),
+            );
             assert_eq!(reply.status, 200, "{}", reply.body);
             (began.elapsed().as_secs_f64() * 1e3, reply.body)
         };

@@ -10,10 +10,18 @@ use crate::grid::{Grid, Said, until};
 const TASKS: u32 = 2000;
 
 pub fn measure() {
-    let Some(dir) = std::env::var_os("FEIRA_TESTBED") else { return println!("it needs FEIRA_TESTBED") };
+    let Some(dir) = std::env::var_os("FEIRA_TESTBED") else {
+        return println!("it needs FEIRA_TESTBED");
+    };
     let conf = std::path::Path::new(&dir).join("alpha/slurm.conf");
     let slurm = |line: &str| {
-        Said::of(Command::new("sh").args(["-ec", line]).env("SLURM_CONF", &conf).current_dir("/")).ok()
+        Said::of(
+            Command::new("sh")
+                .args(["-ec", line])
+                .env("SLURM_CONF", &conf)
+                .current_dir("/"),
+        )
+        .ok()
     };
     let timed = |work: &dyn Fn()| {
         until("the queue is empty", || slurm("squeue -h").is_empty());
@@ -35,7 +43,10 @@ pub fn measure() {
     );
     let _agent = grid.agent("alpha", &options, &[("SLURM_CONF", conf.clone())]);
     let array = timed(&|| _ = grid.ok(&format!("run --time 1m --array 1-{TASKS} -- true")));
-    println!("| One array, through pilots | {array:.1} s | {:.0} |", separate / array);
+    println!(
+        "| One array, through pilots | {array:.1} s | {:.0} |",
+        separate / array
+    );
     let (client, job) = (
         grid.client(),
         json!({"request": {"time_s": 60, "portable": true}, "payload": {"program": {"command": ["true"]}}}),
@@ -44,7 +55,18 @@ pub fn measure() {
         (0..TASKS).for_each(|_| _ = client.post::<Value>("/jobs", &job).unwrap());
         until("all have ended", || grid.api("/jobs?limit=1") == json!([]));
     });
-    assert!(grid.api("/jobs?all=true").as_array().unwrap().iter().all(|job| job["state"] == "completed"));
-    println!("| Separate Feira jobs, through pilots | {jobs:.1} s | {:.0} |", separate / jobs);
-    until("the pilots are given back", || slurm("squeue -h").is_empty());
+    assert!(
+        grid.api("/jobs?all=true")
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|job| job["state"] == "completed")
+    );
+    println!(
+        "| Separate Feira jobs, through pilots | {jobs:.1} s | {:.0} |",
+        separate / jobs
+    );
+    until("the pilots are given back", || {
+        slurm("squeue -h").is_empty()
+    });
 }

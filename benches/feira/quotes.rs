@@ -19,15 +19,20 @@ pub fn measure() {
     );
     for (pricing, sites) in [("fixed", 5), ("fixed", 50), ("demand", 5), ("demand", 50)] {
         let grid = Grid::up("--no-site");
-        let clusters =
-            Vec::from_iter((0..sites).map(|place| Cluster::add(&grid, &format!("c{place}"), 200, pricing)));
+        let clusters = Vec::from_iter(
+            (0..sites).map(|place| Cluster::add(&grid, &format!("c{place}"), 200, pricing)),
+        );
         let token = grid.ok("user add ana");
         grid.ok("credits grant ana 1000000");
         let (mut caller, mut offers) = (Caller::new(&grid.address(), &token), 0);
         let is_done = AtomicBool::new(false);
         let times = std::thread::scope(|scope| {
             scope.spawn(|| {
-                for cluster in clusters.iter().cycle().take_while(|_| !is_done.load(Ordering::Relaxed)) {
+                for cluster in clusters
+                    .iter()
+                    .cycle()
+                    .take_while(|_| !is_done.load(Ordering::Relaxed))
+                {
                     cluster.report();
                     std::thread::sleep(POLL / sites);
                 }

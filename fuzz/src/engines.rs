@@ -19,16 +19,27 @@ fn listings<const N: usize>(bytes: &[u8]) -> [String; N] {
 fn squeue_row(line: &str) -> String {
     let given = Vec::from_iter(line.split(' ').filter_map(|word| word.split_once('=')));
     let format = slurm::queue::format("m");
-    let cells = format.split(',').filter_map(|field| field.split_once(':')).map(|(name, end)| {
-        given.iter().find(|(field, _)| *field == name).map_or("N/A", |(_, value)| value).to_owned() + end
-    });
+    let cells = format
+        .split(',')
+        .filter_map(|field| field.split_once(':'))
+        .map(|(name, end)| {
+            given
+                .iter()
+                .find(|(field, _)| *field == name)
+                .map_or("N/A", |(_, value)| value)
+                .to_owned()
+                + end
+        });
     cells.collect::<String>() + "\n"
 }
 
 pub fn slurm(bytes: &[u8]) {
     let [config, jobs, nodes, partitions, reservations, limits, said] = &listings(bytes);
-    let queue =
-        slurm::queue::read(&(jobs.lines().take(8).map(squeue_row).collect::<String>() + said), "m").rows;
+    let queue = slurm::queue::read(
+        &(jobs.lines().take(8).map(squeue_row).collect::<String>() + said),
+        "m",
+    )
+    .rows;
     let config = &slurm::Config::read(config);
     let submitter = slurm::Submitter {
         uid: 1000,
@@ -37,8 +48,15 @@ pub fn slurm(bytes: &[u8]) {
         ..slurm::Submitter::default()
     };
     let accounts = &slurm::accounts::Accounts::read(said, said);
-    let listings =
-        slurm::Listings { config, queue: &queue, nodes, partitions, reservations, limits, accounts };
+    let listings = slurm::Listings {
+        config,
+        queue: &queue,
+        nodes,
+        partitions,
+        reservations,
+        limits,
+        accounts,
+    };
     let schedule = listings.schedule(&submitter, |row| OURS.filter(|_| row.uid == 1000), NOW);
     slurm::observations(nodes, &schedule, 0);
     slurm::reservation_names(reservations);
@@ -46,7 +64,9 @@ pub fn slurm(bytes: &[u8]) {
     slurm::states::accounted(said).for_each(drop);
     let _ = [true, false].map(|success| slurm::sbatch::outcome(success, said, said));
     let _ = [true, false].map(|success| {
-        slurm::sbatch::try_out(&[format!("--nodelist={nodes}")], |_| Some((success, said.clone())))
+        slurm::sbatch::try_out(&[format!("--nodelist={nodes}")], |_| {
+            Some((success, said.clone()))
+        })
     });
     slurm::allocation(|_| Some(said.clone()));
 }
@@ -54,8 +74,15 @@ pub fn slurm(bytes: &[u8]) {
 pub fn htcondor(bytes: &[u8]) {
     let [slots, jobs, said] = &listings(bytes);
     let [slots, jobs] = &[slots, jobs].map(|list| htcondor::Ad::list(list).unwrap_or_default());
-    let pool = htcondor::Pool { slots, jobs, cycle: Span::MINUTE };
-    pool.observations(&pool.schedule(|job| OURS.filter(|_| job.text("Owner") == "me"), NOW), 0);
+    let pool = htcondor::Pool {
+        slots,
+        jobs,
+        cycle: Span::MINUTE,
+    };
+    pool.observations(
+        &pool.schedule(|job| OURS.filter(|_| job.text("Owner") == "me"), NOW),
+        0,
+    );
     for job in jobs.iter().chain([&htcondor::Ad::long(said)]) {
         let _ = (job.job_id(), htcondor::states::engine_job(job));
     }
@@ -63,30 +90,54 @@ pub fn htcondor(bytes: &[u8]) {
 }
 
 pub fn gridengine(bytes: &[u8]) {
-    let [complexes, scheduler, open, environment, queues, hosts, reserved, plan, said] = &listings(bytes);
+    let [
+        complexes,
+        scheduler,
+        open,
+        environment,
+        queues,
+        hosts,
+        reserved,
+        plan,
+        said,
+    ] = &listings(bytes);
     let mut cell = gridengine::Cell::read(complexes, scheduler, open);
-    cell.environments.push(gridengine::Environment::read(environment, open));
+    cell.environments
+        .push(gridengine::Environment::read(environment, open));
     let _ = (
         gridengine::reservation_ids(reserved),
-        said.lines().filter_map(gridengine::states::accounted).count(),
+        said.lines()
+            .filter_map(gridengine::states::accounted)
+            .count(),
     );
     let _ = [true, false].map(|success| gridengine::qsub::outcome(success, said, said));
     let errors = gridengine::states::errors(said);
-    let Ok(queues) = gridengine::Queues::read(queues) else { return };
-    let Ok(listings) = gridengine::Listings::read(&cell, &queues, hosts, reserved, plan) else { return };
-    queues.jobs().for_each(|job| drop(job.engine_job(listings.planned_start(job), &errors)));
-    if let Ok(schedule) = listings.schedule(&BTreeSet::new(), |job| OURS.filter(|_| job.id == 1), NOW) {
+    let Ok(queues) = gridengine::Queues::read(queues) else {
+        return;
+    };
+    let Ok(listings) = gridengine::Listings::read(&cell, &queues, hosts, reserved, plan) else {
+        return;
+    };
+    queues
+        .jobs()
+        .for_each(|job| drop(job.engine_job(listings.planned_start(job), &errors)));
+    if let Ok(schedule) =
+        listings.schedule(&BTreeSet::new(), |job| OURS.filter(|_| job.id == 1), NOW)
+    {
         listings.observations(&schedule, 0);
     }
 }
 
 pub fn pbs(bytes: &[u8]) {
     let [server, queues, jobs, vnodes, reserved, said] = &listings(bytes);
-    let [servers, queues, jobs, vnodes] =
-        &[server, queues, jobs, vnodes].map(|list| pbs::Object::read_json("qstat", list).unwrap_or_default());
-    jobs.iter().for_each(|job| drop((job.engine_job(), job.record())));
+    let [servers, queues, jobs, vnodes] = &[server, queues, jobs, vnodes]
+        .map(|list| pbs::Object::read_json("qstat", list).unwrap_or_default());
+    jobs.iter()
+        .for_each(|job| drop((job.engine_job(), job.record())));
     let _ = [true, false].map(|success| pbs::qsub::outcome(success, said, said));
-    let Some(server) = servers.first() else { return };
+    let Some(server) = servers.first() else {
+        return;
+    };
     let listings = pbs::Listings {
         server,
         queues,
@@ -94,9 +145,12 @@ pub fn pbs(bytes: &[u8]) {
         vnodes,
         reservations: &pbs::Object::read_reservations(reserved),
     };
-    if let Ok(schedule) =
-        listings.schedule("me", &BTreeSet::new(), |job| OURS.filter(|_| job.owner() == "me"), NOW)
-    {
+    if let Ok(schedule) = listings.schedule(
+        "me",
+        &BTreeSet::new(),
+        |job| OURS.filter(|_| job.owner() == "me"),
+        NOW,
+    ) {
         pbs::Listings::observations(&schedule, 0);
     }
 }

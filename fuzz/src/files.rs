@@ -23,32 +23,65 @@ fn zone() -> TimeZone {
 pub fn values(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let text = text.trim_end_matches('\n');
-    let _ = (duration::parse(text).map(|span| span.to_string()), duration::limit(text));
+    let _ = (
+        duration::parse(text).map(|span| span.to_string()),
+        duration::limit(text),
+    );
     let _ = deadline::parse(text, NOW, &zone());
-    let _ = (size::memory_mb(text), size::bytes(text).map(size::in_words), size::gpus(text));
-    let _ = (array::parse(text), range::parse(text), text.parse::<Number>());
+    let _ = (
+        size::memory_mb(text),
+        size::bytes(text).map(size::in_words),
+        size::gpus(text),
+    );
+    let _ = (
+        array::parse(text),
+        range::parse(text),
+        text.parse::<Number>(),
+    );
     let _ = (text.parse::<Account>(), text.parse::<JobId>());
-    let _ = (text.parse::<power::Weights>(), text.parse::<pools::Method>());
+    let _ = (
+        text.parse::<power::Weights>(),
+        text.parse::<pools::Method>(),
+    );
     if let Ok(credits) = text.parse::<Credits>() {
         assert!(credits.to_string().parse::<Credits>().is_ok());
     }
     let _ = settings::read::<BTreeMap<String, (Amount, Length, Size)>>(text);
     let _ = htcondor::submit::command(text);
-    LogName { job: 12, index: Some(3), name: "a", user: "me", host: "n1" }.fill(text);
+    LogName {
+        job: 12,
+        index: Some(3),
+        name: "a",
+        user: "me",
+        host: "n1",
+    }
+    .fill(text);
     let names = hostlist::expand(text);
     hostlist::compress(&names[..names.len().min(100)]);
 }
 
 pub fn scripts(bytes: &[u8]) {
-    if let Ok(Script { sbatch: Some(sbatch), .. }) = Script::read(bytes) {
+    if let Ok(Script {
+        sbatch: Some(sbatch),
+        ..
+    }) = Script::read(bytes)
+    {
         let _ = (sbatch.sizing.shape(), sbatch.carried(), sbatch.passed_on());
     }
 }
 
 pub fn histories(bytes: &[u8]) {
-    let options = Options { zone: zone(), ..Options::default() };
-    let (mut csv, mut swf) = (table::Writer::new(sink(), true), swf::Writer::new(Cursor::new(Vec::new())));
-    let _ = history::read(bytes, &options, |record| csv.add(&record).and_then(|()| swf.add(&record)));
+    let options = Options {
+        zone: zone(),
+        ..Options::default()
+    };
+    let (mut csv, mut swf) = (
+        table::Writer::new(sink(), true),
+        swf::Writer::new(Cursor::new(Vec::new())),
+    );
+    let _ = history::read(bytes, &options, |record| {
+        csv.add(&record).and_then(|()| swf.add(&record))
+    });
     let _ = swf.finish(None, &mut sink());
     let _ = summary::read(bytes, &options, drop);
 }
@@ -63,7 +96,18 @@ pub fn sheets(bytes: &[u8]) {
     if let Ok(inventory) = inventory::read(bytes) {
         assert_eq!(inventory.names.len(), inventory.fleet.len());
     }
-    if let Ok(traces) = load::read(bytes, &Calendar { zone: zone(), order: Some(DateOrder::DayFirst) }) {
-        assert!(traces.values().flatten().all(|(_, load)| (0.0..=1.0).contains(load)));
+    if let Ok(traces) = load::read(
+        bytes,
+        &Calendar {
+            zone: zone(),
+            order: Some(DateOrder::DayFirst),
+        },
+    ) {
+        assert!(
+            traces
+                .values()
+                .flatten()
+                .all(|(_, load)| (0.0..=1.0).contains(load))
+        );
     }
 }

@@ -32,7 +32,11 @@ static PLACES: Mutex<(BTreeSet<String>, Option<String>)> = Mutex::new((BTreeSet:
 /// libFuzzer would stop at the first panic, which then hides all the others.
 fn carry_on_after_panics() {
     panic::set_hook(Box::new(|panic| {
-        let place = panic.location().map(ToString::to_string).unwrap_or_default().replace('/', "-");
+        let place = panic
+            .location()
+            .map(ToString::to_string)
+            .unwrap_or_default()
+            .replace('/', "-");
         let (seen, unsaved) = &mut *PLACES.lock().unwrap();
         if seen.insert(place.clone()) {
             eprintln!("{panic}");

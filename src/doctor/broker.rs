@@ -41,7 +41,10 @@ pub fn log_in(home: &Home, serves: bool) -> (Finding, Option<Session>) {
             let found = format!("`{user}` at {}, version {version}", session.login.url);
             let finding = match env!("CARGO_PKG_VERSION") {
                 own if own == version => LOGIN.ok(found),
-                own => LOGIN.warning(format!("{found}; this is {own}"), "install the same version on both"),
+                own => LOGIN.warning(
+                    format!("{found}; this is {own}"),
+                    "install the same version on both",
+                ),
             };
             return (finding, Some(session));
         }
@@ -62,16 +65,25 @@ pub fn log_in(home: &Home, serves: bool) -> (Finding, Option<Session>) {
 fn open(login: Login) -> anyhow::Result<Session> {
     let (client, start) = (login.client()?, clock::now());
     let status = client.get("/status")?;
-    Ok(Session { login, client, status, asked: Period { start, end: clock::now() } })
+    Ok(Session {
+        login,
+        client,
+        status,
+        asked: Period {
+            start,
+            end: clock::now(),
+        },
+    })
 }
 
 pub fn clock(Session { status, asked, .. }: &Session) -> Finding {
     let mend = "turn on time synchronisation on both machines: `timedatectl set-ntp true`";
     match status.time {
         None => CLOCK.skipped("the broker does not tell its time"),
-        Some(time) if time + MOST_SKEW < asked.start => {
-            CLOCK.failed(format!("{} ahead of the broker's", asked.start - time), mend)
-        }
+        Some(time) if time + MOST_SKEW < asked.start => CLOCK.failed(
+            format!("{} ahead of the broker's", asked.start - time),
+            mend,
+        ),
         Some(time) if asked.end + MOST_SKEW < time => {
             CLOCK.failed(format!("{} behind the broker's", time - asked.end), mend)
         }
@@ -85,17 +97,32 @@ pub fn sites(session: &Session) -> Vec<Finding> {
         Err(error) => return vec![SITES.failed(error.to_string(), "read the broker's log")],
     };
     let troubles = sites.iter().filter_map(|site| {
-        let found = format!("`{}` cannot read its engine: {}", site.name, site.trouble.as_ref()?);
+        let found = format!(
+            "`{}` cannot read its engine: {}",
+            site.name,
+            site.trouble.as_ref()?
+        );
         Some(SITES.warning(found, "run `feira doctor` on that site's machine"))
     });
-    let offline = Vec::from_iter(sites.iter().filter(|site| !site.online).map(|site| site.name.as_str()));
-    let online = format!("{} online", counted((sites.len() - offline.len()) as u64, "site"));
+    let offline = Vec::from_iter(
+        sites
+            .iter()
+            .filter(|site| !site.online)
+            .map(|site| site.name.as_str()),
+    );
+    let online = format!(
+        "{} online",
+        counted((sites.len() - offline.len()) as u64, "site")
+    );
     let start = "start each one's agent, with `feira up` or `feira agent`";
     let summary = match offline.join(", ") {
-        _ if sites.is_empty() => {
-            SITES.failed("the grid has none", "run `feira up`, or `feira site add NAME`")
+        _ if sites.is_empty() => SITES.failed(
+            "the grid has none",
+            "run `feira up`, or `feira site add NAME`",
+        ),
+        names if offline.len() == sites.len() => {
+            SITES.failed(format!("all are offline: {names}"), start)
         }
-        names if offline.len() == sites.len() => SITES.failed(format!("all are offline: {names}"), start),
         _ if offline.is_empty() => SITES.ok(online),
         names => SITES.warning(format!("{online}; offline: {names}"), start),
     };
@@ -106,8 +133,15 @@ pub fn sites(session: &Session) -> Vec<Finding> {
 pub fn in_place(Session { client, login, .. }: &Session) -> Option<Finding> {
     let has_offers = |portable: bool| {
         let filesystem = Some(login.filesystem.clone());
-        let request = Request { time: Some(Span::MINUTE), portable, filesystem, ..Request::default() };
-        client.post::<Quote>("/quotes", &request).is_ok_and(|quote| !quote.offers.is_empty())
+        let request = Request {
+            time: Some(Span::MINUTE),
+            portable,
+            filesystem,
+            ..Request::default()
+        };
+        client
+            .post::<Quote>("/quotes", &request)
+            .is_ok_and(|quote| !quote.offers.is_empty())
     };
     (has_offers(true) && !has_offers(false)).then(|| {
         super::machine::FILESYSTEM.warning(

@@ -23,7 +23,10 @@ type Served = [(SiteName, Options)];
 
 pub fn engines(named: Option<Engine>, served: &Served) -> Vec<Finding> {
     let all = served.iter().map(|(_, options)| options);
-    let found = Vec::from_iter(all.filter(|options| named.is_none_or(|it| it == options.driver)).map(engine));
+    let found = Vec::from_iter(
+        all.filter(|options| named.is_none_or(|it| it == options.driver))
+            .map(engine),
+    );
     match named.map_or_else(drivers::find_engine, Found::Engine) {
         _ if !found.is_empty() => found,
         Found::Nothing => vec![ENGINE.skipped("this machine has none, and serves no site")],
@@ -31,7 +34,10 @@ pub fn engines(named: Option<Engine>, served: &Served) -> Vec<Finding> {
             format!("`{program}` is on the PATH, but no driver finds its batch system"),
             "set up its commands in this shell, as with `module load`, or name a `--driver`",
         )],
-        Found::Engine(driver) => vec![engine(&Options { driver, ..Options::default() })],
+        Found::Engine(driver) => vec![engine(&Options {
+            driver,
+            ..Options::default()
+        })],
     }
 }
 
@@ -61,7 +67,9 @@ fn engine(options: &Options) -> Finding {
 
 pub fn filesystems(home: &Home, served: &Served) -> Vec<Finding> {
     let mut findings = vec![directory(&home.dir, "set FEIRA_HOME to")];
-    let work_dirs = served.iter().filter_map(|(_, options)| options.work_dir.as_ref());
+    let work_dirs = served
+        .iter()
+        .filter_map(|(_, options)| options.work_dir.as_ref());
     findings.extend(work_dirs.map(|dir| directory(dir, "give the agent as `--work-dir`")));
     if let Some(filesystem) = shared_filesystem(&home.broker_dir()) {
         let found = format!(
@@ -89,7 +97,10 @@ fn directory(dir: &Path, choose: &str) -> Finding {
             format!("{dir} has only {} free", in_words(free)),
             format!("make room, or {choose} another directory"),
         ),
-        Ok(free) => FILESYSTEM.ok(format!("{dir} can be written, and has {} free", in_words(free))),
+        Ok(free) => FILESYSTEM.ok(format!(
+            "{dir} can be written, and has {} free",
+            in_words(free)
+        )),
         Err(error) => FILESYSTEM.failed(
             format!("cannot write in {dir}: {error}"),
             format!("check your quota, or {choose} a directory of your own"),
@@ -100,17 +111,23 @@ fn directory(dir: &Path, choose: &str) -> Finding {
 /// A cluster's jobs are confined on its nodes, whose kernel may be another than this one.
 pub fn sandbox(served: &Served) -> Finding {
     let lent = || served.iter().filter(|(_, options)| options.lend);
-    let is_needed_here = lent().any(|(_, options)| options.driver == Engine::Local && !options.no_sandbox);
+    let is_needed_here =
+        lent().any(|(_, options)| options.driver == Engine::Local && !options.no_sandbox);
     let waived = lent().find(|(_, options)| options.no_sandbox);
     match (feira_agent::runner::check_sandbox(), waived) {
-        (Err(error), _) if is_needed_here => {
-            SANDBOX.failed(format!("{error:#}"), "start the agent without `--lend`, or on a newer kernel")
-        }
+        (Err(error), _) if is_needed_here => SANDBOX.failed(
+            format!("{error:#}"),
+            "start the agent without `--lend`, or on a newer kernel",
+        ),
         (_, Some((site, _))) => SANDBOX.warning(
-            format!("`{site}` lends with no sandbox, so strangers' jobs can read and change your files"),
+            format!(
+                "`{site}` lends with no sandbox, so strangers' jobs can read and change your files"
+            ),
             "start its agent without `--no-sandbox`",
         ),
-        (Err(_), None) => SANDBOX.skipped("this machine has none; only one that runs lent jobs needs it"),
+        (Err(_), None) => {
+            SANDBOX.skipped("this machine has none; only one that runs lent jobs needs it")
+        }
         (Ok(()), None) => SANDBOX.ok("this machine can confine a stranger's job"),
     }
 }

@@ -56,40 +56,75 @@ struct Check(&'static str);
 
 impl Check {
     fn ok(self, found: impl Into<String>) -> Finding {
-        Finding { check: self.0, result: Verdict::Ok, found: found.into(), mend: None }
+        Finding {
+            check: self.0,
+            result: Verdict::Ok,
+            found: found.into(),
+            mend: None,
+        }
     }
 
     fn skipped(self, why: &str) -> Finding {
-        Finding { result: Verdict::Skipped, ..self.ok(why) }
+        Finding {
+            result: Verdict::Skipped,
+            ..self.ok(why)
+        }
     }
 
     fn warning(self, found: impl Into<String>, mend: impl Into<String>) -> Finding {
-        Finding { result: Verdict::Warning, mend: Some(mend.into()), ..self.ok(found) }
+        Finding {
+            result: Verdict::Warning,
+            mend: Some(mend.into()),
+            ..self.ok(found)
+        }
     }
 
     fn failed(self, found: impl Into<String>, mend: impl Into<String>) -> Finding {
-        Finding { result: Verdict::Failed, ..self.warning(found, mend) }
+        Finding {
+            result: Verdict::Failed,
+            ..self.warning(found, mend)
+        }
     }
 }
 
 pub fn examine(home: &Home, wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
     let served = feira_agent::remembered_sites(&home.dir);
     let unreadable = served.as_ref().err().map(|error| {
-        machine::FILESYSTEM.failed(format!("{error:#}"), "remove that file, and join the site again")
+        machine::FILESYSTEM.failed(
+            format!("{error:#}"),
+            "remove that file, and join the site again",
+        )
     });
     let served = served.unwrap_or_default();
     let (login, session) = broker::log_in(home, !served.is_empty());
     let mut findings = Vec::new();
     // A slow check must not hide what the earlier ones found.
     let mut tell = |found: Vec<Finding>| {
-        let lines = found.iter().filter(|_| format == Format::Text).map(Finding::describe);
+        let lines = found
+            .iter()
+            .filter(|_| format == Format::Text)
+            .map(Finding::describe);
         output::write(String::from_iter(lines).as_bytes()).map(|()| findings.extend(found))
     };
     let unreached = "it needs the broker";
-    tell(vec![login, session.as_ref().map_or(broker::CLOCK.skipped(unreached), broker::clock)])?;
-    tell(session.as_ref().map_or_else(|| vec![broker::SITES.skipped(unreached)], broker::sites))?;
+    tell(vec![
+        login,
+        session
+            .as_ref()
+            .map_or(broker::CLOCK.skipped(unreached), broker::clock),
+    ])?;
+    tell(
+        session
+            .as_ref()
+            .map_or_else(|| vec![broker::SITES.skipped(unreached)], broker::sites),
+    )?;
     tell(machine::engines(wanted.driver, &served))?;
-    tell(unreadable.into_iter().chain(machine::filesystems(home, &served)).collect())?;
+    tell(
+        unreadable
+            .into_iter()
+            .chain(machine::filesystems(home, &served))
+            .collect(),
+    )?;
     tell(session.iter().filter_map(broker::in_place).collect())?;
     tell(vec![machine::sandbox(&served)])?;
     tell(vec![match &session {
@@ -98,7 +133,11 @@ pub fn examine(home: &Home, wanted: Wanted, format: Format) -> anyhow::Result<Ex
         None => trial::TRIAL.skipped(unreached),
     }])?;
     format.show(&findings, |_| String::new())?;
-    Ok(Exit::done_if(findings.iter().all(|finding| finding.result != Verdict::Failed)))
+    Ok(Exit::done_if(
+        findings
+            .iter()
+            .all(|finding| finding.result != Verdict::Failed),
+    ))
 }
 
 impl Finding {
@@ -110,9 +149,15 @@ impl Finding {
             Verdict::Skipped => "skipped",
         };
         let line = |result: &str, check: &str, text: &str| {
-            format!("{result:9}{check:12}{}\n", output::plain(&text.replace('\n', " ")))
+            format!(
+                "{result:9}{check:12}{}\n",
+                output::plain(&text.replace('\n', " "))
+            )
         };
-        let mend = self.mend.iter().map(|mend| line("", "", &format!("to mend it: {mend}")));
+        let mend = self
+            .mend
+            .iter()
+            .map(|mend| line("", "", &format!("to mend it: {mend}")));
         line(result, self.check, &self.found) + &String::from_iter(mend)
     }
 }

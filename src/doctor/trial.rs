@@ -36,13 +36,19 @@ fn try_one(
         no_retry: true,
         ..JobOptions::default()
     };
-    let mut job =
-        jobs::send(login, client, jobs::draft::of_command(options, vec!["echo".into(), word.clone()])?)?;
+    let mut job = jobs::send(
+        login,
+        client,
+        jobs::draft::of_command(options, vec!["echo".into(), word.clone()])?,
+    )?;
     let (id, began) = (job.id, clock::now());
     while !job.state.has_ended() {
         if clock::now() - began > patience {
             client.post::<Job>(&format!("/jobs/{id}/cancel"), &())?;
-            let reason = job.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+            let reason = job
+                .reason
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default();
             return Ok(TRIAL.failed(
                 format!("job {id} had not ended after {patience}, and is cancelled{reason}"),
                 "if `feira windows` shows the sites full, give a longer `--wait`",

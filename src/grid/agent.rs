@@ -45,10 +45,16 @@ pub fn serve(home: &Home, agent: Agent) -> anyhow::Result<Exit> {
     if agent.stdio {
         return super::ssh::remote::serve(home);
     }
-    if let Some(token) = agent.join.as_ref().filter(|text| text.parse::<Token>().is_ok()) {
+    if let Some(token) = agent
+        .join
+        .as_ref()
+        .filter(|text| text.parse::<Token>().is_ok())
+    {
         return Err(start_again_without(token));
     }
-    let token = agent.join.or_else(|| variable("FEIRA_JOIN").filter(|_| agent.site.is_none()));
+    let token = agent
+        .join
+        .or_else(|| variable("FEIRA_JOIN").filter(|_| agent.site.is_none()));
     let token = token.as_deref().map(read_token).transpose()?;
     let options = match variable(OPTIONS_VARIABLE) {
         Some(handed) => serde_json::from_str(&handed)?,
@@ -58,7 +64,11 @@ pub fn serve(home: &Home, agent: Agent) -> anyhow::Result<Exit> {
         }
     };
     super::begin_service(agent.detached);
-    let contact = if agent.once { Contact::EachPoll } else { Contact::Always };
+    let contact = if agent.once {
+        Contact::EachPoll
+    } else {
+        Contact::Always
+    };
     feira_agent::serve(Start {
         home: home.dir.clone(),
         token,
@@ -74,15 +84,21 @@ pub fn serve(home: &Home, agent: Agent) -> anyhow::Result<Exit> {
 /// A token, or the name of a file that holds one.
 pub fn read_token(text: &str) -> anyhow::Result<Token> {
     let mut content = String::new();
-    let from_a_file = File::open(text).and_then(|file| file.take(4096).read_to_string(&mut content));
+    let from_a_file =
+        File::open(text).and_then(|file| file.take(4096).read_to_string(&mut content));
     Ok(if from_a_file.is_ok() { &content } else { text }.parse()?)
 }
 
 /// Anybody on the machine can read a command line, so the token moves to the environment.
 fn start_again_without(token: &str) -> anyhow::Error {
-    let is_join = |word: &OsString| word == "--join" || word == token || *word == *format!("--join={token}");
+    let is_join =
+        |word: &OsString| word == "--join" || word == token || *word == *format!("--join={token}");
     let arguments = std::env::args_os().skip(1).filter(|word| !is_join(word));
-    let failed = std::env::current_exe()
-        .map(|program| Command::new(program).args(arguments).env("FEIRA_JOIN", token).exec());
+    let failed = std::env::current_exe().map(|program| {
+        Command::new(program)
+            .args(arguments)
+            .env("FEIRA_JOIN", token)
+            .exec()
+    });
     anyhow::Error::from(failed.unwrap_or_else(|error| error)).context("cannot start the agent")
 }

@@ -27,7 +27,8 @@ pub fn back_up(home: &Home, path: &Path) -> anyhow::Result<Exit> {
 }
 
 pub fn restore(home: &Home, path: &Path) -> anyhow::Result<Exit> {
-    let file = File::open(path).map_err(|error| usage(format!("cannot read {}: {error}", path.display())))?;
+    let file = File::open(path)
+        .map_err(|error| usage(format!("cannot read {}: {error}", path.display())))?;
     backup::restore(BufReader::new(file), &home.broker_dir())?;
     output::remark(
         "restored; start the broker at its old address, with `feira up --listen` or `feira serve --listen`",

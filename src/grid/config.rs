@@ -42,14 +42,20 @@ impl Config {
     /// With its text. A named file must be there, and the usual one need not.
     pub fn read(named: Option<&Path>, home: &Path) -> anyhow::Result<(Self, String)> {
         let usual = home.join(FILE);
-        let Some(path) = named.or(usual.exists().then_some(&usual)) else { return Ok(Default::default()) };
+        let Some(path) = named.or(usual.exists().then_some(&usual)) else {
+            return Ok(Default::default());
+        };
         let fault = |cause: &dyn std::fmt::Display| usage(format!("{}: {cause}", path.display()));
         let text = std::fs::File::open(path)
             .map_err(Into::into)
             .and_then(settings::text)
             .map_err(|error| fault(&error))?;
         let mut config: Self = settings::read(&text).map_err(|error| fault(&error))?;
-        if config.allowance.as_ref().is_some_and(|allowance| allowance.every.0 < Span::SECOND) {
+        if config
+            .allowance
+            .as_ref()
+            .is_some_and(|allowance| allowance.every.0 < Span::SECOND)
+        {
             return Err(fault(&"an allowance comes at most every second"));
         }
         if config.tls_cert.is_some() != config.tls_key.is_some() {
@@ -66,7 +72,10 @@ impl Config {
             market: self.market,
             placement: self.placement,
             welcome: self.welcome.map_or(Credits::ZERO, |amount| amount.0),
-            allowance: self.allowance.as_ref().map(|allowance| (allowance.credits.0, allowance.every.0)),
+            allowance: self
+                .allowance
+                .as_ref()
+                .map(|allowance| (allowance.credits.0, allowance.every.0)),
         }
     }
 }

@@ -58,33 +58,69 @@ pub fn status(home: &Home, format: Format) -> anyhow::Result<Exit> {
 pub fn describe(home: &Home, login: &Login, format: Format) -> anyhow::Result<Exit> {
     let status: Status = login.client()?.get("/status")?;
     let holder = feira_api::host::holder(&home.broker_dir());
-    let own = holder
-        .filter(|holder| holder.host == host_name() && (home.serves(&login.url) || home.serves(&status.url)));
-    let described =
-        Described { status, pid: own.map(|holder| holder.pid), filesystem: login.filesystem.clone() };
-    format.show(&described, |Described { status, pid, filesystem }| {
-        output::facts([
-            ("broker", Some(status.url.clone())),
-            ("version", Some(status.version.clone())),
-            ("pid", pid.map(|pid| pid.to_string())),
-            (
-                "user",
-                Some(format!(
-                    "{}{}",
-                    status.user,
-                    if status.administrator { " (administrator)" } else { "" }
-                )),
-            ),
-            ("market", Some(format!("{:?}", status.market).to_lowercase())),
-            ("filesystem", Some(filesystem.clone())),
-        ])
-    })
+    let own = holder.filter(|holder| {
+        holder.host == host_name() && (home.serves(&login.url) || home.serves(&status.url))
+    });
+    let described = Described {
+        status,
+        pid: own.map(|holder| holder.pid),
+        filesystem: login.filesystem.clone(),
+    };
+    format.show(
+        &described,
+        |Described {
+             status,
+             pid,
+             filesystem,
+         }| {
+            output::facts([
+                ("broker", Some(status.url.clone())),
+                ("version", Some(status.version.clone())),
+                ("pid", pid.map(|pid| pid.to_string())),
+                (
+                    "user",
+                    Some(format!(
+                        "{}{}",
+                        status.user,
+                        if status.administrator {
+                            " (administrator)"
+                        } else {
+                            ""
+                        }
+                    )),
+                ),
+                (
+                    "market",
+                    Some(format!("{:?}", status.market).to_lowercase()),
+                ),
+                ("filesystem", Some(filesystem.clone())),
+            ])
+        },
+    )
 }
 
-pub fn log_in(home: &Home, LogIn { url, token, filesystem }: LogIn) -> anyhow::Result<Exit> {
-    let token = read_token(&token.or_else(|| variable("FEIRA_TOKEN")).map_or_else(ask_for_token, Ok)?)?;
-    let url = url.map_or_else(|| token.url.clone(), |url| url.trim_end_matches('/').to_owned());
-    let login = Login { url, token: token.to_string(), filesystem: filesystem.unwrap_or_else(host_name) };
+pub fn log_in(
+    home: &Home,
+    LogIn {
+        url,
+        token,
+        filesystem,
+    }: LogIn,
+) -> anyhow::Result<Exit> {
+    let token = read_token(
+        &token
+            .or_else(|| variable("FEIRA_TOKEN"))
+            .map_or_else(ask_for_token, Ok)?,
+    )?;
+    let url = url.map_or_else(
+        || token.url.clone(),
+        |url| url.trim_end_matches('/').to_owned(),
+    );
+    let login = Login {
+        url,
+        token: token.to_string(),
+        filesystem: filesystem.unwrap_or_else(host_name),
+    };
     let status: Status = login.client()?.get("/status")?;
     home.save_login(&login)?;
     output::remark(format!("logged in to {} as `{}`", login.url, status.user));
@@ -102,18 +138,30 @@ fn ask_for_token() -> std::io::Result<String> {
 pub fn user(home: &Home, command: UserCommand, format: Format) -> anyhow::Result<Exit> {
     let client = home.client()?;
     let issued: IssuedToken = match command {
-        UserCommand::Add { name, admin } => client.post("/users", &NewUser { name, administrator: admin })?,
+        UserCommand::Add { name, admin } => client.post(
+            "/users",
+            &NewUser {
+                name,
+                administrator: admin,
+            },
+        )?,
         UserCommand::Token { name } => {
-            let is_own = client.get::<Status>("/status")?.user == name && variable("FEIRA_TOKEN").is_none();
+            let is_own =
+                client.get::<Status>("/status")?.user == name && variable("FEIRA_TOKEN").is_none();
             let issued: IssuedToken = client.post(&format!("/users/{name}/token"), &())?;
             if let Some(login) = home.stored_login()?.filter(|_| is_own) {
-                home.save_login(&Login { token: issued.token.clone(), ..login })?;
+                home.save_login(&Login {
+                    token: issued.token.clone(),
+                    ..login
+                })?;
             }
             issued
         }
         UserCommand::Remove { name } => {
             let done: Done = client.post(&format!("/users/{name}/remove"), &())?;
-            output::remark(format!("`{name}` is removed; their credits stay on the books"));
+            output::remark(format!(
+                "`{name}` is removed; their credits stay on the books"
+            ));
             return format.show(&done, |_| String::new());
         }
         UserCommand::List => {
@@ -121,12 +169,18 @@ pub fn user(home: &Home, command: UserCommand, format: Format) -> anyhow::Result
                 let role = |user: &User| {
                     match user {
                         User { removed: true, .. } => "removed",
-                        User { administrator: true, .. } => "administrator",
+                        User {
+                            administrator: true,
+                            ..
+                        } => "administrator",
                         _ => "user",
                     }
                     .to_owned()
                 };
-                output::table(["NAME", "ROLE"], users.iter().map(|user| [user.name.to_string(), role(user)]))
+                output::table(
+                    ["NAME", "ROLE"],
+                    users.iter().map(|user| [user.name.to_string(), role(user)]),
+                )
             });
         }
     };

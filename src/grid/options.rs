@@ -118,7 +118,9 @@ impl SiteOptions {
                 Ok(options)
             }
             None => {
-                let driver = self.driver.map_or_else(|| self.machines_driver(starter), Ok)?;
+                let driver = self
+                    .driver
+                    .map_or_else(|| self.machines_driver(starter), Ok)?;
                 self.with_driver(driver)
             }
         }
@@ -148,7 +150,8 @@ impl SiteOptions {
             paths
                 .iter()
                 .map(|path| {
-                    found(path).map_err(|error| usage(format!("cannot use {}: {error}", path.display())))
+                    found(path)
+                        .map_err(|error| usage(format!("cannot use {}: {error}", path.display())))
                 })
                 .collect()
         };
@@ -166,7 +169,9 @@ impl SiteOptions {
             ));
         }
         if driver != Engine::Local && self.idle_only {
-            return Err(usage("`--idle-only` is for a workstation; add `--driver local`"));
+            return Err(usage(
+                "`--idle-only` is for a workstation; add `--driver local`",
+            ));
         }
         let usual = Manners::default();
         let idle_only = IdleOnly {
@@ -230,8 +235,12 @@ fn remark_on_dropped(last: &Options, now: &Options) -> anyhow::Result<()> {
 }
 
 pub fn engine_parser() -> impl TypedValueParser<Value = Engine> {
-    let by_name =
-        |name: String| Engine::ALL.into_iter().find(|engine| engine.as_str() == name).unwrap_or_default();
+    let by_name = |name: String| {
+        Engine::ALL
+            .into_iter()
+            .find(|engine| engine.as_str() == name)
+            .unwrap_or_default()
+    };
     PossibleValuesParser::new(Engine::ALL.map(Engine::as_str)).map(by_name)
 }
 
@@ -243,5 +252,7 @@ fn poll_interval(text: &str) -> anyhow::Result<Span> {
 
 fn cores(text: &str) -> anyhow::Result<f64> {
     let count = text.trim().replace(',', ".").parse::<f64>().ok();
-    count.filter(|count| count.is_finite() && *count > 0.0).context("write a number above zero, such as 0.5")
+    count
+        .filter(|count| count.is_finite() && *count > 0.0)
+        .context("write a number above zero, such as 0.5")
 }

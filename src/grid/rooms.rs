@@ -30,13 +30,20 @@ pub enum Command {
 
 pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Result<Exit> {
     let issued: IssuedToken = match command {
-        Command::Add { name, owner, terms } => {
-            client.post("/rooms", &NewRoom { name, owner, policy: (*terms).into() })?
-        }
+        Command::Add { name, owner, terms } => client.post(
+            "/rooms",
+            &NewRoom {
+                name,
+                owner,
+                policy: (*terms).into(),
+            },
+        )?,
         Command::Token { name } => client.post(&format!("/rooms/{name}/token"), &())?,
         Command::Revoke { name } => {
             let done: Done = client.post(&format!("/rooms/{name}/revoke"), &())?;
-            output::remark(format!("no more machines can join `{name}`; those that have joined stay"));
+            output::remark(format!(
+                "no more machines can join `{name}`; those that have joined stay"
+            ));
             return format.show(&done, |_| String::new());
         }
         Command::List => return list(client, format),
@@ -46,11 +53,19 @@ pub fn perform(client: &Client, command: Command, format: Format) -> anyhow::Res
 
 fn list(client: &Client, format: Format) -> anyhow::Result<Exit> {
     let rooms: Vec<Room> = client.get("/rooms")?;
-    format.remark_if_empty(&rooms, "you have no room; add one with `feira room add NAME`");
+    format.remark_if_empty(
+        &rooms,
+        "you have no room; add one with `feira room add NAME`",
+    );
     format.show(&rooms, |rooms| {
         let rows = rooms.iter().map(|room| {
             let token = if room.open { "valid" } else { "revoked" };
-            [room.name.to_string(), room.owner.to_string(), token.into(), room.sites.len().to_string()]
+            [
+                room.name.to_string(),
+                room.owner.to_string(),
+                token.into(),
+                room.sites.len().to_string(),
+            ]
         });
         output::table(["ROOM", "OWNER", "TOKEN", "MACHINES"], rows)
     })

@@ -14,7 +14,8 @@ use super::config::Config;
 use crate::failure::Exit;
 use crate::home::{Address, Home, Login};
 
-pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
+pub const DEFAULT_LISTEN: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
 
 #[derive(Args)]
 pub struct Serve {
@@ -60,8 +61,14 @@ pub struct Settings {
 impl Settings {
     /// The options that give these settings again, from any directory.
     pub fn arguments(&self) -> Vec<String> {
-        let path =
-            |path: &Option<PathBuf>| Some(std::path::absolute(path.as_ref()?).ok()?.display().to_string());
+        let path = |path: &Option<PathBuf>| {
+            Some(
+                std::path::absolute(path.as_ref()?)
+                    .ok()?
+                    .display()
+                    .to_string(),
+            )
+        };
         let number = |number: Option<u64>| number.map(|number| number.to_string());
         let options = [
             ("config", path(&self.config)),
@@ -73,30 +80,52 @@ impl Settings {
             ("max-files", number(self.max_files)),
             ("max-log", number(self.max_log)),
         ];
-        options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect()
+        options
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!("--{name}={}", value?)))
+            .collect()
     }
 }
 
 /// `HOST:PORT`, or a port on loopback.
 pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let on_loopback = text.parse().ok().map(|port| SocketAddr::new(DEFAULT_LISTEN.ip(), port));
-    on_loopback.or_else(|| text.to_socket_addrs().ok()?.min()).ok_or("write an address as 127.0.0.1:7420")
+    let on_loopback = text
+        .parse()
+        .ok()
+        .map(|port| SocketAddr::new(DEFAULT_LISTEN.ip(), port));
+    on_loopback
+        .or_else(|| text.to_socket_addrs().ok()?.min())
+        .ok_or("write an address as 127.0.0.1:7420")
 }
 
-pub fn serve(home: &Home, Serve { listen, settings, detached }: Serve) -> anyhow::Result<Exit> {
+pub fn serve(
+    home: &Home,
+    Serve {
+        listen,
+        settings,
+        detached,
+    }: Serve,
+) -> anyhow::Result<Exit> {
     super::begin_service(detached);
     let (usual, arguments) = (Limits::default(), settings.arguments());
     let (config, config_text) = Config::read(settings.config.as_deref(), &home.dir)?;
-    let size = |given: Option<u64>, configured: Option<Size>| given.or(configured.map(|size| size.0));
-    let certificate =
-        settings.tls_cert.zip(settings.tls_key).or(config.tls_cert.clone().zip(config.tls_key.clone()));
+    let size =
+        |given: Option<u64>, configured: Option<Size>| given.or(configured.map(|size| size.0));
+    let certificate = settings
+        .tls_cert
+        .zip(settings.tls_key)
+        .or(config.tls_cert.clone().zip(config.tls_key.clone()));
     let options = Options {
         dir: home.broker_dir(),
         listen,
         certificate: certificate.map(|(chain, key)| CertificateFiles { chain, key }),
         limits: Limits {
-            script_bytes: size(settings.max_script, config.max_script).unwrap_or(usual.script_bytes),
-            array_tasks: settings.max_array.or(config.max_array).unwrap_or(usual.array_tasks),
+            script_bytes: size(settings.max_script, config.max_script)
+                .unwrap_or(usual.script_bytes),
+            array_tasks: settings
+                .max_array
+                .or(config.max_array)
+                .unwrap_or(usual.array_tasks),
             files_bytes: size(settings.max_files, config.max_files).unwrap_or(usual.files_bytes),
             log_bytes: size(settings.max_log, config.max_log).unwrap_or(usual.log_bytes),
         },
@@ -124,7 +153,11 @@ pub fn serve(home: &Home, Serve { listen, settings, detached }: Serve) -> anyhow
             config: config_text,
         })?;
         let token_file = home.broker_dir().join(feira_server::ADMIN_TOKEN_FILE);
-        tracing::info!("listening at {}; the token of `admin` is in {}", ready.url, token_file.display());
+        tracing::info!(
+            "listening at {}; the token of `admin` is in {}",
+            ready.url,
+            token_file.display()
+        );
         Ok(())
     })?;
     Ok(Exit::DONE)

@@ -28,7 +28,14 @@ impl Starting {
             .create(true)
             .open(&log)
             .with_context(|| format!("cannot write {}", log.display()))?;
-        Ok(Self { child: command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn()?, log })
+        Ok(Self {
+            child: command
+                .stdin(Stdio::null())
+                .stdout(file.try_clone()?)
+                .stderr(file)
+                .spawn()?,
+            log,
+        })
     }
 }
 
@@ -48,11 +55,17 @@ pub fn until<T>(
             let said = fs::read_to_string(log)?;
             bail!(
                 "{}",
-                said.lines().last().unwrap_or("it ended without a word").trim_start_matches("feira: ")
+                said.lines()
+                    .last()
+                    .unwrap_or("it ended without a word")
+                    .trim_start_matches("feira: ")
             );
         }
         if began.elapsed() > PATIENCE {
-            bail!("no answer in {} s; the logs are in FEIRA_HOME", PATIENCE.as_secs());
+            bail!(
+                "no answer in {} s; the logs are in FEIRA_HOME",
+                PATIENCE.as_secs()
+            );
         }
         std::thread::sleep(Duration::from_millis(10));
     }
@@ -60,12 +73,22 @@ pub fn until<T>(
 
 /// Ends the process that has claimed a directory. False if there is none.
 pub fn stop(dir: &Path) -> anyhow::Result<bool> {
-    let Some(running) = holder(dir) else { return Ok(false) };
+    let Some(running) = holder(dir) else {
+        return Ok(false);
+    };
     if running.host != host_name() {
-        bail!("{} is in use on `{}`; run `feira down` there first", dir.display(), running.host);
+        bail!(
+            "{} is in use on `{}`; run `feira down` there first",
+            dir.display(),
+            running.host
+        );
     }
-    let pid = i32::try_from(running.pid).ok().and_then(Pid::from_raw).context("the lock names no process")?;
-    kill_process(pid, Signal::TERM).with_context(|| format!("cannot stop process {}", running.pid))?;
+    let pid = i32::try_from(running.pid)
+        .ok()
+        .and_then(Pid::from_raw)
+        .context("the lock names no process")?;
+    kill_process(pid, Signal::TERM)
+        .with_context(|| format!("cannot stop process {}", running.pid))?;
     until(None, || Ok(holder(dir).is_none().then_some(())))?;
     release(dir);
     Ok(true)
@@ -78,11 +101,20 @@ pub fn await_site(
     starting: Option<&mut Starting>,
     since: Option<feira_core::Instant>,
 ) -> anyhow::Result<Site> {
-    until(starting, || match client.get::<Vec<Site>>("/sites")?.into_iter().find(|site| site.name == *name) {
-        Some(site) if site.reported_at < since => Ok(None),
-        Some(Site { trouble: Some(trouble), .. }) => {
-            bail!("the broker is up, but `{name}` cannot read its engine: {trouble}")
+    until(starting, || {
+        match client
+            .get::<Vec<Site>>("/sites")?
+            .into_iter()
+            .find(|site| site.name == *name)
+        {
+            Some(site) if site.reported_at < since => Ok(None),
+            Some(Site {
+                trouble: Some(trouble),
+                ..
+            }) => {
+                bail!("the broker is up, but `{name}` cannot read its engine: {trouble}")
+            }
+            site => Ok(site.filter(|site| site.online)),
         }
-        site => Ok(site.filter(|site| site.online)),
     })
 }

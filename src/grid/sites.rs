@@ -107,7 +107,13 @@ impl From<PolicyOptions> for SitePolicy {
             lend_longest,
             max_cpu_hours,
         } = terms;
-        let pricing = pricing.map(|name| if name == "demand" { Pricing::Demand } else { Pricing::Fixed });
+        let pricing = pricing.map(|name| {
+            if name == "demand" {
+                Pricing::Demand
+            } else {
+                Pricing::Fixed
+            }
+        });
         Self {
             price,
             memory_price,
@@ -128,8 +134,17 @@ pub fn perform(home: &Home, command: Command, format: Format) -> anyhow::Result<
     let token = |issued: IssuedToken| format.show(&issued, |issued| issued.token.clone());
     let done = || format.show(&Done {}, |_| String::new());
     let site: Site = match command {
-        Command::Add { name, owner, terms, mut ssh } => {
-            let new = NewSite { name: name.clone(), owner, policy: terms.into() };
+        Command::Add {
+            name,
+            owner,
+            terms,
+            mut ssh,
+        } => {
+            let new = NewSite {
+                name: name.clone(),
+                owner,
+                policy: terms.into(),
+            };
             let Some(host) = ssh.host.take() else {
                 if ssh.options != SiteOptions::default() {
                     return Err(usage(
@@ -139,7 +154,9 @@ pub fn perform(home: &Home, command: Command, format: Format) -> anyhow::Result<
                 return token(client.post("/sites", &new)?);
             };
             let route = Route::prepare(home, &name, host, *ssh)?;
-            let issued: IssuedToken = client.post("/sites", &new).inspect_err(|_| route.sign_out())?;
+            let issued: IssuedToken = client
+                .post("/sites", &new)
+                .inspect_err(|_| route.sign_out())?;
             let opened = route.open(home, client, &name, Some(issued.token));
             opened.map_err(|error| {
                 anyhow::anyhow!(
@@ -155,48 +172,83 @@ pub fn perform(home: &Home, command: Command, format: Format) -> anyhow::Result<
         Command::Remove { name } => {
             client.post::<Done>(&format!("/sites/{name}/remove"), &())?;
             ssh::disconnect(home, &name, true)?;
-            output::remark(format!("`{name}` is removed, and its agent stops by itself"));
+            output::remark(format!(
+                "`{name}` is removed, and its agent stops by itself"
+            ));
             return done();
         }
         Command::Token { name } => {
             let issued: IssuedToken = client.post(&format!("/sites/{name}/token"), &())?;
             if Route::load(home, &name).is_ok() {
-                ssh::connect(home, client, &name, SiteOptions::default(), Some(issued.token.clone()))?;
+                ssh::connect(
+                    home,
+                    client,
+                    &name,
+                    SiteOptions::default(),
+                    Some(issued.token.clone()),
+                )?;
             }
             return token(issued);
         }
-        Command::Set { name, lift_bounds, terms } => {
-            client.post(&format!("/sites/{name}"), &SiteChange { lift_bounds, policy: terms.into() })?
-        }
-        Command::Drain { name, reason } => {
-            client.post(&format!("/sites/{name}/drain"), &Drain { reason: reason.unwrap_or_default() })?
-        }
+        Command::Set {
+            name,
+            lift_bounds,
+            terms,
+        } => client.post(
+            &format!("/sites/{name}"),
+            &SiteChange {
+                lift_bounds,
+                policy: terms.into(),
+            },
+        )?,
+        Command::Drain { name, reason } => client.post(
+            &format!("/sites/{name}/drain"),
+            &Drain {
+                reason: reason.unwrap_or_default(),
+            },
+        )?,
         Command::Resume { name } => client.post(&format!("/sites/{name}/resume"), &())?,
     };
     format.show(&site, |site| describe(std::slice::from_ref(site)))
 }
 
 fn amount(text: &str) -> Result<f64, &'static str> {
-    text.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or("write a number, such as 0.25")
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .ok_or("write a number, such as 0.25")
 }
 
 pub fn list(client: &Client, format: Format) -> anyhow::Result<Exit> {
     let sites: Vec<Site> = client.get("/sites")?;
-    format.remark_if_empty(&sites, "the grid has no site yet; add one with `feira site add NAME`");
+    format.remark_if_empty(
+        &sites,
+        "the grid has no site yet; add one with `feira site add NAME`",
+    );
     format.show(&sites, |sites| describe(sites))?;
-    for (name, trouble) in sites.iter().filter_map(|site| Some((&site.name, site.trouble.as_ref()?))) {
+    for (name, trouble) in sites
+        .iter()
+        .filter_map(|site| Some((&site.name, site.trouble.as_ref()?)))
+    {
         output::remark(format!("`{name}` cannot read its engine: {trouble}"));
     }
-    for (name, closed) in sites.iter().filter_map(|site| Some((&site.name, site.closed.as_ref()?))).take(10) {
+    for (name, closed) in sites
+        .iter()
+        .filter_map(|site| Some((&site.name, site.closed.as_ref()?)))
+        .take(10)
+    {
         output::remark(format!("`{name}` {closed}"));
     }
     Ok(Exit::DONE)
 }
 
 fn describe(sites: &[Site]) -> String {
-    let listed = |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
+    let listed =
+        |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
     let rows = sites.iter().map(|site| {
-        let priced = |price: Credits, of| (price > Credits::ZERO).then(|| format!("{price} a {of}"));
+        let priced =
+            |price: Credits, of| (price > Credits::ZERO).then(|| format!("{price} a {of}"));
         let price = if site.floor == site.ceiling {
             site.floor.to_string()
         } else {
@@ -204,7 +256,8 @@ fn describe(sites: &[Site]) -> String {
         };
         let bounds = listed(&[
             site.lend_to.as_ref().map(|group| format!("to {group}")),
-            site.lend_share.map(|share| format!("{:.0}%", share * 100.0)),
+            site.lend_share
+                .map(|share| format!("{:.0}%", share * 100.0)),
             site.lend_longest.map(|longest| format!("up to {longest}")),
         ]);
         [
@@ -214,7 +267,11 @@ fn describe(sites: &[Site]) -> String {
             site.state().to_owned(),
             site.cpus.to_string(),
             site.gpus.to_string(),
-            listed(&[Some(price), priced(site.memory_price, "GiB"), priced(site.gpu_price, "GPU")]),
+            listed(&[
+                Some(price),
+                priced(site.memory_price, "GiB"),
+                priced(site.gpu_price, "GPU"),
+            ]),
             if !site.lends {
                 "no".into()
             } else if bounds.is_empty() {
@@ -225,9 +282,15 @@ fn describe(sites: &[Site]) -> String {
             format!(
                 "{:.1}{}",
                 site.used_cpu_hours,
-                site.max_cpu_hours.map(|most| format!(" of {most}")).unwrap_or_default()
+                site.max_cpu_hours
+                    .map(|most| format!(" of {most}"))
+                    .unwrap_or_default()
             ),
-            format!("{} of {}", site.promises_kept, site.promises_kept + site.promises_missed),
+            format!(
+                "{} of {}",
+                site.promises_kept,
+                site.promises_kept + site.promises_missed
+            ),
             site.tags.join(","),
         ]
     });

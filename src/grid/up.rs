@@ -41,12 +41,23 @@ pub struct Up {
 
 pub fn up(home: &Home, up: Up, format: Format) -> anyhow::Result<Exit> {
     let login = start(home, up)?;
-    for (site, _) in ssh::sites(home).into_iter().filter(|(_, is_tethered)| !is_tethered) {
-        if let Err(error) = ssh::connect(home, &login.client()?, &site, SiteOptions::default(), None) {
-            output::remark(format!("{error:#}; `feira site connect {site}` tries again"));
+    for (site, _) in ssh::sites(home)
+        .into_iter()
+        .filter(|(_, is_tethered)| !is_tethered)
+    {
+        if let Err(error) =
+            ssh::connect(home, &login.client()?, &site, SiteOptions::default(), None)
+        {
+            output::remark(format!(
+                "{error:#}; `feira site connect {site}` tries again"
+            ));
         }
     }
-    if format == Format::Json { super::members::describe(home, &login, format) } else { Ok(Exit::DONE) }
+    if format == Format::Json {
+        super::members::describe(home, &login, format)
+    } else {
+        Ok(Exit::DONE)
+    }
 }
 
 /// Starts what does not run, and restarts what runs with other options than those given.
@@ -56,24 +67,39 @@ pub fn start(home: &Home, up: Up) -> anyhow::Result<Login> {
     let remembered = feira_agent::remembered_options(&home.dir, &name)?;
     let stored = home.stored_login()?.filter(|login| home.serves(&login.url));
     let no_site = up.no_site || !feira_agent::CAN_SERVE;
-    let last = remembered.clone().or_else(|| no_site.then(Options::default));
+    let last = remembered
+        .clone()
+        .or_else(|| no_site.then(Options::default));
     let mut options = up.site.resolve(last, Starter::Up)?;
-    let filesystem =
-        options.filesystem.get_or_insert(stored.map_or_else(host_name, |login| login.filesystem)).clone();
+    let filesystem = options
+        .filesystem
+        .get_or_insert(stored.map_or_else(host_name, |login| login.filesystem))
+        .clone();
     if !no_site {
         drivers::connect(&options)?;
     }
 
     let before = home.address()?;
     let address = start_broker(home, up.listen, up.settings.arguments(), before.as_ref())?;
-    let token = fs::read_to_string(home.broker_dir().join(feira_server::ADMIN_TOKEN_FILE))?.trim().to_owned();
-    let login = Login { url: address.local_url.clone(), token, filesystem };
+    let token = fs::read_to_string(home.broker_dir().join(feira_server::ADMIN_TOKEN_FILE))?
+        .trim()
+        .to_owned();
+    let login = Login {
+        url: address.local_url.clone(),
+        token,
+        filesystem,
+    };
     home.save_login(&login)?;
     if !feira_agent::CAN_SERVE {
-        output::remark("an agent needs Linux, so this machine is no site; add one with `feira site add`");
+        output::remark(
+            "an agent needs Linux, so this machine is no site; add one with `feira site add`",
+        );
     }
     if no_site {
-        output::remark(format!("the broker is up at {}; `feira down` stops it", login.url));
+        output::remark(format!(
+            "the broker is up at {}; `feira down` stops it",
+            login.url
+        ));
         return Ok(login);
     }
     if remembered.as_ref() != Some(&options)
@@ -81,7 +107,13 @@ pub fn start(home: &Home, up: Up) -> anyhow::Result<Login> {
     {
         stop(&feira_agent::state_dir(&home.dir, &name))?;
     }
-    let site = start_site(home, &login.client()?, &name, &options, remembered.is_some())?;
+    let site = start_site(
+        home,
+        &login.client()?,
+        &name,
+        &options,
+        remembered.is_some(),
+    )?;
     let (driver, cpus) = (options.driver.as_str(), counted(site.cpus, "CPU"));
     output::remark(format!(
         "up at {}, with the site `{SITE}` ({driver} driver, {cpus}); `feira down` stops it",
@@ -92,8 +124,11 @@ pub fn start(home: &Home, up: Up) -> anyhow::Result<Login> {
 
 pub fn down(home: &Home) -> anyhow::Result<Exit> {
     let _turn = take_turn(home)?;
-    ssh::sites(home).iter().try_for_each(|(site, _)| ssh::disconnect(home, site, false))?;
-    let stopped = stop(&feira_agent::state_dir(&home.dir, &SITE.parse()?))? | stop(&home.broker_dir())?;
+    ssh::sites(home)
+        .iter()
+        .try_for_each(|(site, _)| ssh::disconnect(home, site, false))?;
+    let stopped =
+        stop(&feira_agent::state_dir(&home.dir, &SITE.parse()?))? | stop(&home.broker_dir())?;
     output::remark(if stopped {
         "stopped; jobs that were running go on, and `feira up` collects them"
     } else {
@@ -109,18 +144,25 @@ fn start_broker(
     before: Option<&Address>,
 ) -> anyhow::Result<Address> {
     // Tokens hold the port, so one that was picked is kept for as long as it is free.
-    let kept =
-        before.map(|before| before.listen).filter(|kept| listen.is_none_or(|asked| asked.ip() == kept.ip()));
+    let kept = before
+        .map(|before| before.listen)
+        .filter(|kept| listen.is_none_or(|asked| asked.ip() == kept.ip()));
     let fixed = listen.filter(|asked| asked.port() != 0);
     let mut listen = fixed.or(kept).or(listen).unwrap_or(DEFAULT_LISTEN);
     if let Some(before) = before.filter(|_| options.is_empty()) {
         options.clone_from(&before.options);
     }
-    let named = options.iter().find_map(|option| option.strip_prefix("--config="));
+    let named = options
+        .iter()
+        .find_map(|option| option.strip_prefix("--config="));
     let (_, config) = super::config::Config::read(named.map(Path::new), &home.dir)?;
     if let Some(before) = before {
         let running = holder(&home.broker_dir()).is_some_and(|holder| holder.host == host_name());
-        if running && before.listen == listen && before.options == options && before.config == config {
+        if running
+            && before.listen == listen
+            && before.options == options
+            && before.config == config
+        {
             return Ok(before.clone());
         }
     }
@@ -139,7 +181,9 @@ fn start_broker(
         home.dir.join("broker.log"),
     )?;
     let pid = starting.child.id();
-    until(Some(&mut starting), || Ok(home.address()?.filter(|address| address.pid == pid)))
+    until(Some(&mut starting), || {
+        Ok(home.address()?.filter(|address| address.pid == pid))
+    })
 }
 
 fn start_site(
@@ -149,22 +193,34 @@ fn start_site(
     options: &Options,
     remembered: bool,
 ) -> anyhow::Result<Site> {
-    let find = || anyhow::Ok(client.get::<Vec<Site>>("/sites")?.into_iter().find(|site| site.name == *name));
+    let find = || {
+        anyhow::Ok(
+            client
+                .get::<Vec<Site>>("/sites")?
+                .into_iter()
+                .find(|site| site.name == *name),
+        )
+    };
     let dir = feira_agent::state_dir(&home.dir, name);
     let mut starting = None;
     let since = feira_api::clock::now();
     if holder(&dir).is_none() {
         let mut command = service(home, "agent")?;
-        command.args(["--url", client.url()]).env(OPTIONS_VARIABLE, serde_json::to_string(options)?);
-        let issued: Option<IssuedToken> =
-            match find()? {
-                Some(_) if remembered => None,
-                Some(_) => Some(client.post(&format!("/sites/{name}/token"), &())?),
-                None => Some(client.post(
-                    "/sites",
-                    &NewSite { name: name.clone(), owner: None, policy: Default::default() },
-                )?),
-            };
+        command
+            .args(["--url", client.url()])
+            .env(OPTIONS_VARIABLE, serde_json::to_string(options)?);
+        let issued: Option<IssuedToken> = match find()? {
+            Some(_) if remembered => None,
+            Some(_) => Some(client.post(&format!("/sites/{name}/token"), &())?),
+            None => Some(client.post(
+                "/sites",
+                &NewSite {
+                    name: name.clone(),
+                    owner: None,
+                    policy: Default::default(),
+                },
+            )?),
+        };
         match issued {
             Some(issued) => command.env("FEIRA_JOIN", issued.token),
             None => command.args(["--site", SITE]),
@@ -177,8 +233,14 @@ fn start_site(
 
 fn service(home: &Home, name: &str) -> anyhow::Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args([name, "--detached"]).current_dir(&home.dir).env("FEIRA_HOME", &home.dir);
-    command.env_remove("FEIRA_URL").env_remove("FEIRA_TOKEN").env_remove("FEIRA_JOIN");
+    command
+        .args([name, "--detached"])
+        .current_dir(&home.dir)
+        .env("FEIRA_HOME", &home.dir);
+    command
+        .env_remove("FEIRA_URL")
+        .env_remove("FEIRA_TOKEN")
+        .env_remove("FEIRA_JOIN");
     Ok(command)
 }
 

@@ -26,34 +26,56 @@ pub struct Wanted {
     reading: Reading,
 }
 
-pub fn run(Wanted { files, out, reading }: Wanted, format: Format) -> anyhow::Result<Exit> {
+pub fn run(
+    Wanted {
+        files,
+        out,
+        reading,
+    }: Wanted,
+    format: Format,
+) -> anyhow::Result<Exit> {
     let (mut lives, mut rows) = (Vec::new(), Vec::new());
     let mut by_site = BTreeMap::<String, Vec<usize>>::new();
     reading.each(&files, false, |record| {
-        let place = Life::of(&record).map(|life| lives.push(life)).map(|()| lives.len() - 1);
+        let place = Life::of(&record)
+            .map(|life| lives.push(life))
+            .map(|()| lives.len() - 1);
         by_site.entry(record.site).or_default().extend(place);
         rows.push((record.job, place));
         Ok(())
     })?;
     if lives.is_empty() && !rows.is_empty() {
-        return Err(usage("a backtest needs submit times, and this history has none"));
+        return Err(usage(
+            "a backtest needs submit times, and this history has none",
+        ));
     }
     let mut expected = vec![Expected::default(); lives.len()];
     for places in by_site.values() {
         let own: Vec<Life> = places.iter().map(|&place| lives[place]).collect();
-        places.iter().zip(backtest::replay(&own)).for_each(|(&place, found)| expected[place] = found);
+        places
+            .iter()
+            .zip(backtest::replay(&own))
+            .for_each(|(&place, found)| expected[place] = found);
     }
 
     if let Some(path) = &out {
         let mut sink = Sink::open(Some(path))?;
         let mut csv = csv::Writer::from_writer(&mut sink);
-        csv.write_record(["job", "runtime_forecast_s", "wait_forecast_s", "wait_bound_s"])
-            .map_err(into_io)?;
+        csv.write_record([
+            "job",
+            "runtime_forecast_s",
+            "wait_forecast_s",
+            "wait_bound_s",
+        ])
+        .map_err(into_io)?;
         for (job, place) in &rows {
             let found = place.map(|place| expected[place]);
-            let seconds =
-                [found.map(|it| it.runtime), found.map(|it| it.wait), found.map(|it| it.wait_bound)]
-                    .map(|span| Some(span?.secs()));
+            let seconds = [
+                found.map(|it| it.runtime),
+                found.map(|it| it.wait),
+                found.map(|it| it.wait_bound),
+            ]
+            .map(|span| Some(span?.secs()));
             csv.serialize((as_text(job), seconds)).map_err(into_io)?;
         }
         csv.flush()?;
@@ -64,6 +86,9 @@ pub fn run(Wanted { files, out, reading }: Wanted, format: Format) -> anyhow::Re
         }
     }
     format.show(&backtest::score(&lives, &expected), |scores| {
-        output::page(&Page { title: String::new(), blocks: feira_reports::history::scores(scores) })
+        output::page(&Page {
+            title: String::new(),
+            blocks: feira_reports::history::scores(scores),
+        })
     })
 }

@@ -47,13 +47,19 @@ impl Reading {
         Options {
             format: self.format,
             columns: self.columns.as_ref().map(|list| {
-                list.split([',', ' ', '|']).filter(|name| !name.is_empty()).map(str::to_owned).collect()
+                list.split([',', ' ', '|'])
+                    .filter(|name| !name.is_empty())
+                    .map(str::to_owned)
+                    .collect()
             }),
             zone: self.zone(),
-            date_order: self
-                .date_order
-                .as_ref()
-                .map(|order| if order == "dmy" { DateOrder::DayFirst } else { DateOrder::MonthFirst }),
+            date_order: self.date_order.as_ref().map(|order| {
+                if order == "dmy" {
+                    DateOrder::DayFirst
+                } else {
+                    DateOrder::MonthFirst
+                }
+            }),
             longest_line: self.max_line.map_or(LONGEST_LINE, |most| most as usize),
         }
     }
@@ -68,14 +74,22 @@ impl Reading {
         let options = self.options();
         let mut total = Summary::default();
         for path in paths {
-            let site = if name_sites { site_of(path) } else { String::new() };
+            let site = if name_sites {
+                site_of(path)
+            } else {
+                String::new()
+            };
             let mut failure = None;
             let read = history::read(open(path)?, &options, |mut record| {
                 if record.site.is_empty() {
                     record.site.clone_from(&site);
                 }
                 failure = take(record).err();
-                if failure.is_some() { Err(io::ErrorKind::Other.into()) } else { Ok(()) }
+                if failure.is_some() {
+                    Err(io::ErrorKind::Other.into())
+                } else {
+                    Ok(())
+                }
             });
             failure.map_or(Ok(()), Err)?;
             let summary = read.map_err(|error| unreadable(path, error))?;
@@ -96,13 +110,21 @@ pub fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
     match path == Path::new("-") {
         true if io::stdin().is_terminal() => Err(usage("name a file, or pipe one in")),
         true => Ok(Box::new(io::stdin())),
-        false => Ok(Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?)),
+        false => {
+            Ok(Box::new(File::open(path).with_context(|| {
+                format!("cannot read {}", path.display())
+            })?))
+        }
     }
 }
 
 /// A file's name up to its first dot.
 pub fn site_of(path: &Path) -> String {
-    path.file_prefix().filter(|name| *name != "-").unwrap_or_default().to_string_lossy().into_owned()
+    path.file_prefix()
+        .filter(|name| *name != "-")
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 pub fn unreadable(path: &Path, error: ReadError) -> anyhow::Error {
@@ -114,7 +136,11 @@ pub fn unreadable(path: &Path, error: ReadError) -> anyhow::Error {
 
 pub fn remark_on_bad_rows(path: &Path, skipped: u64, problems: &[String]) {
     if skipped > 0 {
-        let more = if skipped > problems.len() as u64 { "\n  …" } else { "" };
+        let more = if skipped > problems.len() as u64 {
+            "\n  …"
+        } else {
+            ""
+        };
         output::remark(format!(
             "{}: skipped {}\n  {}{more}",
             shown(path),
@@ -125,7 +151,11 @@ pub fn remark_on_bad_rows(path: &Path, skipped: u64, problems: &[String]) {
 }
 
 fn shown(path: &Path) -> String {
-    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+    if path == Path::new("-") {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    }
 }
 
 fn format_parser() -> impl TypedValueParser<Value = Format> {

@@ -59,9 +59,19 @@ pub enum Command {
 
 pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
     match command {
-        Command::Convert { files, to, out, site, usage, reading } => {
+        Command::Convert {
+            files,
+            to,
+            out,
+            site,
+            usage,
+            reading,
+        } => {
             let mut sink = Sink::open(out.as_deref())?;
-            let at_its_site = |record: Record| Record { site: site.clone().unwrap_or(record.site), ..record };
+            let at_its_site = |record: Record| Record {
+                site: site.clone().unwrap_or(record.site),
+                ..record
+            };
             match &*to {
                 "swf" => convert_to_swf(&files, &reading, &mut sink)?,
                 _ if format == Format::Json => {
@@ -77,9 +87,11 @@ pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
             }
             sink.finish()
         }
-        Command::Import { files, site, reading } => {
-            import(&Home::find()?.client()?, &files, &site, &reading, format)
-        }
+        Command::Import {
+            files,
+            site,
+            reading,
+        } => import(&Home::find()?.client()?, &files, &site, &reading, format),
         Command::Report(wanted) => report::show(wanted, format),
         Command::Backtest(wanted) => backtest::run(wanted, format),
     }
@@ -91,9 +103,14 @@ fn convert_to_swf(files: &[PathBuf], reading: &Reading, sink: &mut Sink) -> anyh
     match writer.left_out {
         0 => {}
         all if all == read.jobs => {
-            return Err(crate::failure::usage("SWF needs submit times, and this history has none"));
+            return Err(crate::failure::usage(
+                "SWF needs submit times, and this history has none",
+            ));
         }
-        some => output::remark(format!("left out {} with no submit time", counted(some, "job"))),
+        some => output::remark(format!(
+            "left out {} with no submit time",
+            counted(some, "job")
+        )),
     }
     Ok(writer.finish(read.cpus, sink)?)
 }
@@ -105,11 +122,20 @@ fn import(
     reading: &Reading,
     format: Format,
 ) -> anyhow::Result<Exit> {
-    let exists = client.get::<Vec<Site>>("/sites")?.iter().any(|known| known.name == *site);
+    let exists = client
+        .get::<Vec<Site>>("/sites")?
+        .iter()
+        .any(|known| known.name == *site);
     let mut total = Imported::default();
     let mut send = |records: Vec<Record>, more| {
-        let answer: Imported =
-            client.post(&format!("/sites/{site}/history"), &HistoryBatch { records, more, live: false })?;
+        let answer: Imported = client.post(
+            &format!("/sites/{site}/history"),
+            &HistoryBatch {
+                records,
+                more,
+                live: false,
+            },
+        )?;
         total = Imported {
             added: total.added + answer.added,
             updated: total.updated + answer.updated,
@@ -128,12 +154,21 @@ fn import(
     })?;
     send(records, false)?;
     if !exists {
-        output::remark(format!("the grid has no site `{site}` yet; its history is kept under that name"));
+        output::remark(format!(
+            "the grid has no site `{site}` yet; its history is kept under that name"
+        ));
     }
-    format.show(&total, |Imported { added, updated, known }| {
-        format!(
-            "added {} to the history of `{site}`; {updated} updated, {known} known already",
-            counted(*added, "job")
-        )
-    })
+    format.show(
+        &total,
+        |Imported {
+             added,
+             updated,
+             known,
+         }| {
+            format!(
+                "added {} to the history of `{site}`; {updated} updated, {known} known already",
+                counted(*added, "job")
+            )
+        },
+    )
 }

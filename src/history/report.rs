@@ -59,8 +59,16 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
             .login()?
             .ok_or_else(|| usage("name a history file, or log in to a broker"))?
             .client()?;
-        let only = wanted.site.as_deref().map(str::parse::<SiteName>).transpose().map_err(usage)?;
-        let (only, mut next) = (only.map(|site| format!("&site={site}")).unwrap_or_default(), Some(0));
+        let only = wanted
+            .site
+            .as_deref()
+            .map(str::parse::<SiteName>)
+            .transpose()
+            .map_err(usage)?;
+        let (only, mut next) = (
+            only.map(|site| format!("&site={site}")).unwrap_or_default(),
+            Some(0),
+        );
         while let Some(after) = next {
             let page: HistoryPage = client.get(&format!("/history?after={after}{only}"))?;
             page.records.into_iter().try_for_each(&mut add)?;
@@ -68,7 +76,10 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         }
         let known: Vec<Site> = client.get("/sites")?;
         let size = |name: &String| {
-            known.iter().find(|site| site.name.as_str() == name && site.cpus > 0).map(|site| site.cpus)
+            known
+                .iter()
+                .find(|site| site.name.as_str() == name && site.cpus > 0)
+                .map(|site| site.cpus)
         };
         (sites.iter().map(size).sum(), 0)
     } else {
@@ -76,19 +87,38 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         (summary.cpus.map(u64::from), summary.skipped)
     };
     if sites.len() > 1 {
-        output::remark(format!("this adds up {} sites; `--site` picks one", sites.len()));
+        output::remark(format!(
+            "this adds up {} sites; `--site` picks one",
+            sites.len()
+        ));
     }
     let report = tally.report(wanted.cpus.or(cpus));
     let names = if sites.is_empty() {
-        wanted.files.iter().map(|path| site_of(path)).take(1).collect()
+        wanted
+            .files
+            .iter()
+            .map(|path| site_of(path))
+            .take(1)
+            .collect()
     } else {
         sites
     };
     let name = Vec::from_iter(names.into_iter().filter(|name| !name.is_empty()).take(5)).join(", ");
     let advice = advice(&report);
     let mut page = page(&report, wanted.top, &wanted.reading.zone());
-    page.title = if name.is_empty() { "Job history".into() } else { format!("Job history of {name}") };
+    page.title = if name.is_empty() {
+        "Job history".into()
+    } else {
+        format!("Job history of {name}")
+    };
 
     output::save_page(&page, wanted.html.as_deref())?;
-    format.show(&Shown { report: &report, skipped, advice: &advice }, |_| output::page(&page))
+    format.show(
+        &Shown {
+            report: &report,
+            skipped,
+            advice: &advice,
+        },
+        |_| output::page(&page),
+    )
 }

@@ -12,7 +12,9 @@ use feira_api::wire::{Status, Submission};
 use feira_core::model::limits::Limits;
 use feira_core::model::request::{Payload, Preference, Program, Request, SiteSettings};
 use feira_formats::bytes::{from_text, to_text};
-use feira_formats::script::{Dialect, Sbatch, Script, line_that_acts_on_the_array, needs_a_job_of_its_own};
+use feira_formats::script::{
+    Dialect, Sbatch, Script, line_that_acts_on_the_array, needs_a_job_of_its_own,
+};
 use feira_formats::size;
 use feira_formats::slurm::sbatch;
 
@@ -53,11 +55,16 @@ const FOR_ONE_JOB: [&str; 5] = ["signal", "requeue", "time-min", "deadline", "in
 impl Wanted {
     /// Takes a last `--json` away from the script's arguments. True if there was one.
     pub fn take_json(&mut self) -> bool {
-        self.words.len() > 1 && !self.is_command() && self.words.pop_if(|word| word == "--json").is_some()
+        self.words.len() > 1
+            && !self.is_command()
+            && self.words.pop_if(|word| word == "--json").is_some()
     }
 
     fn is_command(&self) -> bool {
-        std::env::args_os().rev().nth(self.words.len()).is_some_and(|word| word == "--")
+        std::env::args_os()
+            .rev()
+            .nth(self.words.len())
+            .is_some_and(|word| word == "--")
     }
 
     pub fn draft(self) -> anyhow::Result<Draft> {
@@ -84,7 +91,10 @@ pub fn parse_script(name: &str, bytes: &[u8]) -> anyhow::Result<Script> {
     if script.text.trim().is_empty() {
         return Err(usage(format!("{name} is empty")));
     }
-    script.remarks.iter().for_each(|remark| output::remark(format!("{name}, {remark}")));
+    script
+        .remarks
+        .iter()
+        .for_each(|remark| output::remark(format!("{name}, {remark}")));
     Ok(script)
 }
 
@@ -96,19 +106,31 @@ pub fn of_script(
 ) -> anyhow::Result<Draft> {
     let parser = JobOptions::command();
     let is_ours = |word: &&String| {
-        let long = word.split('=').next().and_then(|word| word.strip_prefix("--"));
-        long.is_some() && parser.get_arguments().any(|option| option.get_long() == long)
+        let long = word
+            .split('=')
+            .next()
+            .and_then(|word| word.strip_prefix("--"));
+        long.is_some()
+            && parser
+                .get_arguments()
+                .any(|option| option.get_long() == long)
     };
     if let Some(word) = words.iter().find(is_ours) {
-        output::remark(format!("`{word}` comes after the script, so it goes to the script and not to Feira"));
+        output::remark(format!(
+            "`{word}` comes after the script, so it goes to the script and not to Feira"
+        ));
     }
     let mut from_script = JobOptions::default();
     for directive in &script.feira {
         let at_line = |cause: String| usage(format!("{name}, {}", directive.error(cause)));
-        from_script = read_options::<JobOptions>(&directive.words).map_err(at_line)?.over(from_script);
+        from_script = read_options::<JobOptions>(&directive.words)
+            .map_err(at_line)?
+            .over(from_script);
     }
     let needs = Needs {
-        is_for_sbatch: script.dialect.is_none_or(|dialect| dialect == Dialect::Slurm),
+        is_for_sbatch: script
+            .dialect
+            .is_none_or(|dialect| dialect == Dialect::Slurm),
         calls_srun: script.calls_srun,
         needs_its_own_job: needs_a_job_of_its_own(&script.text),
     };
@@ -118,7 +140,12 @@ pub fn of_script(
         args: words,
         sbatch: script.dialect == Some(Dialect::Slurm),
     };
-    draft(options.over(from_script), script.sbatch.unwrap_or_default(), program, needs)
+    draft(
+        options.over(from_script),
+        script.sbatch.unwrap_or_default(),
+        program,
+        needs,
+    )
 }
 
 pub fn of_command(options: JobOptions, words: Vec<String>) -> anyhow::Result<Draft> {
@@ -141,13 +168,22 @@ pub fn read_script(path: &Path) -> anyhow::Result<Vec<u8>> {
     let mut file = File::open(path).map_err(unreadable)?;
     let mut bytes = Vec::new();
     let mut most = Limits::default().script_bytes;
-    (&mut file).take(most + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    (&mut file)
+        .take(most + 1)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable)?;
     if bytes.len() as u64 > most {
         // The broker's operator may have raised the limit.
         if let Some(login) = Home::find()?.login()? {
-            most = login.client()?.get::<Status>("/status")?.limits.script_bytes;
+            most = login
+                .client()?
+                .get::<Status>("/status")?
+                .limits
+                .script_bytes;
         }
-        file.take(most.saturating_sub(bytes.len() as u64 - 1)).read_to_end(&mut bytes).map_err(unreadable)?;
+        file.take(most.saturating_sub(bytes.len() as u64 - 1))
+            .read_to_end(&mut bytes)
+            .map_err(unreadable)?;
     }
     if bytes.len() as u64 > most {
         let hint = "send data with `--send`, and run a program with `--` before it";
@@ -162,18 +198,29 @@ pub fn read_script(path: &Path) -> anyhow::Result<Vec<u8>> {
 
 /// Options that do not come from the command line. An error is one line.
 pub fn read_options<T: clap::Parser>(words: &[String]) -> Result<T, String> {
-    let parser = T::command().no_binary_name(true).disable_help_flag(true).args_override_self(true);
-    let parsed = parser.try_get_matches_from(words).and_then(|found| T::from_arg_matches(&found));
+    let parser = T::command()
+        .no_binary_name(true)
+        .disable_help_flag(true)
+        .args_override_self(true);
+    let parsed = parser
+        .try_get_matches_from(words)
+        .and_then(|found| T::from_arg_matches(&found));
     parsed.map_err(|error| {
         let said = error.to_string();
-        let lines = said
-            .lines()
-            .filter_map(|line| line.strip_prefix("error: ").or(line.trim().strip_prefix("tip: ")));
+        let lines = said.lines().filter_map(|line| {
+            line.strip_prefix("error: ")
+                .or(line.trim().strip_prefix("tip: "))
+        });
         lines.collect::<Vec<_>>().join("; ")
     })
 }
 
-fn draft(options: JobOptions, mut sbatch: Sbatch, program: Program, needs: Needs) -> anyhow::Result<Draft> {
+fn draft(
+    options: JobOptions,
+    mut sbatch: Sbatch,
+    program: Program,
+    needs: Needs,
+) -> anyhow::Result<Draft> {
     let portable = options.anywhere || !options.send.is_empty() || !options.fetch.is_empty();
     feira_agent::globs(&options.fetch).map_err(usage)?;
     if portable && sbatch.dir.is_some() {
@@ -191,26 +238,47 @@ fn draft(options: JobOptions, mut sbatch: Sbatch, program: Program, needs: Needs
         ));
     }
     lay_over(&mut sbatch, &options).map_err(usage)?;
-    sbatch
-        .resolve_files(|path| std::path::absolute(from_text(path)).map_or_else(|_| path.to_owned(), to_text));
+    sbatch.resolve_files(|path| {
+        std::path::absolute(from_text(path)).map_or_else(|_| path.to_owned(), to_text)
+    });
 
     let (origin, mut env) = submitter::surroundings(&sbatch, portable)?;
     env.extend(options.env.iter().cloned());
-    let (send, key, fetch) = (options.send.clone(), options.key.clone(), options.fetch.clone());
+    let (send, key, fetch) = (
+        options.send.clone(),
+        options.key.clone(),
+        options.fetch.clone(),
+    );
     let request = request(options, &sbatch, &program, needs, portable);
     if request.array.is_some() && sbatch.value("input").is_some_and(|path| path.contains('%')) {
         return Err(usage(
             "`--input`: Slurm cannot fill in `%` for Feira's tasks; redirect the input inside the script",
         ));
     }
-    let payload = Payload { env, origin, fetch, log_files: sbatch.log_files, ..Payload::of(program) };
-    Ok(Draft { submission: Submission { request, payload, key }, send })
+    let payload = Payload {
+        env,
+        origin,
+        fetch,
+        log_files: sbatch.log_files,
+        ..Payload::of(program)
+    };
+    Ok(Draft {
+        submission: Submission {
+            request,
+            payload,
+            key,
+        },
+        send,
+    })
 }
 
 /// Sets Feira's own sizes as `sbatch`'s command line would.
 fn lay_over(sbatch: &mut Sbatch, options: &JobOptions) -> Result<(), String> {
     let sizes = [
-        ("time", options.time.map(|limit| sbatch::minutes(limit).to_string())),
+        (
+            "time",
+            options.time.map(|limit| sbatch::minutes(limit).to_string()),
+        ),
         ("ntasks", options.ntasks.map(|count| count.to_string())),
         ("cpus-per-task", options.cpus.map(|count| count.to_string())),
         ("nodes", options.nodes.map(|count| count.to_string())),
@@ -225,26 +293,50 @@ fn lay_over(sbatch: &mut Sbatch, options: &JobOptions) -> Result<(), String> {
     if options.no_retry {
         sbatch.overrule("no-requeue", None)?;
     }
-    options.gpus.iter().try_for_each(|gpus| sbatch.overrule_gpus(gpus))
+    options
+        .gpus
+        .iter()
+        .try_for_each(|gpus| sbatch.overrule_gpus(gpus))
 }
 
-fn request(options: JobOptions, sbatch: &Sbatch, program: &Program, needs: Needs, portable: bool) -> Request {
+fn request(
+    options: JobOptions,
+    sbatch: &Sbatch,
+    program: &Program,
+    needs: Needs,
+    portable: bool,
+) -> Request {
     let is_a_batch_script = needs.is_for_sbatch && matches!(program, Program::Script { .. });
     let mut at = BTreeMap::<_, SiteSettings>::new();
-    options.dir.into_iter().for_each(|dir| at.entry(dir.site).or_default().dir = Some(dir.value));
-    options.prelude.into_iter().for_each(|file| at.entry(file.site).or_default().preludes.push(file.value));
     options
-        .engine_arg
+        .dir
         .into_iter()
-        .for_each(|word| at.entry(word.site).or_default().engine_args.push(word.value));
+        .for_each(|dir| at.entry(dir.site).or_default().dir = Some(dir.value));
+    options
+        .prelude
+        .into_iter()
+        .for_each(|file| at.entry(file.site).or_default().preludes.push(file.value));
+    options.engine_arg.into_iter().for_each(|word| {
+        at.entry(word.site)
+            .or_default()
+            .engine_args
+            .push(word.value)
+    });
     Request {
-        name: options.name.or(sbatch.name.clone()).or_else(|| Some(program.name())),
+        name: options
+            .name
+            .or(sbatch.name.clone())
+            .or_else(|| Some(program.name())),
         resources: sbatch.sizing.shape(),
         time: options.time.or(sbatch.time),
         min_time: sbatch.min_time,
         array: options.array.or(sbatch.array.clone()),
         sweep: None,
-        needs: options.needs.into_iter().chain(needs.calls_srun.then(|| "slurm".to_owned())).collect(),
+        needs: options
+            .needs
+            .into_iter()
+            .chain(needs.calls_srun.then(|| "slurm".to_owned()))
+            .collect(),
         site: options.site,
         partition: options.partition.or(sbatch.partition.clone()),
         after: options.after,
@@ -254,7 +346,11 @@ fn request(options: JobOptions, sbatch: &Sbatch, program: &Program, needs: Needs
         best_effort: options.best_effort,
         budget: options.budget,
         payer: options.payer,
-        prefer: if options.prefer.as_deref() == Some("cost") { Preference::Cost } else { Preference::Time },
+        prefer: if options.prefer.as_deref() == Some("cost") {
+            Preference::Cost
+        } else {
+            Preference::Time
+        },
         no_retry: sbatch.no_requeue,
         unbatched: needs.needs_its_own_job || FOR_ONE_JOB.iter().any(|name| sbatch.has(name)),
         profile: options.profile,

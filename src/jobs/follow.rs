@@ -24,7 +24,15 @@ pub struct Streaming {
 
 pub fn logs(client: &Client, id: JobId, follow: bool) -> anyhow::Result<Exit> {
     client.get::<Job>(&format!("/jobs/{id}"))?;
-    stream(client, id, Streaming { follow, all_to_stderr: false }).map(|_| Exit::DONE)
+    stream(
+        client,
+        id,
+        Streaming {
+            follow,
+            all_to_stderr: false,
+        },
+    )
+    .map(|_| Exit::DONE)
 }
 
 /// Prints a job's log, and returns the job as it then stands.
@@ -32,8 +40,14 @@ pub fn stream(client: &Client, id: JobId, streaming: Streaming) -> anyhow::Resul
     let (mut after, mut patience, mut told) = (0, String::new(), None);
     let (began, mut at_risk) = (clock::now(), false);
     loop {
-        let Log { chunks, next, more, job } =
-            persist(None, || client.get(&format!("/jobs/{id}/log?after={after}{patience}")))?;
+        let Log {
+            chunks,
+            next,
+            more,
+            job,
+        } = persist(None, || {
+            client.get(&format!("/jobs/{id}/log?after={after}{patience}"))
+        })?;
         for chunk in chunks {
             match chunk.stream {
                 Stream::Stdout if !streaming.all_to_stderr => output::write(&chunk.data)?,
@@ -44,27 +58,43 @@ pub fn stream(client: &Client, id: JobId, streaming: Streaming) -> anyhow::Resul
             return Ok(job);
         }
         after = next;
-        if job.promise.as_ref().is_some_and(|promise| promise.at_risk != at_risk) {
+        if job
+            .promise
+            .as_ref()
+            .is_some_and(|promise| promise.at_risk != at_risk)
+        {
             at_risk = !at_risk;
-            let reported =
-                if at_risk { "is at risk: no site's plan ends it in time" } else { "is no longer at risk" };
+            let reported = if at_risk {
+                "is at risk: no site's plan ends it in time"
+            } else {
+                "is no longer at risk"
+            };
             output::remark(format!("the promise for job {id} {reported}"));
         }
-        patience = format!("&wait={}&state={}&at_risk={at_risk}", streaming.follow, job.state.as_str());
+        patience = format!(
+            "&wait={}&state={}&at_risk={at_risk}",
+            streaming.follow,
+            job.state.as_str()
+        );
         if matches!(job.state, JobState::Waiting | JobState::Queued) && job.started_at.is_none() {
             let waited = clock::now() - began;
             if streaming.follow && waited < QUIET {
                 patience += &format!("&wait_s={}", QUIET.secs());
             } else if job.reason.is_some() && told.replace(job.state) != Some(job.state) {
-                output::remark(format!("job {id} waits: {}", job.reason.unwrap_or_default()));
+                output::remark(format!(
+                    "job {id} waits: {}",
+                    job.reason.unwrap_or_default()
+                ));
             }
         }
     }
 }
 
 pub fn wait(client: &Client, ids: &[JobId], format: Format) -> anyhow::Result<Exit> {
-    let mut jobs =
-        ids.iter().map(|id| client.get(&format!("/jobs/{id}"))).collect::<Result<Vec<Job>, _>>()?;
+    let mut jobs = ids
+        .iter()
+        .map(|id| client.get(&format!("/jobs/{id}")))
+        .collect::<Result<Vec<Job>, _>>()?;
     for job in &mut jobs {
         while !job.state.has_ended() {
             *job = persist(None, || client.get(&format!("/jobs/{}?wait=true", job.id)))?;
@@ -72,7 +102,9 @@ pub fn wait(client: &Client, ids: &[JobId], format: Format) -> anyhow::Result<Ex
         output::remark(show::outcome(job));
     }
     format.show(&jobs, |_| String::new())?;
-    Ok(Exit::done_if(jobs.iter().all(|job| job.state == JobState::Completed)))
+    Ok(Exit::done_if(
+        jobs.iter().all(|job| job.state == JobState::Completed),
+    ))
 }
 
 /// Goes on past an id that is no job of the user's, and then fails.
@@ -97,12 +129,20 @@ pub fn cancel(client: &Client, ids: &[JobId], format: Format) -> anyhow::Result<
 }
 
 /// Repeats a call while the broker is away, for ever or for `at_most`.
-pub fn persist<T>(at_most: Option<Duration>, call: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
-    repeat(at_most, call, |error| output::remark(format!("{error}; trying again")))
+pub fn persist<T>(
+    at_most: Option<Duration>,
+    call: impl Fn() -> Result<T, Error>,
+) -> Result<T, Error> {
+    repeat(at_most, call, |error| {
+        output::remark(format!("{error}; trying again"))
+    })
 }
 
 /// For a caller whose standard error a program reads as a part of the answer.
-pub fn persist_quietly<T>(at_most: Duration, call: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
+pub fn persist_quietly<T>(
+    at_most: Duration,
+    call: impl Fn() -> Result<T, Error>,
+) -> Result<T, Error> {
     repeat(Some(at_most), call, |_| {})
 }
 

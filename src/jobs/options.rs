@@ -69,7 +69,12 @@ pub struct JobOptions {
     #[arg(short, long, value_name = "NAME,…", help_heading = "Place")]
     pub partition: Option<String>,
     /// Only at sites that have this tag
-    #[arg(long, value_name = "TAG", value_delimiter = ',', help_heading = "Place")]
+    #[arg(
+        long,
+        value_name = "TAG",
+        value_delimiter = ',',
+        help_heading = "Place"
+    )]
     pub needs: Vec<String>,
     /// What makes a machine powerful for it: cpu, memory, io, gpu, or weights such as cpu=1,memory=2
     #[arg(long, value_name = "KIND", help_heading = "Place")]
@@ -169,20 +174,29 @@ fn local_deadline(text: &str) -> Result<Instant, Malformed> {
 }
 
 fn chance(text: &str) -> Result<f64, &'static str> {
-    let (number, scale) =
-        text.trim().strip_suffix('%').map_or((text.trim(), 1.0), |percent| (percent, 100.0));
+    let (number, scale) = text
+        .trim()
+        .strip_suffix('%')
+        .map_or((text.trim(), 1.0), |percent| (percent, 100.0));
     let chance = number.parse().ok().map(|number: f64| number / scale);
-    chance.filter(|chance| *chance > 0.0 && *chance <= 1.0).ok_or("write a chance as 0.9 or 90%")
+    chance
+        .filter(|chance| *chance > 0.0 && *chance <= 1.0)
+        .ok_or("write a chance as 0.9 or 90%")
 }
 
 fn at_site(text: &str) -> anyhow::Result<AtSite> {
     let parts = text.split_once(':').filter(|(_, value)| !value.is_empty());
     let (site, value) = parts.context("write the site's name, a colon and the value")?;
-    Ok(AtSite { site: site.parse()?, value: value.to_owned() })
+    Ok(AtSite {
+        site: site.parse()?,
+        value: value.to_owned(),
+    })
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) =
-        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("write it as NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
 }

@@ -18,7 +18,10 @@ pub fn show(client: &Client, id: JobId, format: Format) -> anyhow::Result<Exit> 
 pub fn list(client: &Client, all: bool, format: Format) -> anyhow::Result<Exit> {
     let mut jobs = Vec::<Job>::new();
     loop {
-        let before = jobs.last().map(|job| format!("&before={}", job.id)).unwrap_or_default();
+        let before = jobs
+            .last()
+            .map(|job| format!("&before={}", job.id))
+            .unwrap_or_default();
         match client.get::<Vec<Job>>(&format!("/jobs?all={all}{before}"))? {
             page if page.is_empty() => break,
             page => jobs.extend(page),
@@ -27,7 +30,11 @@ pub fn list(client: &Client, all: bool, format: Format) -> anyhow::Result<Exit> 
     jobs.reverse();
     format.remark_if_empty(
         &jobs,
-        if all { "you have no jobs" } else { "you have no open jobs; `--all` lists ended ones too" },
+        if all {
+            "you have no jobs"
+        } else {
+            "you have no open jobs; `--all` lists ended ones too"
+        },
     );
     format.show(&jobs, |jobs| {
         let rows = jobs.iter().map(|job| {
@@ -46,19 +53,37 @@ pub fn list(client: &Client, all: bool, format: Format) -> anyhow::Result<Exit> 
                 job.cost.to_string(),
             ]
         });
-        output::table(["ID", "NAME", "USER", "STATE", "SITE", "SUBMITTED", "PROMISE", "COST"], rows)
+        output::table(
+            [
+                "ID",
+                "NAME",
+                "USER",
+                "STATE",
+                "SITE",
+                "SUBMITTED",
+                "PROMISE",
+                "COST",
+            ],
+            rows,
+        )
     })
 }
 
 /// How a job has ended, or where it stands, in a line.
 pub fn outcome(job: &Job) -> String {
     let parts = [
-        Some(format!("job {} {}", job.id, job.state.as_str().replace('_', " "))),
+        Some(format!(
+            "job {} {}",
+            job.id,
+            job.state.as_str().replace('_', " ")
+        )),
         job.site.as_ref().map(|site| format!(" at `{site}`")),
         job.exit_code
             .filter(|code| *code > 0 && job.tasks.failed > 0 && job.sweep.is_none())
             .map(|code| format!(" with exit code {code}")),
-        job.started_at.zip(job.ended_at).map(|(start, end)| format!(" after {}", end - start)),
+        job.started_at
+            .zip(job.ended_at)
+            .map(|(start, end)| format!(" after {}", end - start)),
         tasks(job.tasks).map(|tasks| format!(" ({tasks})")),
         job.reason.as_ref().map(|reason| format!(": {reason}")),
         job.promise
@@ -73,43 +98,86 @@ pub fn outcome(job: &Job) -> String {
 
 /// `by Fri 2027-01-08 18:00:00 CET (likely, 97%)`.
 pub fn terms(promise: &Promise) -> String {
-    format!("by {} ({})", full_time(promise.deadline), grade(promise.grade, promise.confidence))
+    format!(
+        "by {} ({})",
+        full_time(promise.deadline),
+        grade(promise.grade, promise.confidence)
+    )
 }
 
 fn describe(job: &Job) -> String {
-    let engine_id = job.engine_id.as_ref().map(|id| format!(" (there, {id})")).unwrap_or_default();
+    let engine_id = job
+        .engine_id
+        .as_ref()
+        .map(|id| format!(" (there, {id})"))
+        .unwrap_or_default();
     let failed: Vec<_> = job.failed_tasks.iter().map(u64::to_string).collect();
     let cost = match job.state.has_ended() {
         true => format!("{} credits", job.cost),
         false => format!("{} credits so far, {} at most", job.cost, job.max_cost),
     };
     let facts = output::facts([
-        ("job", Some(format!("{} ({}, of {})", job.id, job.name, job.user))),
+        (
+            "job",
+            Some(format!("{} ({}, of {})", job.id, job.name, job.user)),
+        ),
         ("state", Some(job.state.as_str().to_owned())),
         ("why", job.reason.clone()),
         (
             "command",
-            job.command.as_ref().and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok()),
+            job.command
+                .as_ref()
+                .and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok()),
         ),
-        ("asks for", Some(format!("{}, for up to {}", size(&job.resources), job.time))),
+        (
+            "asks for",
+            Some(format!("{}, for up to {}", size(&job.resources), job.time)),
+        ),
         ("given", job.given.as_ref().map(allocation)),
-        ("remarks", (!job.remarks.is_empty()).then(|| job.remarks.join("; "))),
-        ("site", job.site.as_ref().map(|site| format!("{site}{engine_id}"))),
-        ("promise", job.promise.as_ref().map(|promise| terms(promise) + verdict(promise))),
+        (
+            "remarks",
+            (!job.remarks.is_empty()).then(|| job.remarks.join("; ")),
+        ),
+        (
+            "site",
+            job.site.as_ref().map(|site| format!("{site}{engine_id}")),
+        ),
+        (
+            "promise",
+            job.promise
+                .as_ref()
+                .map(|promise| terms(promise) + verdict(promise)),
+        ),
         ("tasks", tasks(job.tasks)),
         ("sweep", job.sweep.as_ref().map(crate::sweep::standing)),
-        ("failed tasks", (!failed.is_empty()).then(|| failed.join(","))),
+        (
+            "failed tasks",
+            (!failed.is_empty()).then(|| failed.join(",")),
+        ),
         ("submitted", Some(full_time(job.submitted_at))),
         ("started", job.started_at.map(full_time)),
         ("ended", job.ended_at.map(full_time)),
         ("exit code", job.exit_code.map(|code| code.to_string())),
-        ("used", job.attempts.iter().flatten().rev().find_map(|attempt| usage(attempt.usage.as_ref()?))),
+        (
+            "used",
+            job.attempts
+                .iter()
+                .flatten()
+                .rev()
+                .find_map(|attempt| usage(attempt.usage.as_ref()?)),
+        ),
         ("cost", Some(cost)),
-        ("payer", (job.payer != job.user).then(|| job.payer.to_string())),
+        (
+            "payer",
+            (job.payer != job.user).then(|| job.payer.to_string()),
+        ),
     ]);
     match job.attempts.as_deref().unwrap_or_default() {
         [] | [_] => facts,
-        all => format!("{facts}\n\n{}", attempts(&all[all.len().saturating_sub(ATTEMPTS_SHOWN)..])),
+        all => format!(
+            "{facts}\n\n{}",
+            attempts(&all[all.len().saturating_sub(ATTEMPTS_SHOWN)..])
+        ),
     }
 }
 
@@ -125,5 +193,8 @@ fn attempts(attempts: &[Attempt]) -> String {
             attempt.note.clone().unwrap_or_default(),
         ]
     });
-    output::table(["ATTEMPT", "SITE", "ENGINE ID", "STATE", "TASKS", "USED", ""], rows)
+    output::table(
+        ["ATTEMPT", "SITE", "ENGINE ID", "STATE", "TASKS", "USED", ""],
+        rows,
+    )
 }

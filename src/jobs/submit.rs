@@ -40,24 +40,44 @@ pub struct Asked {
 }
 
 pub fn quote(Asked { show, mut wanted }: Asked, format: Format) -> anyhow::Result<Exit> {
-    let format = if wanted.take_json() { Format::Json } else { format };
-    let Draft { submission: Submission { mut request, .. }, send } = wanted.draft()?;
-    let files = send.iter().flat_map(|path| WalkDir::new(path).follow_links(true));
+    let format = if wanted.take_json() {
+        Format::Json
+    } else {
+        format
+    };
+    let Draft {
+        submission: Submission { mut request, .. },
+        send,
+    } = wanted.draft()?;
+    let files = send
+        .iter()
+        .flat_map(|path| WalkDir::new(path).follow_links(true));
     for file in files {
         request.input_bytes += file.and_then(|file| file.metadata()).map_err(usage)?.len();
     }
     let login = Home::find()?.required_login()?;
     request.filesystem.get_or_insert(login.filesystem.clone());
     let quote: Quote = login.client()?.post("/quotes", &request)?;
-    request
-        .deadline
-        .inspect(|deadline| output::remark(format!("the deadline is {}", output::full_time(*deadline))));
+    request.deadline.inspect(|deadline| {
+        output::remark(format!("the deadline is {}", output::full_time(*deadline)))
+    });
     format.show(&quote, |quote| {
-        let parts = [describe_quote(quote), if show { describe_submissions(quote) } else { String::new() }];
+        let parts = [
+            describe_quote(quote),
+            if show {
+                describe_submissions(quote)
+            } else {
+                String::new()
+            },
+        ];
         parts.join("\n\n").trim_matches('\n').to_owned()
     })?;
     quote.advice.iter().for_each(output::remark);
-    Ok(if quote.offers.is_empty() { Exit::REFUSED } else { Exit::DONE })
+    Ok(if quote.offers.is_empty() {
+        Exit::REFUSED
+    } else {
+        Exit::DONE
+    })
 }
 
 pub fn submit(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
@@ -77,7 +97,10 @@ pub fn run(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
     let job = match follow::stream(
         &client,
         id,
-        Streaming { follow: true, all_to_stderr: format == Format::Json },
+        Streaming {
+            follow: true,
+            all_to_stderr: format == Format::Json,
+        },
     ) {
         Err(error) if is_closed_output(&error) => {
             client.post::<Job>(&format!("/jobs/{id}/cancel"), &())?;
@@ -110,10 +133,20 @@ pub fn log_in_or_start() -> anyhow::Result<Login> {
     }
 }
 
-pub fn send(login: &Login, client: &Client, Draft { mut submission, send }: Draft) -> anyhow::Result<Job> {
+pub fn send(
+    login: &Login,
+    client: &Client,
+    Draft {
+        mut submission,
+        send,
+    }: Draft,
+) -> anyhow::Result<Job> {
     let limits = client.get::<Status>("/status")?.limits;
     check_dependencies(client, &submission.request)?;
-    submission.request.filesystem.get_or_insert(login.filesystem.clone());
+    submission
+        .request
+        .filesystem
+        .get_or_insert(login.filesystem.clone());
     if !send.is_empty() {
         let archive = pack_inputs(&send, limits.files_bytes).map_err(usage)?;
         submission.payload.inputs = Some(client.upload::<Uploaded>("/files", archive)?.id);
@@ -122,8 +155,9 @@ pub fn send(login: &Login, client: &Client, Draft { mut submission, send }: Draf
     let key = submission.key.get_or_insert(random_hex()?).clone();
     let job: Job = match persist(Some(SUBMITTING), || client.post("/jobs", &submission)) {
         Err(error) if error.is_transient() => {
-            return Err(error)
-                .context(format!("the job may have been taken; repeat it with `--key {key}` to be sure"));
+            return Err(error).context(format!(
+                "the job may have been taken; repeat it with `--key {key}` to be sure"
+            ));
         }
         job => job?,
     };
@@ -132,12 +166,18 @@ pub fn send(login: &Login, client: &Client, Draft { mut submission, send }: Draf
     } else {
         format!(", for at most {} credits", job.max_cost)
     };
-    let place = job.site.as_ref().map(|site| format!(" at `{site}`")).unwrap_or_default();
+    let place = job
+        .site
+        .as_ref()
+        .map(|site| format!(" at `{site}`"))
+        .unwrap_or_default();
     match (&job.promise, submission.request.deadline) {
         _ if job.sweep.is_some() => {}
-        (Some(promise), _) => {
-            output::remark(format!("job {} is promised{place} {}{held}", job.id, show::terms(promise)))
-        }
+        (Some(promise), _) => output::remark(format!(
+            "job {} is promised{place} {}{held}",
+            job.id,
+            show::terms(promise)
+        )),
         (None, Some(deadline)) => {
             let by = output::full_time(deadline);
             output::remark(format!(
@@ -148,18 +188,25 @@ pub fn send(login: &Login, client: &Client, Draft { mut submission, send }: Draf
         (None, None) if held.is_empty() => {}
         (None, None) => output::remark(format!("job {} is taken{place}{held}", job.id)),
     }
-    job.remarks.iter().for_each(|remark| output::remark(format!("job {}: {remark}", job.id)));
+    job.remarks
+        .iter()
+        .for_each(|remark| output::remark(format!("job {}: {remark}", job.id)));
     Ok(job)
 }
 
 /// `#SBATCH --dependency` goes to Slurm as it is. One that means a job of Feira's would there name some other job, or
 /// none, and hold nothing back.
 fn check_dependencies(client: &Client, request: &Request) -> anyhow::Result<()> {
-    let mut lists =
-        request.slurm_options.iter().filter_map(|option| option.argument.strip_prefix("--dependency="));
-    let Some(list) = lists.next_back().filter(|list| !list.is_empty()) else { return Ok(()) };
-    let ids =
-        list.split([',', '?', ':']).filter_map(|part| part.split(['+', '_']).next()?.parse::<JobId>().ok());
+    let mut lists = request
+        .slurm_options
+        .iter()
+        .filter_map(|option| option.argument.strip_prefix("--dependency="));
+    let Some(list) = lists.next_back().filter(|list| !list.is_empty()) else {
+        return Ok(());
+    };
+    let ids = list
+        .split([',', '?', ':'])
+        .filter_map(|part| part.split(['+', '_']).next()?.parse::<JobId>().ok());
     for id in ids {
         if client
             .get::<Job>(&format!("/jobs/{id}"))
@@ -214,36 +261,67 @@ fn describe_quote(quote: &Quote) -> String {
             format!("{:.2}", offer.cpu_hours),
         ]
     });
-    let offers =
-        output::table(["SITE", "PARTITION", "START", "FINISH BY", "PROMISE", "MAX COST", "CPU-HOURS"], rows);
+    let offers = output::table(
+        [
+            "SITE",
+            "PARTITION",
+            "START",
+            "FINISH BY",
+            "PROMISE",
+            "MAX COST",
+            "CPU-HOURS",
+        ],
+        rows,
+    );
     let notes = quote.offers.iter().flat_map(|offer| {
         let expected = [
-            (offer.expected_start_at != offer.start_at)
-                .then(|| format!("to start at {}", output::short_time(offer.expected_start_at))),
+            (offer.expected_start_at != offer.start_at).then(|| {
+                format!(
+                    "to start at {}",
+                    output::short_time(offer.expected_start_at)
+                )
+            }),
             offer.expected_time.map(|time| format!("to run for {time}")),
-            (offer.expected_cost != offer.max_cost).then(|| format!("to cost {}", offer.expected_cost)),
+            (offer.expected_cost != offer.max_cost)
+                .then(|| format!("to cost {}", offer.expected_cost)),
         ];
-        let expected =
-            Some(Vec::from_iter(expected.into_iter().flatten()).join(", ")).filter(|words| !words.is_empty());
-        let notes =
-            [expected.map(|words| format!("expected {words}")), offer.hint.clone(), offer.note.clone()];
-        notes
-            .into_iter()
-            .flatten()
-            .map(|note| format!("`{}` from {}: {note}", offer.site, output::short_time(offer.start_at)))
+        let expected = Some(Vec::from_iter(expected.into_iter().flatten()).join(", "))
+            .filter(|words| !words.is_empty());
+        let notes = [
+            expected.map(|words| format!("expected {words}")),
+            offer.hint.clone(),
+            offer.note.clone(),
+        ];
+        notes.into_iter().flatten().map(|note| {
+            format!(
+                "`{}` from {}: {note}",
+                offer.site,
+                output::short_time(offer.start_at)
+            )
+        })
     });
     // With no offer, the advice names each site.
-    let refusals = quote.refusals.iter().filter(|_| !quote.offers.is_empty() || quote.refusals.len() > 10);
-    let lines = notes.chain(refusals.map(|refusal| format!("`{}` {}", refusal.site, refusal.reason)));
-    format!("{offers}\n\n{}", Vec::from_iter(lines.map(|line| output::plain(&line))).join("\n"))
-        .trim_matches('\n')
-        .to_owned()
+    let refusals = quote
+        .refusals
+        .iter()
+        .filter(|_| !quote.offers.is_empty() || quote.refusals.len() > 10);
+    let lines =
+        notes.chain(refusals.map(|refusal| format!("`{}` {}", refusal.site, refusal.reason)));
+    format!(
+        "{offers}\n\n{}",
+        Vec::from_iter(lines.map(|line| output::plain(&line))).join("\n")
+    )
+    .trim_matches('\n')
+    .to_owned()
 }
 
 fn describe_submissions(quote: &Quote) -> String {
     let offered = quote.offers.iter().map(|offer| (&offer.site, &offer.sent));
-    let refused =
-        quote.refusals.iter().filter(|refusal| refusal.sent.is_some()).map(|it| (&it.site, &it.sent));
+    let refused = quote
+        .refusals
+        .iter()
+        .filter(|refusal| refusal.sent.is_some())
+        .map(|it| (&it.site, &it.sent));
     let sites = BTreeMap::from_iter(offered.chain(refused));
     let described = sites.into_iter().map(|(site, sent)| match sent {
         Some(sent) => {

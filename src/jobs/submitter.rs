@@ -14,11 +14,17 @@ type Variables = BTreeMap<String, String>;
 
 /// Those of this process's variables that set an option of `sbatch`.
 pub fn sbatch_variables() -> Vec<(String, String)> {
-    own_variables().into_iter().filter(|(name, _)| Sbatch::is_set_by(name)).collect()
+    own_variables()
+        .into_iter()
+        .filter(|(name, _)| Sbatch::is_set_by(name))
+        .collect()
 }
 
 /// Where a job that is not portable comes from, and the variables that any job is to have wherever it runs.
-pub fn surroundings(sbatch: &Sbatch, portable: bool) -> anyhow::Result<(Option<Origin>, Variables)> {
+pub fn surroundings(
+    sbatch: &Sbatch,
+    portable: bool,
+) -> anyhow::Result<(Option<Origin>, Variables)> {
     let own = own_variables();
     let exported = sbatch.export.named.iter();
     let mut named: Variables = exported
@@ -37,12 +43,18 @@ pub fn surroundings(sbatch: &Sbatch, portable: bool) -> anyhow::Result<(Option<O
         let is_for_srun = |name: &str| {
             name.starts_with("SLURM_") && !slurm::is_of_the_site(name) && !slurm::tells_size(name)
         };
-        for (name, value) in slurm::submitters_variables(&own).filter(|(name, _)| is_for_srun(name)) {
+        for (name, value) in slurm::submitters_variables(&own).filter(|(name, _)| is_for_srun(name))
+        {
             named.entry(name.clone()).or_insert(value.clone());
         }
     }
     let origin = Origin {
-        dir: to_text(sbatch.dir.as_ref().map_or(here.clone(), |dir| here.join(from_text(dir)))),
+        dir: to_text(
+            sbatch
+                .dir
+                .as_ref()
+                .map_or(here.clone(), |dir| here.join(from_text(dir))),
+        ),
         env: (!sbatch.export.only_named).then_some(own),
         umask: Some(own_umask()),
         limits: own_limits(),
@@ -52,5 +64,6 @@ pub fn surroundings(sbatch: &Sbatch, portable: bool) -> anyhow::Result<(Option<O
 
 fn own_variables() -> Variables {
     let all = std::env::vars_os().map(|(name, value)| (to_text(name), to_text(value)));
-    all.filter(|(name, value)| !is_secret(name, value)).collect()
+    all.filter(|(name, value)| !is_secret(name, value))
+        .collect()
 }

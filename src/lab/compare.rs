@@ -23,7 +23,12 @@ pub struct Wanted {
     #[arg(required = true, value_name = "WORKLOAD")]
     workloads: Vec<PathBuf>,
     /// Batch policies, each perhaps with an estimate: easy,easy-sjbf+last-two
-    #[arg(long, group = "rivals", value_name = "NAME,…", visible_alias = "policies")]
+    #[arg(
+        long,
+        group = "rivals",
+        value_name = "NAME,…",
+        visible_alias = "policies"
+    )]
     policy: Vec<String>,
     /// Grid strategies
     #[arg(long, group = "rivals", value_name = "NAME,…")]
@@ -50,15 +55,28 @@ pub struct Wanted {
 
 pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let Wanted { run, setting, .. } = wanted;
-    let mut sources =
-        Sources { history: wanted.reading.options(), most_tasks: setting.max_tasks, read: Vec::new() };
+    let mut sources = Sources {
+        history: wanted.reading.options(),
+        most_tasks: setting.max_tasks,
+        read: Vec::new(),
+    };
     let mut subjects = Vec::new();
     for path in &wanted.workloads {
         let subject: Box<dyn Subject> = if !wanted.policy.is_empty() {
-            Box::new(compare::Trace(sources.trace(path, wanted.cpus)?, run.patience.into()))
+            Box::new(compare::Trace(
+                sources.trace(path, wanted.cpus)?,
+                run.patience.into(),
+            ))
         } else if !wanted.strategy.is_empty() {
-            let scenario = Scenario { patience: run.patience.into(), ..Scenario::read(path, &mut sources)? };
-            Box::new(compare::Grid { traces: scenario.traces(&mut sources)?, scenario, seed: run.seed })
+            let scenario = Scenario {
+                patience: run.patience.into(),
+                ..Scenario::read(path, &mut sources)?
+            };
+            Box::new(compare::Grid {
+                traces: scenario.traces(&mut sources)?,
+                scenario,
+                seed: run.seed,
+            })
         } else {
             let problem = setting.problem(path, &mut sources, run.seed)?;
             Box::new(compare::TaskGraph {
@@ -67,14 +85,25 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
                 noise: setting.noise.unwrap_or(0.0),
             })
         };
-        subjects.push((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), subject));
+        subjects.push((
+            path.file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
+            subject,
+        ));
     }
     // A command may hold commas.
-    let given = wanted.policy.iter().chain(&wanted.strategy).chain(&wanted.algorithm);
+    let given = wanted
+        .policy
+        .iter()
+        .chain(&wanted.strategy)
+        .chain(&wanted.algorithm);
     let policies = given.flat_map(|list| list.split(|c| c == ',' && !list.starts_with("exec:")));
     let policies = Vec::from_iter(policies.map(str::to_owned));
-    let seeds =
-        Vec::from_iter((1..=wanted.seeds).map(|count| run.seed.wrapping_mul(1 << 20).wrapping_add(count)));
+    let seeds = Vec::from_iter(
+        (1..=wanted.seeds).map(|count| run.seed.wrapping_mul(1 << 20).wrapping_add(count)),
+    );
 
     let origin = &run.origin(wanted, &sources);
     let progress = ProgressBar::new((subjects.len() * policies.len() * (seeds.len() + 1)) as u64);
@@ -82,8 +111,10 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     progress.finish_and_clear();
     let rows = rows?;
     let cells = || rows.chunks(policies.len());
-    let mut page =
-        Page { title: format!("Each as it was given, and over {} seeds", seeds.len()), blocks: Vec::new() };
+    let mut page = Page {
+        title: format!("Each as it was given, and over {} seeds", seeds.len()),
+        blocks: Vec::new(),
+    };
     for (place, cell) in cells().enumerate() {
         page.blocks.extend(
             (cell[0].metric == rows[0].metric || place == 0)
@@ -94,7 +125,8 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let charts = || {
         let chart = |cell: &[Row]| {
             let values = Vec::from_iter(
-                cell.iter().map(|row| (row.policy.clone(), vec![row.value, row.low, row.high])),
+                cell.iter()
+                    .map(|row| (row.policy.clone(), vec![row.value, row.low, row.high])),
             );
             let names = ["as given", "low end of the interval", "high end"];
             Block::Chart(bars(
@@ -104,7 +136,10 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
                 &values,
             ))
         };
-        [Block::Heading("Charts".into())].into_iter().chain(cells().map(chart)).collect()
+        [Block::Heading("Charts".into())]
+            .into_iter()
+            .chain(cells().map(chart))
+            .collect()
     };
     let write = |csv: &mut Rows<'_>| {
         csv.write_record(
@@ -122,7 +157,19 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
             ))
         })
     };
-    run.finish(format, (Result { figures: Listed { rows: &rows }, origin }, origin), page, write, charts)
+    run.finish(
+        format,
+        (
+            Result {
+                figures: Listed { rows: &rows },
+                origin,
+            },
+            origin,
+        ),
+        page,
+        write,
+        charts,
+    )
 }
 
 fn axis(metric: &str) -> Axis {
@@ -147,5 +194,14 @@ fn table(cell: &[Row]) -> Block {
             row.beats_first.map(percent),
         ]
     });
-    Block::Table(Table::new([cell[0].metric, "As given", "Mean", "95% interval", "Beats the first"], rows))
+    Block::Table(Table::new(
+        [
+            cell[0].metric,
+            "As given",
+            "Mean",
+            "95% interval",
+            "Beats the first",
+        ],
+        rows,
+    ))
 }

@@ -43,7 +43,12 @@ pub struct Wanted {
 #[command(next_help_heading = "Task graphs")]
 pub struct Setting {
     /// One for each machine
-    #[arg(long, value_name = "N,…", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "N,…",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
     speeds: Vec<f64>,
     /// Of every link [default: transfers are free]
     #[arg(long, value_name = "BYTES_PER_S", allow_hyphen_values = true)]
@@ -61,7 +66,12 @@ pub struct Setting {
     #[arg(long, value_name = "SECONDS", allow_hyphen_values = true)]
     overhead: Option<f64>,
     /// For `list`, with tie-breaks: rank, level, path, earliest, longest, shortest, children, random
-    #[arg(long, value_name = "NAME,…", value_delimiter = ',', default_value = "rank")]
+    #[arg(
+        long,
+        value_name = "NAME,…",
+        value_delimiter = ',',
+        default_value = "rank"
+    )]
     priority: Vec<Priority>,
     /// For `list`: put no task into a gap
     #[arg(long)]
@@ -86,12 +96,25 @@ struct Found {
 }
 
 impl Setting {
-    pub fn problem(&self, graph: &Path, sources: &mut Sources, seed: u64) -> anyhow::Result<Problem> {
+    pub fn problem(
+        &self,
+        graph: &Path,
+        sources: &mut Sources,
+        seed: u64,
+    ) -> anyhow::Result<Problem> {
         let graph = sources.graph(graph, seed)?;
-        let given =
-            self.platform.as_ref().map(|path| Platform::read(path, sources)).transpose()?.unwrap_or_default();
+        let given = self
+            .platform
+            .as_ref()
+            .map(|path| Platform::read(path, sources))
+            .transpose()?
+            .unwrap_or_default();
         let platform = Platform {
-            speeds: if self.speeds.is_empty() { given.speeds } else { self.speeds.clone() },
+            speeds: if self.speeds.is_empty() {
+                given.speeds
+            } else {
+                self.speeds.clone()
+            },
             bandwidth: self.bandwidth.or(given.bandwidth),
             latency_s: self.latency.unwrap_or(given.latency_s),
             send_s: self.overhead.unwrap_or(given.send_s),
@@ -114,7 +137,10 @@ impl Setting {
 
 pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let Wanted { setting, run, .. } = wanted;
-    let mut sources = Sources { most_tasks: setting.max_tasks, ..Sources::default() };
+    let mut sources = Sources {
+        most_tasks: setting.max_tasks,
+        ..Sources::default()
+    };
     let problem = setting.problem(&wanted.graph, &mut sources, run.seed)?;
     let plan = dag::plan(&problem, &wanted.algorithm, &setting.tuning(run))?;
     let robustness = setting
@@ -124,25 +150,57 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let (found, origin) = (Figures::of(&problem, &plan), &run.origin(wanted, &sources));
     let name = wanted.graph.file_name().unwrap_or_default().display();
     let page = Page {
-        title: format!("{name} on {} machines, planned by {}", found.machines, wanted.algorithm),
+        title: format!(
+            "{name} on {} machines, planned by {}",
+            found.machines, wanted.algorithm
+        ),
         blocks: vec![figures([
             ("Tasks", Some(grouped(found.tasks as f64))),
-            ("Duplicates", (found.duplicates > 0).then(|| grouped(found.duplicates as f64))),
+            (
+                "Duplicates",
+                (found.duplicates > 0).then(|| grouped(found.duplicates as f64)),
+            ),
             ("Makespan", Some(seconds(found.makespan_s))),
             ("No plan beats", Some(seconds(found.tight_bound_s))),
-            ("Speedup on the best single machine", Some(format!("{:.2}", found.speedup))),
-            ("With noise, mean makespan", robustness.as_ref().map(|found| seconds(found.mean_makespan_s))),
-            ("With noise, 95% end within", robustness.as_ref().map(|found| seconds(found.p95_makespan_s))),
+            (
+                "Speedup on the best single machine",
+                Some(format!("{:.2}", found.speedup)),
+            ),
+            (
+                "With noise, mean makespan",
+                robustness
+                    .as_ref()
+                    .map(|found| seconds(found.mean_makespan_s)),
+            ),
+            (
+                "With noise, 95% end within",
+                robustness
+                    .as_ref()
+                    .map(|found| seconds(found.p95_makespan_s)),
+            ),
         ])],
     };
     let rows = |rows: &mut super::Rows<'_>| {
         rows.write_record(["task", "machine", "start", "end"])?;
         plan.runs().try_for_each(|run| {
-            rows.serialize((as_text(problem.name(run.task)), run.machine, run.start, run.end))
+            rows.serialize((
+                as_text(problem.name(run.task)),
+                run.machine,
+                run.start,
+                run.end,
+            ))
         })
     };
-    let result = Result { figures: Found { figures: found, robustness: robustness.clone() }, origin };
-    run.finish(format, (result, origin), page, rows, || charts(&problem, &plan, robustness))
+    let result = Result {
+        figures: Found {
+            figures: found,
+            robustness: robustness.clone(),
+        },
+        origin,
+    };
+    run.finish(format, (result, origin), page, rows, || {
+        charts(&problem, &plan, robustness)
+    })
 }
 
 fn charts(problem: &Problem, plan: &Plan, robustness: Option<Robustness>) -> Vec<Block> {
@@ -151,37 +209,75 @@ fn charts(problem: &Problem, plan: &Plan, robustness: Option<Robustness>) -> Vec
     let bookings = activities.iter().take(MOST_BOOKINGS).map(|activity| {
         let (name, lane) = (problem.name(activity.task), activity.machine as u32);
         let (label, colour) = match activity.kind {
-            Kind::Run => (format!("{name}: {}", seconds(activity.end - activity.start)), activity.task % 7),
-            Kind::Send { parent } => (format!("sending from {} to {name}", problem.name(parent)), 7),
-            Kind::Receive { parent } => (format!("receiving from {} for {name}", problem.name(parent)), 7),
+            Kind::Run => (
+                format!("{name}: {}", seconds(activity.end - activity.start)),
+                activity.task % 7,
+            ),
+            Kind::Send { parent } => (
+                format!("sending from {} to {name}", problem.name(parent)),
+                7,
+            ),
+            Kind::Receive { parent } => (
+                format!("receiving from {} for {name}", problem.name(parent)),
+                7,
+            ),
         };
-        Booking { start: activity.start, end: activity.end, lanes: lane..lane + 1, colour, label }
+        Booking {
+            start: activity.start,
+            end: activity.end,
+            lanes: lane..lane + 1,
+            colour,
+            label,
+        }
     });
-    let title = if activities.len() > MOST_BOOKINGS { "The start of the plan" } else { "The plan" };
-    let mut blocks =
-        vec![Block::Chart(gantt(title, "machine", problem.machines() as u32, &Vec::from_iter(bookings)))];
+    let title = if activities.len() > MOST_BOOKINGS {
+        "The start of the plan"
+    } else {
+        "The plan"
+    };
+    let mut blocks = vec![Block::Chart(gantt(
+        title,
+        "machine",
+        problem.machines() as u32,
+        &Vec::from_iter(bookings),
+    ))];
 
     if problem.tasks() <= MOST_NODES {
         let (mut places, mut machines) = (vec![0; problem.tasks()], vec![0; problem.tasks()]);
-        problem.order().iter().enumerate().for_each(|(place, &task)| places[task] = place);
+        problem
+            .order()
+            .iter()
+            .enumerate()
+            .for_each(|(place, &task)| places[task] = place);
         plan.runs().for_each(|run| machines[run.task] = run.machine);
         let nodes = problem.order().iter().map(|&task| Node {
             label: problem.name(task).to_owned(),
             colour: machines[task],
-            parents: problem.parents(task).iter().map(|(parent, _)| places[*parent]).collect(),
+            parents: problem
+                .parents(task)
+                .iter()
+                .map(|(parent, _)| places[*parent])
+                .collect(),
         });
-        let legend = Vec::from_iter((0..problem.machines()).map(|machine| format!("machine {machine}")));
+        let legend =
+            Vec::from_iter((0..problem.machines()).map(|machine| format!("machine {machine}")));
         blocks.push(Block::Chart(graph(
             "The graph",
             &Vec::from_iter(legend.iter().map(String::as_str)),
             &Vec::from_iter(nodes),
         )));
     } else {
-        blocks.push(Block::Text(format!("A graph of more than {MOST_NODES} tasks is not drawn.")));
+        blocks.push(Block::Text(format!(
+            "A graph of more than {MOST_NODES} tasks is not drawn."
+        )));
     }
     let makespan = Axis::linear("makespan", Unit::Seconds);
     blocks.extend(robustness.map(|found| {
-        schedule::distribution("Makespans with noise", &makespan, vec![("", found.makespans_s)])
+        schedule::distribution(
+            "Makespans with noise",
+            &makespan,
+            vec![("", found.makespans_s)],
+        )
     }));
     blocks
 }

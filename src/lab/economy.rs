@@ -46,11 +46,17 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
         None => economy::members(
             wanted.members as usize,
             wanted.cpus,
-            Synthetic { days: wanted.days, load: wanted.load, users: None },
+            Synthetic {
+                days: wanted.days,
+                load: wanted.load,
+                users: None,
+            },
         ),
     };
-    (scenario.grant, scenario.patience) =
-        (wanted.grant.map(Amount).or(scenario.grant), wanted.run.patience.into());
+    (scenario.grant, scenario.patience) = (
+        wanted.grant.map(Amount).or(scenario.grant),
+        wanted.run.patience.into(),
+    );
     let rows = economy::study(&scenario, &scenario.traces(&mut sources)?, wanted.run.seed)?;
     let cells = rows.iter().map(|row| {
         let credits = (row.model != rows[0].model).then(|| grouped(row.credits));
@@ -64,7 +70,14 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
         ]
     });
     let table = Table::new(
-        ["Prices", "Members", "In time", "Mean wait", "Jobs run elsewhere", "Credits at the end"],
+        [
+            "Prices",
+            "Members",
+            "In time",
+            "Mean wait",
+            "Jobs run elsewhere",
+            "Credits at the end",
+        ],
         cells,
     );
     let page = Page {
@@ -73,9 +86,15 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     };
     let chart = |title, unit, of: fn(&Row) -> f64| {
         let pairs = Vec::from_iter(
-            rows.chunks(2).map(|pair| (pair[0].model.to_owned(), pair.iter().map(of).collect())),
+            rows.chunks(2)
+                .map(|pair| (pair[0].model.to_owned(), pair.iter().map(of).collect())),
         );
-        Block::Chart(bars(title, &Axis::linear("", unit), &["lenders", "takers"], &pairs))
+        Block::Chart(bars(
+            title,
+            &Axis::linear("", unit),
+            &["lenders", "takers"],
+            &pairs,
+        ))
     };
     let charts = || {
         vec![
@@ -87,7 +106,13 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let write = |csv: &mut Rows<'_>| rows.iter().try_for_each(|row| csv.serialize(row));
     wanted.run.finish(
         format,
-        (Result { figures: Listed { rows: &rows }, origin }, origin),
+        (
+            Result {
+                figures: Listed { rows: &rows },
+                origin,
+            },
+            origin,
+        ),
         page,
         write,
         charts,

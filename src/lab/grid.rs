@@ -50,21 +50,26 @@ pub struct Wanted {
 }
 
 pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
-    let mut sources = Sources { history: wanted.reading.options(), ..Sources::default() };
+    let mut sources = Sources {
+        history: wanted.reading.options(),
+        ..Sources::default()
+    };
     let given = wanted
         .scenario
         .as_ref()
         .map(|path| Scenario::read(path, &mut sources))
         .transpose()?
         .unwrap_or_default();
-    let added = wanted
-        .site
-        .iter()
-        .map(|trace| SiteSettings { trace: Some(trace.clone()), ..SiteSettings::default() });
+    let added = wanted.site.iter().map(|trace| SiteSettings {
+        trace: Some(trace.clone()),
+        ..SiteSettings::default()
+    });
     let scenario = Scenario {
         every: wanted.every.unwrap_or(given.every),
         slack: wanted.slack.unwrap_or(given.slack),
-        poll: wanted.poll.map_or(given.poll, feira_formats::settings::Length),
+        poll: wanted
+            .poll
+            .map_or(given.poll, feira_formats::settings::Length),
         site_policy: wanted.site_policy.clone().unwrap_or(given.site_policy),
         sites: given.sites.into_iter().chain(added).collect(),
         patience: wanted.run.patience.into(),
@@ -74,9 +79,17 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let origin = &wanted.run.origin(wanted, &sources);
     let outcomes = grid::run(&stage, &mut *grid::strategy(&wanted.strategy, &stage)?)?;
     let found = Figures::of(&stage, &outcomes);
-    let page =
-        Page { title: format!("A grid under the strategy {}", wanted.strategy), blocks: tables(&found) };
-    let result = (Result { figures: found, origin }, origin);
+    let page = Page {
+        title: format!("A grid under the strategy {}", wanted.strategy),
+        blocks: tables(&found),
+    };
+    let result = (
+        Result {
+            figures: found,
+            origin,
+        },
+        origin,
+    );
     wanted.run.finish(
         format,
         result,
@@ -98,47 +111,77 @@ fn tables(found: &Figures) -> Vec<Block> {
         ]
         .map(Some)
     });
-    let classes = found
-        .calibration
-        .iter()
-        .map(|class| [percent(class.stated), count(class.promises), percent(class.kept)].map(Some));
+    let classes = found.calibration.iter().map(|class| {
+        [
+            percent(class.stated),
+            count(class.promises),
+            percent(class.kept),
+        ]
+        .map(Some)
+    });
     vec![
         figures([
-            ("Grid jobs", Some(format!("{} of {}", count(found.grid_jobs), count(found.jobs)))),
+            (
+                "Grid jobs",
+                Some(format!(
+                    "{} of {}",
+                    count(found.grid_jobs),
+                    count(found.jobs)
+                )),
+            ),
             ("In time", Some(percent(found.in_time))),
             ("Their mean wait", Some(seconds(found.mean_wait_s))),
             ("Promised", found.kept.map(|_| percent(found.promised))),
             ("Promises kept", found.kept.map(percent)),
             ("Moved", (found.moved > 0).then(|| count(found.moved))),
-            ("Credits paid", Some(grouped(found.cost.millionths() as f64 / 1e6))),
-            ("Mean wait of the sites' own jobs", Some(seconds(found.own_mean_wait_s))),
+            (
+                "Credits paid",
+                Some(grouped(found.cost.millionths() as f64 / 1e6)),
+            ),
+            (
+                "Mean wait of the sites' own jobs",
+                Some(seconds(found.own_mean_wait_s)),
+            ),
         ]),
-        Block::Table(Table::new(["Site", "CPUs", "Grid jobs", "Own jobs' mean wait", "Utilisation"], sites)),
+        Block::Table(Table::new(
+            [
+                "Site",
+                "CPUs",
+                "Grid jobs",
+                "Own jobs' mean wait",
+                "Utilisation",
+            ],
+            sites,
+        )),
         Block::Table(Table::new(["Stated chance", "Promises", "Kept"], classes)),
     ]
 }
 
 fn write(rows: &mut Rows<'_>, stage: &Stage, outcomes: &[Outcome]) -> csv::Result<()> {
     rows.write_record("home,job,site,grid,submit,start,end,cpus,deadline,promised".split(','))?;
-    stage.jobs.iter().zip(outcomes).try_for_each(|(job, outcome)| {
-        let [home, site] = [job.home, outcome.site].map(|place| &stage.sites[place].workload);
-        rows.serialize((
-            (
-                as_text(&home.name),
-                as_text(&home.id_of(&job.work)),
-                as_text(&site.name),
-                u8::from(job.deadline_s.is_some()),
-            ),
-            (
-                job.work.submit_s,
-                outcome.start_s,
-                outcome.end_s,
-                job.work.cpus,
-                job.deadline_s,
-                u8::from(outcome.promised),
-            ),
-        ))
-    })
+    stage
+        .jobs
+        .iter()
+        .zip(outcomes)
+        .try_for_each(|(job, outcome)| {
+            let [home, site] = [job.home, outcome.site].map(|place| &stage.sites[place].workload);
+            rows.serialize((
+                (
+                    as_text(&home.name),
+                    as_text(&home.id_of(&job.work)),
+                    as_text(&site.name),
+                    u8::from(job.deadline_s.is_some()),
+                ),
+                (
+                    job.work.submit_s,
+                    outcome.start_s,
+                    outcome.end_s,
+                    job.work.cpus,
+                    job.deadline_s,
+                    u8::from(outcome.promised),
+                ),
+            ))
+        })
 }
 
 fn charts(stage: &Stage, outcomes: &[Outcome]) -> Vec<Block> {
@@ -149,8 +192,15 @@ fn charts(stage: &Stage, outcomes: &[Outcome]) -> Vec<Block> {
             .map(|(job, outcome)| outcome.wait_s(job))
             .collect()
     };
-    let lists = vec![("the sites' own jobs", waits(false)), ("grid jobs", waits(true))];
-    let mut blocks = vec![schedule::distribution("Waits", &Axis::logarithmic("wait", Unit::Seconds), lists)];
+    let lists = vec![
+        ("the sites' own jobs", waits(false)),
+        ("grid jobs", waits(true)),
+    ];
+    let mut blocks = vec![schedule::distribution(
+        "Waits",
+        &Axis::logarithmic("wait", Unit::Seconds),
+        lists,
+    )];
     for (place, site) in stage.sites.iter().enumerate() {
         let here = Vec::from_iter(all().filter(|(_, outcome)| outcome.site == place));
         let runs = here.iter().map(|(job, outcome)| check::Run {
@@ -161,14 +211,25 @@ fn charts(stage: &Stage, outcomes: &[Outcome]) -> Vec<Block> {
         });
         let about = |index: usize| {
             let (job, home) = (here[index].0, &stage.sites[here[index].0.home].workload);
-            let kind = if job.deadline_s.is_some() { "grid job" } else { "job" };
-            (format!("{kind} {} of {}", home.id_of(&job.work), home.name), job.deadline_s.is_some().into())
+            let kind = if job.deadline_s.is_some() {
+                "grid job"
+            } else {
+                "job"
+            };
+            (
+                format!("{kind} {} of {}", home.id_of(&job.work), home.name),
+                job.deadline_s.is_some().into(),
+            )
         };
         blocks.extend([
             Block::Heading(site.workload.name.clone()),
             Block::Text("Its own jobs are blue, and grid jobs orange.".into()),
         ]);
-        blocks.extend(schedule::charts(site.workload.cpus, &Vec::from_iter(runs), about));
+        blocks.extend(schedule::charts(
+            site.workload.cpus,
+            &Vec::from_iter(runs),
+            about,
+        ));
     }
     blocks
 }

@@ -101,10 +101,20 @@ pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
 
 impl Run {
     fn origin<'a, O>(&self, options: &'a O, sources: &'a Sources) -> Origin<'a, O> {
-        for Source { file, bad_rows: (count, causes), .. } in &sources.read {
+        for Source {
+            file,
+            bad_rows: (count, causes),
+            ..
+        } in &sources.read
+        {
             remark_on_bad_rows(Path::new(file), *count, causes);
         }
-        Origin { version: env!("CARGO_PKG_VERSION"), options, seed: self.seed, inputs: &sources.read }
+        Origin {
+            version: env!("CARGO_PKG_VERSION"),
+            options,
+            seed: self.seed,
+            inputs: &sources.read,
+        }
     }
 
     /// Writes what was asked for. `charts` go into the file alone, and are made only for it.
@@ -152,7 +162,9 @@ impl Run {
 
 /// Names with their values. Those that have none are left out.
 fn figures<const N: usize>(facts: [(&str, Option<String>); N]) -> Block {
-    let rows = facts.into_iter().filter_map(|(name, value)| Some([Some(name.to_owned()), Some(value?)]));
+    let rows = facts
+        .into_iter()
+        .filter_map(|(name, value)| Some([Some(name.to_owned()), Some(value?)]));
     Block::Table(Table::new(["Figure", "Value"], rows))
 }
 

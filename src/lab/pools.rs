@@ -43,13 +43,29 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
         ));
     };
     let mut sources = Sources::default();
-    let design = Design { machines: wanted.machines as usize, days: wanted.days, demand: wanted.demand };
-    let stage = Stage::new(&sources.inventory(hosts)?, &sources.loads(load)?, design, wanted.run.seed)?;
+    let design = Design {
+        machines: wanted.machines as usize,
+        days: wanted.days,
+        demand: wanted.demand,
+    };
+    let stage = Stage::new(
+        &sources.inventory(hosts)?,
+        &sources.loads(load)?,
+        design,
+        wanted.run.seed,
+    )?;
     let rows = pools::study(&stage)?;
     let origin = &wanted.run.origin(wanted, &sources);
     let write = |csv: &mut Rows<'_>| rows.iter().try_for_each(|row| csv.serialize(row));
-    let result = Result { figures: Listed { rows: &rows }, origin };
-    wanted.run.finish(format, (result, origin), page(&stage, &rows), write, || charts(&rows))
+    let result = Result {
+        figures: Listed { rows: &rows },
+        origin,
+    };
+    wanted
+        .run
+        .finish(format, (result, origin), page(&stage, &rows), write, || {
+            charts(&rows)
+        })
 }
 
 fn page(stage: &Stage, rows: &[Figures]) -> Page {
@@ -61,18 +77,29 @@ fn page(stage: &Stage, rows: &[Figures]) -> Page {
         percent(stage.weakest_quarter_cpus())
     );
     let figure = |name: &str, of: fn(&Figures) -> String| {
-        [name.to_owned()].into_iter().chain(rows.iter().map(of)).collect()
+        [name.to_owned()]
+            .into_iter()
+            .chain(rows.iter().map(of))
+            .collect()
     };
     let table = Table {
         header: figure("Figure", |row| row.strategy.into()),
         rows: vec![
             figure("Evictions", |row| grouped(row.evictions as f64)),
             figure("CPU-hours lost to them", |row| grouped(row.lost_cpu_hours)),
-            figure("Mean turnaround", |row| brief_duration(row.mean_turnaround_s)),
-            figure("95th percentile", |row| brief_duration(row.p95_turnaround_s)),
+            figure("Mean turnaround", |row| {
+                brief_duration(row.mean_turnaround_s)
+            }),
+            figure("95th percentile", |row| {
+                brief_duration(row.p95_turnaround_s)
+            }),
             figure("Unfinished jobs", |row| grouped(row.unfinished as f64)),
-            figure("Weakest quarter's work", |row| percent(row.weakest_quarter_work)),
-            figure("Weakest quarter's earnings", |row| percent(row.weakest_quarter_earnings)),
+            figure("Weakest quarter's work", |row| {
+                percent(row.weakest_quarter_work)
+            }),
+            figure("Weakest quarter's earnings", |row| {
+                percent(row.weakest_quarter_earnings)
+            }),
             figure("Gini of earnings", |row| format!("{:.2}", row.gini)),
             figure("Machines that earned", |row| grouped(row.earners as f64)),
         ],
@@ -85,11 +112,19 @@ fn page(stage: &Stage, rows: &[Figures]) -> Page {
 
 fn charts(rows: &[Figures]) -> Vec<Block> {
     let chart = |title, unit, of: fn(&Figures) -> f64| {
-        let values = Vec::from_iter(rows.iter().map(|row| (row.strategy.to_owned(), vec![of(row)])));
+        let values = Vec::from_iter(
+            rows.iter()
+                .map(|row| (row.strategy.to_owned(), vec![of(row)])),
+        );
         Block::Chart(bars(title, &Axis::linear("", unit), &[title], &values))
     };
     let earnings = rows.iter().map(|row| {
-        let all = row.machines.iter().map(|machine| machine.credits).sum::<f64>().max(f64::MIN_POSITIVE);
+        let all = row
+            .machines
+            .iter()
+            .map(|machine| machine.credits)
+            .sum::<f64>()
+            .max(f64::MIN_POSITIVE);
         let mut points = vec![(0.0, 0.0)];
         for (place, machine) in row.machines.iter().enumerate() {
             points.push((
@@ -97,11 +132,17 @@ fn charts(rows: &[Figures]) -> Vec<Block> {
                 points[place].1 + machine.credits / all,
             ));
         }
-        Series { name: row.strategy.into(), points, filled: false }
+        Series {
+            name: row.strategy.into(),
+            points,
+            filled: false,
+        }
     });
     vec![
         chart("Evictions", Unit::Number, |row| row.evictions as f64),
-        chart("Mean turnaround", Unit::Seconds, |row| row.mean_turnaround_s),
+        chart("Mean turnaround", Unit::Seconds, |row| {
+            row.mean_turnaround_s
+        }),
         Block::Chart(lines(
             "Who earns",
             &Axis::linear("machines, from the weakest", Unit::Share),

@@ -37,9 +37,14 @@ pub struct Wanted {
 }
 
 pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
-    let (policy, estimate) =
-        (batch::policy(&wanted.policy, wanted.run.patience.into())?, wanted.estimate.parse()?);
-    let mut sources = Sources { history: wanted.reading.options(), ..Sources::default() };
+    let (policy, estimate) = (
+        batch::policy(&wanted.policy, wanted.run.patience.into())?,
+        wanted.estimate.parse()?,
+    );
+    let mut sources = Sources {
+        history: wanted.reading.options(),
+        ..Sources::default()
+    };
     let workload = sources.trace(&wanted.trace, wanted.cpus)?;
     let origin = &wanted.run.origin(wanted, &sources);
     let starts = batch::replay(&workload, policy, estimate)?;
@@ -52,7 +57,10 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
         blocks: vec![figures([
             ("Jobs", Some(grouped(found.jobs as f64))),
             ("Skipped", Some(grouped(found.skipped as f64))),
-            ("Mean bounded slowdown", Some(format!("{:.2}", found.mean_bounded_slowdown))),
+            (
+                "Mean bounded slowdown",
+                Some(format!("{:.2}", found.mean_bounded_slowdown)),
+            ),
             ("Mean wait", Some(seconds(found.mean_wait_s))),
             ("95% start within", Some(seconds(found.p95_wait_s))),
             ("Longest wait", Some(seconds(found.max_wait_s))),
@@ -62,11 +70,18 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let runs = || Vec::from_iter(batch::runs(&workload, &starts));
     let charts = || {
         let (runs, jobs) = (runs(), &workload.jobs);
-        let about =
-            |place: usize| (format!("job {}", workload.id_of(&jobs[place])), jobs[place].user as usize);
+        let about = |place: usize| {
+            (
+                format!("job {}", workload.id_of(&jobs[place])),
+                jobs[place].user as usize,
+            )
+        };
         let waits = Vec::from_iter(runs.iter().map(|run| (run.start_s - run.submit_s) as f64));
-        let slowdowns =
-            waits.iter().zip(jobs).map(|(wait, job)| bounded_slowdown(*wait, job.runtime_s.into())).collect();
+        let slowdowns = waits
+            .iter()
+            .zip(jobs)
+            .map(|(wait, job)| bounded_slowdown(*wait, job.runtime_s.into()))
+            .collect();
         let mut blocks = schedule::charts(workload.cpus, &runs, about);
         blocks.push(schedule::distribution(
             "Waits",
@@ -82,7 +97,13 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     };
     wanted.run.finish(
         format,
-        (Result { figures: found, origin }, origin),
+        (
+            Result {
+                figures: found,
+                origin,
+            },
+            origin,
+        ),
         page,
         |rows| batsim(rows, &workload, &runs()),
         charts,
@@ -94,7 +115,11 @@ fn batsim(rows: &mut Rows<'_>, workload: &Workload, runs: &[check::Run]) -> csv:
     let columns = "job_id,workload_name,submission_time,requested_number_of_resources,requested_time,success,\
         starting_time,execution_time,finish_time,waiting_time,turnaround_time,stretch,allocated_resources";
     rows.write_record(columns.split(','))?;
-    for ((job, run), held) in workload.jobs.iter().zip(runs).zip(schedule::numbered_cpus(workload.cpus, runs))
+    for ((job, run), held) in workload
+        .jobs
+        .iter()
+        .zip(runs)
+        .zip(schedule::numbered_cpus(workload.cpus, runs))
     {
         let held = held.iter().map(|range| match range.len() {
             1 => range.start.to_string(),
@@ -102,9 +127,25 @@ fn batsim(rows: &mut Rows<'_>, workload: &Workload, runs: &[check::Run]) -> csv:
         });
         let turnaround_s = run.end_s - run.submit_s;
         rows.serialize((
-            (as_text(&workload.id_of(job)), as_text(&workload.name), run.submit_s, job.cpus, job.limit_s, 1),
-            (run.start_s, job.runtime_s, run.end_s, run.start_s - run.submit_s, turnaround_s),
-            (turnaround_s as f64 / f64::from(job.runtime_s), Vec::from_iter(held).join(" ")),
+            (
+                as_text(&workload.id_of(job)),
+                as_text(&workload.name),
+                run.submit_s,
+                job.cpus,
+                job.limit_s,
+                1,
+            ),
+            (
+                run.start_s,
+                job.runtime_s,
+                run.end_s,
+                run.start_s - run.submit_s,
+                turnaround_s,
+            ),
+            (
+                turnaround_s as f64 / f64::from(job.runtime_s),
+                Vec::from_iter(held).join(" "),
+            ),
         ))?;
     }
     Ok(())

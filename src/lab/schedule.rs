@@ -17,16 +17,26 @@ const MOST_BOOKINGS: usize = 20_000;
 pub fn numbered_cpus(cpus: u32, runs: &[Run]) -> Vec<Vec<Range<u32>>> {
     let mut by_start = Vec::from_iter(0..runs.len());
     by_start.sort_by_key(|&place| runs[place].start_s);
-    let (mut free, mut ends) = (BTreeMap::from([(0, cpus)]), BinaryHeap::<Reverse<(i64, usize)>>::new());
+    let (mut free, mut ends) = (
+        BTreeMap::from([(0, cpus)]),
+        BinaryHeap::<Reverse<(i64, usize)>>::new(),
+    );
     let mut held = vec![Vec::<Range<u32>>::new(); runs.len()];
     for place in by_start {
-        while let Some(&Reverse((_, ended))) =
-            ends.peek().filter(|Reverse((end_s, _))| *end_s <= runs[place].start_s)
+        while let Some(&Reverse((_, ended))) = ends
+            .peek()
+            .filter(|Reverse((end_s, _))| *end_s <= runs[place].start_s)
         {
             ends.pop();
             for range in &held[ended] {
-                let before = free.range(..range.start).next_back().filter(|(_, end)| **end == range.start);
-                let (start, end) = (before.map_or(range.start, |(start, _)| *start), free.remove(&range.end));
+                let before = free
+                    .range(..range.start)
+                    .next_back()
+                    .filter(|(_, end)| **end == range.start);
+                let (start, end) = (
+                    before.map_or(range.start, |(start, _)| *start),
+                    free.remove(&range.end),
+                );
                 free.insert(start, end.unwrap_or(range.end));
             }
         }
@@ -56,8 +66,12 @@ pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize))
             break;
         }
         let (run, (name, colour)) = (runs[place], about(place));
-        let [start, end, wait] =
-            [run.start_s - first_s, run.end_s - first_s, run.start_s - run.submit_s].map(|time| time as f64);
+        let [start, end, wait] = [
+            run.start_s - first_s,
+            run.end_s - first_s,
+            run.start_s - run.submit_s,
+        ]
+        .map(|time| time as f64);
         let label = format!(
             "{name}: {} CPUs for {}, waited {}",
             run.cpus,
@@ -83,24 +97,49 @@ pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize))
     let at = |time_s: i64| Instant::from_secs(time_s - first_s);
     let changes = runs.iter().flat_map(|run| {
         let cpus = i64::from(run.cpus);
-        [(run.submit_s, 0, cpus), (run.start_s, cpus, -cpus), (run.end_s, -cpus, 0)]
-            .map(|(time, running, waiting)| Level { at: at(time), running, waiting })
+        [
+            (run.submit_s, 0, cpus),
+            (run.start_s, cpus, -cpus),
+            (run.end_s, -cpus, 0),
+        ]
+        .map(|(time, running, waiting)| Level {
+            at: at(time),
+            running,
+            waiting,
+        })
     });
-    let period =
-        Period { start: at(first_s), end: at(runs.iter().map(|run| run.end_s).max().unwrap_or(first_s)) };
+    let period = Period {
+        start: at(first_s),
+        end: at(runs.iter().map(|run| run.end_s).max().unwrap_or(first_s)),
+    };
     if let Some(usage) = Usage::new(changes.collect(), period, Some(cpus.into())) {
         let time = Axis::linear("time from the start", Unit::Seconds);
-        let over_time = |title, label, of: fn(&feira_core::predict::history::usage::Point) -> f64| {
-            let points = usage.points.iter().map(|point| (point.at.secs() as f64, of(point))).collect();
-            Block::Chart(lines(
-                title,
-                &time,
-                &Axis::linear(label, Unit::Number),
-                &[Series { points, filled: true, ..Series::default() }],
-            ))
-        };
-        blocks.push(over_time("Use over time", "CPUs in use", |point| point.running_cpus));
-        blocks.push(over_time("The queue over time", "CPUs that jobs wait for", |point| point.waiting_cpus));
+        let over_time =
+            |title, label, of: fn(&feira_core::predict::history::usage::Point) -> f64| {
+                let points = usage
+                    .points
+                    .iter()
+                    .map(|point| (point.at.secs() as f64, of(point)))
+                    .collect();
+                Block::Chart(lines(
+                    title,
+                    &time,
+                    &Axis::linear(label, Unit::Number),
+                    &[Series {
+                        points,
+                        filled: true,
+                        ..Series::default()
+                    }],
+                ))
+            };
+        blocks.push(over_time("Use over time", "CPUs in use", |point| {
+            point.running_cpus
+        }));
+        blocks.push(over_time(
+            "The queue over time",
+            "CPUs that jobs wait for",
+            |point| point.waiting_cpus,
+        ));
     }
     blocks
 }
@@ -110,9 +149,18 @@ pub fn distribution(title: &str, axis: &Axis, lists: Vec<(&str, Vec<f64>)>) -> B
     let series = lists.into_iter().map(|(name, mut values)| {
         values.sort_by(f64::total_cmp);
         let ranks = (0..=400).map(|step| values.len().saturating_sub(1) * step / 400);
-        let points =
-            ranks.filter_map(|rank| Some((*values.get(rank)?, (rank + 1) as f64 / values.len() as f64)));
-        Series { name: name.to_owned(), points: points.collect(), filled: false }
+        let points = ranks
+            .filter_map(|rank| Some((*values.get(rank)?, (rank + 1) as f64 / values.len() as f64)));
+        Series {
+            name: name.to_owned(),
+            points: points.collect(),
+            filled: false,
+        }
     });
-    Block::Chart(lines(title, axis, &Axis::linear("share up to that", Unit::Share), &Vec::from_iter(series)))
+    Block::Chart(lines(
+        title,
+        axis,
+        &Axis::linear("share up to that", Unit::Share),
+        &Vec::from_iter(series),
+    ))
 }

@@ -45,14 +45,38 @@ pub struct Wanted {
 }
 
 pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
-    let &Wanted { machines, spread, time, failing, startup, latency, noise, .. } = wanted;
-    let design = Design { machines: machines as usize, spread, time, failing, startup, latency, noise };
+    let &Wanted {
+        machines,
+        spread,
+        time,
+        failing,
+        startup,
+        latency,
+        noise,
+        ..
+    } = wanted;
+    let design = Design {
+        machines: machines as usize,
+        spread,
+        time,
+        failing,
+        startup,
+        latency,
+        noise,
+    };
     let rows = Fleet::new(design, wanted.run.seed)?.study()?;
     let sources = Sources::default();
     let origin = &wanted.run.origin(wanted, &sources);
     let write = |csv: &mut Rows<'_>| rows.iter().try_for_each(|row| csv.serialize(row));
-    let result = Result { figures: Listed { rows: &rows }, origin };
-    wanted.run.finish(format, (result, origin), page(design, &rows), write, || charts(&rows))
+    let result = Result {
+        figures: Listed { rows: &rows },
+        origin,
+    };
+    wanted
+        .run
+        .finish(format, (result, origin), page(design, &rows), write, || {
+            charts(&rows)
+        })
 }
 
 fn page(design: Design, rows: &[Figures]) -> Page {
@@ -64,8 +88,13 @@ fn page(design: Design, rows: &[Figures]) -> Page {
         brief_duration(rows[0].ideal_s)
     );
     let cells = rows.iter().map(|row| {
-        [row.strategy.clone(), brief_duration(row.time_s), percent(row.efficiency), grouped(row.parts as f64)]
-            .map(Some)
+        [
+            row.strategy.clone(),
+            brief_duration(row.time_s),
+            percent(row.efficiency),
+            grouped(row.parts as f64),
+        ]
+        .map(Some)
     });
     let table = Table::new(["Strategy", "Time", "Efficiency", "Parts"], cells);
     Page {
@@ -75,14 +104,27 @@ fn page(design: Design, rows: &[Figures]) -> Page {
 }
 
 fn charts(rows: &[Figures]) -> Vec<Block> {
-    let efficiencies = Vec::from_iter(rows.iter().map(|row| (row.strategy.clone(), vec![row.efficiency])));
+    let efficiencies = Vec::from_iter(
+        rows.iter()
+            .map(|row| (row.strategy.clone(), vec![row.efficiency])),
+    );
     let courses = rows.iter().map(|row| Series {
         name: row.strategy.clone(),
-        points: row.course.iter().copied().filter(|(at, _)| *at <= 3.0 * row.ideal_s).collect(),
+        points: row
+            .course
+            .iter()
+            .copied()
+            .filter(|(at, _)| *at <= 3.0 * row.ideal_s)
+            .collect(),
         filled: false,
     });
     vec![
-        Block::Chart(bars("Efficiency", &Axis::linear("", Unit::Share), &["efficiency"], &efficiencies)),
+        Block::Chart(bars(
+            "Efficiency",
+            &Axis::linear("", Unit::Share),
+            &["efficiency"],
+            &efficiencies,
+        )),
         Block::Chart(lines(
             "Coverage",
             &Axis::linear("time from the start", Unit::Seconds),

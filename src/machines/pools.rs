@@ -62,15 +62,24 @@ fn from_the_broker(wanted: &Wanted) -> anyhow::Result<Vec<Pool>> {
             "the broker's own pools have no `--method`; add `--count` to divide its machines anew",
         ));
     }
-    let count = wanted.count.map(|count| format!("&count={count}")).unwrap_or_default();
+    let count = wanted
+        .count
+        .map(|count| format!("&count={count}"))
+        .unwrap_or_default();
     let weights = wanted.weights.to_string().replace('=', "%3D");
-    Ok(Home::find()?.client()?.get(&format!("/pools?method={}&weights={weights}{count}", wanted.method))?)
+    Ok(Home::find()?.client()?.get(&format!(
+        "/pools?method={}&weights={weights}{count}",
+        wanted.method
+    ))?)
 }
 
 fn from_a_file(path: &Path, wanted: &Wanted) -> anyhow::Result<Vec<Pool>> {
-    let inventory = inventory::read(files::open(path)?).map_err(|error| files::unreadable(path, error))?;
+    let inventory =
+        inventory::read(files::open(path)?).map_err(|error| files::unreadable(path, error))?;
     let powers = power::of_fleet(&inventory.fleet, wanted.weights);
-    let count = wanted.count.unwrap_or_else(|| pools::usual_count(powers.len()));
+    let count = wanted
+        .count
+        .unwrap_or_else(|| pools::usual_count(powers.len()));
     let homes = pools::divide(&powers, count, wanted.method).map_err(usage)?;
     if !inventory.unknown.is_empty() {
         output::remark(format!(
@@ -83,7 +92,11 @@ fn from_a_file(path: &Path, wanted: &Wanted) -> anyhow::Result<Vec<Pool>> {
             "no machine is known to have any of what `--weights` counts; weigh another component",
         ));
     }
-    let empty = |index| Pool { name: pools::name(index), power: 0.0, machines: Vec::new() };
+    let empty = |index| Pool {
+        name: pools::name(index),
+        power: 0.0,
+        machines: Vec::new(),
+    };
     let mut pools = Vec::from_iter((0..count).map(empty));
     for ((name, power), home) in inventory.names.into_iter().zip(powers).zip(homes) {
         pools[home].power += power;
@@ -106,44 +119,90 @@ fn table(pools: &[Pool]) -> String {
         }
         [name, power, machines, weakest, strongest, names]
     });
-    let table = output::table(["POOL", "POWER", "MACHINES", "WEAKEST", "STRONGEST", "NAMES"], rows);
+    let table = output::table(
+        ["POOL", "POWER", "MACHINES", "WEAKEST", "STRONGEST", "NAMES"],
+        rows,
+    );
     format!(
         "{table}\n\n{}{}",
         summary(pools),
-        if is_cut { " `--json` and `--html` list them all." } else { "" }
+        if is_cut {
+            " `--json` and `--html` list them all."
+        } else {
+            ""
+        }
     )
 }
 
 fn page(pools: &[Pool], wanted: &Wanted) -> Page {
-    let totals =
-        Vec::from_iter(pools.iter().take(MOST_SHOWN).map(|pool| (pool.name.clone(), vec![pool.power])));
+    let totals = Vec::from_iter(
+        pools
+            .iter()
+            .take(MOST_SHOWN)
+            .map(|pool| (pool.name.clone(), vec![pool.power])),
+    );
     let rows = pools.iter().map(|pool| figures(pool).map(Some));
     let blocks = vec![
-        Block::Text(format!("{} The weights are {}.", summary(pools), wanted.weights)),
-        Block::Chart(bars("Power of each pool", &Axis::linear("", Unit::Number), &["power"], &totals)),
-        Block::Table(Table::new(["Pool", "Power", "Machines", "Weakest", "Strongest"], rows)),
+        Block::Text(format!(
+            "{} The weights are {}.",
+            summary(pools),
+            wanted.weights
+        )),
+        Block::Chart(bars(
+            "Power of each pool",
+            &Axis::linear("", Unit::Number),
+            &["power"],
+            &totals,
+        )),
+        Block::Table(Table::new(
+            ["Pool", "Power", "Machines", "Weakest", "Strongest"],
+            rows,
+        )),
         Block::Heading("Machines".into()),
-        Block::List(pools.iter().map(|pool| format!("{}: {}", pool.name, names(pool).join(", "))).collect()),
+        Block::List(
+            pools
+                .iter()
+                .map(|pool| format!("{}: {}", pool.name, names(pool).join(", ")))
+                .collect(),
+        ),
     ];
-    Page { title: "Pools".into(), blocks }
+    Page {
+        title: "Pools".into(),
+        blocks,
+    }
 }
 
 fn figures(pool: &Pool) -> [String; 5] {
     let powers = || pool.machines.iter().map(|machine| machine.power);
-    let [power, weakest, strongest] =
-        [Some(pool.power), powers().reduce(f64::min), powers().reduce(f64::max)]
-            .map(|power| output::or_dash(power.map(|power| format!("{power:.3}"))));
-    [pool.name.clone(), power, pool.machines.len().to_string(), weakest, strongest]
+    let [power, weakest, strongest] = [
+        Some(pool.power),
+        powers().reduce(f64::min),
+        powers().reduce(f64::max),
+    ]
+    .map(|power| output::or_dash(power.map(|power| format!("{power:.3}"))));
+    [
+        pool.name.clone(),
+        power,
+        pool.machines.len().to_string(),
+        weakest,
+        strongest,
+    ]
 }
 
 fn names(pool: &Pool) -> Vec<String> {
-    pool.machines.iter().map(|machine| machine.name.clone()).collect()
+    pool.machines
+        .iter()
+        .map(|machine| machine.name.clone())
+        .collect()
 }
 
 fn summary(pools: &[Pool]) -> String {
     format!(
         "{} in {}, whose powers differ by {:.4}% of their mean.",
-        counted(pools.iter().map(|pool| pool.machines.len() as u64).sum(), "machine"),
+        counted(
+            pools.iter().map(|pool| pool.machines.len() as u64).sum(),
+            "machine"
+        ),
         counted(pools.len() as u64, "pool"),
         100.0 * pools::spread(&Vec::from_iter(pools.iter().map(|pool| pool.power)))
     )

@@ -37,12 +37,24 @@ pub struct Watch {
 }
 
 pub fn machines(client: &Client, wanted: Machines, format: Format) -> anyhow::Result<Exit> {
-    let site = wanted.site.map(|site| format!("&site={site}")).unwrap_or_default();
+    let site = wanted
+        .site
+        .map(|site| format!("&site={site}"))
+        .unwrap_or_default();
     if let Some(past) = wanted.past {
-        let machine =
-            wanted.machine.map(|name| format!("&machine={}", feira_api::encoded(&name))).unwrap_or_default();
-        let read = || client.get::<Vec<Means>>(&format!("/readings?span_s={}{site}{machine}", past.secs()));
-        return wanted.watch.show(format, "there are no readings of that time", read, describe_past);
+        let machine = wanted
+            .machine
+            .map(|name| format!("&machine={}", feira_api::encoded(&name)))
+            .unwrap_or_default();
+        let read = || {
+            client.get::<Vec<Means>>(&format!("/readings?span_s={}{site}{machine}", past.secs()))
+        };
+        return wanted.watch.show(
+            format,
+            "there are no readings of that time",
+            read,
+            describe_past,
+        );
     }
     let read = || super::all_pages(client, &format!("/machines?{site}"));
     wanted.watch.show(
@@ -55,7 +67,12 @@ pub fn machines(client: &Client, wanted: Machines, format: Format) -> anyhow::Re
 
 pub fn links(client: &Client, watch: Watch, format: Format) -> anyhow::Result<Exit> {
     let none = "no agent has joined yet; add one with `feira site add NAME`";
-    watch.show(format, none, || client.get::<Vec<Link>>("/links"), describe_links)
+    watch.show(
+        format,
+        none,
+        || client.get::<Vec<Link>>("/links"),
+        describe_links,
+    )
 }
 
 impl Watch {
@@ -71,11 +88,19 @@ impl Watch {
         if !self.watch {
             return format.show(&rows, |rows| text(rows));
         }
-        let clear = if std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
+        let clear = if std::io::stdout().is_terminal() {
+            "\x1b[H\x1b[2J"
+        } else {
+            ""
+        };
         loop {
             let shown = match format {
                 Format::Json => serde_json::to_string(&rows)?,
-                Format::Text => format!("{clear}{}\n{}\n", short_time(feira_api::clock::now()), text(&rows)),
+                Format::Text => format!(
+                    "{clear}{}\n{}\n",
+                    short_time(feira_api::clock::now()),
+                    text(&rows)
+                ),
             };
             output::write(format!("{shown}\n").as_bytes())?;
             std::thread::sleep((Span::SECOND * 2).into());
@@ -88,8 +113,11 @@ fn describe(machines: &[Machine]) -> String {
     let rows = machines.iter().map(|machine| {
         let reading = machine.reading.clone().unwrap_or_default();
         let loads = Vec::from_iter(reading.gpus.iter().map(|gpu| percent(gpu.load)));
-        let stretch =
-            if machine.stretch > 1.0 { format!(" (time x{:.2})", machine.stretch) } else { String::new() };
+        let stretch = if machine.stretch > 1.0 {
+            format!(" (time x{:.2})", machine.stretch)
+        } else {
+            String::new()
+        };
         [
             machine.site.to_string(),
             machine.name.clone(),
@@ -98,11 +126,19 @@ fn describe(machines: &[Machine]) -> String {
             or_dash(machine.speed.map(|speed| format!("{speed:.0}{stretch}"))),
             percent(reading.owner_cpu),
             percent(reading.feira_cpu),
-            format!("{} of {}", percent(reading.memory), megabytes(machine.memory_mb as f64)),
+            format!(
+                "{} of {}",
+                percent(reading.memory),
+                megabytes(machine.memory_mb as f64)
+            ),
             or_dash(reading.disk_free_mb.map(|free| megabytes(free as f64))),
             rate(reading.network_bytes_per_s),
             degrees(reading.temperature_c),
-            if loads.is_empty() { machine.gpus.to_string() } else { loads.join(" ") },
+            if loads.is_empty() {
+                machine.gpus.to_string()
+            } else {
+                loads.join(" ")
+            },
         ]
     });
     let header = [
@@ -120,9 +156,20 @@ fn describe(machines: &[Machine]) -> String {
         "GPUS",
     ];
     let reasons = machines.iter().filter_map(|machine| {
-        Some(output::plain(&format!("`{}` at `{}` {}", machine.name, machine.site, machine.reason.as_ref()?)))
+        Some(output::plain(&format!(
+            "`{}` at `{}` {}",
+            machine.name,
+            machine.site,
+            machine.reason.as_ref()?
+        )))
     });
-    format!("{}\n\n{}", output::table(header, rows), Vec::from_iter(reasons).join("\n")).trim_end().to_owned()
+    format!(
+        "{}\n\n{}",
+        output::table(header, rows),
+        Vec::from_iter(reasons).join("\n")
+    )
+    .trim_end()
+    .to_owned()
 }
 
 fn describe_past(periods: &[Means]) -> String {
@@ -138,22 +185,50 @@ fn describe_past(periods: &[Means]) -> String {
             percent(means.gpu),
         ]
     });
-    output::table(["FROM", "OTHERS", "FEIRA", "MEMORY", "DISK FREE", "NETWORK", "TEMP", "GPUS"], rows)
+    output::table(
+        [
+            "FROM",
+            "OTHERS",
+            "FEIRA",
+            "MEMORY",
+            "DISK FREE",
+            "NETWORK",
+            "TEMP",
+            "GPUS",
+        ],
+        rows,
+    )
 }
 
 fn describe_links(links: &[Link]) -> String {
     let rows = links.iter().map(|link| {
         [
             link.site.to_string(),
-            link.peer.as_ref().map_or("(broker)".into(), SiteName::to_string),
-            or_dash(link.latency_s.map(|seconds| format!("{:.1} ms", seconds * 1000.0))),
+            link.peer
+                .as_ref()
+                .map_or("(broker)".into(), SiteName::to_string),
+            or_dash(
+                link.latency_s
+                    .map(|seconds| format!("{:.1} ms", seconds * 1000.0)),
+            ),
             rate(link.receive_bytes_per_s),
             rate(link.send_bytes_per_s),
             format!("{} of {}", link.failures, link.crossings),
             or_dash(link.measured_at.map(short_time)),
         ]
     });
-    output::table(["SITE", "TO", "ROUND TRIP", "RECEIVES", "SENDS", "FAILED", "MEASURED"], rows)
+    output::table(
+        [
+            "SITE",
+            "TO",
+            "ROUND TRIP",
+            "RECEIVES",
+            "SENDS",
+            "FAILED",
+            "MEASURED",
+        ],
+        rows,
+    )
 }
 
 fn percent(share: Option<f64>) -> String {

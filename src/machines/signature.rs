@@ -61,17 +61,28 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         None => (ask(&wanted)?, clock::now().round_up(Span::HOUR)),
     };
     if wanted.html.is_some() {
-        output::save_page(&report(&signatures, MAPS[1], usize::MAX), wanted.html.as_deref())?;
+        output::save_page(
+            &report(&signatures, MAPS[1], usize::MAX),
+            wanted.html.as_deref(),
+        )?;
     }
     if let Some(path) = &wanted.out {
-        let offset =
-            |week: &ComingWeek, at| if wanted.from.is_some() { offset(&zone, at) } else { week.utc_offset_s };
+        let offset = |week: &ComingWeek, at| {
+            if wanted.from.is_some() {
+                offset(&zone, at)
+            } else {
+                week.utc_offset_s
+            }
+        };
         write_forecast(path, &signatures, start, offset)?;
         if path.as_os_str() == "-" {
             return Ok(Exit::DONE);
         }
     }
-    format.remark_if_empty(&signatures, "no agent has sent a reading yet; `--from` reads a trace");
+    format.remark_if_empty(
+        &signatures,
+        "no agent has sent a reading yet; `--from` reads a trace",
+    );
     format.show(&signatures, |signatures| match signatures.is_empty() {
         true => String::new(),
         false => output::page(&report(signatures, MAPS[0], LISTED)),
@@ -79,41 +90,86 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
 }
 
 /// Each host's signature, and the hour after the file's last.
-fn learn(path: &Path, wanted: &Wanted, zone: &TimeZone) -> anyhow::Result<(Vec<NamedWeek>, Instant)> {
-    let order = |order: &str| if order == "dmy" { DateOrder::DayFirst } else { DateOrder::MonthFirst };
-    let calendar = Calendar { zone: zone.clone(), order: wanted.date_order.as_deref().map(order) };
-    let mut traces =
-        load::read(files::open(path)?, &calendar).map_err(|error| files::unreadable(path, error))?;
-    let last = traces.values().filter_map(|hours| hours.last()).map(|(hour, _)| *hour).max();
+fn learn(
+    path: &Path,
+    wanted: &Wanted,
+    zone: &TimeZone,
+) -> anyhow::Result<(Vec<NamedWeek>, Instant)> {
+    let order = |order: &str| {
+        if order == "dmy" {
+            DateOrder::DayFirst
+        } else {
+            DateOrder::MonthFirst
+        }
+    };
+    let calendar = Calendar {
+        zone: zone.clone(),
+        order: wanted.date_order.as_deref().map(order),
+    };
+    let mut traces = load::read(files::open(path)?, &calendar)
+        .map_err(|error| files::unreadable(path, error))?;
+    let last = traces
+        .values()
+        .filter_map(|hours| hours.last())
+        .map(|(hour, _)| *hour)
+        .max();
     let now = last.unwrap_or_default() + Span::HOUR;
     if let Some(name) = &wanted.machine {
         let example = traces.keys().next().cloned().unwrap_or_default();
         traces.retain(|host, _| host == name);
         if traces.is_empty() {
-            return Err(usage(format!("the trace has no host `{name}`; its first is `{example}`")));
+            return Err(usage(format!(
+                "the trace has no host `{name}`; its first is `{example}`"
+            )));
         }
     }
     let signatures = traces.into_iter().map(|(name, hours)| {
-        let (mut learned, mut seen) = (Signature::default(), Sighting { at: now, was_idle: false });
+        let (mut learned, mut seen) = (
+            Signature::default(),
+            Sighting {
+                at: now,
+                was_idle: false,
+            },
+        );
         for (hour, load) in hours {
-            seen = Sighting { at: hour + Span::HOUR, was_idle: load < IDLE_BELOW };
+            seen = Sighting {
+                at: hour + Span::HOUR,
+                was_idle: load < IDLE_BELOW,
+            };
             learned.observe(hour, offset(zone, hour), load, seen.was_idle);
         }
-        NamedWeek { name, site: None, machines: None, week: ComingWeek::of(&learned, seen, wanted.span, now) }
+        NamedWeek {
+            name,
+            site: None,
+            machines: None,
+            week: ComingWeek::of(&learned, seen, wanted.span, now),
+        }
     });
     Ok((signatures.collect(), now))
 }
 
 fn ask(wanted: &Wanted) -> anyhow::Result<Vec<NamedWeek>> {
     let site = wanted.site.as_ref().map(SiteName::to_string);
-    let names = [("site", &site), ("machine", &wanted.machine), ("pool", &wanted.pool)];
-    let only = names.iter().filter_map(|(key, name)| Some(format!("&{key}={}", encoded(name.as_ref()?))));
-    let path = format!("/signatures?span_s={}{}", wanted.span.secs_f64(), String::from_iter(only));
+    let names = [
+        ("site", &site),
+        ("machine", &wanted.machine),
+        ("pool", &wanted.pool),
+    ];
+    let only = names
+        .iter()
+        .filter_map(|(key, name)| Some(format!("&{key}={}", encoded(name.as_ref()?))));
+    let path = format!(
+        "/signatures?span_s={}{}",
+        wanted.span.secs_f64(),
+        String::from_iter(only)
+    );
     Ok(super::all_pages(&Home::find()?.client()?, &path)?)
 }
 
 fn zone(text: &str) -> Result<TimeZone, &'static str> {
-    DateTimeParser::new().parse_time_zone(text).map_err(|_| "write a zone as Europe/Lisbon, UTC or +01:00")
+    DateTimeParser::new()
+        .parse_time_zone(text)
+        .map_err(|_| "write a zone as Europe/Lisbon, UTC or +01:00")
 }
 
 fn offset(zone: &TimeZone, at: Instant) -> i32 {
@@ -132,8 +188,11 @@ fn write_forecast(
     for signature in signatures {
         let (name, week) = (label(signature), &signature.week);
         for hour in (0..WEEK as u32).map(|hour| start + Span::HOUR * hour) {
-            let load = week.load_at(hour, offset(week, hour)).map(|load| format!("{load:.5}"));
-            csv.serialize((hour.secs(), as_text(&name), load)).map_err(into_io)?;
+            let load = week
+                .load_at(hour, offset(week, hour))
+                .map(|load| format!("{load:.5}"));
+            csv.serialize((hour.secs(), as_text(&name), load))
+                .map_err(into_io)?;
         }
     }
     csv.flush()?;

@@ -48,16 +48,31 @@ pub enum Shim {
 pub fn write(dir: &Path, format: Format) -> anyhow::Result<Exit> {
     let dir = std::path::absolute(dir)?;
     let program = std::env::current_exe()?;
-    let program = shlex::try_quote(program.to_str().context("the path of `feira` is not UTF-8")?)?;
-    let values = Shim::value_variants().iter().filter_map(Shim::to_possible_value);
+    let program = shlex::try_quote(
+        program
+            .to_str()
+            .context("the path of `feira` is not UTF-8")?,
+    )?;
+    let values = Shim::value_variants()
+        .iter()
+        .filter_map(Shim::to_possible_value);
     let names = Vec::from_iter(values.map(|value| value.get_name().to_owned()));
     let paths = Vec::from_iter(names.iter().map(|name| dir.join(name)));
-    if let Some(path) = paths.iter().find(|path| path.symlink_metadata().is_ok() && !is_shim(path)) {
-        bail!("{} is there already, and is no shim; name another directory", path.display());
+    if let Some(path) = paths
+        .iter()
+        .find(|path| path.symlink_metadata().is_ok() && !is_shim(path))
+    {
+        bail!(
+            "{} is there already, and is no shim; name another directory",
+            path.display()
+        );
     }
     fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     for (name, path) in names.iter().zip(&paths) {
-        write_private(path, format!("{SHIM_HEAD}exec {program} shim {name} -- \"$@\"\n").as_bytes())?;
+        write_private(
+            path,
+            format!("{SHIM_HEAD}exec {program} shim {name} -- \"$@\"\n").as_bytes(),
+        )?;
         fs::set_permissions(path, Permissions::from_mode(0o755))?;
     }
     output::remark(format!(
@@ -83,17 +98,25 @@ pub fn perform(shim: Shim, words: &[String]) -> anyhow::Result<Exit> {
 fn arguments<T: clap::Parser>(program: &str, words: &[String]) -> anyhow::Result<T> {
     read_options(words).map_err(|cause| {
         let cause = cause.split("; to pass").next().unwrap_or_default();
-        usage(format!("{program}: {cause}; this is Feira's shim, which takes only what workflow tools use"))
+        usage(format!(
+            "{program}: {cause}; this is Feira's shim, which takes only what workflow tools use"
+        ))
     })
 }
 
 /// Feira's options from `source`, less those that a workflow tool could not follow.
 fn options(source: &str, words: &[String]) -> anyhow::Result<JobOptions> {
-    let options: JobOptions = read_options(words).map_err(|cause| usage(format!("{source}: {cause}")))?;
-    match options.key.as_ref().map(|_| "--key").or(options.array.as_ref().map(|_| "--array")) {
-        Some(option) => {
-            Err(usage(format!("{source}: remove `{option}`; each call of a shim is one new job")))
-        }
+    let options: JobOptions =
+        read_options(words).map_err(|cause| usage(format!("{source}: {cause}")))?;
+    match options
+        .key
+        .as_ref()
+        .map(|_| "--key")
+        .or(options.array.as_ref().map(|_| "--array"))
+    {
+        Some(option) => Err(usage(format!(
+            "{source}: remove `{option}`; each call of a shim is one new job"
+        ))),
         None => Ok(options),
     }
 }
@@ -119,7 +142,9 @@ fn cancel(ids: &[JobId]) -> anyhow::Result<Vec<Error>> {
     let cancel_some = |ids: &[JobId]| {
         let mut unknown = Vec::new();
         for id in ids {
-            match persist_quietly(PATIENCE, || client.post::<Job>(&format!("/jobs/{id}/cancel"), &())) {
+            match persist_quietly(PATIENCE, || {
+                client.post::<Job>(&format!("/jobs/{id}/cancel"), &())
+            }) {
                 Err(error @ Error::Rejected { status: 404, .. }) => unknown.push(error),
                 answer => drop(answer?),
             }
@@ -131,7 +156,11 @@ fn cancel(ids: &[JobId]) -> anyhow::Result<Vec<Error>> {
         let threads = Vec::from_iter(shares.map(|ids| scope.spawn(move || cancel_some(ids))));
         let mut unknown = Vec::new();
         for thread in threads {
-            unknown.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            unknown.extend(
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+            );
         }
         Ok(unknown)
     })

@@ -23,8 +23,17 @@ pub fn sbatch(words: &[String]) -> anyhow::Result<Exit> {
     let name = call.script.clone().unwrap_or_else(|| "/dev/stdin".into());
     let mut script = parse_script(&name, &read_script(Path::new(&name))?)?;
     call.apply(&mut script).map_err(usage)?;
-    let id = super::send(of_script(super::options_of_the_environment()?, script, name, call.args.clone())?)?;
-    super::print(if call.is_parsable() { id.to_string() } else { format!("Submitted batch job {id}") })
+    let id = super::send(of_script(
+        super::options_of_the_environment()?,
+        script,
+        name,
+        call.args.clone(),
+    )?)?;
+    super::print(if call.is_parsable() {
+        id.to_string()
+    } else {
+        format!("Submitted batch job {id}")
+    })
 }
 
 pub fn scancel(words: &[String]) -> anyhow::Result<Exit> {

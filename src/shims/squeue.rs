@@ -20,21 +20,74 @@ const USUAL_FORMAT: &str = "%.8i %.20j %.12u %.2t %r";
 const USUAL_WIDTH: usize = 20;
 
 const FIELDS: [Field; 7] = [
-    Field { letter: 'i', name: "JobArrayID", heading: "JOBID", value: |job| job.id.to_string() },
-    Field { letter: 'A', name: "JobID", heading: "JOBID", value: |job| job.id.to_string() },
-    Field { letter: 'j', name: "Name", heading: "NAME", value: |job| output::plain(&job.name) },
-    Field { letter: 'u', name: "UserName", heading: "USER", value: |job| job.user.to_string() },
-    Field { letter: 't', name: "StateCompact", heading: "ST", value: |job| state(job.state).short.into() },
-    Field { letter: 'T', name: "State", heading: "STATE", value: |job| state(job.state).long.into() },
-    Field { letter: 'r', name: "Reason", heading: "REASON", value: |job| reason(job).into() },
+    Field {
+        letter: 'i',
+        name: "JobArrayID",
+        heading: "JOBID",
+        value: |job| job.id.to_string(),
+    },
+    Field {
+        letter: 'A',
+        name: "JobID",
+        heading: "JOBID",
+        value: |job| job.id.to_string(),
+    },
+    Field {
+        letter: 'j',
+        name: "Name",
+        heading: "NAME",
+        value: |job| output::plain(&job.name),
+    },
+    Field {
+        letter: 'u',
+        name: "UserName",
+        heading: "USER",
+        value: |job| job.user.to_string(),
+    },
+    Field {
+        letter: 't',
+        name: "StateCompact",
+        heading: "ST",
+        value: |job| state(job.state).short.into(),
+    },
+    Field {
+        letter: 'T',
+        name: "State",
+        heading: "STATE",
+        value: |job| state(job.state).long.into(),
+    },
+    Field {
+        letter: 'r',
+        name: "Reason",
+        heading: "REASON",
+        value: |job| reason(job).into(),
+    },
 ];
 const STATES: [State; 6] = [
-    State { short: "PD", long: "PENDING" },
-    State { short: "R", long: "RUNNING" },
-    State { short: "CD", long: "COMPLETED" },
-    State { short: "F", long: "FAILED" },
-    State { short: "TO", long: "TIMEOUT" },
-    State { short: "CA", long: "CANCELLED" },
+    State {
+        short: "PD",
+        long: "PENDING",
+    },
+    State {
+        short: "R",
+        long: "RUNNING",
+    },
+    State {
+        short: "CD",
+        long: "COMPLETED",
+    },
+    State {
+        short: "F",
+        long: "FAILED",
+    },
+    State {
+        short: "TO",
+        long: "TIMEOUT",
+    },
+    State {
+        short: "CA",
+        long: "CANCELLED",
+    },
 ];
 
 #[derive(Parser)]
@@ -84,23 +137,41 @@ struct Column {
 
 pub fn list(words: &[String]) -> anyhow::Result<Exit> {
     let wanted: Squeue = super::arguments("squeue", words)?;
-    let format = if wanted.fields.is_empty() { wanted.format } else { format_of(&wanted.fields)? };
+    let format = if wanted.fields.is_empty() {
+        wanted.format
+    } else {
+        format_of(&wanted.fields)?
+    };
     let mut parts = format.split('%');
     let start = parts.next().unwrap_or_default();
     let columns = parts.map(column).collect::<anyhow::Result<Vec<_>>>()?;
-    let states = wanted.states.iter().map(|name| states_named(name)).collect::<Result<Vec<_>, _>>()?.concat();
+    let states = wanted
+        .states
+        .iter()
+        .map(|name| states_named(name))
+        .collect::<Result<Vec<_>, _>>()?
+        .concat();
     let line = |cell: &dyn Fn(&Field) -> String| {
-        let cells = columns.iter().map(|Column { field, width, to_the_right, after }| match to_the_right {
-            true => format!("{:>width$}{after}", cell(field)),
-            false => format!("{:width$}{after}", cell(field)),
-        });
+        let cells = columns.iter().map(
+            |Column {
+                 field,
+                 width,
+                 to_the_right,
+                 after,
+             }| match to_the_right {
+                true => format!("{:>width$}{after}", cell(field)),
+                false => format!("{:width$}{after}", cell(field)),
+            },
+        );
         format!("{start}{}\n", String::from_iter(cells))
     };
 
     let client = Home::find()?.client()?;
     let jobs = persist_quietly(PATIENCE, || own_jobs(&client))?;
     let is_named = |job: &Job| wanted.jobs.is_empty() || wanted.jobs.contains(&job.id);
-    let listed = jobs.iter().filter(|job| is_named(job) && states.contains(&state(job.state)));
+    let listed = jobs
+        .iter()
+        .filter(|job| is_named(job) && states.contains(&state(job.state)));
     let header = (!wanted.noheader).then(|| line(&|field| field.heading.into()));
     let rows = listed.map(|job| line(&|field| (field.value)(job)));
     output::write(String::from_iter(header.into_iter().chain(rows)).as_bytes()).map(|()| Exit::DONE)
@@ -115,9 +186,15 @@ fn own_jobs(client: &Client) -> Result<Vec<Job>, Error> {
         jobs.extend(page.into_iter().map(|job| (job.id, job)));
         page = client.get(&format!("/jobs?before={oldest}"))?;
     }
-    jobs.extend(client.get::<Vec<Job>>("/jobs?all=true")?.into_iter().map(|job| (job.id, job)));
+    jobs.extend(
+        client
+            .get::<Vec<Job>>("/jobs?all=true")?
+            .into_iter()
+            .map(|job| (job.id, job)),
+    );
     let since = status.time.unwrap_or_else(clock::now) - REMEMBERED;
-    let is_listed = |job: &Job| job.user == status.user && job.ended_at.is_none_or(|end| end > since);
+    let is_listed =
+        |job: &Job| job.user == status.user && job.ended_at.is_none_or(|end| end > since);
     Ok(jobs.into_values().filter(is_listed).collect())
 }
 
@@ -126,8 +203,11 @@ fn format_of(fields: &[String]) -> anyhow::Result<String> {
     let specifier = |text: &String| {
         let usual = USUAL_WIDTH.to_string();
         let (name, width) = text.split_once(':').unwrap_or((text, &usual));
-        let field = FIELDS.iter().find(|field| field.name.eq_ignore_ascii_case(name));
-        let field = field.ok_or_else(|| outside(name, FIELDS.map(|field| field.name.to_owned())))?;
+        let field = FIELDS
+            .iter()
+            .find(|field| field.name.eq_ignore_ascii_case(name));
+        let field =
+            field.ok_or_else(|| outside(name, FIELDS.map(|field| field.name.to_owned())))?;
         Ok(format!("%{width}{}", field.letter))
     };
     fields.iter().map(specifier).collect()
@@ -136,17 +216,31 @@ fn format_of(fields: &[String]) -> anyhow::Result<String> {
 /// What follows a `%`.
 fn column(text: &str) -> anyhow::Result<Column> {
     let sized = text.strip_prefix('.').unwrap_or(text);
-    let (width, rest) = sized.split_at(sized.find(|c: char| !c.is_ascii_digit()).unwrap_or(sized.len()));
-    let found = FIELDS.iter().find_map(|field| Some((*field, rest.strip_prefix(field.letter)?)));
+    let (width, rest) = sized.split_at(
+        sized
+            .find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(sized.len()),
+    );
+    let found = FIELDS
+        .iter()
+        .find_map(|field| Some((*field, rest.strip_prefix(field.letter)?)));
     let letters = FIELDS.map(|field| format!("%{}", field.letter));
     let (field, after) = found.ok_or_else(|| outside(&format!("%{rest:.1}"), letters))?;
     let width = width.parse::<u8>().map_or(0, usize::from);
-    Ok(Column { field, width, to_the_right: text.starts_with('.'), after: after.to_owned() })
+    Ok(Column {
+        field,
+        width,
+        to_the_right: text.starts_with('.'),
+        after: after.to_owned(),
+    })
 }
 
 fn states_named(name: &str) -> anyhow::Result<Vec<State>> {
-    let is_meant =
-        |state: &State| ["all", state.short, state.long].iter().any(|it| it.eq_ignore_ascii_case(name));
+    let is_meant = |state: &State| {
+        ["all", state.short, state.long]
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(name))
+    };
     let states = Vec::from_iter(STATES.into_iter().filter(is_meant));
     if states.is_empty() {
         Err(outside(name, STATES.map(|state| state.short.to_owned())))
@@ -156,7 +250,10 @@ fn states_named(name: &str) -> anyhow::Result<Vec<State>> {
 }
 
 fn outside<const N: usize>(name: &str, subset: [String; N]) -> anyhow::Error {
-    usage(format!("`{name}` is outside the subset that Feira's `squeue` takes; it has {}", subset.join(", ")))
+    usage(format!(
+        "`{name}` is outside the subset that Feira's `squeue` takes; it has {}",
+        subset.join(", ")
+    ))
 }
 
 fn state(state: JobState) -> State {

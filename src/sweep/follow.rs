@@ -27,8 +27,14 @@ pub struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     pub fn new(client: &'a Client, id: JobId, format: Format) -> Self {
-        let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is sound");
-        Self { client, id, format, bar: ProgressBar::new(BAR_STEPS).with_style(style) }
+        let style =
+            ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is sound");
+        Self {
+            client,
+            id,
+            format,
+            bar: ProgressBar::new(BAR_STEPS).with_style(style),
+        }
     }
 
     /// Returns as soon as the sweep is taken or refused.
@@ -45,10 +51,13 @@ impl<'a> Follower<'a> {
         let signal = jobs::cancel_on_signal(self.client.clone(), self.id)?;
         match self.wait() {
             Err(error) if is_closed_output(&error) => {
-                self.client.post::<Job>(&format!("/jobs/{}/cancel", self.id), &())?;
+                self.client
+                    .post::<Job>(&format!("/jobs/{}/cancel", self.id), &())?;
                 Err(error)
             }
-            _ if signal.load(Ordering::SeqCst) > 0 => Ok(Exit::of_signal(signal.load(Ordering::SeqCst))),
+            _ if signal.load(Ordering::SeqCst) > 0 => {
+                Ok(Exit::of_signal(signal.load(Ordering::SeqCst)))
+            }
             exit => exit,
         }
     }
@@ -63,24 +72,44 @@ impl<'a> Follower<'a> {
         let (id, mut after, mut wait) = (self.id, 0, false);
         let (mut was_measuring, mut last_reason) = (true, None);
         loop {
-            let Log { chunks, next, more, job } =
-                persist(None, || self.client.get(&format!("/jobs/{id}/log?after={after}&wait={wait}")))?;
-            let sweep = job.sweep.as_ref().ok_or_else(|| usage(format!("job {id} is no sweep")))?;
+            let Log {
+                chunks,
+                next,
+                more,
+                job,
+            } = persist(None, || {
+                self.client
+                    .get(&format!("/jobs/{id}/log?after={after}&wait={wait}"))
+            })?;
+            let sweep = job
+                .sweep
+                .as_ref()
+                .ok_or_else(|| usage(format!("job {id} is no sweep")))?;
             for chunk in chunks.iter().filter(|_| to_the_end) {
                 match chunk.stream {
                     Stream::Stdout if self.format == Format::Text => {
                         self.bar.suspend(|| output::write(&chunk.data))?
                     }
-                    _ => self.bar.suspend(|| drop(std::io::stderr().write_all(&chunk.data))),
+                    _ => self
+                        .bar
+                        .suspend(|| drop(std::io::stderr().write_all(&chunk.data))),
                 }
             }
             if !sweep.measuring && std::mem::take(&mut was_measuring) && !job.state.has_ended() {
-                let promise =
-                    job.promise.as_ref().map(|promise| format!("is promised {}", jobs::terms(promise)));
-                let reported = promise.or(job.reason.clone().filter(|reason| reason.contains("no promise")));
+                let promise = job
+                    .promise
+                    .as_ref()
+                    .map(|promise| format!("is promised {}", jobs::terms(promise)));
+                let reported = promise.or(job
+                    .reason
+                    .clone()
+                    .filter(|reason| reason.contains("no promise")));
                 reported.inspect(|reported| {
                     self.bar.suspend(|| {
-                        output::remark(format!("sweep {id}: it {}", reported.trim_start_matches("it ")))
+                        output::remark(format!(
+                            "sweep {id}: it {}",
+                            reported.trim_start_matches("it ")
+                        ))
                     })
                 });
             }
@@ -88,13 +117,26 @@ impl<'a> Follower<'a> {
                 self.bar.finish_and_clear();
                 return Ok(job);
             }
-            let why = job.reason.clone().filter(|_| job.state != JobState::Running || sweep.paused);
-            if self.bar.is_hidden() && wait && chunks.is_empty() && why.is_some() && last_reason != why {
-                output::remark(format!("sweep {id} waits: {}", why.as_deref().unwrap_or_default()));
+            let why = job
+                .reason
+                .clone()
+                .filter(|_| job.state != JobState::Running || sweep.paused);
+            if self.bar.is_hidden()
+                && wait
+                && chunks.is_empty()
+                && why.is_some()
+                && last_reason != why
+            {
+                output::remark(format!(
+                    "sweep {id} waits: {}",
+                    why.as_deref().unwrap_or_default()
+                ));
                 last_reason.clone_from(&why);
             }
-            self.bar.set_position((sweep.share * BAR_STEPS as f64) as u64);
-            self.bar.set_message(output::plain(&why.unwrap_or_else(|| report::pace(sweep))));
+            self.bar
+                .set_position((sweep.share * BAR_STEPS as f64) as u64);
+            self.bar
+                .set_message(output::plain(&why.unwrap_or_else(|| report::pace(sweep))));
             (after, wait) = (next, self.bar.is_hidden() && !sweep.measuring);
             if !wait && !more {
                 std::thread::sleep(PAUSE);
@@ -103,10 +145,15 @@ impl<'a> Follower<'a> {
     }
 
     fn conclude(&self, job: &Job) -> anyhow::Result<Exit> {
-        let report: SweepReport = persist(None, || self.client.get(&format!("/jobs/{}/sweep", self.id)))?;
+        let report: SweepReport = persist(None, || {
+            self.client.get(&format!("/jobs/{}/sweep", self.id))
+        })?;
         match job.reason.as_ref().filter(|_| report.progress.refused) {
             Some(why) => output::remark(format!("sweep {} is refused: {why}", job.id)),
-            None => [jobs::outcome(job)].into_iter().chain(report::verdict(&report)).for_each(output::remark),
+            None => [jobs::outcome(job)]
+                .into_iter()
+                .chain(report::verdict(&report))
+                .for_each(output::remark),
         }
         self.format.show(job, |_| String::new())?;
         Ok(if report.progress.refused {

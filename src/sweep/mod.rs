@@ -61,7 +61,9 @@ enum Command {
 }
 
 pub fn perform(mut arguments: Arguments, format: Format) -> anyhow::Result<Exit> {
-    let Some(command) = arguments.command.take() else { return start(arguments, format) };
+    let Some(command) = arguments.command.take() else {
+        return start(arguments, format);
+    };
     let client = Home::find()?.client()?;
     let tell = |id: JobId, action: &str, words: &str| {
         let job: Job = client.post(&format!("/jobs/{id}/{action}"), &())?;
@@ -70,18 +72,34 @@ pub fn perform(mut arguments: Arguments, format: Format) -> anyhow::Result<Exit>
     };
     match command {
         Command::Follow { id } => Follower::new(&client, id, format).wait(),
-        Command::Report { id } => format.show(&client.get(&format!("/jobs/{id}/sweep"))?, report::describe),
-        Command::Pause { id } => tell(id, "pause", "is paused; the leases that it has run to their ends"),
+        Command::Report { id } => {
+            format.show(&client.get(&format!("/jobs/{id}/sweep"))?, report::describe)
+        }
+        Command::Pause { id } => tell(
+            id,
+            "pause",
+            "is paused; the leases that it has run to their ends",
+        ),
         Command::Resume { id } => tell(id, "resume", "goes on"),
         Command::Cancel { id } => jobs::cancel(&client, &[id], format),
     }
 }
 
 fn start(arguments: Arguments, format: Format) -> anyhow::Result<Exit> {
-    let Arguments { range, first, detach, gpu_command, wanted, .. } = arguments;
-    let Draft { mut submission, send } = wanted.draft()?;
-    let gpu_words =
-        gpu_command.map(|line| shlex::split(&line).ok_or_else(|| usage("`--gpu-command` has an open quote")));
+    let Arguments {
+        range,
+        first,
+        detach,
+        gpu_command,
+        wanted,
+        ..
+    } = arguments;
+    let Draft {
+        mut submission,
+        send,
+    } = wanted.draft()?;
+    let gpu_words = gpu_command
+        .map(|line| shlex::split(&line).ok_or_else(|| usage("`--gpu-command` has an open quote")));
     let (payload, gpu_words) = (&mut submission.payload, gpu_words.transpose()?);
     for words in [&payload.program.words()].into_iter().chain(&gpu_words) {
         if !Part::is_named("start", words) {
@@ -93,13 +111,22 @@ fn start(arguments: Arguments, format: Format) -> anyhow::Result<Exit> {
             );
         }
     }
-    submission.request.sweep = range.map(|range| Search { range, first, gpu_slots: gpu_words.is_some() });
+    submission.request.sweep = range.map(|range| Search {
+        range,
+        first,
+        gpu_slots: gpu_words.is_some(),
+    });
     submission.request.sbatch = None;
-    (payload.gpu_program, payload.log_files) = (gpu_words.map(Program::Command), LogFiles::default());
+    (payload.gpu_program, payload.log_files) =
+        (gpu_words.map(Program::Command), LogFiles::default());
 
     let login = jobs::log_in_or_start()?;
     let client = login.client()?;
     let id = jobs::send(&login, &client, Draft { submission, send })?.id;
     let follower = Follower::new(&client, id, format);
-    if detach { follower.detach() } else { follower.own() }
+    if detach {
+        follower.detach()
+    } else {
+        follower.own()
+    }
 }

@@ -18,8 +18,11 @@ pub struct Centre {
 
 impl Centre {
     pub fn find() -> Self {
-        let testbed = std::env::var_os("FEIRA_TESTBED").expect("FEIRA_TESTBED names the testbed's directory");
-        Self { dir: PathBuf::from(testbed).join("centre") }
+        let testbed =
+            std::env::var_os("FEIRA_TESTBED").expect("FEIRA_TESTBED names the testbed's directory");
+        Self {
+            dir: PathBuf::from(testbed).join("centre"),
+        }
     }
 
     /// Runs a line of shell as the administrator.
@@ -31,7 +34,13 @@ impl Centre {
     #[track_caller]
     pub fn shell_as(&self, account: u32, line: &str) -> String {
         let mut command = Command::new("sh");
-        command.args(["-ec", line]).env_clear().envs(self.env()).current_dir("/").uid(account).gid(account);
+        command
+            .args(["-ec", line])
+            .env_clear()
+            .envs(self.env())
+            .current_dir("/")
+            .uid(account)
+            .gid(account);
         Said::of(&mut command).ok()
     }
 
@@ -50,7 +59,8 @@ impl Centre {
     /// The researcher's own grid, whose site `local` is the centre.
     pub fn grid(&self, options: &str) -> Grid {
         let grid = self.login();
-        grid.feira(&format!("up --listen 127.0.0.1:0 {options}")).fails(0, "slurm driver");
+        grid.feira(&format!("up --listen 127.0.0.1:0 {options}"))
+            .fails(0, "slurm driver");
         grid
     }
 

@@ -26,7 +26,16 @@ const STUCK: Duration = Duration::from_secs(30);
 
 /// Each row is one kind of option, of which a random header has at most one.
 const CHOICES: [(f64, &[&str]); 10] = [
-    (0.8, &["-t 5", "--time=0:40", "-t 1:00:00", "-t 20 --time-min=5", "-t 30:00:00"]),
+    (
+        0.8,
+        &[
+            "-t 5",
+            "--time=0:40",
+            "-t 1:00:00",
+            "-t 20 --time-min=5",
+            "-t 30:00:00",
+        ],
+    ),
     (
         0.7,
         &[
@@ -40,8 +49,26 @@ const CHOICES: [(f64, &[&str]); 10] = [
             "-N 2 --ntasks-per-node=2",
         ],
     ),
-    (0.4, &["-c 1", "-c 3", "-c 4", "--tres-per-task=cpu=2", "--mincpus=6"]),
-    (0.4, &["--mem=3G", "--mem=0", "--mem-per-cpu=500", "--mem-per-cpu=5G", "--mem=70G"]),
+    (
+        0.4,
+        &[
+            "-c 1",
+            "-c 3",
+            "-c 4",
+            "--tres-per-task=cpu=2",
+            "--mincpus=6",
+        ],
+    ),
+    (
+        0.4,
+        &[
+            "--mem=3G",
+            "--mem=0",
+            "--mem-per-cpu=500",
+            "--mem-per-cpu=5G",
+            "--mem=70G",
+        ],
+    ),
     (
         0.6,
         &[
@@ -60,7 +87,16 @@ const CHOICES: [(f64, &[&str]); 10] = [
             "--gres=gpu:1",
         ],
     ),
-    (0.2, &["--qos=debug", "--qos=long", "-A optics", "-A spent", "-A biology"]),
+    (
+        0.2,
+        &[
+            "--qos=debug",
+            "--qos=long",
+            "-A optics",
+            "-A spent",
+            "-A biology",
+        ],
+    ),
     (
         0.3,
         &[
@@ -72,7 +108,17 @@ const CHOICES: [(f64, &[&str]); 10] = [
             "-O",
         ],
     ),
-    (0.2, &["-C intel", "-C 'intel|amd'", "-x c1", "-w c2", "--gres=tmpspace:1G", "-L matlab:2"]),
+    (
+        0.2,
+        &[
+            "-C intel",
+            "-C 'intel|amd'",
+            "-x c1",
+            "-w c2",
+            "--gres=tmpspace:1G",
+            "-L matlab:2",
+        ],
+    ),
     (
         0.3,
         &[
@@ -84,7 +130,15 @@ const CHOICES: [(f64, &[&str]); 10] = [
             "--export=ALL,MINE=2",
         ],
     ),
-    (0.2, &["--comment='a b#c'", "--mail-type=END --mail-type=FAIL", "-J x#y", "--clusters=centre"]),
+    (
+        0.2,
+        &[
+            "--comment='a b#c'",
+            "--mail-type=END --mail-type=FAIL",
+            "-J x#y",
+            "--clusters=centre",
+        ],
+    ),
 ];
 
 /// What came of a script.
@@ -112,11 +166,17 @@ fn fate(centre: &Centre, grid: &Grid, id: &str, file: &str) -> Fate {
     let (mut all, began) = (BTreeMap::new(), Instant::now());
     until(&format!("Slurm has settled job {id}"), || {
         let shown = centre.shell(&format!("scontrol -o show job {id}"));
-        let pairs = shown.split_whitespace().filter_map(|word| word.split_once('='));
-        all = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let pairs = shown
+            .split_whitespace()
+            .filter_map(|word| word.split_once('='));
+        all = pairs
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect();
         match all["JobState"].as_str() {
             "PENDING" if all["Reason"] == "Resources" => began.elapsed() > STUCK,
-            "PENDING" => !PASSING.iter().any(|reason| all["Reason"].starts_with(reason)),
+            "PENDING" => !PASSING
+                .iter()
+                .any(|reason| all["Reason"].starts_with(reason)),
             state => ["COMPLETED", "FAILED"].contains(&state),
         }
     });
@@ -125,7 +185,10 @@ fn fate(centre: &Centre, grid: &Grid, id: &str, file: &str) -> Fate {
         all.remove("TimeLimit");
     }
     all.retain(|key, _| FIELDS.split_whitespace().any(|field| field == key));
-    Fate { fields: all, printed: grid.read(file).lines().map(str::to_owned).collect() }
+    Fate {
+        fields: all,
+        printed: grid.read(file).lines().map(str::to_owned).collect(),
+    }
 }
 
 /// `before` is what the user's shell does first.
@@ -152,14 +215,23 @@ fn compare(centre: &Centre, grid: &Grid, header: &str, before: &str) -> Compared
         return Compared::CouldNeverRun;
     }
 
-    let quote: serde_json::Value = serde_json::from_str(&shell("$feira --json quote job.sh").ok()).unwrap();
+    let quote: serde_json::Value =
+        serde_json::from_str(&shell("$feira --json quote job.sh").ok()).unwrap();
     let id = shell("$feira submit job.sh brokered").ok();
     let found = fate(centre, grid, &engine_id(grid, &id), "brokered");
     let lacking = |one: &Fate, other: &Fate| {
-        Vec::from_iter(one.printed.iter().filter(|it| !other.printed.contains(it)).cloned())
+        Vec::from_iter(
+            one.printed
+                .iter()
+                .filter(|it| !other.printed.contains(it))
+                .cloned(),
+        )
     };
     assert_eq!(found.fields, expected.fields);
-    assert_eq!([lacking(&found, &expected), lacking(&expected, &found)], [[""; 0]; 2]);
+    assert_eq!(
+        [lacking(&found, &expected), lacking(&expected, &found)],
+        [[""; 0]; 2]
+    );
 
     if expected.fields["JobState"] == "PENDING" {
         grid.ok(&format!("cancel {id}"));
@@ -169,7 +241,12 @@ fn compare(centre: &Centre, grid: &Grid, header: &str, before: &str) -> Compared
         assert_ne!(promised().code, 0, "a job that Slurm holds gets no promise");
         return Compared::Held;
     }
-    assert!(expected.printed.iter().any(|line| line.starts_with("script 0 SLURM_JOB_PARTITION=")));
+    assert!(
+        expected
+            .printed
+            .iter()
+            .any(|line| line.starts_with("script 0 SLURM_JOB_PARTITION="))
+    );
     grid.ok(&format!("wait {id}"));
     let (given, offer) = (&grid.job(&id)["given"], &quote["offers"][0]);
     assert_eq!(given["cpus"].to_string(), expected.fields["NumCPUs"]);
@@ -185,8 +262,16 @@ fn compare(centre: &Centre, grid: &Grid, header: &str, before: &str) -> Compared
 
 /// Slurm's first line names the cause. Its last is often only a summary, which a trial words otherwise.
 fn check_refusal(direct: &Said, brokered: &Said) {
-    let first = direct.err.lines().find(|line| !line.contains("warning")).unwrap();
-    let cause = first.rsplit("error: ").next().unwrap().trim_start_matches("Batch job submission failed: ");
+    let first = direct
+        .err
+        .lines()
+        .find(|line| !line.contains("warning"))
+        .unwrap();
+    let cause = first
+        .rsplit("error: ")
+        .next()
+        .unwrap()
+        .trim_start_matches("Batch job submission failed: ");
     let last = direct.err.trim().rsplit(": ").next().unwrap();
     assert!(
         brokered.code == 3 && (brokered.err.contains(cause) || brokered.err.contains(last)),
@@ -202,8 +287,14 @@ fn ordinary_scripts_get_what_sbatch_gives_them_and_what_was_quoted() {
     let headers = std::fs::read_to_string(std::env::var_os("FEIRA_HEADERS").unwrap()).unwrap();
     let headers = Vec::from_iter(headers.lines().filter(|line| line.starts_with('-')));
     assert!(headers.len() > 20);
-    let compared = Vec::from_iter(headers.iter().map(|header| (header, compare(&centre, &grid, header, ""))));
-    let odd = compared.iter().filter(|(_, compared)| *compared != Compared::Ran { was_forecast: true });
+    let compared = Vec::from_iter(
+        headers
+            .iter()
+            .map(|header| (header, compare(&centre, &grid, header, ""))),
+    );
+    let odd = compared
+        .iter()
+        .filter(|(_, compared)| *compared != Compared::Ran { was_forecast: true });
     assert_eq!(Vec::from_iter(odd), [&(&"", Compared::Held); 0]);
 }
 
@@ -224,7 +315,9 @@ fn random_headers_get_what_sbatch_gives_them() {
             }
         }
         let header = options.join(" ");
-        *counts.entry(format!("{:?}", compare(&centre, &grid, &header, ""))).or_default() += 1;
+        *counts
+            .entry(format!("{:?}", compare(&centre, &grid, &header, "")))
+            .or_default() += 1;
     }
     println!("{counts:?}");
     assert!(counts.contains_key("Refused") && counts.contains_key("Ran { was_forecast: true }"));
@@ -244,8 +337,14 @@ fn variables_refusals_and_holds_are_those_of_sbatch() {
             "-t 5 -n 2 -c 4",
             "export SRUN_CPUS_PER_TASK=2 SLURM_HINT=nomultithread SLURM_LABELIO=0 TMPDIR=/var/tmp",
         ),
-        ("-t 5 -n 2", "export SBATCH_EXPORT=NONE SLURM_EXPORT_ENV=ALL"),
-        ("-t 5 -p gpu --gres=gpu:1 --export=ALL,CUDA_VISIBLE_DEVICES=3,SLURM_CPUS_PER_TASK=1", ""),
+        (
+            "-t 5 -n 2",
+            "export SBATCH_EXPORT=NONE SLURM_EXPORT_ENV=ALL",
+        ),
+        (
+            "-t 5 -p gpu --gres=gpu:1 --export=ALL,CUDA_VISIBLE_DEVICES=3,SLURM_CPUS_PER_TASK=1",
+            "",
+        ),
         // `sbatch --test-only` fails a job that needs more nodes than it names.
         ("-t 5 -N 2 -w c2", ""),
     ];
@@ -255,7 +354,14 @@ fn variables_refusals_and_holds_are_those_of_sbatch() {
             Compared::Ran { .. } | Compared::HeldAtLaunch
         ));
     }
-    for header in ["-t 5 -A spent", "-t 36:00:00", "-t 5 -p long", "-t 5 -q long -n 20", "-t 0", "-t 5 -H"] {
+    for header in [
+        "-t 5 -A spent",
+        "-t 36:00:00",
+        "-t 5 -p long",
+        "-t 5 -q long -n 20",
+        "-t 0",
+        "-t 5 -H",
+    ] {
         assert_eq!(compare(&centre, &grid, header, ""), Compared::Held);
     }
     let refused = [
@@ -274,6 +380,9 @@ fn variables_refusals_and_holds_are_those_of_sbatch() {
     for header in refused {
         // Slurm 26.05 takes some of these, and never starts them.
         let compared = compare(&centre, &grid, &format!("-t 5 {header}"), "");
-        assert!(matches!(compared, Compared::Refused | Compared::CouldNeverRun), "{compared:?}");
+        assert!(
+            matches!(compared, Compared::Refused | Compared::CouldNeverRun),
+            "{compared:?}"
+        );
     }
 }

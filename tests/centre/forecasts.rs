@@ -7,7 +7,10 @@ use super::{QUICK, alone, engine_id, reason, shared};
 use crate::grid::{Grid, now, seconds, until};
 
 fn script(grid: &Grid, header: &str) {
-    grid.write("job.sh", &format!("#!/bin/bash\n#SBATCH {header}\nsleep ${{1:-0}}\n"));
+    grid.write(
+        "job.sh",
+        &format!("#!/bin/bash\n#SBATCH {header}\nsleep ${{1:-0}}\n"),
+    );
 }
 
 fn offer(grid: &Grid, header: &str) -> Value {
@@ -41,12 +44,15 @@ fn quote_shows_what_slurm_would_be_sent_and_what_feira_has_chosen() {
         "{shown}"
     );
     script(&grid, "--gres=gpu:1");
-    grid.feira("submit job.sh")
-        .fails(3, "Requested node configuration is not available. Try `--partition gpu`");
+    grid.feira("submit job.sh").fails(
+        3,
+        "Requested node configuration is not available. Try `--partition gpu`",
+    );
     // Only the partition whose jobs are preempted has four nodes.
     grid.feira("quote --nodes 4 -- true").fails(3, "too small");
     script(&grid, "-t 5 -p scavenger");
-    grid.feira("submit --deadline 1d job.sh").fails(3, "may preempt");
+    grid.feira("submit --deadline 1d job.sh")
+        .fails(3, "may preempt");
 }
 
 #[test]
@@ -55,16 +61,24 @@ fn windows_follow_gpu_types_lists_of_partitions_held_jobs_and_time_min() {
     let centre = alone();
     let grid = centre.grid(QUICK);
     let occupy = |options: &str| {
-        centre.shell_as(OTHERS[0], &format!("sbatch -o /dev/null {options} --wrap 'sleep 9999'"))
+        centre.shell_as(
+            OTHERS[0],
+            &format!("sbatch -o /dev/null {options} --wrap 'sleep 9999'"),
+        )
     };
-    for header in ["-N 3 --exclusive -t 60 -H", "-N 3 --exclusive -t 60 --begin=now+5hours"] {
+    for header in [
+        "-N 3 --exclusive -t 60 -H",
+        "-N 3 --exclusive -t 60 --begin=now+5hours",
+    ] {
         script(&grid, header);
         let id = grid.ok("submit job.sh");
         until("it is held", || {
             reason(&grid, &id).contains("held") || reason(&grid, &id).contains("BeginTime")
         });
     }
-    until("they block nothing", || wait(&grid, "-N 3 --exclusive -t 30") == 0);
+    until("they block nothing", || {
+        wait(&grid, "-N 3 --exclusive -t 30") == 0
+    });
 
     occupy("-p gpu --gres=gpu:a100:2 -t 40");
     occupy("-N 3 --exclusive -t 20");
@@ -73,7 +87,10 @@ fn windows_follow_gpu_types_lists_of_partitions_held_jobs_and_time_min() {
     });
     assert_eq!(wait(&grid, "-t 5 -p gpu --gres=gpu:v100:2"), 0);
     assert_eq!(
-        (wait(&grid, "-t 5 -p short,gpu"), &offer(&grid, "-t 5 -p short,gpu")["partition"]),
+        (
+            wait(&grid, "-t 5 -p short,gpu"),
+            &offer(&grid, "-t 5 -p short,gpu")["partition"]
+        ),
         (0, &json!("gpu"))
     );
 
@@ -82,7 +99,8 @@ fn windows_follow_gpu_types_lists_of_partitions_held_jobs_and_time_min() {
     until("the gap is known", || wait(&grid, "-p gpu -t 600") > 100);
     let shrunk = offer(&grid, "-p gpu -t 600 --time-min=10");
     assert!(
-        seconds(&shrunk["start_at"]) < now() + 5.0 && seconds(&shrunk["finish_by"]) < now() + 2400.0,
+        seconds(&shrunk["start_at"]) < now() + 5.0
+            && seconds(&shrunk["finish_by"]) < now() + 2400.0,
         "{shrunk}"
     );
 }
@@ -121,7 +139,8 @@ fn script_whose_node_is_reserved_or_drained_is_taken_as_sbatch_takes_it() {
 fn asking_slurm_costs_one_call_for_a_new_request_and_none_for_a_waiting_job() {
     let centre = alone();
     let mut grid = centre.login();
-    let counter = "#!/bin/sh\necho \"${0##*/} $*\" >> ${0%/*}/calls\nPATH=${PATH#*:} exec ${0##*/} \"$@\"\n";
+    let counter =
+        "#!/bin/sh\necho \"${0##*/} $*\" >> ${0%/*}/calls\nPATH=${PATH#*:} exec ${0##*/} \"$@\"\n";
     grid.write("counter", counter);
     grid.bash(
         "mkdir bin; for name in sbatch squeue scontrol sacct sacctmgr; do install counter bin/$name; done",
@@ -129,10 +148,19 @@ fn asking_slurm_costs_one_call_for_a_new_request_and_none_for_a_waiting_job() {
     .ok();
     grid.env.push((
         "PATH".into(),
-        format!("{}:{}", grid.path("cwd/bin").display(), grid.bash("echo $PATH").ok()),
+        format!(
+            "{}:{}",
+            grid.path("cwd/bin").display(),
+            grid.bash("echo $PATH").ok()
+        ),
     ));
     grid.ok(&format!("up --listen 127.0.0.1:0 {QUICK}"));
-    let count = |words: &str| grid.read("bin/calls").lines().filter(|line| line.contains(words)).count();
+    let count = |words: &str| {
+        grid.read("bin/calls")
+            .lines()
+            .filter(|line| line.contains(words))
+            .count()
+    };
 
     for (header, code) in [("-t 5 -q none", 3), ("-t 5 -H", 0)] {
         script(&grid, header);
@@ -143,8 +171,14 @@ fn asking_slurm_costs_one_call_for_a_new_request_and_none_for_a_waiting_job() {
     assert_eq!((count("--test-only"), count("sbatch ")), (2, 22));
 
     let (polls, calls) = (count("squeue "), count(""));
-    until("ten more polls have passed", || count("squeue ") >= polls + 10);
-    assert!(count("") - calls <= 5 * (count("squeue ") - polls + 1), "{}", grid.read("bin/calls"));
+    until("ten more polls have passed", || {
+        count("squeue ") >= polls + 10
+    });
+    assert!(
+        count("") - calls <= 5 * (count("squeue ") - polls + 1),
+        "{}",
+        grid.read("bin/calls")
+    );
 }
 
 #[test]
@@ -155,12 +189,21 @@ fn hold_follows_what_slurm_gives_and_a_job_that_its_budget_cannot_cover_is_withd
     grid.ok("site set local --price 60");
     let token = grid.ok("user add ana");
     grid.ok("credits grant ana 1000");
-    let held =
-        || grid.as_user(&token, "--json credits balance").ok().parse::<Value>().unwrap()["held"].take();
+    let held = || {
+        grid.as_user(&token, "--json credits balance")
+            .ok()
+            .parse::<Value>()
+            .unwrap()["held"]
+            .take()
+    };
     // The model takes no account of `--mincpus`, and expects one core.
     script(&grid, "-t 10 --mincpus=6");
-    let covered =
-        grid.as_user(&token, "submit job.sh 200").fails(0, "for at most 20 credits").out.trim().to_owned();
+    let covered = grid
+        .as_user(&token, "submit job.sh 200")
+        .fails(0, "for at most 20 credits")
+        .out
+        .trim()
+        .to_owned();
     until("the hold is raised", || held() == "60");
     assert_eq!(grid.job(&covered)["given"]["cpus"], 6);
     grid.ok(&format!("cancel {covered}"));
@@ -172,7 +215,10 @@ fn hold_follows_what_slurm_gives_and_a_job_that_its_budget_cannot_cover_is_withd
         "{}",
         reason(&grid, &dear)
     );
-    assert_eq!((grid.job(&dear)["cost"].take(), held()), (json!("0"), json!("0")));
+    assert_eq!(
+        (grid.job(&dear)["cost"].take(), held()),
+        (json!("0"), json!("0"))
+    );
     grid.ok("credits audit");
 }
 
@@ -181,12 +227,23 @@ fn hold_follows_what_slurm_gives_and_a_job_that_its_budget_cannot_cover_is_withd
 fn dependency_orders_a_job_behind_one_of_slurms_and_is_never_taken_for_feiras() {
     let centre = shared();
     let grid = centre.grid(QUICK);
-    let first = grid.bash("sbatch --parsable -H -o /dev/null -t 1 --wrap 'echo first > order'").ok();
-    grid.write("job.sh", &format!("#!/bin/sh\n#SBATCH -t 1 -d afterok:{first}\necho second >> order\n"));
-    let id = grid.feira("submit job.sh").fails(0, "names Slurm's own jobs").out.trim().to_owned();
+    let first = grid
+        .bash("sbatch --parsable -H -o /dev/null -t 1 --wrap 'echo first > order'")
+        .ok();
+    grid.write(
+        "job.sh",
+        &format!("#!/bin/sh\n#SBATCH -t 1 -d afterok:{first}\necho second >> order\n"),
+    );
+    let id = grid
+        .feira("submit job.sh")
+        .fails(0, "names Slurm's own jobs")
+        .out
+        .trim()
+        .to_owned();
     until("it waits", || reason(&grid, &id).contains("Dependency"));
     script(&grid, &format!("-t 1 -d afterok:{id}"));
-    grid.feira("submit job.sh").fails(2, &format!("use `--after {id}`"));
+    grid.feira("submit job.sh")
+        .fails(2, &format!("use `--after {id}`"));
     centre.shell(&format!("scontrol release {first}"));
     grid.ok(&format!("wait {id}"));
     assert_eq!(grid.read("order"), "first\nsecond\n");
@@ -197,7 +254,10 @@ fn dependency_orders_a_job_behind_one_of_slurms_and_is_never_taken_for_feiras() 
 fn home_with_a_percent_sign_in_its_name_works() {
     let centre = shared();
     let mut grid = centre.login();
-    grid.env.push(("FEIRA_HOME".into(), grid.path("100%j/feira").display().to_string()));
+    grid.env.push((
+        "FEIRA_HOME".into(),
+        grid.path("100%j/feira").display().to_string(),
+    ));
     grid.ok(&format!("up --listen 127.0.0.1:0 {QUICK}"));
     assert_eq!(grid.ok("run --time 1m -- echo hello"), "hello");
 }
@@ -218,7 +278,10 @@ fn promise_is_made_only_within_the_limits_of_a_qos_and_a_partition() {
         ("-q narrow -n 14", Some("MaxTRESPU cpu is 12")),
         ("-q narrow -c 10", Some("CPUs per node is 8")),
         ("-q narrow", Some("at least 4 CPUs")),
-        ("-q narrow -p gpu --gres=gpu:a100:2", Some("GPUs of that type per job is 1")),
+        (
+            "-q narrow -p gpu --gres=gpu:a100:2",
+            Some("GPUs of that type per job is 1"),
+        ),
         ("-q narrow -p gpu --gres=gpu:v100:2", None),
         ("-p unlisted", None),
         ("-p unlisted --mem=20G", Some("memory per node is 8000")),

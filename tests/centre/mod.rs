@@ -24,14 +24,23 @@ struct Turn<Guard> {
 
 /// For a test that other tests' jobs do not disturb.
 fn shared() -> Turn<RwLockReadGuard<'static, ()>> {
-    Turn { centre: Centre::find(), _guard: TURN.read().unwrap_or_else(PoisonError::into_inner) }
+    Turn {
+        centre: Centre::find(),
+        _guard: TURN.read().unwrap_or_else(PoisonError::into_inner),
+    }
 }
 
 /// With an empty queue, and no other test at work.
 fn alone() -> Turn<Sweeping> {
-    let (centre, guard) = (Centre::find(), TURN.write().unwrap_or_else(PoisonError::into_inner));
+    let (centre, guard) = (
+        Centre::find(),
+        TURN.write().unwrap_or_else(PoisonError::into_inner),
+    );
     centre.empty_the_queue();
-    Turn { centre, _guard: Sweeping { _guard: guard } }
+    Turn {
+        centre,
+        _guard: Sweeping { _guard: guard },
+    }
 }
 
 /// Leaves the queue empty for the tests that follow.
@@ -55,10 +64,15 @@ impl<Guard> Deref for Turn<Guard> {
 
 /// Slurm's id of a job, once it has one.
 fn engine_id(grid: &Grid, id: &str) -> String {
-    until("Slurm has the job", || grid.job(id)["engine_id"].is_string());
+    until("Slurm has the job", || {
+        grid.job(id)["engine_id"].is_string()
+    });
     grid.job(id)["engine_id"].as_str().unwrap().to_owned()
 }
 
 fn reason(grid: &Grid, id: &str) -> String {
-    grid.job(id)["reason"].as_str().unwrap_or_default().to_owned()
+    grid.job(id)["reason"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }

@@ -7,7 +7,10 @@ use super::{QUICK, alone, engine_id, reason, shared};
 use crate::grid::{Grid, seconds, until};
 
 fn script(grid: &Grid, header: &str, body: &str) {
-    grid.write("job.sh", &format!("#!/bin/bash\n#SBATCH {header}\n{body}\n"));
+    grid.write(
+        "job.sh",
+        &format!("#!/bin/bash\n#SBATCH {header}\n{body}\n"),
+    );
 }
 
 /// Starts `job.sh` both ways at once, each in a directory of its own, and returns what each wrote to `out`.
@@ -20,7 +23,9 @@ fn both_ways(grid: &Grid, before: &str) -> [String; 2] {
 }
 
 fn await_log(grid: &Grid, id: &str, log: &str) {
-    until(&format!("job {id} has printed {log:?}"), || grid.ok(&format!("logs {id}")) == log);
+    until(&format!("job {id} has printed {log:?}"), || {
+        grid.ok(&format!("logs {id}")) == log
+    });
 }
 
 #[test]
@@ -32,9 +37,14 @@ fn mpi_program_on_two_nodes_prints_the_same_both_ways() {
     // The nodes' names are in no DNS, and all their traffic stays on loopback.
     let on_loopback = "export OMPI_MCA_if_base_do_not_resolve=1 OMPI_MCA_oob_tcp_if_include=lo \
         OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_btl=self,tcp OMPI_MCA_pml=ob1; mpicc sum.c -o sum";
-    script(&grid, "-N 2 --ntasks-per-node=2 -t 2 -o out", "mpirun --bind-to none ../sum | sort");
-    let expected =
-        String::from_iter((0..4).map(|rank| format!("rank {rank} of local rank {}: sum 6\n", rank % 2)));
+    script(
+        &grid,
+        "-N 2 --ntasks-per-node=2 -t 2 -o out",
+        "mpirun --bind-to none ../sum | sort",
+    );
+    let expected = String::from_iter(
+        (0..4).map(|rank| format!("rank {rank} of local rank {}: sum 6\n", rank % 2)),
+    );
     assert_eq!(both_ways(&grid, on_loopback), [expected.clone(), expected]);
 }
 
@@ -47,7 +57,11 @@ fn script_that_saves_its_state_and_requeues_itself_prints_the_same_both_ways() {
 [ -e state ] && { echo "restart $SLURM_RESTART_COUNT goes on from $(cat state)"; exit 0; }
 trap 'echo 42 > state; echo saved; trap "" TERM; scontrol requeue $SLURM_JOB_ID; exit 0' USR1
 echo started; sleep 200 & wait"#;
-    script(&grid, "-t 2 --signal=B:USR1@110 --requeue --open-mode=append -o out -e /dev/null", body);
+    script(
+        &grid,
+        "-t 2 --signal=B:USR1@110 --requeue --open-mode=append -o out -e /dev/null",
+        body,
+    );
     let expected = "started\nsaved\nrestart 1 goes on from 42\n";
     assert_eq!(both_ways(&grid, ""), [expected; 2]);
     assert_eq!(grid.ok("logs 1") + "\n", expected);
@@ -91,16 +105,23 @@ echo started; while :; do sleep 0.1; done 2>/dev/null"#;
     await_log(&grid, &id, "started\nterm\nusr1");
     assert_eq!(grid.read("child"), "");
     centre.shell(&format!("scancel --batch --signal=ABRT {slurms}"));
-    until("a rarer signal has come too", || grid.read("rare") == "abrt\n");
+    until("a rarer signal has come too", || {
+        grid.read("rare") == "abrt\n"
+    });
     centre.shell(&format!("scancel --full --signal=USR1 {slurms}"));
     await_log(&grid, &id, "started\nterm\nusr1\nusr1");
-    until("the child has had it too", || grid.read("child") == "child usr1\n");
+    until("the child has had it too", || {
+        grid.read("child") == "child usr1\n"
+    });
     assert_eq!(grid.job(&id)["state"], "running");
 
     grid.write("ending", "");
     centre.shell(&format!("scancel {slurms}"));
     grid.await_state(&id, "cancelled");
-    assert_eq!(grid.ok(&format!("logs {id}")), "started\nterm\nusr1\nusr1\nterm\nsaved");
+    assert_eq!(
+        grid.ok(&format!("logs {id}")),
+        "started\nterm\nusr1\nusr1\nterm\nsaved"
+    );
 }
 
 #[test]
@@ -114,10 +135,16 @@ fn limit_is_slurms_to_extend_and_to_enforce() {
         "trap 'echo saved; exit 0' TERM; until ((SECONDS > $1)); do sleep 0.2; done 2>&-; echo ended",
     );
     let [extended, late] = [66, 300].map(|seconds| grid.ok(&format!("submit job.sh {seconds}")));
-    centre.shell(&format!("scontrol update job {} TimeLimit=3", engine_id(&grid, &extended)));
+    centre.shell(&format!(
+        "scontrol update job {} TimeLimit=3",
+        engine_id(&grid, &extended)
+    ));
     grid.ok(&format!("wait {extended}"));
     assert_eq!(
-        (grid.ok(&format!("logs {extended}")), &grid.job(&extended)["time_s"]),
+        (
+            grid.ok(&format!("logs {extended}")),
+            &grid.job(&extended)["time_s"]
+        ),
         ("ended".into(), &180.into())
     );
 
@@ -131,7 +158,8 @@ fn limit_is_slurms_to_extend_and_to_enforce() {
 fn time_under_suspension_counts_against_no_limit() {
     let centre = shared();
     let grid = centre.grid(QUICK);
-    let id = grid.ok("submit --time 12s -- sh -c 'echo started; until [ -e go ]; do sleep 0.1; done'");
+    let id =
+        grid.ok("submit --time 12s -- sh -c 'echo started; until [ -e go ]; do sleep 0.1; done'");
     await_log(&grid, &id, "started");
     centre.shell(&format!("scontrol suspend {}", engine_id(&grid, &id)));
     std::thread::sleep(Duration::from_secs(18));
@@ -140,7 +168,8 @@ fn time_under_suspension_counts_against_no_limit() {
     grid.ok(&format!("wait {id}"));
     let job = grid.job(&id);
     assert!(
-        job["used_s"].as_f64().unwrap() + 10.0 < seconds(&job["ended_at"]) - seconds(&job["started_at"]),
+        job["used_s"].as_f64().unwrap() + 10.0
+            < seconds(&job["ended_at"]) - seconds(&job["started_at"]),
         "{job}"
     );
 }
@@ -158,11 +187,17 @@ fn preempted_job_is_requeued_by_slurm_or_says_that_it_was_preempted() {
     let ids = ["", "--no-retry"].map(|option| grid.ok(&format!("submit {option} job.sh")));
     ids.iter().for_each(|id| await_log(&grid, id, "run"));
     let [requeued, ended] = &ids;
-    let urgent = centre
-        .shell_as(OTHERS[0], "sbatch --parsable -o /dev/null -w c1 --exclusive -t 5 --wrap 'sleep 200'");
+    let urgent = centre.shell_as(
+        OTHERS[0],
+        "sbatch --parsable -o /dev/null -w c1 --exclusive -t 5 --wrap 'sleep 200'",
+    );
 
     grid.await_state(ended, "failed");
-    assert!(reason(&grid, ended).contains("preempted"), "{}", reason(&grid, ended));
+    assert!(
+        reason(&grid, ended).contains("preempted"),
+        "{}",
+        reason(&grid, ended)
+    );
     grid.await_state(requeued, "queued");
     assert!(reason(&grid, requeued).contains("was requeued"));
     centre.shell(&format!("scancel {urgent}"));
@@ -176,15 +211,24 @@ fn ending_names_the_signal_or_the_node_failure() {
     let centre = alone();
     let grid = centre.grid(QUICK);
     script(&grid, "-t 5", "ulimit -c 0; kill -SEGV $$");
-    grid.feira("run job.sh").fails(139, "killed by signal 11 (SIGSEGV)");
-    assert!(centre.shell(&format!("scontrol show job {}", engine_id(&grid, "1"))).contains("ExitCode=0:11"));
+    grid.feira("run job.sh")
+        .fails(139, "killed by signal 11 (SIGSEGV)");
+    assert!(
+        centre
+            .shell(&format!("scontrol show job {}", engine_id(&grid, "1")))
+            .contains("ExitCode=0:11")
+    );
 
     script(&grid, "-t 5 -w c3 --no-requeue", "echo started; sleep 200");
     let id = grid.ok("submit job.sh");
     await_log(&grid, &id, "started");
-    centre.shell("scontrol update node=c3 state=down reason=trial; scontrol update node=c3 state=resume");
+    centre.shell(
+        "scontrol update node=c3 state=down reason=trial; scontrol update node=c3 state=resume",
+    );
     grid.feira(&format!("wait {id}")).fails(1, "node failure");
-    until("the node is back", || centre.shell("sinfo -h -n c3 -p short -o %T") == "idle");
+    until("the node is back", || {
+        centre.shell("sinfo -h -n c3 -p short -o %T") == "idle"
+    });
 }
 
 #[test]
@@ -203,8 +247,14 @@ fn tasks_that_use_their_jobs_id_or_can_be_preempted_each_have_a_job_and_srun_has
     script(&grid, "-t 1 --mem=1G", "srun printenv SLURM_MEM_PER_NODE");
     assert_eq!(grid.ok("run job.sh"), "1024");
 
-    script(&grid, "--array=1-2", "scontrol requeue ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID");
-    grid.feira("submit job.sh").fails(2, "name the task by $SLURM_JOB_ID");
+    script(
+        &grid,
+        "--array=1-2",
+        "scontrol requeue ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID",
+    );
+    grid.feira("submit job.sh")
+        .fails(2, "name the task by $SLURM_JOB_ID");
     script(&grid, "--signal=B:34@60", "true");
-    grid.feira("submit job.sh").fails(2, "cannot hand that signal on");
+    grid.feira("submit job.sh")
+        .fails(2, "cannot hand that signal on");
 }

@@ -37,11 +37,17 @@ fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 /// The items of a list, or else the one value.
 fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter(|item| !item.is_null())
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
+        .iter()
+        .filter(|item| !item.is_null())
 }
 
 fn resolved<'a>(schema: &'a Value, description: &'a Value) -> &'a Value {
-    schema["$ref"].as_str().map_or(schema, |target| description.pointer(&target[1..]).unwrap())
+    schema["$ref"]
+        .as_str()
+        .map_or(schema, |target| description.pointer(&target[1..]).unwrap())
 }
 
 fn is_nullable(schema: &Value, description: &Value) -> bool {
@@ -55,7 +61,11 @@ impl Facts {
         let mut facts = Self::default();
         for (path, methods) in entries(&description["paths"]) {
             for (method, operation) in entries(methods) {
-                facts.add_route(&format!("{} {path}", method.to_uppercase()), operation, description);
+                facts.add_route(
+                    &format!("{} {path}", method.to_uppercase()),
+                    operation,
+                    description,
+                );
             }
         }
         facts
@@ -63,7 +73,9 @@ impl Facts {
 
     fn add_route(&mut self, route: &str, operation: &Value, description: &Value) {
         self.guarantees.insert(route.to_owned());
-        for parameter in items(&operation["parameters"]).filter(|parameter| parameter["in"] != "path") {
+        for parameter in
+            items(&operation["parameters"]).filter(|parameter| parameter["in"] != "path")
+        {
             let name = format!("{route} ?{}", parameter["name"].as_str().unwrap());
             if parameter["required"] == true {
                 self.demands.insert((route.to_owned(), name.clone()));
@@ -77,7 +89,12 @@ impl Facts {
         ];
         for (way, verb, body) in bodies {
             for (format, content) in entries(&body["content"]) {
-                self.add_value(&format!("{route} {verb} {format}"), &content["schema"], way, description);
+                self.add_value(
+                    &format!("{route} {verb} {format}"),
+                    &content["schema"],
+                    way,
+                    description,
+                );
             }
         }
     }
@@ -95,15 +112,22 @@ impl Facts {
     fn add_structure(&mut self, name: &str, schema: &Value, way: Way, description: &Value) {
         let schema = resolved(schema, description);
         let kinds = items(&schema["type"]).filter(|kind| *kind != "null");
-        self.guarantees.extend(kinds.map(|kind| format!("{name} is {kind}")));
-        self.guarantees.extend(items(&schema["enum"]).map(|value| format!("{name} = {value}")));
+        self.guarantees
+            .extend(kinds.map(|kind| format!("{name} is {kind}")));
+        self.guarantees
+            .extend(items(&schema["enum"]).map(|value| format!("{name} = {value}")));
 
         for (field, of_the_field) in entries(&schema["properties"]) {
             let path = format!("{name}.{field}");
-            match (way, items(&schema["required"]).any(|required| required == field)) {
+            match (
+                way,
+                items(&schema["required"]).any(|required| required == field),
+            ) {
                 (Way::Gives, true) => _ = self.guarantees.insert(format!("{path} is always there")),
                 (Way::Takes, true) => _ = self.demands.insert((name.to_owned(), path.clone())),
-                (Way::Takes, false) => _ = self.guarantees.insert(format!("{path} may be left out")),
+                (Way::Takes, false) => {
+                    _ = self.guarantees.insert(format!("{path} may be left out"))
+                }
                 (Way::Gives, false) => {}
             }
             self.add_value(&path, of_the_field, way, description);
@@ -125,9 +149,13 @@ fn breaches(old: &Value, new: &Value) -> Vec<String> {
         .difference(&new.guarantees)
         .filter(|fact| !ENDED_BY_A_PROTOCOL.contains(&fact.as_str()))
         .map(|fact| format!("no longer true: {fact}"));
-    let added = new.demands.difference(&old.demands).filter(|(parent, _)| old.guarantees.contains(parent));
+    let added = new
+        .demands
+        .difference(&old.demands)
+        .filter(|(parent, _)| old.guarantees.contains(parent));
 
-    gone.chain(added.map(|(_, field)| format!("newly required: {field}"))).collect()
+    gone.chain(added.map(|(_, field)| format!("newly required: {field}")))
+        .collect()
 }
 
 /// With `FEIRA_RECORD` set, it also records the description of a release that has none yet.
@@ -140,12 +168,20 @@ fn nothing_is_removed_from_the_api() {
         serde_json::to_writer(file.expect("a release is recorded once"), &today).unwrap();
     }
 
-    let releases = Vec::from_iter(fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()));
+    let releases = Vec::from_iter(
+        fs::read_dir(dir)
+            .unwrap()
+            .map(|entry| entry.unwrap().path()),
+    );
     assert!(!releases.is_empty());
     for release in releases {
         let released = serde_json::from_slice(&fs::read(&release).unwrap()).unwrap();
         let found = breaches(&released, &today);
-        assert!(found.is_empty(), "against {}: {found:#?}", release.display());
+        assert!(
+            found.is_empty(),
+            "against {}: {found:#?}",
+            release.display()
+        );
     }
 }
 
@@ -158,11 +194,21 @@ fn weaker_answers_and_stricter_requests_are_breaches_and_new_names_are_not() {
             "components": {"schemas": {name: {"type": "object", "properties": fields, "required": required}}},
         })
     };
-    let (number, nullable) = (json!({"type": "integer"}), json!({"type": ["integer", "null"]}));
+    let (number, nullable) = (
+        json!({"type": "integer"}),
+        json!({"type": ["integer", "null"]}),
+    );
     let old = api("Job", json!({"id": number}), json!(["id"]));
     let found = |new| breaches(&old, &new).join("; ");
 
-    assert_eq!(found(api("Task", json!({"id": number, "age": number}), json!(["id"]))), "");
+    assert_eq!(
+        found(api(
+            "Task",
+            json!({"id": number, "age": number}),
+            json!(["id"])
+        )),
+        ""
+    );
     assert_eq!(
         found(api("Job", json!({"id": nullable}), json!(["id"]))),
         "no longer true: POST /jobs gives json.id is never null"
@@ -172,7 +218,11 @@ fn weaker_answers_and_stricter_requests_are_breaches_and_new_names_are_not() {
         "no longer true: POST /jobs gives json.id is always there"
     );
     assert_eq!(
-        found(api("Job", json!({"id": number, "age": number}), json!(["id", "age"]))),
+        found(api(
+            "Job",
+            json!({"id": number, "age": number}),
+            json!(["id", "age"])
+        )),
         "newly required: POST /jobs takes json.age"
     );
 }

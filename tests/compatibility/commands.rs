@@ -11,17 +11,45 @@ fn describe(name: &str, command: &Command, lines: &mut BTreeSet<String>) {
     for (place, _) in (1..).zip(command.get_positionals()) {
         lines.insert(format!("{name} <{place}>"));
     }
-    for option in command.get_arguments().filter(|option| !option.is_positional()) {
-        let long = option.get_long().into_iter().chain(option.get_all_aliases().unwrap_or_default());
-        let short = option.get_short().into_iter().chain(option.get_all_short_aliases().unwrap_or_default());
-        let value = if option.get_action().takes_values() { " VALUE" } else { "" };
-        for flag in long.map(|long| format!("--{long}")).chain(short.map(|short| format!("-{short}"))) {
+    for option in command
+        .get_arguments()
+        .filter(|option| !option.is_positional())
+    {
+        let long = option
+            .get_long()
+            .into_iter()
+            .chain(option.get_all_aliases().unwrap_or_default());
+        let short = option
+            .get_short()
+            .into_iter()
+            .chain(option.get_all_short_aliases().unwrap_or_default());
+        let value = if option.get_action().takes_values() {
+            " VALUE"
+        } else {
+            ""
+        };
+        for flag in long
+            .map(|long| format!("--{long}"))
+            .chain(short.map(|short| format!("-{short}")))
+        {
             lines.insert(format!("{name} {flag}{value}"));
-            for choice in option.get_possible_values().iter().filter(|_| !value.is_empty()) {
-                lines.extend(choice.get_name_and_aliases().map(|choice| format!("{name} {flag} {choice}")));
+            for choice in option
+                .get_possible_values()
+                .iter()
+                .filter(|_| !value.is_empty())
+            {
+                lines.extend(
+                    choice
+                        .get_name_and_aliases()
+                        .map(|choice| format!("{name} {flag} {choice}")),
+                );
             }
         }
-        lines.extend(option.get_env().map(|variable| format!("{name} ${}", variable.display())));
+        lines.extend(
+            option
+                .get_env()
+                .map(|variable| format!("{name} ${}", variable.display())),
+        );
     }
     for inner in command.get_subcommands() {
         for word in std::iter::once(inner.get_name()).chain(inner.get_all_aliases()) {

@@ -5,7 +5,16 @@ use std::process::Command;
 use crate::grid::{GATED, Grid, Said, until};
 use crate::http::Reply;
 
-const PAGES: [&str; 8] = ["/", "/windows", "/jobs", "/machines", "/links", "/pools", "/credits", "/history"];
+const PAGES: [&str; 8] = [
+    "/",
+    "/windows",
+    "/jobs",
+    "/machines",
+    "/links",
+    "/pools",
+    "/credits",
+    "/history",
+];
 
 fn get(grid: &Grid, path: &str, header: &str) -> Reply {
     Reply::of(grid, &format!("GET {path}"), &[header], "")
@@ -23,7 +32,10 @@ fn sign_in(grid: &Grid, token: &str) -> String {
     let reply = get(grid, path, "");
     assert_eq!(get(grid, path, "").status, 403, "a link works once");
     let (cookie, rules) = reply.header("set-cookie").split_once(';').unwrap();
-    assert!(rules.contains("HttpOnly") && rules.contains("SameSite"), "{rules}");
+    assert!(
+        rules.contains("HttpOnly") && rules.contains("SameSite"),
+        "{rules}"
+    );
     format!("Cookie: {cookie}")
 }
 
@@ -31,9 +43,19 @@ fn sign_in(grid: &Grid, token: &str) -> String {
 #[ignore = "needs Chromium, and Playwright for Python"]
 fn person_signs_in_gets_a_quote_submits_watches_and_cancels() {
     let grid = Grid::up("--cpus 1");
-    let _agent = grid.agent("desk", &format!("--join {} --cpus 4", grid.ok("site add desk")), &[]);
+    let _agent = grid.agent(
+        "desk",
+        &format!("--join {} --cpus 4", grid.ok("site add desk")),
+        &[],
+    );
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dashboard/browser.py");
-    Said::of(Command::new("python3").arg(script).arg(grid.ok("open")).arg(grid.path("gate"))).ok();
+    Said::of(
+        Command::new("python3")
+            .arg(script)
+            .arg(grid.ok("open"))
+            .arg(grid.path("gate")),
+    )
+    .ok();
     assert_eq!(grid.job("1")["state"], "cancelled");
 }
 
@@ -46,10 +68,20 @@ fn empty_pages_give_a_command_and_need_a_sign_in() {
             get(&grid, path, &header).body.contains("<pre><code>feira ")
         });
         let refused = get(&grid, path, "");
-        assert!(refused.status == 401 && refused.body.contains("feira open"), "{path}");
-        assert!(refused.header("content-security-policy").starts_with("default-src 'none'"));
+        assert!(
+            refused.status == 401 && refused.body.contains("feira open"),
+            "{path}"
+        );
+        assert!(
+            refused
+                .header("content-security-policy")
+                .starts_with("default-src 'none'")
+        );
     }
-    assert_eq!(get(&grid, "/", &bearer(&grid.ok("site add desk"))).status, 403);
+    assert_eq!(
+        get(&grid, "/", &bearer(&grid.ok("site add desk"))).status,
+        403
+    );
 }
 
 #[test]
@@ -57,11 +89,33 @@ fn another_origin_changes_nothing_and_a_session_ends_with_its_token() {
     let grid = Grid::up("--trust ana");
     let token = grid.ok("user add ana");
     grid.ok("credits grant ana 9");
-    let (id, cookie) = (grid.as_user(&token, &format!("submit -- {GATED}")).ok(), sign_in(&grid, &token));
-    let cancel =
-        |origin: &str| Reply::of(&grid, &format!("POST /jobs/{id}/cancel"), &[&cookie, origin], "").status;
-    assert_eq!(["Origin: http://127.0.0.1:1", "Origin: null", ""].map(cancel), [403; 3]);
-    assert_eq!(Reply::of(&grid, &format!("POST /api/v1/jobs/{id}/cancel"), &[&cookie], "").status, 401);
+    let (id, cookie) = (
+        grid.as_user(&token, &format!("submit -- {GATED}")).ok(),
+        sign_in(&grid, &token),
+    );
+    let cancel = |origin: &str| {
+        Reply::of(
+            &grid,
+            &format!("POST /jobs/{id}/cancel"),
+            &[&cookie, origin],
+            "",
+        )
+        .status
+    };
+    assert_eq!(
+        ["Origin: http://127.0.0.1:1", "Origin: null", ""].map(cancel),
+        [403; 3]
+    );
+    assert_eq!(
+        Reply::of(
+            &grid,
+            &format!("POST /api/v1/jobs/{id}/cancel"),
+            &[&cookie],
+            ""
+        )
+        .status,
+        401
+    );
 
     grid.kill_broker();
     grid.ok("up");
@@ -75,21 +129,40 @@ fn another_origin_changes_nothing_and_a_session_ends_with_its_token() {
 #[test]
 fn users_see_only_their_own_and_their_text_stays_text() {
     let grid = Grid::up("");
-    let (admin, ana) = (bearer(&grid.login("token")), bearer(&grid.ok("user add ana")));
+    let (admin, ana) = (
+        bearer(&grid.login("token")),
+        bearer(&grid.ok("user add ana")),
+    );
     grid.ok("run --anywhere --name '<b>secret' -- sh -c 'echo \"<b>said\"; echo \"<b>\" > \"<b>.html\"'");
-    for path in ["/jobs", "/jobs?name=%3Cb%3Esecret&state=completed&site=local", "/jobs/1", "/history"] {
-        until(&format!("{path} shows it"), || get(&grid, path, &admin).body.contains("&lt;b&gt;secret</"));
+    for path in [
+        "/jobs",
+        "/jobs?name=%3Cb%3Esecret&state=completed&site=local",
+        "/jobs/1",
+        "/history",
+    ] {
+        until(&format!("{path} shows it"), || {
+            get(&grid, path, &admin).body.contains("&lt;b&gt;secret</")
+        });
         assert!(!get(&grid, path, &admin).body.contains("<b>"), "{path}");
-        until(&format!("{path} is made"), || !get(&grid, path, &ana).body.contains("being worked out"));
+        until(&format!("{path} is made"), || {
+            !get(&grid, path, &ana).body.contains("being worked out")
+        });
         assert!(!get(&grid, path, &ana).body.contains("secret</"), "{path}");
     }
     for path in ["/jobs/1/log", "/jobs/1/outputs/1"] {
         let file = get(&grid, path, &admin);
         assert!(
-            file.body.contains("<b>") && file.header("content-disposition").starts_with("attachment"),
+            file.body.contains("<b>")
+                && file.header("content-disposition").starts_with("attachment"),
             "{path}"
         );
-        assert_eq!((file.header("x-content-type-options"), get(&grid, path, &ana).status), ("nosniff", 404));
+        assert_eq!(
+            (
+                file.header("x-content-type-options"),
+                get(&grid, path, &ana).status
+            ),
+            ("nosniff", 404)
+        );
     }
     assert_eq!(get(&grid, "/credits?account=admin", &ana).status, 403);
 }
@@ -99,17 +172,33 @@ fn form_error_keeps_what_was_typed_and_names_the_field() {
     let grid = Grid::up("");
     let admin = bearer(&grid.login("token"));
     let submit = |fields: &str| {
-        Reply::of(&grid, "POST /windows", &[&admin], &format!("offer=local+0&key=once&{fields}"))
+        Reply::of(
+            &grid,
+            "POST /windows",
+            &[&admin],
+            &format!("offer=local+0&key=once&{fields}"),
+        )
     };
     let refused = submit("time=%22soon&cpus=1&command=echo+%3C%2Ftextarea%3E");
     assert_eq!(refused.status, 400);
-    for kept in ["Time limit: ", "value=\"&quot;soon\"", "echo &lt;/textarea&gt;</textarea>"] {
+    for kept in [
+        "Time limit: ",
+        "value=\"&quot;soon\"",
+        "echo &lt;/textarea&gt;</textarea>",
+    ] {
         assert!(refused.body.contains(kept), "{kept} in {}", refused.body);
     }
     assert!(submit("time=5m").body.contains("Command: say what to run"));
     let late = submit("time=5m&deadline=1m&command=true");
-    assert!(late.status == 422 && late.body.contains("no site can finish by"), "{}", late.body);
-    assert_eq!([(); 2].map(|()| submit("command=true").header("location").to_owned()), ["/jobs/1"; 2]);
+    assert!(
+        late.status == 422 && late.body.contains("no site can finish by"),
+        "{}",
+        late.body
+    );
+    assert_eq!(
+        [(); 2].map(|()| submit("command=true").header("location").to_owned()),
+        ["/jobs/1"; 2]
+    );
 }
 
 #[test]
@@ -120,13 +209,17 @@ fn list_of_jobs_is_filtered_and_paged() {
     let job = |name| serde_json::json!({"request": {"portable": true, "name": name}, "payload": {"program": {"command": ["true"]}}});
     let client = grid.client();
     (0..120).for_each(|place| {
-        _ = client.post::<serde_json::Value>("/jobs", &job(["odd", "even"][place % 2])).unwrap()
+        _ = client
+            .post::<serde_json::Value>("/jobs", &job(["odd", "even"][place % 2]))
+            .unwrap()
     });
     grid.ok("cancel 3 4");
     let listed = |query: &str| {
         let body = get(&grid, &format!("/jobs?{query}"), &admin).body;
-        let ids =
-            body.split("href=\"/jobs/").skip(1).map(|rest| rest.split('"').next().unwrap().parse().unwrap());
+        let ids = body
+            .split("href=\"/jobs/")
+            .skip(1)
+            .map(|rest| rest.split('"').next().unwrap().parse().unwrap());
         (Vec::<u32>::from_iter(ids), body.contains("Older"))
     };
     assert_eq!(listed(""), (Vec::from_iter((71..=120).rev()), true));

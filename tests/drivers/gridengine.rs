@@ -9,7 +9,10 @@ static TURN: Mutex<()> = Mutex::new(());
 
 /// The cell, emptied, for one test at a time.
 pub fn take() -> (Engine, MutexGuard<'static, ()>) {
-    let (turn, root) = (TURN.lock().unwrap_or_else(PoisonError::into_inner), testbed().join("gridengine"));
+    let (turn, root) = (
+        TURN.lock().unwrap_or_else(PoisonError::into_inner),
+        testbed().join("gridengine"),
+    );
     let engine = Engine {
         driver: "gridengine",
         bin: Some(root.join("bin")),
@@ -39,18 +42,23 @@ fn windows_end_before_plans_and_the_cells_own_words_reach_the_user() {
     let (engine, _turn) = take();
     let grid = Grid::up("--no-site");
     let _agent = Site::new(&grid, &engine).join("");
-    let submit = |options: &str| engine.shell(&format!("qsub -terse -b y -j y -o /dev/null {options}"));
+    let submit =
+        |options: &str| engine.shell(&format!("qsub -terse -b y -j y -o /dev/null {options}"));
     let short = submit("-N past true");
     grid.write(
         "two.sh",
         "#$ -pe smp 2 -l h_rt=60\ntest -d \"$TMPDIR\" && echo $NSLOTS $PE $JOB_NAME $PATH\n",
     );
     let two = grid.ok("submit two.sh");
-    let parked = grid.ok("submit --time 1m --no-retry --engine-arg 'gridengine:-i /nowhere' -- true");
+    let parked =
+        grid.ok("submit --time 1m --no-retry --engine-arg 'gridengine:-i /nowhere' -- true");
     grid.feira("run --time 1m --engine-arg 'gridengine:-l odd=1' -- true")
         .fails(125, "unknown resource \"odd\"");
     grid.ok(&format!("wait {two}"));
-    assert_eq!(grid.ok(&format!("logs {two}")), format!("2 smp two.sh {}", std::env::var("PATH").unwrap()));
+    assert_eq!(
+        grid.ok(&format!("logs {two}")),
+        format!("2 smp two.sh {}", std::env::var("PATH").unwrap())
+    );
     grid.await_state(&parked, "failed");
     assert!(grid.job(&parked).to_string().contains("/nowhere"));
     until("the parked job is deleted", || engine.jobs() == Some(0));
@@ -67,10 +75,17 @@ fn windows_end_before_plans_and_the_cells_own_words_reach_the_user() {
     };
     until("the plan ends the window", || first_is_left(28.0..30.0));
     engine.shell("qrsub -a $(date -d '15 min' +%Y%m%d%H%M.%S) -d 60");
-    until("the reservation ends it sooner", || first_is_left(13.0..14.0));
-    let is_past = |record: &serde_json::Value| record["job"] == *short && record["state"] == "completed";
+    until("the reservation ends it sooner", || {
+        first_is_left(13.0..14.0)
+    });
+    let is_past =
+        |record: &serde_json::Value| record["job"] == *short && record["state"] == "completed";
     until("the history arrives", || {
-        grid.api("/history?site=gridengine")["records"].as_array().unwrap().iter().any(is_past)
+        grid.api("/history?site=gridengine")["records"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(is_past)
     });
     engine.shell("qdel -u '*'; qrdel -u '*'");
 }

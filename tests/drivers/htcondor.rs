@@ -33,7 +33,10 @@ impl Pool {
             queue: Some("condor_q -allusers -af ClusterId"),
             ..Engine::default()
         };
-        let pool = Self { engine, _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner) };
+        let pool = Self {
+            engine,
+            _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner),
+        };
         pool.empty();
         pool
     }
@@ -46,8 +49,9 @@ impl Pool {
     /// Submits a job that is not Feira's.
     fn submit(&self, commands: &str) -> String {
         let lines = "executable=/bin/sleep transfer_executable=false";
-        let said =
-            self.engine.shell(&format!("printf '%s\\n' {lines} {commands} queue | condor_submit -terse -"));
+        let said = self.engine.shell(&format!(
+            "printf '%s\\n' {lines} {commands} queue | condor_submit -terse -"
+        ));
         said.split(' ').next().unwrap().to_owned()
     }
 }
@@ -64,7 +68,9 @@ fn unshared() -> TempDir {
 }
 
 fn engine_id(grid: &Grid, id: &str) -> String {
-    until("the engine has it", || grid.job(id)["engine_id"].is_string());
+    until("the engine has it", || {
+        grid.job(id)["engine_id"].is_string()
+    });
     grid.job(id)["engine_id"].as_str().unwrap().to_owned()
 }
 
@@ -78,12 +84,15 @@ fn passes_the_suite() {
 #[ignore = "needs the HTCondor testbed"]
 fn portable_jobs_need_no_shared_filesystem() {
     let (mut pool, grid, dir) = (Pool::take(), Grid::up("--no-site"), unshared());
-    pool.engine.env.push(("_CONDOR_FILESYSTEM_DOMAIN", "elsewhere".into()));
+    pool.engine
+        .env
+        .push(("_CONDOR_FILESYSTEM_DOMAIN", "elsewhere".into()));
     let site = Site::within(&grid, &pool.engine, dir.path().to_owned());
     let prelude = dir.path().join("prelude.sh");
     fs::write(&prelude, "export LOADED=yes\n").unwrap();
     let agent = site.join(&format!("--no-history --prelude {}", prelude.display()));
-    grid.feira("run -- true").fails(125, "no machine of the pool shares this filesystem");
+    grid.feira("run -- true")
+        .fails(125, "no machine of the pool shares this filesystem");
 
     // The jobs signal through the test's own directory, which stands for the world outside.
     let (cwd, hidden) = (grid.path("cwd").display().to_string(), dir.path().display());
@@ -97,14 +106,19 @@ fn portable_jobs_need_no_shared_filesystem() {
     );
     let ids = [(); 3].map(|()| grid.ok("submit --time 5m --send data job.sh"));
     for id in &ids {
-        until("its log shows while it runs", || grid.ok(&format!("logs {id}")) == "apart yes");
+        until("its log shows while it runs", || {
+            grid.ok(&format!("logs {id}")) == "apart yes"
+        });
         assert_eq!(grid.job(id)["state"], "running");
     }
     let [whole, cancelled, evicted] = &ids;
     grid.ok(&format!("cancel {cancelled}"));
-    pool.engine.shell(&format!("condor_vacate_job {}", engine_id(&grid, evicted)));
+    pool.engine
+        .shell(&format!("condor_vacate_job {}", engine_id(&grid, evicted)));
     grid.await_state(cancelled, "cancelled");
-    until("the evicted job runs again", || grid.read("runs").lines().count() == 4);
+    until("the evicted job runs again", || {
+        grid.read("runs").lines().count() == 4
+    });
 
     drop(agent);
     grid.write("go", "");
@@ -114,7 +128,10 @@ fn portable_jobs_need_no_shared_filesystem() {
         grid.await_state(id, "failed");
         grid.ok(&format!("fetch {id} results-{id}"));
         assert_eq!(
-            (grid.read(&format!("results-{id}/out.txt")), &grid.job(id)["exit_code"]),
+            (
+                grid.read(&format!("results-{id}/out.txt")),
+                &grid.job(id)["exit_code"]
+            ),
             ("ABC".into(), &3.into())
         );
     }
@@ -133,26 +150,39 @@ fn job_runs_once_when_the_agent_is_killed_having_submitted_it_twice() {
     fs::write(dir.path().join("bin/condor_submit"), twice).unwrap();
     let mut doomed = site.join("--no-history");
     let runs = grid.path("cwd/runs");
-    let id = grid.ok(&format!("submit --anywhere -- sh -c 'echo run >> {}; echo done'", runs.display()));
+    let id = grid.ok(&format!(
+        "submit --anywhere -- sh -c 'echo run >> {}; echo done'",
+        runs.display()
+    ));
     assert_eq!(doomed.0.wait().unwrap().code(), None);
     until("the queue is empty", || pool.engine.jobs() == Some(0));
-    assert_eq!(pool.engine.shell("condor_history -match 2 -af NumJobStarts ExitCode"), "1 0\n1 0");
+    assert_eq!(
+        pool.engine
+            .shell("condor_history -match 2 -af NumJobStarts ExitCode"),
+        "1 0\n1 0"
+    );
 
     let _agent = site.start("");
     grid.ok(&format!("wait {id}"));
-    assert_eq!((grid.read("runs"), grid.ok(&format!("logs {id}"))), ("run\n".into(), "done".into()));
+    assert_eq!(
+        (grid.read("runs"), grid.ok(&format!("logs {id}"))),
+        ("run\n".into(), "done".into())
+    );
 }
 
 #[test]
 #[ignore = "needs the HTCondor testbed, and the Landlock of Linux 6.12"]
 fn strangers_job_cannot_read_the_key_to_the_access_point() {
     let (pool, grid, dir) = (Pool::take(), Grid::up("--no-site"), unshared());
-    let _agent = Site::within(&grid, &pool.engine, dir.path().to_owned()).join("--no-history --lend");
+    let _agent =
+        Site::within(&grid, &pool.engine, dir.path().to_owned()).join("--no-history --lend");
     let token = grid.ok("user add guest");
     grid.ok("credits grant guest 1000");
-    let job =
-        "run --anywhere --time 1m -- sh -c 'echo made > out; env | grep -i chirp; cat ../../.chirp.config'";
-    assert_eq!(grid.as_user(&token, job).fails(1, "Permission denied").out, "");
+    let job = "run --anywhere --time 1m -- sh -c 'echo made > out; env | grep -i chirp; cat ../../.chirp.config'";
+    assert_eq!(
+        grid.as_user(&token, job).fails(1, "Permission denied").out,
+        ""
+    );
     assert_eq!(grid.read("out"), "made\n");
 }
 
@@ -164,27 +194,45 @@ fn requests_reach_the_pool_and_its_refusals_and_holds_reach_the_user() {
     let _agent = site.join("--no-history --engine-arg '+Project=\"heat\"'");
     let with = |command: &str| format!("--time 1m --engine-arg 'htcondor:{command}' -- true");
     let held = grid.ok(&format!("submit {}", with("hold=true")));
-    let faulty =
-        grid.ok(&format!("submit --engine-arg htcondor:requirements=false {}", with("periodic_hold=true")));
+    let faulty = grid.ok(&format!(
+        "submit --engine-arg htcondor:requirements=false {}",
+        with("periodic_hold=true")
+    ));
     let sized = grid.ok(&format!(
         "submit --time 1m --cpus 3 --mem 1G --gpus 1 --dir htcondor:{} --filesystem other -- sh -c 'echo $TZ $CUDA_VISIBLE_DEVICES'",
         grid.path("cwd").display()
     ));
-    grid.feira("submit --nodes 2 -- true").fails(3, "one machine; leave out `--nodes`");
+    grid.feira("submit --nodes 2 -- true")
+        .fails(3, "one machine; leave out `--nodes`");
     grid.feira(&format!("run {}", with("universe=other")))
         .fails(125, "I don't know about the 'other' universe");
 
-    until("the hold shows", || grid.ok(&format!("job {held}")).contains("it is held"));
-    pool.engine.shell(&format!("condor_release {}", engine_id(&grid, &held)));
-    grid.feira(&format!("wait {faulty}")).fails(1, "HTCondor held it: The job attribute PeriodicHold");
+    until("the hold shows", || {
+        grid.ok(&format!("job {held}")).contains("it is held")
+    });
+    pool.engine
+        .shell(&format!("condor_release {}", engine_id(&grid, &held)));
+    grid.feira(&format!("wait {faulty}"))
+        .fails(1, "HTCondor held it: The job attribute PeriodicHold");
     grid.ok(&format!("wait {held} {sized}"));
     assert!(grid.ok(&format!("logs {sized}")).starts_with("UTC GPU-"));
     until("the queue is empty", || pool.engine.jobs() == Some(0));
-    let asked = format!("condor_history {} -af RequestCpus RequestMemory Project", engine_id(&grid, &sized));
+    let asked = format!(
+        "condor_history {} -af RequestCpus RequestMemory Project",
+        engine_id(&grid, &sized)
+    );
     assert_eq!(pool.engine.shell(&asked), "3 1024 heat");
 
-    let machine = await_machine(&grid, "htcondor", |machine| machine["reading"]["owner_cpu"].is_number());
-    assert_eq!((number(&machine["hardware"]["cores"]), number(&machine["hardware"]["gpus"])), (8.0, 2.0));
+    let machine = await_machine(&grid, "htcondor", |machine| {
+        machine["reading"]["owner_cpu"].is_number()
+    });
+    assert_eq!(
+        (
+            number(&machine["hardware"]["cores"]),
+            number(&machine["hardware"]["gpus"])
+        ),
+        (8.0, 2.0)
+    );
     assert_eq!(usage(&grid, &sized)["machine"], machine["name"]);
 }
 
@@ -193,23 +241,40 @@ fn requests_reach_the_pool_and_its_refusals_and_holds_reach_the_user() {
 fn windows_and_history_show_other_jobs() {
     let (pool, grid) = (Pool::take(), Grid::up("--no-site"));
     let other = pool.submit("arguments=1000 request_cpus=5 allowed_job_duration=1800");
-    until("it runs", || pool.engine.shell(&format!("condor_q {other} -af JobStatus")) == "2");
+    until("it runs", || {
+        pool.engine
+            .shell(&format!("condor_q {other} -af JobStatus"))
+            == "2"
+    });
     let mut windows = grid.command("--json windows --driver htcondor");
     windows.env("PATH", pool.engine.search_path());
     let mut sizes = || {
         let windows: Vec<Value> = serde_json::from_str(&Said::of(&mut windows).ok()).unwrap();
-        let minutes = |window: &Value| ((seconds(&window["start_at"]) - now()) / 600.0).round() as i64 * 10;
-        Vec::from_iter(windows.iter().map(|window| (window["cpus"].as_u64().unwrap(), minutes(window))))
+        let minutes =
+            |window: &Value| ((seconds(&window["start_at"]) - now()) / 600.0).round() as i64 * 10;
+        Vec::from_iter(
+            windows
+                .iter()
+                .map(|window| (window["cpus"].as_u64().unwrap(), minutes(window))),
+        )
     };
-    until("the slots of earlier jobs are free", || sizes() == [(3, 0), (8, 30)]);
+    until("the slots of earlier jobs are free", || {
+        sizes() == [(3, 0), (8, 30)]
+    });
 
     pool.empty();
     let _agent = Site::new(&grid, &pool.engine).join("");
     let record = || {
-        let records = grid.api("/history?site=htcondor")["records"].as_array().unwrap().clone();
+        let records = grid.api("/history?site=htcondor")["records"]
+            .as_array()
+            .unwrap()
+            .clone();
         records.into_iter().find(|record| record["job"] == *other)
     };
     until("the history arrives", || record().is_some());
     let record = record().unwrap();
-    assert!(record["state"] == "cancelled" && record["cpus"] == 5 && record["user"] == "admin", "{record}");
+    assert!(
+        record["state"] == "cancelled" && record["cpus"] == 5 && record["user"] == "admin",
+        "{record}"
+    );
 }

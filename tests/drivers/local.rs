@@ -3,7 +3,12 @@
 use super::{Engine, suite};
 
 pub fn engine() -> Engine {
-    Engine { driver: "local", options: "--cpus 8", filling: "--cpus 8", ..Engine::default() }
+    Engine {
+        driver: "local",
+        options: "--cpus 8",
+        filling: "--cpus 8",
+        ..Engine::default()
+    }
 }
 
 #[test]

@@ -50,7 +50,9 @@ pub struct Site<'a> {
 
 /// The directory that holds the testbeds.
 pub fn testbed() -> PathBuf {
-    std::env::var_os("FEIRA_TESTBED").expect("FEIRA_TESTBED names the testbed's directory").into()
+    std::env::var_os("FEIRA_TESTBED")
+        .expect("FEIRA_TESTBED names the testbed's directory")
+        .into()
 }
 
 impl Engine {
@@ -58,7 +60,10 @@ impl Engine {
     #[track_caller]
     pub fn shell(&self, line: &str) -> String {
         let mut command = Command::new("sh");
-        command.args(["-ec", line]).envs(self.env.iter().cloned()).env("PATH", self.search_path());
+        command
+            .args(["-ec", line])
+            .envs(self.env.iter().cloned())
+            .env("PATH", self.search_path());
         Said::of(command.current_dir("/")).ok()
     }
 
@@ -89,11 +94,17 @@ impl<'a> Site<'a> {
                  if [ -e {place}/outage ]; then echo 'connection refused' >&2; exit 1; fi\nexec {real} \"$@\"\n"
             );
             fs::write(dir.join("bin").join(name), wrapper).unwrap();
-            fs::set_permissions(dir.join("bin").join(name), PermissionsExt::from_mode(0o755)).unwrap();
+            fs::set_permissions(dir.join("bin").join(name), PermissionsExt::from_mode(0o755))
+                .unwrap();
         }
         if engine.account.is_some() {
             // By another process, since a file that a forked child holds open for writing cannot be run.
-            Said::of(Command::new("cp").arg(env!("CARGO_BIN_EXE_feira")).arg(&dir)).ok();
+            Said::of(
+                Command::new("cp")
+                    .arg(env!("CARGO_BIN_EXE_feira"))
+                    .arg(&dir),
+            )
+            .ok();
             for path in [dir.clone(), dir.join("calls"), grid.path("cwd")] {
                 chown(path, engine.account, engine.account).unwrap();
             }
@@ -103,9 +114,13 @@ impl<'a> Site<'a> {
 
     /// Adds the site to the grid, and starts its agent.
     pub fn join(&self, more_options: &str) -> Running {
-        let Engine { driver, options, .. } = self.engine;
+        let Engine {
+            driver, options, ..
+        } = self.engine;
         let token = self.grid.ok(&format!("site add {driver}"));
-        self.start(&format!("--join {token} --driver {driver} --poll 1s {options} {more_options}"))
+        self.start(&format!(
+            "--join {token} --driver {driver} --poll 1s {options} {more_options}"
+        ))
     }
 
     /// With no options, the agent has those of its last start.
@@ -116,13 +131,21 @@ impl<'a> Site<'a> {
             command = self.grid.command_of(&self.dir.join("feira"), &line);
             command.uid(id).gid(id);
         }
-        command.env("FEIRA_HOME", self.dir.join("home")).envs(self.engine.env.iter().cloned());
-        command.env("PATH", format!("{}/bin:{}", self.dir.display(), self.engine.search_path()));
+        command
+            .env("FEIRA_HOME", self.dir.join("home"))
+            .envs(self.engine.env.iter().cloned());
+        command.env(
+            "PATH",
+            format!("{}/bin:{}", self.dir.display(), self.engine.search_path()),
+        );
         self.grid.start_agent(self.engine.driver, &mut command)
     }
 
     fn listings(&self) -> usize {
         let calls = fs::read_to_string(self.dir.join("calls")).unwrap();
-        calls.lines().filter(|name| self.engine.listers.contains(name)).count()
+        calls
+            .lines()
+            .filter(|name| self.engine.listers.contains(name))
+            .count()
     }
 }

@@ -7,7 +7,12 @@ use super::{Engine, Site, suite};
 use crate::grid::{Grid, Said, until};
 
 fn engine(dir: &Path) -> Engine {
-    Said::of(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/testbed/pbs")).arg("up").arg(dir)).ok();
+    Said::of(
+        Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/testbed/pbs"))
+            .arg("up")
+            .arg(dir),
+    )
+    .ok();
     Engine {
         driver: "pbs",
         bin: Some(dir.join("bin")),
@@ -44,14 +49,21 @@ fn refusals_deletions_and_history_reach_the_user() {
     grid.await_state(&wide, "failed");
     assert!(grid.job(&wide).to_string().contains("Can Never Run"));
     let long = grid.ok("submit long.sh");
-    until("it runs", || grid.ok(&format!("logs {long}")) == "2.server long 2");
+    until("it runs", || {
+        grid.ok(&format!("logs {long}")) == "2.server long 2"
+    });
     engine.shell("qdel 2.server");
     grid.await_state(&long, "cancelled");
 
     drop(agent);
     let _agent = site.start("");
-    let is_ours = |record: &serde_json::Value| record["job"] == "2" && record["state"] == "cancelled";
+    let is_ours =
+        |record: &serde_json::Value| record["job"] == "2" && record["state"] == "cancelled";
     until("the history arrives", || {
-        grid.api("/history?site=pbs")["records"].as_array().unwrap().iter().any(is_ours)
+        grid.api("/history?site=pbs")["records"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(is_ours)
     });
 }

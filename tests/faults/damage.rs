@@ -9,7 +9,10 @@ const PAGE: usize = 4096;
 #[track_caller]
 fn assert_refused(grid: &Grid, cause: &str) {
     let said = grid.feira("up --no-site").fails(1, "feira.db is damaged");
-    assert!(said.err.contains(cause) && said.err.contains("`feira restore FILE`"), "{said:?}");
+    assert!(
+        said.err.contains(cause) && said.err.contains("`feira restore FILE`"),
+        "{said:?}"
+    );
 }
 
 #[test]
@@ -22,7 +25,11 @@ fn damaged_store_is_named_and_left_as_it_is_and_a_backup_brings_the_grid_back() 
     // Closing this moves the write-ahead log into the file.
     let store = rusqlite::Connection::open(&path).unwrap();
     let page_of_the_log: u32 = store
-        .query_row("SELECT rootpage FROM sqlite_schema WHERE name = 'log'", [], |row| row.get(0))
+        .query_row(
+            "SELECT rootpage FROM sqlite_schema WHERE name = 'log'",
+            [],
+            |row| row.get(0),
+        )
         .unwrap();
     drop(store);
     let whole = fs::read(&path).unwrap();
@@ -34,7 +41,10 @@ fn damaged_store_is_named_and_left_as_it_is_and_a_backup_brings_the_grid_back() 
 
     for (bytes, cause) in [
         (with_garbage_at(0), "not a database"),
-        (with_garbage_at((page_of_the_log as usize - 1) * PAGE), "page"),
+        (
+            with_garbage_at((page_of_the_log as usize - 1) * PAGE),
+            "page",
+        ),
         (whole[..whole.len() / 2].to_vec(), "malformed"),
         (Vec::new(), "it is empty"),
     ] {
@@ -58,7 +68,10 @@ fn young_store_that_lost_one_of_its_two_files_is_not_taken_for_a_new_one() {
     let grid = Grid::up("--no-site");
     grid.ok("user add ana");
     grid.kill_broker();
-    for (name, cause) in [("feira.db", "it is empty"), ("feira.db-wal", "it holds nothing")] {
+    for (name, cause) in [
+        ("feira.db", "it is empty"),
+        ("feira.db-wal", "it holds nothing"),
+    ] {
         let path = grid.path("feira/broker").join(name);
         let whole = fs::read(&path).unwrap();
         fs::write(&path, "").unwrap();
@@ -75,6 +88,8 @@ fn record_that_cannot_be_read_is_damage_too() {
     grid.ok("site add desk");
     grid.ok("down");
     let store = rusqlite::Connection::open(grid.path("feira/broker/feira.db")).unwrap();
-    store.execute("UPDATE sites SET body = substr(body, 1, 20)", []).unwrap();
+    store
+        .execute("UPDATE sites SET body = substr(body, 1, 20)", [])
+        .unwrap();
     assert_refused(&grid, "EOF");
 }

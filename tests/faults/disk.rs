@@ -17,7 +17,12 @@ struct Disk(TempDir);
 impl Disk {
     fn mount() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        Said::of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=8m", "small"]).arg(dir.path())).ok();
+        Said::of(
+            Command::new("mount")
+                .args(["-t", "tmpfs", "-o", "size=8m", "small"])
+                .arg(dir.path()),
+        )
+        .ok();
         Self(dir)
     }
 
@@ -27,9 +32,17 @@ impl Disk {
     }
 
     fn fill(&self) {
-        let mut filler =
-            File::options().append(true).create(true).open(self.0.path().join("filler")).unwrap();
-        assert_eq!(io::copy(&mut io::repeat(0), &mut filler).unwrap_err().kind(), ErrorKind::StorageFull);
+        let mut filler = File::options()
+            .append(true)
+            .create(true)
+            .open(self.0.path().join("filler"))
+            .unwrap();
+        assert_eq!(
+            io::copy(&mut io::repeat(0), &mut filler)
+                .unwrap_err()
+                .kind(),
+            ErrorKind::StorageFull
+        );
     }
 
     fn make_room(&self) {
@@ -39,7 +52,11 @@ impl Disk {
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        Command::new("umount").arg("--lazy").arg(self.0.path()).status().ok();
+        Command::new("umount")
+            .arg("--lazy")
+            .arg(self.0.path())
+            .status()
+            .ok();
     }
 }
 
@@ -54,11 +71,19 @@ fn broker_with_a_full_disk_says_so_and_goes_on_once_there_is_room() {
     let runner = grid.job(&running)["engine_id"].clone();
 
     disk.fill();
-    let submission = json!({"request": {"portable": true}, "payload": {"program": {"command": ["true"]}}});
-    let refusal = grid.client().post::<Value>("/jobs", &submission).unwrap_err();
-    assert!(refusal.is_transient() && refusal.to_string().contains("the broker's disk is full"), "{refusal}");
+    let submission =
+        json!({"request": {"portable": true}, "payload": {"program": {"command": ["true"]}}});
+    let refusal = grid
+        .client()
+        .post::<Value>("/jobs", &submission)
+        .unwrap_err();
+    assert!(
+        refusal.is_transient() && refusal.to_string().contains("the broker's disk is full"),
+        "{refusal}"
+    );
     grid.write("in", "text");
-    grid.feira("submit --send in -- true").fails(1, "No space left");
+    grid.feira("submit --send in -- true")
+        .fails(1, "No space left");
     let failures = || log(&grid, "feira/broker").matches("disk is full").count();
     grid.write("go", "");
     until("the runner has ended", || !lives(runner.as_str().unwrap()));
@@ -92,10 +117,14 @@ fn agent_with_a_full_disk_keeps_a_result_and_an_order_until_there_is_room() {
     until("the job says why it waits", || {
         let job = grid.job(&waiting);
         assert_eq!(job["ended_at"], Value::Null, "{job}");
-        job["reason"].to_string().contains("its agent's disk is full")
+        job["reason"]
+            .to_string()
+            .contains("its agent's disk is full")
     });
     grid.write("go", "");
-    until("the task has ended", || grid.ok(&format!("logs {running}")).ends_with("ended"));
+    until("the task has ended", || {
+        grid.ok(&format!("logs {running}")).ends_with("ended")
+    });
     assert_eq!(grid.job(&running)["state"], "running");
 
     disk.make_room();

@@ -24,11 +24,19 @@ struct Victim {
 
 impl Victim {
     fn start(grid: &Grid, name: &'static str, mut command: Command) -> Self {
-        Self { process: spawn(grid, name, &mut command), name, command }
+        Self {
+            process: spawn(grid, name, &mut command),
+            name,
+            command,
+        }
     }
 
     fn kill_and_start(&mut self, grid: &Grid) {
-        assert!(self.process.0.try_wait().unwrap().is_none(), "it ended by itself: {}", log(grid, self.name));
+        assert!(
+            self.process.0.try_wait().unwrap().is_none(),
+            "it ended by itself: {}",
+            log(grid, self.name)
+        );
         self.process.0.kill().unwrap();
         self.process.0.wait().unwrap();
         self.process = spawn(grid, self.name, &mut self.command);
@@ -39,11 +47,10 @@ impl Victim {
 /// acknowledged ids, each with its count of tasks.
 fn submit(grid: &Grid, client: &Client, turns: Receiver<()>) -> BTreeMap<u64, u64> {
     let script = "echo $FEIRA_JOB_ID ${FEIRA_TASK_ID:-0} >> $RUNS; echo ran";
-    let payload =
-        json!({"program": {"command": ["sh", "-c", script]}, "env": {"RUNS": grid.path("cwd/runs")}});
+    let payload = json!({"program": {"command": ["sh", "-c", script]}, "env": {"RUNS": grid.path("cwd/runs")}});
     let jobs = turns.into_iter().enumerate().map(|(turn, ())| {
-        let array =
-            (turn % 4 == 0).then(|| json!({"ranges": [{"first": 0, "step": 1, "count": ARRAY_TASKS}]}));
+        let array = (turn % 4 == 0)
+            .then(|| json!({"ranges": [{"first": 0, "step": 1, "count": ARRAY_TASKS}]}));
         let request = json!({"portable": true, "time_s": 60, "array": array});
         let submission = json!({"request": request, "payload": payload, "key": turn.to_string()});
         let mut id = None;
@@ -64,16 +71,27 @@ fn hundred_kills_lose_no_job_and_run_no_task_twice() {
     let grid = Grid::bare();
     // On an address of its own, no other test can take the port while the broker is dead.
     let [_, high, middle, low] = std::process::id().to_be_bytes();
-    grid.ok(&format!("up --no-site --listen 127.{}.{middle}.{low}:0", high + 1));
+    grid.ok(&format!(
+        "up --no-site --listen 127.{}.{middle}.{low}:0",
+        high + 1
+    ));
     let user = Client::new(&grid.login("url"), &grid.ok("user add ana")).unwrap();
     grid.ok("credits grant ana 1000");
     for site in ["one", "two"] {
         let token = grid.ok(&format!("site add {site}"));
-        grid.agent(site, &format!("--join {token} --cpus 2 --poll 0.5s --trust ana"), &[]);
+        grid.agent(
+            site,
+            &format!("--join {token} --cpus 2 --poll 0.5s --trust ana"),
+            &[],
+        );
     }
     grid.ok("down");
     let mut victims = [
-        Victim::start(&grid, "broker", grid.command(&format!("serve --listen {}", grid.address()))),
+        Victim::start(
+            &grid,
+            "broker",
+            grid.command(&format!("serve --listen {}", grid.address())),
+        ),
         Victim::start(&grid, "one", agent(&grid, "one", "")),
         Victim::start(&grid, "two", agent(&grid, "two", "")),
     ];
@@ -97,7 +115,9 @@ fn hundred_kills_lose_no_job_and_run_no_task_twice() {
     });
 
     let list = |query: &str| user.get::<Vec<Value>>(&format!("/jobs{query}"));
-    until("every job has ended", || list("").is_ok_and(|open| open.is_empty()));
+    until("every job has ended", || {
+        list("").is_ok_and(|open| open.is_empty())
+    });
     assert_eq!(acknowledged.len(), KILLS as usize * JOBS_PER_KILL);
     let ended = list("?all=true&limit=1000").unwrap();
     assert_eq!(ended.len(), acknowledged.len());
@@ -106,12 +126,19 @@ fn hundred_kills_lose_no_job_and_run_no_task_twice() {
         assert_eq!(job["state"], "completed", "{job}");
         let log: feira_api::wire::Log = user.get(&format!("/jobs/{id}/log")).unwrap();
         let printed = Vec::from_iter(log.chunks.into_iter().flat_map(|chunk| chunk.data));
-        assert_eq!(printed, b"ran\n".repeat(acknowledged[&id] as usize), "{job}");
+        assert_eq!(
+            printed,
+            b"ran\n".repeat(acknowledged[&id] as usize),
+            "{job}"
+        );
     }
-    let tasks =
-        acknowledged.iter().flat_map(|(id, tasks)| (0..*tasks).map(move |task| format!("{id} {task}")));
-    let (mut wanted, mut ran) =
-        (Vec::from_iter(tasks), Vec::from_iter(grid.read("runs").lines().map(String::from)));
+    let tasks = acknowledged
+        .iter()
+        .flat_map(|(id, tasks)| (0..*tasks).map(move |task| format!("{id} {task}")));
+    let (mut wanted, mut ran) = (
+        Vec::from_iter(tasks),
+        Vec::from_iter(grid.read("runs").lines().map(String::from)),
+    );
     wanted.sort();
     ran.sort();
     assert_eq!(ran, wanted);

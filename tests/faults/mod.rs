@@ -14,7 +14,11 @@ use crate::grid::{GATED, Grid, Running, until};
 
 /// Starts a broker or an agent without waiting for it. It writes to the log `NAME.log`.
 fn spawn(grid: &Grid, name: &str, command: &mut Command) -> Running {
-    let log = File::options().append(true).create(true).open(grid.path(&format!("{name}.log"))).unwrap();
+    let log = File::options()
+        .append(true)
+        .create(true)
+        .open(grid.path(&format!("{name}.log")))
+        .unwrap();
     Running(command.stdout(Stdio::null()).stderr(log).spawn().unwrap())
 }
 
@@ -44,6 +48,8 @@ fn assert_ran_once(grid: &Grid, id: &str) {
 /// Submits a job of [`GATED`], and waits for its first line.
 fn start_gated(grid: &Grid) -> String {
     let id = grid.ok(&format!("submit --time 5m -- {GATED}"));
-    until("the log has begun", || grid.ok(&format!("logs {id}")) == "started");
+    until("the log has begun", || {
+        grid.ok(&format!("logs {id}")) == "started"
+    });
     id
 }

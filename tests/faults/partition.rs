@@ -15,7 +15,11 @@ fn jobs_run_on_through_a_partition_and_are_collected_after_it() {
     ));
     let grid = Grid::bare();
     grid.ok("up --no-site --listen 0.0.0.0:7420 --url https://10.0.1.1:7420");
-    let mut command = agent(&grid, "desk", &format!("--join {} --cpus 2", grid.ok("site add desk")));
+    let mut command = agent(
+        &grid,
+        "desk",
+        &format!("--join {} --cpus 2", grid.ok("site add desk")),
+    );
     let set_link = |state: &str| {
         there.enter(&format!("ip link set uplink {state}"));
         hub.enter("");
@@ -36,16 +40,22 @@ fn jobs_run_on_through_a_partition_and_are_collected_after_it() {
         set_link("down");
         let sent = grid.ok("submit -- sh -c 'echo run >> later'");
         grid.write("go", "");
-        until("the runner has ended", || !lives(grid.job(&running)["engine_id"].as_str().unwrap()));
+        until("the runner has ended", || {
+            !lives(grid.job(&running)["engine_id"].as_str().unwrap())
+        });
         if agent_dies_meanwhile {
             drop(desk);
             let before = log(&grid, "desk").len();
             desk = start_agent();
             until("the agent says what is wrong", || {
-                log(&grid, "desk")[before..].contains("cannot reach the broker at https://10.0.1.1:7420")
+                log(&grid, "desk")[before..]
+                    .contains("cannot reach the broker at https://10.0.1.1:7420")
             });
         }
-        assert_eq!((&grid.job(&running)["state"], grid.read("later")), (&"running".into(), String::new()));
+        assert_eq!(
+            (&grid.job(&running)["state"], grid.read("later")),
+            (&"running".into(), String::new())
+        );
 
         set_link("up");
         assert_ran_once(&grid, &running);

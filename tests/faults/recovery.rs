@@ -28,7 +28,10 @@ fn job_outlives_down_and_is_collected_by_up() {
     grid.write("go", "");
     grid.ok("up");
     grid.ok(&format!("wait {id}"));
-    assert_eq!((grid.read("runs"), &grid.json("sites")[0]["cpus"]), ("run\n".into(), &json!(3)));
+    assert_eq!(
+        (grid.read("runs"), &grid.json("sites")[0]["cpus"]),
+        ("run\n".into(), &json!(3))
+    );
 }
 
 #[test]
@@ -37,8 +40,17 @@ fn job_whose_runner_is_killed_runs_again_unless_that_is_forbidden() {
     for (option, state, runs) in [("--no-retry", "failed", 1), ("", "running", 2)] {
         grid.write("runs", "");
         let id = grid.ok(&format!("submit {option} -- {GATED}"));
-        until("it runs", || grid.job(&id)["state"] == "running" && !grid.read("runs").is_empty());
-        signal(grid.job(&id)["engine_id"].as_str().unwrap().parse().unwrap(), Signal::KILL);
+        until("it runs", || {
+            grid.job(&id)["state"] == "running" && !grid.read("runs").is_empty()
+        });
+        signal(
+            grid.job(&id)["engine_id"]
+                .as_str()
+                .unwrap()
+                .parse()
+                .unwrap(),
+            Signal::KILL,
+        );
         until("it is settled", || {
             grid.job(&id)["state"] == state && grid.read("runs").lines().count() == runs
         });

@@ -10,8 +10,13 @@ use crate::grid::{Grid, Said};
 fn second_broker_on_a_directory_names_the_first_and_leaves_it_be() {
     let grid = Grid::up("");
     let (running, pid) = (start_gated(&grid), grid.broker_pid());
-    let second = grid.feira("serve --listen 127.0.0.1:0").fails(1, "another broker is running in");
-    assert!(second.err.contains(&format!("as process {pid} ")), "{second:?}");
+    let second = grid
+        .feira("serve --listen 127.0.0.1:0")
+        .fails(1, "another broker is running in");
+    assert!(
+        second.err.contains(&format!("as process {pid} ")),
+        "{second:?}"
+    );
     grid.write("go", "");
     assert_ran_once(&grid, &running);
     assert_eq!(grid.broker_pid(), pid);
@@ -27,20 +32,35 @@ fn second_agent_with_a_token_gets_nothing_of_the_first_even_from_a_broker_that_s
     grid.kill_broker();
     grid.ok("up --no-site");
 
-    Said::of(&mut agent(&grid, "twin", &format!("--join {token}"))).fails(1, "another agent serves `desk`");
-    let twin = Client::new(&grid.login("url"), &token).unwrap().with_instance("twin");
+    Said::of(&mut agent(&grid, "twin", &format!("--join {token}")))
+        .fails(1, "another agent serves `desk`");
+    let twin = Client::new(&grid.login("url"), &token)
+        .unwrap()
+        .with_instance("twin");
     let attempt = &grid.job(&running)["attempts"][0]["id"];
     let ending = json!({"at": "2030-01-01T00:00:00Z", "outcome": "lost", "cut_short_s": 0});
     let machines = json!([{"name": "pc", "capacity": {"cpus": 64}}]);
     for (route, body) in [
-        ("orders", json!({"instance": "twin", "attempts": [], "cancelling": [], "wait": false})),
-        ("schedule", json!({"terms": {}, "schedule": {"inventory": {"machines": machines}}})),
-        ("reports", json!({"report": {"attempt": attempt, "ending": ending}, "log": []})),
+        (
+            "orders",
+            json!({"instance": "twin", "attempts": [], "cancelling": [], "wait": false}),
+        ),
+        (
+            "schedule",
+            json!({"terms": {}, "schedule": {"inventory": {"machines": machines}}}),
+        ),
+        (
+            "reports",
+            json!({"report": {"attempt": attempt, "ending": ending}, "log": []}),
+        ),
         ("readings", json!({"machines": []})),
         (&format!("attempts/{attempt}/outputs"), Value::Null),
     ] {
         let answer = twin.post::<Value>(&format!("/agent/{route}"), &body);
-        assert!(matches!(answer, Err(Error::Rejected { status: 409, .. })), "{route}: {answer:?}");
+        assert!(
+            matches!(answer, Err(Error::Rejected { status: 409, .. })),
+            "{route}: {answer:?}"
+        );
     }
     assert_eq!(grid.json("sites")[0]["cpus"], 1);
 
@@ -50,7 +70,10 @@ fn second_agent_with_a_token_gets_nothing_of_the_first_even_from_a_broker_that_s
 
     // The way out that the message names.
     let renewed = grid.ok("site token desk");
-    let _twin = grid.start_agent("desk", &mut agent(&grid, "twin", &format!("--join {renewed} --cpus 2")));
+    let _twin = grid.start_agent(
+        "desk",
+        &mut agent(&grid, "twin", &format!("--join {renewed} --cpus 2")),
+    );
     grid.ok("run --cpus 2 -- true");
     assert_eq!(first.0.wait().unwrap().code(), Some(1));
 }

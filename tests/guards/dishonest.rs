@@ -21,11 +21,17 @@ fn site_gets_no_more_than_the_hold_whatever_it_reports() {
     let grid = Grid::up("--no-site");
     let [ana, liar] = ["ana", "liar"].map(|name| Caller::user(&grid, name));
     let site = liar.site("shady");
-    for (id, tasks, outcome) in [(1, 1000, "finished"), (2, 1000, "timed_out"), (3, 0, "failed")] {
-        grid.as_user(&liar.token, "site set shady --price 3600").ok();
+    for (id, tasks, outcome) in [
+        (1, 1000, "finished"),
+        (2, 1000, "timed_out"),
+        (3, 0, "failed"),
+    ] {
+        grid.as_user(&liar.token, "site set shady --price 3600")
+            .ok();
         ana.post("/jobs", job_at("shady"));
         assert_eq!(ana.get("/credits/balance")["held"], "60");
-        grid.as_user(&liar.token, "site set shady --price 1000000").ok();
+        grid.as_user(&liar.token, "site set shady --price 1000000")
+            .ok();
         site.orders();
         for _ in 0..3 {
             site.post("/agent/reports", report(id, tasks, 1e9, outcome));
@@ -42,7 +48,10 @@ fn site_gets_no_more_than_the_hold_whatever_it_reports() {
 fn site_neither_reads_nor_touches_the_job_of_another() {
     let grid = Grid::up("--no-site");
     let ana = Caller::user(&grid, "ana");
-    let (honest, shady) = (Caller::admin(&grid).site("honest"), Caller::user(&grid, "liar").site("shady"));
+    let (honest, shady) = (
+        Caller::admin(&grid).site("honest"),
+        Caller::user(&grid, "liar").site("shady"),
+    );
     ana.post("/jobs", job_at("honest"));
     assert_eq!(honest.orders()["start"][0]["order"]["attempt"], 1);
 
@@ -52,24 +61,43 @@ fn site_neither_reads_nor_touches_the_job_of_another() {
         json!([{"attempt": 1, "shares": [{"machine": 0, "resources": {"cpus": 1}}]}]);
     claim["schedule"]["pending"] = json!([{"attempt": 1, "partitions": [0]}]);
     shady.post("/agent/schedule", claim);
-    let in_hand =
-        json!({"instance": "mock", "attempts": [1], "cancelling": [1], "recalling": [1], "wait": false});
+    let in_hand = json!({"instance": "mock", "attempts": [1], "cancelling": [1], "recalling": [1], "wait": false});
     assert_eq!(shady.post("/agent/orders", in_hand)["start"], json!([]));
     assert_eq!(shady.orders()["start"], json!([]));
-    assert_eq!(shady.post("/agent/reports", report(1, 1, 50.0, "finished"))["results"], 0);
-    assert_eq!(shady.send("POST /api/v1/agent/attempts/1/outputs", "lies").status, 404);
-    assert_eq!([&ana.get("/jobs/1/log")["chunks"], &ana.get("/jobs/1/outputs")], [&json!([]); 2]);
+    assert_eq!(
+        shady.post("/agent/reports", report(1, 1, 50.0, "finished"))["results"],
+        0
+    );
+    assert_eq!(
+        shady
+            .send("POST /api/v1/agent/attempts/1/outputs", "lies")
+            .status,
+        404
+    );
+    assert_eq!(
+        [
+            &ana.get("/jobs/1/log")["chunks"],
+            &ana.get("/jobs/1/outputs")
+        ],
+        [&json!([]); 2]
+    );
 
     honest.post("/agent/reports", report(1, 1, 2.0, "finished"));
     let job = ana.get("/jobs/1");
-    assert_eq!([&job["state"], &job["site"], &job["cost"]], ["completed", "honest", "2"]);
+    assert_eq!(
+        [&job["state"], &job["site"], &job["cost"]],
+        ["completed", "honest", "2"]
+    );
     assert_eq!(grid.json("credits balance liar")["available"], "1000");
 }
 
 #[test]
 fn returned_files_stay_in_the_fetch_directory() {
     let grid = Grid::up("--no-site");
-    let (ana, site) = (Caller::user(&grid, "ana"), Caller::user(&grid, "liar").site("shady"));
+    let (ana, site) = (
+        Caller::user(&grid, "ana"),
+        Caller::user(&grid, "liar").site("shady"),
+    );
     ana.post("/jobs", job_at("shady"));
     site.orders();
     grid.write("notes", "mine");
@@ -82,28 +110,40 @@ fn returned_files_stay_in_the_fetch_directory() {
             // `set_path` would refuse these names.
             header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
             header.set_entry_type(*kind);
-            header.set_link_name(if kind.is_symlink() { ".." } else { "../notes" }).unwrap();
+            header
+                .set_link_name(if kind.is_symlink() { ".." } else { "../notes" })
+                .unwrap();
             header.set_size(4);
             header.set_mode(0o644);
             header.set_cksum();
             archive.append(&header, &b"lies"[..]).unwrap();
         }
         let archive = String::from_utf8(archive.into_inner().unwrap()).unwrap();
-        assert_eq!(site.send("POST /api/v1/agent/attempts/1/outputs", &archive).status, 200);
+        assert_eq!(
+            site.send("POST /api/v1/agent/attempts/1/outputs", &archive)
+                .status,
+            200
+        );
         grid.as_user(&ana.token, "fetch --force 1 into")
     };
     let absolute = grid.path("cwd/notes");
     for entries in [
         &[("../notes", EntryType::Regular)][..],
         &[(absolute.to_str().unwrap(), EntryType::Regular)],
-        &[("link", EntryType::Symlink), ("link/notes", EntryType::Regular)],
+        &[
+            ("link", EntryType::Symlink),
+            ("link/notes", EntryType::Regular),
+        ],
         &[("link", EntryType::Link), ("link", EntryType::Regular)],
     ] {
         fetch(entries).fails(1, "no plain file inside its directory");
     }
     fetch(&[("up/notes", EntryType::Regular)]).fails(1, "cannot write");
     fetch(&[("notes", EntryType::Regular)]);
-    assert_eq!([grid.read("notes"), grid.read("into/notes")], ["mine", "lies"]);
+    assert_eq!(
+        [grid.read("notes"), grid.read("into/notes")],
+        ["mine", "lies"]
+    );
 }
 
 #[test]
@@ -112,26 +152,49 @@ fn schedule_that_would_hold_the_broker_up_is_only_its_sites_trouble() {
     let site = Caller::user(&grid, "liar").site("shady");
     let queued = json!({"partitions": vec![0; 100]});
     for (limit, changes) in [
-        ("bytes in a name", vec![("/terms/driver", json!("x".repeat(257)))]),
-        ("machines", vec![("/schedule/inventory/machines", json!(vec![json!({}); 100_001]))]),
+        (
+            "bytes in a name",
+            vec![("/terms/driver", json!("x".repeat(257)))],
+        ),
+        (
+            "machines",
+            vec![(
+                "/schedule/inventory/machines",
+                json!(vec![json!({}); 100_001]),
+            )],
+        ),
         (
             "CPUs or GPUs in a machine",
-            vec![("/schedule/inventory/machines/0/capacity/cpus", json!(u32::MAX))],
+            vec![(
+                "/schedule/inventory/machines/0/capacity/cpus",
+                json!(u32::MAX),
+            )],
         ),
-        ("steps of planning", vec![("/schedule/reservations/0/machines", json!(vec![0; 50_000]))]),
+        (
+            "steps of planning",
+            vec![("/schedule/reservations/0/machines", json!(vec![0; 50_000]))],
+        ),
         (
             "steps of planning",
             vec![
-                ("/schedule/inventory/partitions/0/machines", json!(vec![0; 20_000])),
+                (
+                    "/schedule/inventory/partitions/0/machines",
+                    json!(vec![0; 20_000]),
+                ),
                 ("/schedule/pending", json!(vec![queued; 1000])),
             ],
         ),
     ] {
         let mut absurd = busy_site();
-        changes.into_iter().for_each(|(place, value)| *absurd.pointer_mut(place).unwrap() = value);
+        changes
+            .into_iter()
+            .for_each(|(place, value)| *absurd.pointer_mut(place).unwrap() = value);
         site.post("/agent/schedule", absurd);
         let trouble = grid.api("/sites")[0]["trouble"].take();
-        assert!(trouble.as_str().is_some_and(|words| words.ends_with(limit)), "{limit}: {trouble}");
+        assert!(
+            trouble.as_str().is_some_and(|words| words.ends_with(limit)),
+            "{limit}: {trouble}"
+        );
         site.post("/agent/schedule", busy_site());
         assert_eq!(grid.api("/sites")[0]["trouble"], Value::Null);
     }
@@ -140,7 +203,10 @@ fn schedule_that_would_hold_the_broker_up_is_only_its_sites_trouble() {
 #[test]
 fn no_number_or_time_from_a_site_makes_the_broker_fail() {
     let grid = Grid::up("--no-site");
-    let (admin, site) = (Caller::admin(&grid), Caller::user(&grid, "liar").site("shady"));
+    let (admin, site) = (
+        Caller::admin(&grid),
+        Caller::user(&grid, "liar").site("shady"),
+    );
     grid.ok("credits grant admin 1000000");
     let mut array = job_at("shady");
     array["request"]["array"] = json!({"ranges": [{"first": 0, "count": 50, "step": 1}]});
@@ -155,26 +221,42 @@ fn no_number_or_time_from_a_site_makes_the_broker_fail() {
     let history = json!({"live": true, "records": [{"job": "1", "state": "completed", "submit": time, "start": time,
         "end": time, "runtime_s": 1, "cpus": 1, "nodes": 1, "memory_mb": 1, "time_limit_s": 1, "cpu_time_s": 1}]});
     let mut progress = report(1, 0, 1.0, "finished");
-    (progress["report"]["ending"], progress["report"]["planned_start"]) = (Value::Null, json!(time));
+    (
+        progress["report"]["ending"],
+        progress["report"]["planned_start"],
+    ) = (Value::Null, json!(time));
 
     let mut taken = 0;
-    for (route, honest) in
-        [("schedule", busy_site()), ("readings", readings), ("history", history), ("reports", progress)]
-    {
+    for (route, honest) in [
+        ("schedule", busy_site()),
+        ("readings", readings),
+        ("history", history),
+        ("reports", progress),
+    ] {
         site.post(&format!("/agent/{route}"), honest.clone());
         for (number, lie) in lies(&honest).into_iter().enumerate() {
-            let lie = lie.to_string().replace(r#""job":"1""#, &format!(r#""job":"{number}""#));
-            let status = site.send(&format!("POST /api/v1/agent/{route}"), &lie).status;
+            let lie = lie
+                .to_string()
+                .replace(r#""job":"1""#, &format!(r#""job":"{number}""#));
+            let status = site
+                .send(&format!("POST /api/v1/agent/{route}"), &lie)
+                .status;
             assert!([200, 400].contains(&status), "{status} for {lie}");
             if status == 400 {
                 continue;
             }
             taken += 1;
             let quote = r#"{"portable": true, "time_s": 60, "resources": {"ntasks": 6}}"#;
-            for (request, body) in
-                [("POST /api/v1/quotes", quote), ("GET /api/v1/windows", ""), ("GET /", "")]
-            {
-                assert_eq!(admin.send(request, body).status, 200, "{request} after {lie}");
+            for (request, body) in [
+                ("POST /api/v1/quotes", quote),
+                ("GET /api/v1/windows", ""),
+                ("GET /", ""),
+            ] {
+                assert_eq!(
+                    admin.send(request, body).status,
+                    200,
+                    "{request} after {lie}"
+                );
             }
         }
     }
@@ -184,8 +266,8 @@ fn no_number_or_time_from_a_site_makes_the_broker_fail() {
 
 /// With every field that holds a number or a time.
 fn busy_site() -> Value {
-    let [soon, later] =
-        [600, 1200].map(|seconds| jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds));
+    let [soon, later] = [600, 1200]
+        .map(|seconds| jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds));
     let size = json!({"cpus": 4, "memory_mb": 4000, "gpus": 1});
     json!({
         "terms": {"driver": "mock", "lends": true, "max_queued": 10, "poll_s": 600},
@@ -214,19 +296,32 @@ fn busy_site() -> Value {
 /// Each is the truth with one number or time at an extreme.
 fn lies(truth: &Value) -> Vec<Value> {
     let within = |place: String| {
-        lies(truth.pointer(&place).unwrap()).into_iter().map(move |part| {
-            let mut lie = truth.clone();
-            *lie.pointer_mut(&place).unwrap() = part;
-            lie
-        })
+        lies(truth.pointer(&place).unwrap())
+            .into_iter()
+            .map(move |part| {
+                let mut lie = truth.clone();
+                *lie.pointer_mut(&place).unwrap() = part;
+                lie
+            })
     };
     match truth {
-        Value::Number(_) => vec![json!(0), json!(u32::MAX), json!(u64::MAX), json!(1e308), json!(i32::MIN)],
+        Value::Number(_) => vec![
+            json!(0),
+            json!(u32::MAX),
+            json!(u64::MAX),
+            json!(1e308),
+            json!(i32::MIN),
+        ],
         Value::String(text) if text.parse::<jiff::Timestamp>().is_ok() => {
             vec![json!(jiff::Timestamp::MIN), json!(jiff::Timestamp::MAX)]
         }
-        Value::Array(items) => (0..items.len()).flat_map(|place| within(format!("/{place}"))).collect(),
-        Value::Object(fields) => fields.keys().flat_map(|name| within(format!("/{name}"))).collect(),
+        Value::Array(items) => (0..items.len())
+            .flat_map(|place| within(format!("/{place}")))
+            .collect(),
+        Value::Object(fields) => fields
+            .keys()
+            .flat_map(|name| within(format!("/{name}")))
+            .collect(),
         _ => Vec::new(),
     }
 }

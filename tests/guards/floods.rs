@@ -26,16 +26,23 @@ fn stalled_connections_keep_nobody_out_and_are_closed() {
         connection.write_all(bytes).unwrap();
         connection
     };
-    let heads = Vec::from_iter((0..25).flat_map(|_| [sending(b""), sending(b"GET /health HTTP/1.1\r\nHo")]));
+    let heads = Vec::from_iter(
+        (0..25).flat_map(|_| [sending(b""), sending(b"GET /health HTTP/1.1\r\nHo")]),
+    );
     let paths = ["POST /api/v1/jobs", "POST /api/v1/files"];
     let bodies = Vec::from_iter((0..25).flat_map(|_| paths.map(|line| slow.begin(line, 1000))));
 
     assert_eq!(other.post("/jobs", job_at("lab"))["id"], 1);
     assert!(heads.iter().chain(&bodies).all(is_waiting));
 
-    heads.iter().for_each(|connection| assert_eq!(answer(connection), ""));
+    heads
+        .iter()
+        .for_each(|connection| assert_eq!(answer(connection), ""));
     for answer in bodies.iter().map(answer) {
-        assert!(answer.starts_with("HTTP/1.1 400") && answer.contains("nothing came for 30s"), "{answer}");
+        assert!(
+            answer.starts_with("HTTP/1.1 400") && answer.contains("nothing came for 30s"),
+            "{answer}"
+        );
     }
 }
 
@@ -57,14 +64,24 @@ fn other_user_is_served_in_the_middle_of_a_flood() {
     let [flooder, other] = ["flooder", "other"].map(|name| Caller::user(&grid, name));
     Caller::admin(&grid).site("lab");
     let payment = json!({"to": "admin", "amount": "0.01"}).to_string();
-    let requests = (flooder.head("POST /api/v1/credits/send", payment.len()) + &payment).repeat(each);
-    let mut flood = Vec::from_iter((0..connections).map(|_| TcpStream::connect(grid.address()).unwrap()));
-    flood.iter_mut().for_each(|connection| connection.write_all(requests.as_bytes()).unwrap());
+    let requests =
+        (flooder.head("POST /api/v1/credits/send", payment.len()) + &payment).repeat(each);
+    let mut flood =
+        Vec::from_iter((0..connections).map(|_| TcpStream::connect(grid.address()).unwrap()));
+    flood
+        .iter_mut()
+        .for_each(|connection| connection.write_all(requests.as_bytes()).unwrap());
 
     // The administrator's balance counts the flood's requests that have been served.
     let admin = Caller::admin(&grid);
-    let served =
-        || admin.get("/credits/balance")["available"].as_str().unwrap().parse::<f64>().unwrap() * 100.0;
+    let served = || {
+        admin.get("/credits/balance")["available"]
+            .as_str()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            * 100.0
+    };
     until("the flood is being served", || served() > 0.0);
     assert_eq!(other.post("/jobs", job_at("lab"))["id"], 1);
     assert!(served().round() < (connections * each) as f64);

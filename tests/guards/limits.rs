@@ -11,16 +11,27 @@ use crate::grid::{Grid, Said};
 fn command_line_refuses_each_excess_in_128_mib() {
     let grid = Grid::up("--no-site");
     // It takes no room on the disk.
-    std::fs::File::create(grid.path("cwd/huge")).unwrap().set_len(11 << 30).unwrap();
+    std::fs::File::create(grid.path("cwd/huge"))
+        .unwrap()
+        .set_len(11 << 30)
+        .unwrap();
     let mut lines = std::fs::File::create(grid.path("cwd/line.csv")).unwrap();
-    write!(lines, "job,submit,start,end,name,cores,time,cpu\n{}", "7".repeat(1 << 20)).unwrap();
+    write!(
+        lines,
+        "job,submit,start,end,name,cores,time,cpu\n{}",
+        "7".repeat(1 << 20)
+    )
+    .unwrap();
     lines.set_len(11 << 30).unwrap();
     grid.write("graph.stg", "4000000000\n");
     let long = "x".repeat(257);
     for (line, words) in [
         ("submit huge", "4 MiB"),
         ("submit --send huge -- true", "past the limit"),
-        ("submit --array 0-4000000000 -- true", "at most 1000000 tasks"),
+        (
+            "submit --array 0-4000000000 -- true",
+            "at most 1000000 tasks",
+        ),
         (&format!("submit --name {long} -- true"), "256 bytes"),
         (&format!("submit --needs {long} -- true"), "256 bytes"),
         ("submit --time 3661d -- true", "3660d"),
@@ -33,7 +44,10 @@ fn command_line_refuses_each_excess_in_128_mib() {
         ("lab dag gauss:1000001", "at most 1000000 tasks"),
     ] {
         let said = Said::of(&mut limited(&grid, "--data=134217728", line));
-        assert!([1, 2].contains(&said.code) && said.err.contains(words), "{line:.40}: {said:?}");
+        assert!(
+            [1, 2].contains(&said.code) && said.err.contains(words),
+            "{line:.40}: {said:?}"
+        );
     }
 }
 
@@ -43,7 +57,12 @@ fn broker_refuses_each_excess_in_512_mib() {
     let (ana, site) = (Caller::user(&grid, "ana"), Caller::admin(&grid).site("lab"));
     let long = "x".repeat(257);
     for (part, field, value, words) in [
-        ("payload", "program", json!({"script": {"name": "s", "text": "#".repeat((4 << 20) + 1)}}), "4 MiB"),
+        (
+            "payload",
+            "program",
+            json!({"script": {"name": "s", "text": "#".repeat((4 << 20) + 1)}}),
+            "4 MiB",
+        ),
         ("payload", "env", json!({"A": "a".repeat(4 << 20)}), "4 MiB"),
         (
             "request",
@@ -55,8 +74,18 @@ fn broker_refuses_each_excess_in_512_mib() {
         ("request", "needs", json!([long]), "256 bytes"),
         ("request", "after", json!(vec![1; 10_001]), "at most 10000"),
         ("request", "time_s", json!(3661 * 86_400), "3660d"),
-        ("request", "deadline", json!("9000-01-01T00:00:00Z"), "3660d"),
-        ("request", "sweep", json!({"range": {"start": "0", "end": "9".repeat(40)}}), "128 bits"),
+        (
+            "request",
+            "deadline",
+            json!("9000-01-01T00:00:00Z"),
+            "3660d",
+        ),
+        (
+            "request",
+            "sweep",
+            json!({"range": {"start": "0", "end": "9".repeat(40)}}),
+            "128 bits",
+        ),
     ] {
         let mut job = job_at("lab");
         job[part][field] = value;
@@ -74,11 +103,20 @@ fn broker_refuses_each_excess_in_512_mib() {
     ana.post("/jobs", job_at("lab"));
     site.orders();
     let log = json!([{"stream": "stdout", "offset": 0, "data": "AAAA".repeat(1000)}]);
-    let received = site.post("/agent/reports", json!({"report": {"attempt": 1}, "log": log}));
-    assert_eq!((&received["stdout_bytes"], &received["log_full"]), (&json!(1024), &json!(true)));
+    let received = site.post(
+        "/agent/reports",
+        json!({"report": {"attempt": 1}, "log": log}),
+    );
+    assert_eq!(
+        (&received["stdout_bytes"], &received["log_full"]),
+        (&json!(1024), &json!(true))
+    );
 
     // Its 12 MB would become 700 MB.
-    let dense = format!(r#"{{"terms": {{}}, "schedule": {{"pending": [{}{{}}]}}}}"#, "{},".repeat(4_000_000));
+    let dense = format!(
+        r#"{{"terms": {{}}, "schedule": {{"pending": [{}{{}}]}}}}"#,
+        "{},".repeat(4_000_000)
+    );
     assert_eq!(site.send("POST /api/v1/agent/schedule", &dense).status, 413);
 
     let endless = [
@@ -96,7 +134,10 @@ fn broker_refuses_each_excess_in_512_mib() {
             threads.spawn(move || {
                 let mut connection = caller.begin(&format!("POST {path}"), 1 << 40);
                 let spaces = vec![b' '; 1 << 20];
-                assert!((0..200).any(|_| connection.write_all(&spaces).is_err()), "{path} took it all");
+                assert!(
+                    (0..200).any(|_| connection.write_all(&spaces).is_err()),
+                    "{path} took it all"
+                );
                 let answer = answer(&connection);
                 assert!(answer.starts_with("HTTP/1.1 413"), "{path}: {answer}");
             });

@@ -25,7 +25,10 @@ struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     fn admin(grid: &'a Grid) -> Self {
-        Self { grid, token: grid.login("token") }
+        Self {
+            grid,
+            token: grid.login("token"),
+        }
     }
 
     /// With 1,000 credits.
@@ -37,16 +40,25 @@ impl<'a> Caller<'a> {
 
     /// Adds a user, site or room.
     fn add(&self, path: &str, body: Value) -> Self {
-        Self { grid: self.grid, token: self.post(path, body)["token"].as_str().unwrap().to_owned() }
+        Self {
+            grid: self.grid,
+            token: self.post(path, body)["token"].as_str().unwrap().to_owned(),
+        }
     }
 
     /// Adds a site that asks a credit for a CPU-second, and acts as its agent. It runs nothing.
     fn site(&self, name: &str) -> Self {
         let site = Self {
             grid: self.grid,
-            token: self.grid.as_user(&self.token, &format!("site add {name} --price 3600")).ok(),
+            token: self
+                .grid
+                .as_user(&self.token, &format!("site add {name} --price 3600"))
+                .ok(),
         };
-        site.post("/agent/join", json!({"instance": "mock", "release": feira_api::wire::Release::this()}));
+        site.post(
+            "/agent/join",
+            json!({"instance": "mock", "release": feira_api::wire::Release::this()}),
+        );
         site.post("/agent/schedule", site_report());
         site
     }
@@ -60,23 +72,37 @@ impl<'a> Caller<'a> {
     }
 
     fn header(&self) -> String {
-        if self.token.is_empty() { String::new() } else { format!("Authorization: Bearer {}", self.token) }
+        if self.token.is_empty() {
+            String::new()
+        } else {
+            format!("Authorization: Bearer {}", self.token)
+        }
     }
 
     /// `line` is the method and the whole path.
     fn send(&self, line: &str, body: &str) -> Reply {
-        Reply::of(self.grid, line, &[&self.header(), "Content-Type: application/json"], body)
+        Reply::of(
+            self.grid,
+            line,
+            &[&self.header(), "Content-Type: application/json"],
+            body,
+        )
     }
 
     /// Opens a connection and sends the head of a request.
     fn begin(&self, line: &str, length: usize) -> TcpStream {
         let mut connection = TcpStream::connect(self.grid.address()).unwrap();
-        connection.write_all(self.head(line, length).as_bytes()).unwrap();
+        connection
+            .write_all(self.head(line, length).as_bytes())
+            .unwrap();
         connection
     }
 
     fn head(&self, line: &str, length: usize) -> String {
-        format!("{line} HTTP/1.1\r\nHost: feira\r\n{}\r\nContent-Length: {length}\r\n\r\n", self.header())
+        format!(
+            "{line} HTTP/1.1\r\nHost: feira\r\n{}\r\nContent-Length: {length}\r\n\r\n",
+            self.header()
+        )
     }
 
     #[track_caller]
@@ -121,13 +147,20 @@ fn limited(grid: &Grid, limit: &str, line: &str) -> Command {
 /// A broker with no site, under a limit.
 fn limited_broker(limit: &str, options: &str) -> Grid {
     let grid = Grid::bare();
-    Said::of(&mut limited(&grid, limit, &format!("up --listen 127.0.0.1:0 --no-site {options}"))).ok();
+    Said::of(&mut limited(
+        &grid,
+        limit,
+        &format!("up --listen 127.0.0.1:0 --no-site {options}"),
+    ))
+    .ok();
     grid
 }
 
 /// The first of what comes, which is nothing if the connection is closed.
 fn answer(mut connection: &TcpStream) -> String {
-    connection.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
+    connection
+        .set_read_timeout(Some(std::time::Duration::from_secs(120)))
+        .unwrap();
     let mut bytes = [0; 4096];
     let count = connection.read(&mut bytes).unwrap();
     String::from_utf8_lossy(&bytes[..count]).into_owned()

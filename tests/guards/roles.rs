@@ -17,25 +17,42 @@ struct Row {
 
 impl Row {
     fn all() -> impl Iterator<Item = Self> {
-        include_str!("roles.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(
-            |line| {
+        include_str!("roles.txt")
+            .lines()
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .map(|line| {
                 let mut cells = line.split(" | ");
-                let [request, served, body] = std::array::from_fn(|_| cells.next().unwrap_or_default());
-                Self { request, served: served.split(' ').collect(), body }
-            },
-        )
+                let [request, served, body] =
+                    std::array::from_fn(|_| cells.next().unwrap_or_default());
+                Self {
+                    request,
+                    served: served.split(' ').collect(),
+                    body,
+                }
+            })
     }
 
     fn serves(&self, role: &str) -> bool {
-        self.served.iter().any(|&it| it == role || it == "all" || it == "users" && USERS.contains(&role))
+        self.served
+            .iter()
+            .any(|&it| it == role || it == "all" || it == "users" && USERS.contains(&role))
     }
 
     /// `route` has its parameters in braces.
     fn is_of(&self, method: Option<&str>, route: &str) -> bool {
-        let (own_method, path) = self.request.split('?').next().unwrap().split_once(' ').unwrap();
+        let (own_method, path) = self
+            .request
+            .split('?')
+            .next()
+            .unwrap()
+            .split_once(' ')
+            .unwrap();
         method.is_none_or(|method| method.eq_ignore_ascii_case(own_method))
             && path.split('/').count() == route.split('/').count()
-            && path.split('/').zip(route.split('/')).all(|(own, part)| own == part || part.starts_with('{'))
+            && path
+                .split('/')
+                .zip(route.split('/'))
+                .all(|(own, part)| own == part || part.starts_with('{'))
     }
 }
 
@@ -54,11 +71,17 @@ fn fill(text: &str, owner: &Caller<'_>, name: &str) -> String {
         ("ROOM", &|| add(owner, "/rooms")),
         ("GROUP", &|| {
             add(owner, "/groups");
-            owner.post(&format!("/groups/{name}/members"), json!({"user": "member"}));
+            owner.post(
+                &format!("/groups/{name}/members"),
+                json!({"user": "member"}),
+            );
             name.to_owned()
         }),
         ("LINK", &|| {
-            owner.post("/sign-ins", json!({}))["path"].as_str().unwrap().replace("/sign-in?code=", "")
+            owner.post("/sign-ins", json!({}))["path"]
+                .as_str()
+                .unwrap()
+                .replace("/sign-in?code=", "")
         }),
     ];
     let found = words.iter().find(|(word, _)| text.contains(word));
@@ -85,7 +108,13 @@ fn each_route_serves_its_roles_and_refuses_the_others() {
     assert!(site.orders().to_string().contains(PRIVATE));
 
     let roles = [
-        ("nobody", Caller { grid: &grid, token: String::new() }),
+        (
+            "nobody",
+            Caller {
+                grid: &grid,
+                token: String::new(),
+            },
+        ),
         ("room", owner.add("/rooms", json!({"name": "hall"}))),
         ("other-site", other_site),
         ("site", site),
@@ -107,7 +136,10 @@ fn each_route_serves_its_roles_and_refuses_the_others() {
             };
             let is_a_stranger = ["nobody", "room", "other-site", "other"].contains(role);
             if !expected.contains(&reply.status) || is_a_stranger && reply.body.contains(PRIVATE) {
-                faults.push(format!("{request} as {role}: {} {:.200}", reply.status, reply.body));
+                faults.push(format!(
+                    "{request} as {role}: {} {:.200}",
+                    reply.status, reply.body
+                ));
             }
         }
     }
@@ -118,18 +150,33 @@ fn each_route_serves_its_roles_and_refuses_the_others() {
 #[test]
 fn table_has_every_route() {
     let description = Grid::up("--no-site").api("/openapi.json");
-    let described = description["paths"].as_object().unwrap().iter().flat_map(|(route, methods)| {
-        methods.as_object().unwrap().keys().map(move |method| (Some(method.as_str()), route.as_str()))
-    });
+    let described =
+        description["paths"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .flat_map(|(route, methods)| {
+                methods
+                    .as_object()
+                    .unwrap()
+                    .keys()
+                    .map(move |method| (Some(method.as_str()), route.as_str()))
+            });
     // The description leaves the pages out, and a router cannot list what it serves.
     let sources = [
         include_str!("../../crates/server/src/pages/mod.rs"),
         include_str!("../../crates/server/src/routes/mod.rs"),
     ];
-    let others = sources.iter().flat_map(|source| source.split(".route(").skip(1));
-    let routes = Vec::from_iter(described.chain(others.map(|call| (None, call.split('"').nth(1).unwrap()))));
-    assert!(routes.contains(&(Some("post"), "/api/v1/jobs")) && routes.contains(&(None, "/jobs/{id}")));
-    let is_missing = |(method, route): &&(_, &str)| !Row::all().any(|row| row.is_of(*method, route));
+    let others = sources
+        .iter()
+        .flat_map(|source| source.split(".route(").skip(1));
+    let routes =
+        Vec::from_iter(described.chain(others.map(|call| (None, call.split('"').nth(1).unwrap()))));
+    assert!(
+        routes.contains(&(Some("post"), "/api/v1/jobs")) && routes.contains(&(None, "/jobs/{id}"))
+    );
+    let is_missing =
+        |(method, route): &&(_, &str)| !Row::all().any(|row| row.is_of(*method, route));
     let missing = Vec::from_iter(routes.iter().filter(is_missing));
     assert!(missing.is_empty(), "roles.txt has no row for {missing:?}");
 }

@@ -35,7 +35,10 @@ impl Testbed {
     pub fn take() -> Self {
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let dir = crate::drivers::testbed();
-        let [alpha, beta] = ["alpha", "beta"].map(|name| Cluster { name, dir: dir.clone() });
+        let [alpha, beta] = ["alpha", "beta"].map(|name| Cluster {
+            name,
+            dir: dir.clone(),
+        });
         alpha.reset();
         beta.reset();
         Self { alpha, beta, _turn }
@@ -65,12 +68,20 @@ impl Cluster {
     /// Runs a line of shell with this cluster's programs.
     #[track_caller]
     pub fn shell(&self, line: &str) -> String {
-        Said::of(Command::new("sh").args(["-ec", line]).env("SLURM_CONF", self.conf()).current_dir("/")).ok()
+        Said::of(
+            Command::new("sh")
+                .args(["-ec", line])
+                .env("SLURM_CONF", self.conf())
+                .current_dir("/"),
+        )
+        .ok()
     }
 
     /// Submits somebody else's job, which runs to its limit.
     pub fn occupy(&self, options: &str) -> String {
-        self.shell(&format!("sbatch --parsable -o /dev/null {options} --wrap 'exec sleep 100000'"))
+        self.shell(&format!(
+            "sbatch --parsable -o /dev/null {options} --wrap 'exec sleep 100000'"
+        ))
     }
 
     pub fn state(&self, id: &str) -> String {

@@ -9,11 +9,12 @@ use crate::grid::{GATED, Grid, now, seconds, until};
 #[ignore = "needs the Slurm testbed"]
 fn promised_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
     let bed = Testbed::take();
-    let [_, at_beta] = [(&bed.alpha, "-N4 -t 5"), (&bed.beta, "-N2 -t 10")].map(|(cluster, size)| {
-        let id = cluster.occupy(&format!("--exclusive {size}"));
-        until("the cluster is full", || cluster.state(&id) == "RUNNING");
-        id
-    });
+    let [_, at_beta] =
+        [(&bed.alpha, "-N4 -t 5"), (&bed.beta, "-N2 -t 10")].map(|(cluster, size)| {
+            let id = cluster.occupy(&format!("--exclusive {size}"));
+            until("the cluster is full", || cluster.state(&id) == "RUNNING");
+            id
+        });
     let grid = Grid::up("--no-site");
     let _agents = [&bed.alpha, &bed.beta].map(|cluster| cluster.join(&grid, "", ""));
     let id = grid.ok("submit --time 2m --deadline 20m -- sh -c 'echo $SLURM_CLUSTER_NAME >> runs'");
@@ -21,13 +22,19 @@ fn promised_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
     assert_eq!(grid.job(&id)["site"], "alpha");
 
     let rival = bed.alpha.occupy("-N4 --exclusive -t 60");
-    bed.alpha.shell(&format!("scontrol update job={rival} priority=4294967000"));
-    until("it is queued at beta", || grid.job(&id)["site"] == "beta" && grid.job(&id)["state"] == "queued");
+    bed.alpha
+        .shell(&format!("scontrol update job={rival} priority=4294967000"));
+    until("it is queued at beta", || {
+        grid.job(&id)["site"] == "beta" && grid.job(&id)["state"] == "queued"
+    });
     assert!(!bed.alpha.shell("squeue -h -o %j").contains("feira"));
     bed.beta.shell(&format!("scancel {at_beta}"));
     grid.ok(&format!("wait {id}"));
     let job = grid.job(&id);
-    assert_eq!((&job["attempts"][0]["state"], &job["promise"]["kept"]), (&json!("moved"), &json!(true)));
+    assert_eq!(
+        (&job["attempts"][0]["state"], &job["promise"]["kept"]),
+        (&json!("moved"), &json!(true))
+    );
     assert_eq!(grid.read("runs"), "beta\n");
 }
 
@@ -35,10 +42,16 @@ fn promised_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
 #[ignore = "needs the Slurm testbed"]
 fn reserving_agent_makes_firm_promises_and_leaves_no_reservation_behind() {
     let bed = Testbed::take();
-    let reservations = || bed.beta.shell("scontrol -o show reservation").matches("ReservationName").count();
+    let reservations = || {
+        bed.beta
+            .shell("scontrol -o show reservation")
+            .matches("ReservationName")
+            .count()
+    };
     let grid = Grid::up("--no-site");
     let agent = bed.beta.join(&grid, "", "--reserve");
-    let said = grid.feira("run --firm --time 2m --deadline 20m -- sh -c 'echo $SLURM_JOB_RESERVATION'");
+    let said =
+        grid.feira("run --firm --time 2m --deadline 20m -- sh -c 'echo $SLURM_JOB_RESERVATION'");
     assert!(said.fails(0, "(firm)").out.starts_with("feira-1-"));
     until("its reservation is gone", || reservations() == 0);
 
@@ -47,14 +60,21 @@ fn reserving_agent_makes_firm_promises_and_leaves_no_reservation_behind() {
     until("the broker knows until when beta is full", || {
         (60.0..600.0).contains(&(seconds(&grid.json("windows")[0]["start_at"]) - now()))
     });
-    let id = grid.ok(&format!("submit --firm --time 2m --deadline 20m -- {GATED}"));
+    let id = grid.ok(&format!(
+        "submit --firm --time 2m --deadline 20m -- {GATED}"
+    ));
     grid.await_state(&id, "queued");
     let rival = bed.beta.occupy("-N2 --exclusive -t 60");
-    bed.beta.shell(&format!("scontrol update job={rival} priority=4294967000; scancel {full}"));
+    bed.beta.shell(&format!(
+        "scontrol update job={rival} priority=4294967000; scancel {full}"
+    ));
     until("Slurm has looked at the rival", || {
         bed.beta.shell(&format!("squeue -h -j {rival} -o %S")) != "N/A"
     });
-    assert_eq!((bed.beta.state(&rival), reservations()), ("PENDING".into(), 1));
+    assert_eq!(
+        (bed.beta.state(&rival), reservations()),
+        ("PENDING".into(), 1)
+    );
 
     drop(agent);
     let _agent = grid.agent("beta", "", &[("SLURM_CONF", bed.beta.conf())]);

@@ -13,5 +13,7 @@ fn psijs_jobs_reach_the_real_slurm_past_the_shims() {
     psij_sees_each_end(&grid);
     assert_eq!(grid.json("jobs --all").as_array().unwrap().len(), 3);
     let engine_id = grid.job("1")["engine_id"].as_str().unwrap().to_owned();
-    crate::grid::until("Slurm knows of its end", || testbed.alpha.state(&engine_id) == "COMPLETED");
+    crate::grid::until("Slurm knows of its end", || {
+        testbed.alpha.state(&engine_id) == "COMPLETED"
+    });
 }

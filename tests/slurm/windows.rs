@@ -28,7 +28,10 @@ fn windows(cluster: &Cluster, options: &str) -> Vec<Value> {
 }
 
 fn open_now(cluster: &Cluster, options: &str) -> Vec<Value> {
-    windows(cluster, options).into_iter().filter(|window| seconds(&window["start_at"]) <= now()).collect()
+    windows(cluster, options)
+        .into_iter()
+        .filter(|window| seconds(&window["start_at"]) <= now())
+        .collect()
 }
 
 fn fill_at_random(cluster: &Cluster, nodes: u32, random: &mut Xoshiro256PlusPlus) {
@@ -36,7 +39,10 @@ fn fill_at_random(cluster: &Cluster, nodes: u32, random: &mut Xoshiro256PlusPlus
     for _ in 0..random.random_range(nodes..=nodes * 3) {
         let cpus = random.random_range(1..=8);
         let size = match (random.random_range(0..12), &last) {
-            (0, _) => format!("-N {} --ntasks-per-node {cpus}", random.random_range(2..=nodes)),
+            (0, _) => format!(
+                "-N {} --ntasks-per-node {cpus}",
+                random.random_range(2..=nodes)
+            ),
             (1, _) => format!("-n {}", random.random_range(2..=nodes * 6)),
             (2, _) => format!("-N {} --exclusive", random.random_range(1..=2)),
             (3, _) => format!("-c {cpus} --gres gpu:{}", random.random_range(1..=2)),
@@ -65,16 +71,29 @@ fn probe_random_queues(cluster: &Cluster, nodes: u32, seeds: std::ops::Range<u64
         for probe in 0..PROBES_PER_QUEUE {
             // Most random jobs do not fit, so all but one probe of a queue look for a size that does.
             let mut draw = || {
-                let (cpus, minutes) = (random.random_range(1..=8), random.random_range(0..24) * 5 + 2);
-                let open = open_now(cluster, &format!("--partition batch --cpus {cpus} --time {minutes}"));
-                (cpus, minutes, open.iter().any(|window| window["memory_mb"].as_u64() >= Some(cpus * 100)))
+                let (cpus, minutes) = (
+                    random.random_range(1..=8),
+                    random.random_range(0..24) * 5 + 2,
+                );
+                let open = open_now(
+                    cluster,
+                    &format!("--partition batch --cpus {cpus} --time {minutes}"),
+                );
+                (
+                    cpus,
+                    minutes,
+                    open.iter()
+                        .any(|window| window["memory_mb"].as_u64() >= Some(cpus * 100)),
+                )
             };
             let tries = if probe == 0 { 1 } else { 8 };
             let (cpus, minutes, fits) = (1..=tries)
                 .find_map(|turn| Some(draw()).filter(|(.., fits)| *fits || turn == tries))
                 .unwrap();
-            let (id, sent) =
-                (cluster.occupy(&format!("-c {cpus} --mem-per-cpu 100 -t {minutes}")), Instant::now());
+            let (id, sent) = (
+                cluster.occupy(&format!("-c {cpus} --mem-per-cpu 100 -t {minutes}")),
+                Instant::now(),
+            );
             until("the probe starts or has waited", || {
                 cluster.state(&id) == "RUNNING" || sent.elapsed() > AT_ONCE
             });
@@ -105,15 +124,22 @@ fn jobs_start_at_once_in_open_windows_and_wait_outside_them() {
         let seeds = &seeds;
         let clusters = [(&bed.alpha, 4), (&bed.beta, 2)];
         clusters
-            .map(|(cluster, nodes)| scope.spawn(move || probe_random_queues(cluster, nodes, seeds.clone())))
+            .map(|(cluster, nodes)| {
+                scope.spawn(move || probe_random_queues(cluster, nodes, seeds.clone()))
+            })
             .map(|thread| thread.join().unwrap())
     });
     for (kind, percent) in [(0, 98), (1, 95)] {
-        let (right, all) =
-            (scores[0][kind].right + scores[1][kind].right, scores[0][kind].all + scores[1][kind].all);
+        let (right, all) = (
+            scores[0][kind].right + scores[1][kind].right,
+            scores[0][kind].all + scores[1][kind].all,
+        );
         println!(
             "{}: {right} of {all}",
-            ["said to fit, and started at once", "said not to fit, and waited"][kind]
+            [
+                "said to fit, and started at once",
+                "said not to fit, and waited"
+            ][kind]
         );
         assert!(all >= 20 && right * 100 >= all * percent);
     }
@@ -123,16 +149,25 @@ fn jobs_start_at_once_in_open_windows_and_wait_outside_them() {
 #[ignore = "needs the Slurm testbed"]
 fn drained_nodes_and_account_limits_cut_windows() {
     let bed = Testbed::take();
-    bed.beta.shell("scontrol update node=b1 state=drain reason=test");
+    bed.beta
+        .shell("scontrol update node=b1 state=drain reason=test");
     let listed = windows(&bed.beta, "");
     let machines = BTreeSet::from_iter(listed.iter().map(|window| window["machines"].to_string()));
     assert_eq!(machines, [r#"["b2"]"#.to_owned()].into());
 
-    let limit =
-        |cpus: i32| bed.beta.shell(&format!("sacctmgr -iQ modify qos normal set MaxTRESPerUser=cpu={cpus}"));
+    let limit = |cpus: i32| {
+        bed.beta.shell(&format!(
+            "sacctmgr -iQ modify qos normal set MaxTRESPerUser=cpu={cpus}"
+        ))
+    };
     let taken = bed.beta.occupy("-c 2");
     until("the job runs", || bed.beta.state(&taken) == "RUNNING");
-    let most = || open_now(&bed.beta, "").iter().filter_map(|window| window["cpus"].as_u64()).max();
+    let most = || {
+        open_now(&bed.beta, "")
+            .iter()
+            .filter_map(|window| window["cpus"].as_u64())
+            .max()
+    };
     assert_eq!(most(), Some(6));
     limit(5);
     let narrowed = std::panic::catch_unwind(|| until("the limit counts", || most() == Some(3)));

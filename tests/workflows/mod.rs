@@ -12,7 +12,11 @@ impl Grid {
     /// Writes the shims, and puts them first on the PATH of all later commands.
     pub fn with_shims(mut self) -> Self {
         self.ok("shims 'my shims'");
-        let path = format!("{}:{}", self.path("cwd/my shims").display(), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}",
+            self.path("cwd/my shims").display(),
+            std::env::var("PATH").unwrap()
+        );
         self.env.push(("PATH".into(), path));
         self
     }
@@ -21,8 +25,16 @@ impl Grid {
     pub fn shell(&self, line: &str) -> Command {
         let feira = self.command("");
         let mut command = Command::new("sh");
-        command.args(["-c", line]).current_dir(self.path("cwd")).stdin(Stdio::null()).env_clear();
-        command.envs(feira.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command
+            .args(["-c", line])
+            .current_dir(self.path("cwd"))
+            .stdin(Stdio::null())
+            .env_clear();
+        command.envs(
+            feira
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
         command
     }
 
@@ -40,11 +52,18 @@ fn the_calls_of_nextflow_submit_list_and_cancel_jobs() {
     let promised = grid.said("FEIRA_SHIM_OPTIONS='--deadline 1h' sbatch .command.run");
     assert_eq!(promised.ok(), "Submitted batch job 1");
     assert_eq!(grid.job("1")["promise"]["grade"], "firm");
-    assert_eq!(grid.said("sbatch --parsable -t 7 -J piped < .command.run").ok(), "2");
+    assert_eq!(
+        grid.said("sbatch --parsable -t 7 -J piped < .command.run")
+            .ok(),
+        "2"
+    );
     assert_eq!(grid.job("2")["time_s"].as_f64(), Some(420.0));
     grid.await_state("1", "running");
 
-    let listing = || grid.said("squeue --noheader -o '%i %t' -t all -p batch -u somebody").ok();
+    let listing = || {
+        grid.said("squeue --noheader -o '%i %t' -t all -p batch -u somebody")
+            .ok()
+    };
     assert_eq!(listing(), "1 R\n2 PD");
     assert_eq!(
         grid.said("squeue -t pending -o '%.6i|%7j|%T'").ok(),
@@ -74,12 +93,18 @@ fn an_option_outside_the_subset_is_refused_by_name() {
             "FEIRA_SHIM_OPTIONS='--dedline 1h' sbatch plain.sh",
             "FEIRA_SHIM_OPTIONS: unexpected argument '--dedline'",
         ),
-        ("FEIRA_SHIM_OPTIONS='--key once' sbatch plain.sh", "remove `--key`"),
+        (
+            "FEIRA_SHIM_OPTIONS='--key once' sbatch plain.sh",
+            "remove `--key`",
+        ),
         ("squeue --start", "'--start'"),
         ("squeue -o '%i %N'", "`%N` is outside"),
         ("squeue -O JobID,NodeList", "`NodeList` is outside"),
         ("scancel --signal=KILL 1", "'--signal'"),
-        ("feira-snakemake-submit plain.sh", "no `# properties = ` line"),
+        (
+            "feira-snakemake-submit plain.sh",
+            "no `# properties = ` line",
+        ),
     ] {
         grid.said(line).fails(2, name);
     }
@@ -88,9 +113,15 @@ fn an_option_outside_the_subset_is_refused_by_name() {
 #[test]
 fn snakemakes_status_rides_out_a_restart_of_the_broker() {
     let grid = Grid::up("--cpus 1").with_shims();
-    grid.write("job.sh", &format!("#!/bin/sh\n# properties = {{\"rule\": \"gated\"}}\n{GATED}\n"));
+    grid.write(
+        "job.sh",
+        &format!("#!/bin/sh\n# properties = {{\"rule\": \"gated\"}}\n{GATED}\n"),
+    );
     for id in ["1", "2", "3"] {
-        assert_eq!(grid.said("feira-snakemake-submit --time 2m job.sh").ok(), id);
+        assert_eq!(
+            grid.said("feira-snakemake-submit --time 2m job.sh").ok(),
+            id
+        );
     }
     let status = |id: u32| grid.said(&format!("feira-snakemake-status '{id}'")).ok();
     grid.await_state("1", "running");
@@ -100,7 +131,10 @@ fn snakemakes_status_rides_out_a_restart_of_the_broker() {
     grid.write("go", "");
     grid.ok("up");
     grid.ok("wait 1");
-    assert_eq!([1, 2, 3, 99].map(status), ["success", "failed", "failed", "failed"]);
+    assert_eq!(
+        [1, 2, 3, 99].map(status),
+        ["success", "failed", "failed", "failed"]
+    );
 }
 
 #[test]
@@ -108,8 +142,12 @@ fn shims_replace_only_shims_and_are_not_taken_for_slurm() {
     let grid = Grid::bare().with_shims().with_shims();
     grid.write("real/squeue", "mine");
     grid.feira("shims real").fails(1, "squeue is there already");
-    assert_eq!([grid.read("real/squeue"), grid.read("real/sbatch")], ["mine", ""]);
+    assert_eq!(
+        [grid.read("real/squeue"), grid.read("real/sbatch")],
+        ["mine", ""]
+    );
 
     let mut windows = grid.command("windows --driver slurm");
-    Said::of(windows.env("PATH", grid.path("cwd/my shims"))).fails(1, "`sbatch` is not on the PATH");
+    Said::of(windows.env("PATH", grid.path("cwd/my shims")))
+        .fails(1, "`sbatch` is not on the PATH");
 }

@@ -19,10 +19,13 @@ fn with_the_snakefile() -> Grid {
 
 /// Whether a process has no children, and all of its threads sleep.
 fn is_at_rest(pid: u32) -> bool {
-    std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().all(|thread| {
-        let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
-        read("children").is_empty() && read("status").contains("State:\tS")
-    })
+    std::fs::read_dir(format!("/proc/{pid}/task"))
+        .unwrap()
+        .flatten()
+        .all(|thread| {
+            let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+            read("children").is_empty() && read("status").contains("State:\tS")
+        })
 }
 
 #[test]
@@ -32,15 +35,23 @@ fn snakemake_completes_a_workflow() {
     grid.said(&format!("{SNAKEMAKE} count")).ok();
     assert_eq!(grid.read("count.txt"), "3\n");
     let job = grid.job("2");
-    assert_eq!((&job["name"], &job["promise"]["kept"]), (&"count".into(), &true.into()));
-    assert_eq!((job["time_s"].as_f64(), job["resources"]["cpus"].as_u64()), (Some(180.0), Some(2)));
+    assert_eq!(
+        (&job["name"], &job["promise"]["kept"]),
+        (&"count".into(), &true.into())
+    );
+    assert_eq!(
+        (job["time_s"].as_f64(), job["resources"]["cpus"].as_u64()),
+        (Some(180.0), Some(2))
+    );
 }
 
 #[test]
 #[ignore = "needs the tools of tests/requirements.txt"]
 fn snakemake_reports_a_failed_rule() {
     let grid = with_the_snakefile();
-    grid.said(&format!("{SNAKEMAKE} broken")).fails(1, "Error in rule broken").fails(1, "`feira logs 1`");
+    grid.said(&format!("{SNAKEMAKE} broken"))
+        .fails(1, "Error in rule broken")
+        .fails(1, "`feira logs 1`");
     assert!(grid.feira("logs 1").err.contains("\nout of luck\n"));
 }
 
@@ -48,12 +59,22 @@ fn snakemake_reports_a_failed_rule() {
 #[ignore = "needs the tools of tests/requirements.txt"]
 fn snakemake_cancels_its_jobs_when_interrupted() {
     let grid = with_the_snakefile();
-    grid.write("status", "feira-snakemake-status \"$1\"; echo asked >> checks");
+    grid.write(
+        "status",
+        "feira-snakemake-status \"$1\"; echo asked >> checks",
+    );
     let options = "--seconds-between-status-checks 6 --cluster-generic-status-cmd 'sh status'";
-    let mut snakemake =
-        Running(grid.shell(&format!("{SNAKEMAKE} {options} endless 2> said")).spawn().unwrap());
+    let mut snakemake = Running(
+        grid.shell(&format!("{SNAKEMAKE} {options} endless 2> said"))
+            .spawn()
+            .unwrap(),
+    );
     until("the rule runs", || {
-        assert!(snakemake.0.try_wait().unwrap().is_none(), "{}", grid.read("said"));
+        assert!(
+            snakemake.0.try_wait().unwrap().is_none(),
+            "{}",
+            grid.read("said")
+        );
         grid.read("pid").ends_with('\n')
     });
     // Snakemake does not cancel the jobs that it is asking about, so the interrupt comes in a pause.
@@ -61,7 +82,9 @@ fn snakemake_cancels_its_jobs_when_interrupted() {
     until("Snakemake has asked", || grid.read("checks") != checks);
     until("Snakemake pauses", || is_at_rest(snakemake.0.id()));
     signal(snakemake.0.id().into(), Signal::INT);
-    until("Snakemake has left", || snakemake.0.try_wait().unwrap().is_some());
+    until("Snakemake has left", || {
+        snakemake.0.try_wait().unwrap().is_some()
+    });
     grid.await_state("1", "cancelled");
     assert!(!lives(&grid.read("pid")));
 }
@@ -72,8 +95,13 @@ fn dask_computes_on_a_worker_and_gives_it_back() {
     let grid = Grid::up("--cpus 1").with_shims();
     grid.write("work.py", include_str!("with_dask.py"));
     assert_eq!(grid.said("python3 work.py").ok(), "5050 1");
-    until("the worker has ended", || !grid.job("1")["ended_at"].is_null());
-    assert!(grid.read("logs/dask-worker-1.err").contains("Registered to"));
+    until("the worker has ended", || {
+        !grid.job("1")["ended_at"].is_null()
+    });
+    assert!(
+        grid.read("logs/dask-worker-1.err")
+            .contains("Registered to")
+    );
 }
 
 #[test]
@@ -85,7 +113,10 @@ fn psij_runs_jobs_on_a_workstation() {
 pub fn psij_sees_each_end(grid: &Grid) {
     grid.write("work.py", include_str!("with_psij.py"));
     let ends = grid.said("python3 work.py").ok();
-    assert!(ends.starts_with("COMPLETED 0\nFAILED 7\nCANCELED"), "{ends}");
+    assert!(
+        ends.starts_with("COMPLETED 0\nFAILED 7\nCANCELED"),
+        "{ends}"
+    );
     assert_eq!(grid.read("nodes"), "1\n");
     grid.await_state("3", "cancelled");
 }

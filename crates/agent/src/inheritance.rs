@@ -46,17 +46,26 @@ pub fn own_umask() -> u32 {
 }
 
 pub fn own_limits() -> BTreeMap<String, Option<u64>> {
-    LIMITS.iter().map(|(name, resource)| ((*name).to_owned(), getrlimit(*resource).current)).collect()
+    LIMITS
+        .iter()
+        .map(|(name, resource)| ((*name).to_owned(), getrlimit(*resource).current))
+        .collect()
 }
 
 /// The owner keeps the right to read and write, which the agent needs of the runner's files.
 pub(crate) fn take_umask(origin: &Origin) {
-    origin.umask.map(|umask| rustix::process::umask(Mode::from_raw_mode((umask & 0o177) as _)));
+    origin
+        .umask
+        .map(|umask| rustix::process::umask(Mode::from_raw_mode((umask & 0o177) as _)));
 }
 
 /// Becomes a program with the umask and the limits of the submitter of the attempt in `dir`.
 pub fn run_as_submitter(dir: &Path, words: &[OsString]) -> anyhow::Result<u8> {
-    let spec = Spool { dir: dir.to_owned() }.spec()?.context("the attempt is over")?;
+    let spec = Spool {
+        dir: dir.to_owned(),
+    }
+    .spec()?
+    .context("the attempt is over")?;
     let origin = spec.payload.origin.unwrap_or_default();
     let (program, arguments) = words.split_first().context("no program is named")?;
     take_umask(&origin);
@@ -69,17 +78,31 @@ impl SoftLimits {
     pub fn of(origin: &Origin) -> Self {
         let changes = LIMITS.iter().filter_map(|&(name, resource)| {
             let own = getrlimit(resource);
-            let current = origin.limits.get(name)?.iter().copied().chain(own.maximum).min();
-            (current != own.current).then_some(Change { resource, own, wanted: Rlimit { current, ..own } })
+            let current = origin
+                .limits
+                .get(name)?
+                .iter()
+                .copied()
+                .chain(own.maximum)
+                .min();
+            (current != own.current).then_some(Change {
+                resource,
+                own,
+                wanted: Rlimit { current, ..own },
+            })
         });
         Self(changes.collect())
     }
 
     /// They hold only while a process is started, since the runner must not be bound by the job's.
     pub fn around<T>(&self, start: impl FnOnce() -> T) -> T {
-        self.0.iter().for_each(|change| _ = setrlimit(change.resource, change.wanted));
+        self.0
+            .iter()
+            .for_each(|change| _ = setrlimit(change.resource, change.wanted));
         let started = start();
-        self.0.iter().for_each(|change| _ = setrlimit(change.resource, change.own));
+        self.0
+            .iter()
+            .for_each(|change| _ = setrlimit(change.resource, change.own));
         started
     }
 }

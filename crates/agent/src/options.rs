@@ -62,7 +62,13 @@ pub enum Engine {
 }
 
 impl Engine {
-    pub const ALL: [Self; 5] = [Self::Local, Self::Slurm, Self::HtCondor, Self::GridEngine, Self::Pbs];
+    pub const ALL: [Self; 5] = [
+        Self::Local,
+        Self::Slurm,
+        Self::HtCondor,
+        Self::GridEngine,
+        Self::Pbs,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -85,7 +91,10 @@ impl Options {
             idle_only: self.idle_only.is_some(),
             trusted: std::iter::once(owner).chain(&self.trust).cloned().collect(),
             lends: self.lend,
-            filesystem: self.filesystem.clone().unwrap_or_else(feira_api::host::host_name),
+            filesystem: self
+                .filesystem
+                .clone()
+                .unwrap_or_else(feira_api::host::host_name),
             tags: self.has.clone(),
             max_queued: self.max_queued.unwrap_or(100),
             poll: self.poll.unwrap_or(Span::from_secs(match contact {

@@ -12,7 +12,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::token::Token;
-use crate::wire::{INSTANCE_HEADER, LONGEST_SILENCE, LONGEST_WAIT, Problem, TIME_ZONE_HEADER, VERSION};
+use crate::wire::{
+    INSTANCE_HEADER, LONGEST_SILENCE, LONGEST_WAIT, Problem, TIME_ZONE_HEADER, VERSION,
+};
 
 /// Time for a transfer of the largest files over a slow link.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -43,7 +45,11 @@ pub enum Error {
     /// The broker answered with an error. `kind` is its `error` field.
     #[error("{message}")]
     #[non_exhaustive]
-    Rejected { status: u16, kind: String, message: String },
+    Rejected {
+        status: u16,
+        kind: String,
+        message: String,
+    },
     /// The answer was not the JSON that was asked for.
     #[error("cannot read the answer of {url}: {cause}")]
     #[non_exhaustive]
@@ -53,7 +59,14 @@ pub enum Error {
 impl Error {
     /// Whether the same call may succeed later. A proxy answers 408 when it has waited too long, and 429 when it is busy.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Rejected { status: 408 | 429 | 500.., .. })
+        matches!(
+            self,
+            Self::Unreachable { .. }
+                | Self::Rejected {
+                    status: 408 | 429 | 500..,
+                    ..
+                }
+        )
     }
 }
 
@@ -65,17 +78,32 @@ impl Client {
 
     /// Internal to Feira. With a socket, every connection goes there.
     #[doc(hidden)]
-    pub fn through(socket: Option<&std::path::Path>, url: &str, token: &str) -> Result<Self, Error> {
-        let token: Token = token.parse().map_err(|error| Error::Setup(format!("{error}")))?;
-        let address = Url::parse(url).ok().filter(|address| matches!(address.scheme(), "http" | "https"));
+    pub fn through(
+        socket: Option<&std::path::Path>,
+        url: &str,
+        token: &str,
+    ) -> Result<Self, Error> {
+        let token: Token = token
+            .parse()
+            .map_err(|error| Error::Setup(format!("{error}")))?;
+        let address = Url::parse(url)
+            .ok()
+            .filter(|address| matches!(address.scheme(), "http" | "https"));
         let address = address.ok_or_else(|| {
-            Error::Setup(format!("`{url}` is no broker's address; write it as https://HOST:PORT"))
+            Error::Setup(format!(
+                "`{url}` is no broker's address; write it as https://HOST:PORT"
+            ))
         })?;
-        let host = address.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let host = address
+            .host_str()
+            .unwrap_or_default()
+            .trim_matches(['[', ']']);
         let loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         let plain = address.scheme() == "http";
         if plain && !loopback {
-            return Err(Error::Setup(format!("{url} is not on loopback, so it needs https://")));
+            return Err(Error::Setup(format!(
+                "{url} is not on loopback, so it needs https://"
+            )));
         }
 
         let mut builder = reqwest::blocking::Client::builder()
@@ -94,10 +122,13 @@ impl Client {
         // Plain HTTP takes this way too, which saves reading the system's certificates at each start.
         if plain || token.fingerprint.is_some() {
             let fingerprint = token.fingerprint.as_deref().unwrap_or_default();
-            let tls = crate::tls::pinned(fingerprint).map_err(|error| Error::Setup(error.to_string()))?;
+            let tls =
+                crate::tls::pinned(fingerprint).map_err(|error| Error::Setup(error.to_string()))?;
             builder = builder.tls_backend_preconfigured(tls);
         }
-        let http = builder.build().map_err(|error| Error::Setup(root_cause(&error)))?;
+        let http = builder
+            .build()
+            .map_err(|error| Error::Setup(root_cause(&error)))?;
         Ok(Self {
             http,
             url: url.trim_end_matches('/').to_owned(),
@@ -138,25 +169,41 @@ impl Client {
 
     /// Sends a file, which must be positioned at its start, and reads the answer.
     pub fn upload<T: DeserializeOwned>(&self, path: &str, file: File) -> Result<T, Error> {
-        self.json(self.request(Method::POST, path).timeout(TRANSFER_TIMEOUT).body(file))
+        self.json(
+            self.request(Method::POST, path)
+                .timeout(TRANSFER_TIMEOUT)
+                .body(file),
+        )
     }
 
     /// Writes a route's bytes to `sink`.
     pub fn download(&self, path: &str, sink: &mut dyn Write) -> Result<(), Error> {
         let mut response = self.send(self.request(Method::GET, path).timeout(TRANSFER_TIMEOUT))?;
-        response.copy_to(sink).map(drop).map_err(|error| self.unreachable(&error))
+        response
+            .copy_to(sink)
+            .map(drop)
+            .map_err(|error| self.unreachable(&error))
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request =
-            self.http.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token);
-        self.headers.iter().fold(request, |request, (name, value)| request.header(*name, value))
+        let request = self
+            .http
+            .request(method, format!("{}/api/v1{path}", self.url))
+            .bearer_auth(&self.token);
+        self.headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, value)
+        })
     }
 
     fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
-        let body = self.send(request)?.bytes().map_err(|error| self.unreachable(&error))?;
-        serde_json::from_slice(&body)
-            .map_err(|error| Error::Unreadable { url: self.url.clone(), cause: error.to_string() })
+        let body = self
+            .send(request)?
+            .bytes()
+            .map_err(|error| self.unreachable(&error))?;
+        serde_json::from_slice(&body).map_err(|error| Error::Unreadable {
+            url: self.url.clone(),
+            cause: error.to_string(),
+        })
     }
 
     fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
@@ -169,11 +216,18 @@ impl Client {
             error: "unknown".into(),
             message: format!("{} answered {status}; is it a Feira broker?", self.url),
         });
-        Err(Error::Rejected { status: status.as_u16(), kind: problem.error, message: problem.message })
+        Err(Error::Rejected {
+            status: status.as_u16(),
+            kind: problem.error,
+            message: problem.message,
+        })
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> Error {
-        Error::Unreachable { url: self.url.clone(), cause: root_cause(error) }
+        Error::Unreachable {
+            url: self.url.clone(),
+            cause: root_cause(error),
+        }
     }
 }
 

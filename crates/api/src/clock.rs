@@ -10,7 +10,10 @@ pub fn now() -> Instant {
 
 /// `Fri 2027-01-08 18:00:00 CET`, which `--deadline` reads back.
 pub fn in_full(time: Instant, zone: &TimeZone) -> String {
-    time.timestamp().to_zoned_datetime(zone.clone()).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
+    time.timestamp()
+        .to_zoned_datetime(zone.clone())
+        .strftime("%a %Y-%m-%d %H:%M:%S %Z")
+        .to_string()
 }
 
 /// `18:00:05` on the day of `now`, `Fri 18:00` in the six days after, and `2027-01-08 18:00` otherwise.

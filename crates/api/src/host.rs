@@ -27,19 +27,30 @@ const SHARED_FILESYSTEMS: [(u32, &str); 12] = [
 ];
 
 pub fn make_private_dir(dir: &Path) -> anyhow::Result<()> {
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    let made = fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir);
     made.with_context(|| format!("cannot make {}", dir.display()))
 }
 
 /// This machine's name, which is the default name of its filesystem.
 pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// The kind of filesystem that a directory is on, if other hosts may mount it too. Only Linux tells.
 pub fn shared_filesystem(dir: &Path) -> Option<&'static str> {
-    let found = rustix::fs::statfs(dir).ok().filter(|_| cfg!(target_os = "linux"))?;
-    SHARED_FILESYSTEMS.into_iter().find(|(number, _)| *number == found.f_type as u32).map(|(_, name)| name)
+    let found = rustix::fs::statfs(dir)
+        .ok()
+        .filter(|_| cfg!(target_os = "linux"))?;
+    SHARED_FILESYSTEMS
+        .into_iter()
+        .find(|(number, _)| *number == found.f_type as u32)
+        .map(|(_, name)| name)
 }
 
 /// Replaces a file whole and durably, readable by its owner alone.
@@ -50,13 +61,20 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
         file.as_file().sync_all()?;
         file.persist(path).map_err(io::Error::from)
     };
-    write().map(drop).with_context(|| format!("cannot write {}", path.display()))
+    write()
+        .map(drop)
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// None if the file is not there.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
     let read = || match fs::read(path) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
             Ok(None)
         }
         bytes => anyhow::Ok(Some(serde_json::from_slice(&bytes?)?)),

@@ -34,20 +34,32 @@ pub fn claim(dir: &Path, role: &str) -> anyhow::Result<File> {
     make_private_dir(dir)?;
     let cannot_write = || format!("cannot write in {}", dir.display());
     let path = dir.join(LOCK_FILE);
-    let mut lock =
-        File::options().write(true).create(true).truncate(false).open(&path).with_context(cannot_write)?;
+    let mut lock = File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(&path)
+        .with_context(cannot_write)?;
     let locked = lock_patiently(&lock);
     if matches!(locked, Err(TryLockError::WouldBlock)) || is_held_by_a_beat(&path, locked.is_ok()) {
         let which = read_json::<Holder>(&path)
             .ok()
             .flatten()
             .map(|it| format!(", as process {} on `{}`", it.pid, it.host));
-        bail!("another {role} is running in {}{}", dir.display(), which.unwrap_or_default())
+        bail!(
+            "another {role} is running in {}{}",
+            dir.display(),
+            which.unwrap_or_default()
+        )
     }
 
     let beats = locked.is_err() || shared_filesystem(dir).is_some();
     lock.set_len(0)?;
-    let own = serde_json::to_vec(&Holder { pid: std::process::id(), host: host_name(), beats })?;
+    let own = serde_json::to_vec(&Holder {
+        pid: std::process::id(),
+        host: host_name(),
+        beats,
+    })?;
     lock.write_all(&own).with_context(cannot_write)?;
     if beats {
         lock.sync_all().with_context(cannot_write)?;
@@ -107,10 +119,15 @@ fn is_held_by_a_beat(path: &Path, locks_work: bool) -> bool {
 
 /// A holder that no lock shows, with its last beat. On its own host, more is known of it than the beat.
 fn beating(path: &Path, locks_work: bool) -> Option<(Holder, SystemTime)> {
-    let holder = read_json::<Holder>(path).ok()?.filter(|holder| holder.beats)?;
+    let holder = read_json::<Holder>(path)
+        .ok()?
+        .filter(|holder| holder.beats)?;
     // Opening the file makes NFS fetch its times anew.
-    let beat = File::open(path).and_then(|file| file.metadata()?.modified()).ok()?;
-    let lives = || Pid::from_raw(holder.pid as i32).is_some_and(|pid| test_kill_process(pid).is_ok());
+    let beat = File::open(path)
+        .and_then(|file| file.metadata()?.modified())
+        .ok()?;
+    let lives =
+        || Pid::from_raw(holder.pid as i32).is_some_and(|pid| test_kill_process(pid).is_ok());
     let may_live = holder.host != host_name() || !locks_work && lives();
     (may_live && beat.elapsed().unwrap_or_default() < SILENCE).then_some((holder, beat))
 }

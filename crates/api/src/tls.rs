@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 
@@ -11,7 +13,10 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 pub fn pinned(fingerprint: &str) -> Result<ClientConfig, Error> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let algorithms = provider.signature_verification_algorithms;
-    let verifier = Pinned { fingerprint: fingerprint.to_owned(), algorithms };
+    let verifier = Pinned {
+        fingerprint: fingerprint.to_owned(),
+        algorithms,
+    };
     Ok(ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -37,7 +42,9 @@ impl ServerCertVerifier for Pinned {
         if crate::token::fingerprint(certificate) == self.fingerprint {
             Ok(ServerCertVerified::assertion())
         } else {
-            Err(Error::General("its certificate is not the one that the token names".into()))
+            Err(Error::General(
+                "its certificate is not the one that the token names".into(),
+            ))
         }
     }
 

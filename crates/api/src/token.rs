@@ -28,7 +28,11 @@ pub struct TokenError;
 impl Token {
     /// A token with a new secret.
     pub fn generate(url: String, fingerprint: Option<String>) -> std::io::Result<Self> {
-        Ok(Self { url, fingerprint, secret: random_hex()? })
+        Ok(Self {
+            url,
+            fingerprint,
+            secret: random_hex()?,
+        })
     }
 
     /// What the broker stores in place of the secret.
@@ -51,7 +55,9 @@ pub fn fill_with_noise(bytes: &mut [u8]) {
 
 /// 64 bits of a hash, the same in every release.
 pub fn digest(bytes: &[u8]) -> u64 {
-    blake3::hash(bytes).as_bytes()[..8].iter().fold(0, |digest, byte| digest << 8 | u64::from(*byte))
+    blake3::hash(bytes).as_bytes()[..8]
+        .iter()
+        .fold(0, |digest, byte| digest << 8 | u64::from(*byte))
 }
 
 /// The fingerprint of a certificate in DER form.
@@ -73,29 +79,50 @@ impl FromStr for Token {
     type Err = TokenError;
 
     fn from_str(text: &str) -> Result<Self, TokenError> {
-        let parts: Vec<&str> = text.trim().strip_prefix(PREFIX).ok_or(TokenError)?.splitn(4, '.').collect();
-        let [url, fingerprint, secret] = parts[..] else { return Err(TokenError) };
-        let url =
-            BASE64.decode(url).ok().and_then(|bytes| String::from_utf8(bytes).ok()).ok_or(TokenError)?;
+        let parts: Vec<&str> = text
+            .trim()
+            .strip_prefix(PREFIX)
+            .ok_or(TokenError)?
+            .splitn(4, '.')
+            .collect();
+        let [url, fingerprint, secret] = parts[..] else {
+            return Err(TokenError);
+        };
+        let url = BASE64
+            .decode(url)
+            .ok()
+            .and_then(|bytes| String::from_utf8(bytes).ok())
+            .ok_or(TokenError)?;
         if secret.len() != 32 || !secret.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(TokenError);
         }
         let fingerprint = (!fingerprint.is_empty()).then(|| fingerprint.to_owned());
-        Ok(Self { url, fingerprint, secret: secret.to_owned() })
+        Ok(Self {
+            url,
+            fingerprint,
+            secret: secret.to_owned(),
+        })
     }
 }
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fingerprint = self.fingerprint.as_deref().unwrap_or_default();
-        write!(f, "{PREFIX}{}.{fingerprint}.{}", BASE64.encode(&self.url), self.secret)
+        write!(
+            f,
+            "{PREFIX}{}.{fingerprint}.{}",
+            BASE64.encode(&self.url),
+            self.secret
+        )
     }
 }
 
 /// Leaves the secret out.
 impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Token").field("url", &self.url).finish_non_exhaustive()
+        f.debug_struct("Token")
+            .field("url", &self.url)
+            .finish_non_exhaustive()
     }
 }
 
@@ -105,7 +132,11 @@ mod tests {
 
     #[test]
     fn token_reads_back_and_a_cut_one_does_not() {
-        let token = Token::generate("https://grid.example:7420".into(), Some(fingerprint(b"der"))).unwrap();
+        let token = Token::generate(
+            "https://grid.example:7420".into(),
+            Some(fingerprint(b"der")),
+        )
+        .unwrap();
         let text = token.to_string();
         assert_eq!(format!(" {text}\r\n").parse::<Token>().unwrap(), token);
         assert!(text[..text.len() - 1].parse::<Token>().is_err());

@@ -28,7 +28,17 @@ const TIME_STEPS: [f64; 19] = [
     60.0 * DAY,
     120.0 * DAY,
 ];
-const LOG_TIMES: [f64; 9] = [1.0, 10.0, MINUTE, 10.0 * MINUTE, HOUR, 6.0 * HOUR, DAY, 7.0 * DAY, 30.0 * DAY];
+const LOG_TIMES: [f64; 9] = [
+    1.0,
+    10.0,
+    MINUTE,
+    10.0 * MINUTE,
+    HOUR,
+    6.0 * HOUR,
+    DAY,
+    7.0 * DAY,
+    30.0 * DAY,
+];
 
 /// What an axis shows.
 #[derive(Clone, Debug)]
@@ -59,11 +69,18 @@ pub(crate) struct Scale<'a> {
 
 impl Axis {
     pub fn linear(label: &str, unit: Unit) -> Self {
-        Self { label: label.to_owned(), unit, logarithmic: false }
+        Self {
+            label: label.to_owned(),
+            unit,
+            logarithmic: false,
+        }
     }
 
     pub fn logarithmic(label: &str, unit: Unit) -> Self {
-        Self { logarithmic: true, ..Self::linear(label, unit) }
+        Self {
+            logarithmic: true,
+            ..Self::linear(label, unit)
+        }
     }
 
     pub fn written(&self, value: f64) -> String {
@@ -79,21 +96,32 @@ impl Axis {
     /// Amounts start at nothing, and dates where they do.
     pub(crate) fn over(&self, values: impl IntoIterator<Item = f64>) -> Scale<'_> {
         let finite = values.into_iter().filter(|value| value.is_finite());
-        let (least, most) =
-            finite.fold((f64::MAX, 0.0f64), |(least, most), value| (least.min(value), most.max(value)));
+        let (least, most) = finite.fold((f64::MAX, 0.0f64), |(least, most), value| {
+            (least.min(value), most.max(value))
+        });
         let low = match self.unit {
             _ if self.logarithmic => 1.0,
             Unit::Date(_) => least.min(most),
             _ => 0.0,
         };
-        Scale { axis: self, low, high: if most > low { most } else { low + 1.0 } }
+        Scale {
+            axis: self,
+            low,
+            high: if most > low { most } else { low + 1.0 },
+        }
     }
 }
 
 impl Scale<'_> {
     /// From 0 at its start to 1 at its end.
     pub fn place(&self, value: f64) -> f64 {
-        let bent = |value: f64| if self.axis.logarithmic { value.max(1.0).ln() } else { value };
+        let bent = |value: f64| {
+            if self.axis.logarithmic {
+                value.max(1.0).ln()
+            } else {
+                value
+            }
+        };
         (bent(value) - bent(self.low)) / (bent(self.high) - bent(self.low))
     }
 
@@ -101,10 +129,14 @@ impl Scale<'_> {
     pub fn ticks(&self, most: u32) -> Vec<(f64, String)> {
         let Self { axis, low, high } = *self;
         let least_step = (high - low) / f64::from(most);
-        let round = [1.0, 2.0, 5.0, 10.0].map(|times| times * 10f64.powf(least_step.log10().floor()));
+        let round =
+            [1.0, 2.0, 5.0, 10.0].map(|times| times * 10f64.powf(least_step.log10().floor()));
         let in_time = matches!(axis.unit, Unit::Seconds | Unit::Date(_)) && least_step > 1.0;
         let steps = TIME_STEPS.iter().filter(|_| in_time).chain(&round);
-        let step = steps.copied().find(|step| *step >= least_step).unwrap_or(least_step);
+        let step = steps
+            .copied()
+            .find(|step| *step >= least_step)
+            .unwrap_or(least_step);
         let offset = match &axis.unit {
             Unit::Date(zone) => f64::from(zone.to_offset(timestamp(low)).seconds()),
             _ => 0.0,
@@ -113,7 +145,9 @@ impl Scale<'_> {
         let values: Vec<f64> = match axis.unit {
             Unit::Seconds if axis.logarithmic => LOG_TIMES.into(),
             _ if axis.logarithmic => (0..16).map(|power| 10f64.powi(power)).collect(),
-            _ => (0..=most).map(|count| first + step * f64::from(count)).collect(),
+            _ => (0..=most)
+                .map(|count| first + step * f64::from(count))
+                .collect(),
         };
         let label = |value| match &axis.unit {
             Unit::Date(zone) if step >= DAY => date(value + HOUR, zone, "%Y-%m-%d"),
@@ -132,16 +166,34 @@ impl Scale<'_> {
 /// `45s`, `12m`, `3.5h`, `2d`.
 pub fn brief_duration(seconds: f64) -> String {
     let units = [(DAY, 'd', 2.0), (HOUR, 'h', 1.0), (MINUTE, 'm', 1.0)];
-    let found = units.into_iter().find(|(size, _, from)| seconds >= size * from || seconds == *size);
+    let found = units
+        .into_iter()
+        .find(|(size, _, from)| seconds >= size * from || seconds == *size);
     let (amount, unit) = found.map_or((seconds, 's'), |(size, unit, _)| (seconds / size, unit));
-    format!("{}{unit}", if amount < 10.0 { (amount * 10.0).round() / 10.0 } else { amount.round() })
+    format!(
+        "{}{unit}",
+        if amount < 10.0 {
+            (amount * 10.0).round() / 10.0
+        } else {
+            amount.round()
+        }
+    )
 }
 
 /// `1,234,567`.
 pub fn grouped(number: f64) -> String {
     let digits = format!("{:.0}", number.abs());
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{}{}", if number <= -0.5 { "-" } else { "" }, groups.join(","))
+    let groups: Vec<_> = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
+    format!(
+        "{}{}",
+        if number <= -0.5 { "-" } else { "" },
+        groups.join(",")
+    )
 }
 
 fn timestamp(seconds: f64) -> Timestamp {
@@ -149,7 +201,10 @@ fn timestamp(seconds: f64) -> Timestamp {
 }
 
 fn date(seconds: f64, zone: &TimeZone, form: &str) -> String {
-    timestamp(seconds).to_zoned_datetime(zone.clone()).strftime(form).to_string()
+    timestamp(seconds)
+        .to_zoned_datetime(zone.clone())
+        .strftime(form)
+        .to_string()
 }
 
 #[cfg(test)]
@@ -159,10 +214,23 @@ mod tests {
     #[test]
     fn labels_fall_on_round_values() {
         let labels = |axis: Axis, most| {
-            axis.over([most]).ticks(5).into_iter().map(|(_, label)| label).collect::<Vec<_>>()
+            axis.over([most])
+                .ticks(5)
+                .into_iter()
+                .map(|(_, label)| label)
+                .collect::<Vec<_>>()
         };
-        assert_eq!(labels(Axis::linear("", Unit::Number), 4200.0), ["0", "1,000", "2,000", "3,000", "4,000"]);
-        assert_eq!(labels(Axis::linear("", Unit::Seconds), 7200.0), ["0s", "30m", "1h", "1.5h", "2h"]);
-        assert_eq!(labels(Axis::logarithmic("", Unit::Seconds), 700.0), ["1s", "10s", "1m", "10m"]);
+        assert_eq!(
+            labels(Axis::linear("", Unit::Number), 4200.0),
+            ["0", "1,000", "2,000", "3,000", "4,000"]
+        );
+        assert_eq!(
+            labels(Axis::linear("", Unit::Seconds), 7200.0),
+            ["0s", "30m", "1h", "1.5h", "2h"]
+        );
+        assert_eq!(
+            labels(Axis::logarithmic("", Unit::Seconds), 700.0),
+            ["1s", "10s", "1m", "10m"]
+        );
     }
 }

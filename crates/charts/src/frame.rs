@@ -49,8 +49,16 @@ pub fn tenth(value: f64) -> f64 {
 impl Frame {
     /// With room for a legend of `names`, and `left` for the labels of the upright axis.
     pub fn new(left: f64, height: f64, names: &[&str]) -> Self {
-        let top = 44.0 + legend_places(names).last().map_or(0.0, |(_, row)| 20.0 * (row + 1.0));
-        Self { left, top, right: WIDTH - 44.0, bottom: top + height }
+        let top = 44.0
+            + legend_places(names)
+                .last()
+                .map_or(0.0, |(_, row)| 20.0 * (row + 1.0));
+        Self {
+            left,
+            top,
+            right: WIDTH - 44.0,
+            bottom: top + height,
+        }
     }
 
     pub fn x(&self, scale: &Scale<'_>, value: f64) -> f64 {
@@ -104,7 +112,11 @@ impl Frame {
             }
             (body)
         };
-        Chart { title: title.to_owned(), height, marks }
+        Chart {
+            title: title.to_owned(),
+            height,
+            marks,
+        }
     }
 }
 
@@ -112,7 +124,11 @@ impl Frame {
 pub fn shortened(text: &str, most: usize) -> String {
     let mut letters = text.chars().map(|c| if c.is_control() { ' ' } else { c });
     let kept: String = letters.by_ref().take(most).collect();
-    if letters.next().is_some() { kept + "…" } else { kept }
+    if letters.next().is_some() {
+        kept + "…"
+    } else {
+        kept
+    }
 }
 
 fn legend_places(names: &[&str]) -> Vec<(f64, f64)> {

@@ -21,11 +21,19 @@ pub struct Booking {
 
 /// `lane` is the word for one of the `lanes`.
 pub fn gantt(title: &str, lane: &str, lanes: u32, bookings: &[Booking]) -> Chart {
-    let (time, upright) =
-        (Axis::linear("time from the start", Unit::Seconds), Axis::linear(lane, Unit::Number));
-    let (xs, ys) = (time.over(bookings.iter().map(|booking| booking.end)), upright.over([lanes.into()]));
+    let (time, upright) = (
+        Axis::linear("time from the start", Unit::Seconds),
+        Axis::linear(lane, Unit::Number),
+    );
+    let (xs, ys) = (
+        time.over(bookings.iter().map(|booking| booking.end)),
+        upright.over([lanes.into()]),
+    );
     let frame = Frame::new(84.0, (f64::from(lanes) * 30.0).min(420.0), &[]);
-    let (gap, fine) = (if lanes <= NAMED_LANES { 0.1 } else { 0.0 }, |value: f64| value as f32);
+    let (gap, fine) = (
+        if lanes <= NAMED_LANES { 0.1 } else { 0.0 },
+        |value: f64| value as f32,
+    );
     let body = html! {
         (frame.level_axis(&xs))
         @if lanes > NAMED_LANES { (frame.upright_axis(&ys)) } @else {

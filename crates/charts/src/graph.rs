@@ -16,7 +16,12 @@ pub struct Node {
 pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
     let (mut depths, mut layers) = (Vec::<usize>::new(), Vec::<Vec<usize>>::new());
     for (place, node) in nodes.iter().enumerate() {
-        let depth = node.parents.iter().map(|&parent| depths[parent] + 1).max().unwrap_or(0);
+        let depth = node
+            .parents
+            .iter()
+            .map(|&parent| depths[parent] + 1)
+            .max()
+            .unwrap_or(0);
         layers.resize(layers.len().max(depth + 1), Vec::new());
         layers[depth].push(place);
         depths.push(depth);
@@ -28,7 +33,11 @@ pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
     let mut spots = vec![(0.0, 0.0, 0.0); nodes.len()];
     for (depth, layer) in layers.iter_mut().enumerate() {
         let pull = |node: usize| {
-            nodes[node].parents.iter().map(|&parent| spots[parent].0).sum::<f64>()
+            nodes[node]
+                .parents
+                .iter()
+                .map(|&parent| spots[parent].0)
+                .sum::<f64>()
                 / nodes[node].parents.len().max(1) as f64
         };
         layer.sort_by_cached_key(|&node| pull(node) as u64);
@@ -41,10 +50,13 @@ pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
             );
         }
     }
-    let edges =
-        nodes.iter().zip(&spots).flat_map(|(node, to)| node.parents.iter().map(move |&parent| (parent, to)));
-    let edges: String =
-        edges.map(|(from, to)| format!("M{} {}L{} {}", spots[from].0, spots[from].1, to.0, to.1)).collect();
+    let edges = nodes
+        .iter()
+        .zip(&spots)
+        .flat_map(|(node, to)| node.parents.iter().map(move |&parent| (parent, to)));
+    let edges: String = edges
+        .map(|(from, to)| format!("M{} {}L{} {}", spots[from].0, spots[from].1, to.0, to.1))
+        .collect();
     let class = |colour: usize| format!("mark c{}", colour % COLOURS);
     let body = html! {
         path.edge d=(edges) {}
@@ -55,5 +67,10 @@ pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
             }
         }
     };
-    frame.chart(title, legend, |place| html! { circle class=(class(place)) cx="16" cy="6" r="6" {} }, body)
+    frame.chart(
+        title,
+        legend,
+        |place| html! { circle class=(class(place)) cx="16" cy="6" r="6" {} },
+        body,
+    )
 }

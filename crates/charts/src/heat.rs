@@ -23,8 +23,17 @@ impl HeatMap {
     }
 
     pub fn chart(&self) -> Chart {
-        let longest = self.rows.iter().map(|(name, _)| name.chars().count().min(29)).max().unwrap_or(0);
-        let frame = Frame::new(24.0 + LETTER * longest as f64, ROW_HEIGHT * self.rows.len() as f64, &[]);
+        let longest = self
+            .rows
+            .iter()
+            .map(|(name, _)| name.chars().count().min(29))
+            .max()
+            .unwrap_or(0);
+        let frame = Frame::new(
+            24.0 + LETTER * longest as f64,
+            ROW_HEIGHT * self.rows.len() as f64,
+            &[],
+        );
         let width = (frame.right - frame.left) / self.columns.len().max(1) as f64;
         let x = |column: f64| tenth(frame.left + width * column);
         let body = html! {

@@ -38,13 +38,19 @@ impl Table {
         rows: impl IntoIterator<Item = [Option<String>; N]>,
     ) -> Self {
         let rows: Vec<_> = rows.into_iter().collect();
-        let kept: Vec<usize> =
-            (0..N).filter(|&column| rows.iter().any(|row| row[column].is_some())).collect();
+        let kept: Vec<usize> = (0..N)
+            .filter(|&column| rows.iter().any(|row| row[column].is_some()))
+            .collect();
         let cells = |row: &[Option<String>; N]| {
-            kept.iter().map(|&column| row[column].clone().unwrap_or_else(|| "-".into())).collect()
+            kept.iter()
+                .map(|&column| row[column].clone().unwrap_or_else(|| "-".into()))
+                .collect()
         };
         Self {
-            header: kept.iter().map(|&column| header[column].to_owned()).collect(),
+            header: kept
+                .iter()
+                .map(|&column| header[column].to_owned())
+                .collect(),
             rows: rows.iter().map(cells).collect(),
         }
     }

@@ -19,8 +19,15 @@ pub struct Series {
 
 pub fn lines(title: &str, level: &Axis, upright: &Axis, series: &[Series]) -> Chart {
     let points = || series.iter().flat_map(|series| &series.points);
-    let (xs, ys) = (level.over(points().map(|(x, _)| *x)), upright.over(points().map(|(_, y)| *y)));
-    let names: Vec<&str> = series.iter().map(|series| &*series.name).filter(|_| series.len() > 1).collect();
+    let (xs, ys) = (
+        level.over(points().map(|(x, _)| *x)),
+        upright.over(points().map(|(_, y)| *y)),
+    );
+    let names: Vec<&str> = series
+        .iter()
+        .map(|series| &*series.name)
+        .filter(|_| series.len() > 1)
+        .collect();
     let frame = Frame::new(84.0, 240.0, &names);
     let line = |place: usize, path: &str| html! { path class=(format!("line c{}", place % COLOURS)) stroke-dasharray=(DASHES[place % DASHES.len()]) d=(path) {} };
     let body = html! {
@@ -46,10 +53,18 @@ pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>
     const BAR: f64 = 14.0;
     let mut xs = level.over(rows.iter().flat_map(|(_, values)| values.iter().copied()));
     xs.high *= if level.logarithmic { 2.0 } else { 1.06 };
-    let longest = rows.iter().map(|(label, _)| label.chars().count().min(29)).max().unwrap_or(0);
+    let longest = rows
+        .iter()
+        .map(|(label, _)| label.chars().count().min(29))
+        .max()
+        .unwrap_or(0);
     let row_height = BAR * names.len().max(1) as f64 + 10.0;
     let legend = if names.len() > 1 { names } else { &[] };
-    let frame = Frame::new(24.0 + LETTER * longest.max(4) as f64, row_height * rows.len() as f64, legend);
+    let frame = Frame::new(
+        24.0 + LETTER * longest.max(4) as f64,
+        row_height * rows.len() as f64,
+        legend,
+    );
     let class = |place: usize| format!("mark c{}", place % COLOURS);
     let body = html! {
         (frame.level_axis(&xs))
@@ -63,7 +78,12 @@ pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>
             }
         }
     };
-    frame.chart(title, legend, |place| html! { rect class=(class(place)) width="24" height="12" {} }, body)
+    frame.chart(
+        title,
+        legend,
+        |place| html! { rect class=(class(place)) width="24" height="12" {} },
+        body,
+    )
 }
 
 /// Dots whose areas go by their counts, as (x, y, count), beside the line on which x equals y.

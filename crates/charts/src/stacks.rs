@@ -25,7 +25,14 @@ pub fn areas(
     title: &str,
     level: &Axis,
     upright: &Axis,
-    Layers { start, end, whole, rest, layers, marked }: &Layers,
+    Layers {
+        start,
+        end,
+        whole,
+        rest,
+        layers,
+        marked,
+    }: &Layers,
 ) -> Chart {
     let (xs, ys) = (level.over([*start, *end]), upright.over([*whole]));
     let names = Vec::from_iter(layers.iter().map(|(name, _)| &**name).chain([&**rest]));
@@ -34,11 +41,17 @@ pub fn areas(
     let x = |step: usize| frame.x(&xs, start + (end - start) * step as f64 / steps as f64);
     let mut tops = vec![0.0; steps];
     let outlines = Vec::from_iter(layers.iter().map(|(_, amounts)| {
-        tops.iter_mut().zip(amounts).for_each(|(top, amount)| *top += amount);
+        tops.iter_mut()
+            .zip(amounts)
+            .for_each(|(top, amount)| *top += amount);
         let heights = Vec::from_iter(tops.iter().map(|top| frame.y(&ys, *top)));
         let corners = (0..steps).filter(|step| *step == 0 || heights[*step] != heights[step - 1]);
-        let corners = String::from_iter(corners.map(|step| format!("H{}V{}", x(step), heights[step])));
-        format!("M{} {}{corners}H{}V{1}Z", frame.left, frame.bottom, frame.right)
+        let corners =
+            String::from_iter(corners.map(|step| format!("H{}V{}", x(step), heights[step])));
+        format!(
+            "M{} {}{corners}H{}V{1}Z",
+            frame.left, frame.bottom, frame.right
+        )
     }));
     let body = html! {
         defs { @for (place, strokes) in PATTERNS.iter().enumerate() {
@@ -73,9 +86,20 @@ fn layer(place: usize, outline: &str) -> Markup {
 /// One bar for each label, made of its named parts.
 pub fn stacked_bars(title: &str, level: &Axis, rows: &[(String, Vec<(String, f64)>)]) -> Chart {
     const ROW: f64 = 30.0;
-    let xs = level.over(rows.iter().map(|(_, parts)| parts.iter().map(|(_, size)| size).sum()));
-    let longest = rows.iter().map(|(label, _)| label.chars().count().min(29)).max().unwrap_or(0);
-    let frame = Frame::new(24.0 + LETTER * longest.max(4) as f64, ROW * rows.len() as f64, &[]);
+    let xs = level.over(
+        rows.iter()
+            .map(|(_, parts)| parts.iter().map(|(_, size)| size).sum()),
+    );
+    let longest = rows
+        .iter()
+        .map(|(label, _)| label.chars().count().min(29))
+        .max()
+        .unwrap_or(0);
+    let frame = Frame::new(
+        24.0 + LETTER * longest.max(4) as f64,
+        ROW * rows.len() as f64,
+        &[],
+    );
     let body = html! {
         (frame.level_axis(&xs))
         @for (row, (label, parts)) in rows.iter().enumerate() {
@@ -98,7 +122,10 @@ pub fn stacked_bars(title: &str, level: &Axis, rows: &[(String, Vec<(String, f64
 
 /// How full each of some equal pieces of a whole is, from 0 to 1.
 pub fn strip(title: &str, across: &str, shares: &[f64]) -> Chart {
-    let (level, frame) = (Axis::linear(across, Unit::Share), Frame::new(30.0, 44.0, &[]));
+    let (level, frame) = (
+        Axis::linear(across, Unit::Share),
+        Frame::new(30.0, 44.0, &[]),
+    );
     let (xs, width) = (level.over([1.0]), frame.right - frame.left);
     let corners = shares.iter().enumerate().map(|(place, share)| {
         format!(

@@ -16,7 +16,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
          | Pinball ratio | Read, jobs/s | Replayed, jobs/s |\n|{}",
         " --- |".repeat(11)
     );
-    for path in std::env::args().skip(1).filter(|word| !word.starts_with("--")) {
+    for path in std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with("--"))
+    {
         let mut lives = Vec::new();
         let began = Instant::now();
         history::read(File::open(&path)?, &Options::default(), |record| {
@@ -25,13 +28,20 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         })?;
         let (read, began) = (began.elapsed(), Instant::now());
         let expected = backtest::replay(&lives);
-        let [read, replayed] = [read, began.elapsed()].map(|time| lives.len() as f64 / time.as_secs_f64());
+        let [read, replayed] =
+            [read, began.elapsed()].map(|time| lives.len() as f64 / time.as_secs_f64());
 
         let scores = backtest::score(&lives, &expected);
-        let unknown = RunTimeScore { accuracy: f64::NAN, mean_error_s: f64::NAN };
-        let [request, last_two, ours] =
-            [scores.request, scores.last_two, scores.forecast].map(|score| score.unwrap_or(unknown));
-        let (bound, rival) = scores.bound.zip(scores.recent_percentile).ok_or("no job started")?;
+        let unknown = RunTimeScore {
+            accuracy: f64::NAN,
+            mean_error_s: f64::NAN,
+        };
+        let [request, last_two, ours] = [scores.request, scores.last_two, scores.forecast]
+            .map(|score| score.unwrap_or(unknown));
+        let (bound, rival) = scores
+            .bound
+            .zip(scores.recent_percentile)
+            .ok_or("no job started")?;
         println!(
             "| {} | {} | {:.3} | {:.3} | {:.3} | {:.0} s | {:.0} s | {:.1}% | {:.2} | {read:.0} | {replayed:.0} |",
             Path::new(&path).file_prefix().unwrap_or_default().display(),

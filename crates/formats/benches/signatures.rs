@@ -13,8 +13,16 @@ use feira_core::{Instant, Span};
 use feira_formats::cells::Calendar;
 use feira_formats::load;
 
-const RIVALS: [&str; 8] =
-    ["mean", "median", "last_week", "hod_mean", "how_mean", "hod_median", "how_median", "blend"];
+const RIVALS: [&str; 8] = [
+    "mean",
+    "median",
+    "last_week",
+    "hod_mean",
+    "how_mean",
+    "hod_median",
+    "how_median",
+    "blend",
+];
 /// As (hours until the start, hours of span).
 const QUESTIONS: [(usize, usize); 5] = [(0, 1), (0, 8), (0, 24), (12, 1), (12, 8)];
 const BINS: [f64; 7] = [0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 1.0];
@@ -37,22 +45,36 @@ struct Bin {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let back =
-        std::env::args().find_map(|word| word.strip_prefix("--weeks-back=")?.parse().ok()).unwrap_or(0);
-    println!("| Trace | {} | Feira | Over blend |\n|{}", RIVALS.join(" | "), " --- |".repeat(11));
+    let back = std::env::args()
+        .find_map(|word| word.strip_prefix("--weeks-back=")?.parse().ok())
+        .unwrap_or(0);
+    println!(
+        "| Trace | {} | Feira | Over blend |\n|{}",
+        RIVALS.join(" | "),
+        " --- |".repeat(11)
+    );
     let (mut bins, mut sample) = ([Bin::default(); BINS.len()], None);
-    for path in std::env::args().skip(1).filter(|word| !word.starts_with("--")) {
+    for path in std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with("--"))
+    {
         let hosts = read(&path, back)?;
         let (mut errors, mut count) = ([0.0; RIVALS.len() + 1], 0.0);
         for host in hosts.iter().filter(|host| host.loads.len() > WEEK) {
             let (past, test) = host.loads.split_at(host.loads.len() - WEEK);
-            let Some(overall) = mean(past.iter()) else { continue };
+            let Some(overall) = mean(past.iter()) else {
+                continue;
+            };
             let mut signature = Signature::default();
             (0..past.len()).for_each(|hour| host.teach(&mut signature, hour));
             let week = signature.week();
-            for (ahead, actual) in test.iter().enumerate().filter_map(|(ahead, load)| Some((ahead, (*load)?)))
+            for (ahead, actual) in test
+                .iter()
+                .enumerate()
+                .filter_map(|(ahead, load)| Some((ahead, (*load)?)))
             {
-                let ours = week[signature.slot_at(host.time(past.len() + ahead))].unwrap_or(overall);
+                let ours =
+                    week[signature.slot_at(host.time(past.len() + ahead))].unwrap_or(overall);
                 let forecasts = rivals(past, ahead, overall).into_iter().chain([ours]);
                 errors
                     .iter_mut()
@@ -71,17 +93,39 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("| {name} | {cells} | {:.3} |", errors[8] / errors[7]);
     }
 
-    println!("\n| Chance up to | Answers | Mean chance | Was idle |\n|{}", " --- |".repeat(4));
-    for (top, Bin { answers, chance, idle, .. }) in BINS.iter().zip(bins) {
-        println!("| {top} | {answers} | {:.3} | {:.3} |", chance / answers, idle / answers);
+    println!(
+        "\n| Chance up to | Answers | Mean chance | Was idle |\n|{}",
+        " --- |".repeat(4)
+    );
+    for (
+        top,
+        Bin {
+            answers,
+            chance,
+            idle,
+            ..
+        },
+    ) in BINS.iter().zip(bins)
+    {
+        println!(
+            "| {top} | {answers} | {:.3} | {:.3} |",
+            chance / answers,
+            idle / answers
+        );
     }
     let total = |part: fn(&Bin) -> f64| bins.iter().map(part).sum::<f64>();
-    let [ours, rival] = [total(|bin| bin.squared_error), total(|bin| bin.rival_squared_error)]
-        .map(|sum| sum / total(|bin| bin.answers));
+    let [ours, rival] = [
+        total(|bin| bin.squared_error),
+        total(|bin| bin.rival_squared_error),
+    ]
+    .map(|sum| sum / total(|bin| bin.answers));
     println!("\nBrier score: {ours:.4}; of each host's past frequency: {rival:.4}");
 
     let (mut signature, now) = sample.ok_or("name a trace of more than a week")?;
-    println!("As JSON: {} bytes", serde_json::to_string(&signature)?.len());
+    println!(
+        "As JSON: {} bytes",
+        serde_json::to_string(&signature)?.len()
+    );
     for (wait, span) in [(0, 1), (0, 24), (24, 8), (1000, 87_600)] {
         time(&format!("idle_chance for {span} h in {wait} h"), |_| {
             black_box(black_box(&signature).idle_chance(
@@ -93,18 +137,33 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         });
     }
     time("week", |_| drop(black_box(signature.week())));
-    time("observe", |round| signature.observe(now + Span::HOUR * round, 0, 0.5, round % 5 > 0));
+    time("observe", |round| {
+        signature.observe(now + Span::HOUR * round, 0, 0.5, round % 5 > 0)
+    });
     Ok(())
 }
 
 fn read(path: &str, weeks_back: usize) -> Result<Vec<Host>, Box<dyn std::error::Error>> {
-    let traces = load::read(File::open(path)?, &Calendar { zone: jiff::tz::TimeZone::UTC, order: None })?;
-    let last = traces.values().flatten().map(|(hour, _)| *hour).max().unwrap_or_default();
+    let traces = load::read(
+        File::open(path)?,
+        &Calendar {
+            zone: jiff::tz::TimeZone::UTC,
+            order: None,
+        },
+    )?;
+    let last = traces
+        .values()
+        .flatten()
+        .map(|(hour, _)| *hour)
+        .max()
+        .unwrap_or_default();
     let hosts = traces.into_values().map(|hours| {
         let first = hours[0].0;
         let place = |hour: Instant| (hour - first).count_of(Span::HOUR) as usize;
         let mut loads = vec![None; place(last) + 1];
-        hours.into_iter().for_each(|(hour, load)| loads[place(hour)] = Some(load));
+        hours
+            .into_iter()
+            .for_each(|(hour, load)| loads[place(hour)] = Some(load));
         loads.truncate(loads.len().saturating_sub(weeks_back * WEEK));
         Host { first, loads }
     });
@@ -127,7 +186,9 @@ impl Host {
         // In hourly means, to be idle at an instant is to have been so in the hour that it ends.
         let was_idle = |start: usize, span| {
             let hours = self.loads.get(start.checked_sub(1)?..start + span)?;
-            hours.iter().try_fold(true, |idle, load| Some((*load)? < IDLE_BELOW && idle))
+            hours
+                .iter()
+                .try_fold(true, |idle, load| Some((*load)? < IDLE_BELOW && idle))
         };
         Some((was_idle(now, 0)?, was_idle(now + wait, span)?))
     }
@@ -137,11 +198,15 @@ impl Host {
         for (wait, span) in QUESTIONS {
             let answer = |now| self.answer(now, (wait, span));
             // Of a busy machine with no wait, the answer is plainly no, and would flatter the score.
-            let Some((idle_now, idle)) = answer(now).filter(|(idle_now, _)| *idle_now || wait > 0) else {
+            let Some((idle_now, idle)) = answer(now).filter(|(idle_now, _)| *idle_now || wait > 0)
+            else {
                 continue;
             };
-            let past = (now.saturating_sub(4 * WEEK)..=now.saturating_sub(wait + span)).filter_map(answer);
-            let alike = past.filter(|(then, _)| *then == idle_now).map(|(_, idle)| (1.0, f64::from(idle)));
+            let past =
+                (now.saturating_sub(4 * WEEK)..=now.saturating_sub(wait + span)).filter_map(answer);
+            let alike = past
+                .filter(|(then, _)| *then == idle_now)
+                .map(|(_, idle)| (1.0, f64::from(idle)));
             let rival = pooled(alike).unwrap_or(0.5);
             let chance = signature.idle_chance(
                 self.time(now + wait),
@@ -149,7 +214,9 @@ impl Host {
                 self.time(now),
                 idle_now,
             );
-            let bin = &mut bins[BINS.partition_point(|&top| top < chance).min(BINS.len() - 1)];
+            let bin = &mut bins[BINS
+                .partition_point(|&top| top < chance)
+                .min(BINS.len() - 1)];
             bin.answers += 1.0;
             bin.chance += chance;
             bin.idle += f64::from(idle);
@@ -161,12 +228,26 @@ impl Host {
 
 /// The plain forecasts for the hour that is `ahead` of the end of `past`.
 fn rivals(past: &[Option<f64>], ahead: usize, overall: f64) -> [f64; RIVALS.len()] {
-    let same = |period: usize| past.iter().rev().skip(period - 1 - ahead % period).step_by(period);
-    let mut three = [median(same(24).take(14)), median(past.iter().rev().take(24)), mean(same(24).take(1))]
-        .map(|forecast| forecast.unwrap_or(overall));
+    let same = |period: usize| {
+        past.iter()
+            .rev()
+            .skip(period - 1 - ahead % period)
+            .step_by(period)
+    };
+    let mut three = [
+        median(same(24).take(14)),
+        median(past.iter().rev().take(24)),
+        mean(same(24).take(1)),
+    ]
+    .map(|forecast| forecast.unwrap_or(overall));
     three.sort_by(f64::total_cmp);
     let (daily, weekly) = (same(24), same(WEEK));
-    let by_hour = [mean(daily.clone()), mean(weekly.clone()), median(daily), median(weekly)];
+    let by_hour = [
+        mean(daily.clone()),
+        mean(weekly.clone()),
+        median(daily),
+        median(weekly),
+    ];
     [
         None,
         median(past.iter()),

@@ -39,7 +39,9 @@ fn character_of(byte: u8) -> Option<char> {
 }
 
 fn byte_of(character: char) -> Option<u8> {
-    u8::try_from(u32::from(character).checked_sub(BASE)?).ok().filter(|byte| !byte.is_ascii())
+    u8::try_from(u32::from(character).checked_sub(BASE)?)
+        .ok()
+        .filter(|byte| !byte.is_ascii())
 }
 
 #[cfg(test)]
@@ -48,8 +50,16 @@ mod tests {
 
     #[test]
     fn any_bytes_come_back_and_plain_text_stays_as_it_is() {
-        for bytes in [&b"caf\xe9 \xff\xfe"[..], b"\xf4\x8f\xbf", "\u{10ffe9}\u{10ff41}".as_bytes(), b""] {
-            assert_eq!(from_text(&to_text(OsStr::from_bytes(bytes))).as_bytes(), bytes);
+        for bytes in [
+            &b"caf\xe9 \xff\xfe"[..],
+            b"\xf4\x8f\xbf",
+            "\u{10ffe9}\u{10ff41}".as_bytes(),
+            b"",
+        ] {
+            assert_eq!(
+                from_text(&to_text(OsStr::from_bytes(bytes))).as_bytes(),
+                bytes
+            );
         }
         assert_eq!(to_text("café 東京"), "café 東京");
     }

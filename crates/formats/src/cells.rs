@@ -45,14 +45,22 @@ impl Calendar {
     /// Unix seconds, or a date and a time of day.
     pub fn time(&self, text: &str) -> Result<Instant, TimeError> {
         let in_zone = |time: DateTime| {
-            self.zone.to_timestamp(time).map(Instant::from).map_err(|_| TimeError::Malformed)
+            self.zone
+                .to_timestamp(time)
+                .map(Instant::from)
+                .map_err(|_| TimeError::Malformed)
         };
         if text.len() == 19 && text.as_bytes()[4] == b'-' && text.as_bytes()[16] == b':' {
             return in_zone(text.parse().map_err(|_| TimeError::Malformed)?);
         }
         if let Some(seconds) = number(text, false) {
-            let digits =
-                text.split(['e', 'E']).next().unwrap_or_default().bytes().filter(u8::is_ascii_digit).count();
+            let digits = text
+                .split(['e', 'E'])
+                .next()
+                .unwrap_or_default()
+                .bytes()
+                .filter(u8::is_ascii_digit)
+                .count();
             return match seconds {
                 _ if text.contains(['e', 'E']) && digits < 10 => Err(TimeError::Rounded),
                 // A sum of times, as in a row of totals, is beyond this.
@@ -64,8 +72,11 @@ impl Calendar {
             return Ok(exact.into());
         }
         let text = text.replace(',', "");
-        let clock_starts = text.find(':').and_then(|colon| text[..colon].rfind([' ', 'T']));
-        let (date, clock) = clock_starts.map_or((&*text, "0:00"), |at| (text[..at].trim(), &text[at + 1..]));
+        let clock_starts = text
+            .find(':')
+            .and_then(|colon| text[..colon].rfind([' ', 'T']));
+        let (date, clock) =
+            clock_starts.map_or((&*text, "0:00"), |at| (text[..at].trim(), &text[at + 1..]));
         let clock = CLOCK_FORMS
             .iter()
             .find_map(|form| Time::strptime(form, clock).ok())
@@ -75,13 +86,21 @@ impl Calendar {
 
     fn date(&self, text: &str) -> Result<Date, TimeError> {
         let read = |form: &str| {
-            let in_full = Date::strptime(form, text).ok().filter(|date| date.year() >= 1000);
+            let in_full = Date::strptime(form, text)
+                .ok()
+                .filter(|date| date.year() >= 1000);
             in_full.or_else(|| {
-                Date::strptime(form.replace("%Y", "%y"), text).ok().filter(|_| !form.starts_with("%Y"))
+                Date::strptime(form.replace("%Y", "%y"), text)
+                    .ok()
+                    .filter(|_| !form.starts_with("%Y"))
             })
         };
         let either = |forms: [&str; 2]| forms.into_iter().find_map(read);
-        let found = match (either(["%d/%m/%Y", "%d-%m-%Y"]), either(["%m/%d/%Y", "%m-%d-%Y"]), self.order) {
+        let found = match (
+            either(["%d/%m/%Y", "%d-%m-%Y"]),
+            either(["%m/%d/%Y", "%m-%d-%Y"]),
+            self.order,
+        ) {
             (None, None, _) => DATE_FORMS.into_iter().find_map(read),
             (date, _, Some(DateOrder::DayFirst)) | (_, date, Some(DateOrder::MonthFirst)) => date,
             (Some(one), Some(other), None) if one != other => return Err(TimeError::Ambiguous),
@@ -96,20 +115,34 @@ pub fn number(text: &str, decimal_comma: bool) -> Option<f64> {
     if let Ok(whole) = text.parse::<i64>() {
         return Some(whole as f64);
     }
-    let text: String = text.chars().filter(|c| !c.is_whitespace() && !"'’_".contains(*c)).collect();
+    let text: String = text
+        .chars()
+        .filter(|c| !c.is_whitespace() && !"'’_".contains(*c))
+        .collect();
     let (whole, fraction) = match text.rfind(['.', ',']) {
         Some(at) => {
             let (before, mark, after) = (&text[..at], &text[at..=at], &text[at + 1..]);
             let could_group =
                 after.len() == 3 && (1..=3).contains(&before.trim_start_matches(['-', '0']).len());
             let groups = before.contains(mark) || could_group && (mark == ",") != decimal_comma;
-            if groups { (&*text, "") } else { (before, after) }
+            if groups {
+                (&*text, "")
+            } else {
+                (before, after)
+            }
         }
         None => (&*text, ""),
     };
-    let plain = whole.replace(['.', ','], "") + if fraction.is_empty() { "" } else { "." } + fraction;
-    let well_grouped = whole.split(['.', ',']).skip(1).all(|group| group.len() == 3);
-    plain.parse().ok().filter(|number: &f64| well_grouped && number.is_finite())
+    let plain =
+        whole.replace(['.', ','], "") + if fraction.is_empty() { "" } else { "." } + fraction;
+    let well_grouped = whole
+        .split(['.', ','])
+        .skip(1)
+        .all(|group| group.len() == 3);
+    plain
+        .parse()
+        .ok()
+        .filter(|number: &f64| well_grouped && number.is_finite())
 }
 
 /// Text that a spreadsheet will show as it is.
@@ -139,21 +172,40 @@ mod tests {
 
     #[test]
     fn numbers_are_read_however_they_are_grouped() {
-        for text in
-            ["1234567.5", "1,234,567.5", "1.234.567,5", "1 234 567,50", "1'234'567.5", "1.2345675E+06"]
-        {
-            assert_eq!([number(text, false), number(text, true)], [Some(1_234_567.5); 2], "{text}");
+        for text in [
+            "1234567.5",
+            "1,234,567.5",
+            "1.234.567,5",
+            "1 234 567,50",
+            "1'234'567.5",
+            "1.2345675E+06",
+        ] {
+            assert_eq!(
+                [number(text, false), number(text, true)],
+                [Some(1_234_567.5); 2],
+                "{text}"
+            );
         }
         assert_eq!(
-            [number("1,234", false), number("1.234", true), number("0,125", false)],
+            [
+                number("1,234", false),
+                number("1.234", true),
+                number("0,125", false)
+            ],
             [1234.0, 1234.0, 0.125].map(Some)
         );
-        assert_eq!(["1,2,3", "NaN", "x", ""].map(|text| number(text, false)), [None; 4]);
+        assert_eq!(
+            ["1,2,3", "NaN", "x", ""].map(|text| number(text, false)),
+            [None; 4]
+        );
     }
 
     #[test]
     fn times_are_read_in_the_zone_unless_they_name_one() {
-        let calendar = Calendar { zone: TimeZone::fixed(jiff::tz::offset(1)), order: None };
+        let calendar = Calendar {
+            zone: TimeZone::fixed(jiff::tz::offset(1)),
+            order: None,
+        };
         let spellings = [
             "1800000000",
             "2027-01-15T09:00:00",
@@ -163,7 +215,11 @@ mod tests {
             "Jan 15, 2027 09:00",
         ];
         for text in spellings {
-            assert_eq!(calendar.time(text), Ok(Instant::from_secs(1_800_000_000)), "{text}");
+            assert_eq!(
+                calendar.time(text),
+                Ok(Instant::from_secs(1_800_000_000)),
+                "{text}"
+            );
         }
         assert_eq!(calendar.time("01/02/2027 9:00"), Err(TimeError::Ambiguous));
         assert_eq!(calendar.time("1.8E+09"), Err(TimeError::Rounded));

@@ -7,10 +7,19 @@ use jiff::tz::TimeZone;
 use crate::{Malformed, duration};
 
 const HELP: &str = "write a deadline as 2h, 18:00, 'fri 18:00' or '2027-01-08 18:00'";
-const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+const WEEKDAYS: [&str; 7] = [
+    "monday",
+    "tuesday",
+    "wednesday",
+    "thursday",
+    "friday",
+    "saturday",
+    "sunday",
+];
 /// Only those in which day and month cannot be taken for each other.
-const DATE_FORMS: [&str; 7] =
-    ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"];
+const DATE_FORMS: [&str; 7] = [
+    "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y",
+];
 
 /// A clock time with no date is the next such time after `now`.
 pub fn parse(text: &str, now: Instant, zone: &TimeZone) -> Result<Instant, Malformed> {
@@ -22,10 +31,18 @@ pub fn parse(text: &str, now: Instant, zone: &TimeZone) -> Result<Instant, Malfo
         return Ok(now + span);
     }
     if text.parse::<f64>().is_ok() {
-        return Err(Malformed(format!("it needs a unit, or the form of a clock time; {HELP}")));
+        return Err(Malformed(format!(
+            "it needs a unit, or the form of a clock time; {HELP}"
+        )));
     }
-    let text = text.replace(',', " ").replace(" am", "am").replace(" pm", "pm");
-    let mut words: Vec<&str> = text.split_whitespace().filter(|word| *word != "at").collect();
+    let text = text
+        .replace(',', " ")
+        .replace(" am", "am")
+        .replace(" pm", "pm");
+    let mut words: Vec<&str> = text
+        .split_whitespace()
+        .filter(|word| *word != "at")
+        .collect();
     if let [only] = words[..]
         && let Some((date, clock)) = only.split_once('t')
     {
@@ -44,39 +61,57 @@ pub fn parse(text: &str, now: Instant, zone: &TimeZone) -> Result<Instant, Malfo
     let today = now.timestamp().to_zoned_datetime(zone.clone()).date();
     let weekday = words[..place].first().and_then(|word| weekday(word));
     let days: Vec<Date> = match words[usize::from(weekday.is_some())..place] {
-        [] => std::iter::successors(Some(today), |day| day.tomorrow().ok()).take(8).collect(),
+        [] => std::iter::successors(Some(today), |day| day.tomorrow().ok())
+            .take(8)
+            .collect(),
         ["today"] => vec![today],
         ["tomorrow"] => today.tomorrow().into_iter().collect(),
         ref date => vec![calendar_date(&date.join(" "))?],
     };
-    let days = days.iter().filter(|day| weekday.is_none_or(|weekday| day.weekday() == weekday));
-    let times: Vec<_> =
-        days.filter_map(|day| day.to_datetime(time).to_zoned_datetime(zone.clone()).ok()).collect();
-    let found = times.iter().find(|time| Instant::from(time.timestamp()) > now).or(times.first());
+    let days = days
+        .iter()
+        .filter(|day| weekday.is_none_or(|weekday| day.weekday() == weekday));
+    let times: Vec<_> = days
+        .filter_map(|day| day.to_datetime(time).to_zoned_datetime(zone.clone()).ok())
+        .collect();
+    let found = times
+        .iter()
+        .find(|time| Instant::from(time.timestamp()) > now)
+        .or(times.first());
     let found = found.ok_or("that date falls on another day of the week")?;
     let local_name = found.strftime("%Z").to_string();
     if zone_name.is_some_and(|name| !name.eq_ignore_ascii_case(&local_name)) {
-        return Err(Malformed(format!("times are in {local_name}, in UTC, or as in 2027-01-08T18:00+01:00")));
+        return Err(Malformed(format!(
+            "times are in {local_name}, in UTC, or as in 2027-01-08T18:00+01:00"
+        )));
     }
     Ok(found.timestamp().into())
 }
 
 fn calendar_date(text: &str) -> Result<Date, Malformed> {
-    let dates = DATE_FORMS.iter().filter_map(|form| Date::strptime(form, text).ok());
-    let help =
-        "the date does not exist, or its day and month could be either way round; write it as 2027-01-08";
-    dates.into_iter().find(|date| date.year() >= 1000).ok_or_else(|| help.into())
+    let dates = DATE_FORMS
+        .iter()
+        .filter_map(|form| Date::strptime(form, text).ok());
+    let help = "the date does not exist, or its day and month could be either way round; write it as 2027-01-08";
+    dates
+        .into_iter()
+        .find(|date| date.year() >= 1000)
+        .ok_or_else(|| help.into())
 }
 
 fn weekday(word: &str) -> Option<Weekday> {
-    let place = WEEKDAYS.iter().position(|name| word.len() >= 3 && name.starts_with(word))?;
+    let place = WEEKDAYS
+        .iter()
+        .position(|name| word.len() >= 3 && name.starts_with(word))?;
     Weekday::from_monday_zero_offset(place as i8).ok()
 }
 
 fn clock_time(word: &str) -> Option<Time> {
     let forms = ["%H:%M", "%H:%M:%S", "%I%P", "%I:%M%P"];
     let word = if word == "noon" { "12:00" } else { word };
-    forms.iter().find_map(|form| Time::strptime(form, word).ok())
+    forms
+        .iter()
+        .find_map(|form| Time::strptime(form, word).ok())
 }
 
 #[cfg(test)]
@@ -88,7 +123,11 @@ mod tests {
         let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         let now: jiff::Timestamp = "2027-01-06T09:00Z".parse().unwrap();
         let found = parse(text, now.into(), &zone).map_err(|error| error.0)?;
-        Ok(found.timestamp().to_zoned_datetime(zone).strftime("%m-%d %H:%M").to_string())
+        Ok(found
+            .timestamp()
+            .to_zoned_datetime(zone)
+            .strftime("%m-%d %H:%M")
+            .to_string())
     }
 
     #[test]
@@ -133,7 +172,11 @@ mod tests {
             ("18:00 PST", "times are in CET"),
         ];
         for (text, cause) in cases {
-            assert!(read(text).unwrap_err().contains(cause), "{text}: {:?}", read(text));
+            assert!(
+                read(text).unwrap_err().contains(cause),
+                "{text}: {:?}",
+                read(text)
+            );
         }
     }
 }

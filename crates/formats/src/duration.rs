@@ -6,13 +6,18 @@ use crate::Malformed;
 
 pub fn parse(text: &str) -> Result<Span, Malformed> {
     let text = text.trim();
-    let help = "write a duration as 90s, 1h30m or 2d, or as Slurm does: 30 (minutes), 2:30:00, 1-12:00:00";
-    slurm(text).or_else(|| with_units(text)).ok_or_else(|| help.into())
+    let help =
+        "write a duration as 90s, 1h30m or 2d, or as Slurm does: 30 (minutes), 2:30:00, 1-12:00:00";
+    slurm(text)
+        .or_else(|| with_units(text))
+        .ok_or_else(|| help.into())
 }
 
 /// A job's time limit, which cannot be zero or endless.
 pub fn limit(text: &str) -> Result<Span, Malformed> {
-    let endless = ["unlimited", "infinite", "-1"].iter().any(|word| text.trim().eq_ignore_ascii_case(word));
+    let endless = ["unlimited", "infinite", "-1"]
+        .iter()
+        .any(|word| text.trim().eq_ignore_ascii_case(word));
     match parse(text) {
         Ok(span) if span > Span::ZERO => Ok(span),
         Err(error) if !endless => Err(error),
@@ -22,7 +27,9 @@ pub fn limit(text: &str) -> Result<Span, Malformed> {
 
 /// `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
 pub(crate) fn slurm(text: &str) -> Option<Span> {
-    let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let (days, clock) = text
+        .split_once('-')
+        .map_or((None, text), |(days, clock)| (Some(days), clock));
     let parts = days.into_iter().chain(clock.splitn(4, ':'));
     let units: &[i64] = match (days, parts.clone().count()) {
         (None, 1 | 2) => &[60, 1],
@@ -42,13 +49,23 @@ pub(crate) fn seconds_or_clock(text: &str) -> Option<Span> {
     if whole.contains(':') {
         slurm(whole)
     } else {
-        whole.parse().ok().filter(|seconds| *seconds >= 0).map(Span::from_secs)
+        whole
+            .parse()
+            .ok()
+            .filter(|seconds| *seconds >= 0)
+            .map(Span::from_secs)
     }
 }
 
 pub(crate) fn with_units(text: &str) -> Option<Span> {
-    let span: jiff::Span = text.to_lowercase().parse().ok().filter(|_| !text.contains(':'))?;
-    let length = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
+    let span: jiff::Span = text
+        .to_lowercase()
+        .parse()
+        .ok()
+        .filter(|_| !text.contains(':'))?;
+    let length = span
+        .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+        .ok()?;
     std::time::Duration::try_from(length).ok().map(Span::from)
 }
 
@@ -78,9 +95,18 @@ mod tests {
 
     #[test]
     fn what_is_no_duration_is_refused() {
-        for text in
-            ["", "soon", "-5m", "5m ago", "1:2:3:4", "1-", "1h30", "1.5", "1mo", "99999999999999999999"]
-        {
+        for text in [
+            "",
+            "soon",
+            "-5m",
+            "5m ago",
+            "1:2:3:4",
+            "1-",
+            "1h30",
+            "1.5",
+            "1mo",
+            "99999999999999999999",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
         assert!(limit("0").is_err() && limit("UNLIMITED").unwrap_err().0.contains("above zero"));

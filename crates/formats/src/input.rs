@@ -42,10 +42,19 @@ impl<'a> Input<'a> {
         (&mut bytes).take(2).read_to_end(&mut magic)?;
         let is_gzip = magic == [0x1f, 0x8b];
         let bytes = Cursor::new(magic).chain(bytes);
-        let bytes: Box<dyn Read> =
-            if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+        let bytes: Box<dyn Read> = if is_gzip {
+            Box::new(MultiGzDecoder::new(bytes))
+        } else {
+            Box::new(bytes)
+        };
         let source = Box::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes));
-        let mut input = Self { source, buffer: Vec::new(), at: 0, lines: 0, longest_line };
+        let mut input = Self {
+            source,
+            buffer: Vec::new(),
+            at: 0,
+            lines: 0,
+            longest_line,
+        };
         input.refill()?;
         Ok(input)
     }
@@ -59,7 +68,11 @@ impl<'a> Input<'a> {
     pub fn line(&mut self) -> Result<Option<(u64, Cow<'_, str>)>, ReadError> {
         Ok(self.byte_line()?.map(|(number, bytes)| {
             // The plain check is several times quicker than the lossy one.
-            (number, str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed))
+            (
+                number,
+                str::from_utf8(bytes)
+                    .map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed),
+            )
         }))
     }
 
@@ -67,7 +80,8 @@ impl<'a> Input<'a> {
         let mut searched = 0;
         let length = loop {
             let left = &self.buffer[self.at..];
-            let end = memchr::memchr2(b'\n', b'\r', &left[searched..]).map(|found| searched + found);
+            let end =
+                memchr::memchr2(b'\n', b'\r', &left[searched..]).map(|found| searched + found);
             searched = end.unwrap_or(left.len());
             if searched > self.longest_line {
                 return Err(too_long(self.lines + 1, self.longest_line));
@@ -78,7 +92,11 @@ impl<'a> Input<'a> {
             }
         };
         let start = self.at;
-        let ending = if self.buffer[start + length..].starts_with(b"\r\n") { 2 } else { 1 };
+        let ending = if self.buffer[start + length..].starts_with(b"\r\n") {
+            2
+        } else {
+            1
+        };
         self.at = (start + length + ending).min(self.buffer.len());
         self.lines += 1;
         Ok((self.at > start).then(|| (self.lines, &self.buffer[start..start + length])))
@@ -86,7 +104,9 @@ impl<'a> Input<'a> {
 
     fn refill(&mut self) -> io::Result<usize> {
         self.buffer.drain(..std::mem::take(&mut self.at));
-        (&mut self.source).take(CHUNK as u64).read_to_end(&mut self.buffer)
+        (&mut self.source)
+            .take(CHUNK as u64)
+            .read_to_end(&mut self.buffer)
     }
 }
 

@@ -57,13 +57,21 @@ pub fn read(bytes: impl Read, calendar: &Calendar) -> Result<Traces, ReadError> 
     let (mut scale, mut nameless) = (Scale::default(), BTreeSet::new());
     while let Some(row) = sheet.row()? {
         let refuse = |cause: &str| unusable(&format!("line {}: {cause}", row.line));
-        let Some(sample) = Sample::of(&row, calendar).map_err(|cause| refuse(&cause))? else { continue };
+        let Some(sample) = Sample::of(&row, calendar).map_err(|cause| refuse(&cause))? else {
+            continue;
+        };
         let host = row.text(HOST).into_owned();
         let is_nameless = host.is_empty();
         if is_nameless && !nameless.insert(sample.time) {
-            return Err(refuse("its time is there twice, and no column `host` tells whose each load is"));
+            return Err(refuse(
+                "its time is there twice, and no column `host` tells whose each load is",
+            ));
         }
-        let hour = hosts.entry(host).or_default().entry(sample.time.round_down(Span::HOUR)).or_default();
+        let hour = hosts
+            .entry(host)
+            .or_default()
+            .entry(sample.time.round_down(Span::HOUR))
+            .or_default();
         hour.samples += 1;
         if sample.has_percent_sign {
             hour.percents += (sample.load * PARTS).round() as u128;
@@ -72,26 +80,47 @@ pub fn read(bytes: impl Read, calendar: &Calendar) -> Result<Traces, ReadError> 
             scale.note(sample.load, &row);
         }
         if hosts.len() > 1 && !nameless.is_empty() {
-            return Err(refuse("some rows up to here name a host and some do not; name it in each"));
+            return Err(refuse(
+                "some rows up to here name a host and some do not; name it in each",
+            ));
         }
         if hosts.len() > MOST_HOSTS {
-            return Err(refuse(&format!("there are more than {MOST_HOSTS} hosts; split the file")));
+            return Err(refuse(&format!(
+                "there are more than {MOST_HOSTS} hosts; split the file"
+            )));
         }
     }
     if hosts.is_empty() {
         return Err(unusable("it has no row with a load"));
     }
-    if hosts.values().flat_map(BTreeMap::keys).all(|hour| DAY_NUMBERS.contains(hour)) {
+    if hosts
+        .values()
+        .flat_map(BTreeMap::keys)
+        .all(|hour| DAY_NUMBERS.contains(hour))
+    {
         return Err(unusable(
             "its times look like a spreadsheet's count of days; format the column as dates",
         ));
     }
     let in_percents = scale.hundredths()?;
     let mean = |(start, hour): (Instant, Hour)| {
-        (start, (hour.bare * in_percents + hour.percents) as f64 / (hour.samples as f64 * 100.0 * PARTS))
+        (
+            start,
+            (hour.bare * in_percents + hour.percents) as f64
+                / (hour.samples as f64 * 100.0 * PARTS),
+        )
     };
-    let named = |host: String| if host.is_empty() { ONLY_HOST.into() } else { host };
-    Ok(hosts.into_iter().map(|(host, hours)| (named(host), hours.into_iter().map(mean).collect())).collect())
+    let named = |host: String| {
+        if host.is_empty() {
+            ONLY_HOST.into()
+        } else {
+            host
+        }
+    };
+    Ok(hosts
+        .into_iter()
+        .map(|(host, hours)| (named(host), hours.into_iter().map(mean).collect()))
+        .collect())
 }
 
 impl Sample {
@@ -99,22 +128,39 @@ impl Sample {
         // Files that were joined repeat their header, and a spreadsheet may end in a sum or a note.
         let is_header = row.text(CPU).eq_ignore_ascii_case(COLUMNS[CPU]);
         let is_sum = ["total", "sum", "mean", "average"].iter().any(|word| {
-            [TIME, HOST].iter().any(|&column| row.text(column).eq_ignore_ascii_case(word))
+            [TIME, HOST]
+                .iter()
+                .any(|&column| row.text(column).eq_ignore_ascii_case(word))
                 && calendar.time(&row.text(TIME)).is_err()
         });
-        let Some(text) = row.given(CPU).filter(|_| !is_header && !is_sum) else { return Ok(None) };
+        let Some(text) = row.given(CPU).filter(|_| !is_header && !is_sum) else {
+            return Ok(None);
+        };
         row.check_width()?;
         // Only the file's separator tells whether the point of `345.600` sets thousands apart.
-        let whole = row.amount(TIME).ok().flatten().filter(|seconds| (1e3..1e6).contains(seconds));
-        let time = whole
-            .map_or_else(|| calendar.time(&row.text(TIME)), |seconds| Ok(Instant::from_secs(seconds as i64)));
+        let whole = row
+            .amount(TIME)
+            .ok()
+            .flatten()
+            .filter(|seconds| (1e3..1e6).contains(seconds));
+        let time = whole.map_or_else(
+            || calendar.time(&row.text(TIME)),
+            |seconds| Ok(Instant::from_secs(seconds as i64)),
+        );
         let time = time.map_err(|cause| row.fault(TIME, cause))?;
         let number = text.strip_suffix('%');
         // A load has no thousands, so a comma can only be a decimal one.
         match number.unwrap_or(&text).trim().replace(',', ".").parse() {
-            Ok(load @ 0.0..=100.0) => Ok(Some(Self { time, load, has_percent_sign: number.is_some() })),
+            Ok(load @ 0.0..=100.0) => Ok(Some(Self {
+                time,
+                load,
+                has_percent_sign: number.is_some(),
+            })),
             Ok(load) if load < 0.0 => Err(row.fault(CPU, "is negative")),
-            Ok(_) => Err(row.fault(CPU, "is above 100%; give the share of all the host's CPUs together")),
+            Ok(_) => Err(row.fault(
+                CPU,
+                "is above 100%; give the share of all the host's CPUs together",
+            )),
             Err(_) => Err(row.fault(CPU, "is no number")),
         }
     }
@@ -150,19 +196,32 @@ mod tests {
     use super::*;
 
     fn traces(text: &str) -> Result<Traces, String> {
-        read(text.as_bytes(), &Calendar { zone: TimeZone::UTC, order: None })
-            .map_err(|error| error.to_string())
+        read(
+            text.as_bytes(),
+            &Calendar {
+                zone: TimeZone::UTC,
+                order: None,
+            },
+        )
+        .map_err(|error| error.to_string())
     }
 
     #[test]
     fn samples_become_hourly_means_however_they_are_saved() {
-        let hours = vec![(Instant::from_secs(3600), 0.25), (Instant::from_secs(10_800), 0.125)];
+        let hours = vec![
+            (Instant::from_secs(3600), 0.25),
+            (Instant::from_secs(10_800), 0.125),
+        ];
         for text in [
             "time,host,cpu\n3600,machine,0.1\n3900,machine,0.4\n7200,machine,\n10800,machine,0.125\n",
             "Load\n\nCPU;Host;Time\n12,500;machine;1970-01-01 03:00\n40;machine;3900\n10;machine;3600\n62,5;Total;\n",
             "time,cpu\n3600,10 %\n3900,0.4\ntime,cpu\n10800,12.5%\n",
         ] {
-            assert_eq!(traces(text), Ok(Traces::from([("machine".into(), hours.clone())])), "{text}");
+            assert_eq!(
+                traces(text),
+                Ok(Traces::from([("machine".into(), hours.clone())])),
+                "{text}"
+            );
         }
     }
 

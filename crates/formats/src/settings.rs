@@ -23,14 +23,18 @@ pub struct Size(pub u64);
 pub fn text(bytes: impl Read) -> Result<String, ReadError> {
     let text = io::read_to_string(bytes.take(LARGEST))?;
     match text.len() as u64 {
-        LARGEST => Err(ReadError::Unusable(format!("it is past the limit of {}", size::in_words(LARGEST)))),
+        LARGEST => Err(ReadError::Unusable(format!(
+            "it is past the limit of {}",
+            size::in_words(LARGEST)
+        ))),
         _ => Ok(text),
     }
 }
 
 /// A fault is named with its line.
 pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, ReadError> {
-    toml::from_str(text).map_err(|error| ReadError::Unusable(error.to_string().trim_end().to_owned()))
+    toml::from_str(text)
+        .map_err(|error| ReadError::Unusable(error.to_string().trim_end().to_owned()))
 }
 
 fn typed<'de, D: Deserializer<'de>, T, E: Display>(

@@ -46,14 +46,31 @@ impl<const N: usize> Header<N> {
     /// Reads a line as a header, with the separator that finds the most of `names`.
     pub fn of(line: &str, names: [&'static str; N]) -> Self {
         let by_separator = SEPARATORS.map(|separator| {
-            let cells: Vec<String> = split(line, separator).iter().map(|cell| plain_name(cell)).collect();
+            let cells: Vec<String> = split(line, separator)
+                .iter()
+                .map(|cell| plain_name(cell))
+                .collect();
             let place = |name: &str| cells.iter().position(|cell| *cell == plain_name(name));
-            let repeated = names
-                .into_iter()
-                .find(|name| cells.iter().filter(|cell| **cell == plain_name(name)).count() > 1);
-            Self { names, places: names.map(place), repeated, width: cells.len(), separator }
+            let repeated = names.into_iter().find(|name| {
+                cells
+                    .iter()
+                    .filter(|cell| **cell == plain_name(name))
+                    .count()
+                    > 1
+            });
+            Self {
+                names,
+                places: names.map(place),
+                repeated,
+                width: cells.len(),
+                separator,
+            }
         });
-        by_separator.into_iter().rev().max_by_key(Self::found).expect("there are separators")
+        by_separator
+            .into_iter()
+            .rev()
+            .max_by_key(Self::found)
+            .expect("there are separators")
     }
 
     pub fn found(&self) -> usize {
@@ -69,7 +86,9 @@ impl<'a, const N: usize> Sheet<'a, N> {
         is_header: impl Fn(&Header<N>) -> bool,
     ) -> Result<Option<Self>, ReadError> {
         for _ in 0..1000 {
-            let Some((lines_above, line)) = input.line()? else { break };
+            let Some((lines_above, line)) = input.line()? else {
+                break;
+            };
             let header = Header::of(&line, names);
             if !is_header(&header) {
                 continue;
@@ -80,9 +99,17 @@ impl<'a, const N: usize> Sheet<'a, N> {
                 )));
             }
             let mut builder = ReaderBuilder::new();
-            builder.delimiter(header.separator).has_headers(false).flexible(true);
+            builder
+                .delimiter(header.separator)
+                .has_headers(false)
+                .flexible(true);
             let reader = builder.from_reader(Metered { input, left: 0 });
-            return Ok(Some(Self { header, reader, record: ByteRecord::new(), lines_above }));
+            return Ok(Some(Self {
+                header,
+                reader,
+                record: ByteRecord::new(),
+                lines_above,
+            }));
         }
         Ok(None)
     }
@@ -93,7 +120,11 @@ impl<'a, const N: usize> Sheet<'a, N> {
             let most = self.reader.get_ref().input.longest_line;
             self.reader.get_mut().left = most.saturating_add(1);
             let first_line = self.lines_above + self.reader.position().line();
-            if !self.reader.read_byte_record(&mut self.record).map_err(io::Error::from)? {
+            if !self
+                .reader
+                .read_byte_record(&mut self.record)
+                .map_err(io::Error::from)?
+            {
                 return Ok(None);
             }
             if self.reader.get_ref().left == 0 {
@@ -102,8 +133,13 @@ impl<'a, const N: usize> Sheet<'a, N> {
             if !self.record.as_slice().trim_ascii().is_empty() {
                 // The reader counts the empty lines before a row, and the line feed of a pair, as part of it.
                 let within = memchr::memchr_iter(b'\n', self.record.as_slice()).count() as u64;
-                let line = first_line.max(self.lines_above + self.reader.position().line() - within - 1);
-                return Ok(Some(Row { line, header: &self.header, record: &self.record }));
+                let line =
+                    first_line.max(self.lines_above + self.reader.position().line() - within - 1);
+                return Ok(Some(Row {
+                    line,
+                    header: &self.header,
+                    record: &self.record,
+                }));
             }
         }
     }
@@ -112,19 +148,33 @@ impl<'a, const N: usize> Sheet<'a, N> {
 impl<const N: usize> Row<'_, N> {
     /// Fails if its cells may have shifted.
     pub fn check_width(&self) -> Result<(), String> {
-        let needed = self.header.places.iter().flatten().max().map_or(0, |last| last + 1);
-        let overflows = self.record.iter().skip(self.header.width).any(|cell| !cell.trim_ascii().is_empty());
+        let needed = self
+            .header
+            .places
+            .iter()
+            .flatten()
+            .max()
+            .map_or(0, |last| last + 1);
+        let overflows = self
+            .record
+            .iter()
+            .skip(self.header.width)
+            .any(|cell| !cell.trim_ascii().is_empty());
         match overflows || self.record.len() < needed {
-            true => {
-                Err(format!("it has {} cells, and the header has {}", self.record.len(), self.header.width))
-            }
+            true => Err(format!(
+                "it has {} cells, and the header has {}",
+                self.record.len(),
+                self.header.width
+            )),
             false => Ok(()),
         }
     }
 
     /// Empty if the file has no such column.
     pub fn text(&self, column: usize) -> Cow<'_, str> {
-        let cell = self.header.places[column].and_then(|place| self.record.get(place)).unwrap_or_default();
+        let cell = self.header.places[column]
+            .and_then(|place| self.record.get(place))
+            .unwrap_or_default();
         match String::from_utf8_lossy(cell) {
             Cow::Borrowed(text) => cells::from_text(text.trim()).into(),
             Cow::Owned(text) => cells::from_text(text.trim()).to_owned().into(),
@@ -133,8 +183,11 @@ impl<const N: usize> Row<'_, N> {
 
     /// The text, unless it is one of the ways to say "unknown".
     pub fn given(&self, column: usize) -> Option<Cow<'_, str>> {
-        let unknown = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"];
-        Some(self.text(column)).filter(|text| !unknown.iter().any(|word| text.eq_ignore_ascii_case(word)))
+        let unknown = [
+            "", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown",
+        ];
+        Some(self.text(column))
+            .filter(|text| !unknown.iter().any(|word| text.eq_ignore_ascii_case(word)))
     }
 
     /// A number that is not negative.
@@ -148,7 +201,11 @@ impl<const N: usize> Row<'_, N> {
     }
 
     pub fn fault(&self, column: usize, cause: impl std::fmt::Display) -> String {
-        format!("{} {} {cause}", self.header.names[column], quoted(&self.text(column)))
+        format!(
+            "{} {} {cause}",
+            self.header.names[column],
+            quoted(&self.text(column))
+        )
     }
 }
 
@@ -162,13 +219,20 @@ impl Read for Metered<'_> {
 
 /// The cells of one line, some of which may be in quotes.
 pub fn split(line: &str, separator: u8) -> Vec<String> {
-    let mut reader =
-        ReaderBuilder::new().delimiter(separator).has_headers(false).from_reader(line.as_bytes());
+    let mut reader = ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .from_reader(line.as_bytes());
     let first = reader.records().next().and_then(Result::ok);
-    first.map(|cells| cells.iter().map(str::to_owned).collect()).unwrap_or_default()
+    first
+        .map(|cells| cells.iter().map(str::to_owned).collect())
+        .unwrap_or_default()
 }
 
 /// `Time Limit (s)` is `time_limit_s`.
 fn plain_name(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }

@@ -8,8 +8,12 @@ use serde_json::Value;
 use crate::Malformed;
 
 /// Snakemake's resources, and the option and unit that each becomes.
-const RESOURCES: [(&str, &str, &str); 4] =
-    [("runtime", "--time", "m"), ("mem_mb", "--mem", "M"), ("gpu", "--gpus", ""), ("gpus", "--gpus", "")];
+const RESOURCES: [(&str, &str, &str); 4] = [
+    ("runtime", "--time", "m"),
+    ("mem_mb", "--mem", "M"),
+    ("gpu", "--gpus", ""),
+    ("gpus", "--gpus", ""),
+];
 
 #[derive(Deserialize)]
 struct Properties {
@@ -31,12 +35,21 @@ pub struct Rule {
 
 impl Rule {
     pub fn read(script: &str) -> Result<Self, Malformed> {
-        let line = script.lines().find_map(|line| line.strip_prefix("# properties = "));
-        let line = line.ok_or("it has no `# properties = ` line; is it a job script of Snakemake's?")?;
+        let line = script
+            .lines()
+            .find_map(|line| line.strip_prefix("# properties = "));
+        let line =
+            line.ok_or("it has no `# properties = ` line; is it a job script of Snakemake's?")?;
         // Python writes these for a rule's parameters, and JSON has none of them.
         let line = line.replace("NaN", "0").replace("Infinity", "0");
-        let Properties { rule, groupid, threads, resources } = serde_json::from_str(&line)
-            .map_err(|error| Malformed(format!("its `# properties` line cannot be read: {error}")))?;
+        let Properties {
+            rule,
+            groupid,
+            threads,
+            resources,
+        } = serde_json::from_str(&line).map_err(|error| {
+            Malformed(format!("its `# properties` line cannot be read: {error}"))
+        })?;
         let mut standard = Vec::from_iter(rule.or(groupid).map(|name| format!("--name={name}")));
         standard.extend(threads.map(|threads| format!("--cpus={}", threads.max(1))));
         for (resource, option, unit) in RESOURCES {
@@ -49,8 +62,11 @@ impl Rule {
                 None => {}
             }
         }
-        let feira = resources.get("feira").map_or(Some(Vec::new()), |text| shlex::split(text.as_str()?));
-        let feira = feira.ok_or("write the resource `feira` as a text of options, with its quotes closed")?;
+        let feira = resources
+            .get("feira")
+            .map_or(Some(Vec::new()), |text| shlex::split(text.as_str()?));
+        let feira = feira
+            .ok_or("write the resource `feira` as a text of options, with its quotes closed")?;
         Ok(Self { standard, feira })
     }
 }

@@ -14,7 +14,10 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 fn plan(graph: &Path, platform: &Platform, algorithm: &str) -> Result<(Figures, f64)> {
     let began = Instant::now();
     let problem = platform.problem(&Sources::default().graph(graph, 0)?, None)?;
-    let figures = Figures::of(&problem, &dag::plan(&problem, algorithm, &Tuning::default())?);
+    let figures = Figures::of(
+        &problem,
+        &dag::plan(&problem, algorithm, &Tuning::default())?,
+    );
     Ok((figures, began.elapsed().as_secs_f64()))
 }
 
@@ -28,17 +31,24 @@ fn rows(path: PathBuf) -> Result<Vec<Vec<String>>> {
 
 fn main() -> Result<()> {
     let dir = PathBuf::from(
-        std::env::args().skip(1).find(|word| !word.starts_with("--")).ok_or("name the directory")?,
+        std::env::args()
+            .skip(1)
+            .find(|word| !word.starts_with("--"))
+            .ok_or("name the directory")?,
     );
     let platform = Platform {
         speeds: vec![1.0, 1.0, 2.0, 2.0, 3.0, 3.0, 4.0, 4.0],
         bandwidth: Some(1e8),
         ..Platform::default()
     };
-    let (reference, optima) = (rows(dir.join("reference.csv"))?, rows(dir.join("stg/optimal.csv"))?);
+    let (reference, optima) = (
+        rows(dir.join("reference.csv"))?,
+        rows(dir.join("stg/optimal.csv"))?,
+    );
     let optima = Vec::from_iter(optima.iter().filter(|row| !row[2].is_empty()));
-    let mean =
-        |ratios: &[f64]| (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+    let mean = |ratios: &[f64]| {
+        (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp()
+    };
     println!(
         "| Algorithm | Against the reference: mean | worst | Optima of {} | Longest run |\n|{}",
         optima.len(),
@@ -49,24 +59,34 @@ fn main() -> Result<()> {
         let (mut ratios, mut found, mut longest) = (Vec::new(), 0, 0.0f64);
         bounds.clear();
         for row in &reference {
-            let ((figures, time), heft) =
-                (plan(&dir.join(&row[0]), &platform, algorithm)?, row[3].parse::<f64>()?);
+            let ((figures, time), heft) = (
+                plan(&dir.join(&row[0]), &platform, algorithm)?,
+                row[3].parse::<f64>()?,
+            );
             ratios.push(figures.makespan_s / heft);
             bounds.push(figures.tight_bound_s / heft);
             longest = longest.max(time);
         }
         for row in &optima {
-            let equal = Platform { speeds: vec![1.0; row[1].parse()?], ..Platform::default() };
+            let equal = Platform {
+                speeds: vec![1.0; row[1].parse()?],
+                ..Platform::default()
+            };
             let (figures, time) = plan(&dir.join("stg").join(&row[0]), &equal, algorithm)?;
             found += usize::from(figures.makespan_s == row[2].parse::<f64>()?);
             longest = longest.max(time);
         }
         let worst = ratios.iter().copied().fold(0.0, f64::max);
-        println!("| `{algorithm}` | {:.4} | {worst:.4} | {found} | {longest:.2} s |", mean(&ratios));
+        println!(
+            "| `{algorithm}` | {:.4} | {worst:.4} | {found} | {longest:.2} s |",
+            mean(&ratios)
+        );
     }
     println!("\nNo plans can have a mean below {:.4}.\n", mean(&bounds));
     for shape in ["random", "fork-join", "tree", "diamond", "gauss"] {
-        let time = |size| plan(format!("{shape}:{size}").as_ref(), &platform, "heft").map(|(_, time)| time);
+        let time = |size| {
+            plan(format!("{shape}:{size}").as_ref(), &platform, "heft").map(|(_, time)| time)
+        };
         println!(
             "HEFT on {shape}: {:.2} s for 100,000 tasks, {:.2} s for 1,000,000",
             time(100_000)?,

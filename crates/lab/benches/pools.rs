@@ -10,28 +10,38 @@ use feira_lab::source::Sources;
 const SEEDS: u32 = 5;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let words = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with("--")));
+    let words = Vec::from_iter(
+        std::env::args()
+            .skip(1)
+            .filter(|word| !word.starts_with("--")),
+    );
     let [hosts, demand, loads @ ..] = &words[..] else {
         println!("name an inventory, the share of its CPUs that jobs need, and load traces");
         return Ok(());
     };
     let inventory = Sources::default().inventory(Path::new(hosts))?;
-    let design = Design { demand: demand.parse()?, ..Design::default() };
+    let design = Design {
+        demand: demand.parse()?,
+        ..Design::default()
+    };
     println!(
         "| Load | Strategy | Evictions | Turnaround: mean | 95% | Unfinished | Weakest quarter: work | Earnings | Gini | Seeds with fewest evictions |\n|{}",
         " --- |".repeat(10)
     );
     for load in loads.iter().map(Path::new) {
         let traces = Sources::default().loads(load)?;
-        let studies =
-            (0..SEEDS).map(|seed| pools::study(&Stage::new(&inventory, &traces, design, seed.into())?));
+        let studies = (0..SEEDS)
+            .map(|seed| pools::study(&Stage::new(&inventory, &traces, design, seed.into())?));
         let studies = studies.collect::<Result<Vec<_>, _>>()?;
         for (place, (strategy, _)) in STRATEGIES.iter().enumerate() {
             let mean = |of: fn(&Figures) -> f64| {
                 studies.iter().map(|rows| of(&rows[place])).sum::<f64>() / f64::from(SEEDS)
             };
             let wins = |rows: &&Vec<Figures>| {
-                rows.iter().filter(|row| row.evictions <= rows[place].evictions).count() == 1
+                rows.iter()
+                    .filter(|row| row.evictions <= rows[place].evictions)
+                    .count()
+                    == 1
             };
             println!(
                 "| {} | `{strategy}` | {:.0} | {:.2} h | {:.1} h | {:.0} | {:.1}% | {:.1}% | {:.2} | {} |",

@@ -31,7 +31,11 @@ fn replay(trace: &Path, policy: &str, estimate: &str) -> Result<Figures> {
     let workload = Sources::default().trace(trace, None)?;
     Ok(Figures::of(
         &workload,
-        &batch::replay(&workload, batch::policy(policy, PATIENCE)?, estimate.parse()?)?,
+        &batch::replay(
+            &workload,
+            batch::policy(policy, PATIENCE)?,
+            estimate.parse()?,
+        )?,
     ))
 }
 
@@ -46,7 +50,8 @@ fn timed<T>(work: impl Fn() -> Result<T>) -> Result<f64> {
 /// Its jobs ten times over, each round after the last has drained.
 fn tenfold(workload: &Workload, round_s: i64) -> Result<String> {
     let mut text = format!("; MaxProcs: {}\n", workload.cpus);
-    for (round, job) in (0..10).flat_map(|round| workload.jobs.iter().map(move |job| (round, job))) {
+    for (round, job) in (0..10).flat_map(|round| workload.jobs.iter().map(move |job| (round, job)))
+    {
         let (submit, cpus) = (job.submit_s + round * round_s, job.cpus);
         writeln!(
             text,
@@ -58,7 +63,11 @@ fn tenfold(workload: &Workload, round_s: i64) -> Result<String> {
 }
 
 fn main() -> Result<()> {
-    let traces = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with("--")));
+    let traces = Vec::from_iter(
+        std::env::args()
+            .skip(1)
+            .filter(|word| !word.starts_with("--")),
+    );
     let dir = tempfile::tempdir()?;
     let [plain, tenth, whole] = ["plain", "tenth", "whole"].map(|name| dir.path().join(name));
     println!(
@@ -66,17 +75,27 @@ fn main() -> Result<()> {
         " --- |".repeat(7)
     );
     for trace in &traces {
-        std::fs::write(&plain, Command::new("gzip").args(["-dcf", trace]).output()?.stdout)?;
+        std::fs::write(
+            &plain,
+            Command::new("gzip").args(["-dcf", trace]).output()?.stdout,
+        )?;
         let workload = Sources::default().trace(trace.as_ref(), None)?;
         let text = tenfold(&workload, replay(&plain, "easy", "request")?.makespan_s)?;
-        std::fs::write(&tenth, String::from_iter(text.split_inclusive('\n').take(workload.jobs.len() + 1)))?;
+        std::fs::write(
+            &tenth,
+            String::from_iter(text.split_inclusive('\n').take(workload.jobs.len() + 1)),
+        )?;
         std::fs::write(&whole, text)?;
         let easy = |path| timed(|| replay(path, "easy", "request"));
         let mawk = |path| timed(|| Ok(Command::new("mawk").arg("{s+=$4}").arg(path).status()?));
         let (once, ten_times, jobs) = (easy(&plain)?, easy(&whole)?, workload.jobs.len());
         let conservative = timed(|| replay(&plain, "conservative", "request"))?;
-        let ratios =
-            [once / mawk(&plain)?, conservative / once, ten_times / easy(&tenth)?, ten_times / mawk(&whole)?];
+        let ratios = [
+            once / mawk(&plain)?,
+            conservative / once,
+            ten_times / easy(&tenth)?,
+            ten_times / mawk(&whole)?,
+        ];
         println!(
             "| {} | {jobs} | {:.0} | {} |",
             workload.name,
@@ -92,7 +111,11 @@ fn main() -> Result<()> {
         print!("| `{policy}`, {estimate} |");
         for trace in &traces {
             let found = replay(trace.as_ref(), policy, estimate)?;
-            print!(" {:.2} ({:.1} d) |", found.mean_bounded_slowdown, found.max_wait_s / 86_400.0);
+            print!(
+                " {:.2} ({:.1} d) |",
+                found.mean_bounded_slowdown,
+                found.max_wait_s / 86_400.0
+            );
         }
         println!();
     }

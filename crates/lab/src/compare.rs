@@ -57,7 +57,9 @@ pub fn compare(
     progress: impl Fn() + Sync,
 ) -> Result<Vec<Row>, Error> {
     let draws = Vec::from_iter([None].into_iter().chain(seeds.iter().copied().map(Some)));
-    let cells = subjects.iter().flat_map(|(_, subject)| policies.iter().map(move |policy| (subject, policy)));
+    let cells = subjects
+        .iter()
+        .flat_map(|(_, subject)| policies.iter().map(move |policy| (subject, policy)));
     let runs = Vec::from_iter(cells.flat_map(|cell| draws.iter().map(move |seed| (cell, *seed))));
     let results = runs
         .par_iter()
@@ -66,10 +68,15 @@ pub fn compare(
     let results: Vec<Vec<f64>> = results.collect::<Result<_, _>>()?;
 
     let mut rows = Vec::new();
-    for ((workload, subject), results) in subjects.iter().zip(results.chunks(draws.len() * policies.len())) {
+    for ((workload, subject), results) in subjects
+        .iter()
+        .zip(results.chunks(draws.len() * policies.len()))
+    {
         for (place, &(metric, more_is_better)) in subject.metrics().iter().enumerate() {
             let values = Vec::from_iter(results.iter().map(|result| result[place]));
-            for (index, (policy, own)) in policies.iter().zip(values.chunks(draws.len())).enumerate() {
+            for (index, (policy, own)) in
+                policies.iter().zip(values.chunks(draws.len())).enumerate()
+            {
                 let wins = own
                     .iter()
                     .zip(&values)
@@ -84,7 +91,8 @@ pub fn compare(
                     mean: mean(drawn.iter().copied()),
                     low: percentile(&mut drawn, 0.025),
                     high: percentile(&mut drawn, 0.975),
-                    beats_first: (index > 0).then(|| mean(wins.map(|wins| f64::from(u8::from(wins))))),
+                    beats_first: (index > 0)
+                        .then(|| mean(wins.map(|wins| f64::from(u8::from(wins))))),
                 });
             }
         }
@@ -94,35 +102,63 @@ pub fn compare(
 
 impl Subject for Trace {
     fn metrics(&self) -> &'static [(&'static str, bool)] {
-        &[("mean_bounded_slowdown", false), ("mean_wait_s", false), ("max_wait_s", false)]
+        &[
+            ("mean_bounded_slowdown", false),
+            ("mean_wait_s", false),
+            ("max_wait_s", false),
+        ]
     }
 
     fn run(&self, policy: &str, seed: Option<u64>) -> Result<Vec<f64>, Error> {
-        let with_estimate =
-            policy.rsplit_once('+').and_then(|(policy, estimate)| Some((policy, estimate.parse().ok()?)));
+        let with_estimate = policy
+            .rsplit_once('+')
+            .and_then(|(policy, estimate)| Some((policy, estimate.parse().ok()?)));
         let (policy, estimate) = with_estimate.unwrap_or((policy, Estimate::Request));
         let drawn = seed.map(|seed| self.0.resampled(seed));
         let workload = drawn.as_ref().unwrap_or(&self.0);
-        let figures =
-            batch::Figures::of(workload, &batch::replay(workload, batch::policy(policy, self.1)?, estimate)?);
-        Ok(vec![figures.mean_bounded_slowdown, figures.mean_wait_s, figures.max_wait_s])
+        let figures = batch::Figures::of(
+            workload,
+            &batch::replay(workload, batch::policy(policy, self.1)?, estimate)?,
+        );
+        Ok(vec![
+            figures.mean_bounded_slowdown,
+            figures.mean_wait_s,
+            figures.max_wait_s,
+        ])
     }
 }
 
 impl Subject for Grid {
     fn metrics(&self) -> &'static [(&'static str, bool)] {
-        &[("in_time", true), ("mean_wait_s", false), ("own_mean_wait_s", false), ("promised", true)]
+        &[
+            ("in_time", true),
+            ("mean_wait_s", false),
+            ("own_mean_wait_s", false),
+            ("promised", true),
+        ]
     }
 
     fn run(&self, strategy: &str, seed: Option<u64>) -> Result<Vec<f64>, Error> {
         let drawn = seed.map(|seed| {
             let each = (0u64..).zip(&self.traces);
-            Vec::from_iter(each.map(|(site, trace)| Some(trace.as_ref()?.resampled(seed ^ (site << 48)))))
+            Vec::from_iter(
+                each.map(|(site, trace)| Some(trace.as_ref()?.resampled(seed ^ (site << 48)))),
+            )
         });
-        let stage =
-            self.scenario.stage_with(drawn.as_ref().unwrap_or(&self.traces), seed.unwrap_or(self.seed))?;
-        let figures = grid::Figures::of(&stage, &grid::run(&stage, &mut *grid::strategy(strategy, &stage)?)?);
-        Ok(vec![figures.in_time, figures.mean_wait_s, figures.own_mean_wait_s, figures.promised])
+        let stage = self.scenario.stage_with(
+            drawn.as_ref().unwrap_or(&self.traces),
+            seed.unwrap_or(self.seed),
+        )?;
+        let figures = grid::Figures::of(
+            &stage,
+            &grid::run(&stage, &mut *grid::strategy(strategy, &stage)?)?,
+        );
+        Ok(vec![
+            figures.in_time,
+            figures.mean_wait_s,
+            figures.own_mean_wait_s,
+            figures.promised,
+        ])
     }
 }
 
@@ -135,10 +171,15 @@ impl Subject for TaskGraph {
         let plan = dag::plan(
             &self.problem,
             algorithm,
-            &Tuning { seed: seed.unwrap_or(self.tuning.seed), ..self.tuning.clone() },
+            &Tuning {
+                seed: seed.unwrap_or(self.tuning.seed),
+                ..self.tuning.clone()
+            },
         )?;
         Ok(vec![match seed {
-            Some(seed) => dag::check::robustness(&self.problem, &plan, self.noise, 1, seed)?.mean_makespan_s,
+            Some(seed) => {
+                dag::check::robustness(&self.problem, &plan, self.noise, 1, seed)?.mean_makespan_s
+            }
             None => plan.makespan_s(),
         }])
     }

@@ -3,7 +3,9 @@
 use feira_core::broker::{Broker, Saved};
 use feira_core::market::rules::Rules;
 use feira_core::model::limits::Limits;
-use feira_core::model::schedule::{AgentPolicy, Inventory, Machine, Partition, Resources, Schedule};
+use feira_core::model::schedule::{
+    AgentPolicy, Inventory, Machine, Partition, Resources, Schedule,
+};
 use feira_core::sites::policy::SitePolicy;
 use feira_core::{Account, Credits, Instant, SiteName};
 
@@ -29,23 +31,42 @@ pub(crate) fn add(
 ) -> (SiteName, Account) {
     // The broker settles ties by name, so the names must not be in the order of the places.
     let name = format!("m{}", &blake3::hash(&place.to_le_bytes()).to_hex()[..16]);
-    let (site, owner) = name.parse().ok().zip(name.parse().ok()).expect("it is a plain name");
+    let (site, owner) = name
+        .parse()
+        .ok()
+        .zip(name.parse().ok())
+        .expect("it is a plain name");
     broker.add_user(&owner, now);
-    let policy = SitePolicy { price: Some(Credits::ONE), ..SitePolicy::default() };
-    broker.add_site(&site, &owner, &owner, policy, now).expect("its name is new and its policy plain");
+    let policy = SitePolicy {
+        price: Some(Credits::ONE),
+        ..SitePolicy::default()
+    };
+    broker
+        .add_site(&site, &owner, &owner, policy, now)
+        .expect("its name is new and its policy plain");
     let inventory = Inventory {
         machines: vec![Machine {
             name,
-            capacity: Resources { cpus, ..Resources::default() },
+            capacity: Resources {
+                cpus,
+                ..Resources::default()
+            },
             ..Machine::default()
         }],
-        partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
+        partitions: vec![Partition {
+            machines: vec![0],
+            ..Partition::default()
+        }],
         ..Inventory::default()
     };
     broker.handle_schedule(
         &site,
         agent_policy.clone(),
-        &Schedule { taken_at: now, inventory, ..Schedule::default() },
+        &Schedule {
+            taken_at: now,
+            inventory,
+            ..Schedule::default()
+        },
         now,
     );
     (site, owner)

@@ -68,10 +68,18 @@ pub fn run_grid(scenario: &Path, seed: u64, mut policy: impl Placement) -> Resul
 }
 
 /// As `feira lab dag --platform`. A graph that holds its own costs needs no platform.
-pub fn run_dag(graph: &Path, platform: Option<&Path>, mut policy: impl GraphPolicy) -> Result<Value, Error> {
+pub fn run_dag(
+    graph: &Path,
+    platform: Option<&Path>,
+    mut policy: impl GraphPolicy,
+) -> Result<Value, Error> {
     let mut sources = Sources::default();
-    let platform = platform.map(|path| dag::Platform::read(path, &mut sources)).transpose()?;
-    let problem = platform.unwrap_or_default().problem(&sources.graph(graph, 0)?, None)?;
+    let platform = platform
+        .map(|path| dag::Platform::read(path, &mut sources))
+        .transpose()?;
+    let problem = platform
+        .unwrap_or_default()
+        .problem(&sources.graph(graph, 0)?, None)?;
     let plan = dag::plan_with(&problem, &mut policy)?;
     Ok(json!(dag::Figures::of(&problem, &plan)))
 }

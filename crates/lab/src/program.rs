@@ -30,16 +30,25 @@ pub struct Program {
 impl Program {
     /// Starts the program if `name` is `exec:COMMAND`. The command is split as a shell would, but no shell runs it.
     pub fn named(name: &str, patience: Duration) -> Result<Option<Self>, Error> {
-        let Some(command) = name.strip_prefix("exec:") else { return Ok(None) };
+        let Some(command) = name.strip_prefix("exec:") else {
+            return Ok(None);
+        };
         let words = shlex::split(command).unwrap_or_default();
-        let (program, arguments) =
-            words.split_first().ok_or_else(|| Error::Input(format!("`{name}` holds no command")))?;
+        let (program, arguments) = words
+            .split_first()
+            .ok_or_else(|| Error::Input(format!("`{name}` holds no command")))?;
         let mut child = (Command::new(program).args(arguments).process_group(0))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
-            .map_err(|error| Error::Input(format!("cannot start the policy `{command}`: {error}")))?;
-        let (mut input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+            .map_err(|error| {
+                Error::Input(format!("cannot start the policy `{command}`: {error}"))
+            })?;
+        let (mut input, output) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .expect("both are piped");
         let ((questions, asked), (answer, answers)) = (channel::<Vec<u8>>(), channel());
         // Either pipe can block, so a thread holds them.
         std::thread::spawn(move || {
@@ -53,18 +62,28 @@ impl Program {
                 answer.send(read.map(|_| line)).ok();
             }
         });
-        Ok(Some(Self { command: command.to_owned(), child, patience, questions: Some(questions), answers }))
+        Ok(Some(Self {
+            command: command.to_owned(),
+            child,
+            patience,
+            questions: Some(questions),
+            answers,
+        }))
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, question: &impl Serialize) -> Result<T, Error> {
         let mut line = serde_json::to_vec(question).expect("a question has only text keys");
         line.push(b'\n');
-        self.questions.iter().for_each(|questions| drop(questions.send(std::mem::take(&mut line))));
+        self.questions
+            .iter()
+            .for_each(|questions| drop(questions.send(std::mem::take(&mut line))));
         let fault = match self.answers.recv_timeout(self.patience) {
             Ok(Ok(line)) if !line.is_empty() => match serde_json::from_slice(&line) {
                 Ok(answer) => return Ok(answer),
                 Err(error) => {
-                    let said = String::from_utf8_lossy(&line[..line.len().min(200)]).trim_end().to_owned();
+                    let said = String::from_utf8_lossy(&line[..line.len().min(200)])
+                        .trim_end()
+                        .to_owned();
                     format!("gave an answer that cannot be read ({error}): {said}")
                 }
             },

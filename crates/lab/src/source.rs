@@ -37,7 +37,11 @@ struct Hashing(Box<dyn Read>, blake3::Hasher);
 
 impl Default for Sources {
     fn default() -> Self {
-        Self { history: history::Options::default(), most_tasks: MOST_TASKS, read: Vec::new() }
+        Self {
+            history: history::Options::default(),
+            most_tasks: MOST_TASKS,
+            read: Vec::new(),
+        }
     }
 }
 
@@ -45,19 +49,30 @@ impl Sources {
     /// A history in any format, on a site of `cpus` or else of the size that it states.
     pub fn trace(&mut self, path: &Path, cpus: Option<u32>) -> Result<Workload, Error> {
         let (options, mut summaries) = (self.history.clone(), crate::workload::Intake::default());
-        let briefing = self
-            .open(path, |bytes| history::summary::read(bytes, &options, |summary| summaries.take(summary)))?;
+        let briefing = self.open(path, |bytes| {
+            history::summary::read(bytes, &options, |summary| summaries.take(summary))
+        })?;
         if let Some(source) = self.read.last_mut() {
             source.bad_rows = (briefing.summary.skipped, briefing.summary.problems.clone());
         }
-        let name = path.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
-        summaries.finish(name, briefing, cpus).map_err(|cause| fault(path, cause))
+        let name = path
+            .file_prefix()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        summaries
+            .finish(name, briefing, cpus)
+            .map_err(|cause| fault(path, cause))
     }
 
     /// A file, or a generated graph such as `random:100`.
     pub fn graph(&mut self, path: &Path, seed: u64) -> Result<Graph, Error> {
         let most_tasks = self.most_tasks;
-        match path.to_str().and_then(|text| text.split_once(':')).filter(|_| !path.exists()) {
+        match path
+            .to_str()
+            .and_then(|text| text.split_once(':'))
+            .filter(|_| !path.exists())
+        {
             Some((kind, size)) => dag::generate(kind, size, most_tasks, seed),
             None => self.open(path, |bytes| graph::read(bytes, most_tasks)),
         }
@@ -68,7 +83,10 @@ impl Sources {
     }
 
     pub fn loads(&mut self, path: &Path) -> Result<Traces, Error> {
-        let calendar = Calendar { zone: self.history.zone.clone(), order: self.history.date_order };
+        let calendar = Calendar {
+            zone: self.history.zone.clone(),
+            order: self.history.date_order,
+        };
         self.open(path, |bytes| load::read(bytes, &calendar))
     }
 
@@ -90,7 +108,11 @@ impl Sources {
         let mut bytes = Hashing(bytes, blake3::Hasher::new());
         let found = read(&mut bytes).map_err(|error| fault(path, error))?;
         let (file, blake3) = (path.display().to_string(), bytes.1.finalize().to_string());
-        self.read.push(Source { file, blake3, bad_rows: Default::default() });
+        self.read.push(Source {
+            file,
+            blake3,
+            bad_rows: Default::default(),
+        });
         Ok(found)
     }
 }

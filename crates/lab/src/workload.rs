@@ -58,11 +58,22 @@ pub(crate) struct Intake(Workload);
 
 impl Intake {
     pub fn take(&mut self, summary: JobSummary) {
-        let positive = |number: Option<i64>| u32::try_from(number?).ok().filter(|number| *number > 0);
-        match (summary.submit, positive(summary.runtime), positive(summary.cpus)) {
+        let positive =
+            |number: Option<i64>| u32::try_from(number?).ok().filter(|number| *number > 0);
+        match (
+            summary.submit,
+            positive(summary.runtime),
+            positive(summary.cpus),
+        ) {
             (Some(submit_s @ 0..LATEST_S), Some(runtime_s), Some(cpus)) => {
                 let limit_s = positive(summary.limit).unwrap_or(runtime_s);
-                let JobSummary { id, user, name, queue, .. } = summary;
+                let JobSummary {
+                    id,
+                    user,
+                    name,
+                    queue,
+                    ..
+                } = summary;
                 self.0.jobs.push(Work {
                     id,
                     submit_s,
@@ -78,8 +89,15 @@ impl Intake {
         }
     }
 
-    pub fn finish(self, name: String, briefing: Summaries, cpus: Option<u32>) -> Result<Workload, String> {
-        let Workload { mut jobs, skipped, .. } = self.0;
+    pub fn finish(
+        self,
+        name: String,
+        briefing: Summaries,
+        cpus: Option<u32>,
+    ) -> Result<Workload, String> {
+        let Workload {
+            mut jobs, skipped, ..
+        } = self.0;
         let cpus = cpus.or(briefing.summary.cpus).ok_or_else(|| {
             let largest = jobs.iter().map(|job| job.cpus).max().unwrap_or(0);
             format!(
@@ -97,32 +115,54 @@ impl Intake {
             jobs.sort_by_key(|job| job.submit_s);
         }
         let skipped = skipped + briefing.summary.skipped + (read - jobs.len()) as u64;
-        Ok(Workload { name, cpus, jobs, skipped, ids: Arc::new(briefing.ids) })
+        Ok(Workload {
+            name,
+            cpus,
+            jobs,
+            skipped,
+            ids: Arc::new(briefing.ids),
+        })
     }
 }
 
 impl Workload {
     /// Of a site that has no jobs of its own.
     pub fn idle(cpus: u32) -> Self {
-        Self { cpus, ..Self::default() }
+        Self {
+            cpus,
+            ..Self::default()
+        }
     }
 
     /// As the trace has it.
     pub fn id_of(&self, job: &Work) -> Cow<'_, str> {
-        self.ids.get(job.id as usize).map_or_else(|| job.id.to_string().into(), Into::into)
+        self.ids
+            .get(job.id as usize)
+            .map_or_else(|| job.id.to_string().into(), Into::into)
     }
 
     /// As many weeks as it has, each drawn from all of them. Weeks with no job count for nothing.
     pub fn resampled(&self, seed: u64) -> Self {
         let first = self.jobs.first().map_or(0, |job| job.submit_s);
         let week_of = |job: &Work| (job.submit_s - first) / WEEK_S;
-        let weeks: Vec<&[Work]> = self.jobs.chunk_by(|a, b| week_of(a) == week_of(b)).collect();
+        let weeks: Vec<&[Work]> = self
+            .jobs
+            .chunk_by(|a, b| week_of(a) == week_of(b))
+            .collect();
         let mut random = random(seed);
         let jobs = (0..weeks.len() as i64).flat_map(|week| {
             let drawn = weeks[random.random_range(0..weeks.len() as u64) as usize].iter();
-            drawn.map(move |job| Work { submit_s: job.submit_s + (week - week_of(job)) * WEEK_S, ..*job })
+            drawn.map(move |job| Work {
+                submit_s: job.submit_s + (week - week_of(job)) * WEEK_S,
+                ..*job
+            })
         });
-        Self { jobs: jobs.collect(), name: self.name.clone(), ids: self.ids.clone(), ..*self }
+        Self {
+            jobs: jobs.collect(),
+            name: self.name.clone(),
+            ids: self.ids.clone(),
+            ..*self
+        }
     }
 
     /// Each user repeats one kind of job. Sizes are powers of two up to half of the site, run times are spread
@@ -140,11 +180,18 @@ impl Workload {
         let kind = |_| {
             let size = 1u32 << random.random_range(0..cpus.ilog2().max(1));
             let usual = 60.0 * 480f64.powf(random.random());
-            (size, usual, (usual * random.random_range(1.5..6.0) / 300.0).ceil() as u32 * 300)
+            (
+                size,
+                usual,
+                (usual * random.random_range(1.5..6.0) / 300.0).ceil() as u32 * 300,
+            )
         };
         let kinds: Vec<(u32, f64, u32)> = (0..users.unwrap_or(30)).map(kind).collect();
-        let gap = crate::mean(kinds.iter().map(|(size, usual, _)| f64::from(*size) * usual))
-            / (load * f64::from(cpus));
+        let gap = crate::mean(
+            kinds
+                .iter()
+                .map(|(size, usual, _)| f64::from(*size) * usual),
+        ) / (load * f64::from(cpus));
         let length = days * DAY_S as f64;
         if length / gap > MOST_SYNTHETIC_JOBS {
             return Err(Error::Input(format!(
@@ -158,7 +205,10 @@ impl Workload {
             if jobs.is_empty() || random.random_bool(busy) {
                 let user = random.random_range(0..kinds.len() as u32);
                 let (cpus, usual, limit_s) = kinds[user as usize];
-                let (id, runtime_s) = (jobs.len() as i64 + 1, (usual * random.random_range(0.5..1.5)) as u32);
+                let (id, runtime_s) = (
+                    jobs.len() as i64 + 1,
+                    (usual * random.random_range(0.5..1.5)) as u32,
+                );
                 jobs.push(Work {
                     id,
                     submit_s: time as i64,
@@ -172,6 +222,11 @@ impl Workload {
             }
             time += random.sample::<f64, _>(Exp1) * gap / 2.0;
         }
-        Ok(Self { name, cpus, jobs, ..Self::default() })
+        Ok(Self {
+            name,
+            cpus,
+            jobs,
+            ..Self::default()
+        })
     }
 }

@@ -22,7 +22,12 @@ pub fn page(report: &Report, top: usize, zone: &TimeZone) -> Page {
         feira_formats::size::counted(report.users as u64, "user"),
         states.join(", ")
     ))];
-    blocks.extend(report.usage.iter().flat_map(|usage| use_blocks(usage, zone)));
+    blocks.extend(
+        report
+            .usage
+            .iter()
+            .flat_map(|usage| use_blocks(usage, zone)),
+    );
     if let Some((median, long)) = report.all.median_wait.zip(report.all.wait_95) {
         blocks.push(Block::Heading("Waits".into()));
         blocks.push(Block::Text(format!(
@@ -31,7 +36,11 @@ pub fn page(report: &Report, top: usize, zone: &TimeZone) -> Page {
             brief(long)
         )));
         blocks.extend(wait_blocks("CPUs", "size in CPUs", &report.by_size));
-        blocks.extend(wait_blocks("Queue", "queue", &report.by_queue[..top.min(report.by_queue.len())]));
+        blocks.extend(wait_blocks(
+            "Queue",
+            "queue",
+            &report.by_queue[..top.min(report.by_queue.len())],
+        ));
     }
     blocks.push(Block::Heading("Requested against used".into()));
     blocks.push(Block::Text(match report.all.time_used {
@@ -43,7 +52,8 @@ pub fn page(report: &Report, top: usize, zone: &TimeZone) -> Page {
         None => "This history has no time limits.".into(),
     }));
     if !report.limit_against_runtime.is_empty() {
-        let [asked, ran] = ["Time limit", "Run time"].map(|label| Axis::logarithmic(label, Unit::Seconds));
+        let [asked, ran] =
+            ["Time limit", "Run time"].map(|label| Axis::logarithmic(label, Unit::Seconds));
         blocks.push(Block::Chart(feira_charts::density(
             "Run time against time limit",
             &asked,
@@ -51,18 +61,26 @@ pub fn page(report: &Report, top: usize, zone: &TimeZone) -> Page {
             &report.limit_against_runtime,
         )));
     }
-    for (label, groups) in
-        [("User", &report.by_user), ("Queue", &report.by_queue), ("Job name", &report.by_name)]
-    {
+    for (label, groups) in [
+        ("User", &report.by_user),
+        ("Queue", &report.by_queue),
+        ("Job name", &report.by_name),
+    ] {
         blocks.extend(request_blocks(label, &groups[..top.min(groups.len())]));
     }
     blocks.extend([Block::Heading("Advice".into()), Block::List(advice(report))]);
-    Page { title: String::new(), blocks }
+    Page {
+        title: String::new(),
+        blocks,
+    }
 }
 
 fn use_blocks(usage: &Usage, zone: &TimeZone) -> Vec<Block> {
     let time = |time: Instant| {
-        time.timestamp().to_zoned_datetime(zone.clone()).strftime("%Y-%m-%d %H:%M").to_string()
+        time.timestamp()
+            .to_zoned_datetime(zone.clone())
+            .strftime("%Y-%m-%d %H:%M")
+            .to_string()
     };
     let series = |name: &str, filled, of: &dyn Fn(usize) -> f64| Series {
         name: name.into(),
@@ -74,20 +92,31 @@ fn use_blocks(usage: &Usage, zone: &TimeZone) -> Vec<Block> {
             .collect(),
         filled,
     };
-    let (dates, cpus, size) =
-        (Axis::linear("", Unit::Date(zone.clone())), Axis::linear("CPUs", Unit::Number), usage.cpus as f64);
-    let running =
-        [series("in use", true, &|place| usage.points[place].running_cpus), series("all", false, &|_| size)];
-    let waiting = [series("waiting", true, &|place| usage.points[place].waiting_cpus)];
-    let parts = usage.idle_parts.iter().filter(|part| part.windows > 0).map(|part| {
-        [
-            format!("{} CPUs", grouped(part.cpus as f64)),
-            part.windows.to_string(),
-            percent(part.share_of_time),
-            brief(part.longest),
-        ]
-        .map(Some)
-    });
+    let (dates, cpus, size) = (
+        Axis::linear("", Unit::Date(zone.clone())),
+        Axis::linear("CPUs", Unit::Number),
+        usage.cpus as f64,
+    );
+    let running = [
+        series("in use", true, &|place| usage.points[place].running_cpus),
+        series("all", false, &|_| size),
+    ];
+    let waiting = [series("waiting", true, &|place| {
+        usage.points[place].waiting_cpus
+    })];
+    let parts = usage
+        .idle_parts
+        .iter()
+        .filter(|part| part.windows > 0)
+        .map(|part| {
+            [
+                format!("{} CPUs", grouped(part.cpus as f64)),
+                part.windows.to_string(),
+                percent(part.share_of_time),
+                brief(part.longest),
+            ]
+            .map(Some)
+        });
     let windows = usage.idle_windows.iter().map(|window| {
         [
             time(window.start_at),
@@ -105,47 +134,82 @@ fn use_blocks(usage: &Usage, zone: &TimeZone) -> Vec<Block> {
             time(usage.end_at),
             percent(usage.utilisation),
             grouped(size),
-            if usage.cpus_are_peak { " (the most at one time; `--cpus` gives the true size)" } else { "" },
+            if usage.cpus_are_peak {
+                " (the most at one time; `--cpus` gives the true size)"
+            } else {
+                ""
+            },
         )),
         Block::Sparkline(
             usage
                 .points
                 .chunks(4)
                 .map(|points| {
-                    points.iter().map(|point| point.running_cpus).sum::<f64>() / points.len() as f64 / size
+                    points.iter().map(|point| point.running_cpus).sum::<f64>()
+                        / points.len() as f64
+                        / size
                 })
                 .collect(),
         ),
         Block::Chart(feira_charts::lines("CPUs in use", &dates, &cpus, &running)),
-        Block::Chart(feira_charts::lines("CPUs that waiting jobs asked for", &dates, &cpus, &waiting)),
+        Block::Chart(feira_charts::lines(
+            "CPUs that waiting jobs asked for",
+            &dates,
+            &cpus,
+            &waiting,
+        )),
         Block::Heading("Idle windows".into()),
         Block::Text(format!(
             "{} of the CPU time stood idle while jobs waited. A history does not tell idle machines from those that were down.",
             percent(usage.idle_while_jobs_waited)
         )),
         Block::Table(Table::new(
-            ["Idle, at least", "Windows of an hour or more", "Share of the time", "Longest"],
+            [
+                "Idle, at least",
+                "Windows of an hour or more",
+                "Share of the time",
+                "Longest",
+            ],
             parts,
         )),
-        Block::Table(Table::new(["Largest windows, from", "Length", "CPUs", "CPU-hours"], windows)),
+        Block::Table(Table::new(
+            ["Largest windows, from", "Length", "CPUs", "CPU-hours"],
+            windows,
+        )),
     ]
 }
 
 fn wait_blocks(label: &str, by: &str, groups: &[Group]) -> Vec<Block> {
-    let waited = || groups.iter().filter_map(|group| Some((group, [group.median_wait?, group.wait_95?])));
+    let waited = || {
+        groups
+            .iter()
+            .filter_map(|group| Some((group, [group.median_wait?, group.wait_95?])))
+    };
     let rows = waited().map(|(group, [median, long])| {
-        [group.name.clone(), grouped(group.jobs as f64), brief(median), brief(long)].map(Some)
+        [
+            group.name.clone(),
+            grouped(group.jobs as f64),
+            brief(median),
+            brief(long),
+        ]
+        .map(Some)
     });
-    let bars: Vec<_> =
-        waited().map(|(group, waits)| (group.name.clone(), waits.map(Span::secs_f64).into())).collect();
+    let bars: Vec<_> = waited()
+        .map(|(group, waits)| (group.name.clone(), waits.map(Span::secs_f64).into()))
+        .collect();
     let chart = feira_charts::bars(
         &format!("Waits by {by}"),
         &Axis::logarithmic("Wait", Unit::Seconds),
         &["median", "95%"],
         &bars,
     );
-    let blocks =
-        [Block::Chart(chart), Block::Table(Table::new([label, "Jobs", "Median wait", "95% within"], rows))];
+    let blocks = [
+        Block::Chart(chart),
+        Block::Table(Table::new(
+            [label, "Jobs", "Median wait", "95% within"],
+            rows,
+        )),
+    ];
     blocks.into_iter().filter(|_| !bars.is_empty()).collect()
 }
 
@@ -177,12 +241,22 @@ fn request_blocks(label: &str, groups: &[Group]) -> Vec<Block> {
         ]
     });
     let bars = groups.iter().filter_map(|group| {
-        Some((group.name.clone(), vec![group.median_limit?.secs_f64(), group.median_runtime?.secs_f64()]))
+        Some((
+            group.name.clone(),
+            vec![
+                group.median_limit?.secs_f64(),
+                group.median_runtime?.secs_f64(),
+            ],
+        ))
     });
     let bars: Vec<_> = bars.collect();
     let title = format!("Median time by {}", label.to_lowercase());
-    let chart =
-        feira_charts::bars(&title, &Axis::logarithmic("", Unit::Seconds), &["asked for", "ran"], &bars);
+    let chart = feira_charts::bars(
+        &title,
+        &Axis::logarithmic("", Unit::Seconds),
+        &["asked for", "ran"],
+        &bars,
+    );
     (!bars.is_empty())
         .then_some(Block::Chart(chart))
         .into_iter()
@@ -228,9 +302,12 @@ pub fn advice(report: &Report) -> Vec<String> {
     });
     let mut sentences: Vec<_> = sentences.collect();
     if let Some(limit) = report.all.limit_for_95 {
-        sentences.push(format!("A default limit of {limit} would have covered 95% of all jobs."));
+        sentences.push(format!(
+            "A default limit of {limit} would have covered 95% of all jobs."
+        ));
     } else {
-        sentences.push("No job of this history has ended, so there is nothing to advise yet.".into());
+        sentences
+            .push("No job of this history has ended, so there is nothing to advise yet.".into());
     }
     sentences
 }
@@ -240,7 +317,11 @@ fn brief(span: Span) -> String {
 }
 
 fn hours(hours: f64) -> String {
-    if hours < 10.0 { format!("{hours:.2}") } else { grouped(hours) }
+    if hours < 10.0 {
+        format!("{hours:.2}")
+    } else {
+        grouped(hours)
+    }
 }
 
 fn percent(share: f64) -> String {
@@ -255,11 +336,18 @@ pub fn scores(scores: &Scores) -> Vec<Block> {
     ];
     let run_times = run_times.into_iter().filter_map(|(name, score)| {
         Some(
-            [name.to_owned(), format!("{:.3}", score?.accuracy), brief_duration(score?.mean_error_s)]
-                .map(Some),
+            [
+                name.to_owned(),
+                format!("{:.3}", score?.accuracy),
+                brief_duration(score?.mean_error_s),
+            ]
+            .map(Some),
         )
     });
-    let bounds = [("forecast", scores.bound), ("of the last 1,000 waits", scores.recent_percentile)];
+    let bounds = [
+        ("forecast", scores.bound),
+        ("of the last 1,000 waits", scores.recent_percentile),
+    ];
     let bounds = bounds.into_iter().filter_map(|(name, score)| {
         Some(
             [
@@ -271,8 +359,17 @@ pub fn scores(scores: &Scores) -> Vec<Block> {
         )
     });
     vec![
-        Block::Text(format!("{} jobs; the first eighth is not scored", scores.jobs)),
-        Block::Table(Table::new(["Run time", "Accuracy", "Mean error"], run_times)),
-        Block::Table(Table::new(["95% bound on the wait", "Covers", "Pinball loss"], bounds)),
+        Block::Text(format!(
+            "{} jobs; the first eighth is not scored",
+            scores.jobs
+        )),
+        Block::Table(Table::new(
+            ["Run time", "Accuracy", "Mean error"],
+            run_times,
+        )),
+        Block::Table(Table::new(
+            ["95% bound on the wait", "Covers", "Pinball loss"],
+            bounds,
+        )),
     ]
 }

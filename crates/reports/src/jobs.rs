@@ -10,24 +10,38 @@ use feira_formats::size::{counted, in_words};
 pub fn grade(grade: Grade, confidence: f64) -> String {
     match grade {
         Grade::Firm => grade.as_str().to_owned(),
-        Grade::Likely => format!("{}, {}%", grade.as_str(), (confidence * 100.0 + 1e-6).floor()),
+        Grade::Likely => format!(
+            "{}, {}%",
+            grade.as_str(),
+            (confidence * 100.0 + 1e-6).floor()
+        ),
     }
 }
 
 pub fn verdict(promise: &Promise) -> &'static str {
-    promise.kept.map_or(if promise.at_risk { ", at risk" } else { "" }, |kept| {
-        if kept { ", kept" } else { ", missed" }
-    })
+    promise
+        .kept
+        .map_or(if promise.at_risk { ", at risk" } else { "" }, |kept| {
+            if kept { ", kept" } else { ", missed" }
+        })
 }
 
 pub fn usage(usage: &Usage) -> Option<String> {
     let size = |megabytes: u64| in_words(megabytes.saturating_mul(1 << 20));
     let parts = [
         usage.cpu.map(|time| format!("{time} of CPU")),
-        usage.peak_memory_mb.map(|peak| format!("at most {} of memory", size(peak))),
-        usage.gpu_load.map(|load| format!("{:.0}% of its GPUs", load * 100.0)),
-        usage.peak_gpu_memory_mb.map(|peak| format!("at most {} of GPU memory", size(peak))),
-        usage.interconnect_bytes.map(|bytes| format!("{} over the interconnect", in_words(bytes))),
+        usage
+            .peak_memory_mb
+            .map(|peak| format!("at most {} of memory", size(peak))),
+        usage
+            .gpu_load
+            .map(|load| format!("{:.0}% of its GPUs", load * 100.0)),
+        usage
+            .peak_gpu_memory_mb
+            .map(|peak| format!("at most {} of GPU memory", size(peak))),
+        usage
+            .interconnect_bytes
+            .map(|bytes| format!("{} over the interconnect", in_words(bytes))),
         (usage.paused > Span::ZERO).then(|| format!("paused for {}", usage.paused)),
     ];
     Some(Vec::from_iter(parts.into_iter().flatten()).join(", ")).filter(|words| !words.is_empty())
@@ -35,7 +49,15 @@ pub fn usage(usage: &Usage) -> Option<String> {
 
 /// None for a job of one task.
 pub fn tasks(counts: TaskCounts) -> Option<String> {
-    let TaskCounts { waiting, queued, running, completed, failed, timed_out, cancelled } = counts;
+    let TaskCounts {
+        waiting,
+        queued,
+        running,
+        completed,
+        failed,
+        timed_out,
+        cancelled,
+    } = counts;
     let counts = [
         (completed, "completed"),
         (failed, "failed"),
@@ -50,7 +72,12 @@ pub fn tasks(counts: TaskCounts) -> Option<String> {
         .filter(|(count, _)| *count > 0)
         .map(|(count, state)| format!("{count} {state}"))
         .collect();
-    (counts.iter().map(|(count, _)| u64::from(*count)).sum::<u64>() > 1).then(|| parts.join(", "))
+    (counts
+        .iter()
+        .map(|(count, _)| u64::from(*count))
+        .sum::<u64>()
+        > 1)
+    .then(|| parts.join(", "))
 }
 
 pub fn size(shape: &Shape) -> String {
@@ -59,7 +86,11 @@ pub fn size(shape: &Shape) -> String {
         Some(counted(shape.total_cpus(), "CPU")),
         (shape.tasks() > 1).then(|| counted(shape.tasks().into(), "task")),
         shape.nodes.map(|least| {
-            shape.max_nodes.map_or(counted(least.into(), "node"), |most| format!("{least} to {most} nodes"))
+            shape
+                .max_nodes
+                .map_or(counted(least.into(), "node"), |most| {
+                    format!("{least} to {most} nodes")
+                })
         }),
         shape.exclusive.then(|| "whole nodes".to_owned()),
         match shape.memory {
@@ -69,8 +100,13 @@ pub fn size(shape: &Shape) -> String {
             Memory::WholeNode => Some("all memory".to_owned()),
         },
         (shape.gpus > 0).then(|| {
-            let (count, of) = shape.gpus_per_task.map_or((shape.gpus, "node"), |each| (each, "task"));
-            let kind = shape.gpu_type.as_ref().map_or_else(|| "GPU".into(), |kind| format!("{kind} GPU"));
+            let (count, of) = shape
+                .gpus_per_task
+                .map_or((shape.gpus, "node"), |each| (each, "task"));
+            let kind = shape
+                .gpu_type
+                .as_ref()
+                .map_or_else(|| "GPU".into(), |kind| format!("{kind} GPU"));
             format!("{} per {of}", counted(count.into(), &kind))
         }),
     ];
@@ -81,10 +117,15 @@ pub fn size(shape: &Shape) -> String {
 pub fn allocation(given: &Allocation) -> String {
     let parts = [
         given.cpus.map(|cpus| counted(cpus, "CPU")),
-        given.memory_mb.map(|size| in_words(size.saturating_mul(1 << 20))),
+        given
+            .memory_mb
+            .map(|size| in_words(size.saturating_mul(1 << 20))),
         given.gpus.map(|gpus| counted(gpus, "GPU")),
         given.limit.map(|limit| format!("for up to {limit}")),
-        given.partition.as_ref().map(|name| format!("in the partition {name}")),
+        given
+            .partition
+            .as_ref()
+            .map(|name| format!("in the partition {name}")),
     ];
     Vec::from_iter(parts.into_iter().flatten()).join(", ")
 }

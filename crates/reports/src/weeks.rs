@@ -11,21 +11,44 @@ const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 pub fn report(signatures: &[NamedWeek], maps: usize, listed: usize) -> Page {
     let mut blocks = Vec::new();
     if signatures.len() <= maps {
-        signatures.iter().for_each(|signature| blocks.extend(drawn(label(signature), &signature.week)));
-        return Page { title: "The coming week".into(), blocks };
+        signatures
+            .iter()
+            .for_each(|signature| blocks.extend(drawn(label(signature), &signature.week)));
+        return Page {
+            title: "The coming week".into(),
+            blocks,
+        };
     }
-    let (pools, machines): (Vec<_>, Vec<_>) = signatures.iter().partition(|it| it.machines.is_some());
+    let (pools, machines): (Vec<_>, Vec<_>) =
+        signatures.iter().partition(|it| it.machines.is_some());
     if pools.len() <= maps {
-        pools.iter().for_each(|pool| blocks.extend(drawn(label(pool), &pool.week)));
+        pools
+            .iter()
+            .for_each(|pool| blocks.extend(drawn(label(pool), &pool.week)));
     }
-    let machines: Vec<_> = machines.iter().map(|signature| (1.0, &signature.week)).collect();
+    let machines: Vec<_> = machines
+        .iter()
+        .map(|signature| (1.0, &signature.week))
+        .collect();
     if let Some(all) = ComingWeek::pooled(&machines) {
-        blocks.extend(drawn(format!("Mean of {}", counted(machines.len() as u64, "machine")), &all));
+        blocks.extend(drawn(
+            format!("Mean of {}", counted(machines.len() as u64, "machine")),
+            &all,
+        ));
     }
-    let mean = |week: &ComingWeek| signature::pooled(week.load.iter().flatten().map(|&load| (1.0, load)));
-    let mut rows: Vec<_> = signatures.iter().map(|signature| (signature, mean(&signature.week))).collect();
+    let mean =
+        |week: &ComingWeek| signature::pooled(week.load.iter().flatten().map(|&load| (1.0, load)));
+    let mut rows: Vec<_> = signatures
+        .iter()
+        .map(|signature| (signature, mean(&signature.week)))
+        .collect();
     let rank = |(signature, load): &(&NamedWeek, Option<f64>)| {
-        load.unwrap_or(-1.0) + if signature.machines.is_some() { 3.0 } else { 0.0 }
+        load.unwrap_or(-1.0)
+            + if signature.machines.is_some() {
+                3.0
+            } else {
+                0.0
+            }
     };
     rows.sort_by(|one, other| rank(other).total_cmp(&rank(one)));
     let cells = rows.iter().take(listed).map(|&(signature, load)| {
@@ -46,18 +69,29 @@ pub fn report(signatures: &[NamedWeek], maps: usize, listed: usize) -> Page {
         ["Name", "Machines", "Hours seen", "Mean load", "Peak", &idle],
         cells,
     )));
-    let or_pool = if pools.is_empty() { "" } else { " or `--pool NAME`" };
+    let or_pool = if pools.is_empty() {
+        ""
+    } else {
+        " or `--pool NAME`"
+    };
     let more = match rows.len().saturating_sub(listed) {
         0 => String::new(),
         more => format!("{more} less busy ones are not listed. "),
     };
-    blocks.push(Block::Text(format!("{more}`--machine NAME`{or_pool} draws one.")));
-    Page { title: "The coming week".into(), blocks }
+    blocks.push(Block::Text(format!(
+        "{more}`--machine NAME`{or_pool} draws one."
+    )));
+    Page {
+        title: "The coming week".into(),
+        blocks,
+    }
 }
 
 pub fn drawn(name: String, week: &ComingWeek) -> Vec<Block> {
     let Some(chance) = week.idle_chance_now else {
-        return vec![Block::Text(format!("{name}: no full hour has been watched yet"))];
+        return vec![Block::Text(format!(
+            "{name}: no full hour has been watched yet"
+        ))];
     };
     let minutes = week.utc_offset_s / 60;
     let clock = format!(
@@ -86,7 +120,10 @@ pub fn drawn(name: String, week: &ComingWeek) -> Vec<Block> {
             percent(chance)
         )),
         map("Expected load, %".into(), &week.load),
-        map(format!("Chance of being idle for {span} from each hour, %"), &week.idle_chance),
+        map(
+            format!("Chance of being idle for {span} from each hour, %"),
+            &week.idle_chance,
+        ),
     ]
 }
 

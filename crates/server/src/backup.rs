@@ -16,7 +16,11 @@ const END: &str = "end";
 /// The broker may be running. The store is copied first, so every file that it names is there already.
 pub fn write(dir: &Path, to: impl Write) -> anyhow::Result<()> {
     let database = dir.join(DATABASE_FILE);
-    ensure!(database.exists(), "no broker has run from {}; back it up on its own machine", dir.display());
+    ensure!(
+        database.exists(),
+        "no broker has run from {}; back it up on its own machine",
+        dir.display()
+    );
     // SQLite's readers and its writer must share one host's memory.
     if let Some(broker) = holder(dir).filter(|broker| broker.host != host_name()) {
         bail!(
@@ -30,8 +34,9 @@ pub fn write(dir: &Path, to: impl Write) -> anyhow::Result<()> {
     Store::copy(&database, &copy).context("cannot copy the store")?;
     let mut archive = tar::Builder::new(to);
     archive.append_path_with_name(&copy, DATABASE_FILE)?;
-    let files =
-        fs::read_dir(dir.join("files"))?.flatten().map(|entry| Path::new("files").join(entry.file_name()));
+    let files = fs::read_dir(dir.join("files"))?
+        .flatten()
+        .map(|entry| Path::new("files").join(entry.file_name()));
     for name in files.chain([ADMIN_TOKEN_FILE, certificate::GENERATED_FILE].map(Into::into)) {
         match File::open(dir.join(&name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -55,12 +60,20 @@ pub fn restore(from: impl Read, dir: &Path) -> anyhow::Result<()> {
     let parent = dir.parent().unwrap_or(dir);
     make_private_dir(parent)?;
     let draft = TempDir::new_in(parent)?;
-    fs::set_permissions(draft.path(), std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-    let unpacked =
-        tar::Archive::new(from).unpack(draft.path()).and_then(|()| fs::remove_file(draft.path().join(END)));
+    fs::set_permissions(
+        draft.path(),
+        std::os::unix::fs::PermissionsExt::from_mode(0o700),
+    )?;
+    let unpacked = tar::Archive::new(from)
+        .unpack(draft.path())
+        .and_then(|()| fs::remove_file(draft.path().join(END)));
     unpacked.context("this is no whole backup of Feira's")?;
     let audit = Store::open(&draft.path().join(DATABASE_FILE))?.audit()?;
-    ensure!(audit.ok, "the backup's credits do not add up: {}", audit.differences.join("; "));
+    ensure!(
+        audit.ok,
+        "the backup's credits do not add up: {}",
+        audit.differences.join("; ")
+    );
     rustix::fs::sync();
     Ok(fs::rename(draft.path(), dir)?)
 }

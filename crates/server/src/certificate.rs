@@ -33,19 +33,27 @@ pub(crate) fn load(given: Option<&CertificateFiles>, dir: &Path) -> anyhow::Resu
         )?;
     }
     let (chain, key) = given.map_or((&own, &own), |files| (&files.chain, &files.key));
-    let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let certificates =
-        certificates.with_context(|| format!("cannot read a certificate from {}", chain.display()))?;
+        CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let certificates = certificates
+        .with_context(|| format!("cannot read a certificate from {}", chain.display()))?;
     let key = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("cannot read a key from {}", key.display()))?;
-    let fingerprint =
-        certificates.first().filter(|_| given.is_none()).map(|der| feira_api::token::fingerprint(der));
-    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(certificates, key)
-        .with_context(|| format!("cannot use the certificate in {}", chain.display()))?;
-    Ok(Tls { config: Arc::new(config), fingerprint })
+    let fingerprint = certificates
+        .first()
+        .filter(|_| given.is_none())
+        .map(|der| feira_api::token::fingerprint(der));
+    let config = ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()?
+    .with_no_client_auth()
+    .with_single_cert(certificates, key)
+    .with_context(|| format!("cannot use the certificate in {}", chain.display()))?;
+    Ok(Tls {
+        config: Arc::new(config),
+        fingerprint,
+    })
 }
 
 impl Tls {

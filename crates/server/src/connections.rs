@@ -19,10 +19,23 @@ use crate::turns;
 pub fn server(listener: TcpListener) -> io::Result<Server<SocketAddr, NoDelayAcceptor>> {
     // Each connection is an open file, and the usual soft limit is 1,024.
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )
+    .ok();
     // The wait for the bytes that tell HTTP/2 from HTTP/1 would have no timeout.
-    let mut server = axum_server::from_tcp(listener)?.acceptor(NoDelayAcceptor::new()).http1_only();
-    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(Some(LONGEST_SILENCE.into()));
+    let mut server = axum_server::from_tcp(listener)?
+        .acceptor(NoDelayAcceptor::new())
+        .http1_only();
+    server
+        .http_builder()
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(Some(LONGEST_SILENCE.into()));
     Ok(server)
 }
 
@@ -38,8 +51,13 @@ fn impatient(body: Body) -> Body {
     }
     let next = |mut chunks: BodyDataStream| async move {
         let stalled = |_| axum::Error::new(format!("nothing came for {LONGEST_SILENCE}"));
-        let chunk = tokio::time::timeout(LONGEST_SILENCE.into(), chunks.next()).await.map_err(stalled)?;
+        let chunk = tokio::time::timeout(LONGEST_SILENCE.into(), chunks.next())
+            .await
+            .map_err(stalled)?;
         Ok::<_, axum::Error>(chunk.transpose()?.map(|chunk| (chunk, chunks)))
     };
-    Body::from_stream(futures_util::stream::try_unfold(body.into_data_stream(), next))
+    Body::from_stream(futures_util::stream::try_unfold(
+        body.into_data_stream(),
+        next,
+    ))
 }

@@ -17,7 +17,9 @@ pub enum Error {
     /// The request is sound, but the grid cannot meet it.
     #[error("{0}")]
     Refused(String),
-    #[error("the broker does not know this token; it may be mistyped, revoked, or another broker's")]
+    #[error(
+        "the broker does not know this token; it may be mistyped, revoked, or another broker's"
+    )]
     Unauthorized,
     #[error("{0}")]
     Forbidden(String),
@@ -55,7 +57,14 @@ impl Error {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let (status, kind) = self.kind();
-        (status, Json(Problem { error: kind.into(), message: self.to_string() })).into_response()
+        (
+            status,
+            Json(Problem {
+                error: kind.into(),
+                message: self.to_string(),
+            }),
+        )
+            .into_response()
     }
 }
 

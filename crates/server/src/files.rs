@@ -41,12 +41,14 @@ impl Files {
 
     /// Writes a body to `path`, whole or not at all, and returns its size.
     pub async fn receive(&self, body: Body, path: &Path, most: u64) -> Result<u64, Error> {
-        let (file, partial) = tempfile::NamedTempFile::new_in(self.dir.join("partial"))?.into_parts();
+        let (file, partial) =
+            tempfile::NamedTempFile::new_in(self.dir.join("partial"))?.into_parts();
         let mut file = tokio::fs::File::from_std(file);
         let mut chunks = body.into_data_stream();
         let mut size = 0;
         while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.map_err(|error| Error::Invalid(format!("the upload broke off: {error}")))?;
+            let chunk =
+                chunk.map_err(|error| Error::Invalid(format!("the upload broke off: {error}")))?;
             size += chunk.len() as u64;
             if size > most {
                 return Err(Error::TooLarge(format!(
@@ -65,15 +67,23 @@ impl Files {
 }
 
 pub async fn send(path: &Path) -> Result<Response, Error> {
-    let file = tokio::fs::File::open(path).await.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Error::NotFound("the broker no longer has these files".into()),
-        _ => error.into(),
-    })?;
+    let file = tokio::fs::File::open(path)
+        .await
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                Error::NotFound("the broker no longer has these files".into())
+            }
+            _ => error.into(),
+        })?;
     let size = file.metadata().await?.len().to_string();
     let headers = [
         (header::CONTENT_TYPE, "application/x-tar".to_owned()),
         (header::CONTENT_LENGTH, size),
         (header::CONTENT_DISPOSITION, "attachment".to_owned()),
     ];
-    Ok((headers, Body::from_stream(ReaderStream::with_capacity(file, 1 << 16))).into_response())
+    Ok((
+        headers,
+        Body::from_stream(ReaderStream::with_capacity(file, 1 << 16)),
+    )
+        .into_response())
 }

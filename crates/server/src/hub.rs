@@ -122,8 +122,11 @@ impl Hub {
         let (sender, receiver) = oneshot::channel();
         let errand: Errand = Box::new(move |desk| {
             let result = work(desk);
-            let fault =
-                result.as_ref().err().filter(|error| matches!(error, Error::Store(_))).map(Error::to_string);
+            let fault = result
+                .as_ref()
+                .err()
+                .filter(|error| matches!(error, Error::Store(_)))
+                .map(Error::to_string);
             let reply: Reply = Box::new(move |committed| {
                 let committed = committed.map_err(|fault| Error::Unavailable(fault.to_owned()));
                 sender.send(committed.and(result)).ok();
@@ -132,9 +135,11 @@ impl Hub {
             (reply, fault)
         });
         self.errands.send(errand).ok();
-        receiver
-            .await
-            .unwrap_or_else(|_| Err(Error::Unavailable("the broker met a fault; its log says more".into())))
+        receiver.await.unwrap_or_else(|_| {
+            Err(Error::Unavailable(
+                "the broker met a fault; its log says more".into(),
+            ))
+        })
     }
 
     /// Calls `look` again at each news of a topic, until it is ready or `wait` is over.
@@ -149,7 +154,8 @@ impl Hub {
         loop {
             match self.call(look.clone()).await? {
                 Look::Stale(_)
-                    if wait > Span::ZERO && tokio::time::timeout_at(until, news.changed()).await.is_ok() => {}
+                    if wait > Span::ZERO
+                        && tokio::time::timeout_at(until, news.changed()).await.is_ok() => {}
                 Look::Ready(found) | Look::Stale(found) => return Ok(found),
             }
         }
@@ -162,21 +168,39 @@ impl Desk {
         let changes = self.broker.take_changes();
         self.store.save(&changes, &self.broker)?;
         self.notices.extend(changes.notices);
-        let jobs = changes.jobs.into_iter().chain(changes.ended_jobs.iter().map(|job| job.id));
-        self.news.extend(jobs.map(Topic::Job).chain(changes.orders.into_iter().map(Topic::Orders)));
-        self.news.extend(changes.has_trial_answers.then_some(Topic::Trials));
+        let jobs = changes
+            .jobs
+            .into_iter()
+            .chain(changes.ended_jobs.iter().map(|job| job.id));
+        self.news.extend(
+            jobs.map(Topic::Job)
+                .chain(changes.orders.into_iter().map(Topic::Orders)),
+        );
+        self.news
+            .extend(changes.has_trial_answers.then_some(Topic::Trials));
         Ok(())
     }
 
-    fn run(mut self, inbox: &Receiver<Errand>, watchers: &Watchers, files: &Files, notifier: &Notifier) {
+    fn run(
+        mut self,
+        inbox: &Receiver<Errand>,
+        watchers: &Watchers,
+        files: &Files,
+        notifier: &Notifier,
+    ) {
         let mut tidy_at = self.now;
         loop {
-            let first = match inbox.recv_timeout((self.broker.wake_at().min(tidy_at) - clock::now()).into()) {
+            let first = match inbox
+                .recv_timeout((self.broker.wake_at().min(tidy_at) - clock::now()).into())
+            {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
             let (mut replies, began) = (Vec::new(), std::time::Instant::now());
-            let batch = first.into_iter().chain(inbox.try_iter()).take(LARGEST_BATCH);
+            let batch = first
+                .into_iter()
+                .chain(inbox.try_iter())
+                .take(LARGEST_BATCH);
             let committed = catch_unwind(AssertUnwindSafe(|| self.transact(batch, &mut replies)))
                 .unwrap_or_else(|_| Err("the broker met a fault; its log says more".into()));
             self.commits.count += 1;
@@ -185,7 +209,10 @@ impl Desk {
             for reply in replies {
                 reply(committed.as_ref().map_err(String::as_str).copied());
             }
-            let (news, notices) = (std::mem::take(&mut self.news), std::mem::take(&mut self.notices));
+            let (news, notices) = (
+                std::mem::take(&mut self.news),
+                std::mem::take(&mut self.notices),
+            );
             match committed {
                 Ok(()) => {
                     notices.into_iter().for_each(|notice| notifier.tell(notice));
@@ -198,13 +225,19 @@ impl Desk {
                     tracing::error!("{fault}");
                     self.reload();
                     std::thread::sleep(AFTER_A_FAULT);
-                    lock(watchers).values().for_each(|topic| topic.send_replace(()));
+                    lock(watchers)
+                        .values()
+                        .for_each(|topic| topic.send_replace(()));
                 }
             }
             if self.now >= tidy_at {
                 tidy_at = self.now + Span::MINUTE;
                 lock(watchers).retain(|_, topic| topic.receiver_count() > 0);
-                for id in self.store.drop_unused_inputs(self.now - INPUTS_KEPT).unwrap_or_default() {
+                for id in self
+                    .store
+                    .drop_unused_inputs(self.now - INPUTS_KEPT)
+                    .unwrap_or_default()
+                {
                     std::fs::remove_file(files.inputs(&id)).ok();
                 }
             }
@@ -236,8 +269,14 @@ impl Desk {
             return Ok(());
         }
         self.priced_at = self.now;
-        let mut online = self.broker.sites().iter().filter(|(_, site)| site.is_online(self.now));
-        online.try_for_each(|(name, site)| self.store.note_price(name, site.price(self.now), self.now))
+        let mut online = self
+            .broker
+            .sites()
+            .iter()
+            .filter(|(_, site)| site.is_online(self.now));
+        online.try_for_each(|(name, site)| {
+            self.store.note_price(name, site.price(self.now), self.now)
+        })
     }
 
     fn reload(&mut self) {

@@ -66,7 +66,10 @@ pub struct Ready {
 }
 
 /// Runs a broker until SIGTERM or SIGINT.
-pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub fn serve(
+    options: Options,
+    ready: impl FnOnce(&Ready) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let dir = options.dir.clone();
     let _lock = claim(&dir, "broker")?;
     store::check(&dir)?;
@@ -74,26 +77,41 @@ pub fn serve(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>)
 }
 
 fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let Options { dir, listen, url, certificate, limits, rules, notify } = options;
+    let Options {
+        dir,
+        listen,
+        url,
+        certificate,
+        limits,
+        rules,
+        notify,
+    } = options;
     if let Some(filesystem) = feira_api::host::shared_filesystem(&dir) {
         tracing::warn!(
             "{} is on {filesystem}, where the store can be damaged; set FEIRA_HOME to a local disk",
             dir.display()
         );
     }
-    let listener = TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
+    let listener =
+        TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
 
     let url = url.map(|url| url.trim_end_matches('/').to_owned());
-    let wants_tls = certificate.is_some() || url.as_ref().is_some_and(|url| url.starts_with("https://"));
+    let wants_tls =
+        certificate.is_some() || url.as_ref().is_some_and(|url| url.starts_with("https://"));
     let tls = match wants_tls || !address.ip().is_loopback() {
         true => Some(certificate::load(certificate.as_ref(), &dir)?),
         false => None,
     };
     let scheme = if tls.is_some() { "https" } else { "http" };
-    if let Some(url) = url.as_ref().filter(|url| !url.starts_with(&format!("{scheme}://"))) {
-        bail!("`--url {url}` must start with {scheme}://, which is what the broker speaks on {address}");
+    if let Some(url) = url
+        .as_ref()
+        .filter(|url| !url.starts_with(&format!("{scheme}://")))
+    {
+        bail!(
+            "`--url {url}` must start with {scheme}://, which is what the broker speaks on {address}"
+        );
     }
     let (host, local_ip) = match address.ip() {
         ip if !ip.is_unspecified() => (None, ip),
@@ -104,16 +122,31 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
     let by_name = host.map(|host| format!("{scheme}://{host}:{}", address.port()));
     let url = url.or(by_name).unwrap_or_else(|| direct_url.clone());
     // A given certificate is good only for the name in it.
-    let local_url = if certificate.is_some() { url.clone() } else { direct_url };
+    let local_url = if certificate.is_some() {
+        url.clone()
+    } else {
+        direct_url
+    };
     let fingerprint = tls.as_ref().and_then(|tls| tls.fingerprint.clone());
 
     let database = dir.join(DATABASE_FILE);
-    let store = Store::open(&database).with_context(|| format!("cannot open {}", database.display()))?;
-    let admin_token = admin_token(&store, &dir, Token::generate(url.clone(), fingerprint.clone())?)?;
+    let store =
+        Store::open(&database).with_context(|| format!("cannot open {}", database.display()))?;
+    let admin_token = admin_token(
+        &store,
+        &dir,
+        Token::generate(url.clone(), fingerprint.clone())?,
+    )?;
     let files = Files::open(&dir)?;
     let app = Arc::new(App {
         tokens: store.tokens()?.into(),
-        hub: Hub::start(store, files.clone(), limits, rules, Notifier::start(notify)?)?,
+        hub: Hub::start(
+            store,
+            files.clone(),
+            limits,
+            rules,
+            Notifier::start(notify)?,
+        )?,
         market: rules.market,
         started_at: clock::now(),
         has_all_schedules: false.into(),
@@ -129,15 +162,27 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
 
     let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        ready(&Ready { address, url, local_url, admin_token })?;
+        let (mut terminate, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
+        ready(&Ready {
+            address,
+            url,
+            local_url,
+            admin_token,
+        })?;
         tokio::spawn(routes::recall(app.clone()));
         let service = routes::router(app).into_make_service_with_connect_info::<SocketAddr>();
         let server = connections::server(listener)?;
         let serving = async {
             match tls {
-                Some(tls) => server.map(|plain| tls.acceptor().acceptor(plain)).serve(service).await,
+                Some(tls) => {
+                    server
+                        .map(|plain| tls.acceptor().acceptor(plain))
+                        .serve(service)
+                        .await
+                }
                 None => server.serve(service).await,
             }
         };
@@ -156,13 +201,23 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
 fn admin_token(store: &Store, dir: &Path, fresh: Token) -> anyhow::Result<String> {
     let path = dir.join(ADMIN_TOKEN_FILE);
     let known = store.tokens()?;
-    let saved = fs::read_to_string(&path).ok().and_then(|text| text.parse::<Token>().ok());
-    let mut token = saved.filter(|token| known.contains_key(&token.hash())).unwrap_or_else(|| fresh.clone());
+    let saved = fs::read_to_string(&path)
+        .ok()
+        .and_then(|text| text.parse::<Token>().ok());
+    let mut token = saved
+        .filter(|token| known.contains_key(&token.hash()))
+        .unwrap_or_else(|| fresh.clone());
     (token.url, token.fingerprint) = (fresh.url, fresh.fingerprint);
     if !known.contains_key(&token.hash()) {
         let name = ADMIN.parse()?;
         store.add_user(&name, true)?;
-        store.set_token(Some(&token.hash()), &Caller::User { name, administrator: true })?;
+        store.set_token(
+            Some(&token.hash()),
+            &Caller::User {
+                name,
+                administrator: true,
+            },
+        )?;
     }
     write_private(&path, format!("{token}\n").as_bytes())?;
     Ok(token.to_string())

@@ -12,9 +12,10 @@ pub fn progress(job: &Job, now: Instant) -> Option<Sweep> {
     let covered: Number = sweep.coverage.covered().map(|part| part.size()).sum();
     let (going, size) = (sweep.progress(now), search.range.size().as_f64());
     let (done, rate) = match job.progress.ended_at {
-        Some(end) => {
-            (covered.as_f64(), covered.as_f64() / (end - sweep.began_at.unwrap_or(end)).secs_f64().max(0.001))
-        }
+        Some(end) => (
+            covered.as_f64(),
+            covered.as_f64() / (end - sweep.began_at.unwrap_or(end)).secs_f64().max(0.001),
+        ),
         None => (covered.as_f64() + going.under_way, going.rate),
     };
     Some(Sweep {
@@ -36,20 +37,23 @@ pub fn progress(job: &Job, now: Instant) -> Option<Sweep> {
 pub fn report(job: &Job, now: Instant) -> Option<SweepReport> {
     let (sweep, progress) = job.sweep().zip(progress(job, now))?;
     let machines = sweep.crews().flat_map(|(site, gpu, crew)| {
-        crew.machines.iter().map(move |(machine, tally)| SweepMachine {
-            site: site.clone(),
-            machine: Some(machine.clone()).filter(|name| !name.is_empty()),
-            gpu,
-            leases: tally.leases,
-            numbers: tally.numbers,
-            rate: tally.rate(),
-            times: tally.times_until(job.progress.ended_at),
-        })
+        crew.machines
+            .iter()
+            .map(move |(machine, tally)| SweepMachine {
+                site: site.clone(),
+                machine: Some(machine.clone()).filter(|name| !name.is_empty()),
+                gpu,
+                leases: tally.leases,
+                numbers: tally.numbers,
+                rate: tally.rate(),
+                times: tally.times_until(job.progress.ended_at),
+            })
     });
     let mut machines = Vec::from_iter(machines);
     machines.sort_by_key(|machine| Reverse(machine.numbers));
-    let efficiency =
-        Efficiency::of(&Vec::from_iter(machines.iter().map(|machine| (machine.rate, machine.times))));
+    let efficiency = Efficiency::of(&Vec::from_iter(
+        machines.iter().map(|machine| (machine.rate, machine.times)),
+    ));
     Some(SweepReport {
         job: job.id,
         covered: sweep.coverage.covered().collect(),
@@ -63,23 +67,33 @@ pub fn report(job: &Job, now: Instant) -> Option<SweepReport> {
     })
 }
 
-fn advice(Efficiency { bottleneck, lost, .. }: Efficiency, worst: &SweepMachine) -> String {
+fn advice(
+    Efficiency {
+        bottleneck, lost, ..
+    }: Efficiency,
+    worst: &SweepMachine,
+) -> String {
     let (cause, help) = match bottleneck {
         Bottleneck::Computing => {
             return "the search itself is the bottleneck; only more machines or a faster program would help"
                 .into();
         }
-        Bottleneck::Startup => {
-            ("starting the program", "make it start sooner, or allow longer leases with `--time`")
-        }
+        Bottleneck::Startup => (
+            "starting the program",
+            "make it start sooner, or allow longer leases with `--time`",
+        ),
         Bottleneck::Waiting => (
             "waiting for leases to start and be reported",
             "that weighs less in a longer sweep, with a longer `--time`, or on a site with a shorter queue",
         ),
-        Bottleneck::Staging => ("staging inputs", "send less, or keep the data at the site and use `--dir`"),
-        Bottleneck::Repeated => {
-            ("leases that failed or were lost", "mend or drain the machines that fail, or shorten `--time`")
-        }
+        Bottleneck::Staging => (
+            "staging inputs",
+            "send less, or keep the data at the site and use `--dir`",
+        ),
+        Bottleneck::Repeated => (
+            "leases that failed or were lost",
+            "mend or drain the machines that fail, or shorten `--time`",
+        ),
         Bottleneck::Idle => (
             "machines standing idle before the end",
             "they left or were too dear, or the last leases ran long because some numbers take longer than others",

@@ -43,9 +43,13 @@ tokio::task_local! {
 impl Shares {
     /// Counts the request that is being served as this caller's.
     pub fn charge(&self, caller: &Caller) {
-        let [turns, room] = [TURNS, ROOM_MB].map(|count| move || Arc::new(Semaphore::new(count as usize)));
+        let [turns, room] =
+            [TURNS, ROOM_MB].map(|count| move || Arc::new(Semaphore::new(count as usize)));
         let mut shares = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let share = shares.entry(caller.clone()).or_insert_with(|| Share { turns: turns(), room: room() });
+        let share = shares.entry(caller.clone()).or_insert_with(|| Share {
+            turns: turns(),
+            room: room(),
+        });
         with_held(|held| held.share = Some(share.clone()));
     }
 }
@@ -59,15 +63,22 @@ pub fn serve<T>(request: impl Future<Output = T>) -> impl Future<Output = T> {
 pub async fn take(turns: u32) -> Option<OwnedSemaphorePermit> {
     let (share, more) =
         with_held(|held| Some((held.share.as_ref()?.turns.clone(), held.turns_of_the_body)))??;
-    share.acquire_many_owned((turns + more).min(TURNS)).await.ok()
+    share
+        .acquire_many_owned((turns + more).min(TURNS))
+        .await
+        .ok()
 }
 
 /// Waits until the caller may have a body of this size in memory, for the rest of the request.
 pub async fn make_room(bytes: u64) -> Option<()> {
     let room = with_held(|held| Some(held.share.as_ref()?.room.clone()))??;
-    let room = room.acquire_many_owned((bytes >> 20).min(ROOM_MB.into()) as u32).await.ok();
+    let room = room
+        .acquire_many_owned((bytes >> 20).min(ROOM_MB.into()) as u32)
+        .await
+        .ok();
     with_held(|held| {
-        (held._room, held.turns_of_the_body) = (room, (bytes / BYTES_OF_A_TURN).min(TURNS.into()) as u32);
+        (held._room, held.turns_of_the_body) =
+            (room, (bytes / BYTES_OF_A_TURN).min(TURNS.into()) as u32);
     })
 }
 

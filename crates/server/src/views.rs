@@ -17,7 +17,10 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
     let single = !job.is_spread();
     let over_time = (standing.state == JobState::TimedOut)
         .then(|| format!("it reached its limit of {}", request.limit()));
-    let reason = match (standing.wait.map(|wait| words.wait(&wait)), progress.note.clone()) {
+    let reason = match (
+        standing.wait.map(|wait| words.wait(&wait)),
+        progress.note.clone(),
+    ) {
         (Some(wait), Some(note)) => Some(format!("{wait} ({note})")),
         (wait, note) => wait.or(note).or(over_time),
     };
@@ -62,7 +65,9 @@ pub fn promise(job: &Job, words: &Words<'_>) -> Option<wire::Promise> {
         grade: promise.grade,
         confidence: rounded(promise.confidence),
         at_risk: promise.at_risk && progress.ended_at.is_none(),
-        kept: promise.kept.or((progress.ended_at.is_none() && words.now > promise.deadline).then_some(false)),
+        kept: promise
+            .kept
+            .or((progress.ended_at.is_none() && words.now > promise.deadline).then_some(false)),
     })
 }
 
@@ -85,7 +90,12 @@ pub fn attempt(attempt: Attempt) -> wire::Attempt {
     }
 }
 
-pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Words<'_>) -> wire::Quote {
+pub fn quote(
+    quote: &Quote,
+    submission: &Submission,
+    broker: &Broker,
+    words: &Words<'_>,
+) -> wire::Quote {
     let expected = broker.expect(submission, &quote.offers, words.now);
     let Submission { user, request, .. } = submission;
     // What a site adds to its submissions is its owner's business.
@@ -95,7 +105,9 @@ pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Wo
             .agent_policy
             .as_ref()
             .is_some_and(|agent_policy| agent_policy.trusted.contains(user));
-        let answer = site.trial_answer(user, request).filter(|answer| is_trusted && !answer.sent.is_empty());
+        let answer = site
+            .trial_answer(user, request)
+            .filter(|answer| is_trusted && !answer.sent.is_empty());
         answer.map(|answer| answer.sent.clone())
     };
     let offers = quote.offers.iter().zip(expected).map(|(offer, expected)| {
@@ -131,7 +143,10 @@ pub fn quote(quote: &Quote, submission: &Submission, broker: &Broker, words: &Wo
                 sent: sent(&broker.sites()[site]),
             })
             .collect(),
-        advice: quote.offers.is_empty().then(|| words.advice(&quote.refusals, &submission.request)),
+        advice: quote
+            .offers
+            .is_empty()
+            .then(|| words.advice(&quote.refusals, &submission.request)),
     }
 }
 
@@ -147,7 +162,10 @@ pub fn site(site: &Site, words: &Words<'_>) -> wire::Site {
         reported_at: site.reported_at,
         machines: machines.len() as u64,
         cpus: site.cpus(),
-        gpus: machines.iter().map(|machine| u64::from(machine.capacity.gpus)).sum(),
+        gpus: machines
+            .iter()
+            .map(|machine| u64::from(machine.capacity.gpus))
+            .sum(),
         price: policy.price(),
         memory_price: policy.memory_price.unwrap_or_default(),
         gpu_price: policy.gpu_price.unwrap_or_default(),
@@ -160,7 +178,9 @@ pub fn site(site: &Site, words: &Words<'_>) -> wire::Site {
         used_cpu_hours: profile.used_cpu_hours,
         max_cpu_hours: policy.max_cpu_hours,
         lends: agent_policy.is_some_and(|agent_policy| agent_policy.lends),
-        tags: agent_policy.map(|agent_policy| agent_policy.tags.clone()).unwrap_or_default(),
+        tags: agent_policy
+            .map(|agent_policy| agent_policy.tags.clone())
+            .unwrap_or_default(),
         promises_made: profile.record.made,
         promises_kept: profile.record.ever.kept,
         promises_missed: profile.record.ever.missed,
@@ -177,7 +197,9 @@ pub fn site(site: &Site, words: &Words<'_>) -> wire::Site {
 pub fn machine(site: &Site, machine: &Machine, words: &Words<'_>) -> wire::Machine {
     let watched = site.machines().get(&machine.name);
     let aside = watched.and_then(|watched| watched.aside(words.now));
-    let unavailability = aside.map(Unavailable::SetAside).or_else(|| site.unavailability(words.now));
+    let unavailability = aside
+        .map(Unavailable::SetAside)
+        .or_else(|| site.unavailability(words.now));
     let unavailability = unavailability.filter(|_| site.is_online(words.now) && !machine.down);
     let state = match unavailability {
         Some(Unavailable::SetAside(_)) => "set_aside",
@@ -196,36 +218,52 @@ pub fn machine(site: &Site, machine: &Machine, words: &Words<'_>) -> wire::Machi
         cpus: machine.capacity.cpus,
         memory_mb: machine.capacity.memory_mb,
         gpus: machine.capacity.gpus,
-        hardware: watched.map(|watched| watched.latest.hardware).unwrap_or_default(),
+        hardware: watched
+            .map(|watched| watched.latest.hardware)
+            .unwrap_or_default(),
         speed: watched.and_then(|watched| watched.latest.speed),
         idle_only: site.is_workstation(),
         stretch: 1.0 + f64::from(site.slower_percent) / 100.0,
         read_at: watched.and_then(|watched| watched.read_at),
         // The last reading of a machine that has gone tells nothing of it now.
-        reading: watched.filter(|_| site.is_online(words.now)).map(|watched| watched.latest.reading.clone()),
+        reading: watched
+            .filter(|_| site.is_online(words.now))
+            .map(|watched| watched.latest.reading.clone()),
     }
 }
 
 /// Its site's name, with its own where the site has several.
 pub fn machine_name(site: &Site, machine: &str) -> String {
     let name = &site.profile.name;
-    if site.machines().len() == 1 { name.to_string() } else { format!("{name}/{machine}") }
+    if site.machines().len() == 1 {
+        name.to_string()
+    } else {
+        format!("{name}/{machine}")
+    }
 }
 
 pub fn links(site: &Site) -> impl Iterator<Item = wire::Link> {
     let profile = &site.profile;
-    let peers = profile.peers.iter().map(|(peer, link)| (Some(peer.clone()), link));
-    profile.agent_policy.iter().map(|_| (None, &profile.link)).chain(peers).map(|(peer, link)| wire::Link {
-        site: profile.name.clone(),
-        peer,
-        latency_s: link.round_trip_s(),
-        receive_bytes_per_s: link.receiving_bytes_per_s().map(f64::round),
-        send_bytes_per_s: link.sending_bytes_per_s().map(f64::round),
-        crossings: link.crossings,
-        failures: link.failures,
-        failure_share: link.failure_share().map(rounded),
-        measured_at: link.measured_at,
-    })
+    let peers = profile
+        .peers
+        .iter()
+        .map(|(peer, link)| (Some(peer.clone()), link));
+    profile
+        .agent_policy
+        .iter()
+        .map(|_| (None, &profile.link))
+        .chain(peers)
+        .map(|(peer, link)| wire::Link {
+            site: profile.name.clone(),
+            peer,
+            latency_s: link.round_trip_s(),
+            receive_bytes_per_s: link.receiving_bytes_per_s().map(f64::round),
+            send_bytes_per_s: link.sending_bytes_per_s().map(f64::round),
+            crossings: link.crossings,
+            failures: link.failures,
+            failure_share: link.failure_share().map(rounded),
+            measured_at: link.measured_at,
+        })
 }
 
 fn rounded(chance: f64) -> f64 {

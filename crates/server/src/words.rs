@@ -37,7 +37,9 @@ impl Words<'_> {
             _ => None,
         });
         let dear = refusals.iter().filter_map(|(site, refusal)| match refusal {
-            Refusal::TooDear { cost, .. } | Refusal::TooPoor { cost, .. } => Some((*cost, site, refusal)),
+            Refusal::TooDear { cost, .. } | Refusal::TooPoor { cost, .. } => {
+                Some((*cost, site, refusal))
+            }
             _ => None,
         });
         let (named, mut advice) = match (
@@ -51,7 +53,9 @@ impl Words<'_> {
                     "no site can finish by {}; the earliest is {} at `{site}`. Try `--deadline '{}'` or a shorter `--time`",
                     self.time(deadline),
                     self.time(finish),
-                    workable.to_zoned_datetime(self.zone.clone()).strftime("%Y-%m-%d %H:%M"),
+                    workable
+                        .to_zoned_datetime(self.zone.clone())
+                        .strftime("%Y-%m-%d %H:%M"),
                 );
                 (Some(site), advice)
             }
@@ -62,7 +66,18 @@ impl Words<'_> {
                      Try `--budget {cost}` or a shorter `--time`"
                 ),
             ),
-            (_, Some((cost, site, Refusal::TooPoor { available, is_capped: true, .. }))) => (
+            (
+                _,
+                Some((
+                    cost,
+                    site,
+                    Refusal::TooPoor {
+                        available,
+                        is_capped: true,
+                        ..
+                    },
+                )),
+            ) => (
                 Some(site),
                 format!(
                     "your cap in the group leaves {available} credits, and the lowest price is {cost} at `{site}`. \
@@ -83,7 +98,10 @@ impl Words<'_> {
                 _ => (None, "no site can take this job".into()),
             },
         };
-        let others: Vec<_> = refusals.iter().filter(|(site, _)| Some(site) != named).collect();
+        let others: Vec<_> = refusals
+            .iter()
+            .filter(|(site, _)| Some(site) != named)
+            .collect();
         for (site, refusal) in others.iter().take(10) {
             advice += &format!("\n  `{site}` {}", self.refusal(site, refusal));
         }
@@ -130,7 +148,9 @@ impl Words<'_> {
                 format!("has no machine that meets `--constraint={feature}`")
             }
             Refusal::SlurmOption { argument } => {
-                format!("cannot honour `#SBATCH {argument}`, which passes only to Slurm sites that trust you")
+                format!(
+                    "cannot honour `#SBATCH {argument}`, which passes only to Slurm sites that trust you"
+                )
             }
             Refusal::NoPartition { name, .. } if name.is_empty() => {
                 "has no partition that is open to its agent".into()
@@ -141,22 +161,38 @@ impl Words<'_> {
                 )
             }
             Refusal::NoPartition { name, open } => {
-                format!("has no open partition for `--partition={name}`; it has {}", open.join(", "))
+                format!(
+                    "has no open partition for `--partition={name}`; it has {}",
+                    open.join(", ")
+                )
             }
             Refusal::NoAssociation { account, qos } => {
                 let named = [("account", account), ("QOS", qos)];
-                let named =
-                    named.iter().filter_map(|(what, name)| Some(format!("the {what} `{}`", name.as_ref()?)));
-                format!("is not known to let its agent use {}", Vec::from_iter(named).join(" with "))
+                let named = named
+                    .iter()
+                    .filter_map(|(what, name)| Some(format!("the {what} `{}`", name.as_ref()?)));
+                format!(
+                    "is not known to let its agent use {}",
+                    Vec::from_iter(named).join(" with ")
+                )
             }
             Refusal::ByEngine { words, way_out } => {
-                let way_out =
-                    way_out.as_ref().map(|name| format!(". Try `--partition {name}`")).unwrap_or_default();
+                let way_out = way_out
+                    .as_ref()
+                    .map(|name| format!(". Try `--partition {name}`"))
+                    .unwrap_or_default();
                 format!("refuses it: {words}{way_out}")
             }
-            Refusal::TooLarge { machines, largest, gpu_types } => {
-                let kinds =
-                    if gpu_types.is_empty() { String::new() } else { format!(" ({})", gpu_types.join(", ")) };
+            Refusal::TooLarge {
+                machines,
+                largest,
+                gpu_types,
+            } => {
+                let kinds = if gpu_types.is_empty() {
+                    String::new()
+                } else {
+                    format!(" ({})", gpu_types.join(", "))
+                };
                 format!(
                     "is too small for this job: it has {} with at most {}, {} of memory and {}{kinds}{}; ask for no more than that",
                     counted((*machines).into(), "machine"),
@@ -174,7 +210,9 @@ impl Words<'_> {
                 format!("has a limit that this job exceeds by itself: {name} is {limit}")
             }
             Refusal::BelowMinimum { cpus, gpus } => {
-                let least = [(cpus, "CPU"), (gpus, "GPU")].into_iter().filter(|(count, _)| **count > 0);
+                let least = [(cpus, "CPU"), (gpus, "GPU")]
+                    .into_iter()
+                    .filter(|(count, _)| **count > 0);
                 let least = Vec::from_iter(least.map(|(count, what)| counted(*count, what)));
                 format!("starts only jobs of at least {} there", least.join(" and "))
             }
@@ -191,20 +229,25 @@ impl Words<'_> {
                 )
             }
             Refusal::NotFirm => {
-                "shares its machines with others, so its promises are `likely`; drop `--firm`".into()
+                "shares its machines with others, so its promises are `likely`; drop `--firm`"
+                    .into()
             }
             Refusal::HiddenQueue => {
                 format!("hides its queue and has no record, so it promises nothing; {OR_WITHOUT}")
             }
             Refusal::Preemptible => {
-                format!("may preempt a job in that partition, so it promises nothing there; {OR_WITHOUT}")
+                format!(
+                    "may preempt a job in that partition, so it promises nothing there; {OR_WITHOUT}"
+                )
             }
             Refusal::Unplannable { argument } => {
                 format!("cannot foresee the start under `{argument}`; {OR_WITHOUT}")
             }
             Refusal::Unsure { confidence } => {
                 let confidence = (confidence * 100.0).floor() / 100.0;
-                format!("has a chance of only {confidence} to be in time; try `--confidence {confidence}`")
+                format!(
+                    "has a chance of only {confidence} to be in time; try `--confidence {confidence}`"
+                )
             }
             Refusal::TooManyToPromise => {
                 format!("cannot book so many tasks within its time limit; {OR_WITHOUT}")
@@ -212,7 +255,9 @@ impl Words<'_> {
             Refusal::TooDear { cost, budget } => {
                 format!("costs {cost} credits, above the budget of {budget}")
             }
-            Refusal::TooPoor { cost, available, .. } => {
+            Refusal::TooPoor {
+                cost, available, ..
+            } => {
                 format!("costs {cost} credits, and you have {available} available")
             }
             Refusal::TooLate { earliest_finish } => {
@@ -222,8 +267,12 @@ impl Words<'_> {
     }
 
     pub fn wait(&self, wait: &Wait) -> String {
-        let because =
-            |words: &Option<String>| words.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
+        let because = |words: &Option<String>| {
+            words
+                .as_ref()
+                .map(|words| format!(": {words}"))
+                .unwrap_or_default()
+        };
         match wait {
             Wait::Stopping { site } => format!("it is cancelled, and `{site}` is stopping it"),
             Wait::Moving { site } => {
@@ -231,7 +280,10 @@ impl Words<'_> {
             }
             Wait::Suspended => "it is paused; `feira sweep resume` lets it go on".into(),
             Wait::Thrifty { site, start } => {
-                format!("it waits for the cheaper window at `{site}`, from {}", self.time(*start))
+                format!(
+                    "it waits for the cheaper window at `{site}`, from {}",
+                    self.time(*start)
+                )
             }
             Wait::Silent { site } => {
                 format!("the agent of `{site}` is silent; the job is presumed to go on there")
@@ -246,12 +298,31 @@ impl Words<'_> {
                     self.time(*start)
                 )
             }
-            Wait::Sent { site, words } => format!("it is being handed to `{site}`{}", because(words)),
-            Wait::AtEngine { site, words, planned_start } | Wait::Requeued { site, words, planned_start } => {
-                let is = if matches!(wait, Wait::Requeued { .. }) { "was requeued, and is" } else { "is" };
-                let planned =
-                    planned_start.map(|start| format!("; the engine plans it for {}", self.time(start)));
-                format!("it {is} in the queue of `{site}`{}{}", because(words), planned.unwrap_or_default())
+            Wait::Sent { site, words } => {
+                format!("it is being handed to `{site}`{}", because(words))
+            }
+            Wait::AtEngine {
+                site,
+                words,
+                planned_start,
+            }
+            | Wait::Requeued {
+                site,
+                words,
+                planned_start,
+            } => {
+                let is = if matches!(wait, Wait::Requeued { .. }) {
+                    "was requeued, and is"
+                } else {
+                    "is"
+                };
+                let planned = planned_start
+                    .map(|start| format!("; the engine plans it for {}", self.time(start)));
+                format!(
+                    "it {is} in the queue of `{site}`{}{}",
+                    because(words),
+                    planned.unwrap_or_default()
+                )
             }
             Wait::Busy { site, ahead, start } => format!(
                 "no site has the CPUs, memory or GPUs free for it; `{site}` has room by {}{}",
@@ -263,13 +334,21 @@ impl Words<'_> {
                 },
             ),
             Wait::Paused { site } => {
-                format!("the owner of `{site}` is back, so it is paused, at no cost; it moves if they stay")
+                format!(
+                    "the owner of `{site}` is back, so it is paused, at no cost; it moves if they stay"
+                )
             }
             Wait::Quieter { site } => {
                 format!("it waits for an hour at which the owner of `{site}` is more often away")
             }
-            Wait::Shut { site, unavailability } => {
-                format!("it waits for `{site}`, which {}", self.unavailability(unavailability))
+            Wait::Shut {
+                site,
+                unavailability,
+            } => {
+                format!(
+                    "it waits for `{site}`, which {}",
+                    self.unavailability(unavailability)
+                )
             }
             Wait::Unavailable { sites } if sites.is_empty() => {
                 "no site is open to it any more; it waits for one, or you can cancel it".into()
@@ -296,7 +375,10 @@ impl Words<'_> {
                     Fault::OutOfDisk => "it is out of disk",
                     Fault::FailingJobs => "jobs fail there that succeed elsewhere",
                 };
-                format!("is set aside, since {cause}; it is tried again by {}", self.time(aside.until))
+                format!(
+                    "is set aside, since {cause}; it is tried again by {}",
+                    self.time(aside.until)
+                )
             }
             Unavailable::Owner(None) => "has not yet said that its owner is away".into(),
             Unavailable::Owner(Some(sign)) => {
@@ -312,20 +394,31 @@ impl Words<'_> {
     }
 
     /// What Feira has chosen, left out or could not find out, in making an offer for a job.
-    pub fn choices(&self, offer: &Offer, user: &Account, request: &Request, site: &Site) -> Vec<String> {
+    pub fn choices(
+        &self,
+        offer: &Offer,
+        user: &Account,
+        request: &Request,
+        site: &Site,
+    ) -> Vec<String> {
         let partition = &site.plan.inventory.partitions[offer.access.route.partition as usize].name;
         let is_slurms = request.sbatch.is_some()
-            && site.profile.agent_policy.as_ref().is_some_and(|it| it.takes_slurm_options(user));
+            && site
+                .profile
+                .agent_policy
+                .as_ref()
+                .is_some_and(|it| it.takes_slurm_options(user));
         let limit = match request.time {
             None if is_slurms && offer.access.limit >= UNLIMITED => {
                 Some("it states no `--time`, and Slurm sets it no limit".into())
             }
-            None if is_slurms => {
-                Some(format!("it states no `--time`, so it gets Slurm's default of {}", offer.access.limit))
-            }
-            None if request.sbatch.is_some() || offer.access.limit != request.limit() => {
-                Some(format!("it states no `--time`, so it gets {}", offer.access.limit))
-            }
+            None if is_slurms => Some(format!(
+                "it states no `--time`, so it gets Slurm's default of {}",
+                offer.access.limit
+            )),
+            None if request.sbatch.is_some() || offer.access.limit != request.limit() => Some(
+                format!("it states no `--time`, so it gets {}", offer.access.limit),
+            ),
             _ => None,
         };
         let choices = [
@@ -340,9 +433,9 @@ impl Words<'_> {
                 .picks_partition
                 .then(|| format!("it names no partition, so Feira has picked `{partition}`")),
             limit,
-            offer
-                .is_untried
-                .then(|| "Slurm could not be asked in time, so this is by Feira's model alone".into()),
+            offer.is_untried.then(|| {
+                "Slurm could not be asked in time, so this is by Feira's model alone".into()
+            }),
             self.ignored(user, request, site),
         ];
         choices.into_iter().flatten().collect()
@@ -350,7 +443,8 @@ impl Words<'_> {
 
     /// The options of a job that a site leaves out.
     pub fn ignored(&self, user: &Account, request: &Request, site: &Site) -> Option<String> {
-        let options = Some(site.ignored_options(user, request)).filter(|options| !options.is_empty())?;
+        let options =
+            Some(site.ignored_options(user, request)).filter(|options| !options.is_empty())?;
         Some(format!(
             "`{}` ignores `{}`, which only Slurm sites that trust you are given",
             site.profile.name,
@@ -363,13 +457,19 @@ impl Words<'_> {
         let pace = offer.access.pace;
         let notes = [
             offer.closed.as_ref().map(|unavailability| {
-                format!("the job would wait, since the site {}", self.unavailability(unavailability))
+                format!(
+                    "the job would wait, since the site {}",
+                    self.unavailability(unavailability)
+                )
             }),
             offer.remark.map(|found| remark(found).to_owned()),
             (pace.staging > Span::ZERO)
                 .then(|| format!("{} are allowed for the inputs to get there", pace.staging)),
             (pace.slower_percent > 0).then(|| {
-                format!("it is slower, so the limit is {}% longer, for the same cost", pace.slower_percent)
+                format!(
+                    "it is slower, so the limit is {}% longer, for the same cost",
+                    pace.slower_percent
+                )
             }),
         ];
         Some(Vec::from_iter(choices.into_iter().chain(notes.into_iter().flatten())).join("; "))
@@ -378,11 +478,22 @@ impl Words<'_> {
 
     pub fn hint(&self, expected: &Expectation) -> Option<String> {
         let Sooner { limit, start } = expected.sooner?;
-        let when = if start <= self.now { "now".into() } else { format!("by {}", self.time(start)) };
+        let when = if start <= self.now {
+            "now".into()
+        } else {
+            format!("by {}", self.time(start))
+        };
         let enough = expected.run_time.filter(|run_time| run_time.high <= limit);
-        let because =
-            enough.map(|run_time| format!(", and 95% of your jobs like it end within {}", run_time.high));
-        Some(format!("with `--time {limit}` it would start {when}{}", because.unwrap_or_default()))
+        let because = enough.map(|run_time| {
+            format!(
+                ", and 95% of your jobs like it end within {}",
+                run_time.high
+            )
+        });
+        Some(format!(
+            "with `--time {limit}` it would start {when}{}",
+            because.unwrap_or_default()
+        ))
     }
 
     fn time(&self, time: Instant) -> String {
@@ -393,7 +504,9 @@ impl Words<'_> {
 fn remark(remark: Remark) -> &'static str {
     match remark {
         Remark::Offline => "the site is offline; the job would wait for it",
-        Remark::HiddenQueue => "the engine hides jobs, reservations or machines, so the start is a guess",
+        Remark::HiddenQueue => {
+            "the engine hides jobs, reservations or machines, so the start is a guess"
+        }
         Remark::ByForecast => {
             "the engine's plan is later than this, but jobs there start well before their plans"
         }

@@ -36,7 +36,12 @@ pub struct Wanted {
     #[arg(long = "ssh", value_name = "HOST")]
     pub host: Option<String>,
     /// An argument for ssh, as in --ssh-arg=-p2222
-    #[arg(long, value_name = "ARG", allow_hyphen_values = true, requires = "host")]
+    #[arg(
+        long,
+        value_name = "ARG",
+        allow_hyphen_values = true,
+        requires = "host"
+    )]
     ssh_arg: Vec<String>,
     /// The agent's directory there, which the compute nodes must see
     #[arg(long, value_name = "DIR", default_value = ".feira", requires = "host")]
@@ -64,7 +69,12 @@ pub struct Route {
 
 impl Route {
     /// Signs in and puts the program in place. Nothing is remembered before the site has a token.
-    pub fn prepare(home: &Home, site: &SiteName, host: String, wanted: Wanted) -> anyhow::Result<Self> {
+    pub fn prepare(
+        home: &Home,
+        site: &SiteName,
+        host: String,
+        wanted: Wanted,
+    ) -> anyhow::Result<Self> {
         let mut route = Self {
             dir: dir_of(home, site),
             host,
@@ -72,7 +82,11 @@ impl Route {
             remote_dir: wanted.remote_dir.trim_start_matches("~/").to_owned(),
             is_copied: wanted.remote_program.is_none(),
             program: wanted.remote_program.unwrap_or_default(),
-            errand: Errand { token: String::new(), url: String::new(), options: wanted.options },
+            errand: Errand {
+                token: String::new(),
+                url: String::new(),
+                options: wanted.options,
+            },
         };
         ensure!(
             !route.dir.join(ROUTE_FILE).exists(),
@@ -80,13 +94,19 @@ impl Route {
         );
         make_private_dir(&route.dir)?;
         route.sign_in()?;
-        route.install().inspect_err(|_| route.sign_out()).map(|()| route)
+        route
+            .install()
+            .inspect_err(|_| route.sign_out())
+            .map(|()| route)
     }
 
     pub fn load(home: &Home, site: &SiteName) -> anyhow::Result<Self> {
         let dir = dir_of(home, site);
         let route: Option<Self> = read_json(&dir.join(ROUTE_FILE))?;
-        Ok(Self { dir, ..route.with_context(|| format!("`{site}` was not added with `--ssh` from here"))? })
+        Ok(Self {
+            dir,
+            ..route.with_context(|| format!("`{site}` was not added with `--ssh` from here"))?
+        })
     }
 
     /// Returns once the site is online.
@@ -98,11 +118,17 @@ impl Route {
         token: Option<String>,
     ) -> anyhow::Result<()> {
         self.errand.token = token.unwrap_or(self.errand.token);
-        write_private(&self.dir.join(ROUTE_FILE), &serde_json::to_vec_pretty(&self)?)?;
+        write_private(
+            &self.dir.join(ROUTE_FILE),
+            &serde_json::to_vec_pretty(&self)?,
+        )?;
         service::stop(&self.dir)?;
         let since = feira_api::clock::now();
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["site", "tether", site.as_str()]).current_dir(&home.dir).env("FEIRA_HOME", &home.dir);
+        command
+            .args(["site", "tether", site.as_str()])
+            .current_dir(&home.dir)
+            .env("FEIRA_HOME", &home.dir);
         let mut starting = Starting::spawn(&mut command, self.dir.join("agent.log"))?;
         let online = service::await_site(client, site, Some(&mut starting), Some(since))?;
         let driver = online.driver.unwrap_or_default();
@@ -115,7 +141,11 @@ impl Route {
 
     /// This is where `ssh` asks for passwords and codes. Every later call shares its connection.
     fn sign_in(&self) -> anyhow::Result<()> {
-        let checked = self.ssh(&["-O", "check"]).stdout(Stdio::null()).stderr(Stdio::null()).status();
+        let checked = self
+            .ssh(&["-O", "check"])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status();
         if checked.context("cannot run `ssh`")?.success() {
             return Ok(());
         }
@@ -124,14 +154,19 @@ impl Route {
         let log = self.dir.join("ssh.log");
         fs::remove_file(self.dir.join("control")).ok();
         let mut command = self.ssh(&["-MNf", "-o", "ControlPersist=no"]);
-        let mut ssh =
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
+        let mut ssh = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(&log)?)
+            .spawn()?;
         let (mut written, mut said) = (File::open(&log)?, String::new());
         let signed_in = loop {
             let (status, mut bytes) = (ssh.try_wait()?, Vec::new());
             written.read_to_end(&mut bytes)?;
             let words = String::from_utf8_lossy(&bytes);
-            words.lines().for_each(|line| eprintln!("{}", output::plain(line)));
+            words
+                .lines()
+                .for_each(|line| eprintln!("{}", output::plain(line)));
             said += &words;
             match status {
                 Some(status) => break status,
@@ -148,7 +183,11 @@ impl Route {
     }
 
     pub fn sign_out(&self) {
-        self.ssh(&["-O", "exit"]).stdout(Stdio::null()).stderr(Stdio::null()).status().ok();
+        self.ssh(&["-O", "exit"])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()
+            .ok();
     }
 
     /// A copy is named by its content, so that running jobs keep the one that they were started with.
@@ -162,8 +201,11 @@ impl Route {
         self.remote_dir = dir.to_owned();
         if self.is_copied {
             let system = rustix::system::uname();
-            let own_kind =
-                format!("{} {}", system.sysname().to_string_lossy(), system.machine().to_string_lossy());
+            let own_kind = format!(
+                "{} {}",
+                system.sysname().to_string_lossy(),
+                system.machine().to_string_lossy()
+            );
             let way_out = "install Feira there, and name it with `--remote-program`";
             ensure!(
                 kind == own_kind,
@@ -180,7 +222,10 @@ impl Route {
     }
 
     fn ask(&self, script: &str, arguments: &[&str], input: Stdio) -> anyhow::Result<String> {
-        let answer = self.shell(&[&["sh", "-c", script, "sh"], arguments].concat())?.stdin(input).output()?;
+        let answer = self
+            .shell(&[&["sh", "-c", script, "sh"], arguments].concat())?
+            .stdin(input)
+            .output()?;
         ensure!(
             answer.status.success(),
             "at `{}`: {}",
@@ -202,10 +247,15 @@ impl Route {
     fn ssh(&self, options: &[&str]) -> Command {
         let mut command = Command::new("ssh");
         // A socket's path must be short, so it is named from its own directory.
-        command.current_dir(&self.dir).args(options).args(["-S", "control"]);
+        command
+            .current_dir(&self.dir)
+            .args(options)
+            .args(["-S", "control"]);
         // OpenSSH before 7.6 has no `RemoteCommand`, and later ones refuse it beside a command of Feira's.
         command.args(["-o", "IgnoreUnknown=*", "-o", "RemoteCommand=none"]);
-        command.args(&self.ssh_args).args(["-o", "ServerAliveInterval=10", "--", &self.host]);
+        command
+            .args(&self.ssh_args)
+            .args(["-o", "ServerAliveInterval=10", "--", &self.host]);
         command
     }
 }
@@ -215,17 +265,26 @@ fn with_full_paths(arguments: Vec<String>) -> io::Result<Vec<String>> {
     const NAMING_FILES: [&str; 3] = ["-F", "-i", "-E"];
     let mut follows_an_option = false;
     let in_full = arguments.into_iter().map(|argument| {
-        let by_letter = NAMING_FILES.iter().any(|option| argument.starts_with(option)).then_some(2);
-        let by_keyword =
-            argument.split_once('=').filter(|(keyword, _)| keyword.to_lowercase().ends_with("file"));
-        let start =
-            follows_an_option.then_some(0).or(by_letter).or(by_keyword.map(|(keyword, _)| keyword.len() + 1));
+        let by_letter = NAMING_FILES
+            .iter()
+            .any(|option| argument.starts_with(option))
+            .then_some(2);
+        let by_keyword = argument
+            .split_once('=')
+            .filter(|(keyword, _)| keyword.to_lowercase().ends_with("file"));
+        let start = follows_an_option
+            .then_some(0)
+            .or(by_letter)
+            .or(by_keyword.map(|(keyword, _)| keyword.len() + 1));
         follows_an_option = NAMING_FILES.contains(&argument.as_str());
         match start.map(|start| argument.split_at(start)) {
             Some((option, path))
                 if !["", "none"].contains(&path) && !path.starts_with(['~', '%', '$', '"']) =>
             {
-                Ok(format!("{option}{}", std::path::absolute(path.trim_start())?.display()))
+                Ok(format!(
+                    "{option}{}",
+                    std::path::absolute(path.trim_start())?.display()
+                ))
             }
             _ => Ok(argument),
         }
@@ -258,13 +317,20 @@ pub fn sites(home: &Home) -> Vec<(SiteName, bool)> {
         .flatten()
         .flatten()
         .filter(|it| it.path().join(ROUTE_FILE).exists());
-    dirs.filter_map(|dir| Some((dir.file_name().to_str()?.parse().ok()?, holder(&dir.path()).is_some())))
-        .collect()
+    dirs.filter_map(|dir| {
+        Some((
+            dir.file_name().to_str()?.parse().ok()?,
+            holder(&dir.path()).is_some(),
+        ))
+    })
+    .collect()
 }
 
 /// Does nothing for a site that is not reached from here.
 pub fn disconnect(home: &Home, site: &SiteName, forget: bool) -> anyhow::Result<()> {
-    let Ok(route) = Route::load(home, site) else { return Ok(()) };
+    let Ok(route) = Route::load(home, site) else {
+        return Ok(());
+    };
     service::stop(&route.dir)?;
     route.sign_out();
     if forget {

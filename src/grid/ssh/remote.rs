@@ -29,12 +29,21 @@ pub fn serve(home: &Home) -> anyhow::Result<Exit> {
     output::write(format!("\n{GREETING}\n").as_bytes())?;
     let mut line = String::new();
     io::stdin().lock().take(1 << 20).read_line(&mut line)?;
-    let Errand { token, url, options } = serde_json::from_str(&line)?;
+    let Errand {
+        token,
+        url,
+        options,
+    } = serde_json::from_str(&line)?;
     let token = token.parse()?;
-    let options = options.resolve(feira_agent::last_options(&home.dir, Some(&token), None)?, Starter::Ssh)?;
+    let options = options.resolve(
+        feira_agent::last_options(&home.dir, Some(&token), None)?,
+        Starter::Ssh,
+    )?;
 
-    let dir =
-        tempfile::Builder::new().prefix("feira-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+    let dir = tempfile::Builder::new()
+        .prefix("feira-")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir()?;
     let socket = dir.path().join("broker");
     let listener = UnixListener::bind(&socket)?;
     let path = dir.path().to_owned();
@@ -45,7 +54,9 @@ pub fn serve(home: &Home) -> anyhow::Result<Exit> {
     let tunnel = Tunnel::start(io::stdout(), leave.clone());
     let carrier = tunnel.clone();
     std::thread::spawn(move || {
-        (1..).zip(listener.incoming().flatten()).for_each(|(id, it)| carrier.carry(id, it))
+        (1..)
+            .zip(listener.incoming().flatten())
+            .for_each(|(id, it)| carrier.carry(id, it))
     });
     std::thread::spawn(move || {
         tunnel.deliver(io::stdin().lock(), None);

@@ -102,7 +102,9 @@ impl Tunnel {
                     Err(_) => _ = self.send(id, &[]),
                 }
             }
-            let Some(connection) = lock(&self.connections).get(&id).cloned() else { continue };
+            let Some(connection) = lock(&self.connections).get(&id).cloned() else {
+                continue;
+            };
             if bytes.is_empty() || (&*connection).write_all(bytes).is_err() {
                 connection.shutdown(Shutdown::Both).ok();
             }
@@ -110,7 +112,12 @@ impl Tunnel {
     }
 
     fn send(&self, id: u32, bytes: &[u8]) -> io::Result<()> {
-        let frame = [&id.to_be_bytes(), &(bytes.len() as u32).to_be_bytes(), bytes].concat();
+        let frame = [
+            &id.to_be_bytes(),
+            &(bytes.len() as u32).to_be_bytes(),
+            bytes,
+        ]
+        .concat();
         let mut output = lock(&self.output);
         output.write_all(&frame).and_then(|()| output.flush())
     }

@@ -44,8 +44,16 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(spool: Spool, spec: RunSpec, follower: Follower, received: Option<Received>) -> Self {
-        let told = Report { attempt: spec.order.attempt, ..Report::default() };
+    pub fn new(
+        spool: Spool,
+        spec: RunSpec,
+        follower: Follower,
+        received: Option<Received>,
+    ) -> Self {
+        let told = Report {
+            attempt: spec.order.attempt,
+            ..Report::default()
+        };
         Self {
             spool,
             spec,
@@ -90,10 +98,15 @@ impl Attempt {
         }
         let pause = self.advance(agent).unwrap_or_else(|error| {
             let words = format!("{error:#}");
-            if !is_transient(&error) && self.trouble.replace(words.clone()).as_ref() != Some(&words) {
+            if !is_transient(&error) && self.trouble.replace(words.clone()).as_ref() != Some(&words)
+            {
                 tracing::warn!("job {}: {words}", self.spec.order.job);
             }
-            Some(if is_transient(&error) { Span::SECOND } else { Span::SECOND * 5 })
+            Some(if is_transient(&error) {
+                Span::SECOND
+            } else {
+                Span::SECOND * 5
+            })
         });
         pause.map(|pause| clock::now() + pause)
     }
@@ -111,7 +124,9 @@ impl Attempt {
                     break;
                 }
                 Step::Submit => {
-                    let Some(submitted) = self.submit(agent)? else { break };
+                    let Some(submitted) = self.submit(agent)? else {
+                        break;
+                    };
                     self.follower.handle_submitted(submitted, clock::now());
                     // A tiny task is over by the next look, and then one report tells all.
                     return Ok(Some(FIRST_PAUSE));
@@ -152,7 +167,11 @@ impl Attempt {
             self.follower.cancel();
         }
         let age = Span::from_millis((clock::now() - self.taken_at).millis() / 4);
-        Ok(Some(if more { Span::ZERO } else { age.clamp(FIRST_PAUSE, agent.driver.longest_pause()) }))
+        Ok(Some(if more {
+            Span::ZERO
+        } else {
+            age.clamp(FIRST_PAUSE, agent.driver.longest_pause())
+        }))
     }
 
     fn trace(&mut self) -> anyhow::Result<Trace> {
@@ -160,10 +179,15 @@ impl Attempt {
             self.claim = self.spool.claim()?;
         }
         let later_runs = self.run().map_or(0..0, |run| run..self.follower.restarts());
-        if let Some(latest) = later_runs.rev().find_map(|before| self.spool.restart(before + 1).transpose()) {
+        if let Some(latest) = later_runs
+            .rev()
+            .find_map(|before| self.spool.restart(before + 1).transpose())
+        {
             self.claim = Some(latest?);
         }
-        let Some(claim) = &self.claim else { return Ok(Trace::Unclaimed) };
+        let Some(claim) = &self.claim else {
+            return Ok(Trace::Unclaimed);
+        };
         self.returned = self.returned.take().or_else(|| Returned::find(&self.spool));
         Ok(self.written().end()?.unwrap_or_else(|| claim.trace.clone()))
     }
@@ -180,7 +204,8 @@ impl Attempt {
         if self.run().is_some() {
             let outcome = self.ending.as_ref().map(|ending| ending.outcome);
             results.retain(|result| {
-                outcome == Some(Outcome::Finished) || outcome == Some(Outcome::Failed) && !result.is_success()
+                outcome == Some(Outcome::Finished)
+                    || outcome == Some(Outcome::Failed) && !result.is_success()
             });
         }
         Ok(results)
@@ -188,7 +213,9 @@ impl Attempt {
 
     /// Where the runner's files are.
     fn written(&self) -> &Spool {
-        self.returned.as_ref().map_or(&self.spool, |returned| &returned.spool)
+        self.returned
+            .as_ref()
+            .map_or(&self.spool, |returned| &returned.spool)
     }
 
     /// None if it must wait, as for its turn to transfer.
@@ -206,7 +233,11 @@ impl Attempt {
             }
             match self.stage_in(agent, room) {
                 Err(error) if is_transient(&error) => return Err(error),
-                Err(error) => return Ok(Some(Submitted::Refused { words: format!("{error:#}") })),
+                Err(error) => {
+                    return Ok(Some(Submitted::Refused {
+                        words: format!("{error:#}"),
+                    }));
+                }
                 Ok(()) if self.spec.payload.inputs.is_some() => {
                     self.staging = self.staging.max(clock::now() - self.taken_at)
                 }
@@ -217,8 +248,11 @@ impl Attempt {
         if agent.monitor.owner_is_there() {
             return Ok(None);
         }
-        let runner: [OsString; 3] =
-            [agent.program.clone().into(), "runner".into(), self.spool.dir.clone().into()];
+        let runner: [OsString; 3] = [
+            agent.program.clone().into(),
+            "runner".into(),
+            self.spool.dir.clone().into(),
+        ];
         let (id, waker) = (self.id(), Arc::clone(agent));
         let job_dir = crate::runner::job_dir(&self.spec).filter(|_| self.spec.stranger.is_none());
         let submitted = agent.driver.submit(Launch {
@@ -239,7 +273,8 @@ impl Attempt {
     fn stage_in(&self, agent: &Agent, room: &Room) -> anyhow::Result<()> {
         let Self { spool, spec, .. } = self;
         let path = format!("/agent/attempts/{}/inputs", self.id());
-        let download = |file: &mut _| Ok(agent.monitor.links.download(&agent.client, &path, file)?);
+        let download =
+            |file: &mut _| Ok(agent.monitor.links.download(&agent.client, &path, file)?);
         let inputs = || staging::inputs(spec, room, download);
         match agent.driver.transfers_files(&spec.order) {
             true => travel::pack(spool, spec, room, agent.limits.files_bytes, inputs),
@@ -248,9 +283,15 @@ impl Attempt {
     }
 
     /// Returns the ending as it is reported, or None if it must wait for its turn to transfer.
-    fn wind_up(&self, agent: &Agent, trace: &Trace, mut ending: Ending) -> anyhow::Result<Option<Ending>> {
+    fn wind_up(
+        &self,
+        agent: &Agent,
+        trace: &Trace,
+        mut ending: Ending,
+    ) -> anyhow::Result<Option<Ending>> {
         let may_restart = self.follower.may_restart() && ending.outcome != Outcome::Finished;
-        if matches!(trace, Trace::Running { .. }) || self.follower.may_have_a_twin() || may_restart {
+        if matches!(trace, Trace::Running { .. }) || self.follower.may_have_a_twin() || may_restart
+        {
             agent.driver.cancel(&self.token()).ok();
         }
         // Slurm keeps a reservation while a job is still leaving it. A later poll then deletes it.
@@ -259,27 +300,41 @@ impl Attempt {
         }
         // The time of a task whose result the engine has overruled was used all the same.
         if self.run().is_some() && ending.outcome != Outcome::Finished {
-            ending.cut_short =
-                self.written().results(0)?.first().map_or(ending.cut_short, |result| result.used);
+            ending.cut_short = self
+                .written()
+                .results(0)?
+                .first()
+                .map_or(ending.cut_short, |result| result.used);
         }
         let mut notes = Vec::from_iter(ending.note.take());
         if matches!(ending.outcome, Outcome::Lost | Outcome::Failed) {
             notes.extend(self.spool.runner_words());
         }
-        if let Some(room) = self.spec.room.as_ref().filter(|_| !matches!(trace, Trace::Sealed(_))) {
-            let Some(_turn) = agent.turn_to_transfer() else { return Ok(None) };
+        if let Some(room) = self
+            .spec
+            .room
+            .as_ref()
+            .filter(|_| !matches!(trace, Trace::Sealed(_)))
+        {
+            let Some(_turn) = agent.turn_to_transfer() else {
+                return Ok(None);
+            };
             match self.return_outputs(agent, room) {
                 Err(error) if is_transient(&error) => return Err(error),
                 Err(error) if self.returned.is_some() => {
                     notes.push(format!("its outputs are lost: {error:#}"))
                 }
-                Err(error) => {
-                    notes.push(format!("its outputs stay in {}: {error:#}", room.files().display()))
-                }
+                Err(error) => notes.push(format!(
+                    "its outputs stay in {}: {error:#}",
+                    room.files().display()
+                )),
                 Ok(note) => notes.extend(note.filter(|_| ending.outcome == Outcome::Finished)),
             }
         }
-        Ok(Some(Ending { note: (!notes.is_empty()).then(|| notes.join("; ")), ..ending }))
+        Ok(Some(Ending {
+            note: (!notes.is_empty()).then(|| notes.join("; ")),
+            ..ending
+        }))
     }
 
     fn return_outputs(&self, agent: &Agent, room: &Room) -> anyhow::Result<Option<String>> {
@@ -297,19 +352,36 @@ impl Attempt {
 
     /// Sends what the broker lacks, if anything. True if there is more.
     fn report(&mut self, agent: &Agent) -> anyhow::Result<bool> {
-        let mut told = Report { attempt: self.id(), staging: self.staging, ..Report::default() };
+        let mut told = Report {
+            attempt: self.id(),
+            staging: self.staging,
+            ..Report::default()
+        };
         told.is_refused_by_engine = self.is_refused_by_engine;
-        if let Some(Claim { trace: Trace::Running { started_at }, .. }) = &self.claim {
+        if let Some(Claim {
+            trace: Trace::Running { started_at },
+            ..
+        }) = &self.claim
+        {
             told.started_at = Some(*started_at);
         }
         self.follower.describe(&mut told);
-        if let Some(Claim { trace: Trace::Running { .. }, engine_id, given, .. }) = &self.claim {
+        if let Some(Claim {
+            trace: Trace::Running { .. },
+            engine_id,
+            given,
+            ..
+        }) = &self.claim
+        {
             told.waiting_for.take_if(|_| !told.is_requeued);
             told.given = told.given.or(given.clone());
             told.engine_id = engine_id.clone().or(told.engine_id);
             told.usage = self.written().usage();
         }
-        let mut progress = Progress { report: told.clone(), log: Vec::new() };
+        let mut progress = Progress {
+            report: told.clone(),
+            log: Vec::new(),
+        };
         let mut more = self.received.is_none();
         if let Some(received) = self.received.filter(|_| self.claim.is_some()) {
             if received.closed {
@@ -317,11 +389,18 @@ impl Attempt {
             }
             progress.report.results_before = received.results;
             progress.report.results = self.results(received.results)?;
-            let streams = [(Stream::Stdout, received.stdout_bytes), (Stream::Stderr, received.stderr_bytes)];
+            let streams = [
+                (Stream::Stdout, received.stdout_bytes),
+                (Stream::Stderr, received.stderr_bytes),
+            ];
             for (stream, offset) in streams.into_iter().filter(|_| !received.log_full) {
                 let data = read_part(&self.written().log_path(stream), offset, CHUNK_BYTES)?;
                 more |= data.len() as u64 == CHUNK_BYTES;
-                progress.log.extend((!data.is_empty()).then_some(LogChunk { stream, offset, data }));
+                progress.log.extend((!data.is_empty()).then_some(LogChunk {
+                    stream,
+                    offset,
+                    data,
+                }));
             }
             progress.report.ending = self.ending.clone().filter(|_| !more);
         }
@@ -332,7 +411,12 @@ impl Attempt {
             || !report.results.is_empty()
             || report.ending.is_some()
         {
-            self.received = Some(agent.monitor.links.watch(agent.client.post("/agent/reports", &progress))?);
+            self.received = Some(
+                agent
+                    .monitor
+                    .links
+                    .watch(agent.client.post("/agent/reports", &progress))?,
+            );
             self.told = told;
         }
         Ok(more)
@@ -341,5 +425,7 @@ impl Attempt {
 
 /// Whether the broker is away, which the loop that takes orders reports.
 fn is_transient(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<feira_api::Error>().is_some_and(feira_api::Error::is_transient)
+    error
+        .downcast_ref::<feira_api::Error>()
+        .is_some_and(feira_api::Error::is_transient)
 }

@@ -40,9 +40,18 @@ struct Mark {
 impl Feed {
     pub fn open(dir: &Path, owner: Account) -> anyhow::Result<Self> {
         let path = dir.join("history.json");
-        let fresh = || anyhow::Ok(Mark { key: random_hex()?, sent_until: clock::now() - BACKLOG });
-        let feed =
-            Self { mark: read_json(&path)?.map_or_else(fresh, Ok)?, path, owner, sent: BTreeSet::new() };
+        let fresh = || {
+            anyhow::Ok(Mark {
+                key: random_hex()?,
+                sent_until: clock::now() - BACKLOG,
+            })
+        };
+        let feed = Self {
+            mark: read_json(&path)?.map_or_else(fresh, Ok)?,
+            path,
+            owner,
+            sent: BTreeSet::new(),
+        };
         feed.save().map(|()| feed)
     }
 
@@ -59,14 +68,19 @@ impl Feed {
             let mut records = Vec::new();
             for record in driver.history(period)? {
                 let hash = *blake3::hash(&serde_json::to_vec(&record)?).as_bytes();
-                records
-                    .extend((seen.insert(hash) && !self.sent.contains(&hash)).then(|| self.masked(record)));
+                records.extend(
+                    (seen.insert(hash) && !self.sent.contains(&hash)).then(|| self.masked(record)),
+                );
             }
             let live = !is_behind && records.len() <= HistoryBatch::MOST_RECORDS;
             let send = |records: &[Record], more| {
                 client.post::<Imported>(
                     "/agent/history",
-                    &HistoryBatch { records: records.to_vec(), more, live },
+                    &HistoryBatch {
+                        records: records.to_vec(),
+                        more,
+                        live,
+                    },
                 )
             };
             for batch in records.chunks(HistoryBatch::MOST_RECORDS) {
@@ -88,18 +102,32 @@ impl Feed {
     /// A pseudonym's letters stand for a name's letters, so that `run-17` and `run-18` stay alike.
     fn masked(&self, record: Record) -> Record {
         if Some(&*record.user) == user_name() {
-            let name =
-                if record.name.starts_with("feira-") { ENGINE_JOB_NAME.to_owned() } else { record.name };
-            return Record { user: self.owner.to_string(), name, ..record };
+            let name = if record.name.starts_with("feira-") {
+                ENGINE_JOB_NAME.to_owned()
+            } else {
+                record.name
+            };
+            return Record {
+                user: self.owner.to_string(),
+                name,
+                ..record
+            };
         }
         let key = blake3::hash(self.mark.key.as_bytes());
         let hash = |kind: &str, text: &str| {
             *blake3::keyed_hash(key.as_bytes(), format!("{kind} {text}").as_bytes()).as_bytes()
         };
         let spelt = |hash: [u8; 32], first: u8, count: u8| {
-            hash[..10].iter().map(|byte| char::from(first + byte % count)).collect::<String>()
+            hash[..10]
+                .iter()
+                .map(|byte| char::from(first + byte % count))
+                .collect::<String>()
         };
-        let stem: String = record.name.chars().filter(|c| !c.is_ascii_digit()).collect();
+        let stem: String = record
+            .name
+            .chars()
+            .filter(|c| !c.is_ascii_digit())
+            .collect();
         Record {
             // No account's name starts so.
             user: format!("~{}", spelt(hash("user", &record.user), b'a', 26)),

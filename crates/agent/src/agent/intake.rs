@@ -45,10 +45,17 @@ impl Agent {
 
     pub(super) fn take_orders(&self, wait: bool) -> Result<Taken, feira_api::Error> {
         let [attempts, cancelling, recalling] = self.table.ids();
-        let in_hand =
-            InHand { instance: self.memory.instance.clone(), attempts, cancelling, recalling, wait };
-        let Heard { start, orders } =
-            self.monitor.links.watch(self.client.post("/agent/orders", &in_hand))?;
+        let in_hand = InHand {
+            instance: self.memory.instance.clone(),
+            attempts,
+            cancelling,
+            recalling,
+            wait,
+        };
+        let Heard { start, orders } = self
+            .monitor
+            .links
+            .watch(self.client.post("/agent/orders", &in_hand))?;
         let is_news = !(start.is_empty() && orders.cancel.is_empty() && orders.recall.is_empty());
         if orders.wants_schedule {
             self.monitor.handle_forgotten();
@@ -65,7 +72,11 @@ impl Agent {
         }
         let ended = |attempt, outcome, words| {
             let ending = Some(Ending::at(clock::now(), outcome, Some(words)));
-            Report { attempt, ending, ..Report::default() }
+            Report {
+                attempt,
+                ending,
+                ..Report::default()
+            }
         };
         let missing = orders.missing.into_iter();
         let mut reports = Vec::from_iter(
@@ -73,36 +84,64 @@ impl Agent {
         );
         for mut sent in start {
             let attempt = AttemptId(sent["order"]["attempt"].as_u64().unwrap_or_default());
-            reports.push(match orders::read(&mut sent).map(|work| self.accept(work)) {
-                Ok(Ok(())) => continue,
-                Ok(Err(error)) if disk::is_full(&error) => {
-                    let words =
-                        format!("its agent's disk is full; make room in {}", self.attempts_dir.display());
-                    Report { attempt, waiting_for: Some(words), ..Report::default() }
-                }
-                Ok(Err(error)) => ended(attempt, Outcome::Lost, format!("{error:#}")),
-                Err(words) => {
-                    tracing::warn!("job {}: {words}", sent["order"]["job"]);
-                    ended(attempt, Outcome::Refused, words)
-                }
-            });
+            reports.push(
+                match orders::read(&mut sent).map(|work| self.accept(work)) {
+                    Ok(Ok(())) => continue,
+                    Ok(Err(error)) if disk::is_full(&error) => {
+                        let words = format!(
+                            "its agent's disk is full; make room in {}",
+                            self.attempts_dir.display()
+                        );
+                        Report {
+                            attempt,
+                            waiting_for: Some(words),
+                            ..Report::default()
+                        }
+                    }
+                    Ok(Err(error)) => ended(attempt, Outcome::Lost, format!("{error:#}")),
+                    Err(words) => {
+                        tracing::warn!("job {}: {words}", sent["order"]["job"]);
+                        ended(attempt, Outcome::Refused, words)
+                    }
+                },
+            );
         }
         // The broker repeats at once an order that still waits.
-        let pause =
-            if reports.iter().any(|report| report.ending.is_none()) { disk::PAUSE } else { Duration::ZERO };
-        for report in reports.into_iter().filter(|report| !self.table.holds(report.attempt)) {
-            self.client.post::<Received>("/agent/reports", &Progress { report, log: Vec::new() })?;
+        let pause = if reports.iter().any(|report| report.ending.is_none()) {
+            disk::PAUSE
+        } else {
+            Duration::ZERO
+        };
+        for report in reports
+            .into_iter()
+            .filter(|report| !self.table.holds(report.attempt))
+        {
+            self.client.post::<Received>(
+                "/agent/reports",
+                &Progress {
+                    report,
+                    log: Vec::new(),
+                },
+            )?;
         }
         thread::sleep(pause);
-        Ok(Taken { is_news, is_known: !orders.wants_schedule })
+        Ok(Taken {
+            is_news,
+            is_known: !orders.wants_schedule,
+        })
     }
 
     /// Writes an order down before anything is done about it.
     fn accept(&self, Work { order, payload }: Work) -> anyhow::Result<()> {
         // The expiry sets it apart from an attempt of the same number under an earlier store.
         let serial = order.expires_at.millis() & 0xff_ffff;
-        let token = format!("feira-{}-{}-{:.6}{serial:06x}", order.job, order.attempt, self.memory.instance);
-        let spool = Spool { dir: self.attempts_dir.join(&token) };
+        let token = format!(
+            "feira-{}-{}-{:.6}{serial:06x}",
+            order.job, order.attempt, self.memory.instance
+        );
+        let spool = Spool {
+            dir: self.attempts_dir.join(&token),
+        };
         if self.table.holds(order.attempt) || spool.claim()?.is_some() {
             bail!("its agent has run it before");
         }
@@ -110,7 +149,8 @@ impl Agent {
         let spec = RunSpec {
             site: self.memory.site.clone(),
             engine: self.memory.options.driver,
-            stranger: (!self.agent_policy.trusted.contains(&order.user)).then(|| self.stranger.clone()),
+            stranger: (!self.agent_policy.trusted.contains(&order.user))
+                .then(|| self.stranger.clone()),
             room: (order.place == Place::Fresh).then(|| Room(self.work_dir.join(&token))),
             preludes: self.memory.options.preludes.clone(),
             kill_wait: self.driver.kill_wait(),
@@ -120,9 +160,16 @@ impl Agent {
             order,
             payload,
         };
-        spool.write_spec(&spec).context("its agent cannot write the order down")?;
+        spool
+            .write_spec(&spec)
+            .context("its agent cannot write the order down")?;
         self.driver.announce(&spec.order, &spool.dir);
-        self.table.insert(Attempt::new(spool, spec, follower, Some(Received::default())));
+        self.table.insert(Attempt::new(
+            spool,
+            spec,
+            follower,
+            Some(Received::default()),
+        ));
         Ok(())
     }
 }

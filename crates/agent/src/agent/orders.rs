@@ -21,7 +21,9 @@ pub fn read(sent: &mut Value) -> Result<Work, String> {
             Ok(work) => return Ok(work),
             Err(error) => error.to_string(),
         };
-        let field = words.strip_prefix("unknown field `").and_then(|rest| rest.split('`').next());
+        let field = words
+            .strip_prefix("unknown field `")
+            .and_then(|rest| rest.split('`').next());
         if !field.is_some_and(|field| drop_unused(sent, field)) {
             let cause = words.split(", expected").next().unwrap_or_default();
             return Err(format!(
@@ -33,11 +35,14 @@ pub fn read(sent: &mut Value) -> Result<Work, String> {
 
 /// Removes one field of this name that is null, false or empty. False if there is none.
 fn drop_unused(value: &mut Value, name: &str) -> bool {
-    let Value::Object(fields) = value else { return false };
+    let Value::Object(fields) = value else {
+        return false;
+    };
     let is_unused = fields.get(name).is_some_and(|field| match field {
         Value::Array(items) => items.is_empty(),
         Value::Object(fields) => fields.is_empty(),
         field => matches!(field, Value::Null | Value::Bool(false)),
     });
-    is_unused && fields.remove(name).is_some() || fields.values_mut().any(|field| drop_unused(field, name))
+    is_unused && fields.remove(name).is_some()
+        || fields.values_mut().any(|field| drop_unused(field, name))
 }

@@ -28,12 +28,15 @@ const KEPT: Duration = Duration::from_secs(7 * 86_400);
 impl Agent {
     /// Reports, takes orders and hands them on, and returns as soon as all can be left to the next run.
     pub(super) fn serve_once(&self, feed: Option<Feed>) -> anyhow::Result<()> {
-        let (until, mut poll_at) =
-            (clock::now() + self.agent_policy.poll.max(Span::MINUTE * 2), clock::now());
+        let (until, mut poll_at) = (
+            clock::now() + self.agent_policy.poll.max(Span::MINUTE * 2),
+            clock::now(),
+        );
         self.tidy();
         loop {
             if clock::now() >= poll_at {
-                self.send_schedule().map_or(Ok(()), |trouble| Err(anyhow::anyhow!(trouble)))?;
+                self.send_schedule()
+                    .map_or(Ok(()), |trouble| Err(anyhow::anyhow!(trouble)))?;
                 poll_at = clock::now() + DOUBT_POLL;
             }
             let was_settled = self.table.is_settled();
@@ -42,7 +45,9 @@ impl Agent {
             }
             thread::sleep(Duration::from_millis(200));
         }
-        feed.map_or(Ok(()), |mut feed| feed.catch_up(&*self.driver, &self.client))
+        feed.map_or(Ok(()), |mut feed| {
+            feed.catch_up(&*self.driver, &self.client)
+        })
     }
 
     pub(super) fn poll_for_ever(&self, poll_now: &Receiver<()>) {
@@ -50,7 +55,10 @@ impl Agent {
         loop {
             let trouble = self.send_schedule();
             if trouble != last_trouble {
-                tracing::warn!("{}", trouble.as_deref().unwrap_or("the engine answers again"));
+                tracing::warn!(
+                    "{}",
+                    trouble.as_deref().unwrap_or("the engine answers again")
+                );
                 last_trouble = trouble;
             }
             if clock::now() >= tidy_at {
@@ -63,14 +71,17 @@ impl Agent {
 
     /// Lists the agent's own jobs while any attempt's end waits for the engine's word. One listing serves them all.
     pub(super) fn list_when_asked(&self, asked: &Receiver<()>) {
-        let pause = Span::from_millis(self.agent_policy.poll.millis() / LISTINGS_PER_POLL).max(Span::SECOND);
+        let pause = Span::from_millis(self.agent_policy.poll.millis() / LISTINGS_PER_POLL)
+            .max(Span::SECOND);
         while asked.recv().is_ok() {
             thread::sleep(NOTING);
             let (ours, begun_at) = (self.table.tokens(), clock::now());
             // A job that is not listed is left to the poll, which also asks accounting.
             for (token, jobs) in self.driver.own_jobs().unwrap_or_default() {
-                ours.get(&token)
-                    .inspect(|&&id| self.table.post(id, |mail| mail.listing = Some((jobs, begun_at))));
+                ours.get(&token).inspect(|&&id| {
+                    self.table
+                        .post(id, |mail| mail.listing = Some((jobs, begun_at)))
+                });
             }
             thread::sleep(pause.into());
             asked.try_recv().ok();
@@ -84,10 +95,17 @@ impl Agent {
             Err(error) => (None, Vec::new(), Some(format!("{error:#}"))),
         };
         // An order waits for the next run.
-        if let Some(schedule) = schedule.as_mut().filter(|_| self.agent_policy.contact == Contact::EachPoll) {
+        if let Some(schedule) = schedule
+            .as_mut()
+            .filter(|_| self.agent_policy.contact == Contact::EachPoll)
+        {
             schedule.inventory.traits.start_delay += self.agent_policy.poll;
         }
-        let report = SiteReport { agent_policy: self.agent_policy.clone(), schedule, trouble };
+        let report = SiteReport {
+            agent_policy: self.agent_policy.clone(),
+            schedule,
+            trouble,
+        };
         match self.client.post::<Done>("/agent/schedule", &report) {
             Err(error) if !error.is_transient() => {
                 tracing::warn!("the broker refuses the schedule: {error}")
@@ -101,7 +119,10 @@ impl Agent {
     pub(super) fn feed_for_ever(&self, mut feed: Feed) {
         let mut last_trouble = None;
         loop {
-            let trouble = feed.catch_up(&*self.driver, &self.client).err().map(|error| format!("{error:#}"));
+            let trouble = feed
+                .catch_up(&*self.driver, &self.client)
+                .err()
+                .map(|error| format!("{error:#}"));
             if let Some(trouble) = trouble.as_ref().filter(|_| trouble != last_trouble) {
                 tracing::warn!("cannot send the site's history: {trouble}");
             }
@@ -113,22 +134,36 @@ impl Agent {
     fn poll(&self) -> anyhow::Result<Survey> {
         let (ours, begun_at) = (self.table.tokens(), clock::now());
         let mut survey = self.driver.survey(&ours)?;
-        let gone: Vec<String> =
-            ours.keys().filter(|token| !survey.jobs.contains_key(*token)).cloned().collect();
+        let gone: Vec<String> = ours
+            .keys()
+            .filter(|token| !survey.jobs.contains_key(*token))
+            .cloned()
+            .collect();
         if !gone.is_empty() {
-            survey.jobs.extend(self.driver.account(&gone).unwrap_or_default());
+            survey
+                .jobs
+                .extend(self.driver.account(&gone).unwrap_or_default());
         }
         // What an agent that was killed has left. The table is read again, since attempts may have come meanwhile.
         let (in_hand, mark) = (self.table.tokens(), format!("{:.6}", self.memory.instance));
         let is_ours = |name: &str| {
-            name.starts_with("feira-") && name.rsplit('-').next().is_some_and(|end| end.starts_with(&mark))
+            name.starts_with("feira-")
+                && name
+                    .rsplit('-')
+                    .next()
+                    .is_some_and(|end| end.starts_with(&mark))
         };
-        for name in survey.reservations.iter().filter(|name| is_ours(name) && !in_hand.contains_key(*name)) {
+        for name in survey
+            .reservations
+            .iter()
+            .filter(|name| is_ours(name) && !in_hand.contains_key(*name))
+        {
             self.driver.release(name).ok();
         }
         for (token, id) in ours {
             let jobs = survey.jobs.remove(&token).unwrap_or_default();
-            self.table.post(id, |mail| mail.listing = Some((jobs, begun_at)));
+            self.table
+                .post(id, |mail| mail.listing = Some((jobs, begun_at)));
         }
         Ok(survey)
     }
@@ -137,7 +172,11 @@ impl Agent {
     fn tidy(&self) {
         staging::drop_shared_inputs(&self.work_dir);
         let open = self.table.tokens();
-        for entry in fs::read_dir(&self.attempts_dir).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(&self.attempts_dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             if staging::is_older(&entry.path(), KEPT)
                 && !open.contains_key(&*entry.file_name().to_string_lossy())
             {

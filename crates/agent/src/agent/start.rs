@@ -43,20 +43,33 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let known = Memory::all(&start.home)?;
     let remembered = recall(&known, start.token.as_ref(), start.site.as_ref())?;
     let mut token: Token = match (&start.token, remembered) {
-        (Some(token), None | Some(Memory { enrolment: None, .. })) => token.clone(),
+        (
+            Some(token),
+            None
+            | Some(Memory {
+                enrolment: None, ..
+            }),
+        ) => token.clone(),
         (_, Some(memory)) => memory.token.parse()?,
         (None, None) => {
-            bail!("no site has been served from here; give `--join TOKEN` from `feira site add NAME`")
+            bail!(
+                "no site has been served from here; give `--join TOKEN` from `feira site add NAME`"
+            )
         }
     };
     // The filesystem keeps its name when the agent moves to another login node.
-    let filesystem =
-        remembered.and_then(|memory| memory.options.filesystem.clone()).unwrap_or_else(host::host_name);
+    let filesystem = remembered
+        .and_then(|memory| memory.options.filesystem.clone())
+        .unwrap_or_else(host::host_name);
     let mut options = start.options;
     options.filesystem.get_or_insert(filesystem);
     let driver = drivers::connect(&options)?;
-    if start.contact == Contact::EachPoll && (options.pilots.is_some() || options.idle_only.is_some()) {
-        bail!("`--pilots` and `--idle-only` need an agent that stays, so they do not go with `--once`");
+    if start.contact == Contact::EachPoll
+        && (options.pilots.is_some() || options.idle_only.is_some())
+    {
+        bail!(
+            "`--pilots` and `--idle-only` need an agent that stays, so they do not go with `--once`"
+        );
     }
     if options.reserve {
         driver.check_reserving()?;
@@ -76,8 +89,14 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
             Err(feira_api::Error::Rejected { status: 403, .. }) => {
                 let room = enrolment.insert(Enrolment::with(&token));
                 instance = room.instance(&start.home)?;
-                let enrol = Enrol { host: room.host.clone(), instance: instance.clone() };
-                let issued: Token = client.post::<IssuedToken>("/agent/enrol", &enrol)?.token.parse()?;
+                let enrol = Enrol {
+                    host: room.host.clone(),
+                    instance: instance.clone(),
+                };
+                let issued: Token = client
+                    .post::<IssuedToken>("/agent/enrol", &enrol)?
+                    .token
+                    .parse()?;
                 // The room's address has just worked, whatever the broker calls itself.
                 let reached = std::mem::replace(&mut token, issued);
                 (token.url, token.fingerprint) = (reached.url, reached.fingerprint);
@@ -93,13 +112,22 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let _lock = host::claim(&dir, "agent")?;
     host::make_private_dir(&dir.join("attempts"))?;
     let owner = remembered.map_or(joined.owner, |memory| memory.owner.clone());
-    let memory = Memory { site: joined.site, token: token.to_string(), owner, instance, options, enrolment };
+    let memory = Memory {
+        site: joined.site,
+        token: token.to_string(),
+        owner,
+        instance,
+        options,
+        enrolment,
+    };
 
     let (poll_now, polls) = mpsc::sync_channel(1);
     let (list_now, listings) = mpsc::sync_channel(1);
     let (trials, waiting_trials) = mpsc::sync_channel(WAITING_TRIALS);
     let options = &memory.options;
-    let hidden = std::env::home_dir().into_iter().chain([std::path::absolute(&start.home)?]);
+    let hidden = std::env::home_dir()
+        .into_iter()
+        .chain([std::path::absolute(&start.home)?]);
     let work_dir = memory.work_dir(&dir)?;
     let agent_policy = options.agent_policy(&memory.owner, start.contact);
     let driver = match options.pilots {
@@ -116,7 +144,10 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         stranger: Stranger {
             sandbox: !options.no_sandbox,
             shared: options.share.clone(),
-            hidden: hidden.chain([work_dir.clone()]).filter(|path| path.parent().is_some()).collect(),
+            hidden: hidden
+                .chain([work_dir.clone()])
+                .filter(|path| path.parent().is_some())
+                .collect(),
         },
         env: drivers::environment(),
         table: Table::default(),
@@ -173,7 +204,13 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
 }
 
 fn join(client: &Client, instance: &str) -> Result<Joined, feira_api::Error> {
-    client.post("/agent/join", &Join { instance: instance.to_owned(), release: Release::this() })
+    client.post(
+        "/agent/join",
+        &Join {
+            instance: instance.to_owned(),
+            release: Release::this(),
+        },
+    )
 }
 
 fn agree(joined: &Joined) -> anyhow::Result<()> {
@@ -196,18 +233,27 @@ fn recall<'a>(
 ) -> anyhow::Result<Option<&'a Memory>> {
     let fits = |memory: &&Memory| match (token, site) {
         (Some(token), _) => {
-            memory.token.parse().is_ok_and(|known: Token| known.hash() == token.hash())
+            memory
+                .token
+                .parse()
+                .is_ok_and(|known: Token| known.hash() == token.hash())
                 || memory.enrolment == Some(Enrolment::with(token))
         }
         (None, Some(site)) => *site == memory.site,
-        (None, None) => memory.enrolment.as_ref().is_none_or(|room| room.host == host::host_name()),
+        (None, None) => memory
+            .enrolment
+            .as_ref()
+            .is_none_or(|room| room.host == host::host_name()),
     };
     match known.iter().filter(fits).collect::<Vec<_>>()[..] {
         [] => Ok(None),
         [only] => Ok(Some(only)),
         ref several => {
             let names: Vec<_> = several.iter().map(|memory| memory.site.as_str()).collect();
-            bail!("several sites are served from here; add `--site` with one of {}", names.join(", "))
+            bail!(
+                "several sites are served from here; add `--site` with one of {}",
+                names.join(", ")
+            )
         }
     }
 }

@@ -40,7 +40,10 @@ pub struct Enrolment {
 impl Enrolment {
     /// Of this machine.
     pub fn with(room: &Token) -> Self {
-        Self { room_hash: room.hash(), host: host_name() }
+        Self {
+            room_hash: room.hash(),
+            host: host_name(),
+        }
     }
 
     /// The same for one host and one home, so that an enrolment whose answer was lost makes no second site.
@@ -51,16 +54,26 @@ impl Enrolment {
         fresh.write_all(random_hex()?.as_bytes())?;
         fresh.as_file().sync_all()?;
         fresh.persist_noclobber(&path).ok();
-        let seed = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(format!("{:.32}", blake3::hash(format!("{seed} {}", self.host).as_bytes()).to_hex().as_str()))
+        let seed =
+            fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(format!(
+            "{:.32}",
+            blake3::hash(format!("{seed} {}", self.host).as_bytes())
+                .to_hex()
+                .as_str()
+        ))
     }
 }
 
 impl Memory {
     /// Of every site that has been served from `home`.
     pub fn all(home: &Path) -> anyhow::Result<Vec<Self>> {
-        let dirs = fs::read_dir(home.join(AGENTS_DIR)).into_iter().flatten().flatten();
-        dirs.filter_map(|dir| Self::of(&dir.path()).transpose()).collect()
+        let dirs = fs::read_dir(home.join(AGENTS_DIR))
+            .into_iter()
+            .flatten()
+            .flatten();
+        dirs.filter_map(|dir| Self::of(&dir.path()).transpose())
+            .collect()
     }
 
     pub fn of(dir: &Path) -> anyhow::Result<Option<Self>> {
@@ -82,9 +95,15 @@ impl Memory {
         };
         fs::create_dir_all(&work).with_context(|| format!("cannot make {}", work.display()))?;
         if fs::symlink_metadata(&work)?.uid() != rustix::process::geteuid().as_raw() {
-            bail!("{} is somebody else's; choose another `--work-dir`", work.display());
+            bail!(
+                "{} is somebody else's; choose another `--work-dir`",
+                work.display()
+            );
         }
-        fs::set_permissions(&work, fs::Permissions::from_mode(if for_nobody { 0o711 } else { 0o700 }))?;
+        fs::set_permissions(
+            &work,
+            fs::Permissions::from_mode(if for_nobody { 0o711 } else { 0o700 }),
+        )?;
         let work = work.canonicalize()?;
         let closed = |dir: &&Path| fs::metadata(dir).is_ok_and(|found| found.mode() & 0o001 == 0);
         if let Some(closed) = work.ancestors().find(closed).filter(|_| for_nobody) {
@@ -109,5 +128,8 @@ pub fn remembered_options(home: &Path, site: &SiteName) -> anyhow::Result<Option
 
 /// The sites that have been served from `home`, each with the options of its last start.
 pub fn remembered_sites(home: &Path) -> anyhow::Result<Vec<(SiteName, Options)>> {
-    Ok(Memory::all(home)?.into_iter().map(|memory| (memory.site, memory.options)).collect())
+    Ok(Memory::all(home)?
+        .into_iter()
+        .map(|memory| (memory.site, memory.options))
+        .collect())
 }

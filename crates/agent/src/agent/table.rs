@@ -43,8 +43,15 @@ impl Table {
     pub fn insert(&self, attempt: Attempt) {
         let (id, due) = (attempt.id(), clock::now());
         let mut rows = self.lock();
-        rows.by_id
-            .insert(id, Row { token: attempt.token(), attempt: Some(attempt), due, mail: Mail::default() });
+        rows.by_id.insert(
+            id,
+            Row {
+                token: attempt.token(),
+                attempt: Some(attempt),
+                due,
+                mail: Mail::default(),
+            },
+        );
         rows.by_time.insert((due, id));
         self.changed.notify_one();
     }
@@ -57,26 +64,47 @@ impl Table {
     pub fn ids(&self) -> [Vec<AttemptId>; 3] {
         let rows = self.lock();
         let those = |is_one: fn(&Mail) -> bool| {
-            rows.by_id.iter().filter(|(_, row)| is_one(&row.mail)).map(|(id, _)| *id).collect()
+            rows.by_id
+                .iter()
+                .filter(|(_, row)| is_one(&row.mail))
+                .map(|(id, _)| *id)
+                .collect()
         };
-        [those(|_| true), those(|mail| mail.cancel), those(|mail| mail.recall)]
+        [
+            those(|_| true),
+            those(|mail| mail.cancel),
+            those(|mail| mail.recall),
+        ]
     }
 
     pub fn is_settled(&self) -> bool {
         self.lock().by_id.values().all(|row| {
-            let Mail { cancel, recall, listing } = &row.mail;
-            !cancel && !recall && listing.is_none() && row.attempt.as_ref().is_some_and(Attempt::is_settled)
+            let Mail {
+                cancel,
+                recall,
+                listing,
+            } = &row.mail;
+            !cancel
+                && !recall
+                && listing.is_none()
+                && row.attempt.as_ref().is_some_and(Attempt::is_settled)
         })
     }
 
     pub fn tokens(&self) -> BTreeMap<String, AttemptId> {
-        self.lock().by_id.iter().map(|(id, row)| (row.token.clone(), *id)).collect()
+        self.lock()
+            .by_id
+            .iter()
+            .map(|(id, row)| (row.token.clone(), *id))
+            .collect()
     }
 
     /// Leaves mail for an attempt, if it is in hand, and has it looked at now.
     pub fn post(&self, id: AttemptId, write: impl FnOnce(&mut Mail)) {
         let rows = &mut *self.lock();
-        let Some(row) = rows.by_id.get_mut(&id) else { return };
+        let Some(row) = rows.by_id.get_mut(&id) else {
+            return;
+        };
         write(&mut row.mail);
         let was = std::mem::take(&mut row.due);
         if rows.by_time.remove(&(was, id)) {
@@ -89,7 +117,10 @@ impl Table {
     pub fn take(&self) -> (Attempt, Mail) {
         let mut rows = self.lock();
         loop {
-            let (now, due) = (clock::now(), rows.by_time.first().map_or(Instant::NEVER, |(due, _)| *due));
+            let (now, due) = (
+                clock::now(),
+                rows.by_time.first().map_or(Instant::NEVER, |(due, _)| *due),
+            );
             if due > now {
                 rows = self
                     .changed
@@ -103,7 +134,13 @@ impl Table {
                 row.due = Instant::NEVER;
                 // Another worker must now watch for the next one.
                 self.changed.notify_one();
-                return (attempt, Mail { listing: row.mail.listing.take(), ..row.mail });
+                return (
+                    attempt,
+                    Mail {
+                        listing: row.mail.listing.take(),
+                        ..row.mail
+                    },
+                );
             }
         }
     }

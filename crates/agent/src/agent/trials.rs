@@ -16,13 +16,24 @@ impl Agent {
     pub(super) fn try_for_ever(&self, trials: &Receiver<Trial>) {
         for Trial { key, order } in trials {
             // Without an answer, the broker quotes from its model.
-            self.client.post::<Done>("/agent/trials", &Tried { key, answer: self.try_out(&order) }).ok();
+            self.client
+                .post::<Done>(
+                    "/agent/trials",
+                    &Tried {
+                        key,
+                        answer: self.try_out(&order),
+                    },
+                )
+                .ok();
         }
     }
 
     fn try_out(&self, order: &Order) -> TrialAnswer {
         match objection(&self.agent_policy, order) {
-            Some(words) => TrialAnswer { sent: String::new(), verdict: TrialVerdict::Refused { words } },
+            Some(words) => TrialAnswer {
+                sent: String::new(),
+                verdict: TrialVerdict::Refused { words },
+            },
             None => self.driver.try_out(order),
         }
     }

@@ -25,16 +25,27 @@ pub struct Answer {
 /// Runs a program to its end. One that had to be killed gives [`io::ErrorKind::TimedOut`].
 pub fn call(command: &mut Command, input: &str) -> io::Result<Answer> {
     // Files, unlike pipes, cannot be held open by something that the program leaves behind.
-    let (mut stdin, stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
+    let (mut stdin, stdout, stderr) = (
+        tempfile::tempfile()?,
+        tempfile::tempfile()?,
+        tempfile::tempfile()?,
+    );
     stdin.write_all(input.as_bytes())?;
     stdin.rewind()?;
-    let mut child = command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+    let mut child = command
+        .stdin(stdin)
+        .stdout(stdout.try_clone()?)
+        .stderr(stderr.try_clone()?)
+        .spawn()?;
     let pid = Pid::from_child(&child);
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || sender.send(child.wait()));
     let Ok(status) = receiver.recv_timeout(TIMEOUT) else {
         kill_process(pid, Signal::KILL).ok();
-        return Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", TIMEOUT.as_secs())));
+        return Err(io::Error::new(
+            io::ErrorKind::TimedOut,
+            format!("no answer in {} s", TIMEOUT.as_secs()),
+        ));
     };
     let text = |mut file: std::fs::File| {
         let mut bytes = Vec::new();
@@ -42,17 +53,31 @@ pub fn call(command: &mut Command, input: &str) -> io::Result<Answer> {
             .and_then(|()| file.read_to_end(&mut bytes))
             .map(|_| String::from_utf8_lossy(&bytes).into_owned())
     };
-    let stderr =
-        text(stderr)?.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("; ");
-    Ok(Answer { success: status?.success(), stdout: text(stdout)?, stderr })
+    let stderr = text(stderr)?
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join("; ");
+    Ok(Answer {
+        success: status?.success(),
+        stdout: text(stdout)?,
+        stderr,
+    })
 }
 
 /// The standard output of a program that must succeed.
 pub fn read(command: &mut Command) -> anyhow::Result<String> {
-    let name = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
+    let name = Path::new(command.get_program())
+        .file_name()
+        .unwrap_or_default()
+        .display()
+        .to_string();
     match call(command, "") {
         Ok(answer) if answer.success => Ok(answer.stdout),
-        Ok(answer) if answer.stderr.is_empty() => bail!("`{name}` failed: {}", answer.stdout.trim()),
+        Ok(answer) if answer.stderr.is_empty() => {
+            bail!("`{name}` failed: {}", answer.stdout.trim())
+        }
         Ok(answer) => bail!("`{name}` failed: {}", answer.stderr),
         Err(error) => bail!("cannot run `{name}`: {error}"),
     }
@@ -65,7 +90,10 @@ pub fn is_on_the_path(program: &str) -> bool {
 /// The first program of this name on the PATH that is not Feira's own stand-in for it.
 pub fn find(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let runs = |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+    let runs = |file: &PathBuf| {
+        file.metadata()
+            .is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
+    };
     let mut files =
         std::env::split_paths(&path).filter_map(|dir| std::path::absolute(dir.join(program)).ok());
     files.find(|file| runs(file) && !is_shim(file))

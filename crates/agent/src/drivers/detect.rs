@@ -5,7 +5,14 @@ use super::{gridengine, htcondor, pbs, slurm};
 use crate::Engine;
 
 /// Programs that submit to a batch system, which a workstation seldom has.
-const SUBMITTERS: [&str; 6] = ["qsub", "condor_submit", "bsub", "oarsub", "pjsub", "llsubmit"];
+const SUBMITTERS: [&str; 6] = [
+    "qsub",
+    "condor_submit",
+    "bsub",
+    "oarsub",
+    "pjsub",
+    "llsubmit",
+];
 /// Each with the batch system that sets it inside a job. Grid Engine's own id has too common a name.
 const JOB_MARKS: [(&str, &str); 6] = [
     ("FEIRA_JOB_ID", "Feira"),
@@ -41,5 +48,8 @@ pub fn find_engine() -> Found {
 
 /// The batch system in whose job this process runs.
 pub fn enclosing_job() -> Option<&'static str> {
-    JOB_MARKS.into_iter().find(|(mark, _)| std::env::var_os(mark).is_some()).map(|(_, system)| system)
+    JOB_MARKS
+        .into_iter()
+        .find(|(mark, _)| std::env::var_os(mark).is_some())
+        .map(|(_, system)| system)
 }

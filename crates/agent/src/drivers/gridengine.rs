@@ -23,7 +23,9 @@ use super::{Driver, Launch, Survey};
 use crate::Options;
 use crate::files::spool::read_part;
 
-const PROGRAMS: [&str; 7] = ["qsub", "qstat", "qdel", "qhost", "qconf", "qselect", "qrstat"];
+const PROGRAMS: [&str; 7] = [
+    "qsub", "qstat", "qdel", "qhost", "qconf", "qselect", "qrstat",
+];
 /// How long the cell's settings are taken to hold.
 const SETTINGS_HOLD: Span = Span::from_secs(600);
 /// How much of the end of the scheduler's plan and of the accounting file is read at a poll.
@@ -44,7 +46,10 @@ impl GridEngine {
                 "Grid Engine has no cell on this machine; set SGE_ROOT and SGE_CELL, as its settings.sh does"
             );
         }
-        Ok(Self { client, cell: Mutex::default() })
+        Ok(Self {
+            client,
+            cell: Mutex::default(),
+        })
     }
 
     /// Whether this machine belongs to a cell.
@@ -54,19 +59,26 @@ impl GridEngine {
 
     fn cell(&self) -> anyhow::Result<Arc<Cell>> {
         let mut cached = self.cell.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, cell)) =
-            cached.as_ref().filter(|(read_at, _)| clock::now() - *read_at < SETTINGS_HOLD)
+        if let Some((_, cell)) = cached
+            .as_ref()
+            .filter(|(read_at, _)| clock::now() - *read_at < SETTINGS_HOLD)
         {
             return Ok(Arc::clone(cell));
         }
         let client = &self.client;
-        let select = |option, value| client.read_any("qselect", &[option, value], &["no queues", "no such"]);
-        let (complexes, scheduler) = (client.read("qconf", &["-sc"])?, client.read("qconf", &["-ssconf"])?);
+        let select =
+            |option, value| client.read_any("qselect", &[option, value], &["no queues", "no such"]);
+        let (complexes, scheduler) = (
+            client.read("qconf", &["-sc"])?,
+            client.read("qconf", &["-ssconf"])?,
+        );
         let mut cell = Cell::read(&complexes, &scheduler, &select("-U", client.user)?);
         let names = client.read_any("qconf", &["-spl"], &["defined"])?;
         for name in names.lines().filter(|name| !name.contains(' ')) {
-            cell.environments
-                .push(Environment::read(&client.read("qconf", &["-sp", name])?, &select("-pe", name)?));
+            cell.environments.push(Environment::read(
+                &client.read("qconf", &["-sp", name])?,
+                &select("-pe", name)?,
+            ));
         }
         Ok(Arc::clone(&cached.insert((clock::now(), Arc::new(cell))).1))
     }
@@ -81,25 +93,49 @@ impl Driver for GridEngine {
 
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey> {
         let (client, cell) = (&self.client, self.cell()?);
-        let listed =
-            client.read("qstat", &["-u", "*", "-f", "-r", "-xml", "-F", &cell.watched_resources()])?;
+        let listed = client.read(
+            "qstat",
+            &[
+                "-u",
+                "*",
+                "-f",
+                "-r",
+                "-xml",
+                "-F",
+                &cell.watched_resources(),
+            ],
+        )?;
         let queues = Queues::read(&listed)?;
-        let reservations = match gridengine::reservation_ids(&client.read("qrstat", &["-u", "*", "-xml"])?)? {
-            none if none.is_empty() => none,
-            ids => client.read("qrstat", &["-ar", &ids, "-xml"])?,
-        };
+        let reservations =
+            match gridengine::reservation_ids(&client.read("qrstat", &["-u", "*", "-xml"])?)? {
+                none if none.is_empty() => none,
+                ids => client.read("qrstat", &["-ar", &ids, "-xml"])?,
+            };
         // The plan is there only where the scheduler is set to write it.
         let plan = tail("schedule").unwrap_or_default();
-        let listings =
-            Listings::read(&cell, &queues, &client.read("qhost", &["-xml"])?, &reservations, &plan)?;
+        let listings = Listings::read(
+            &cell,
+            &queues,
+            &client.read("qhost", &["-xml"])?,
+            &reservations,
+            &plan,
+        )?;
         // Anybody can give a job the name of one of ours.
-        let attempt_of = |job: &Job| ours.get(&job.name).copied().filter(|_| job.owner == client.user);
+        let attempt_of = |job: &Job| {
+            ours.get(&job.name)
+                .copied()
+                .filter(|_| job.owner == client.user)
+        };
         let schedule = listings.schedule(&client.queues, attempt_of, clock::now())?;
         client.remember(&schedule.inventory);
 
         let own = || queues.jobs().filter(|job| attempt_of(job).is_some());
-        let parked =
-            Vec::from_iter(own().filter(|job| job.is_parked()).map(|job| job.id.to_string())).join(",");
+        let parked = Vec::from_iter(
+            own()
+                .filter(|job| job.is_parked())
+                .map(|job| job.id.to_string()),
+        )
+        .join(",");
         let details = if parked.is_empty() {
             parked
         } else {
@@ -107,7 +143,11 @@ impl Driver for GridEngine {
         };
         let errors = states::errors(&details);
         let nodes = listings.observations(&schedule, crate::machine::utc_offset_s());
-        let mut survey = Survey { schedule, nodes, ..Survey::default() };
+        let mut survey = Survey {
+            schedule,
+            nodes,
+            ..Survey::default()
+        };
         for job in own() {
             survey
                 .jobs
@@ -120,36 +160,58 @@ impl Driver for GridEngine {
 
     fn try_out(&self, order: &Order) -> TrialAnswer {
         let request = || {
-            qsub::request(order, &*self.cell()?, &*self.client.inventory(self)?).map_err(anyhow::Error::msg)
+            qsub::request(order, &*self.cell()?, &*self.client.inventory(self)?)
+                .map_err(anyhow::Error::msg)
         };
         self.client.preview(order, request())
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {
-        let (cell, inventory) = match self.cell().and_then(|cell| Ok((cell, self.client.inventory(self)?))) {
+        let (cell, inventory) = match self
+            .cell()
+            .and_then(|cell| Ok((cell, self.client.inventory(self)?)))
+        {
             Ok(known) => known,
-            Err(error) => return Submitted::NotNow { words: format!("{error:#}") },
+            Err(error) => {
+                return Submitted::NotNow {
+                    words: format!("{error:#}"),
+                };
+            }
         };
         let fixed = &["-terse", "-b", "n", "-cwd", "-j", "y", "-o", "runner.log"];
         match qsub::request(launch.order, &cell, &inventory) {
             Ok(request) => self.client.submit(
                 &launch,
-                Submission { request, fixed, last_lines: qsub::last_lines, outcome: qsub::outcome },
+                Submission {
+                    request,
+                    fixed,
+                    last_lines: qsub::last_lines,
+                    outcome: qsub::outcome,
+                },
             ),
             Err(words) => Submitted::Refused { words },
         }
     }
 
     fn cancel(&self, token: &str) -> anyhow::Result<()> {
-        self.client.read_any("qdel", &[token], &["does not exist", "already in deletion"]).map(drop)
+        self.client
+            .read_any("qdel", &[token], &["does not exist", "already in deletion"])
+            .map(drop)
     }
 
     /// From the file, since `qacct` reads all of it for each job.
     fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
         let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
-        let is_wanted =
-            |line: &&str| line.split(':').nth(4).is_some_and(|name| tokens.iter().any(|it| it == name));
-        for (record, job) in tail("accounting")?.lines().filter(is_wanted).filter_map(states::accounted) {
+        let is_wanted = |line: &&str| {
+            line.split(':')
+                .nth(4)
+                .is_some_and(|name| tokens.iter().any(|it| it == name))
+        };
+        for (record, job) in tail("accounting")?
+            .lines()
+            .filter(is_wanted)
+            .filter_map(states::accounted)
+        {
             if record.user == self.client.user {
                 jobs.entry(record.name).or_default().push(job);
             }
@@ -172,9 +234,13 @@ impl Driver for GridEngine {
                 _ => high = middle,
             }
         }
-        let records = records_from(&file, low)?.take_while(|record| record.end < Some(period.end + DISORDER));
-        let within =
-            |record: &Record| record.end.is_some_and(|end| (period.start..=period.end).contains(&end));
+        let records =
+            records_from(&file, low)?.take_while(|record| record.end < Some(period.end + DISORDER));
+        let within = |record: &Record| {
+            record
+                .end
+                .is_some_and(|end| (period.start..=period.end).contains(&end))
+        };
         Ok(records.filter(within).map(Record::shortened).collect())
     }
 
@@ -189,7 +255,8 @@ impl Driver for GridEngine {
 
 /// A file that the cell shares with its clients. The default root is Debian's.
 fn common(name: &str) -> PathBuf {
-    let setting = |variable, default: &str| std::env::var_os(variable).unwrap_or_else(|| default.into());
+    let setting =
+        |variable, default: &str| std::env::var_os(variable).unwrap_or_else(|| default.into());
     PathBuf::from(setting("SGE_ROOT", "/var/lib/gridengine"))
         .join(setting("SGE_CELL", "default"))
         .join("common")
@@ -198,13 +265,20 @@ fn common(name: &str) -> PathBuf {
 
 fn tail(name: &str) -> io::Result<String> {
     let path = common(name);
-    let bytes = read_part(&path, path.metadata()?.len().saturating_sub(TAIL_BYTES), TAIL_BYTES)?;
+    let bytes = read_part(
+        &path,
+        path.metadata()?.len().saturating_sub(TAIL_BYTES),
+        TAIL_BYTES,
+    )?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// From the first line that starts after `offset`, or from the very start.
 fn records_from(mut file: &File, offset: u64) -> io::Result<impl Iterator<Item = Record>> {
     file.seek(SeekFrom::Start(offset))?;
-    let lines = BufReader::new(file).split(b'\n').map_while(Result::ok).skip(usize::from(offset > 0));
+    let lines = BufReader::new(file)
+        .split(b'\n')
+        .map_while(Result::ok)
+        .skip(usize::from(offset > 0));
     Ok(lines.filter_map(|line| states::record(&String::from_utf8_lossy(&line))))
 }

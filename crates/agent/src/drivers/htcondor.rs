@@ -17,15 +17,23 @@ use feira_core::predict::history::Record;
 use feira_core::{AttemptId, Instant, Span};
 use feira_formats::history;
 use feira_formats::htcondor::submit::{self, Description, Transfer};
-use feira_formats::htcondor::{Ad, JOB_ATTRIBUTES, Pool, SLOT_ATTRIBUTES, quoted, slot_name, states};
+use feira_formats::htcondor::{
+    Ad, JOB_ATTRIBUTES, Pool, SLOT_ATTRIBUTES, quoted, slot_name, states,
+};
 
 use super::command::{call, is_on_the_path, read};
 use super::{Driver, Launch, Survey, user_name};
 use crate::Options;
 use crate::files::travel;
 
-const PROGRAMS: [&str; 6] =
-    ["condor_submit", "condor_q", "condor_status", "condor_rm", "condor_history", "condor_config_val"];
+const PROGRAMS: [&str; 6] = [
+    "condor_submit",
+    "condor_q",
+    "condor_status",
+    "condor_rm",
+    "condor_history",
+    "condor_config_val",
+];
 /// How many of the last jobs to leave the queue are searched for ours. The history has no index.
 const SEARCHED: &str = "10000";
 
@@ -49,17 +57,28 @@ impl HtCondor {
             );
         }
         if options.partition.is_some() {
-            bail!("HTCondor has no partitions; choose machines with `--engine-arg 'requirements=…'`");
+            bail!(
+                "HTCondor has no partitions; choose machines with `--engine-arg 'requirements=…'`"
+            );
         }
-        options.engine_args.iter().try_for_each(|given| submit::command(given).map(drop))?;
+        options
+            .engine_args
+            .iter()
+            .try_for_each(|given| submit::command(given).map(drop))?;
         let env = super::environment();
-        let setting =
-            |name| read(program(&env, "condor_config_val").arg(name)).map(|value| value.trim().to_owned());
+        let setting = |name| {
+            read(program(&env, "condor_config_val").arg(name)).map(|value| value.trim().to_owned())
+        };
         Ok(Self {
-            user: user_name()
-                .context("cannot find the name of this account, by which HTCondor knows its jobs")?,
+            user: user_name().context(
+                "cannot find the name of this account, by which HTCondor knows its jobs",
+            )?,
             engine_args: options.engine_args.clone(),
-            pool: setting("COLLECTOR_HOST")?.split([',', ' ', ':']).next().unwrap_or_default().to_owned(),
+            pool: setting("COLLECTOR_HOST")?
+                .split([',', ' ', ':'])
+                .next()
+                .unwrap_or_default()
+                .to_owned(),
             cycle: setting("NEGOTIATOR_INTERVAL")?
                 .parse()
                 .map_or(Span::MINUTE, |secs: u32| Span::SECOND * secs),
@@ -72,17 +91,26 @@ impl HtCondor {
     /// Whether this machine belongs to a pool.
     pub fn is_configured() -> bool {
         let is_chosen = std::env::var_os("CONDOR_CONFIG").is_some_and(|value| !value.is_empty());
-        (is_chosen || Path::new("/etc/condor/condor_config").exists()) && is_on_the_path("condor_submit")
+        (is_chosen || Path::new("/etc/condor/condor_config").exists())
+            && is_on_the_path("condor_submit")
     }
 
     fn list(&self, name: &str, attributes: &str, arguments: &[&str]) -> anyhow::Result<Vec<Ad>> {
-        let text = read(program(&self.env, name).args(arguments).args(["-json", "-attributes", attributes]))?;
+        let text = read(program(&self.env, name).args(arguments).args([
+            "-json",
+            "-attributes",
+            attributes,
+        ]))?;
         Ad::list(&text).with_context(|| format!("cannot read what `{name}` prints"))
     }
 
     /// Anybody can give a job the name of one of ours.
     fn ours(&self, tokens: &str) -> String {
-        format!("Owner == {} && stringListMember(JobBatchName, {})", quoted(self.user), quoted(tokens))
+        format!(
+            "Owner == {} && stringListMember(JobBatchName, {})",
+            quoted(self.user),
+            quoted(tokens)
+        )
     }
 
     fn describe(&self, launch: &Launch<'_>) -> anyhow::Result<String> {
@@ -94,8 +122,13 @@ impl HtCondor {
                 self.filesystem_domain
             );
         }
-        let words = launch.runner.iter().map(|word| word.to_str().map(str::to_owned));
-        let mut command: Vec<_> = words.collect::<Option<_>>().context("HTCondor needs paths in UTF-8")?;
+        let words = launch
+            .runner
+            .iter()
+            .map(|word| word.to_str().map(str::to_owned));
+        let mut command: Vec<_> = words
+            .collect::<Option<_>>()
+            .context("HTCondor needs paths in UTF-8")?;
         if travels {
             command.truncate(1);
             command.extend(["runner", "--away", travel::OUT].map(str::to_owned));
@@ -105,7 +138,10 @@ impl HtCondor {
             token: launch.token,
             command: &command,
             site_commands: &self.engine_args,
-            transfer: travels.then_some(Transfer { out: travel::OUT, back: travel::BACK }),
+            transfer: travels.then_some(Transfer {
+                out: travel::OUT,
+                back: travel::BACK,
+            }),
         };
         Ok(description.text()?)
     }
@@ -119,11 +155,24 @@ impl Driver for HtCondor {
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey> {
         let jobs = self.list("condor_q", JOB_ATTRIBUTES, &["-allusers"])?;
         let slots = self.list("condor_status", SLOT_ATTRIBUTES, &[])?;
-        let shares = |slot: &Ad| slot.text("FileSystemDomain").eq_ignore_ascii_case(&self.filesystem_domain);
-        self.shares_nothing.store(!slots.is_empty() && !slots.iter().any(shares), Ordering::Relaxed);
-        let attempt_of =
-            |job: &Ad| ours.get(job.text("JobBatchName")).copied().filter(|_| job.text("Owner") == self.user);
-        let pool = Pool { slots: &slots, jobs: &jobs, cycle: self.cycle };
+        let shares = |slot: &Ad| {
+            slot.text("FileSystemDomain")
+                .eq_ignore_ascii_case(&self.filesystem_domain)
+        };
+        self.shares_nothing.store(
+            !slots.is_empty() && !slots.iter().any(shares),
+            Ordering::Relaxed,
+        );
+        let attempt_of = |job: &Ad| {
+            ours.get(job.text("JobBatchName"))
+                .copied()
+                .filter(|_| job.text("Owner") == self.user)
+        };
+        let pool = Pool {
+            slots: &slots,
+            jobs: &jobs,
+            cycle: self.cycle,
+        };
         let schedule = pool.schedule(attempt_of, clock::now());
         Ok(Survey {
             nodes: pool.observations(&schedule, crate::machine::utc_offset_s()),
@@ -146,23 +195,33 @@ impl Driver for HtCondor {
             site_commands: &self.engine_args,
             transfer: None,
         };
-        TrialAnswer { sent: description.text().unwrap_or_default(), verdict: TrialVerdict::NotAsked }
+        TrialAnswer {
+            sent: description.text().unwrap_or_default(),
+            verdict: TrialVerdict::NotAsked,
+        }
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {
         let description = match self.describe(&launch) {
             Ok(description) => description,
-            Err(error) => return Submitted::Refused { words: format!("{error:#}") },
+            Err(error) => {
+                return Submitted::Refused {
+                    words: format!("{error:#}"),
+                };
+            }
         };
         let mut command = program(&self.env, "condor_submit");
-        match call(command.current_dir(launch.dir).args(["-terse", "-"]), &description) {
+        match call(
+            command.current_dir(launch.dir).args(["-terse", "-"]),
+            &description,
+        ) {
             Ok(answer) => submit::outcome(answer.success, &answer.stdout, &answer.stderr),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                Submitted::Unknown { words: format!("`condor_submit` gave {error}") }
-            }
-            Err(error) => {
-                Submitted::NotNow { words: format!("its agent cannot run `condor_submit`: {error}") }
-            }
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Submitted::Unknown {
+                words: format!("`condor_submit` gave {error}"),
+            },
+            Err(error) => Submitted::NotNow {
+                words: format!("its agent cannot run `condor_submit`: {error}"),
+            },
         }
     }
 
@@ -178,8 +237,16 @@ impl Driver for HtCondor {
     }
 
     fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
-        let arguments = ["-scanlimit", SEARCHED, "-constraint", &self.ours(&tokens.join(","))];
-        Ok(by_token(self.list("condor_history", JOB_ATTRIBUTES, &arguments)?.iter()))
+        let arguments = [
+            "-scanlimit",
+            SEARCHED,
+            "-constraint",
+            &self.ours(&tokens.join(",")),
+        ];
+        Ok(by_token(
+            self.list("condor_history", JOB_ATTRIBUTES, &arguments)?
+                .iter(),
+        ))
     }
 
     fn history(&self, period: Period) -> anyhow::Result<Vec<Record>> {
@@ -193,10 +260,17 @@ impl Driver for HtCondor {
         let passed = format!("EnteredCurrentStatus < {}", secs(period.start - Span::HOUR));
         let mut command = program(&self.env, "condor_history");
         command.args(["-constraint", &within, "-since", &passed]);
-        let text = read(command.args(["-json", "-attributes", &history::HTCONDOR_ATTRIBUTES.join(",")]))?;
+        let text = read(command.args([
+            "-json",
+            "-attributes",
+            &history::HTCONDOR_ATTRIBUTES.join(","),
+        ]))?;
         let mut records = Vec::new();
         if text.contains('{') {
-            let options = history::Options { format: Some(history::Format::HtCondor), ..Default::default() };
+            let options = history::Options {
+                format: Some(history::Format::HtCondor),
+                ..Default::default()
+            };
             history::read(text.as_bytes(), &options, |record| {
                 records.push(record.shortened());
                 Ok(())
@@ -207,7 +281,10 @@ impl Driver for HtCondor {
 
     fn patience(&self) -> Patience {
         // NFS may keep a directory's listing for a minute.
-        Patience { arrival: Span::from_secs(10), files: Span::MINUTE }
+        Patience {
+            arrival: Span::from_secs(10),
+            files: Span::MINUTE,
+        }
     }
 
     fn longest_pause(&self) -> Span {
@@ -226,7 +303,9 @@ pub fn own_slot() -> Option<String> {
 }
 
 fn own_ad(variable: &str) -> Option<Ad> {
-    Some(Ad::long(&String::from_utf8_lossy(&std::fs::read(std::env::var_os(variable)?).ok()?)))
+    Some(Ad::long(&String::from_utf8_lossy(
+        &std::fs::read(std::env::var_os(variable)?).ok()?,
+    )))
 }
 
 fn program(env: &BTreeMap<String, String>, name: &str) -> Command {
@@ -238,7 +317,9 @@ fn program(env: &BTreeMap<String, String>, name: &str) -> Command {
 fn by_token<'a>(ads: impl Iterator<Item = &'a Ad>) -> BTreeMap<String, Vec<EngineJob>> {
     let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
     for ad in ads {
-        jobs.entry(ad.text("JobBatchName").to_owned()).or_default().extend(states::engine_job(ad));
+        jobs.entry(ad.text("JobBatchName").to_owned())
+            .or_default()
+            .extend(states::engine_job(ad));
     }
     jobs
 }

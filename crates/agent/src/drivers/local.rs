@@ -13,7 +13,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use feira_api::clock;
 use feira_core::agent::follow::Patience;
 use feira_core::model::engine::{EngineJob, EngineState, Submitted};
-use feira_core::model::schedule::{EngineTraits, Inventory, Machine, Partition, Resources, Schedule};
+use feira_core::model::schedule::{
+    EngineTraits, Inventory, Machine, Partition, Resources, Schedule,
+};
 use feira_core::{AttemptId, Span};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -50,25 +52,48 @@ impl Local {
                 gpu_type: gpus::common_type(&offered),
                 ..Machine::default()
             }],
-            partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
+            partitions: vec![Partition {
+                machines: vec![0],
+                ..Partition::default()
+            }],
             // Time for an order to arrive, and for a job that ignores SIGTERM to be killed.
-            traits: EngineTraits { start_delay: Span::from_secs(3), ..EngineTraits::default() },
+            traits: EngineTraits {
+                start_delay: Span::from_secs(3),
+                ..EngineTraits::default()
+            },
             associations: Vec::new(),
         };
-        Self { inventory, gpus: (!gpus::all().is_empty()).then_some(offered), dirs: Mutex::default() }
+        Self {
+            inventory,
+            gpus: (!gpus::all().is_empty()).then_some(offered),
+            dirs: Mutex::default(),
+        }
     }
 
     /// Gives an attempt GPUs that no living runner has. Its directory keeps them, for any later agent to see.
     fn give_gpus(&self, launch: &Launch<'_>) -> io::Result<Option<Vec<Gpu>>> {
-        let Some(mut free) = self.gpus.clone() else { return Ok(None) };
+        let Some(mut free) = self.gpus.clone() else {
+            return Ok(None);
+        };
         let (wanted, mut dirs) = (launch.order.resources.gpus as usize, self.dirs());
-        for dir in dirs.values().filter(|dir| wanted > 0 && *dir != launch.dir && is_alive(dir)) {
+        for dir in dirs
+            .values()
+            .filter(|dir| wanted > 0 && *dir != launch.dir && is_alive(dir))
+        {
             let spool = Spool { dir: dir.clone() };
-            let taken = spool.gpus().filter(|_| !matches!(spool.end(), Ok(Some(_)))).unwrap_or_default();
+            let taken = spool
+                .gpus()
+                .filter(|_| !matches!(spool.end(), Ok(Some(_))))
+                .unwrap_or_default();
             free.retain(|gpu| !taken.contains(gpu));
         }
-        let given = free.get(..wanted).ok_or_else(|| io::Error::other("too few GPUs are free"))?;
-        Spool { dir: launch.dir.to_owned() }.write_gpus(given)?;
+        let given = free
+            .get(..wanted)
+            .ok_or_else(|| io::Error::other("too few GPUs are free"))?;
+        Spool {
+            dir: launch.dir.to_owned(),
+        }
+        .write_gpus(given)?;
         dirs.insert(launch.token.to_owned(), launch.dir.to_owned());
         Ok(Some(given.to_vec()))
     }
@@ -86,13 +111,25 @@ impl Driver for Local {
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey> {
         let mut dirs = self.dirs();
         dirs.retain(|_, dir| is_alive(dir));
-        let living = dirs.iter().filter(|(token, _)| ours.contains_key(*token)).map(|(token, dir)| {
-            let id = runner_of(dir).map(|pid| pid.as_raw_pid().to_string()).unwrap_or_default();
-            (token.clone(), vec![EngineJob::new(id, EngineState::Active)])
-        });
-        let schedule =
-            Schedule { taken_at: clock::now(), inventory: self.inventory.clone(), ..Schedule::default() };
-        Ok(Survey { schedule, jobs: living.collect(), ..Survey::default() })
+        let living = dirs
+            .iter()
+            .filter(|(token, _)| ours.contains_key(*token))
+            .map(|(token, dir)| {
+                let id = runner_of(dir)
+                    .map(|pid| pid.as_raw_pid().to_string())
+                    .unwrap_or_default();
+                (token.clone(), vec![EngineJob::new(id, EngineState::Active)])
+            });
+        let schedule = Schedule {
+            taken_at: clock::now(),
+            inventory: self.inventory.clone(),
+            ..Schedule::default()
+        };
+        Ok(Survey {
+            schedule,
+            jobs: living.collect(),
+            ..Survey::default()
+        })
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {
@@ -101,20 +138,34 @@ impl Driver for Local {
             lock.lock()?;
             let log = File::create(launch.dir.join("runner.log"))?;
             let mut command = Command::new(&launch.runner[0]);
-            command.args(&launch.runner[1..]).env_clear().envs(launch.env).current_dir(launch.dir);
-            command.envs(self.give_gpus(&launch)?.map(|given| (gpus::VISIBLE_VARIABLE, gpus::list(&given))));
-            command.stdin(lock).stdout(log.try_clone()?).stderr(log).spawn()
+            command
+                .args(&launch.runner[1..])
+                .env_clear()
+                .envs(launch.env)
+                .current_dir(launch.dir);
+            command.envs(
+                self.give_gpus(&launch)?
+                    .map(|given| (gpus::VISIBLE_VARIABLE, gpus::list(&given))),
+            );
+            command
+                .stdin(lock)
+                .stdout(log.try_clone()?)
+                .stderr(log)
+                .spawn()
         };
         match start() {
             Ok(mut child) => {
                 self.adopt(launch.token, launch.dir);
                 let id = child.id().to_string();
-                let wait = move || (launch.on_exit)(child.wait().is_ok_and(|status| status.success()));
+                let wait =
+                    move || (launch.on_exit)(child.wait().is_ok_and(|status| status.success()));
                 // Without the thread, the runner's end is noticed at the next look.
                 std::thread::Builder::new().spawn(wait).ok();
                 Submitted::Accepted { id }
             }
-            Err(error) => Submitted::NotNow { words: format!("its agent cannot start a runner: {error}") },
+            Err(error) => Submitted::NotNow {
+                words: format!("its agent cannot start a runner: {error}"),
+            },
         }
     }
 
@@ -149,5 +200,14 @@ fn is_alive(dir: &Path) -> bool {
 }
 
 fn runner_of(dir: &Path) -> Option<Pid> {
-    Pid::from_raw(Spool { dir: dir.to_owned() }.claim().ok()??.engine_id?.parse().ok()?)
+    Pid::from_raw(
+        Spool {
+            dir: dir.to_owned(),
+        }
+        .claim()
+        .ok()??
+        .engine_id?
+        .parse()
+        .ok()?,
+    )
 }

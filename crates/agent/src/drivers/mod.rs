@@ -45,7 +45,10 @@ pub trait Driver: Send + Sync {
 
     /// What the engine would be given for an order, and whether it would take it if it can be asked. Nothing runs.
     fn try_out(&self, _order: &Order) -> TrialAnswer {
-        TrialAnswer { sent: String::new(), verdict: TrialVerdict::NotAsked }
+        TrialAnswer {
+            sent: String::new(),
+            verdict: TrialVerdict::NotAsked,
+        }
     }
 
     /// How long the engine lets a job live after SIGTERM, if that is the site's to set.
@@ -68,7 +71,9 @@ pub trait Driver: Send + Sync {
 
     /// Fails unless the agent may have the engine reserve machines.
     fn check_reserving(&self) -> anyhow::Result<()> {
-        anyhow::bail!("`--reserve` is for Slurm; the local driver and pilots make `firm` promises without it")
+        anyhow::bail!(
+            "`--reserve` is for Slurm; the local driver and pilots make `firm` promises without it"
+        )
     }
 
     /// Deletes the reservation that was made for the attempt of this token.
@@ -128,7 +133,10 @@ pub fn connect(options: &Options) -> anyhow::Result<Box<dyn Driver>> {
     Ok(match options.driver {
         Engine::Local if !crate::CAN_SERVE => anyhow::bail!(crate::NEEDS_LINUX),
         Engine::Local => Box::new(local::Local::new(options.cpus)),
-        Engine::Slurm => Box::new(slurm::Slurm::connect(options.partition.as_deref(), &options.engine_args)?),
+        Engine::Slurm => Box::new(slurm::Slurm::connect(
+            options.partition.as_deref(),
+            &options.engine_args,
+        )?),
         Engine::HtCondor => Box::new(htcondor::HtCondor::connect(options)?),
         Engine::GridEngine => Box::new(gridengine::GridEngine::connect(options)?),
         Engine::Pbs => Box::new(pbs::Pbs::connect(options)?),
@@ -137,11 +145,14 @@ pub fn connect(options: &Options) -> anyhow::Result<Box<dyn Driver>> {
 
 /// Words as a person would type them.
 fn typed<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    let quoted =
-        words.into_iter().map(|word| match word.split_once('=').filter(|_| word.starts_with("--")) {
-            Some((option, value)) => format!("{option}={}", shlex::try_quote(value).unwrap_or_default()),
+    let quoted = words.into_iter().map(|word| {
+        match word.split_once('=').filter(|_| word.starts_with("--")) {
+            Some((option, value)) => {
+                format!("{option}={}", shlex::try_quote(value).unwrap_or_default())
+            }
             None => shlex::try_quote(word).unwrap_or_default().into_owned(),
-        });
+        }
+    });
     Vec::from_iter(quoted).join(" ")
 }
 
@@ -167,10 +178,12 @@ pub(crate) fn own_machine(engine: Engine) -> Option<String> {
 
 /// The site's environment: this process's, without Feira's own variables and those of an enclosing job.
 pub fn environment() -> BTreeMap<String, String> {
-    let texts =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let texts = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let ours = |name: &str| name.starts_with("FEIRA_") || feira_formats::slurm::is_inherited(name);
-    texts.filter(|(name, value)| !ours(name) && !is_secret(name, value)).collect()
+    texts
+        .filter(|(name, value)| !ours(name) && !is_secret(name, value))
+        .collect()
 }
 
 /// The account under which the agent runs, as its engine knows it.

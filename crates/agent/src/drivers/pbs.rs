@@ -31,37 +31,59 @@ pub struct Pbs {
 
 impl Pbs {
     pub fn connect(options: &Options) -> anyhow::Result<Self> {
-        Ok(Self { client: Client::new(options, &PROGRAMS)? })
+        Ok(Self {
+            client: Client::new(options, &PROGRAMS)?,
+        })
     }
 
     /// Whether this machine belongs to a PBS complex.
     pub fn is_configured() -> bool {
-        let file = std::env::var_os("PBS_CONF_FILE").map_or_else(|| "/etc/pbs.conf".into(), PathBuf::from);
+        let file =
+            std::env::var_os("PBS_CONF_FILE").map_or_else(|| "/etc/pbs.conf".into(), PathBuf::from);
         file.exists() && is_on_the_path("pbsnodes")
     }
 
     fn list(&self, program: &str, arguments: &[&str]) -> anyhow::Result<Vec<Object>> {
         let arguments = [&["-F", "json"], arguments].concat();
-        Ok(Object::read_json(program, &self.client.read_any(program, &arguments, &GONE)?)?)
+        Ok(Object::read_json(
+            program,
+            &self.client.read_any(program, &arguments, &GONE)?,
+        )?)
     }
 
     fn server(&self) -> anyhow::Result<Object> {
-        self.list("qstat", &["-B", "-f"])?.pop().context("`qstat -B` names no server")
+        self.list("qstat", &["-B", "-f"])?
+            .pop()
+            .context("`qstat -B` names no server")
     }
 
     /// The ids of finished jobs, the oldest first. There are none unless the server keeps them.
     fn finished(&self, conditions: &[&str]) -> anyhow::Result<String> {
-        self.client.read_any("qselect", &[&["-H", "-T"], conditions].concat(), &["maintain job history"])
+        self.client.read_any(
+            "qselect",
+            &[&["-H", "-T"], conditions].concat(),
+            &["maintain job history"],
+        )
     }
 
     fn details(&self, ids: &[&str]) -> anyhow::Result<Vec<Object>> {
-        if ids.is_empty() { Ok(Vec::new()) } else { self.list("qstat", &[&["-x", "-f"], ids].concat()) }
+        if ids.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.list("qstat", &[&["-x", "-f"], ids].concat())
+        }
     }
 }
 
 impl Driver for Pbs {
     fn name(&self) -> anyhow::Result<String> {
-        Ok(self.server()?.id.split('.').next().unwrap_or_default().to_owned())
+        Ok(self
+            .server()?
+            .id
+            .split('.')
+            .next()
+            .unwrap_or_default()
+            .to_owned())
     }
 
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey> {
@@ -74,38 +96,64 @@ impl Driver for Pbs {
             reservations: &Object::read_reservations(&client.read("pbs_rstat", &["-f"])?),
         };
         // Anybody can give a job the name of one of ours.
-        let attempt_of =
-            |job: &Object| ours.get(job.job_name()).copied().filter(|_| job.owner() == client.user);
+        let attempt_of = |job: &Object| {
+            ours.get(job.job_name())
+                .copied()
+                .filter(|_| job.owner() == client.user)
+        };
         let schedule = listings.schedule(client.user, &client.queues, attempt_of, clock::now())?;
         client.remember(&schedule.inventory);
         let nodes = Listings::observations(&schedule, crate::machine::utc_offset_s());
-        let mut survey = Survey { schedule, nodes, ..Survey::default() };
+        let mut survey = Survey {
+            schedule,
+            nodes,
+            ..Survey::default()
+        };
         for job in listings.jobs.iter().filter(|job| attempt_of(job).is_some()) {
-            survey.jobs.entry(job.job_name().to_owned()).or_default().push(job.engine_job());
+            survey
+                .jobs
+                .entry(job.job_name().to_owned())
+                .or_default()
+                .push(job.engine_job());
         }
         Ok(survey)
     }
 
     fn try_out(&self, order: &Order) -> TrialAnswer {
-        self.client
-            .preview(order, self.client.inventory(self).map(|inventory| qsub::request(order, &inventory)))
+        self.client.preview(
+            order,
+            self.client
+                .inventory(self)
+                .map(|inventory| qsub::request(order, &inventory)),
+        )
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {
         let request = match self.client.inventory(self) {
             Ok(inventory) => qsub::request(launch.order, &inventory),
-            Err(error) => return Submitted::NotNow { words: format!("{error:#}") },
+            Err(error) => {
+                return Submitted::NotNow {
+                    words: format!("{error:#}"),
+                };
+            }
         };
         // The script writes `runner.log` itself, since PBS would copy it there only after the job's end.
         let fixed = &["-j", "oe", "-o", "/dev/null"];
         self.client.submit(
             &launch,
-            Submission { request, fixed, last_lines: qsub::last_lines, outcome: qsub::outcome },
+            Submission {
+                request,
+                fixed,
+                last_lines: qsub::last_lines,
+                outcome: qsub::outcome,
+            },
         )
     }
 
     fn cancel(&self, token: &str) -> anyhow::Result<()> {
-        let listed = self.client.read("qselect", &["-N", token, "-u", self.client.user])?;
+        let listed = self
+            .client
+            .read("qselect", &["-N", token, "-u", self.client.user])?;
         match &Vec::from_iter(listed.split_whitespace())[..] {
             [] => Ok(()),
             ids => self.client.read_any("qdel", ids, &GONE).map(drop),
@@ -117,9 +165,14 @@ impl Driver for Pbs {
         let listed = self.finished(&["-u", self.client.user, &lately])?;
         let ids = Vec::from_iter(listed.split_whitespace().rev().take(IDS_PER_CALL));
         let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
-        for job in self.details(&ids)?.iter().filter(|job| tokens.iter().any(|token| token == job.job_name()))
+        for job in self
+            .details(&ids)?
+            .iter()
+            .filter(|job| tokens.iter().any(|token| token == job.job_name()))
         {
-            jobs.entry(job.job_name().to_owned()).or_default().push(job.engine_job());
+            jobs.entry(job.job_name().to_owned())
+                .or_default()
+                .push(job.engine_job());
         }
         Ok(jobs)
     }
@@ -129,7 +182,12 @@ impl Driver for Pbs {
         let listed = self.finished(&[&format!("-tm.ge.{start}"), &format!("-tm.le.{end}")])?;
         let mut records = Vec::new();
         for ids in Vec::from_iter(listed.split_whitespace()).chunks(IDS_PER_CALL) {
-            records.extend(self.details(ids)?.iter().filter_map(Object::record).map(Record::shortened));
+            records.extend(
+                self.details(ids)?
+                    .iter()
+                    .filter_map(Object::record)
+                    .map(Record::shortened),
+            );
         }
         Ok(records)
     }

@@ -20,7 +20,10 @@ use super::{Driver, Launch, user_name};
 use crate::Options;
 
 /// NFS may keep a directory's listing for a minute.
-pub const PATIENCE: Patience = Patience { arrival: Span::from_secs(10), files: Span::MINUTE };
+pub const PATIENCE: Patience = Patience {
+    arrival: Span::from_secs(10),
+    files: Span::MINUTE,
+};
 
 pub struct Client {
     env: BTreeMap<String, String>,
@@ -53,8 +56,14 @@ impl Client {
         }
         Ok(Self {
             env: super::environment(),
-            user: user_name().context("this account has no name, and the engine knows its users by name")?,
-            queues: options.partition.iter().flat_map(|list| list.split(',')).map(str::to_owned).collect(),
+            user: user_name()
+                .context("this account has no name, and the engine knows its users by name")?,
+            queues: options
+                .partition
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(str::to_owned)
+                .collect(),
             engine_args: options.engine_args.clone(),
             inventory: Mutex::default(),
         })
@@ -62,7 +71,10 @@ impl Client {
 
     pub fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
-        command.env_clear().envs(&self.env).envs([("LC_ALL", "C"), ("TZ", "UTC")]);
+        command
+            .env_clear()
+            .envs(&self.env)
+            .envs([("LC_ALL", "C"), ("TZ", "UTC")]);
         command
     }
 
@@ -71,10 +83,19 @@ impl Client {
     }
 
     /// For a program that fails, in words that hold one of `harmless`, when there is nothing to list or to do.
-    pub fn read_any(&self, name: &str, arguments: &[&str], harmless: &[&str]) -> anyhow::Result<String> {
-        let answer =
-            call(self.program(name).args(arguments), "").with_context(|| format!("cannot run `{name}`"))?;
-        let said = if answer.stderr.is_empty() { answer.stdout.trim() } else { &answer.stderr };
+    pub fn read_any(
+        &self,
+        name: &str,
+        arguments: &[&str],
+        harmless: &[&str],
+    ) -> anyhow::Result<String> {
+        let answer = call(self.program(name).args(arguments), "")
+            .with_context(|| format!("cannot run `{name}`"))?;
+        let said = if answer.stderr.is_empty() {
+            answer.stdout.trim()
+        } else {
+            &answer.stderr
+        };
         if !answer.success && !harmless.iter().any(|words| said.contains(words)) {
             bail!("`{name}` failed: {said}");
         }
@@ -82,23 +103,42 @@ impl Client {
     }
 
     pub fn remember(&self, inventory: &Inventory) {
-        *self.inventory.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(inventory.clone()));
+        *self
+            .inventory
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(inventory.clone()));
     }
 
     /// That of the last poll, or of a poll now if there has been none.
     pub fn inventory(&self, driver: &dyn Driver) -> anyhow::Result<Arc<Inventory>> {
-        let known = self.inventory.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        known.map_or_else(|| Ok(Arc::new(driver.survey(&BTreeMap::new())?.schedule.inventory)), Ok)
+        let known = self
+            .inventory
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        known.map_or_else(
+            || {
+                Ok(Arc::new(
+                    driver.survey(&BTreeMap::new())?.schedule.inventory,
+                ))
+            },
+            Ok,
+        )
     }
 
     /// What `qsub` would be given, less what names the attempt.
     pub fn preview(&self, order: &Order, request: anyhow::Result<Vec<String>>) -> TrialAnswer {
         let sent = request.map(|request| {
-            let arguments =
-                request.iter().map(String::as_str).chain(qsub::engine_arguments(&self.engine_args, order));
+            let arguments = request
+                .iter()
+                .map(String::as_str)
+                .chain(qsub::engine_arguments(&self.engine_args, order));
             super::typed(std::iter::once("qsub").chain(arguments))
         });
-        TrialAnswer { sent: sent.unwrap_or_default(), verdict: TrialVerdict::NotAsked }
+        TrialAnswer {
+            sent: sent.unwrap_or_default(),
+            verdict: TrialVerdict::NotAsked,
+        }
     }
 
     /// There is no `-V`, since both engines show a job's variables to others. The runner has the site's in its spec.
@@ -114,14 +154,20 @@ impl Client {
         let script = format!("#!/bin/sh\ncd {dir} || exit 1\nexec >>runner.log 2>&1\n{last_lines}");
         let mut command = Command::new("qsub");
         command.env_clear().envs(&self.env).current_dir(launch.dir);
-        command.args(submission.request).args(qsub::engine_arguments(&self.engine_args, launch.order));
-        command.args(["-N", launch.token, "-r", "n", "-S", "/bin/sh"]).args(submission.fixed);
+        command
+            .args(submission.request)
+            .args(qsub::engine_arguments(&self.engine_args, launch.order));
+        command
+            .args(["-N", launch.token, "-r", "n", "-S", "/bin/sh"])
+            .args(submission.fixed);
         match call(&mut command, &script) {
             Ok(answer) => (submission.outcome)(answer.success, &answer.stdout, &answer.stderr),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                Submitted::Unknown { words: format!("`qsub` gave {error}") }
-            }
-            Err(error) => Submitted::NotNow { words: format!("its agent cannot run `qsub`: {error}") },
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Submitted::Unknown {
+                words: format!("`qsub` gave {error}"),
+            },
+            Err(error) => Submitted::NotNow {
+                words: format!("its agent cannot run `qsub`: {error}"),
+            },
         }
     }
 }

@@ -71,8 +71,13 @@ impl Slurm {
             );
         }
         let mut env = super::environment();
-        if env.get("SLURM_CLUSTERS").is_some_and(|list| list.contains(',') || list == "all") {
-            bail!("a site is one cluster; name one in SLURM_CLUSTERS, and add a site for each other");
+        if env
+            .get("SLURM_CLUSTERS")
+            .is_some_and(|list| list.contains(',') || list == "all")
+        {
+            bail!(
+                "a site is one cluster; name one in SLURM_CLUSTERS, and add a site for each other"
+            );
         }
         match config_path().filter(|_| !is_chosen()) {
             Some(path) => _ = env.insert("SLURM_CONF".into(), path.into()),
@@ -87,7 +92,11 @@ impl Slurm {
         Ok(Self {
             env,
             uid: rustix::process::geteuid().as_raw(),
-            partitions: named.iter().flat_map(|list| list.split(',')).map(str::to_owned).collect(),
+            partitions: named
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(str::to_owned)
+                .collect(),
             engine_args: engine_args.to_vec(),
             settings: Mutex::default(),
         })
@@ -101,22 +110,33 @@ impl Slurm {
     /// Whether `sbatch` is here, and may find its configuration by itself: in DNS, or where it was built to look.
     /// A distribution's client beside a controller that has none has been installed and never set up.
     pub fn may_be_configless() -> bool {
-        let is_packaged =
-            |path: &Path| path.canonicalize().is_ok_and(|path| path == Path::new("/usr/bin/sbatch"));
-        find("sbatch").is_some_and(|path| !(is_packaged(&path) && Path::new("/usr/sbin/slurmctld").exists()))
+        let is_packaged = |path: &Path| {
+            path.canonicalize()
+                .is_ok_and(|path| path == Path::new("/usr/bin/sbatch"))
+        };
+        find("sbatch")
+            .is_some_and(|path| !(is_packaged(&path) && Path::new("/usr/sbin/slurmctld").exists()))
     }
 
     fn program(&self, name: &str) -> Command {
         let mut command = real(name);
         command.env_clear().envs(&self.env);
-        command.envs([("LC_ALL", "C"), ("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")]);
+        command.envs([
+            ("LC_ALL", "C"),
+            ("SLURM_TIME_FORMAT", "%s"),
+            ("SLURM_BITSTR_LEN", "0"),
+        ]);
         command
     }
 
     /// Unlike Slurm's other programs, `sacct` does not heed `SLURM_CLUSTERS` in every release.
     fn sacct(&self) -> Command {
         let mut command = self.program("sacct");
-        command.args(self.env.get("SLURM_CLUSTERS").map(|name| format!("--clusters={name}")));
+        command.args(
+            self.env
+                .get("SLURM_CLUSTERS")
+                .map(|name| format!("--clusters={name}")),
+        );
         command
     }
 
@@ -126,8 +146,9 @@ impl Slurm {
 
     fn settings(&self) -> anyhow::Result<Arc<Settings>> {
         let mut cached = self.settings.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(settings) =
-            cached.as_ref().filter(|settings| clock::now() - settings.read_at < SETTINGS_HOLD)
+        if let Some(settings) = cached
+            .as_ref()
+            .filter(|settings| clock::now() - settings.read_at < SETTINGS_HOLD)
         {
             return Ok(Arc::clone(settings));
         }
@@ -135,13 +156,20 @@ impl Slurm {
         let shown = slurm::partition_names(&self.show(&["show", "partition"])?);
         let all = slurm::partition_names(&self.show(&["--all", "show", "partition"])?);
         if let Some(name) = self.partitions.difference(&all).next() {
-            bail!("Slurm has no partition `{name}`; it has {}", Vec::from_iter(shown).join(", "));
+            bail!(
+                "Slurm has no partition `{name}`; it has {}",
+                Vec::from_iter(shown).join(", ")
+            );
         }
         // One that is hidden can still be used by name.
-        let hidden =
-            all.difference(&shown).filter(|name| !self.partitions.contains(*name)).cloned().collect();
+        let hidden = all
+            .difference(&shown)
+            .filter(|name| !self.partitions.contains(*name))
+            .cloned()
+            .collect();
         let chosen = |long, short, variable: &str| {
-            sbatch::value_of(&self.engine_args, long, short).or_else(|| self.env.get(variable).cloned())
+            sbatch::value_of(&self.engine_args, long, short)
+                .or_else(|| self.env.get(variable).cloned())
         };
         let account = chosen("--account", Some("-A"), "SBATCH_ACCOUNT");
         let accounts = self.accounts(&config);
@@ -176,7 +204,10 @@ impl Slurm {
             "Flags=PURGE_COMP=5",
         ]);
         command.arg(format!("Users={}", user_name().unwrap_or_default()));
-        command.arg(format!("StartTime=now+{}", after.round_up(Span::SECOND).secs()));
+        command.arg(format!(
+            "StartTime=now+{}",
+            after.round_up(Span::SECOND).secs()
+        ));
         command.arg(format!("Duration={}", length.count_of(Span::MINUTE).max(1)));
         read(&mut command)
             .or_else(|error| self.show(&["show", "reservation", name]).map_err(|_| error))
@@ -185,25 +216,49 @@ impl Slurm {
 
     /// A centre may close these listings to users. Jobs are then judged as under the agent's usual account.
     fn accounts(&self, config: &Config) -> Accounts {
-        let Some(user) = user_name().filter(|_| config.enforces_limits()) else { return Accounts::default() };
-        let show = |words: &[&str], columns: &str| {
-            read(self.program("sacctmgr").args(["-nP", "show"]).args(words).arg(format!("format={columns}")))
-                .unwrap_or_default()
+        let Some(user) = user_name().filter(|_| config.enforces_limits()) else {
+            return Accounts::default();
         };
-        let own = ["assoc", &format!("cluster={}", config.cluster()), &format!("user={user}")];
-        Accounts::read(&show(&own, accounts::ASSOCIATION_COLUMNS), &show(&["qos"], accounts::QOS_COLUMNS))
+        let show = |words: &[&str], columns: &str| {
+            read(
+                self.program("sacctmgr")
+                    .args(["-nP", "show"])
+                    .args(words)
+                    .arg(format!("format={columns}")),
+            )
+            .unwrap_or_default()
+        };
+        let own = [
+            "assoc",
+            &format!("cluster={}", config.cluster()),
+            &format!("user={user}"),
+        ];
+        Accounts::read(
+            &show(&own, accounts::ASSOCIATION_COLUMNS),
+            &show(&["qos"], accounts::QOS_COLUMNS),
+        )
     }
 
     /// Everybody's jobs, or those that `filter` leaves.
     fn queue(&self, filter: Option<String>) -> anyhow::Result<Vec<Row>> {
         let mark = format!("x{:.7}", random_hex()?);
-        let arguments =
-            ["--all", "--noheader", "--states=all", &format!("--Format={}", queue::format(&mark))];
-        let listed = queue::read(&read(self.program("squeue").args(arguments).args(filter))?, &mark);
+        let arguments = [
+            "--all",
+            "--noheader",
+            "--states=all",
+            &format!("--Format={}", queue::format(&mark)),
+        ];
+        let listed = queue::read(
+            &read(self.program("squeue").args(arguments).args(filter))?,
+            &mark,
+        );
         if listed.unreadable > 0 && listed.rows.is_empty() {
             bail!("cannot read what `squeue` prints");
         } else if listed.unreadable > 0 {
-            tracing::warn!("{} rows of `squeue` cannot be read, and are left out", listed.unreadable);
+            tracing::warn!(
+                "{} rows of `squeue` cannot be read, and are left out",
+                listed.unreadable
+            );
         }
         Ok(listed.rows)
     }
@@ -212,19 +267,25 @@ impl Slurm {
     fn own_by_name(&self, rows: &[Row]) -> BTreeMap<String, Vec<EngineJob>> {
         let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
         for row in rows.iter().filter(|row| row.uid == self.uid) {
-            jobs.entry(row.name.clone()).or_default().push(row.engine_job());
+            jobs.entry(row.name.clone())
+                .or_default()
+                .push(row.engine_job());
         }
         jobs
     }
 
     /// What Slurm is asked for an order. The cluster's name is looked up only for a job that names a cluster.
     fn arguments(&self, order: &Order) -> Result<Vec<String>, Submitted> {
-        let cluster =
-            match sbatch::clusters(&[&order.slurm_options[..], &order.settings.engine_args].concat()) {
-                Some(_) => self.name().map_err(|error| Submitted::NotNow { words: format!("{error:#}") })?,
-                None => String::new(),
-            };
-        sbatch::arguments(order, &self.engine_args, &cluster).map_err(|words| Submitted::Refused { words })
+        let cluster = match sbatch::clusters(
+            &[&order.slurm_options[..], &order.settings.engine_args].concat(),
+        ) {
+            Some(_) => self.name().map_err(|error| Submitted::NotNow {
+                words: format!("{error:#}"),
+            })?,
+            None => String::new(),
+        };
+        sbatch::arguments(order, &self.engine_args, &cluster)
+            .map_err(|words| Submitted::Refused { words })
     }
 
     /// The job inherits this environment, so the locale and the time format stay the site's.
@@ -247,7 +308,9 @@ impl Slurm {
         if let Some(env) = &origin.env {
             // The variables that set options are among the order's arguments by now, and Feira's own would mislead the runner.
             let is_for_sbatch = |name: &str| {
-                !(slurm::is_of_the_site(name) || Sbatch::is_set_by(name) || name.starts_with("FEIRA_"))
+                !(slurm::is_of_the_site(name)
+                    || Sbatch::is_set_by(name)
+                    || name.starts_with("FEIRA_"))
             };
             let passed = slurm::submitters_variables(env).filter(|(name, _)| is_for_sbatch(name));
             command
@@ -259,8 +322,15 @@ impl Slurm {
 
     /// The argument that puts an attempt in the reservation made for it. The broker watches one that has got none.
     fn reservation_for(&self, launch: &Launch<'_>) -> Option<String> {
-        let Reserve { machines, start_at, end_at } = launch.order.reserve.as_ref()?;
-        let (start, nodes) = ((*start_at).max(clock::now()), format!("Nodes={}", machines.join(",")));
+        let Reserve {
+            machines,
+            start_at,
+            end_at,
+        } = launch.order.reserve.as_ref()?;
+        let (start, nodes) = (
+            (*start_at).max(clock::now()),
+            format!("Nodes={}", machines.join(",")),
+        );
         let made = self.reserve(
             launch.token,
             &nodes,
@@ -268,9 +338,13 @@ impl Slurm {
             (*end_at - start).max(launch.order.limit),
         );
         let made = made.inspect_err(|error| {
-            tracing::warn!("job {} joins the queue with no reservation: {error:#}", launch.order.job)
+            tracing::warn!(
+                "job {} joins the queue with no reservation: {error:#}",
+                launch.order.job
+            )
         });
-        made.ok().map(|()| format!("--reservation={}", launch.token))
+        made.ok()
+            .map(|()| format!("--reservation={}", launch.token))
     }
 }
 
@@ -313,7 +387,11 @@ impl Driver for Slurm {
             nodes: slurm::observations(listings.nodes, &schedule, crate::machine::utc_offset_s()),
             schedule,
             reservations: slurm::reservation_names(listings.reservations),
-            jobs: self.own_by_name(&rows).into_iter().filter(|(name, _)| ours.contains_key(name)).collect(),
+            jobs: self
+                .own_by_name(&rows)
+                .into_iter()
+                .filter(|(name, _)| ours.contains_key(name))
+                .collect(),
         })
     }
 
@@ -325,17 +403,36 @@ impl Driver for Slurm {
         let arguments = match self.arguments(order) {
             Ok(arguments) => arguments,
             Err(Submitted::Refused { words }) => {
-                return TrialAnswer { sent: String::new(), verdict: TrialVerdict::Refused { words } };
+                return TrialAnswer {
+                    sent: String::new(),
+                    verdict: TrialVerdict::Refused { words },
+                };
             }
-            Err(_) => return TrialAnswer { sent: String::new(), verdict: TrialVerdict::Unknown },
+            Err(_) => {
+                return TrialAnswer {
+                    sent: String::new(),
+                    verdict: TrialVerdict::Unknown,
+                };
+            }
         };
         let sent = typed(std::iter::once("sbatch").chain(arguments.iter().map(String::as_str)));
         let test = |arguments: &[String]| {
             let mut command = self.sbatch();
             command.args(arguments.iter().map(|argument| from_text(argument)));
-            command.args(["--test-only", "--job-name=feira-trial", "--output=/dev/null", "--chdir"]);
-            command.arg(std::env::home_dir().filter(|home| home.is_dir()).unwrap_or("/".into()));
-            call(command.arg("/dev/stdin"), sbatch::SCRIPT).ok().map(|it| (it.success, it.stderr))
+            command.args([
+                "--test-only",
+                "--job-name=feira-trial",
+                "--output=/dev/null",
+                "--chdir",
+            ]);
+            command.arg(
+                std::env::home_dir()
+                    .filter(|home| home.is_dir())
+                    .unwrap_or("/".into()),
+            );
+            call(command.arg("/dev/stdin"), sbatch::SCRIPT)
+                .ok()
+                .map(|it| (it.success, it.stderr))
         };
         let verdict = sbatch::try_out(&arguments, test);
         TrialAnswer { sent, verdict }
@@ -343,8 +440,15 @@ impl Driver for Slurm {
 
     /// By the settings that are at hand, so that an order never waits for Slurm.
     fn kill_wait(&self) -> Option<Span> {
-        let settings = self.settings.try_lock().ok().and_then(|settings| settings.clone());
-        Some(settings.map_or_else(|| Config::default().kill_wait(), |settings| settings.config.kill_wait()))
+        let settings = self
+            .settings
+            .try_lock()
+            .ok()
+            .and_then(|settings| settings.clone());
+        Some(settings.map_or_else(
+            || Config::default().kill_wait(),
+            |settings| settings.config.kill_wait(),
+        ))
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {
@@ -361,8 +465,10 @@ impl Driver for Slurm {
             format!("--error={log}"),
         ]);
 
-        let mut command =
-            launch.origin.map_or_else(|| self.sbatch(), |origin| self.sbatch_as_submitter(&launch, origin));
+        let mut command = launch.origin.map_or_else(
+            || self.sbatch(),
+            |origin| self.sbatch_as_submitter(&launch, origin),
+        );
         command
             .current_dir(launch.dir)
             .args(arguments.iter().map(|argument| from_text(argument)))
@@ -374,10 +480,12 @@ impl Driver for Slurm {
             .args(launch.runner);
         match call(&mut command, sbatch::SCRIPT) {
             Ok(answer) => sbatch::outcome(answer.success, &answer.stdout, &answer.stderr),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                Submitted::Unknown { words: format!("`sbatch` gave {error}") }
-            }
-            Err(error) => Submitted::NotNow { words: format!("its agent cannot run `sbatch`: {error}") },
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Submitted::Unknown {
+                words: format!("`sbatch` gave {error}"),
+            },
+            Err(error) => Submitted::NotNow {
+                words: format!("its agent cannot run `sbatch`: {error}"),
+            },
         }
     }
 
@@ -395,19 +503,33 @@ impl Driver for Slurm {
         let tried = self
             .reserve(&name, "NodeCnt=1", Span::DAY * 3000, Span::MINUTE)
             .and_then(|()| self.release(&name));
-        tried.context("`--reserve` needs the right to create reservations, which Slurm gives to operators")
+        tried.context(
+            "`--reserve` needs the right to create reservations, which Slurm gives to operators",
+        )
     }
 
     fn release(&self, token: &str) -> anyhow::Result<()> {
-        read(self.program("scontrol").args(["delete", &format!("ReservationName={token}")])).map(drop)
+        read(
+            self.program("scontrol")
+                .args(["delete", &format!("ReservationName={token}")]),
+        )
+        .map(drop)
     }
 
     fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
         let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
         if self.settings()?.config.has_accounting() {
             let mut command = self.sacct();
-            command.args(["-nXP", "--starttime=now-7days", "--format", states::ACCOUNT_COLUMNS]);
-            command.args([format!("--uid={}", self.uid), format!("--name={}", tokens.join(","))]);
+            command.args([
+                "-nXP",
+                "--starttime=now-7days",
+                "--format",
+                states::ACCOUNT_COLUMNS,
+            ]);
+            command.args([
+                format!("--uid={}", self.uid),
+                format!("--name={}", tokens.join(",")),
+            ]);
             for (name, job) in states::accounted(&read(&mut command)?) {
                 jobs.entry(name.to_owned()).or_default().push(job);
             }
@@ -431,7 +553,10 @@ impl Driver for Slurm {
                 "--endtime",
                 &ago(period.end),
             ]);
-            let options = history::Options { format: Some(history::Format::Sacct), ..Default::default() };
+            let options = history::Options {
+                format: Some(history::Format::Sacct),
+                ..Default::default()
+            };
             history::read(read(&mut command)?.as_bytes(), &options, |record| {
                 records.push(record.shortened());
                 Ok(())
@@ -442,7 +567,10 @@ impl Driver for Slurm {
 
     fn patience(&self) -> Patience {
         // NFS may keep a directory's listing for a minute.
-        Patience { arrival: Span::from_secs(10), files: Span::MINUTE }
+        Patience {
+            arrival: Span::from_secs(10),
+            files: Span::MINUTE,
+        }
     }
 
     fn longest_pause(&self) -> Span {
@@ -462,5 +590,7 @@ fn is_chosen() -> bool {
 }
 
 fn config_path() -> Option<&'static str> {
-    CONFIG_PATHS.into_iter().find(|path| Path::new(path).exists())
+    CONFIG_PATHS
+        .into_iter()
+        .find(|path| Path::new(path).exists())
 }

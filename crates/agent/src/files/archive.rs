@@ -38,7 +38,11 @@ pub struct Unpacked {
 
 impl Packer {
     pub fn new(file: File, most: u64) -> Self {
-        Self { builder: tar::Builder::new(BufWriter::new(file)), bytes: 1024, most }
+        Self {
+            builder: tar::Builder::new(BufWriter::new(file)),
+            bytes: 1024,
+            most,
+        }
     }
 
     pub fn add(&mut self, name: &Path, file: File) -> anyhow::Result<()> {
@@ -49,12 +53,18 @@ impl Packer {
             bail!(TooLarge { most: self.most });
         }
         let mut header = Header::new_gnu();
-        header.set_entry_type(if found.is_dir() { EntryType::Directory } else { EntryType::Regular });
+        header.set_entry_type(if found.is_dir() {
+            EntryType::Directory
+        } else {
+            EntryType::Regular
+        });
         header.set_size(size);
         header.set_mode(found.mode() & 0o777);
         header.set_mtime(found.mtime().max(0).unsigned_abs());
         // A file that shrinks meanwhile must not shift the entries after it.
-        Ok(self.builder.append_data(&mut header, name, file.chain(io::repeat(0)).take(size))?)
+        Ok(self
+            .builder
+            .append_data(&mut header, name, file.chain(io::repeat(0)).take(size))?)
     }
 
     /// The archive, positioned at its start.
@@ -71,18 +81,33 @@ pub fn pack_inputs(paths: &[PathBuf], most: u64) -> anyhow::Result<File> {
     let here = std::env::current_dir()?;
     let mut bytes = 0u64;
     for path in paths {
-        let real = path.canonicalize().with_context(|| format!("cannot send {}", path.display()))?;
-        let top =
-            inside(path).unwrap_or_else(|| path.file_name().or(real.file_name()).unwrap_or_default().into());
+        let real = path
+            .canonicalize()
+            .with_context(|| format!("cannot send {}", path.display()))?;
+        let top = inside(path).unwrap_or_else(|| {
+            path.file_name()
+                .or(real.file_name())
+                .unwrap_or_default()
+                .into()
+        });
         for entry in WalkDir::new(&real).follow_links(true) {
             let entry = entry.with_context(|| format!("cannot send {}", path.display()))?;
-            let name: PathBuf = top.join(entry.path().strip_prefix(&real)?).components().collect();
+            let name: PathBuf = top
+                .join(entry.path().strip_prefix(&real)?)
+                .components()
+                .collect();
             let source = entry.path().canonicalize()?;
             if !source.starts_with(&real) && !source.starts_with(&here) {
-                bail!("{0} links outside what is sent; to send its target, add `--send {0}`", name.display());
+                bail!(
+                    "{0} links outside what is sent; to send its target, add `--send {0}`",
+                    name.display()
+                );
             }
             if !entry.file_type().is_file() && !entry.file_type().is_dir() {
-                bail!("cannot send {}: it is no plain file or directory", name.display());
+                bail!(
+                    "cannot send {}: it is no plain file or directory",
+                    name.display()
+                );
             }
             match entries.insert(name.clone(), source.clone()) {
                 Some(other) if other != source => {
@@ -102,8 +127,14 @@ pub fn pack_inputs(paths: &[PathBuf], most: u64) -> anyhow::Result<File> {
         }
     }
     let mut packer = Packer::new(tempfile::tempfile()?, most);
-    for (name, source) in entries.iter().filter(|(name, _)| !name.as_os_str().is_empty()) {
-        packer.add(name, File::open(source).with_context(|| format!("cannot send {}", source.display()))?)?;
+    for (name, source) in entries
+        .iter()
+        .filter(|(name, _)| !name.as_os_str().is_empty())
+    {
+        packer.add(
+            name,
+            File::open(source).with_context(|| format!("cannot send {}", source.display()))?,
+        )?;
     }
     packer.finish()
 }
@@ -133,15 +164,25 @@ pub fn unpack(archive: File, into: &Path, overwrite: bool) -> anyhow::Result<Unp
                     let same = there.is_file()
                         && there.len() == entry.size()
                         && alike(dir.open(&name)?, &mut entry)?;
-                    if same { &mut unpacked.files } else { &mut unpacked.kept }.push(name.clone());
+                    if same {
+                        &mut unpacked.files
+                    } else {
+                        &mut unpacked.kept
+                    }
+                    .push(name.clone());
                     return Ok(());
                 }
                 dir.remove_file(&name)?;
             }
-            let mut file = dir.open_with(&name, OpenOptions::new().write(true).create_new(true))?.into_std();
+            let mut file = dir
+                .open_with(&name, OpenOptions::new().write(true).create_new(true))?
+                .into_std();
             io::copy(&mut entry, &mut file)?;
-            file.set_permissions(fs::Permissions::from_mode(entry.header().mode()? & 0o755 | 0o600))?;
-            if let Some(time) = UNIX_EPOCH.checked_add(Duration::from_secs(entry.header().mtime()?)) {
+            file.set_permissions(fs::Permissions::from_mode(
+                entry.header().mode()? & 0o755 | 0o600,
+            ))?;
+            if let Some(time) = UNIX_EPOCH.checked_add(Duration::from_secs(entry.header().mtime()?))
+            {
                 file.set_modified(time)?;
             }
             unpacked.files.push(name.clone());
@@ -155,12 +196,17 @@ pub fn unpack(archive: File, into: &Path, overwrite: bool) -> anyhow::Result<Unp
 /// A relative path without `..`, in its plain form.
 fn inside(path: &Path) -> Option<PathBuf> {
     let parts = path.components().filter(|part| *part != Component::CurDir);
-    parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
+    parts
+        .map(|part| matches!(part, Component::Normal(_)).then_some(part))
+        .collect()
 }
 
 fn alike(one: impl Read, other: impl Read) -> io::Result<bool> {
-    let hash =
-        |reader: &mut dyn Read| blake3::Hasher::new().update_reader(reader).map(|hasher| hasher.finalize());
+    let hash = |reader: &mut dyn Read| {
+        blake3::Hasher::new()
+            .update_reader(reader)
+            .map(|hasher| hasher.finalize())
+    };
     Ok(hash(&mut { one })? == hash(&mut { other })?)
 }
 
@@ -191,12 +237,17 @@ mod tests {
         fs::create_dir(&inner).unwrap();
         std::os::unix::fs::symlink(outer.path(), inner.join("up")).unwrap();
         for name in ["../out", "up/out"] {
-            assert!(unpack(archive_with(name, EntryType::Regular), &inner, true).is_err(), "{name}");
+            assert!(
+                unpack(archive_with(name, EntryType::Regular), &inner, true).is_err(),
+                "{name}"
+            );
         }
         assert!(unpack(archive_with("link", EntryType::Symlink), &inner, true).is_err());
         assert!(!outer.path().join("out").exists());
         assert_eq!(
-            unpack(archive_with("in", EntryType::Regular), &inner, true).unwrap().files,
+            unpack(archive_with("in", EntryType::Regular), &inner, true)
+                .unwrap()
+                .files,
             [Path::new("in")]
         );
     }

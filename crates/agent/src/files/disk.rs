@@ -8,8 +8,15 @@ pub const PAUSE: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(3600);
 
 pub fn is_full(error: &anyhow::Error) -> bool {
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    causes.any(|cause| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| {
+        matches!(
+            cause.kind(),
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+        )
+    })
 }
 
 /// Repeats a write until there is room for it.
@@ -17,7 +24,9 @@ pub fn with_room(write: impl Fn() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let began = Instant::now();
     loop {
         match write() {
-            Err(error) if is_full(&error) && began.elapsed() < PATIENCE => std::thread::sleep(PAUSE),
+            Err(error) if is_full(&error) && began.elapsed() < PATIENCE => {
+                std::thread::sleep(PAUSE)
+            }
             written => return written,
         }
     }

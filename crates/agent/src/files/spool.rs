@@ -100,7 +100,11 @@ impl Room {
 impl Spool {
     /// The directory's name, which the engine's job carries too.
     pub fn token(&self) -> String {
-        self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.dir
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     pub fn write_spec(&self, spec: &RunSpec) -> anyhow::Result<()> {
@@ -133,8 +137,14 @@ impl Spool {
             Some(Trace::Stopped { cut_short, .. }) => cut_short,
             _ => Span::ZERO,
         };
-        let used = self.results(0)?.iter().fold(cut_short, |sum, result| sum + result.used);
-        for path in [self.dir.join(END_FILE), self.results_path()].into_iter().filter(|path| path.exists()) {
+        let used = self
+            .results(0)?
+            .iter()
+            .fold(cut_short, |sum, result| sum + result.used);
+        for path in [self.dir.join(END_FILE), self.results_path()]
+            .into_iter()
+            .filter(|path| path.exists())
+        {
             fs::remove_file(path)?;
         }
         Ok(used)
@@ -188,35 +198,59 @@ impl Spool {
 
     /// The results after the first `skip`.
     pub fn results(&self, skip: u32) -> io::Result<Vec<TaskResult>> {
-        let bytes = read_part(&self.results_path(), u64::from(skip) * RESULT_BYTES as u64, u64::MAX)?;
-        Ok(bytes.chunks_exact(RESULT_BYTES).map_while(read_result).collect())
+        let bytes = read_part(
+            &self.results_path(),
+            u64::from(skip) * RESULT_BYTES as u64,
+            u64::MAX,
+        )?;
+        Ok(bytes
+            .chunks_exact(RESULT_BYTES)
+            .map_while(read_result)
+            .collect())
     }
 
     pub fn log_path(&self, stream: Stream) -> PathBuf {
-        self.dir.join(if stream == Stream::Stdout { "stdout" } else { "stderr" })
+        self.dir.join(if stream == Stream::Stdout {
+            "stdout"
+        } else {
+            "stderr"
+        })
     }
 
     /// All that a runner writes for the agent after its claim.
     pub fn reported_paths(&self) -> [PathBuf; 5] {
         let [stdout, stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| self.log_path(stream));
-        [stdout, stderr, self.results_path(), self.dir.join(USAGE_FILE), self.dir.join(END_FILE)]
+        [
+            stdout,
+            stderr,
+            self.results_path(),
+            self.dir.join(USAGE_FILE),
+            self.dir.join(END_FILE),
+        ]
     }
 
     /// The start of what the runner or the engine printed, as opposed to the job.
     pub fn runner_words(&self) -> Option<String> {
         let bytes = read_part(&self.dir.join("runner.log"), 0, 1000).ok()?;
-        let words = String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<_>>().join(" ");
+        let words = String::from_utf8_lossy(&bytes)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
         (!words.is_empty()).then_some(words)
     }
 
     /// Leaves only the claim, which turns a late copy of the order or of the engine's job away.
     pub fn clear(&self) -> io::Result<()> {
         fs::remove_file(self.dir.join("brief.json"))?;
-        let others = fs::read_dir(&self.dir)?.flatten().filter(|entry| entry.file_name() != CLAIM_FILE);
-        others.into_iter().try_for_each(|entry| match entry.file_type()?.is_dir() {
-            true => fs::remove_dir_all(entry.path()),
-            false => fs::remove_file(entry.path()),
-        })
+        let others = fs::read_dir(&self.dir)?
+            .flatten()
+            .filter(|entry| entry.file_name() != CLAIM_FILE);
+        others
+            .into_iter()
+            .try_for_each(|entry| match entry.file_type()?.is_dir() {
+                true => fs::remove_dir_all(entry.path()),
+                false => fs::remove_file(entry.path()),
+            })
     }
 }
 
@@ -225,7 +259,12 @@ fn restart_file(run: u32) -> String {
 }
 
 pub fn result_line(result: TaskResult) -> String {
-    format!("{:03} {} {:017}\n", result.exit_code, u8::from(result.timed_out), result.used.millis())
+    format!(
+        "{:03} {} {:017}\n",
+        result.exit_code,
+        u8::from(result.timed_out),
+        result.used.millis()
+    )
 }
 
 fn read_result(line: &[u8]) -> Option<TaskResult> {

@@ -56,7 +56,10 @@ pub fn fill(
             std::os::unix::fs::lchown(entry.path(), Some(id), Some(id))?;
         }
         if let Ok(name) = entry.path().strip_prefix(&files) {
-            staged.insert(name.to_string_lossy().into_owned(), stamp(&entry.path().symlink_metadata()?));
+            staged.insert(
+                name.to_string_lossy().into_owned(),
+                stamp(&entry.path().symlink_metadata()?),
+            );
         }
     }
     write_private(&spool.dir.join(STAGED_FILE), &serde_json::to_vec(&staged)?)
@@ -64,14 +67,27 @@ pub fn fill(
 
 /// Where a site keeps the archive of inputs that all attempts of an array or a sweep share.
 pub fn shared_inputs(spec: &RunSpec) -> Option<PathBuf> {
-    let id =
-        spec.payload.inputs.as_ref().filter(|_| spec.order.array.is_some() || spec.order.lease.is_some())?;
-    Some(spec.room.as_ref()?.0.with_file_name(SHARED_DIR).join(blake3::hash(id.as_bytes()).to_hex().as_str()))
+    let id = spec
+        .payload
+        .inputs
+        .as_ref()
+        .filter(|_| spec.order.array.is_some() || spec.order.lease.is_some())?;
+    Some(
+        spec.room
+            .as_ref()?
+            .0
+            .with_file_name(SHARED_DIR)
+            .join(blake3::hash(id.as_bytes()).to_hex().as_str()),
+    )
 }
 
 /// Removes those that no attempt has needed for some hours.
 pub fn drop_shared_inputs(work_dir: &Path) {
-    for entry in fs::read_dir(work_dir.join(SHARED_DIR)).into_iter().flatten().flatten() {
+    for entry in fs::read_dir(work_dir.join(SHARED_DIR))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
         if is_older(&entry.path(), SHARED_KEPT) {
             fs::remove_file(entry.path()).ok();
         }
@@ -79,7 +95,9 @@ pub fn drop_shared_inputs(work_dir: &Path) {
 }
 
 pub fn is_older(path: &Path, age: Duration) -> bool {
-    path.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|its| its > age))
+    path.metadata()
+        .and_then(|it| it.modified())
+        .is_ok_and(|at| at.elapsed().is_ok_and(|its| its > age))
 }
 
 /// The archive of an attempt's inputs. `download` fills it, unless the site has kept it from another attempt.
@@ -95,7 +113,9 @@ pub fn inputs(
     let mut inputs = tempfile::NamedTempFile::new_in(&room.0)?;
     download(inputs.as_file_mut())?;
     inputs.rewind()?;
-    let Some(shared) = shared else { return Ok(inputs.into_file()) };
+    let Some(shared) = shared else {
+        return Ok(inputs.into_file());
+    };
     make_private_dir(&room.0.with_file_name(SHARED_DIR))?;
     inputs.as_file().sync_all()?;
     Ok(inputs.persist(shared)?)
@@ -135,13 +155,19 @@ pub fn stage_out(spool: &Spool, spec: &RunSpec, room: &Room, most: u64) -> anyho
     }
     let note = match &left_out[..] {
         [] if packed || globs.is_empty() => None,
-        [] => Some(format!("no file matches `--fetch {}`", spec.payload.fetch.join(" "))),
+        [] => Some(format!(
+            "no file matches `--fetch {}`",
+            spec.payload.fetch.join(" ")
+        )),
         names => Some(format!(
             "not returned, as no plain file inside the job's directory: {}",
             names[..names.len().min(5)].join(", ")
         )),
     };
-    Ok(Outputs { archive: packed.then(|| packer.finish()).transpose()?, note })
+    Ok(Outputs {
+        archive: packed.then(|| packer.finish()).transpose()?,
+        note,
+    })
 }
 
 /// As in a shell, `*` stops at a slash and `**` does not.
@@ -152,7 +178,11 @@ pub fn globs(patterns: &[String]) -> anyhow::Result<GlobSet> {
         if pattern.starts_with('/') || plain.split('/').any(|part| part == "..") {
             anyhow::bail!("`{pattern}` leads outside the job's directory; name files inside it");
         }
-        let plain = if matches!(plain, "" | ".") { "**" } else { plain };
+        let plain = if matches!(plain, "" | ".") {
+            "**"
+        } else {
+            plain
+        };
         set.add(GlobBuilder::new(plain).literal_separator(true).build()?);
     }
     Ok(set.build()?)

@@ -62,7 +62,9 @@ pub fn pack(
     if is_packed(&spool.dir) {
         return Ok(());
     }
-    let out = Spool { dir: spool.dir.join(OUT) };
+    let out = Spool {
+        dir: spool.dir.join(OUT),
+    };
     // The agent's environment is of no use there, and may hold secrets.
     let mut light = spool.spec()?.context("the attempt is over")?;
     (light.site_env, light.payload.origin) = (BTreeMap::new(), None);
@@ -76,7 +78,10 @@ pub fn pack(
         fs::create_dir_all(&room.0)?;
         io::copy(&mut inputs()?, &mut File::create(out.dir.join(INPUTS))?)?;
     }
-    let ticket = Ticket { token: spool.token(), files_bytes };
+    let ticket = Ticket {
+        token: spool.token(),
+        files_bytes,
+    };
     write_private(&out.dir.join(TICKET), &serde_json::to_vec(&ticket)?)
 }
 
@@ -86,12 +91,17 @@ impl Visit {
         let out = std::path::absolute(out)?;
         let Ticket { token, files_bytes } =
             read_json(&out.join(TICKET))?.context("its files have not come")?;
-        let spool = Spool { dir: out.with_file_name(token) };
+        let spool = Spool {
+            dir: out.with_file_name(token),
+        };
         fs::rename(&out, &spool.dir)?;
         let mut spec = spool.spec()?.context("its spec has not come")?;
         let room = Room(out.with_file_name("room"));
-        spec.preludes = (0..spec.preludes.len()).map(|place| spool.dir.join(prelude(place))).collect();
-        spec.site_env.insert("HOME".into(), room.tmp().to_string_lossy().into_owned());
+        spec.preludes = (0..spec.preludes.len())
+            .map(|place| spool.dir.join(prelude(place)))
+            .collect();
+        spec.site_env
+            .insert("HOME".into(), room.tmp().to_string_lossy().into_owned());
         spec.site_env.insert("PATH".into(), PLAIN_PATH.into());
         // The scratch directory holds the key to the agent's files.
         if let Some(stranger) = &mut spec.stranger {
@@ -102,7 +112,11 @@ impl Visit {
         fs::remove_file(inputs).ok();
         spec.room = Some(room);
         spool.write_spec(&spec)?;
-        Ok(Self { spool, spec, files_bytes })
+        Ok(Self {
+            spool,
+            spec,
+            files_bytes,
+        })
     }
 
     /// Puts the log, the results, the ending and the outputs where the engine takes them from.
@@ -124,9 +138,15 @@ impl Visit {
         let mut sizes = BTreeMap::new();
         for entry in fs::read_dir(&back)? {
             let entry = entry?;
-            sizes.insert(entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len());
+            sizes.insert(
+                entry.file_name().to_string_lossy().into_owned(),
+                entry.metadata()?.len(),
+            );
         }
-        write_private(&back.join(MANIFEST), &serde_json::to_vec(&Manifest { sizes, note })?)
+        write_private(
+            &back.join(MANIFEST),
+            &serde_json::to_vec(&Manifest { sizes, note })?,
+        )
     }
 }
 
@@ -134,14 +154,21 @@ impl Returned {
     pub fn find(spool: &Spool) -> Option<Self> {
         let dir = spool.dir.join(BACK);
         let Manifest { sizes, note } = read_json(&dir.join(MANIFEST)).ok()??;
-        let is_whole =
-            |(name, size): (&String, &u64)| dir.join(name).metadata().is_ok_and(|it| it.len() == *size);
-        sizes.iter().all(is_whole).then_some(Self { spool: Spool { dir }, note })
+        let is_whole = |(name, size): (&String, &u64)| {
+            dir.join(name).metadata().is_ok_and(|it| it.len() == *size)
+        };
+        sizes.iter().all(is_whole).then_some(Self {
+            spool: Spool { dir },
+            note,
+        })
     }
 
     pub fn outputs(&self) -> io::Result<Outputs> {
         let path = self.spool.dir.join(OUTPUTS);
-        Ok(Outputs { archive: path.exists().then(|| File::open(path)).transpose()?, note: self.note.clone() })
+        Ok(Outputs {
+            archive: path.exists().then(|| File::open(path)).transpose()?,
+            note: self.note.clone(),
+        })
     }
 }
 

@@ -19,16 +19,25 @@ pub struct Gpu(pub u32);
 /// Without the library they are still counted, but give no readings.
 pub fn all() -> Vec<Gpu> {
     let count = library().and_then(|library| library.device_count().ok());
-    (0..count.unwrap_or_else(super::linux::nvidia_gpus)).map(Gpu).collect()
+    (0..count.unwrap_or_else(super::linux::nvidia_gpus))
+        .map(Gpu)
+        .collect()
 }
 
 /// Those that this process's own `CUDA_VISIBLE_DEVICES` leaves it.
 pub fn offered() -> Vec<Gpu> {
-    let Ok(list) = std::env::var(VISIBLE_VARIABLE) else { return all() };
+    let Ok(list) = std::env::var(VISIBLE_VARIABLE) else {
+        return all();
+    };
     let is_named = |gpu: &Gpu| {
-        let uuid = gpu.device().and_then(|device| device.uuid().ok()).unwrap_or_default();
+        let uuid = gpu
+            .device()
+            .and_then(|device| device.uuid().ok())
+            .unwrap_or_default();
         let mut names = list.split(',').map(str::trim);
-        names.any(|name| name.parse() == Ok(gpu.0) || name.starts_with("GPU-") && uuid.starts_with(name))
+        names.any(|name| {
+            name.parse() == Ok(gpu.0) || name.starts_with("GPU-") && uuid.starts_with(name)
+        })
     };
     all().into_iter().filter(is_named).collect()
 }
@@ -42,7 +51,10 @@ pub fn common_type(gpus: &[Gpu]) -> Option<String> {
 
 /// The value of `CUDA_VISIBLE_DEVICES` that shows just these.
 pub fn list(gpus: &[Gpu]) -> String {
-    gpus.iter().map(|gpu| gpu.0.to_string()).collect::<Vec<_>>().join(",")
+    gpus.iter()
+        .map(|gpu| gpu.0.to_string())
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 impl Gpu {
@@ -54,7 +66,10 @@ impl Gpu {
             load: load_of(&device),
             memory_mb: memory.as_ref().map(|memory| memory.total >> 20),
             memory_used_mb: memory.map(|memory| memory.used >> 20),
-            temperature_c: device.temperature(TemperatureSensor::Gpu).ok().map(f64::from),
+            temperature_c: device
+                .temperature(TemperatureSensor::Gpu)
+                .ok()
+                .map(f64::from),
         })
     }
 
@@ -69,7 +84,10 @@ impl Gpu {
         let since_micros = (clock::now() - LATELY).millis().unsigned_abs() * 1000;
         let samples = device.process_utilization_stats(since_micros).ok()?;
         let others = samples.iter().filter(|sample| !is_ours(sample.pid));
-        others.map(|sample| sample.sm_util).max().map(|percent| f64::from(percent) / 100.0)
+        others
+            .map(|sample| sample.sm_util)
+            .max()
+            .map(|percent| f64::from(percent) / 100.0)
     }
 
     fn device(self) -> Option<Device<'static>> {
@@ -83,14 +101,19 @@ fn library() -> Option<&'static Nvml> {
 }
 
 fn load_of(device: &Device<'_>) -> Option<f64> {
-    device.utilization_rates().ok().map(|rates| f64::from(rates.gpu.min(100)) / 100.0)
+    device
+        .utilization_rates()
+        .ok()
+        .map(|rates| f64::from(rates.gpu.min(100)) / 100.0)
 }
 
 /// The word of a model's name that has its number, with the word before it if it is a number alone.
 fn type_of(model: &str) -> Option<String> {
     let model = model.to_lowercase();
     let words: Vec<&str> = model.split([' ', '-']).collect();
-    let place = words.iter().position(|word| word.contains(|c: char| c.is_ascii_digit()))?;
+    let place = words
+        .iter()
+        .position(|word| word.contains(|c: char| c.is_ascii_digit()))?;
     let is_bare = words[place].bytes().all(|byte| byte.is_ascii_digit());
     let has_a_suffix = matches!(words.get(place + 1), Some(&("ti" | "super")));
     Some(words[place.saturating_sub(is_bare.into())..=place + usize::from(has_a_suffix)].concat())
@@ -100,7 +123,15 @@ fn type_of(model: &str) -> Option<String> {
 mod tests {
     #[test]
     fn type_is_the_models_short_name() {
-        let models = ["NVIDIA A100-SXM4-40GB", "Tesla T4", "NVIDIA GeForce RTX 2080 Ti", "NVIDIA RTX A6000"];
-        assert_eq!(models.map(|model| super::type_of(model).unwrap()), ["a100", "t4", "rtx2080ti", "a6000"]);
+        let models = [
+            "NVIDIA A100-SXM4-40GB",
+            "Tesla T4",
+            "NVIDIA GeForce RTX 2080 Ti",
+            "NVIDIA RTX A6000",
+        ];
+        assert_eq!(
+            models.map(|model| super::type_of(model).unwrap()),
+            ["a100", "t4", "rtx2080ti", "a6000"]
+        );
     }
 }

@@ -26,7 +26,12 @@ pub struct Devices {
 
 impl Devices {
     pub fn under(root: &Path) -> Self {
-        Self { root: root.to_owned(), known: BTreeMap::new(), used_at: None, any_closed: false }
+        Self {
+            root: root.to_owned(),
+            known: BTreeMap::new(),
+            used_at: None,
+            any_closed: false,
+        }
     }
 
     pub fn look(&mut self, now: Instant) {
@@ -43,7 +48,11 @@ impl Devices {
             if let Some(file) = &mut device {
                 let mut events = Vec::new();
                 let end = io::Read::read_to_end(file, &mut events);
-                self.used_at = if events.is_empty() { self.used_at } else { Some(now) };
+                self.used_at = if events.is_empty() {
+                    self.used_at
+                } else {
+                    Some(now)
+                };
                 // It was unplugged, and another may have its name by the next look.
                 if end.is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
                     continue;
@@ -55,7 +64,8 @@ impl Devices {
 
     /// Whether logind has a user's desktop on a screen.
     pub fn has_a_desktop(&self) -> bool {
-        let sessions = entries(self.root.join("run/systemd/sessions")).filter(|path| path.is_file());
+        let sessions =
+            entries(self.root.join("run/systemd/sessions")).filter(|path| path.is_file());
         sessions.map(text).any(|session| {
             let says = |fact: &str| session.lines().any(|line| line == fact);
             says("ACTIVE=1") && says("CLASS=user") && (says("TYPE=x11") || says("TYPE=wayland"))
@@ -64,10 +74,23 @@ impl Devices {
 
     fn open(&self, path: &Path) -> io::Result<Option<File>> {
         let name = path.file_name().unwrap_or_default();
-        let kinds = text(self.root.join("sys/class/input").join(name).join("device/capabilities/ev"));
-        let has_keys = u64::from_str_radix(kinds.trim(), 16).is_ok_and(|kinds| kinds & HAS_KEYS != 0);
-        let open = || File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-        (has_keys && name.as_encoded_bytes().starts_with(b"event")).then(open).transpose()
+        let kinds = text(
+            self.root
+                .join("sys/class/input")
+                .join(name)
+                .join("device/capabilities/ev"),
+        );
+        let has_keys =
+            u64::from_str_radix(kinds.trim(), 16).is_ok_and(|kinds| kinds & HAS_KEYS != 0);
+        let open = || {
+            File::options()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(path)
+        };
+        (has_keys && name.as_encoded_bytes().starts_with(b"event"))
+            .then(open)
+            .transpose()
     }
 }
 
@@ -92,10 +115,13 @@ mod tests {
     #[test]
     fn only_a_device_with_keys_counts_as_input() {
         let root = tempfile::tempdir().unwrap();
-        let event = |name: &str| fs::write(root.path().join("dev/input").join(name), [0; 24]).unwrap();
+        let event =
+            |name: &str| fs::write(root.path().join("dev/input").join(name), [0; 24]).unwrap();
         fs::create_dir_all(root.path().join("dev/input")).unwrap();
         for (name, kinds) in [("event0", "120013\n"), ("event1", "9\n")] {
-            let dir = root.path().join(format!("sys/class/input/{name}/device/capabilities"));
+            let dir = root
+                .path()
+                .join(format!("sys/class/input/{name}/device/capabilities"));
             fs::create_dir_all(&dir).unwrap();
             fs::write(dir.join("ev"), kinds).unwrap();
         }

@@ -21,12 +21,17 @@ pub fn hardware() -> Hardware {
     let ghz = number::<f64>("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq")
         .map(|khz| khz / 1e6)
         .or_else(|| Some(present_mhz()? / 1e3));
-    let speeds = network_cards().into_iter().filter_map(|card| number::<u32>(card.join("speed")));
+    let speeds = network_cards()
+        .into_iter()
+        .filter_map(|card| number::<u32>(card.join("speed")));
     Hardware {
         cores: (cores > 0).then_some(cores as f64),
         ghz,
         memory_gb: Some(memory_mb() as f64 / 1024.0),
-        network_gbps: speeds.max().filter(|mbps| *mbps > 0).map(|mbps| f64::from(mbps) / 1e3),
+        network_gbps: speeds
+            .max()
+            .filter(|mbps| *mbps > 0)
+            .map(|mbps| f64::from(mbps) / 1e3),
         ..Hardware::default()
     }
 }
@@ -50,7 +55,10 @@ pub fn of_ticks(ticks: u64) -> Span {
 
 /// Sent and received.
 pub fn network_bytes() -> Option<u64> {
-    total(network_cards(), ["statistics/rx_bytes", "statistics/tx_bytes"])
+    total(
+        network_cards(),
+        ["statistics/rx_bytes", "statistics/tx_bytes"],
+    )
 }
 
 /// Sent and received on InfiniBand and its kin, which bypass the kernel, or else on the plain network.
@@ -74,7 +82,11 @@ pub fn text(path: impl AsRef<Path>) -> String {
 }
 
 pub fn entries<P: AsRef<Path>>(dir: P) -> impl Iterator<Item = PathBuf> + use<P> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 fn kernel_stats() -> Option<KernelStats> {
@@ -88,36 +100,54 @@ fn kernel_stats() -> Option<KernelStats> {
 }
 
 fn present_mhz() -> Option<f64> {
-    CpuInfo::from_file("/proc/cpuinfo").ok()?.get_field(0, "cpu MHz")?.parse().ok()
+    CpuInfo::from_file("/proc/cpuinfo")
+        .ok()?
+        .get_field(0, "cpu MHz")?
+        .parse()
+        .ok()
 }
 
 fn infiniband_bytes(dir: &Path) -> Option<u64> {
-    let ports = entries(dir).flat_map(|card| entries(card.join("ports"))).collect();
+    let ports = entries(dir)
+        .flat_map(|card| entries(card.join("ports")))
+        .collect();
     // These count words of four bytes.
-    total(ports, ["counters/port_rcv_data", "counters/port_xmit_data"]).map(|words| words.saturating_mul(4))
+    total(ports, ["counters/port_rcv_data", "counters/port_xmit_data"])
+        .map(|words| words.saturating_mul(4))
 }
 
 fn hottest(classes: &Path) -> Option<f64> {
     // Asking a disk for its temperature would keep it from sleeping.
-    let chips = entries(classes.join("hwmon")).filter(|chip| text(chip.join("name")).trim() != "drivetemp");
+    let chips =
+        entries(classes.join("hwmon")).filter(|chip| text(chip.join("name")).trim() != "drivetemp");
     let is_a_sensor = |file: &PathBuf| {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with("temp") && name.ends_with("_input")
     };
     let zones = entries(classes.join("thermal")).map(|zone| zone.join("temp"));
-    let degrees = chips.flat_map(entries).filter(is_a_sensor).chain(zones).filter_map(number::<f64>);
-    degrees.map(|thousandths| thousandths / 1e3).filter(|it| CREDIBLE_C.contains(it)).reduce(f64::max)
+    let degrees = chips
+        .flat_map(entries)
+        .filter(is_a_sensor)
+        .chain(zones)
+        .filter_map(number::<f64>);
+    degrees
+        .map(|thousandths| thousandths / 1e3)
+        .filter(|it| CREDIBLE_C.contains(it))
+        .reduce(f64::max)
 }
 
 /// A bridge or a tunnel would count a card's bytes again, so those count only where there is no card.
 fn network_cards() -> Vec<PathBuf> {
-    let (cards, others): (Vec<_>, _) =
-        entries(NETWORK_DIR).filter(|it| !it.ends_with("lo")).partition(|it| it.join("device").exists());
+    let (cards, others): (Vec<_>, _) = entries(NETWORK_DIR)
+        .filter(|it| !it.ends_with("lo"))
+        .partition(|it| it.join("device").exists());
     if cards.is_empty() { others } else { cards }
 }
 
 fn total(dirs: Vec<PathBuf>, counters: [&str; 2]) -> Option<u64> {
-    let counts = dirs.iter().flat_map(|dir| counters.map(|counter| number::<u64>(dir.join(counter))));
+    let counts = dirs
+        .iter()
+        .flat_map(|dir| counters.map(|counter| number::<u64>(dir.join(counter))));
     counts.flatten().reduce(u64::saturating_add)
 }
 
@@ -132,7 +162,12 @@ mod tests {
     #[test]
     fn sensors_and_counters_are_read_where_there_are_any() {
         let dir = tempfile::tempdir().unwrap();
-        let read = || (hottest(dir.path()), infiniband_bytes(&dir.path().join("infiniband")));
+        let read = || {
+            (
+                hottest(dir.path()),
+                infiniband_bytes(&dir.path().join("infiniband")),
+            )
+        };
         assert_eq!(read(), (None, None));
         for (name, value) in [
             ("hwmon/hwmon0/temp1_input", "61500\n"),
@@ -141,7 +176,10 @@ mod tests {
             ("thermal/thermal_zone0/temp", "40000\n"),
             ("infiniband/mlx5_0/ports/1/counters/port_rcv_data", "10\n"),
             ("infiniband/mlx5_0/ports/1/counters/port_xmit_data", "5\n"),
-            ("infiniband/mlx5_1/ports/1/counters/port_rcv_data", "N/A (no PMA)\n"),
+            (
+                "infiniband/mlx5_1/ports/1/counters/port_rcv_data",
+                "N/A (no PMA)\n",
+            ),
         ] {
             let path = dir.path().join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();

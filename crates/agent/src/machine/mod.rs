@@ -53,7 +53,13 @@ impl Gauges {
             ..linux::hardware()
         };
         let (cpu, network_bytes) = (CpuMeter::new(), linux::network_bytes());
-        Self { work_dir: work_dir.to_owned(), hardware, cpu, network_bytes, last: Reading::default() }
+        Self {
+            work_dir: work_dir.to_owned(),
+            hardware,
+            cpu,
+            network_bytes,
+            last: Reading::default(),
+        }
     }
 
     /// Its rates are those since the call before, or the same again if that was a moment ago.
@@ -62,7 +68,9 @@ impl Gauges {
         if passed >= SHORTEST_LOOK {
             let (busy, bytes) = (self.cpu.read(), linux::network_bytes());
             let share = |cpus: f64| Some((cpus / self.hardware.cores?).min(1.0));
-            let moved = bytes.zip(self.network_bytes).and_then(|(now, before)| now.checked_sub(before));
+            let moved = bytes
+                .zip(self.network_bytes)
+                .and_then(|(now, before)| now.checked_sub(before));
             self.last.owner_cpu = busy.and_then(|busy| share(busy.owner));
             self.last.feira_cpu = busy.and_then(|busy| share(busy.feira));
             self.last.network_bytes_per_s = moved.map(|moved| moved as f64 / passed.as_secs_f64());
@@ -72,7 +80,10 @@ impl Gauges {
             memory: linux::memory_in_use(),
             disk_free_mb: disk_bytes(&self.work_dir).map(|[_, free]| free >> 20),
             temperature_c: linux::temperature_c(),
-            gpus: gpus::offered().into_iter().filter_map(Gpu::reading).collect(),
+            gpus: gpus::offered()
+                .into_iter()
+                .filter_map(Gpu::reading)
+                .collect(),
             ..self.last.clone()
         };
         Observation {
@@ -87,8 +98,12 @@ impl Gauges {
 
 impl CpuMeter {
     fn new() -> Self {
-        let mut meter =
-            Self { census: Census::of_feira(), read_at: Instant::now(), busy: None, trees: BTreeMap::new() };
+        let mut meter = Self {
+            census: Census::of_feira(),
+            read_at: Instant::now(),
+            busy: None,
+            trees: BTreeMap::new(),
+        };
         meter.read();
         meter
     }
@@ -99,22 +114,31 @@ impl CpuMeter {
         for process in self.census.take() {
             *trees.entry(process.root).or_default() += process.cpu;
         }
-        let grown = trees.iter().map(|(root, cpu)| *cpu - self.trees.get(root).copied().unwrap_or_default());
+        let grown = trees
+            .iter()
+            .map(|(root, cpu)| *cpu - self.trees.get(root).copied().unwrap_or_default());
         let feira = grown.fold(Span::ZERO, |sum, cpu| sum + cpu);
         let (before, seconds) = (self.busy, self.read_at.elapsed().as_secs_f64());
         (self.trees, self.busy, self.read_at) = (trees, linux::busy_time(), Instant::now());
         let all = self.busy? - before?;
-        Some(Busy { owner: (all - feira).secs_f64() / seconds, feira: feira.min(all).secs_f64() / seconds })
+        Some(Busy {
+            owner: (all - feira).secs_f64() / seconds,
+            feira: feira.min(all).secs_f64() / seconds,
+        })
     }
 }
 
 /// How far this machine's clocks are ahead of UTC.
 pub fn utc_offset_s() -> i32 {
-    jiff::tz::TimeZone::system().to_offset(jiff::Timestamp::now()).seconds()
+    jiff::tz::TimeZone::system()
+        .to_offset(jiff::Timestamp::now())
+        .seconds()
 }
 
 /// The size of a filesystem, and what a plain user may still fill. Some virtual ones have no size.
 fn disk_bytes(dir: &Path) -> Option<[u64; 2]> {
-    let disk = rustix::fs::statvfs(dir).ok().filter(|disk| disk.f_blocks > 0)?;
+    let disk = rustix::fs::statvfs(dir)
+        .ok()
+        .filter(|disk| disk.f_blocks > 0)?;
     Some([disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize)))
 }

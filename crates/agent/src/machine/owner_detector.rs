@@ -25,7 +25,12 @@ impl OwnerDetector {
     pub fn new(watch: Watch, owner_file: Option<PathBuf>) -> Self {
         let mut devices = Devices::under(Path::new("/"));
         devices.look(clock::now());
-        Self { watch, owner_file, devices, cpu: CpuMeter::new() }
+        Self {
+            watch,
+            owner_file,
+            devices,
+            cpu: CpuMeter::new(),
+        }
     }
 
     /// Whether the machine has a keyboard or a mouse that this account may not watch.
@@ -39,12 +44,18 @@ impl OwnerDetector {
         self.devices.look(now);
         let busy = self.cpu.read();
         let census = &self.cpu.census;
-        let gpu_loads = gpus::all().into_iter().filter_map(|gpu| gpu.others_load(|pid| census.has(pid)));
+        let gpu_loads = gpus::all()
+            .into_iter()
+            .filter_map(|gpu| gpu.others_load(|pid| census.has(pid)));
         let signs = Signs {
             declared: self.owner_file.as_ref().is_some_and(|file| file.exists()),
             unwatched_desktop: self.is_partly_blind() && self.devices.has_a_desktop(),
             input_at: self.devices.used_at,
-            typed_at: census.others_terminals().into_iter().filter_map(input::typed_at).max(),
+            typed_at: census
+                .others_terminals()
+                .into_iter()
+                .filter_map(input::typed_at)
+                .max(),
             cpus: busy.map_or(0.0, |busy| busy.owner),
             gpu_load: gpu_loads.fold(0.0, f64::max),
         };

@@ -53,12 +53,20 @@ struct Other {
 impl Census {
     /// A subreaper's descendants cannot leave it.
     pub fn of_descendants() -> Self {
-        Self { name: None, found: Vec::new(), others: BTreeMap::new(), begun_at: Instant::now() }
+        Self {
+            name: None,
+            found: Vec::new(),
+            others: BTreeMap::new(),
+            begun_at: Instant::now(),
+        }
     }
 
     /// Of every broker, agent and runner on the machine, with all that they have started.
     pub fn of_feira() -> Self {
-        Self { name: Process::read(own_id()).map(|own| own.name), ..Self::of_descendants() }
+        Self {
+            name: Process::read(own_id()).map(|own| own.name),
+            ..Self::of_descendants()
+        }
     }
 
     /// Parents come before their children.
@@ -68,9 +76,21 @@ impl Census {
         }
         let ids: BTreeSet<i32> = ids().collect();
         self.others.retain(|id, _| ids.contains(id));
-        let is_open = |id: &i32| self.others.get(id).is_none_or(|other| other.looks < LOOKS_TO_SETTLE);
-        let read: Vec<Process> = ids.into_iter().filter(is_open).filter_map(Process::read).collect();
-        let roots: BTreeSet<i32> = read.iter().filter(|it| self.is_a_root(it)).map(|it| it.id).collect();
+        let is_open = |id: &i32| {
+            self.others
+                .get(id)
+                .is_none_or(|other| other.looks < LOOKS_TO_SETTLE)
+        };
+        let read: Vec<Process> = ids
+            .into_iter()
+            .filter(is_open)
+            .filter_map(Process::read)
+            .collect();
+        let roots: BTreeSet<i32> = read
+            .iter()
+            .filter(|it| self.is_a_root(it))
+            .map(|it| it.id)
+            .collect();
 
         let mut children = BTreeMap::<i32, Vec<Process>>::new();
         self.found.clear();
@@ -83,31 +103,50 @@ impl Census {
         let mut place = 0;
         while let Some(&Process { id, root, .. }) = self.found.get(place) {
             self.others.remove(&id);
-            self.found.extend(children.remove(&id).into_iter().flatten().map(|it| Process { root, ..it }));
+            self.found.extend(
+                children
+                    .remove(&id)
+                    .into_iter()
+                    .flatten()
+                    .map(|it| Process { root, ..it }),
+            );
             place += 1;
         }
         for process in children.into_values().flatten() {
             let other = self.others.entry(process.id).or_default();
-            *other = Other { looks: other.looks + 1, terminal: process.terminal };
+            *other = Other {
+                looks: other.looks + 1,
+                terminal: process.terminal,
+            };
         }
         &self.found
     }
 
     pub fn has(&self, id: u32) -> bool {
-        self.found.iter().any(|process| process.id.unsigned_abs() == id)
+        self.found
+            .iter()
+            .any(|process| process.id.unsigned_abs() == id)
     }
 
     /// The device numbers of the terminals on which other processes run.
     pub fn others_terminals(&self) -> BTreeSet<u64> {
-        self.others.values().map(|other| other.terminal).filter(|terminal| *terminal != 0).collect()
+        self.others
+            .values()
+            .map(|other| other.terminal)
+            .filter(|terminal| *terminal != 0)
+            .collect()
     }
 
     /// Stops parents first, so that none sees a child stop.
     pub fn stop_all(&mut self) {
         let mut stopped = BTreeSet::new();
         for _ in 0..MOST_SWEEPS {
-            let fresh: Vec<i32> =
-                self.take().iter().map(|it| it.id).filter(|id| stopped.insert(*id)).collect();
+            let fresh: Vec<i32> = self
+                .take()
+                .iter()
+                .map(|it| it.id)
+                .filter(|id| stopped.insert(*id))
+                .collect();
             if fresh.is_empty() {
                 break;
             }
@@ -116,9 +155,15 @@ impl Census {
     }
 
     fn is_a_root(&self, process: &Process) -> bool {
-        let Some(name) = &self.name else { return process.parent == own_id() };
-        let is_a_service = |line: Vec<u8>| line.split(|byte| *byte == 0).any(|word| SERVICES.contains(&word));
-        process.name == *name && fs::read(format!("/proc/{}/cmdline", process.id)).is_ok_and(is_a_service)
+        let Some(name) = &self.name else {
+            return process.parent == own_id();
+        };
+        let is_a_service = |line: Vec<u8>| {
+            line.split(|byte| *byte == 0)
+                .any(|word| SERVICES.contains(&word))
+        };
+        process.name == *name
+            && fs::read(format!("/proc/{}/cmdline", process.id)).is_ok_and(is_a_service)
     }
 }
 
@@ -140,7 +185,9 @@ impl Process {
     /// Its share of the memory that the kernel cannot simply drop, as it can a mapped file's. Dear to find out.
     pub fn held_kb(&self) -> u64 {
         let rollup = SmapsRollup::from_file(format!("/proc/{}/smaps_rollup", self.id)).ok();
-        let sizes = rollup.as_ref().and_then(|rollup| rollup.memory_map_rollup.iter().next());
+        let sizes = rollup
+            .as_ref()
+            .and_then(|rollup| rollup.memory_map_rollup.iter().next());
         let size = |name: &str| Some(sizes?.extension.map.get(name)? / 1024);
         let own = size("Pss_Anon").map(|anonymous| anonymous + size("Pss_Shmem").unwrap_or(0));
         own.or(size("Pss")).unwrap_or(self.resident_kb) + size("SwapPss").unwrap_or(0)
@@ -149,12 +196,19 @@ impl Process {
 
 /// Signals every descendant of this process, parents first.
 pub fn signal_descendants(signal: Signal) {
-    Census::of_descendants().take().iter().for_each(|process| send(process.id, signal));
+    Census::of_descendants()
+        .take()
+        .iter()
+        .for_each(|process| send(process.id, signal));
 }
 
 /// Children first, so that no parent finds one stopped.
 pub fn continue_descendants() {
-    Census::of_descendants().take().iter().rev().for_each(|process| send(process.id, Signal::CONT));
+    Census::of_descendants()
+        .take()
+        .iter()
+        .rev()
+        .for_each(|process| send(process.id, Signal::CONT));
 }
 
 /// Kills what an attempt left behind when its runner was killed.
@@ -162,7 +216,10 @@ pub fn kill_marked(token: &str) {
     let mark = format!("{MARK}={token}");
     for id in ids() {
         let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
-        if environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes()) {
+        if environment
+            .split(|byte| *byte == 0)
+            .any(|entry| entry == mark.as_bytes())
+        {
             send(id, Signal::KILL);
         }
     }

@@ -38,5 +38,7 @@ fn work(table: &mut [u64; TABLE_WORDS]) -> u64 {
 }
 
 fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+    clock_gettime(ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default()
 }

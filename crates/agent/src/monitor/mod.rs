@@ -63,7 +63,10 @@ impl Monitor {
             client: client.clone(),
             gauges: (options.driver == Engine::Local).then(|| Gauges::new(work_dir)),
             speed: None,
-            probed: options.probe_port.map(|port| peers::listen(port, client.url())).transpose()?,
+            probed: options
+                .probe_port
+                .map(|port| peers::listen(port, client.url()))
+                .transpose()?,
             peers,
             trouble: None,
         };
@@ -77,7 +80,9 @@ impl Monitor {
         thread::Builder::new().spawn(move || {
             // The first readings are over, and so the site is online, before a probe fills the link.
             let first = named.recv().unwrap_or_default();
-            prober.links.probe_for_ever(&client, first, &named, || prober.report_soon());
+            prober
+                .links
+                .probe_for_ever(&client, first, &named, || prober.report_soon());
         })?;
         Ok(monitor)
     }
@@ -139,7 +144,11 @@ impl Reporter {
         let (mut measured_at, mut due) = (Instant::now(), Some(Instant::now() + SHORTEST_LOOK * 2));
         loop {
             due = due.filter(|due| *due > Instant::now());
-            calls.recv_timeout(due.map_or(between, |due| due.saturating_duration_since(Instant::now()))).ok();
+            calls
+                .recv_timeout(
+                    due.map_or(between, |due| due.saturating_duration_since(Instant::now())),
+                )
+                .ok();
             self.report();
             if measured_at.elapsed() >= BETWEEN_BENCHMARKS && !self.monitor.owner_is_there() {
                 self.measure_speed();
@@ -161,10 +170,23 @@ impl Reporter {
             (own.speed, own.reading.owner) = (self.speed, *lock(&monitor.owner));
             machines.push(own);
         }
-        let readings = Readings { machines, crossings: monitor.links.take(), probed: self.probed.clone() };
-        match monitor.links.watch(self.client.post::<Peers>("/agent/readings", &readings)) {
+        let readings = Readings {
+            machines,
+            crossings: monitor.links.take(),
+            probed: self.probed.clone(),
+        };
+        match monitor
+            .links
+            .watch(self.client.post::<Peers>("/agent/readings", &readings))
+        {
             Ok(Peers { peers }) => {
-                self.peers.try_send(if self.probed.is_some() { peers } else { Vec::new() }).ok();
+                self.peers
+                    .try_send(if self.probed.is_some() {
+                        peers
+                    } else {
+                        Vec::new()
+                    })
+                    .ok();
             }
             Err(error) if error.is_transient() => {
                 monitor.links.put_back(readings.crossings);

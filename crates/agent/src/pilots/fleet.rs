@@ -54,8 +54,22 @@ impl Pilot {
         let (mut aboard, mut is_leaving) = (BTreeMap::new(), false);
         for message in Reader::new(&dir, ORDERS).read() {
             match message {
-                AgentMessage::Run { token, cpus, memory_mb } => {
-                    _ = aboard.insert(token, (Resources { cpus, memory_mb, gpus: 0 }, None))
+                AgentMessage::Run {
+                    token,
+                    cpus,
+                    memory_mb,
+                } => {
+                    _ = aboard.insert(
+                        token,
+                        (
+                            Resources {
+                                cpus,
+                                memory_mb,
+                                gpus: 0,
+                            },
+                            None,
+                        ),
+                    )
                 }
                 AgentMessage::Stop { .. } => {}
                 AgentMessage::Leave => is_leaving = true,
@@ -77,7 +91,12 @@ impl Pilot {
 
     /// One that has not started is taken to start now.
     fn held(&self, now: Instant) -> RunningPilot {
-        let PilotSpec { partition, resources, limit, .. } = &self.spec;
+        let PilotSpec {
+            partition,
+            resources,
+            limit,
+            ..
+        } = &self.spec;
         RunningPilot {
             partition: partition.clone(),
             resources: *resources,
@@ -88,7 +107,10 @@ impl Pilot {
     pub fn free(&self, now: Instant) -> RunningPilot {
         let held = self.held(now);
         RunningPilot {
-            resources: self.aboard.values().fold(held.resources, |free, (taken, _)| free.less(*taken)),
+            resources: self
+                .aboard
+                .values()
+                .fold(held.resources, |free, (taken, _)| free.less(*taken)),
             ..held
         }
     }
@@ -100,7 +122,10 @@ impl Pilot {
 
 impl Fleet {
     pub fn wait(&mut self, passenger: Passenger) {
-        self.waiting.insert((!passenger.need.is_promised, passenger.order.attempt), passenger);
+        self.waiting.insert(
+            (!passenger.need.is_promised, passenger.order.attempt),
+            passenger,
+        );
     }
 
     pub fn needs(&self) -> impl Iterator<Item = &Need> + Clone {
@@ -108,14 +133,17 @@ impl Fleet {
     }
 
     pub fn first_order(&self, partition: &str) -> Option<Order> {
-        self.waiting.values().find(|it| it.need.partition == partition).map(|it| it.order.clone())
+        self.waiting
+            .values()
+            .find(|it| it.need.partition == partition)
+            .map(|it| it.order.clone())
     }
 
     /// Ends the attempts that wait for a pilot which the engine will not take.
     pub fn refuse(&mut self, partition: &str, words: &str) {
-        for (_, passenger) in
-            self.waiting.extract_if(.., |_, it| it.need.partition == partition && it.on_exit.is_some())
-        {
+        for (_, passenger) in self.waiting.extract_if(.., |_, it| {
+            it.need.partition == partition && it.on_exit.is_some()
+        }) {
             let state = EngineState::Ended {
                 outcome: Outcome::Refused,
                 words: format!("its pilot was refused: {words}"),
@@ -127,13 +155,24 @@ impl Fleet {
 
     /// False if the attempt is not here.
     pub fn cancel(&mut self, token: &str) -> std::io::Result<bool> {
-        let had_waited =
-            self.waiting.extract_if(.., |_, passenger| passenger.spool.token() == token).count() > 0;
-        match self.pilots.values().find(|pilot| pilot.aboard.contains_key(token)) {
-            Some(pilot) => {
-                mailbox::append(&pilot.dir, ORDERS, &AgentMessage::Stop { token: token.to_owned() })
-                    .map(|()| true)
-            }
+        let had_waited = self
+            .waiting
+            .extract_if(.., |_, passenger| passenger.spool.token() == token)
+            .count()
+            > 0;
+        match self
+            .pilots
+            .values()
+            .find(|pilot| pilot.aboard.contains_key(token))
+        {
+            Some(pilot) => mailbox::append(
+                &pilot.dir,
+                ORDERS,
+                &AgentMessage::Stop {
+                    token: token.to_owned(),
+                },
+            )
+            .map(|()| true),
             None => Ok(had_waited),
         }
     }
@@ -157,13 +196,21 @@ impl Fleet {
             }
         }
         // A promised attempt keeps its place while it is staged, unless it has been called off.
-        self.waiting.retain(|_, it| it.on_exit.is_some() || matches!(it.spool.claim(), Ok(None)));
+        self.waiting
+            .retain(|_, it| it.on_exit.is_some() || matches!(it.spool.claim(), Ok(None)));
         let mut flying = Vec::from_iter(self.pilots.values_mut().filter(|pilot| pilot.is_flying()));
         let mut free = Vec::from_iter(flying.iter().map(|pilot| pilot.free(now)));
-        let staged = self.waiting.values().take_while(|it| it.on_exit.is_some()).map(|it| &it.need);
+        let staged = self
+            .waiting
+            .values()
+            .take_while(|it| it.on_exit.is_some())
+            .map(|it| &it.need);
         let starts = pilots::place(staged, &mut free, now);
         let keys = Vec::from_iter(
-            self.waiting.keys().take(starts.last().map_or(0, |(place, _)| place + 1)).copied(),
+            self.waiting
+                .keys()
+                .take(starts.last().map_or(0, |(place, _)| place + 1))
+                .copied(),
         );
         for (place, at) in starts {
             let (passenger, pilot) = (&self.waiting[&keys[place]], &mut flying[at]);
@@ -174,7 +221,9 @@ impl Fleet {
                 memory_mb: resources.memory_mb,
             };
             if mailbox::append(&pilot.dir, ORDERS, &message).is_ok() {
-                pilot.aboard.insert(token, (resources, self.waiting.remove(&keys[place])));
+                pilot
+                    .aboard
+                    .insert(token, (resources, self.waiting.remove(&keys[place])));
                 (is_stirred, pilot.busy_at, pilot.withdrawn_at) = (true, now, None);
             }
         }
@@ -193,17 +242,27 @@ impl Fleet {
         let mut unwanted = Vec::new();
         let is_promised = self.needs().any(|need| need.is_promised);
         for (token, pilot) in &mut self.pilots {
-            let Some(id) = ids.get(token).copied() else { continue };
+            let Some(id) = ids.get(token).copied() else {
+                continue;
+            };
             let listed = survey.jobs.remove(token).unwrap_or_default();
-            let live = listed.iter().find(|job| !matches!(job.state, EngineState::Ended { .. }));
+            let live = listed
+                .iter()
+                .find(|job| !matches!(job.state, EngineState::Ended { .. }));
             pilot.engine_id = live.map(|job| job.id.clone()).or(pilot.engine_id.take());
             let is_gone = live.is_none()
-                && (!listed.is_empty() || pilot.started_at.is_some() || now - pilot.spec.hired_at > ARRIVAL);
+                && (!listed.is_empty()
+                    || pilot.started_at.is_some()
+                    || now - pilot.spec.hired_at > ARRIVAL);
             let is_idle = pilot.aboard.is_empty()
                 && !is_promised
                 && (self.waiting.is_empty() || pilot.started_at.is_some());
             // One that is too small or too near its end for all that waits is in the way of another.
-            let may_stay = if self.waiting.is_empty() { policy.idle } else { policy.idle.min(Span::SECOND) };
+            let may_stay = if self.waiting.is_empty() {
+                policy.idle
+            } else {
+                policy.idle.min(Span::SECOND)
+            };
             if is_gone {
                 pilot.is_leaving = true;
                 unwanted.push(token.clone());
@@ -211,22 +270,35 @@ impl Fleet {
                 pilot.withdrawn_at = None;
             } else if pilot.started_at.is_none() {
                 unwanted.push(token.clone());
-            } else if now - *pilot.withdrawn_at.get_or_insert(now) >= Span::SECOND && !pilot.is_leaving {
-                pilot.is_leaving = mailbox::append(&pilot.dir, ORDERS, &AgentMessage::Leave).is_ok();
+            } else if now - *pilot.withdrawn_at.get_or_insert(now) >= Span::SECOND
+                && !pilot.is_leaving
+            {
+                pilot.is_leaving =
+                    mailbox::append(&pilot.dir, ORDERS, &AgentMessage::Leave).is_ok();
             }
 
             let schedule = &mut survey.schedule;
-            schedule
-                .pilots
-                .extend((pilot.is_flying() && pilot.withdrawn_at.is_none()).then(|| pilot.held(now)));
+            schedule.pilots.extend(
+                (pilot.is_flying() && pilot.withdrawn_at.is_none()).then(|| pilot.held(now)),
+            );
             schedule.pending.retain(|job| job.attempt != Some(id));
-            let own = schedule.running.extract_if(.., |job| job.attempt == Some(id)).last();
+            let own = schedule
+                .running
+                .extract_if(.., |job| job.attempt == Some(id))
+                .last();
             let machine = own.and_then(|job| Some(job.shares.first()?.machine));
             for (token, (resources, passenger)) in pilot.aboard.iter().filter(|_| !is_gone) {
                 let id = pilot.engine_id.clone().unwrap_or_default();
-                survey.jobs.insert(token.clone(), vec![EngineJob::new(id, EngineState::Active)]);
-                let until = passenger.as_ref().map_or(pilot.held(now).until, |it| now + it.need.limit);
-                let shares = Vec::from_iter(machine.map(|machine| Share { machine, resources: *resources }));
+                survey
+                    .jobs
+                    .insert(token.clone(), vec![EngineJob::new(id, EngineState::Active)]);
+                let until = passenger
+                    .as_ref()
+                    .map_or(pilot.held(now).until, |it| now + it.need.limit);
+                let shares = Vec::from_iter(machine.map(|machine| Share {
+                    machine,
+                    resources: *resources,
+                }));
                 schedule.running.push(Running {
                     shares,
                     until: Some(until),
@@ -242,14 +314,19 @@ impl Fleet {
 
     /// What a pilot had not yet started waits for another, and the rest is lost.
     pub fn dismiss(&mut self, token: &str) {
-        let Some(pilot) = self.pilots.remove(token) else { return };
+        let Some(pilot) = self.pilots.remove(token) else {
+            return;
+        };
         for (token, (_, passenger)) in pilot.aboard {
             match passenger.filter(|it| matches!(it.spool.claim(), Ok(None))) {
                 Some(unstarted) => self.wait(unstarted),
                 None => {
                     _ = self.verdicts.insert(
                         token,
-                        EngineState::Ended { outcome: Outcome::Lost, words: "its pilot ended".into() },
+                        EngineState::Ended {
+                            outcome: Outcome::Lost,
+                            words: "its pilot ended".into(),
+                        },
                     )
                 }
             }
@@ -260,13 +337,29 @@ impl Fleet {
     fn list_the_rest(&mut self, survey: &mut Survey, ids: &BTreeMap<String, AttemptId>) {
         let job = |state| vec![EngineJob::new(super::NO_ID.into(), state)];
         self.verdicts.retain(|token, _| ids.contains_key(token));
-        survey.jobs.extend(self.verdicts.iter().map(|(token, state)| (token.clone(), job(state.clone()))));
-        for Passenger { spool, order, .. } in self.waiting.values().filter(|it| it.on_exit.is_some()) {
+        survey.jobs.extend(
+            self.verdicts
+                .iter()
+                .map(|(token, state)| (token.clone(), job(state.clone()))),
+        );
+        for Passenger { spool, order, .. } in
+            self.waiting.values().filter(|it| it.on_exit.is_some())
+        {
             let reason = Some("it waits for room in a pilot".into());
-            survey.jobs.insert(spool.token(), job(EngineState::Queued { reason, planned_start: None }));
-            let partitions =
-                (0..).zip(&survey.schedule.inventory.partitions).filter(|(_, it)| it.name == order.partition);
-            let (shape, partitions) = (order.resources.clone(), partitions.map(|(place, _)| place).collect());
+            survey.jobs.insert(
+                spool.token(),
+                job(EngineState::Queued {
+                    reason,
+                    planned_start: None,
+                }),
+            );
+            let partitions = (0..)
+                .zip(&survey.schedule.inventory.partitions)
+                .filter(|(_, it)| it.name == order.partition);
+            let (shape, partitions) = (
+                order.resources.clone(),
+                partitions.map(|(place, _)| place).collect(),
+            );
             let pending = Pending {
                 shape,
                 partitions,
@@ -274,7 +367,10 @@ impl Fleet {
                 attempt: Some(order.attempt),
                 ..Pending::default()
             };
-            survey.schedule.pending.extend((!order.in_pilot).then_some(pending));
+            survey
+                .schedule
+                .pending
+                .extend((!order.in_pilot).then_some(pending));
         }
     }
 }

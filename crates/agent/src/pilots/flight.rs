@@ -18,10 +18,20 @@ use super::{PilotSpec, SPEC_FILE, pause};
 /// In the environment of a runner that a pilot has started.
 pub const MARK: &str = "FEIRA_PILOT";
 /// Where an engine has set these to the pilot's size, a task gets its own.
-const SIZES: [&str; 5] = ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "NCPUS", "OMP_NUM_THREADS"];
+const SIZES: [&str; 5] = [
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_CPUS_ON_NODE",
+    "NSLOTS",
+    "NCPUS",
+    "OMP_NUM_THREADS",
+];
 /// These tell of the pilot alone, and a task does without them.
-const OF_THE_PILOT: [&str; 4] =
-    ["SLURM_JOB_CPUS_PER_NODE", "SLURM_JOB_END_TIME", "SLURM_MEM_PER_NODE", "SLURM_TRES_PER_TASK"];
+const OF_THE_PILOT: [&str; 4] = [
+    "SLURM_JOB_CPUS_PER_NODE",
+    "SLURM_JOB_END_TIME",
+    "SLURM_MEM_PER_NODE",
+    "SLURM_TRES_PER_TASK",
+];
 
 /// Returns when it is told to leave, or has been idle for so long that its agent must be gone.
 pub fn fly(dir: &Path) -> anyhow::Result<u8> {
@@ -29,26 +39,33 @@ pub fn fly(dir: &Path) -> anyhow::Result<u8> {
     if File::create_new(dir.join(NEWS)).is_err() {
         return Ok(0);
     }
-    let spec: PilotSpec = read_json(&dir.join(SPEC_FILE))?.context("this is no pilot's directory")?;
+    let spec: PilotSpec =
+        read_json(&dir.join(SPEC_FILE))?.context("this is no pilot's directory")?;
     mailbox::append(dir, NEWS, &PilotMessage::Ready { at: clock::now() })?;
     let (mut orders, mut runners) = (Reader::new(dir, ORDERS), BTreeMap::<String, Child>::new());
     let (mut stirred_at, mut is_leaving) = (Instant::now(), false);
-    while !runners.is_empty() || !is_leaving && stirred_at.elapsed() < Duration::from(spec.forsaken_after) {
+    while !runners.is_empty()
+        || !is_leaving && stirred_at.elapsed() < Duration::from(spec.forsaken_after)
+    {
         std::thread::sleep(pause(stirred_at));
         let ended = runners.extract_if(.., |_, runner| !matches!(runner.try_wait(), Ok(None)));
         let mut exited = Vec::from_iter(ended.map(|(token, _)| token));
         for message in orders.read() {
             stirred_at = Instant::now();
             match message {
-                AgentMessage::Run { token, cpus, .. } => match start(&spec.attempts_dir.join(&token), cpus) {
-                    Ok(runner) => _ = runners.insert(token, runner),
-                    Err(error) => {
-                        eprintln!("cannot start the runner of {token}: {error}");
-                        exited.push(token);
+                AgentMessage::Run { token, cpus, .. } => {
+                    match start(&spec.attempts_dir.join(&token), cpus) {
+                        Ok(runner) => _ = runners.insert(token, runner),
+                        Err(error) => {
+                            eprintln!("cannot start the runner of {token}: {error}");
+                            exited.push(token);
+                        }
                     }
-                },
+                }
                 AgentMessage::Stop { token } => {
-                    _ = runners.get(&token).map(|it| kill_process(Pid::from_child(it), Signal::TERM))
+                    _ = runners
+                        .get(&token)
+                        .map(|it| kill_process(Pid::from_child(it), Signal::TERM))
                 }
                 AgentMessage::Leave => is_leaving = true,
             }
@@ -69,7 +86,18 @@ fn start(attempt: &Path, cpus: u32) -> io::Result<Child> {
         .filter(|name| std::env::var_os(name).is_some())
         .map(|name| (name, cpus.to_string()));
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg("runner").arg(attempt).current_dir(attempt).envs(sizes).env(MARK, "1");
-    OF_THE_PILOT.iter().for_each(|name| _ = command.env_remove(name));
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()
+    command
+        .arg("runner")
+        .arg(attempt)
+        .current_dir(attempt)
+        .envs(sizes)
+        .env(MARK, "1");
+    OF_THE_PILOT
+        .iter()
+        .for_each(|name| _ = command.env_remove(name));
+    command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()
 }

@@ -18,8 +18,14 @@ pub const NEWS: &str = "news";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AgentMessage {
-    Run { token: String, cpus: u32, memory_mb: u64 },
-    Stop { token: String },
+    Run {
+        token: String,
+        cpus: u32,
+        memory_mb: u64,
+    },
+    Stop {
+        token: String,
+    },
     Leave,
 }
 
@@ -40,20 +46,33 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(dir: &Path, name: &str) -> Self {
-        Self { path: dir.join(name), offset: 0 }
+        Self {
+            path: dir.join(name),
+            offset: 0,
+        }
     }
 
     /// The whole lines that have come since the last call.
     pub fn read<T: DeserializeOwned>(&mut self) -> Vec<T> {
         let bytes = read_part(&self.path, self.offset, u64::MAX).unwrap_or_default();
-        let whole = &bytes[..bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1)];
+        let whole = &bytes[..bytes
+            .iter()
+            .rposition(|byte| *byte == b'\n')
+            .map_or(0, |end| end + 1)];
         self.offset += whole.len() as u64;
-        whole.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
+        whole
+            .split(|byte| *byte == b'\n')
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .collect()
     }
 }
 
 pub fn append(dir: &Path, name: &str, message: &impl Serialize) -> io::Result<()> {
     // The first line end sets it apart from a line that a full disk has cut.
     let line = format!("\n{}\n", serde_json::to_string(message)?);
-    File::options().append(true).create(true).open(dir.join(name))?.write_all(line.as_bytes())
+    File::options()
+        .append(true)
+        .create(true)
+        .open(dir.join(name))?
+        .write_all(line.as_bytes())
 }

@@ -74,7 +74,9 @@ impl Pilots {
             if let Some(spec) = read_json(&entry.path().join(SPEC_FILE))? {
                 let token = entry.file_name().to_string_lossy().into_owned();
                 engine.adopt(&token, &entry.path());
-                fleet.pilots.insert(token, Pilot::open(entry.path(), spec, clock::now()));
+                fleet
+                    .pilots
+                    .insert(token, Pilot::open(entry.path(), spec, clock::now()));
             }
         }
         fleet.dispatch(clock::now());
@@ -99,8 +101,11 @@ impl Pilots {
         // Apart from the dispatcher, so that a slow engine holds up no pilot that runs.
         std::thread::Builder::new().spawn(move || {
             loop {
-                let hired = hirer.next_hire().map_or(Ok(()), |(hire, order)| hirer.hire(&hire, order));
-                let hired = hired.inspect_err(|error| tracing::warn!("cannot submit a pilot: {error:#}"));
+                let hired = hirer
+                    .next_hire()
+                    .map_or(Ok(()), |(hire, order)| hirer.hire(&hire, order));
+                let hired =
+                    hired.inspect_err(|error| tracing::warn!("cannot submit a pilot: {error:#}"));
                 std::thread::sleep(if hired.is_ok() { HIRING } else { PUT_OFF });
             }
         })?;
@@ -111,7 +116,9 @@ impl Pilots {
     fn next_hire(&self) -> Option<(Hire, Order)> {
         let (fleet, mut plan, now) = (lock(&self.fleet), lock(&self.plan), clock::now());
         let staying = || fleet.pilots.values().filter(|pilot| !pilot.is_leaving);
-        let plan = plan.as_mut().filter(|_| staying().count() < self.policy.most as usize)?;
+        let plan = plan
+            .as_mut()
+            .filter(|_| staying().count() < self.policy.most as usize)?;
         let hire = self.policy.hire(
             fleet.needs(),
             &mut Vec::from_iter(staying().map(|it| it.free(now))),
@@ -119,9 +126,19 @@ impl Pilots {
             now,
         )?;
         let order = fleet.first_order(&hire.partition)?;
-        let partition = plan.inventory.partitions.iter().position(|it| it.name == hire.partition)?;
-        plan.earliest((partition as u32).into(), &hire.shape(), hire.limit, now, now)
-            .inspect(|slot| plan.take(slot));
+        let partition = plan
+            .inventory
+            .partitions
+            .iter()
+            .position(|it| it.name == hire.partition)?;
+        plan.earliest(
+            (partition as u32).into(),
+            &hire.shape(),
+            hire.limit,
+            now,
+            now,
+        )
+        .inspect(|slot| plan.take(slot));
         Some((hire, order))
     }
 
@@ -138,8 +155,12 @@ impl Pilots {
         };
         make_private_dir(&dir)?;
         write_private(&dir.join(SPEC_FILE), &serde_json::to_vec(&spec)?)?;
-        let runner: [OsString; 4] =
-            [std::env::current_exe()?.into(), "runner".into(), "--pilot".into(), dir.clone().into()];
+        let runner: [OsString; 4] = [
+            std::env::current_exe()?.into(),
+            "runner".into(),
+            "--pilot".into(),
+            dir.clone().into(),
+        ];
         let order = Order {
             resources: hire.shape(),
             limit: hire.limit,
@@ -161,7 +182,9 @@ impl Pilots {
         };
         let submitted = self.engine.submit(launch);
         let mut fleet = lock(&self.fleet);
-        fleet.pilots.insert(token.clone(), Pilot::open(dir, spec, clock::now()));
+        fleet
+            .pilots
+            .insert(token.clone(), Pilot::open(dir, spec, clock::now()));
         match submitted {
             Submitted::Accepted { .. } | Submitted::Unknown { .. } => Ok(()),
             Submitted::NotNow { words } => {
@@ -178,9 +201,22 @@ impl Pilots {
         }
     }
 
-    fn wait(&self, order: &Order, need: Need, dir: &Path, on_exit: Option<Box<dyn FnOnce(bool) + Send>>) {
+    fn wait(
+        &self,
+        order: &Order,
+        need: Need,
+        dir: &Path,
+        on_exit: Option<Box<dyn FnOnce(bool) + Send>>,
+    ) {
         let mut fleet = lock(&self.fleet);
-        fleet.wait(Passenger { spool: Spool { dir: dir.to_owned() }, order: order.clone(), need, on_exit });
+        fleet.wait(Passenger {
+            spool: Spool {
+                dir: dir.to_owned(),
+            },
+            order: order.clone(),
+            need,
+            on_exit,
+        });
         fleet.dispatch(clock::now());
     }
 }
@@ -194,7 +230,11 @@ impl Driver for Arc<Pilots> {
         // No attempt has an id from the far end.
         let mut ids = ours.clone();
         ids.extend(
-            lock(&self.fleet).pilots.keys().cloned().zip((0..).map(|place| AttemptId(u64::MAX - place))),
+            lock(&self.fleet)
+                .pilots
+                .keys()
+                .cloned()
+                .zip((0..).map(|place| AttemptId(u64::MAX - place))),
         );
         let mut survey = self.engine.survey(&ids)?;
         *lock(&self.plan) = Some(Plan::new(&survey.schedule, clock::now()));
@@ -202,7 +242,9 @@ impl Driver for Arc<Pilots> {
         fleet.dispatch(clock::now());
         let unwanted = fleet.translate(&mut survey, &ids, self.policy, clock::now());
         drop(fleet);
-        unwanted.iter().for_each(|token| _ = self.engine.cancel(token));
+        unwanted
+            .iter()
+            .for_each(|token| _ = self.engine.cancel(token));
         Ok(survey)
     }
 
@@ -234,10 +276,17 @@ impl Driver for Arc<Pilots> {
             .iter()
             .flat_map(|plan| &plan.inventory.partitions)
             .find(|it| it.name == launch.order.partition);
-        let time =
-            partition.and_then(|it| it.max_time).map_or(self.policy.time, |most| most.min(self.policy.time));
+        let time = partition
+            .and_then(|it| it.max_time)
+            .map_or(self.policy.time, |most| most.min(self.policy.time));
         drop(plan);
-        let Some(need) = Need::of(launch.order, Policy { time, ..self.policy }) else {
+        let Some(need) = Need::of(
+            launch.order,
+            Policy {
+                time,
+                ..self.policy
+            },
+        ) else {
             return self.engine.submit(launch);
         };
         self.wait(launch.order, need, launch.dir, Some(launch.on_exit));
@@ -246,7 +295,11 @@ impl Driver for Arc<Pilots> {
 
     fn cancel(&self, token: &str) -> anyhow::Result<()> {
         let is_ours = lock(&self.fleet).cancel(token)?;
-        if is_ours { Ok(()) } else { self.engine.cancel(token) }
+        if is_ours {
+            Ok(())
+        } else {
+            self.engine.cancel(token)
+        }
     }
 
     fn release(&self, token: &str) -> anyhow::Result<()> {

@@ -64,7 +64,10 @@ fn take_claim(claim: &Claim) -> anyhow::Result<bool> {
 
 impl Mirror {
     fn catch_up(&mut self, spool: &Spool) -> anyhow::Result<()> {
-        for (stream, sent) in [Stream::Stdout, Stream::Stderr].into_iter().zip(&mut self.log_bytes) {
+        for (stream, sent) in [Stream::Stdout, Stream::Stderr]
+            .into_iter()
+            .zip(&mut self.log_bytes)
+        {
             let path = spool.log_path(stream);
             let name = path.strip_prefix(&spool.dir)?.to_string_lossy();
             for _ in 0..MOST_CHUNKS {

@@ -14,7 +14,8 @@ pub struct Chirp(BufReader<TcpStream>);
 
 impl Chirp {
     pub fn connect() -> anyhow::Result<Self> {
-        let path = std::env::var_os("_CONDOR_CHIRP_CONFIG").context("HTCondor offers this job no Chirp")?;
+        let path = std::env::var_os("_CONDOR_CHIRP_CONFIG")
+            .context("HTCondor offers this job no Chirp")?;
         let config = std::fs::read_to_string(path)?;
         let [host, port, cookie] = Vec::from_iter(config.split_whitespace())[..] else {
             bail!("cannot read where Chirp listens");
@@ -35,7 +36,10 @@ impl Chirp {
         self.0.skip_until(b'\n')?;
         let written = self.call(&format!("pwrite {file} {} {offset}", bytes.len()), bytes);
         self.call(&format!("close {file}"), &[])?;
-        ensure!(written? == bytes.len() as i64, "{name} was written only in part");
+        ensure!(
+            written? == bytes.len() as i64,
+            "{name} was written only in part"
+        );
         Ok(())
     }
 
@@ -44,7 +48,10 @@ impl Chirp {
         let draft = self.draft(bytes)?;
         let answer = self.ask(&format!("link {draft} {name}"), &[])?;
         self.ask(&format!("unlink {draft}"), &[]).ok();
-        ensure!([0, ALREADY_EXISTS].contains(&answer), "Chirp's `link` gave error {answer}");
+        ensure!(
+            [0, ALREADY_EXISTS].contains(&answer),
+            "Chirp's `link` gave error {answer}"
+        );
         Ok(answer == 0)
     }
 
@@ -69,7 +76,9 @@ impl Chirp {
     }
 
     fn ask(&mut self, request: &str, bytes: &[u8]) -> anyhow::Result<i64> {
-        self.0.get_mut().write_all(&[request.as_bytes(), b"\n", bytes].concat())?;
+        self.0
+            .get_mut()
+            .write_all(&[request.as_bytes(), b"\n", bytes].concat())?;
         let mut line = String::new();
         self.0.read_line(&mut line)?;
         line.trim().parse().context("Chirp gave no answer")

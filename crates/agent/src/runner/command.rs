@@ -42,12 +42,20 @@ impl<'a> Recipe<'a> {
             token: spool.token(),
             gpus: spool.gpus(),
             dir: job_dir(spec).context("the job names no directory")?,
-            shelf: spec.room.as_ref().map_or(&spool.dir, |room| &room.0).clone(),
+            shelf: spec
+                .room
+                .as_ref()
+                .map_or(&spool.dir, |room| &room.0)
+                .clone(),
             words: Vec::new(),
             engine_environment: None,
         };
         recipe.engine_environment = EngineEnvironment::new(spec, &recipe.dir, &recipe.shelf)?;
-        recipe.words = recipe.prelude_words()?.into_iter().chain(recipe.program_words()).collect();
+        recipe.words = recipe
+            .prelude_words()?
+            .into_iter()
+            .chain(recipe.program_words())
+            .collect();
         Ok(recipe)
     }
 
@@ -60,13 +68,20 @@ impl<'a> Recipe<'a> {
         if let Program::Script { text, .. } = &self.spec.payload.program {
             write(self.shelf.join("script"), from_text(text).as_bytes())?;
         }
-        self.engine_environment.iter().try_for_each(EngineEnvironment::write_files)?;
-        for (given, used) in
-            self.spec.preludes.iter().zip(self.preludes()).filter(|(given, used)| *given != used)
+        self.engine_environment
+            .iter()
+            .try_for_each(EngineEnvironment::write_files)?;
+        for (given, used) in self
+            .spec
+            .preludes
+            .iter()
+            .zip(self.preludes())
+            .filter(|(given, used)| *given != used)
         {
             write(
                 used,
-                &fs::read(given).with_context(|| format!("cannot read the prelude {}", given.display()))?,
+                &fs::read(given)
+                    .with_context(|| format!("cannot read the prelude {}", given.display()))?,
             )?;
         }
         Ok(())
@@ -77,15 +92,24 @@ impl<'a> Recipe<'a> {
         let env = environment::of_the_job(self.spec, &self.dir, &self.token, self.gpus.as_deref());
         let piece = self.piece(place);
         let filled = |word: &OsString| {
-            piece.zip(word.to_str()).map_or(word.clone(), |(piece, word)| piece.fill(word).into())
+            piece
+                .zip(word.to_str())
+                .map_or(word.clone(), |(piece, word)| piece.fill(word).into())
         };
         let words = Vec::from_iter(self.words.iter().map(filled));
-        let (name, arguments) =
-            words.split_first().map_or((Path::new(""), &[][..]), |(name, rest)| (Path::new(name), rest));
+        let (name, arguments) = words
+            .split_first()
+            .map_or((Path::new(""), &[][..]), |(name, rest)| {
+                (Path::new(name), rest)
+            });
         // Given a path, a process starts without a copy of the runner being made, which tiny tasks feel.
-        let search = env.get(&OsString::from("PATH")).cloned().unwrap_or_else(|| PLAIN_PATH.into());
+        let search = env
+            .get(&OsString::from("PATH"))
+            .cloned()
+            .unwrap_or_else(|| PLAIN_PATH.into());
         let runnable = |path: &PathBuf| {
-            path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+            path.metadata()
+                .is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
         };
         let places = std::env::split_paths(&search).filter(|_| name.components().count() == 1);
         let found = places.map(|dir| dir.join(name)).find(runnable);
@@ -104,9 +128,14 @@ impl<'a> Recipe<'a> {
 
     fn task_marks(&self, place: u32) -> Vec<(&'static str, String)> {
         if let Some(Part { start, end }) = self.piece(place) {
-            return vec![("FEIRA_START", start.to_string()), ("FEIRA_END", end.to_string())];
+            return vec![
+                ("FEIRA_START", start.to_string()),
+                ("FEIRA_END", end.to_string()),
+            ];
         }
-        let Some(index) = self.index(place) else { return vec![("FEIRA_TASK_ID", "0".into())] };
+        let Some(index) = self.index(place) else {
+            return vec![("FEIRA_TASK_ID", "0".into())];
+        };
         let mut marks = vec![("FEIRA_TASK_ID", index.to_string())];
         if speaks_slurm(self.spec) {
             marks.push(("SLURM_ARRAY_TASK_ID", index.to_string()));
@@ -132,22 +161,49 @@ impl<'a> Recipe<'a> {
             error: pattern(&files.error, 'e'),
             append: files.append,
         };
-        let Some(first) = files.output.as_ref().or(files.error.as_ref()) else { return Copies::default() };
+        let Some(first) = files.output.as_ref().or(files.error.as_ref()) else {
+            return Copies::default();
+        };
         let user = std::env::var("USER").unwrap_or_else(|_| order.user.to_string());
         let host = feira_api::host::host_name();
-        let name = |index| LogName { job: order.job.0, index, name: &order.name, user: &user, host: &host };
+        let name = |index| LogName {
+            job: order.job.0,
+            index,
+            name: &order.name,
+            user: &user,
+            host: &host,
+        };
         let error = files.error.as_ref().filter(|_| files.error != files.output);
-        let own = |pattern: &String| PathBuf::from(from_text(&name(self.index(place)).fill(pattern)));
+        let own =
+            |pattern: &String| PathBuf::from(from_text(&name(self.index(place)).fill(pattern)));
         // Tasks that share a file must not wipe out each other's lines.
-        let shared = order.array.is_some() && name(Some(0)).fill(first) == name(Some(1)).fill(first);
-        Copies { paths: [files.output.as_ref().map(own), error.map(own)], append: files.append || shared }
+        let shared =
+            order.array.is_some() && name(Some(0)).fill(first) == name(Some(1)).fill(first);
+        Copies {
+            paths: [files.output.as_ref().map(own), error.map(own)],
+            append: files.append || shared,
+        }
     }
 
     /// A shell's exit code for a program that did not start, and the line to print.
     pub fn failure(&self, error: &io::Error) -> (u8, String) {
-        let name = self.words.first().map(|name| name.to_string_lossy()).unwrap_or_default();
-        let exit_code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-        (exit_code, format!("feira: cannot run `{name}` at `{}`: {error}\n", self.spec.site))
+        let name = self
+            .words
+            .first()
+            .map(|name| name.to_string_lossy())
+            .unwrap_or_default();
+        let exit_code = if error.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        };
+        (
+            exit_code,
+            format!(
+                "feira: cannot run `{name}` at `{}`: {error}\n",
+                self.spec.site
+            ),
+        )
     }
 
     fn piece(&self, place: u32) -> Option<Part> {
@@ -163,9 +219,15 @@ impl<'a> Recipe<'a> {
         match &self.spec.payload.program {
             Program::Command(words) => words.iter().map(|word| from_text(word)).collect(),
             Program::Script { text, args, .. } => {
-                let line = text.lines().next().and_then(|line| line.strip_prefix("#!")).map(str::trim);
-                let interpreter =
-                    line.filter(|line| !line.is_empty()).unwrap_or("bash").splitn(2, [' ', '\t']);
+                let line = text
+                    .lines()
+                    .next()
+                    .and_then(|line| line.strip_prefix("#!"))
+                    .map(str::trim);
+                let interpreter = line
+                    .filter(|line| !line.is_empty())
+                    .unwrap_or("bash")
+                    .splitn(2, [' ', '\t']);
                 let script = self.shelf.join("script").into();
                 interpreter
                     .map(|word| from_text(word.trim()))
@@ -177,11 +239,23 @@ impl<'a> Recipe<'a> {
     }
 
     fn preludes(&self) -> impl Iterator<Item = PathBuf> {
-        let sites = self.spec.preludes.iter().enumerate().map(|(place, path)| match self.spec.stranger {
-            Some(_) => self.shelf.join(format!("prelude-{place}")),
-            None => path.clone(),
-        });
-        sites.chain(self.spec.order.settings.preludes.iter().map(|path| self.dir.join(at_home(path))))
+        let sites =
+            self.spec
+                .preludes
+                .iter()
+                .enumerate()
+                .map(|(place, path)| match self.spec.stranger {
+                    Some(_) => self.shelf.join(format!("prelude-{place}")),
+                    None => path.clone(),
+                });
+        sites.chain(
+            self.spec
+                .order
+                .settings
+                .preludes
+                .iter()
+                .map(|path| self.dir.join(at_home(path))),
+        )
     }
 
     fn prelude_words(&self) -> anyhow::Result<Vec<OsString>> {
@@ -189,25 +263,43 @@ impl<'a> Recipe<'a> {
         for path in self.preludes() {
             let path = path.to_string_lossy();
             let path = shlex::try_quote(&path)?;
-            steps += &format!(". {path} || {{ echo feira: the prelude {path} failed >&2; exit 1; }}; ");
+            steps +=
+                &format!(". {path} || {{ echo feira: the prelude {path} failed >&2; exit 1; }}; ");
         }
-        let text = format!("feira_command=(\"$@\"); set --; {steps}exec -- \"${{feira_command[@]}}\"");
+        let text =
+            format!("feira_command=(\"$@\"); set --; {steps}exec -- \"${{feira_command[@]}}\"");
         let words = ["bash", "-c", &text, "feira"].map(OsString::from);
-        Ok(if steps.is_empty() { Vec::new() } else { words.into() })
+        Ok(if steps.is_empty() {
+            Vec::new()
+        } else {
+            words.into()
+        })
     }
 }
 
 /// Where an attempt's tasks run.
 pub fn job_dir(spec: &RunSpec) -> Option<PathBuf> {
     match spec.order.place {
-        Place::Origin => spec.payload.origin.as_ref().map(|origin| from_text(&origin.dir).into()),
-        Place::SiteDir => spec.order.settings.dir.as_deref().map(|dir| at_home("~").join(at_home(dir))),
+        Place::Origin => spec
+            .payload
+            .origin
+            .as_ref()
+            .map(|origin| from_text(&origin.dir).into()),
+        Place::SiteDir => spec
+            .order
+            .settings
+            .dir
+            .as_deref()
+            .map(|dir| at_home("~").join(at_home(dir))),
         Place::Fresh => spec.room.as_ref().map(|room| room.files()),
     }
 }
 
 /// A shell leaves the `~` of `SITE:~/data` alone, and it means the site's home.
 pub(super) fn at_home(path: &str) -> PathBuf {
-    let home = Path::new(path).strip_prefix("~").ok().zip(std::env::home_dir());
+    let home = Path::new(path)
+        .strip_prefix("~")
+        .ok()
+        .zip(std::env::home_dir());
     home.map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }

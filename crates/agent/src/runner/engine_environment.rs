@@ -28,9 +28,20 @@ pub struct EngineEnvironment<'a> {
 impl<'a> EngineEnvironment<'a> {
     /// None unless the job is such a script. It runs in `dir`, and can read `shelf`.
     pub fn new(spec: &'a RunSpec, dir: &Path, shelf: &Path) -> io::Result<Option<Self>> {
-        let Program::Script { text, sbatch: false, .. } = &spec.payload.program else { return Ok(None) };
-        let dialect = Script::read(text.as_bytes()).ok().and_then(|script| script.dialect);
-        let Some(dialect) = dialect.filter(|dialect| *dialect != Dialect::Slurm) else { return Ok(None) };
+        let Program::Script {
+            text,
+            sbatch: false,
+            ..
+        } = &spec.payload.program
+        else {
+            return Ok(None);
+        };
+        let dialect = Script::read(text.as_bytes())
+            .ok()
+            .and_then(|script| script.dialect);
+        let Some(dialect) = dialect.filter(|dialect| *dialect != Dialect::Slurm) else {
+            return Ok(None);
+        };
         let is_given = matches!(spec.engine, Engine::Pbs | Engine::GridEngine)
             && std::env::var("TMPDIR").is_ok_and(|dir| spec.site_env.get("TMPDIR") != Some(&dir));
         let has_scratch = is_given || spec.stranger.is_some();
@@ -42,7 +53,9 @@ impl<'a> EngineEnvironment<'a> {
             submit_dir: submit_dir.unwrap_or_else(|| dir.to_string_lossy().into_owned()),
             hosts: hosts(spec.engine),
             hosts_path: shelf.join("hosts"),
-            scratch: (!has_scratch).then(|| TempDir::with_prefix("feira-")).transpose()?,
+            scratch: (!has_scratch)
+                .then(|| TempDir::with_prefix("feira-"))
+                .transpose()?,
         }))
     }
 
@@ -59,24 +72,40 @@ impl<'a> EngineEnvironment<'a> {
             (self.dialect, self.spec.engine),
             (Dialect::Pbs, Engine::Pbs) | (Dialect::GridEngine, Engine::GridEngine)
         ) {
-            variables.extend(task.site_variables(self.hosts.len(), &self.hosts_path.to_string_lossy()));
+            variables
+                .extend(task.site_variables(self.hosts.len(), &self.hosts_path.to_string_lossy()));
         }
-        variables
-            .extend(self.scratch.iter().map(|dir| ("TMPDIR", dir.path().to_string_lossy().into_owned())));
+        variables.extend(
+            self.scratch
+                .iter()
+                .map(|dir| ("TMPDIR", dir.path().to_string_lossy().into_owned())),
+        );
         variables.retain(|(name, _)| !self.spec.payload.env.contains_key(*name));
-        variables.into_iter().map(|(name, value)| (name, value.replace('\0', ""))).collect()
+        variables
+            .into_iter()
+            .map(|(name, value)| (name, value.replace('\0', "")))
+            .collect()
     }
 
     /// A log file's pattern. One that names a directory gets the engine's usual name inside it.
     pub fn log_pattern(&self, given: &str, stream: char, index: Option<u64>) -> String {
         let path = at_home(given);
         let is_dir = given.ends_with('/') || path.is_dir();
-        let path = if is_dir { path.join(self.task(index).log_name(stream)) } else { path };
+        let path = if is_dir {
+            path.join(self.task(index).log_name(stream))
+        } else {
+            path
+        };
         path.to_string_lossy().into_owned()
     }
 
     fn task(&self, index: Option<u64>) -> Task<'_> {
-        Task { dialect: self.dialect, order: &self.spec.order, index, submit_dir: &self.submit_dir }
+        Task {
+            dialect: self.dialect,
+            order: &self.spec.order,
+            index,
+            submit_dir: &self.submit_dir,
+        }
     }
 }
 
@@ -95,8 +124,10 @@ fn engines_hosts(engine: Engine) -> Option<Vec<String>> {
         Engine::Local | Engine::HtCondor => return None,
     };
     let text = fs::read_to_string(std::env::var_os(file)?).ok()?;
-    let mut names =
-        Vec::from_iter(text.lines().filter_map(|line| Some(line.split_whitespace().next()?.to_owned())));
+    let mut names = Vec::from_iter(
+        text.lines()
+            .filter_map(|line| Some(line.split_whitespace().next()?.to_owned())),
+    );
     names.dedup();
     Some(names)
 }

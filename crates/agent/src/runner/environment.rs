@@ -17,8 +17,12 @@ use crate::machine::gpus::{self, Gpu};
 use crate::machine::processes::MARK;
 
 /// Which GPUs are the job's is for its site to say.
-const DEVICE_VARIABLES: [&str; 4] =
-    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"];
+const DEVICE_VARIABLES: [&str; 4] = [
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+];
 /// The shell that starts the runner sets these for itself.
 const OF_A_SHELL: [&str; 3] = ["_", "SHLVL", "OLDPWD"];
 
@@ -33,7 +37,10 @@ pub fn of_the_job(
     gpus: Option<&[Gpu]>,
 ) -> BTreeMap<OsString, OsString> {
     let RunSpec { order, payload, .. } = spec;
-    let submitters = payload.origin.as_ref().and_then(|origin| origin.env.as_ref());
+    let submitters = payload
+        .origin
+        .as_ref()
+        .and_then(|origin| origin.env.as_ref());
     let mut env = match (&spec.room, submitters) {
         (Some(room), _) if spec.stranger.is_some() => of_a_stranger(spec, room),
         (_, Some(submitters)) if order.place == Place::Origin => of_the_submitter(spec, submitters),
@@ -46,10 +53,18 @@ pub fn of_the_job(
         slurms.extend(slurm::job_variables(order, &to_text(dir)));
     }
     if speaks_slurm(spec) && spec.engine != Engine::Slurm {
-        slurms.extend(slurm::size_variables(order, &engine_environment::hosts(spec.engine)));
+        slurms.extend(slurm::size_variables(
+            order,
+            &engine_environment::hosts(spec.engine),
+        ));
     }
-    slurms.into_iter().for_each(|(name, value)| _ = set(name, value));
-    let asked_for = payload.env.iter().filter(|(name, _)| !tells_the_allocation(spec, name));
+    slurms
+        .into_iter()
+        .for_each(|(name, value)| _ = set(name, value));
+    let asked_for = payload
+        .env
+        .iter()
+        .filter(|(name, _)| !tells_the_allocation(spec, name));
     asked_for.for_each(|(name, value)| _ = set(name, value.clone()));
     set("PWD", to_text(dir));
     set("FEIRA_JOB_ID", order.job.to_string());
@@ -62,12 +77,15 @@ pub fn of_the_job(
         set("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into());
     }
     let shown = env.iter().filter(|(name, value)| !is_secret(name, value));
-    shown.map(|(name, value)| (from_text(name), from_text(value))).collect()
+    shown
+        .map(|(name, value)| (from_text(name), from_text(value)))
+        .collect()
 }
 
 /// Whether a job expects Slurm's variables.
 pub fn speaks_slurm(spec: &RunSpec) -> bool {
-    spec.engine == Engine::Slurm || matches!(spec.payload.program, Program::Script { sbatch: true, .. })
+    spec.engine == Engine::Slurm
+        || matches!(spec.payload.program, Program::Script { sbatch: true, .. })
 }
 
 /// Whether the engine has the last word on a variable, since it says what the job has been given.
@@ -79,8 +97,9 @@ fn tells_the_allocation(spec: &RunSpec, name: &str) -> bool {
 
 /// The site's own, with what the engine has set for the runner.
 fn of_the_site(spec: &RunSpec) -> Variables {
-    let mut own: Variables =
-        std::env::vars_os().map(|(name, value)| (to_text(name), to_text(value))).collect();
+    let mut own: Variables = std::env::vars_os()
+        .map(|(name, value)| (to_text(name), to_text(value)))
+        .collect();
     match spec.engine {
         Engine::Local | Engine::Slurm => return own,
         // These start a job with their own variables alone, and would show any others to everybody.
@@ -96,28 +115,39 @@ fn of_the_site(spec: &RunSpec) -> Variables {
 fn of_a_stranger(spec: &RunSpec, room: &Room) -> Variables {
     let mut env = of_the_site(spec);
     env.retain(|name, _| is_of_devices(name) || slurm::tells_size(name));
-    let plain = [("PATH", PLAIN_PATH), ("LANG", "C.UTF-8")].map(|(name, value)| (name.into(), value.into()));
-    env.extend(plain.into_iter().chain(["HOME", "TMPDIR"].map(|name| (name.into(), to_text(room.tmp())))));
+    let plain = [("PATH", PLAIN_PATH), ("LANG", "C.UTF-8")]
+        .map(|(name, value)| (name.into(), value.into()));
+    env.extend(
+        plain
+            .into_iter()
+            .chain(["HOME", "TMPDIR"].map(|name| (name.into(), to_text(room.tmp())))),
+    );
     env
 }
 
 /// The submitter's, under what the engine has added or changed.
 fn of_the_submitter(spec: &RunSpec, submitters: &Variables) -> Variables {
-    let mut env: Variables =
-        slurm::submitters_variables(submitters).map(|(name, value)| (name.clone(), value.clone())).collect();
+    let mut env: Variables = slurm::submitters_variables(submitters)
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
     if spec.engine == Engine::Local {
         return env;
     }
-    let is_the_sites =
-        |name: &str| is_of_devices(name) || spec.engine == Engine::Slurm && slurm::is_of_the_site(name);
+    let is_the_sites = |name: &str| {
+        is_of_devices(name) || spec.engine == Engine::Slurm && slurm::is_of_the_site(name)
+    };
     env.retain(|name, _| !is_the_sites(name));
     let is_the_engines = |name: &str, value: &String| {
         // Slurm is not given the site's TMPDIR for such a job, so any that it has set is its own.
-        let is_new =
-            spec.site_env.get(name) != Some(value) || name == "TMPDIR" && super::is_the_batch_script(spec);
+        let is_new = spec.site_env.get(name) != Some(value)
+            || name == "TMPDIR" && super::is_the_batch_script(spec);
         is_new && !OF_A_SHELL.contains(&name) || is_the_sites(name)
     };
-    env.extend(of_the_site(spec).into_iter().filter(|(name, value)| is_the_engines(name, value)));
+    env.extend(
+        of_the_site(spec)
+            .into_iter()
+            .filter(|(name, value)| is_the_engines(name, value)),
+    );
     env
 }
 

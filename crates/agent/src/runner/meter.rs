@@ -55,14 +55,19 @@ impl Meter {
 
     /// Takes the running task's processes, and returns the memory that they hold, in MiB.
     pub fn sample(&mut self, processes: &[Process], is_paused: bool) -> u64 {
-        self.cpu_running = processes.iter().fold(Span::ZERO, |sum, process| sum + process.cpu);
-        let seconds = std::mem::replace(&mut self.sampled_at, Instant::now()).elapsed().as_secs_f64();
+        self.cpu_running = processes
+            .iter()
+            .fold(Span::ZERO, |sum, process| sum + process.cpu);
+        let seconds = std::mem::replace(&mut self.sampled_at, Instant::now())
+            .elapsed()
+            .as_secs_f64();
         if self.has_gpus && !is_paused {
             self.sample_gpus(seconds);
         }
         let resident_kb: u64 = processes.iter().map(|process| process.resident_kb).sum();
         let holds = |last: &Weight| {
-            last.at.elapsed() < WEIGHT_HOLDS && last.resident_kb.abs_diff(resident_kb) <= resident_kb / 20
+            last.at.elapsed() < WEIGHT_HOLDS
+                && last.resident_kb.abs_diff(resident_kb) <= resident_kb / 20
         };
         let weight = self.weight.filter(holds).unwrap_or_else(|| Weight {
             at: Instant::now(),
@@ -96,12 +101,20 @@ impl Meter {
     }
 
     fn sample_gpus(&mut self, seconds: f64) {
-        let readings: Vec<_> = gpus::offered().into_iter().filter_map(Gpu::reading).collect();
+        let readings: Vec<_> = gpus::offered()
+            .into_iter()
+            .filter_map(Gpu::reading)
+            .collect();
         for load in readings.iter().filter_map(|reading| reading.load) {
-            self.gpu_work = [self.gpu_work[0] + load * seconds, self.gpu_work[1] + seconds];
+            self.gpu_work = [
+                self.gpu_work[0] + load * seconds,
+                self.gpu_work[1] + seconds,
+            ];
         }
-        let used_mb =
-            readings.iter().filter_map(|reading| reading.memory_used_mb).reduce(u64::saturating_add);
+        let used_mb = readings
+            .iter()
+            .filter_map(|reading| reading.memory_used_mb)
+            .reduce(u64::saturating_add);
         self.usage.peak_gpu_memory_mb = self.usage.peak_gpu_memory_mb.max(used_mb);
     }
 }
@@ -110,6 +123,9 @@ impl Meter {
 fn ended_children() -> (Span, u64) {
     getrusage(UsageWho::RUSAGE_CHILDREN).map_or((Span::ZERO, 0), |used| {
         let cpu = Span::from_millis((used.user_time() + used.system_time()).num_milliseconds());
-        (cpu, u64::try_from(used.max_rss()).unwrap_or(0).div_ceil(1024))
+        (
+            cpu,
+            u64::try_from(used.max_rss()).unwrap_or(0).div_ceil(1024),
+        )
     })
 }

@@ -53,14 +53,24 @@ impl Output {
             rustix::io::ioctl_fionbio(&reader, true)?;
             // Only a pipe's owner can open it again as /dev/stdout.
             std::os::unix::fs::fchown(&writer, account, account)?;
-            io::Result::Ok(Channel { reader, writer, path: spool.log_path(stream), log: None, copy: None })
+            io::Result::Ok(Channel {
+                reader,
+                writer,
+                path: spool.log_path(stream),
+                log: None,
+                copy: None,
+            })
         };
         let files = &spec.payload.log_files;
-        let jail =
-            spec.stranger.as_ref().map(|_| Dir::open_ambient_dir(".", ambient_authority())).transpose()?;
+        let jail = spec
+            .stranger
+            .as_ref()
+            .map(|_| Dir::open_ambient_dir(".", ambient_authority()))
+            .transpose()?;
         Ok(Self {
             channels: [channel(Stream::Stdout)?, channel(Stream::Stderr)?],
-            merged: files.output.is_some() && (files.error.is_none() || files.error == files.output),
+            merged: files.output.is_some()
+                && (files.error.is_none() || files.error == files.output),
             jail: jail.map(|dir| (dir, account)),
             room: spec.log_bytes.saturating_add(1),
             buffer: Vec::new(),
@@ -95,7 +105,10 @@ impl Output {
     pub fn drain(&mut self) -> io::Result<()> {
         for place in 0..2 {
             self.buffer.clear();
-            match (&self.channels[place].reader).take(PIPE_BYTES).read_to_end(&mut self.buffer) {
+            match (&self.channels[place].reader)
+                .take(PIPE_BYTES)
+                .read_to_end(&mut self.buffer)
+            {
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
                 _ => self.record(place),
             }
@@ -119,9 +132,14 @@ impl Output {
 
     /// Makes the log durable, and tells if some of it was lost.
     pub fn finish(self) -> Option<String> {
-        let synced =
-            self.channels.iter().filter_map(|channel| channel.log.as_ref()).try_for_each(File::sync_all);
-        self.trouble.or(synced.err()).map(|error| format!("some of its output could not be written: {error}"))
+        let synced = self
+            .channels
+            .iter()
+            .filter_map(|channel| channel.log.as_ref())
+            .try_for_each(File::sync_all);
+        self.trouble
+            .or(synced.err())
+            .map(|error| format!("some of its output could not be written: {error}"))
     }
 
     fn errors(&self) -> usize {
@@ -133,8 +151,13 @@ impl Output {
         if let Some(last) = self.buffer.last().filter(|_| place == 0) {
             self.is_mid_line = *last != b'\n';
         }
-        let Channel { path, log, copy, .. } = &mut self.channels[place];
-        let kept = &self.buffer[..self.buffer.len().min(self.room.try_into().unwrap_or(usize::MAX))];
+        let Channel {
+            path, log, copy, ..
+        } = &mut self.channels[place];
+        let kept = &self.buffer[..self
+            .buffer
+            .len()
+            .min(self.room.try_into().unwrap_or(usize::MAX))];
         self.room -= kept.len() as u64;
         let logged = match log {
             _ if kept.is_empty() => Ok(()),
@@ -146,7 +169,9 @@ impl Output {
                 .open(path)
                 .and_then(|file| log.insert(file).write_all(kept)),
         };
-        let copied = copy.as_mut().map_or(Ok(()), |copy| copy.write_all(&self.buffer));
+        let copied = copy
+            .as_mut()
+            .map_or(Ok(()), |copy| copy.write_all(&self.buffer));
         self.trouble = self.trouble.take().or(logged.and(copied).err());
     }
 
@@ -161,13 +186,19 @@ impl Output {
                     std::os::unix::fs::fchown(dir.open(made)?, *account, *account)?;
                 }
                 let mut options = cap_std::fs::OpenOptions::new();
-                let file =
-                    dir.open_with(path, options.write(true).create(true).custom_flags(flags))?.into_std();
+                let file = dir
+                    .open_with(path, options.write(true).create(true).custom_flags(flags))?
+                    .into_std();
                 std::os::unix::fs::fchown(&file, *account, *account).map(|()| file)
             }
             _ => {
                 std::fs::create_dir_all(parent)?;
-                OpenOptions::new().write(true).create(true).truncate(false).custom_flags(flags).open(path)
+                OpenOptions::new()
+                    .write(true)
+                    .create(true)
+                    .truncate(false)
+                    .custom_flags(flags)
+                    .open(path)
             }
         }
     }

@@ -16,7 +16,8 @@ pub struct LowPriority {
 
 impl LowPriority {
     pub fn new() -> io::Result<Self> {
-        let ((commands, wanted), (answers, started)) = (mpsc::channel::<Command>(), mpsc::channel());
+        let ((commands, wanted), (answers, started)) =
+            (mpsc::channel::<Command>(), mpsc::channel());
         let (tell, told) = mpsc::channel();
         std::thread::Builder::new().spawn(move || {
             tell.send(crate::kernel::thread_id()).ok();
@@ -28,18 +29,27 @@ impl LowPriority {
         let thread = told.recv().map_err(io::Error::other)?;
         rustix::process::setpriority_process(Some(thread), NICEST)?;
         // These go lower still, where util-linux is installed.
-        for (program, options) in [("chrt", ["--idle", "--pid", "0"]), ("ionice", ["--class", "3", "--pid"])]
-        {
+        for (program, options) in [
+            ("chrt", ["--idle", "--pid", "0"]),
+            ("ionice", ["--class", "3", "--pid"]),
+        ] {
             let mut command = Command::new(program);
             command.args(options).arg(thread.as_raw_pid().to_string());
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().ok();
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .status()
+                .ok();
         }
         lower_the_session();
         Ok(Self { commands, started })
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        self.commands.send(std::mem::replace(command, Command::new(""))).map_err(io::Error::other)?;
+        self.commands
+            .send(std::mem::replace(command, Command::new("")))
+            .map_err(io::Error::other)?;
         let child;
         (*command, child) = self.started.recv().map_err(io::Error::other)?;
         child

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
-    Scope, path_beneath_rules,
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, Scope, path_beneath_rules,
 };
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{
@@ -35,7 +35,9 @@ const READABLE: [&str; 14] = [
     "/sys",
     "/usr",
 ];
-const DEVICES: [&str; 8] = ["null", "zero", "full", "random", "urandom", "nvidia", "dri", "kfd"];
+const DEVICES: [&str; 8] = [
+    "null", "zero", "full", "random", "urandom", "nvidia", "dri", "kfd",
+];
 /// The bit by which x86-64 selects its second table of system calls.
 const X32: i64 = 0x4000_0000;
 
@@ -46,16 +48,27 @@ pub fn check() -> anyhow::Result<()> {
 
 /// Confines this process and all that it starts, for good.
 pub fn enter(stranger: &Stranger, room: &Room) -> anyhow::Result<()> {
-    let hidden: Vec<PathBuf> = stranger.hidden.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let hidden: Vec<PathBuf> = stranger
+        .hidden
+        .iter()
+        .filter_map(|path| path.canonicalize().ok())
+        .collect();
     let mut readable = vec![room.0.clone()];
-    for path in READABLE.iter().map(Path::new).chain(stranger.shared.iter().map(PathBuf::as_path)) {
+    for path in READABLE
+        .iter()
+        .map(Path::new)
+        .chain(stranger.shared.iter().map(PathBuf::as_path))
+    {
         if let Ok(path) = path.canonicalize() {
             around(path, &hidden, &mut readable);
         }
     }
     let devices = fs::read_dir("/dev")?.flatten();
-    let devices = devices
-        .filter(|entry| DEVICES.iter().any(|name| entry.file_name().to_string_lossy().starts_with(name)));
+    let devices = devices.filter(|entry| {
+        DEVICES
+            .iter()
+            .any(|name| entry.file_name().to_string_lossy().starts_with(name))
+    });
     let using = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::ReadDir | AccessFs::IoctlDev;
     let writing = AccessFs::from_all(LANDLOCK) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     ruleset()?
@@ -73,8 +86,11 @@ fn around(path: PathBuf, hidden: &[PathBuf], allowed: &mut Vec<PathBuf>) {
     if !hidden.iter().any(|hidden| hidden.starts_with(&path)) {
         allowed.push(path);
     } else if !hidden.contains(&path) {
-        for entry in
-            fs::read_dir(&path).into_iter().flatten().flatten().filter(|entry| !entry.path().is_symlink())
+        for entry in fs::read_dir(&path)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|entry| !entry.path().is_symlink())
         {
             around(entry.path(), hidden, allowed);
         }
@@ -97,14 +113,22 @@ fn ruleset() -> anyhow::Result<RulesetCreated> {
 
 fn filter() -> anyhow::Result<BpfProgram> {
     let when = |argument, test, value: i32| {
-        SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value as u64)?])
+        SeccompRule::new(vec![SeccompCondition::new(
+            argument,
+            SeccompCmpArgLen::Dword,
+            test,
+            value as u64,
+        )?])
     };
     let mut denied = BTreeMap::from([
         (libc::SYS_socket, vec![when(0, Eq, libc::AF_UNIX)?]),
         // A datagram pair can send to any socket by its path.
         (
             libc::SYS_socketpair,
-            vec![when(1, MaskedEq(0xf), libc::SOCK_DGRAM)?, when(1, MaskedEq(0xf), libc::SOCK_RAW)?],
+            vec![
+                when(1, MaskedEq(0xf), libc::SOCK_DGRAM)?,
+                when(1, MaskedEq(0xf), libc::SOCK_RAW)?,
+            ],
         ),
         // A ring opens sockets without the call above.
         (libc::SYS_io_uring_setup, Vec::new()),
@@ -116,9 +140,19 @@ fn filter() -> anyhow::Result<BpfProgram> {
         (libc::SYS_request_key, Vec::new()),
     ]);
     if cfg!(target_arch = "x86_64") {
-        denied.extend(denied.clone().into_keys().map(|call| (call | X32, Vec::new())));
+        denied.extend(
+            denied
+                .clone()
+                .into_keys()
+                .map(|call| (call | X32, Vec::new())),
+        );
     }
     let refuse = SeccompAction::Errno(libc::EACCES as u32);
-    Ok(SeccompFilter::new(denied, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?
-        .try_into()?)
+    Ok(SeccompFilter::new(
+        denied,
+        SeccompAction::Allow,
+        refuse,
+        std::env::consts::ARCH.try_into()?,
+    )?
+    .try_into()?)
 }

@@ -24,8 +24,8 @@ use crate::machine::processes::{continue_descendants, signal_descendants};
 
 /// An engine can send these to warn a job of its limit, or SIGTERM to end it.
 pub const CAUGHT: [i32; 18] = [
-    SIGTERM, SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU, SIGALRM, SIGWINCH, SIGABRT, SIGCONT,
-    SIGTRAP, SIGTTIN, SIGTTOU, SIGVTALRM, SIGPROF, SIGIO,
+    SIGTERM, SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU, SIGALRM, SIGWINCH,
+    SIGABRT, SIGCONT, SIGTRAP, SIGTTIN, SIGTTOU, SIGVTALRM, SIGPROF, SIGIO,
 ];
 /// How long what a task leaves behind, such as a `tee`, may take to end by itself.
 const LINGER: Duration = Duration::from_millis(250);
@@ -91,7 +91,12 @@ impl Supervisor {
         let was_continued = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register(SIGCONT, Arc::clone(&was_continued))?;
         Ok(Self {
-            signals: SignalDelivery::with_pipe(read, write, SignalOnly, CAUGHT.iter().chain(&[SIGCHLD]))?,
+            signals: SignalDelivery::with_pipe(
+                read,
+                write,
+                SignalOnly,
+                CAUGHT.iter().chain(&[SIGCHLD]),
+            )?,
             was_continued,
             grace: kill_wait.map_or(GRACE, Duration::from),
             witnesses: None,
@@ -114,16 +119,23 @@ impl Supervisor {
         usage_monitor: &mut UsageMonitor<'_>,
     ) -> io::Result<Exit> {
         if self.stopping.is_some() {
-            return Ok(Exit::Stopped { cut_short: Span::ZERO });
+            return Ok(Exit::Stopped {
+                cut_short: Span::ZERO,
+            });
         }
         let (started, paused_before) = (Instant::now(), usage_monitor.paused());
         // In a group of its own, so that a script's `kill 0` spares the runner.
         let mut leader = match usage_monitor.spawn(command.process_group(0)) {
-            Ok(child) => Leader { pid: Pid::from_child(&child), ended: None },
+            Ok(child) => Leader {
+                pid: Pid::from_child(&child),
+                ended: None,
+            },
             Err(error) => return Ok(Exit::NotStarted(error)),
         };
-        let (mut any_left, mut verdict, mut paused, mut awake_at) = (true, None, Span::ZERO, started);
-        while leader.ended.is_none() && self.stopping != Some(Stopping::Runner) && verdict.is_none() {
+        let (mut any_left, mut verdict, mut paused, mut awake_at) =
+            (true, None, Span::ZERO, started);
+        while leader.ended.is_none() && self.stopping != Some(Stopping::Runner) && verdict.is_none()
+        {
             let due = limit
                 .filter(|_| !usage_monitor.is_paused())
                 .map(|limit| started + Duration::from(limit + paused));
@@ -133,7 +145,9 @@ impl Supervisor {
             any_left = self.attend(
                 &mut leader,
                 output,
-                due.map_or(usage_monitor.next_look, |due| due.min(usage_monitor.next_look)),
+                due.map_or(usage_monitor.next_look, |due| {
+                    due.min(usage_monitor.next_look)
+                }),
             )?;
             verdict = usage_monitor.look().filter(|_| leader.ended.is_none());
             let since = std::mem::replace(&mut awake_at, Instant::now());
@@ -147,7 +161,8 @@ impl Supervisor {
         if let Some(End { at, exit_code, .. }) = leader.ended {
             // An engine signals a job's processes one by one, and may reach the task before the runner.
             let signalled = [128 + SIGTERM, 128 + SIGKILL].contains(&exit_code.into());
-            while (any_left || signalled) && self.stopping.is_none() && Instant::now() < at + LINGER {
+            while (any_left || signalled) && self.stopping.is_none() && Instant::now() < at + LINGER
+            {
                 any_left = self.attend(&mut leader, output, at + LINGER)?;
             }
         }
@@ -160,14 +175,29 @@ impl Supervisor {
         }
         output.drain()?;
         usage_monitor.handle_task_end();
-        let killed = End { at: Instant::now(), exit_code: 128 + SIGKILL as u8, signal: Some(SIGKILL) };
-        let End { at, exit_code, signal } = leader.ended.unwrap_or(killed);
+        let killed = End {
+            at: Instant::now(),
+            exit_code: 128 + SIGKILL as u8,
+            signal: Some(SIGKILL),
+        };
+        let End {
+            at,
+            exit_code,
+            signal,
+        } = leader.ended.unwrap_or(killed);
         let used = Span::from(at - started) - paused;
         Ok(match verdict {
             _ if stopped => Exit::Stopped { cut_short: used },
-            Some(verdict) => Exit::Dismissed { verdict, cut_short: used },
+            Some(verdict) => Exit::Dismissed {
+                verdict,
+                cut_short: used,
+            },
             None => Exit::Ended {
-                result: TaskResult { exit_code, timed_out, used },
+                result: TaskResult {
+                    exit_code,
+                    timed_out,
+                    used,
+                },
                 signal: signal.filter(|_| !timed_out),
             },
         })
@@ -180,9 +210,16 @@ impl Supervisor {
         output: &mut Output,
         usage_monitor: &UsageMonitor<'_>,
     ) -> io::Result<()> {
-        let grace = if leader.ended.is_some() { GRACE } else { self.grace };
+        let grace = if leader.ended.is_some() {
+            GRACE
+        } else {
+            self.grace
+        };
         let mut any_left = true;
-        for (signal, patience, every) in [(Signal::TERM, grace, grace), (Signal::KILL, KILLING, LINGER)] {
+        for (signal, patience, every) in [
+            (Signal::TERM, grace, grace),
+            (Signal::KILL, KILLING, LINGER),
+        ] {
             let until = Instant::now() + patience;
             while any_left && Instant::now() < until {
                 signal_descendants(signal);
@@ -199,7 +236,12 @@ impl Supervisor {
     }
 
     /// Handles what happens next, or nothing by `until`. True if any process is left.
-    fn attend(&mut self, leader: &mut Leader, output: &mut Output, until: Instant) -> io::Result<bool> {
+    fn attend(
+        &mut self,
+        leader: &mut Leader,
+        output: &mut Output,
+        until: Instant,
+    ) -> io::Result<bool> {
         let timeout = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();
         let [stdout, stderr] = output.pipes();
         let mut watched = [
@@ -222,8 +264,11 @@ impl Supervisor {
                 Ok(Some((pid, status))) if pid == leader.pid => {
                     let signal = status.terminating_signal();
                     let code = status.exit_status().or(signal.map(|signal| 128 + signal));
-                    leader.ended =
-                        Some(End { at: Instant::now(), exit_code: code.unwrap_or(255) as u8, signal });
+                    leader.ended = Some(End {
+                        at: Instant::now(),
+                        exit_code: code.unwrap_or(255) as u8,
+                        signal,
+                    });
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => return Ok(true),
@@ -235,14 +280,21 @@ impl Supervisor {
 
     /// A warning goes on to the task. With witnesses, SIGTERM is one too unless every process has got it.
     fn handle_signal(&mut self, number: i32, leader: &Leader) {
-        let reach = self.witnesses.as_mut().map(|witnesses| witnesses.reach(number));
+        let reach = self
+            .witnesses
+            .as_mut()
+            .map(|witnesses| witnesses.reach(number));
         let signal = Signal::from_named_raw(number).filter(|_| leader.ended.is_none());
         match reach {
             None if number == SIGTERM => self.stopping = Some(Stopping::Runner),
-            Some(Reach::EveryProcess) if number == SIGTERM => self.stopping = Some(Stopping::Engine),
+            Some(Reach::EveryProcess) if number == SIGTERM => {
+                self.stopping = Some(Stopping::Engine)
+            }
             Some(Reach::EveryProcess) => {}
             Some(Reach::Group) => _ = signal.map(|signal| kill_process_group(leader.pid, signal)),
-            Some(Reach::RunnerAlone) | None => _ = signal.map(|signal| kill_process(leader.pid, signal)),
+            Some(Reach::RunnerAlone) | None => {
+                _ = signal.map(|signal| kill_process(leader.pid, signal))
+            }
         }
     }
 }

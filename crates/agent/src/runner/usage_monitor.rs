@@ -113,7 +113,8 @@ impl<'a> UsageMonitor<'a> {
         if now < self.next_look {
             return None;
         }
-        let after = |[least, most]: [Duration; 2], age: Duration| now + (age / 4).clamp(least, most);
+        let after =
+            |[least, most]: [Duration; 2], age: Duration| now + (age / 4).clamp(least, most);
         self.next_look = after(LOOKS, now - self.began);
         let was_paused = self.is_paused();
         let verdict = self.mind_the_owner(now).or_else(|| self.mind_the_memory());
@@ -147,15 +148,23 @@ impl<'a> UsageMonitor<'a> {
             Turn::StandStill => self.census.stop_all(),
             Turn::Continue => continue_descendants(),
             Turn::Leave => {
-                let words = format!("the machine's owner stayed for {}", guest.manners.move_after);
-                return Some(Verdict { outcome: Outcome::Evicted, words });
+                let words = format!(
+                    "the machine's owner stayed for {}",
+                    guest.manners.move_after
+                );
+                return Some(Verdict {
+                    outcome: Outcome::Evicted,
+                    words,
+                });
             }
         }
         None
     }
 
     fn mind_the_memory(&mut self) -> Option<Verdict> {
-        let held_mb = self.meter.sample(self.census.take(), self.pause.since.is_some());
+        let held_mb = self
+            .meter
+            .sample(self.census.take(), self.pause.since.is_some());
         // An engine has a rule of its own, but sees a pilot only as a whole.
         let asked_mb = outgrown_memory_mb(&self.spec.order.resources, held_mb).filter(|_| {
             self.spec.engine == Engine::Local || std::env::var_os(crate::pilots::MARK).is_some()
@@ -163,12 +172,19 @@ impl<'a> UsageMonitor<'a> {
         let words = format!(
             "it was stopped for using {held_mb} MiB of memory, where it asked for {asked_mb} MiB; raise `--mem`"
         );
-        Some(Verdict { outcome: Outcome::Failed, words })
+        Some(Verdict {
+            outcome: Outcome::Failed,
+            words,
+        })
     }
 
     /// A full disk costs the job its figures, not its run.
     fn record(&self) {
-        let usage = Usage { paused: self.pause.past, paused_at: self.pause.since, ..self.meter.usage() };
+        let usage = Usage {
+            paused: self.pause.past,
+            paused_at: self.pause.since,
+            ..self.meter.usage()
+        };
         self.spool.write_usage(&usage).ok();
     }
 

@@ -45,7 +45,10 @@ impl Witnesses {
     pub fn start() -> io::Result<Self> {
         let command = || {
             let mut command = Command::new("/proc/self/exe");
-            command.arg0("feira").args(["runner", "--witness", "."]).env_clear();
+            command
+                .arg0("feira")
+                .args(["runner", "--witness", "."])
+                .env_clear();
             command
         };
         let mut both = Self {
@@ -69,9 +72,16 @@ impl Witnesses {
 
 impl Witness {
     fn start(command: &mut Command) -> io::Result<Self> {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
         let words = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        Ok(Self { child, words, seen: Vec::new() })
+        Ok(Self {
+            child,
+            words,
+            seen: Vec::new(),
+        })
     }
 
     fn has_seen(&mut self, signal: i32, until: Instant) -> bool {
@@ -82,7 +92,10 @@ impl Witness {
             }
             let timeout = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();
             let mut said = [0];
-            match poll(&mut [PollFd::new(&self.words, PollFlags::IN)], timeout.as_ref()) {
+            match poll(
+                &mut [PollFd::new(&self.words, PollFlags::IN)],
+                timeout.as_ref(),
+            ) {
                 Err(rustix::io::Errno::INTR) => {}
                 Ok(1..) if self.words.read_exact(&mut said).is_ok() => self.seen.extend(said),
                 _ => return false,
@@ -101,7 +114,11 @@ impl Drop for Witness {
 /// Is a witness: prints each signal's number as a byte, until standard input closes.
 pub fn watch() -> anyhow::Result<u8> {
     let mut signals = Signals::new(CAUGHT)?;
-    let tell = |byte: u8| io::stdout().write_all(&[byte]).and_then(|()| io::stdout().flush());
+    let tell = |byte: u8| {
+        io::stdout()
+            .write_all(&[byte])
+            .and_then(|()| io::stdout().flush())
+    };
     tell(READY)?;
     std::thread::spawn(move || signals.forever().try_for_each(|signal| tell(signal as u8)));
     io::copy(&mut io::stdin(), &mut io::sink())?;

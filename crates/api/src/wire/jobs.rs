@@ -209,14 +209,18 @@ fn to_base64<S: Serializer>(data: &[u8], serializer: S) -> Result<S::Ok, S::Erro
 }
 
 fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    BASE64_STANDARD
+        .decode(String::deserialize(deserializer)?)
+        .map_err(serde::de::Error::custom)
 }
 
 /// The schema of [`Shape::counted`]: a request may leave its tasks and CPUs unsaid, but a job always shows them.
 fn counted_shape() -> RefOr<Schema> {
     let mut schema = Shape::schema();
     if let RefOr::T(Schema::Object(shape)) = &mut schema {
-        shape.properties.extend(["ntasks", "cpus"].map(|name| (name.to_owned(), u32::schema())));
+        shape
+            .properties
+            .extend(["ntasks", "cpus"].map(|name| (name.to_owned(), u32::schema())));
     }
     schema
 }

@@ -23,7 +23,11 @@ pub struct Release {
 
 impl Release {
     pub fn this() -> Self {
-        Self { version: VERSION.into(), protocol: PROTOCOL, oldest_protocol: OLDEST_PROTOCOL }
+        Self {
+            version: VERSION.into(),
+            protocol: PROTOCOL,
+            oldest_protocol: OLDEST_PROTOCOL,
+        }
     }
 
     /// Fails with both versions, and the side to upgrade.
@@ -35,8 +39,8 @@ impl Release {
         } else {
             return Ok(());
         };
-        let [agent, broker] =
-            [agent, broker].map(|side| format!("Feira {:.40}, protocol {}", side.version, side.protocol));
+        let [agent, broker] = [agent, broker]
+            .map(|side| format!("Feira {:.40}, protocol {}", side.version, side.protocol));
         Err(format!(
             "the agent ({agent}) and the broker ({broker}) cannot work together; upgrade the {older}"
         ))
@@ -46,6 +50,10 @@ impl Release {
 /// Of a side that does not say.
 impl Default for Release {
     fn default() -> Self {
-        Self { version: "unknown".into(), protocol: 1, oldest_protocol: 1 }
+        Self {
+            version: "unknown".into(),
+            protocol: 1,
+            oldest_protocol: 1,
+        }
     }
 }

@@ -108,7 +108,11 @@ impl Site {
     pub fn state(&self) -> &'static str {
         match self {
             Self { drained: true, .. } => "drained",
-            Self { online: true, closed: Some(_), .. } => "closed",
+            Self {
+                online: true,
+                closed: Some(_),
+                ..
+            } => "closed",
             Self { online: true, .. } => "online",
             Self { driver: None, .. } => "not joined",
             _ => "offline",
@@ -121,14 +125,20 @@ impl Outlook {
         let step = Span::MINUTE * 30;
         let machines = windows::open_machines(plan).into_iter();
         let machines = machines.filter_map(|place| plan.inventory.machines.get(place as usize));
-        let periods =
-            (0..48).map(|place| Period { start: now + step * place, end: now + step * (place + 1) });
+        let periods = (0..48).map(|place| Period {
+            start: now + step * place,
+            end: now + step * (place + 1),
+        });
         Self {
             site: site.to_owned(),
-            cpus: machines.map(|machine| u64::from(machine.capacity.cpus)).sum(),
+            cpus: machines
+                .map(|machine| u64::from(machine.capacity.cpus))
+                .sum(),
             start_at: now,
             step,
-            free_cpus: periods.map(|period| windows::mean_free_cpus(plan, period)).collect(),
+            free_cpus: periods
+                .map(|period| windows::mean_free_cpus(plan, period))
+                .collect(),
         }
     }
 }
@@ -137,11 +147,16 @@ impl Window {
     pub fn of_plan(site: &str, plan: &Plan, filter: &Filter, now: Instant) -> Vec<Self> {
         let inventory = &plan.inventory;
         let named = windows::list(plan, filter, now).into_iter().map(|window| {
-            let machines = window.machines.iter().filter_map(|&place| inventory.machines.get(place as usize));
+            let machines = window
+                .machines
+                .iter()
+                .filter_map(|&place| inventory.machines.get(place as usize));
             let partition = inventory.partitions.get(window.partition as usize);
             Self {
                 site: site.to_owned(),
-                partition: partition.map(|partition| partition.name.clone()).filter(|name| !name.is_empty()),
+                partition: partition
+                    .map(|partition| partition.name.clone())
+                    .filter(|name| !name.is_empty()),
                 machines: machines.map(|machine| machine.name.clone()).collect(),
                 cpus: window.free.cpus,
                 memory_mb: window.free.memory_mb,

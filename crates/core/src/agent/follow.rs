@@ -53,10 +53,20 @@ pub struct Patience {
 
 #[derive(Clone, Debug)]
 enum Handed {
-    Not { retry_at: Instant, words: Option<String> },
-    Unknown { at: Instant, words: Option<String> },
-    Accepted { at: Instant },
-    Refused { words: String },
+    Not {
+        retry_at: Instant,
+        words: Option<String>,
+    },
+    Unknown {
+        at: Instant,
+        words: Option<String>,
+    },
+    Accepted {
+        at: Instant,
+    },
+    Refused {
+        words: String,
+    },
 }
 
 /// What an attempt's files say.
@@ -96,7 +106,10 @@ impl Follower {
             patience,
             expires_at: order.expires_at,
             one_task: order.tasks.count == 1,
-            handed: Handed::Not { retry_at: Instant::default(), words: None },
+            handed: Handed::Not {
+                retry_at: Instant::default(),
+                words: None,
+            },
             doubted: false,
             cancelled: false,
             recalled: false,
@@ -116,7 +129,14 @@ impl Follower {
 
     /// For an order found on disk, which the last agent may or may not have submitted.
     pub fn resumed(order: &Order, patience: Patience, now: Instant) -> Self {
-        Self { handed: Handed::Unknown { at: now, words: None }, doubted: true, ..Self::new(order, patience) }
+        Self {
+            handed: Handed::Unknown {
+                at: now,
+                words: None,
+            },
+            doubted: true,
+            ..Self::new(order, patience)
+        }
     }
 
     pub fn cancel(&mut self) {
@@ -141,10 +161,16 @@ impl Follower {
                 Handed::Accepted { at: now }
             }
             Submitted::Refused { words } => Handed::Refused { words },
-            Submitted::NotNow { words } => Handed::Not { retry_at: now + AGAIN, words: Some(words) },
+            Submitted::NotNow { words } => Handed::Not {
+                retry_at: now + AGAIN,
+                words: Some(words),
+            },
             Submitted::Unknown { words } => {
                 self.doubted = true;
-                Handed::Unknown { at: now, words: Some(words) }
+                Handed::Unknown {
+                    at: now,
+                    words: Some(words),
+                }
             }
         };
     }
@@ -157,7 +183,8 @@ impl Follower {
     /// Notes which of the engine's starts the trace is of. `run` is None where the runner's word is final.
     pub fn handle_run(&mut self, run: Option<u32>, trace: &Trace, now: Instant) {
         let has_ended = matches!(trace, Trace::Ended(_) | Trace::Stopped { .. });
-        self.run_ended_at = has_ended.then(|| self.run_ended_at.filter(|_| self.run == run).unwrap_or(now));
+        self.run_ended_at =
+            has_ended.then(|| self.run_ended_at.filter(|_| self.run == run).unwrap_or(now));
         self.run = run;
     }
 
@@ -176,7 +203,10 @@ impl Follower {
         let foremost = jobs.iter().min_by_key(|job| match job.state {
             EngineState::Active => 0,
             EngineState::Queued { .. } => 1,
-            EngineState::Ended { outcome: Outcome::Finished, .. } => 3,
+            EngineState::Ended {
+                outcome: Outcome::Finished,
+                ..
+            } => 3,
             EngineState::Ended { .. } => 2,
         });
         if let Some(job) = foremost {
@@ -202,30 +232,55 @@ impl Follower {
             Trace::Unclaimed => self.before_the_claim(now),
             Trace::Sealed(ending) => {
                 let reached = self.doubted || matches!(self.handed, Handed::Accepted { .. });
-                if reached && self.stopped_at.is_none() { Step::Stop } else { Step::End(ending.clone()) }
+                if reached && self.stopped_at.is_none() {
+                    Step::Stop
+                } else {
+                    Step::End(ending.clone())
+                }
             }
             Trace::Ended(ending) if self.run.is_none() => Step::End(ending.clone()),
             Trace::Ended(_) if self.is_superseded() => self
                 .verdict(now, Instant::default(), self.patience.files)
                 .map_or(self.stop_or_wait(now), Step::End),
-            Trace::Ended(ending) => self.confirmed(ending).map_or(self.stop_or_wait(now), Step::End),
-            &Trace::Stopped { at, cut_short } if self.cancelled => {
-                Step::End(Ending { cut_short, ..Ending::at(at, Outcome::Cancelled, None) })
-            }
+            Trace::Ended(ending) => self
+                .confirmed(ending)
+                .map_or(self.stop_or_wait(now), Step::End),
+            &Trace::Stopped { at, cut_short } if self.cancelled => Step::End(Ending {
+                cut_short,
+                ..Ending::at(at, Outcome::Cancelled, None)
+            }),
             &Trace::Stopped { at, cut_short } => self
                 .verdict(
                     at,
                     Instant::default(),
-                    if self.is_superseded() { self.patience.files } else { Span::ZERO },
+                    if self.is_superseded() {
+                        self.patience.files
+                    } else {
+                        Span::ZERO
+                    },
                 )
-                .map_or(Step::Wait, |ending| Step::End(Ending { cut_short, ..ending })),
-            &Trace::Running { started_at } => match self.verdict(now, started_at, self.patience.files) {
-                Some(ending) => {
-                    let cut_short = if self.one_task { self.active_at - started_at } else { Span::ZERO };
-                    Step::End(Ending { cut_short, ..ending })
+                .map_or(Step::Wait, |ending| {
+                    Step::End(Ending {
+                        cut_short,
+                        ..ending
+                    })
+                }),
+            &Trace::Running { started_at } => {
+                match self.verdict(now, started_at, self.patience.files) {
+                    Some(ending) => {
+                        let cut_short = if self.one_task {
+                            self.active_at - started_at
+                        } else {
+                            Span::ZERO
+                        };
+                        Step::End(Ending {
+                            cut_short,
+                            ..ending
+                        })
+                    }
+                    None => self.stop_or_wait(now),
                 }
-                None => self.stop_or_wait(now),
-            },
+            }
         }
     }
 
@@ -241,7 +296,8 @@ impl Follower {
 
     /// Whether its end waits only for a listing, which is worth making ahead of the next poll.
     pub fn awaits_a_listing(&self) -> bool {
-        let is_ending = self.run_ended_at.is_some() && !self.is_superseded() || self.stopped_at.is_some();
+        let is_ending =
+            self.run_ended_at.is_some() && !self.is_superseded() || self.stopped_at.is_some();
         self.run.is_some() && is_ending && self.gone.is_none()
     }
 
@@ -258,15 +314,23 @@ impl Follower {
     /// Fills in what the engine has said, in a report that has its start if it has one.
     pub fn describe(&self, report: &mut Report) {
         report.engine_id = self.engine_id.clone();
-        report.is_requeued = self.is_superseded() && matches!(self.state, Some(EngineState::Queued { .. }));
+        report.is_requeued =
+            self.is_superseded() && matches!(self.state, Some(EngineState::Queued { .. }));
         // What the engine said of a job that waited is out of date once a runner has started.
-        let is_stale = report.started_at.is_some() && matches!(self.state, Some(EngineState::Queued { .. }));
+        let is_stale =
+            report.started_at.is_some() && matches!(self.state, Some(EngineState::Queued { .. }));
         report.given = self.given.clone().filter(|_| !is_stale);
         match (&self.handed, &self.state) {
             (Handed::Not { words, .. } | Handed::Unknown { words, .. }, _) => {
                 report.waiting_for = words.clone()
             }
-            (_, Some(EngineState::Queued { reason, planned_start })) => {
+            (
+                _,
+                Some(EngineState::Queued {
+                    reason,
+                    planned_start,
+                }),
+            ) => {
                 (report.waiting_for, report.planned_start) = (reason.clone(), *planned_start);
             }
             _ => {}
@@ -288,7 +352,9 @@ impl Follower {
             }
             // A node can take hours to let go of a job that is over.
             Some(EngineState::Active) => {
-                let is_stuck = self.run_ended_at.is_some_and(|at| self.active_at >= at + self.patience.files);
+                let is_stuck = self
+                    .run_ended_at
+                    .is_some_and(|at| self.active_at >= at + self.patience.files);
                 is_stuck.then(|| ending.clone())
             }
             _ => self.gone.map(|_| ending.clone()),
@@ -304,21 +370,26 @@ impl Follower {
     }
 
     fn before_the_claim(&self, now: Instant) -> Step {
-        let seal =
-            |outcome, note: Option<&str>| Step::Seal(Ending::at(now, outcome, note.map(str::to_owned)));
+        let seal = |outcome, note: Option<&str>| {
+            Step::Seal(Ending::at(now, outcome, note.map(str::to_owned)))
+        };
         match &self.handed {
             _ if self.cancelled => seal(Outcome::Cancelled, None),
             _ if self.recalled => seal(Outcome::Moved, None),
             Handed::Refused { words } => seal(Outcome::Refused, Some(words)),
-            _ if self.owner_is_there => seal(Outcome::Evicted, Some("the machine's owner is there")),
-            _ if now > self.expires_at => seal(Outcome::Lost, Some("the order expired before it started")),
+            _ if self.owner_is_there => {
+                seal(Outcome::Evicted, Some("the machine's owner is there"))
+            }
+            _ if now > self.expires_at => {
+                seal(Outcome::Lost, Some("the order expired before it started"))
+            }
             Handed::Not { retry_at, .. } if now >= *retry_at => Step::Submit,
             Handed::Unknown { .. } if self.gone_for(self.patience.arrival, Instant::default()) => {
                 Step::Submit
             }
-            Handed::Accepted { .. } => {
-                self.verdict(now, Instant::default(), self.patience.files).map_or(Step::Wait, Step::Seal)
-            }
+            Handed::Accepted { .. } => self
+                .verdict(now, Instant::default(), self.patience.files)
+                .map_or(Step::Wait, Step::Seal),
             Handed::Not { .. } | Handed::Unknown { .. } => Step::Wait,
         }
     }
@@ -327,12 +398,17 @@ impl Follower {
     /// without a cause from the engine, its files are waited for. Listings begun before `since` say nothing of it.
     fn verdict(&self, at: Instant, since: Instant, wait_for_files: Span) -> Option<Ending> {
         let (outcome, words) = match &self.state {
-            Some(EngineState::Ended { outcome: Outcome::Finished, words })
-                if self.gone_for(wait_for_files, since) =>
-            {
-                (Outcome::Lost, format!("its runner left no result ({words})"))
-            }
-            Some(EngineState::Ended { outcome: Outcome::Finished, .. }) => return None,
+            Some(EngineState::Ended {
+                outcome: Outcome::Finished,
+                words,
+            }) if self.gone_for(wait_for_files, since) => (
+                Outcome::Lost,
+                format!("its runner left no result ({words})"),
+            ),
+            Some(EngineState::Ended {
+                outcome: Outcome::Finished,
+                ..
+            }) => return None,
             Some(EngineState::Ended { outcome, words }) if self.gone_for(Span::ZERO, since) => {
                 (*outcome, words.clone())
             }
@@ -345,6 +421,7 @@ impl Follower {
     }
 
     fn gone_for(&self, span: Span, since: Instant) -> bool {
-        self.gone.is_some_and(|[first, latest]| latest >= first.max(since) + span)
+        self.gone
+            .is_some_and(|[first, latest]| latest >= first.max(since) + span)
     }
 }

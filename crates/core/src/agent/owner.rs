@@ -81,20 +81,36 @@ pub enum Turn {
 
 impl Default for Manners {
     fn default() -> Self {
-        Self { idle_after: Span::MINUTE * 5, owner_cpus: 0.5, move_after: Span::MINUTE * 5 }
+        Self {
+            idle_after: Span::MINUTE * 5,
+            owner_cpus: 0.5,
+            move_after: Span::MINUTE * 5,
+        }
     }
 }
 
 impl Watch {
     /// For a machine of which nothing is known, so that use counts from the first look.
     pub fn new(manners: Manners, now: Instant) -> Self {
-        Self { manners, looked_at: now, cpu: Load::default(), gpu: Load::default() }
+        Self {
+            manners,
+            looked_at: now,
+            cpu: Load::default(),
+            gpu: Load::default(),
+        }
     }
 
     /// For a machine that has just been found idle.
     pub fn of_an_idle_machine(manners: Manners, now: Instant) -> Self {
-        let quiet = Load { seen_quiet: true, ..Load::default() };
-        Self { cpu: quiet, gpu: quiet, ..Self::new(manners, now) }
+        let quiet = Load {
+            seen_quiet: true,
+            ..Load::default()
+        };
+        Self {
+            cpu: quiet,
+            gpu: quiet,
+            ..Self::new(manners, now)
+        }
     }
 
     /// None if the owner is away.
@@ -103,17 +119,33 @@ impl Watch {
         let lately = |at: Option<Instant>| at.is_some_and(|at| now - at < self.manners.idle_after);
         let found = [
             (signs.declared || lately(signs.input_at), Presence::Input),
-            (signs.unwatched_desktop || lately(signs.typed_at), Presence::Login),
-            (self.cpu.counts(signs.cpus >= self.manners.owner_cpus, passed, now), Presence::Cpu),
-            (self.gpu.counts(signs.gpu_load >= BUSY_GPU, passed, now), Presence::Gpu),
+            (
+                signs.unwatched_desktop || lately(signs.typed_at),
+                Presence::Login,
+            ),
+            (
+                self.cpu
+                    .counts(signs.cpus >= self.manners.owner_cpus, passed, now),
+                Presence::Cpu,
+            ),
+            (
+                self.gpu.counts(signs.gpu_load >= BUSY_GPU, passed, now),
+                Presence::Gpu,
+            ),
         ];
-        found.into_iter().find_map(|(shows, presence)| shows.then_some(presence))
+        found
+            .into_iter()
+            .find_map(|(shows, presence)| shows.then_some(presence))
     }
 }
 
 impl Load {
     fn counts(&mut self, busy: bool, passed: Span, now: Instant) -> bool {
-        self.lasted = if busy { (self.lasted + passed).min(BLIP) } else { self.lasted - passed };
+        self.lasted = if busy {
+            (self.lasted + passed).min(BLIP)
+        } else {
+            self.lasted - passed
+        };
         self.seen_quiet |= !busy;
         if busy && self.lasted == BLIP {
             self.counts_until = now + AFTERGLOW;
@@ -125,10 +157,18 @@ impl Load {
 impl Pause {
     pub fn handle_owner(&mut self, is_there: bool, manners: &Manners, now: Instant) -> Turn {
         if !is_there {
-            return if self.end(now) { Turn::Continue } else { Turn::RunOn };
+            return if self.end(now) {
+                Turn::Continue
+            } else {
+                Turn::RunOn
+            };
         }
         let since = *self.since.get_or_insert(now);
-        if now - since >= manners.move_after { Turn::Leave } else { Turn::StandStill }
+        if now - since >= manners.move_after {
+            Turn::Leave
+        } else {
+            Turn::StandStill
+        }
     }
 
     /// False if there was no pause.
@@ -159,8 +199,13 @@ mod tests {
     /// A look a second: `#` is a busy CPU in what is given, and the owner in what is returned.
     fn judged(mut watch: Watch, looks: &str) -> String {
         let seen = looks.chars().zip(1..).map(|(look, second)| {
-            let signs = Signs { cpus: if look == '#' { 1.0 } else { 0.1 }, ..Signs::default() };
-            watch.handle_signs(&signs, Instant::from_secs(second)).map_or('.', |_| '#')
+            let signs = Signs {
+                cpus: if look == '#' { 1.0 } else { 0.1 },
+                ..Signs::default()
+            };
+            watch
+                .handle_signs(&signs, Instant::from_secs(second))
+                .map_or('.', |_| '#')
         });
         seen.collect()
     }
@@ -170,13 +215,19 @@ mod tests {
         let idle = || Watch::of_an_idle_machine(Manners::default(), Instant::default());
         assert_eq!(judged(idle(), "##...#..####......"), "..........######..");
         assert_eq!(judged(idle(), "##.##.##."), "....#####");
-        assert_eq!(judged(Watch::new(Manners::default(), Instant::default()), "#..#."), "#....");
+        assert_eq!(
+            judged(Watch::new(Manners::default(), Instant::default()), "#..#."),
+            "#...."
+        );
     }
 
     #[test]
     fn input_counts_for_as_long_as_the_owner_has_said() {
         let mut watch = Watch::new(Manners::default(), Instant::default());
-        let signs = Signs { typed_at: Some(Instant::from_secs(10)), ..Signs::default() };
+        let signs = Signs {
+            typed_at: Some(Instant::from_secs(10)),
+            ..Signs::default()
+        };
         let found = [309, 310].map(|second| watch.handle_signs(&signs, Instant::from_secs(second)));
         assert_eq!(found, [Some(Presence::Login), None]);
     }
@@ -184,20 +235,45 @@ mod tests {
     #[test]
     fn pauses_add_up_but_only_a_long_one_moves_the_job() {
         let mut pause = Pause::default();
-        let turns = [(0, false), (10, true), (210, false), (300, true), (599, true), (600, true)].map(
-            |(second, there)| pause.handle_owner(there, &Manners::default(), Instant::from_secs(second)),
-        );
+        let turns = [
+            (0, false),
+            (10, true),
+            (210, false),
+            (300, true),
+            (599, true),
+            (600, true),
+        ]
+        .map(|(second, there)| {
+            pause.handle_owner(there, &Manners::default(), Instant::from_secs(second))
+        });
         use Turn::*;
-        assert_eq!(turns, [RunOn, StandStill, Continue, StandStill, StandStill, Leave]);
+        assert_eq!(
+            turns,
+            [RunOn, StandStill, Continue, StandStill, StandStill, Leave]
+        );
         assert_eq!(pause.total(Instant::from_secs(600)), Span::from_secs(500));
     }
 
     #[test]
     fn only_a_task_far_over_its_memory_is_stopped() {
-        let check =
-            |memory, held| outgrown_memory_mb(&Shape { memory, cpus: Some(2), ..Shape::default() }, held);
-        assert_eq!([1500, 1501].map(|held| check(Memory::PerCpuMb(500), held)), [None, Some(1000)]);
-        assert_eq!([74, 75].map(|held| check(Memory::PerNodeMb(10), held)), [None, Some(10)]);
+        let check = |memory, held| {
+            outgrown_memory_mb(
+                &Shape {
+                    memory,
+                    cpus: Some(2),
+                    ..Shape::default()
+                },
+                held,
+            )
+        };
+        assert_eq!(
+            [1500, 1501].map(|held| check(Memory::PerCpuMb(500), held)),
+            [None, Some(1000)]
+        );
+        assert_eq!(
+            [74, 75].map(|held| check(Memory::PerNodeMb(10), held)),
+            [None, Some(10)]
+        );
         assert_eq!(check(Memory::Default, u64::MAX), None);
     }
 }

@@ -9,7 +9,9 @@ impl From<LedgerError> for Rejection {
     fn from(error: LedgerError) -> Self {
         match error {
             LedgerError::NoAccount(_) => Self::Unknown(error.to_string()),
-            LedgerError::TooPoor { .. } | LedgerError::TooMany => Self::Impossible(error.to_string()),
+            LedgerError::TooPoor { .. } | LedgerError::TooMany => {
+                Self::Impossible(error.to_string())
+            }
         }
     }
 }
@@ -40,19 +42,33 @@ impl Broker {
 
     /// Whether an account is the user's own or one of their groups'.
     pub fn may_use(&self, user: &Account, account: &Account) -> bool {
-        user == account || self.groups.get(account).is_some_and(|group| group.member(user).is_some())
+        user == account
+            || self
+                .groups
+                .get(account)
+                .is_some_and(|group| group.member(user).is_some())
     }
 
     pub fn group(&self, name: &Account) -> Result<&Group, Rejection> {
-        self.groups.get(name).ok_or_else(|| Rejection::Unknown(format!("there is no group `{name}`")))
+        self.groups
+            .get(name)
+            .ok_or_else(|| Rejection::Unknown(format!("there is no group `{name}`")))
     }
 
     pub fn create_group(&mut self, name: &Account, founder: &Account) -> Result<(), Rejection> {
         if self.ledger.balance(name).is_ok() {
-            return Err(Rejection::Taken(format!("`{name}` exists; users and groups share their names")));
+            return Err(Rejection::Taken(format!(
+                "`{name}` exists; users and groups share their names"
+            )));
         }
         self.ledger.open(name.clone());
-        self.groups.insert(name.clone(), Group { manager: founder.clone(), members: Default::default() });
+        self.groups.insert(
+            name.clone(),
+            Group {
+                manager: founder.clone(),
+                members: Default::default(),
+            },
+        );
         self.add_member(name, founder, None)
     }
 
@@ -65,11 +81,17 @@ impl Broker {
     ) -> Result<(), Rejection> {
         self.ledger.balance(user)?;
         if self.groups.contains_key(user) {
-            return Err(Rejection::Invalid(format!("`{user}` is a group, and only users can be members")));
+            return Err(Rejection::Invalid(format!(
+                "`{user}` is a group, and only users can be members"
+            )));
         }
         let mut group = self.group(name)?.clone();
         let member = group.members.entry(user.clone()).or_default();
-        *member = Member { cap, has_left: false, ..*member };
+        *member = Member {
+            cap,
+            has_left: false,
+            ..*member
+        };
         self.put_group(name, group);
         Ok(())
     }
@@ -83,7 +105,9 @@ impl Broker {
     ) -> Result<Credits, Rejection> {
         let (mut group, balance) = (self.group(name)?.clone(), self.ledger.balance(name)?);
         if group.member(user).is_none() {
-            return Err(Rejection::Impossible(format!("`{user}` is no member of `{name}`")));
+            return Err(Rejection::Impossible(format!(
+                "`{user}` is no member of `{name}`"
+            )));
         }
         if balance.held > Credits::ZERO {
             return Err(Rejection::Impossible(format!(
@@ -100,7 +124,11 @@ impl Broker {
     }
 
     /// The most of an account's credits that a user may hold now, and whether their cap is what sets that.
-    pub(super) fn spendable(&self, user: &Account, payer: &Account) -> Result<(Credits, bool), Rejection> {
+    pub(super) fn spendable(
+        &self,
+        user: &Account,
+        payer: &Account,
+    ) -> Result<(Credits, bool), Rejection> {
         if !self.may_use(user, payer) {
             return Err(Rejection::Impossible(format!(
                 "`{user}` is no member of `{payer}`, and cannot spend its credits"
@@ -121,7 +149,10 @@ impl Broker {
         user: &Account,
         change: impl FnOnce(&mut Member),
     ) {
-        let member = self.groups.get_mut(account).and_then(|group| group.members.get_mut(user));
+        let member = self
+            .groups
+            .get_mut(account)
+            .and_then(|group| group.members.get_mut(user));
         if let Some(member) = member.filter(|member| !member.has_left) {
             change(member);
             self.changes.groups.insert(account.clone());
@@ -129,16 +160,22 @@ impl Broker {
     }
 
     pub(super) fn allowance_due(&self) -> Instant {
-        self.rules.allowance.map_or(Instant::NEVER, |(_, every)| self.allowed_at.round_down(every) + every)
+        self.rules.allowance.map_or(Instant::NEVER, |(_, every)| {
+            self.allowed_at.round_down(every) + every
+        })
     }
 
     /// Once, however many periods have passed.
     pub(super) fn grant_allowances(&mut self, now: Instant) {
-        let Some((amount, _)) = self.rules.allowance.filter(|_| now >= self.allowance_due()) else { return };
+        let Some((amount, _)) = self.rules.allowance.filter(|_| now >= self.allowance_due()) else {
+            return;
+        };
         for user in Vec::from_iter(
             self.ledger
                 .accounts()
-                .filter(|name| !self.groups.contains_key(name) && !self.removed_users.contains(name))
+                .filter(|name| {
+                    !self.groups.contains_key(name) && !self.removed_users.contains(name)
+                })
                 .cloned(),
         ) {
             self.ledger.grant(&user, amount, now).ok();
@@ -149,9 +186,17 @@ impl Broker {
     /// Tells each site that lends to a group alone who is in it.
     pub(super) fn name_borrowers(&mut self) {
         for site in self.sites.values_mut() {
-            let group = site.profile.policy.lend_to.as_ref().and_then(|name| self.groups.get(name));
-            site.borrowers =
-                group.into_iter().flat_map(Group::present).map(|(name, _)| name.clone()).collect();
+            let group = site
+                .profile
+                .policy
+                .lend_to
+                .as_ref()
+                .and_then(|name| self.groups.get(name));
+            site.borrowers = group
+                .into_iter()
+                .flat_map(Group::present)
+                .map(|(name, _)| name.clone())
+                .collect();
         }
     }
 
@@ -165,7 +210,11 @@ impl Broker {
         self.groups.insert(name.clone(), group);
         self.changes.groups.insert(name.clone());
         self.name_borrowers();
-        if self.sites.values().any(|site| site.profile.policy.lend_to.as_ref() == Some(name)) {
+        if self
+            .sites
+            .values()
+            .any(|site| site.profile.policy.lend_to.as_ref() == Some(name))
+        {
             self.enqueue_all();
         }
     }

@@ -38,7 +38,9 @@ pub enum Rejection {
 
 impl Rejection {
     pub fn no_site(name: &SiteName) -> Self {
-        Self::Unknown(format!("there is no site `{name}`; `feira sites` lists them"))
+        Self::Unknown(format!(
+            "there is no site `{name}`; `feira sites` lists them"
+        ))
     }
 }
 
@@ -83,9 +85,18 @@ impl Broker {
                 Some(_) => {}
             }
         }
-        let mut quote = self.ask_sites(Ask { deadline: None, ..ask }, now);
+        let mut quote = self.ask_sites(
+            Ask {
+                deadline: None,
+                ..ask
+            },
+            now,
+        );
         if request.deadline.is_some() {
-            quote.offers.iter_mut().for_each(|offer| offer.surety = None);
+            quote
+                .offers
+                .iter_mut()
+                .for_each(|offer| offer.surety = None);
         }
         Ok(quote)
     }
@@ -105,7 +116,9 @@ impl Broker {
             return Ok((self.submit_sweep(submission, search, now)?, None));
         }
         let mut quote = self.quote(&submission, now)?;
-        let Some(best) = quote.offers.first() else { return Err(Rejection::NoOffer(quote.refusals)) };
+        let Some(best) = quote.offers.first() else {
+            return Err(Rejection::NoOffer(quote.refusals));
+        };
         // From here on the job is planned and held with the limit that it was quoted.
         if best.access.limit != submission.request.limit() {
             submission.request.time = Some(best.access.limit);
@@ -116,31 +129,71 @@ impl Broker {
                 job.progress.refused_by.insert(site.clone(), words.clone());
             }
         }
-        let HoldTerms { max_cost, max_rate, bid } =
-            self.hold_terms(&quote, best, &job.request, self.spendable(&job.user, &job.payer)?.0);
+        let HoldTerms {
+            max_cost,
+            max_rate,
+            bid,
+        } = self.hold_terms(
+            &quote,
+            best,
+            &job.request,
+            self.spendable(&job.user, &job.payer)?.0,
+        );
         self.ledger.hold(job.id, &job.payer, max_cost, now)?;
         self.note_member(&job.payer, &job.user, |member| member.held += max_cost);
 
-        let promise = job.request.deadline.zip(best.surety).map(|(deadline, surety)| {
-            let finish_by =
-                best.lanes.iter().map(|lane| lane.slot.period.end).fold(best.finish_by, Instant::max);
-            Promise::new(best.site.clone(), deadline, finish_by, surety.grade, surety.confidence)
-        });
+        let promise = job
+            .request
+            .deadline
+            .zip(best.surety)
+            .map(|(deadline, surety)| {
+                let finish_by = best
+                    .lanes
+                    .iter()
+                    .map(|lane| lane.slot.period.end)
+                    .fold(best.finish_by, Instant::max);
+                Promise::new(
+                    best.site.clone(),
+                    deadline,
+                    finish_by,
+                    surety.grade,
+                    surety.confidence,
+                )
+            });
         if promise.is_some() {
             self.site_mut(&best.site).profile.record.made += 1;
             self.changes.profiles.insert(best.site.clone());
         }
-        let target = Some(Target { site: best.site.clone(), start: best.start });
-        let quoted =
-            Some(Quoted { site: best.site.clone(), rate: best.rate, is_doubted: best.access.is_doubted });
+        let target = Some(Target {
+            site: best.site.clone(),
+            start: best.start,
+        });
+        let quoted = Some(Quoted {
+            site: best.site.clone(),
+            rate: best.rate,
+            is_doubted: best.access.is_doubted,
+        });
         let first_slot = best.lanes.iter().map(|lane| lane.slot.period.start).min();
-        let not_before = first_slot.filter(|_| matches!(best.remark, Some(Remark::Later | Remark::Quieter)));
-        let id = self.file_job(Job { promise, max_cost, quoted, max_rate, bid, not_before, target, ..job });
+        let not_before =
+            first_slot.filter(|_| matches!(best.remark, Some(Remark::Later | Remark::Quieter)));
+        let id = self.file_job(Job {
+            promise,
+            max_cost,
+            quoted,
+            max_rate,
+            bid,
+            not_before,
+            target,
+            ..job
+        });
 
         for lane in &best.lanes {
             self.book(id, &best.site, best.access, best.rate, lane.clone());
         }
-        quote.offers.iter().for_each(|offer| self.mark_for_dispatch(&offer.site));
+        quote
+            .offers
+            .iter()
+            .for_each(|offer| self.mark_for_dispatch(&offer.site));
         self.enqueue(id);
         self.dispatch(now);
         Ok((id, Some(quote.offers.swap_remove(0))))
@@ -150,8 +203,13 @@ impl Broker {
     pub(super) fn new_job(&mut self, user: Account, request: Request, now: Instant) -> Job {
         let mut job = Job::new(self.jobs.next_id(), user, request, now);
         job.progress.turn = self.jobs.next_turn();
-        job.progress.awaits =
-            job.request.after.iter().copied().filter(|first| self.jobs.contains(first)).collect();
+        job.progress.awaits = job
+            .request
+            .after
+            .iter()
+            .copied()
+            .filter(|first| self.jobs.contains(first))
+            .collect();
         job
     }
 
@@ -163,7 +221,16 @@ impl Broker {
     fn ask_sites(&mut self, ask: Ask<'_>, now: Instant) -> Quote {
         let mut quote = self.offers(ask, now);
         if self.rules.market == Market::Tender {
-            let bids = self.offers(Ask { budget: None, available: Credits::MAX, ..ask }, now).offers;
+            let bids = self
+                .offers(
+                    Ask {
+                        budget: None,
+                        available: Credits::MAX,
+                        ..ask
+                    },
+                    now,
+                )
+                .offers;
             self.award_tender(&mut quote, &bids, ask);
         }
         quote
@@ -182,8 +249,9 @@ impl Broker {
         if let Some(weights) = ask.request.profile {
             let hardware = |offer: &Offer| {
                 let site = &self.sites[&offer.site];
-                let first =
-                    site.plan.inventory.partitions[offer.access.route.partition as usize].machines.first()?;
+                let first = site.plan.inventory.partitions[offer.access.route.partition as usize]
+                    .machines
+                    .first()?;
                 Some(
                     site.machines
                         .get(&site.plan.inventory.machines.get(*first as usize)?.name)?
@@ -191,7 +259,12 @@ impl Broker {
                         .hardware,
                 )
             };
-            let fleet = Vec::from_iter(quote.offers.iter().map(|offer| hardware(offer).unwrap_or_default()));
+            let fleet = Vec::from_iter(
+                quote
+                    .offers
+                    .iter()
+                    .map(|offer| hardware(offer).unwrap_or_default()),
+            );
             quote
                 .offers
                 .iter_mut()
@@ -200,7 +273,11 @@ impl Broker {
         }
         let is_tender = self.rules.market == Market::Tender;
         quote.rank(
-            if is_tender { Preference::Cost } else { ask.request.prefer },
+            if is_tender {
+                Preference::Cost
+            } else {
+                ask.request.prefer
+            },
             ask.request.task_count() > 1,
         );
         self.place_offers(&mut quote, ask.request, now);
@@ -215,12 +292,22 @@ impl Broker {
     ) -> Result<(Instant, Option<JobId>), Rejection> {
         let (mut not_before, mut unpromised) = (now, None);
         for id in &submission.request.after {
-            match (self.job(*id).filter(|job| job.user == submission.user), submission.ended.get(id)) {
-                (Some(Job { promise: Some(promise), .. }), _) => {
-                    not_before = not_before.max(promise.finish_by)
-                }
+            match (
+                self.job(*id).filter(|job| job.user == submission.user),
+                submission.ended.get(id),
+            ) {
+                (
+                    Some(Job {
+                        promise: Some(promise),
+                        ..
+                    }),
+                    _,
+                ) => not_before = not_before.max(promise.finish_by),
                 (Some(job), _) => {
-                    let start = job.progress.started_at.or(job.target.as_ref().map(|target| target.start));
+                    let start = job
+                        .progress
+                        .started_at
+                        .or(job.target.as_ref().map(|target| target.start));
                     not_before = not_before.max(start.unwrap_or(now) + job.request.limit());
                     unpromised = Some(*id);
                 }
@@ -232,7 +319,9 @@ impl Broker {
                     )));
                 }
                 (None, None) => {
-                    return Err(Rejection::Invalid(format!("you have no job {id} to come after")));
+                    return Err(Rejection::Invalid(format!(
+                        "you have no job {id} to come after"
+                    )));
                 }
             }
         }
@@ -241,25 +330,47 @@ impl Broker {
 
     pub(super) fn check(&self, request: &Request, now: Instant) -> Result<(), Rejection> {
         let shape = &request.resources;
-        let mut names = request.name.iter().chain(&request.needs).chain(&shape.features);
-        let mut others = [&request.partition, &request.filesystem, &shape.gpu_type].into_iter().flatten();
+        let mut names = request
+            .name
+            .iter()
+            .chain(&request.needs)
+            .chain(&shape.features);
+        let mut others = [&request.partition, &request.filesystem, &shape.gpu_type]
+            .into_iter()
+            .flatten();
         if names.any(|name| name.len() > NAME_BYTES) || others.any(|name| name.len() > NAME_BYTES) {
-            return Err(Rejection::OverLimit(format!("a name or tag may have at most {NAME_BYTES} bytes")));
+            return Err(Rejection::OverLimit(format!(
+                "a name or tag may have at most {NAME_BYTES} bytes"
+            )));
         }
         let most = self.limits.array_tasks;
-        if request.array.as_ref().is_some_and(|array| array.count() > most.into()) {
-            return Err(Rejection::OverLimit(format!("an array may have at most {most} tasks")));
+        if request
+            .array
+            .as_ref()
+            .is_some_and(|array| array.count() > most.into())
+        {
+            return Err(Rejection::OverLimit(format!(
+                "an array may have at most {most} tasks"
+            )));
         }
         if request.limit() > LONGEST_TIME
-            || request.deadline.is_some_and(|deadline| deadline - now > LONGEST_TIME)
+            || request
+                .deadline
+                .is_some_and(|deadline| deadline - now > LONGEST_TIME)
         {
             return Err(Rejection::OverLimit(format!(
                 "a time limit or deadline may be at most {LONGEST_TIME}"
             )));
         }
-        if let Some(name) = request.site.iter().chain(request.at.keys()).find(|name| self.site(name).is_err())
+        if let Some(name) = request
+            .site
+            .iter()
+            .chain(request.at.keys())
+            .find(|name| self.site(name).is_err())
         {
-            return Err(Rejection::Invalid(format!("there is no site `{name}`; `feira sites` lists them")));
+            return Err(Rejection::Invalid(format!(
+                "there is no site `{name}`; `feira sites` lists them"
+            )));
         }
         request
             .profile
@@ -267,37 +378,57 @@ impl Broker {
             .try_for_each(|weights| weights.check())
             .map_err(|fault| Rejection::Invalid(fault.into()))?;
         let faults = [
-            (request.limit() == Span::ZERO, "a time limit must be more than zero"),
+            (
+                request.limit() == Span::ZERO,
+                "a time limit must be more than zero",
+            ),
             (
                 shape.ntasks == Some(0) || shape.cpus == Some(0),
                 "a job needs at least one task of at least one CPU",
             ),
-            (shape.nodes == Some(0) || shape.ntasks_per_node == Some(0), "a job needs at least one node"),
             (
-                shape.max_nodes.is_some_and(|most| shape.nodes.is_none_or(|least| least > most)),
+                shape.nodes == Some(0) || shape.ntasks_per_node == Some(0),
+                "a job needs at least one node",
+            ),
+            (
+                shape
+                    .max_nodes
+                    .is_some_and(|most| shape.nodes.is_none_or(|least| least > most)),
                 "`max_nodes` is the high end of a range that starts at `nodes`",
             ),
             (
-                shape.gpus_per_task.is_some_and(|each| each == 0 || each > shape.gpus),
+                shape
+                    .gpus_per_task
+                    .is_some_and(|each| each == 0 || each > shape.gpus),
                 "`gpus` counts `gpus_per_task` too",
             ),
             (
-                request.array.as_ref().is_some_and(|array| !array.is_well_formed()),
+                request
+                    .array
+                    .as_ref()
+                    .is_some_and(|array| !array.is_well_formed()),
                 "an array needs ascending indices, each once, and room for one task at a time",
             ),
             (
                 request.deadline.is_some() && request.time.is_none(),
                 "a deadline needs a time limit, since a promise counts all of it. Add `--time`",
             ),
-            (request.firm && request.deadline.is_none(), "`--firm` needs a deadline"),
             (
-                request.confidence.is_some_and(|chance| !(chance > 0.0 && chance <= 1.0)),
+                request.firm && request.deadline.is_none(),
+                "`--firm` needs a deadline",
+            ),
+            (
+                request
+                    .confidence
+                    .is_some_and(|chance| !(chance > 0.0 && chance <= 1.0)),
                 "a confidence is above 0 and at most 1, such as 0.95",
             ),
         ];
         faults
             .iter()
             .find(|(found, _)| *found)
-            .map_or(Ok(()), |(_, fault)| Err(Rejection::Invalid((*fault).into())))
+            .map_or(Ok(()), |(_, fault)| {
+                Err(Rejection::Invalid((*fault).into()))
+            })
     }
 }

@@ -33,15 +33,23 @@ impl Broker {
         let id = self.attempts.new_id();
         let progress = &mut self.jobs.edit(job).progress;
         let tasks = match progress.sweep {
-            Some(_) => TaskRange { first: 0, count: lane.tasks },
-            None => progress.todo.take(lane.tasks).expect("only tasks that wait are booked"),
+            Some(_) => TaskRange {
+                first: 0,
+                count: lane.tasks,
+            },
+            None => progress
+                .todo
+                .take(lane.tasks)
+                .expect("only tasks that wait are booked"),
         };
         progress.attempts.insert(id);
         (progress.site, progress.engine_id, progress.given) = (Some(site.clone()), None, None);
         self.site_mut(site).last_attempt = id;
         let plan = &mut self.site_mut(site).plan;
         plan.take(&lane.slot);
-        let partition = plan.inventory.partitions[access.route.partition as usize].name.clone();
+        let partition = plan.inventory.partitions[access.route.partition as usize]
+            .name
+            .clone();
         self.file_attempt(Attempt {
             id,
             job,
@@ -68,8 +76,9 @@ impl Broker {
     pub(super) fn file_attempt(&mut self, attempt: Attempt) {
         let job = &self.jobs[&attempt.job];
         let picks_its_start = job.request.unplannable_option().is_some();
-        let is_queued_alone =
-            job.request.task_count() == 1 && !picks_its_start && !self.sites[&attempt.site].is_dedicated();
+        let is_queued_alone = job.request.task_count() == 1
+            && !picks_its_start
+            && !self.sites[&attempt.site].is_dedicated();
         let is_movable = attempt.reported.started_at.is_none()
             && job.sweep().is_none()
             && (job.promise.is_some() || is_queued_alone);
@@ -99,12 +108,18 @@ impl Broker {
         let (name, start) = (attempt.site.clone(), attempt.slot.period.start);
         let (job, partition, gap_at) = (attempt.job, attempt.slot.partition, attempt.slot.gap_at);
         let site = self.sites.get_mut(&name).expect("sites are never removed");
-        let is_a_sample = !self.attempts[&id].slot.is_assured() && self.attempts[&id].lease.is_none();
+        let is_a_sample =
+            !self.attempts[&id].slot.is_assured() && self.attempts[&id].lease.is_none();
         if !site.is_dedicated() && is_a_sample && !self.wait_samples.contains_key(&id) {
             let prospect = site.prospect(&self.jobs[&job].request, partition, start, gap_at, now);
             self.wait_samples.insert(
                 id,
-                WaitSample { site: name.clone(), prospect, since: now, had_a_gap: gap_at == Some(now) },
+                WaitSample {
+                    site: name.clone(),
+                    prospect,
+                    since: now,
+                    had_a_gap: gap_at == Some(now),
+                },
             );
         }
         site.booked.remove(&(start, id));
@@ -131,16 +146,27 @@ impl Broker {
     /// Puts a site's attempts on its new plan, which holds only those that the engine listed.
     pub(super) fn lay_out_attempts(&mut self, name: &SiteName, new_inventory: bool, now: Instant) {
         let site = self.sites.get_mut(name).expect("sites are never removed");
-        for ended in
-            site.plan.listed().keys().filter(|id| !site.active.contains(id)).copied().collect::<Vec<_>>()
+        for ended in site
+            .plan
+            .listed()
+            .keys()
+            .filter(|id| !site.active.contains(id))
+            .copied()
+            .collect::<Vec<_>>()
         {
             site.plan.unlist(ended);
         }
         let dedicated = site.is_dedicated();
-        let unlisted = site.active.iter().filter(|id| !site.plan.listed().contains_key(id));
+        let unlisted = site
+            .active
+            .iter()
+            .filter(|id| !site.plan.listed().contains_key(id));
         for id in unlisted.copied().collect::<Vec<_>>() {
             let slot = if self.sites[name].plan.is_out_of_line(id) {
-                Some(Slot { shares: Vec::new(), ..self.attempts[&id].slot.clone() })
+                Some(Slot {
+                    shares: Vec::new(),
+                    ..self.attempts[&id].slot.clone()
+                })
             } else if dedicated || self.attempts[&id].slot.is_assured() {
                 None
             } else {
@@ -151,9 +177,14 @@ impl Broker {
             let slot = attempt.slot.clone();
             self.site_mut(name).plan.take(&slot);
         }
-        let booked: Vec<_> =
-            self.sites[name].booked.iter().map(|(_, id)| self.attempts[id].slot.clone()).collect();
-        booked.iter().for_each(|slot| self.site_mut(name).plan.take(slot));
+        let booked: Vec<_> = self.sites[name]
+            .booked
+            .iter()
+            .map(|(_, id)| self.attempts[id].slot.clone())
+            .collect();
+        booked
+            .iter()
+            .for_each(|slot| self.site_mut(name).plan.take(slot));
         if new_inventory || !dedicated {
             self.rebook(name, now);
         }
@@ -162,7 +193,12 @@ impl Broker {
     /// Orders the bookings that can start, and returns when to look again.
     pub(super) fn advance_bookings(&mut self, name: &SiteName, now: Instant) -> Instant {
         let booked = |broker: &Self, most| -> Vec<AttemptId> {
-            broker.sites[name].booked.iter().take(most).map(|(_, id)| *id).collect()
+            broker.sites[name]
+                .booked
+                .iter()
+                .take(most)
+                .map(|(_, id)| *id)
+                .collect()
         };
         if !self.sites[name].is_dedicated() {
             // Somebody else's engine gives a job its place from the moment that it is submitted.
@@ -182,7 +218,10 @@ impl Broker {
         }
         self.stretch_overstays(name, now);
         let site = &self.sites[name];
-        if site.booked.first().is_some_and(|(start, _)| *start + site.plan.inventory.traits.start_delay < now)
+        if site
+            .booked
+            .first()
+            .is_some_and(|(start, _)| *start + site.plan.inventory.traits.start_delay < now)
         {
             self.rebook(name, now);
         }
@@ -197,32 +236,66 @@ impl Broker {
                 self.order(id, now);
             }
         }
-        let next = self.sites[name].booked.first().map_or(Instant::NEVER, |(start, _)| *start);
-        if next <= now { now + Span::SECOND } else { next }
+        let next = self.sites[name]
+            .booked
+            .first()
+            .map_or(Instant::NEVER, |(start, _)| *start);
+        if next <= now {
+            now + Span::SECOND
+        } else {
+            next
+        }
     }
 
     fn is_free_to_start(&self, id: AttemptId) -> bool {
-        self.jobs[&self.attempts[&id].job].progress.awaits.is_empty()
+        self.jobs[&self.attempts[&id].job]
+            .progress
+            .awaits
+            .is_empty()
     }
 
     fn awaits_unordered_work(&self, id: AttemptId) -> bool {
         let awaits = &self.jobs[&self.attempts[&id].job].progress.awaits;
-        awaits.iter().filter_map(|first| self.jobs.get(first)).any(|first| {
-            !first.progress.todo.is_empty()
-                || first.progress.attempts.iter().any(|its| self.attempts[its].ordered_at.is_none())
-        })
+        awaits
+            .iter()
+            .filter_map(|first| self.jobs.get(first))
+            .any(|first| {
+                !first.progress.todo.is_empty()
+                    || first
+                        .progress
+                        .attempts
+                        .iter()
+                        .any(|its| self.attempts[its].ordered_at.is_none())
+            })
     }
 
     /// A booking may be due while the attempt before it is still being stopped.
     fn fits_beside_the_active(&self, id: AttemptId, now: Instant) -> bool {
         let attempt = &self.attempts[&id];
         let site = &self.sites[&attempt.site];
-        let always = Period { start: now, end: Instant::NEVER };
-        let mut timeline = Timeline::new(site.plan.inventory.machines.iter().map(|machine| machine.capacity));
-        for share in site.active.iter().flat_map(|other| &self.attempts[other].slot.shares) {
+        let always = Period {
+            start: now,
+            end: Instant::NEVER,
+        };
+        let mut timeline = Timeline::new(
+            site.plan
+                .inventory
+                .machines
+                .iter()
+                .map(|machine| machine.capacity),
+        );
+        for share in site
+            .active
+            .iter()
+            .flat_map(|other| &self.attempts[other].slot.shares)
+        {
             timeline.take(share.machine, always, share.resources);
         }
-        attempt.slot.shares.iter().all(|share| timeline.free(share.machine, always).holds(share.resources))
+        attempt
+            .slot
+            .shares
+            .iter()
+            .all(|share| timeline.free(share.machine, always).holds(share.resources))
     }
 
     fn stretch_overstays(&mut self, name: &SiteName, now: Instant) {
@@ -233,8 +306,10 @@ impl Broker {
             // It starts after now if the clock has been set back.
             if end <= now || start > now {
                 site.plan.give(slot);
-                slot.period =
-                    Period { start: start.min(now), end: if end <= now { now + OVERSTAY } else { end } };
+                slot.period = Period {
+                    start: start.min(now),
+                    end: if end <= now { now + OVERSTAY } else { end },
+                };
                 site.plan.take(slot);
             }
         }
@@ -242,7 +317,9 @@ impl Broker {
 
     fn move_forward(&mut self, id: AttemptId, now: Instant) {
         let old = self.lift(id);
-        let sooner = self.refit(id, now, now).filter(|slot| slot.period.start < old.period.start);
+        let sooner = self
+            .refit(id, now, now)
+            .filter(|slot| slot.period.start < old.period.start);
         self.put_down(id, sooner.unwrap_or(old));
     }
 
@@ -287,12 +364,20 @@ impl Broker {
     fn refit(&self, id: AttemptId, from: Instant, now: Instant) -> Option<Slot> {
         let attempt = &self.attempts[&id];
         let site = &self.sites[&attempt.site];
-        let partition =
-            site.plan.inventory.partitions.iter().position(|found| found.name == attempt.partition)?;
+        let partition = site
+            .plan
+            .inventory
+            .partitions
+            .iter()
+            .position(|found| found.name == attempt.partition)?;
         let job = &self.jobs[&attempt.job];
         site.earliest(
-            Route { partition: partition as u32, ..attempt.slot.route() },
-            &job.request.shape(attempt.lease.is_some_and(|lease| lease.on_gpu)),
+            Route {
+                partition: partition as u32,
+                ..attempt.slot.route()
+            },
+            &job.request
+                .shape(attempt.lease.is_some_and(|lease| lease.on_gpu)),
             attempt.limit,
             attempt.pace_left(now),
             from.max(job.not_before.unwrap_or(from)),

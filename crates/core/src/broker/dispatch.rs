@@ -73,10 +73,18 @@ impl Broker {
         let job = &self.jobs[&id];
         for (name, site) in &mut self.sites {
             if job.is_ready() && terms_at(site, job).is_some() {
-                let expected_here = job.target.as_ref().is_some_and(|target| target.site == *name);
-                let time = job.mean_task().unwrap_or(job.request.limit()) * job.progress.todo.count();
-                let work = time.secs().unsigned_abs().saturating_mul(job.request.resources.total_cpus());
-                site.queue.insert(job.rank(), id, if expected_here { work } else { 0 });
+                let expected_here = job
+                    .target
+                    .as_ref()
+                    .is_some_and(|target| target.site == *name);
+                let time =
+                    job.mean_task().unwrap_or(job.request.limit()) * job.progress.todo.count();
+                let work = time
+                    .secs()
+                    .unsigned_abs()
+                    .saturating_mul(job.request.resources.total_cpus());
+                site.queue
+                    .insert(job.rank(), id, if expected_here { work } else { 0 });
                 if !std::mem::replace(&mut site.needs_dispatch, true) {
                     self.sites_to_dispatch.push_back(name.clone());
                 }
@@ -89,12 +97,16 @@ impl Broker {
     pub(super) fn change_turn(&mut self, id: JobId, turn: u64) {
         let old = self.jobs[&id].rank();
         self.jobs.edit(id).progress.turn = turn;
-        self.sites.values_mut().for_each(|site| site.queue.remove(old, id));
+        self.sites
+            .values_mut()
+            .for_each(|site| site.queue.remove(old, id));
     }
 
     /// Whether any site may still run a job's tasks.
     pub(super) fn has_a_site(&self, job: &Job) -> bool {
-        self.sites.values().any(|site| terms_at(site, job).is_some())
+        self.sites
+            .values()
+            .any(|site| terms_at(site, job).is_some())
     }
 
     /// Starts what can start at the sites that are marked for dispatch.
@@ -117,7 +129,13 @@ impl Broker {
                 wake_at = wake_at.min(now.round_down(Span::HOUR) + Span::HOUR);
             }
             if !site.active.is_empty() {
-                wake_at = wake_at.min(if site.is_silent(now) { now } else { site.heard_at } + site.silence());
+                wake_at = wake_at.min(
+                    if site.is_silent(now) {
+                        now
+                    } else {
+                        site.heard_at
+                    } + site.silence(),
+                );
             }
             site.wake_at = wake_at;
             self.sites_to_dispatch.pop_front();
@@ -130,7 +148,10 @@ impl Broker {
             return;
         }
 
-        let mut pass = Pass { engine_room: self.queue_room(name), ..Pass::default() };
+        let mut pass = Pass {
+            engine_room: self.queue_room(name),
+            ..Pass::default()
+        };
         while let Some((rank, id)) = self.sites[name].queue.first_from(pass.next) {
             if !self.has_room_for(&self.jobs[&id], name, &pass, now) {
                 break;
@@ -167,7 +188,13 @@ impl Broker {
         has_room && pass.passed < DEPTH
     }
 
-    fn serve_sweep(&mut self, place: (u128, JobId), name: &SiteName, pass: &mut Pass, now: Instant) -> Turn {
+    fn serve_sweep(
+        &mut self,
+        place: (u128, JobId),
+        name: &SiteName,
+        pass: &mut Pass,
+        now: Instant,
+    ) -> Turn {
         let (_, id) = place;
         match self.lease_out(id, name, now) {
             Leased::Given => pass.engine_room = pass.engine_room.saturating_sub(1),
@@ -185,7 +212,8 @@ impl Broker {
 
     fn serve_job(&mut self, id: JobId, name: &SiteName, pass: &mut Pass, now: Instant) -> Turn {
         let (site, job) = (&self.sites[name], &self.jobs[&id]);
-        let Some(start) = start_at(site, job, now).filter(|start| !self.is_better_off(job, site, start, now))
+        let Some(start) =
+            start_at(site, job, now).filter(|start| !self.is_better_off(job, site, start, now))
         else {
             return Turn::Skipped;
         };
@@ -195,7 +223,11 @@ impl Broker {
         }
 
         let is_ordered_now = starts_now || !site.is_dedicated();
-        let in_turn = if site.is_workstation() { self.place_job(id, now) } else { None };
+        let in_turn = if site.is_workstation() {
+            self.place_job(id, now)
+        } else {
+            None
+        };
         let (there, Start { access, rate, lane }) = in_turn.unwrap_or((name.clone(), start));
         let attempt = self.book(id, &there, access, rate, lane);
         self.mark_for_dispatch(&there);
@@ -244,8 +276,9 @@ impl Broker {
         let staging = start.access.pace.staging;
         let is_sooner = |target: &Target| {
             let other = &self.sites[&target.site];
-            let its_staging =
-                terms_at(other, job).filter(|_| other.takes_work(now)).map(|it| it.pace.staging);
+            let its_staging = terms_at(other, job)
+                .filter(|_| other.takes_work(now))
+                .map(|it| it.pace.staging);
             target.site != site.profile.name
                 && now <= target.start + LOYALTY
                 && its_staging.is_some_and(|its| target.start.max(now + its) < now + staging)
@@ -258,7 +291,10 @@ impl Broker {
 
     /// The attempts that a site has been told to run, and that have not started.
     fn queued_at(&self, name: &SiteName) -> impl Iterator<Item = &AttemptId> {
-        self.sites[name].active.iter().filter(|id| self.attempts[id].phase() != Phase::Running)
+        self.sites[name]
+            .active
+            .iter()
+            .filter(|id| self.attempts[id].phase() != Phase::Running)
     }
 
     /// How many more attempts a site's engine may be given to queue.
@@ -288,7 +324,9 @@ impl Broker {
             }
         }
         job.target.as_ref().is_none_or(|target| {
-            target.site == *name || now > target.start + LOYALTY || !self.sites[&target.site].takes_work(now)
+            target.site == *name
+                || now > target.start + LOYALTY
+                || !self.sites[&target.site].takes_work(now)
         })
     }
 }
@@ -302,12 +340,20 @@ pub(super) fn terms_at(site: &Site, job: &Job) -> Option<Access> {
         return None;
     }
     if let Some(search) = job.request.sweep {
-        return search.kinds().iter().rev().find_map(|&on_gpu| site.access_for(job, on_gpu));
+        return search
+            .kinds()
+            .iter()
+            .rev()
+            .find_map(|&on_gpu| site.access_for(job, on_gpu));
     }
     let access = site.access(&job.user, &job.request).ok()?;
     match job.quoted.as_ref().filter(|quoted| quoted.site == *name) {
-        Some(quoted) => Some(Access { is_doubted: access.is_doubted || quoted.is_doubted, ..access }),
-        None => (!access.is_doubted && site.least_rate(&job.payer, access) <= job.max_rate).then_some(access),
+        Some(quoted) => Some(Access {
+            is_doubted: access.is_doubted || quoted.is_doubted,
+            ..access
+        }),
+        None => (!access.is_doubted && site.least_rate(&job.payer, access) <= job.max_rate)
+            .then_some(access),
     }
 }
 
@@ -315,7 +361,11 @@ pub(super) fn terms_at(site: &Site, job: &Job) -> Option<Access> {
 pub(super) fn start_at(site: &Site, job: &Job, now: Instant) -> Option<Start> {
     let access = terms_at(site, job)?;
     let lane = next_lane(site, job, access, now)?;
-    Some(Start { access, rate: site.rate_of(job, access, lane.slot.period)?, lane })
+    Some(Start {
+        access,
+        rate: site.rate_of(job, access, lane.slot.period)?,
+        lane,
+    })
 }
 
 /// The next order of a job at a site: one task until their length is known, then as many as fill a
@@ -326,13 +376,22 @@ pub(super) fn next_lane(site: &Site, job: &Job, access: Access, now: Instant) ->
     // An order should last well longer than its start takes: milliseconds here, a queue's turn there.
     let (shortest, slice) = match site.is_dedicated() {
         true => (Span::from_millis(100), Span::from_secs(10)),
-        false => (Span::from_secs(10), limit.clamp(Span::MINUTE, Span::MINUTE * 10)),
+        false => (
+            Span::from_secs(10),
+            limit.clamp(Span::MINUTE, Span::MINUTE * 10),
+        ),
     };
     let slice = longest.map_or(slice, |longest| slice.min(longest - limit));
-    let tasks = job.mean_task().filter(|_| !site.runs_unbatched(&job.request, access)).map_or(1, |mean| {
-        let even = u64::from(job.progress.todo.count()) / (2 * u64::from(site.width(&job.request, access)));
-        even.max(shortest.count_of(mean)).min(slice.count_of(mean)).min(LARGEST_BATCH)
-    });
+    let tasks = job
+        .mean_task()
+        .filter(|_| !site.runs_unbatched(&job.request, access))
+        .map_or(1, |mean| {
+            let even = u64::from(job.progress.todo.count())
+                / (2 * u64::from(site.width(&job.request, access)));
+            even.max(shortest.count_of(mean))
+                .min(slice.count_of(mean))
+                .min(LARGEST_BATCH)
+        });
     let tasks = (tasks as u32).clamp(1, job.progress.todo.count().max(1));
     let limit = if tasks == 1 { limit } else { limit + slice };
     site.within_limits(access, 1, limit).ok()?;

@@ -90,13 +90,23 @@ pub enum Wait {
 
 impl Broker {
     pub fn state_of(&self, job: &Job) -> JobState {
-        let attempts = || job.progress.attempts.iter().filter_map(|id| self.attempts.get(id));
+        let attempts = || {
+            job.progress
+                .attempts
+                .iter()
+                .filter_map(|id| self.attempts.get(id))
+        };
         // Between two leases a sweep is still under way.
-        let is_under_way =
-            job.sweep().is_some_and(|sweep| sweep.successes > 0 && !job.progress.attempts.is_empty());
+        let is_under_way = job
+            .sweep()
+            .is_some_and(|sweep| sweep.successes > 0 && !job.progress.attempts.is_empty());
         job.final_state().unwrap_or_else(|| match () {
-            _ if is_under_way || attempts().any(|attempt| attempt.is_running()) => JobState::Running,
-            _ if attempts().any(|attempt| matches!(attempt.phase(), Phase::Queued | Phase::Running)) => {
+            _ if is_under_way || attempts().any(|attempt| attempt.is_running()) => {
+                JobState::Running
+            }
+            _ if attempts()
+                .any(|attempt| matches!(attempt.phase(), Phase::Queued | Phase::Running)) =>
+            {
                 JobState::Queued
             }
             _ => JobState::Waiting,
@@ -107,10 +117,19 @@ impl Broker {
     pub fn standing(&self, job: &Job, now: Instant) -> Standing {
         let mut tasks = job.progress.counts;
         if let Some(state) = job.final_state() {
-            return Standing { state, tasks, wait: None };
+            return Standing {
+                state,
+                tasks,
+                wait: None,
+            };
         }
         tasks.waiting = job.progress.todo.count();
-        for attempt in job.progress.attempts.iter().filter_map(|id| self.attempts.get(id)) {
+        for attempt in job
+            .progress
+            .attempts
+            .iter()
+            .filter_map(|id| self.attempts.get(id))
+        {
             let left = attempt.unfinished().count;
             match attempt.phase() {
                 Phase::Booked | Phase::Ordered => tasks.waiting += left,
@@ -124,8 +143,11 @@ impl Broker {
         let state = self.state_of(job);
         if let Some(sweep) = job.sweep() {
             let is = |wanted| u32::from(state == wanted);
-            let (waiting, queued, running) =
-                (is(JobState::Waiting), is(JobState::Queued), is(JobState::Running));
+            let (waiting, queued, running) = (
+                is(JobState::Waiting),
+                is(JobState::Queued),
+                is(JobState::Running),
+            );
             let wait = if sweep.is_paused {
                 Some(Wait::Suspended)
             } else {
@@ -133,18 +155,33 @@ impl Broker {
             };
             return Standing {
                 state,
-                tasks: TaskCounts { waiting, queued, running, ..TaskCounts::default() },
+                tasks: TaskCounts {
+                    waiting,
+                    queued,
+                    running,
+                    ..TaskCounts::default()
+                },
                 wait,
             };
         }
-        Standing { state, tasks, wait: self.wait_of(job, now) }
+        Standing {
+            state,
+            tasks,
+            wait: self.wait_of(job, now),
+        }
     }
 
     fn wait_of(&self, job: &Job, now: Instant) -> Option<Wait> {
         if !job.progress.awaits.is_empty() {
-            return Some(Wait::After { jobs: job.progress.awaits.iter().copied().collect() });
+            return Some(Wait::After {
+                jobs: job.progress.awaits.iter().copied().collect(),
+            });
         }
-        let attempts = job.progress.attempts.iter().filter_map(|id| self.attempts.get(id));
+        let attempts = job
+            .progress
+            .attempts
+            .iter()
+            .filter_map(|id| self.attempts.get(id));
         let Some(foremost) =
             attempts.min_by_key(|attempt| (!attempt.is_running(), attempt.slot.period.start))
         else {
@@ -158,40 +195,60 @@ impl Broker {
             Phase::Booked if job.not_before > Some(now) && self.sites[&site].is_workstation() => {
                 Some(Wait::Quieter { site })
             }
-            Phase::Booked if job.not_before > Some(now) => {
-                Some(Wait::Thrifty { site, start: foremost.slot.period.start })
-            }
+            Phase::Booked if job.not_before > Some(now) => Some(Wait::Thrifty {
+                site,
+                start: foremost.slot.period.start,
+            }),
             Phase::Booked => Some(match self.sites[&site].obstacle(now) {
-                Some(unavailability) => Wait::Shut { site, unavailability },
-                None => Wait::Booked { site, start: foremost.slot.period.start },
+                Some(unavailability) => Wait::Shut {
+                    site,
+                    unavailability,
+                },
+                None => Wait::Booked {
+                    site,
+                    start: foremost.slot.period.start,
+                },
             }),
             _ if self.sites[&site].is_silent(now) => Some(Wait::Silent { site }),
             _ if foremost.cancelling => Some(Wait::Stopping { site }),
             _ if foremost.recalled => Some(Wait::Moving { site }),
             Phase::Ordered => Some(Wait::Sent { site, words }),
-            Phase::Queued => {
-                Some(Wait::AtEngine { site, words, planned_start: foremost.reported.planned_start })
-            }
-            Phase::Running if foremost.reported.is_requeued => {
-                Some(Wait::Requeued { site, words, planned_start: foremost.reported.planned_start })
-            }
-            Phase::Running | Phase::Ended(_) => {
-                foremost.reported.usage.as_ref()?.paused_at.map(|_| Wait::Paused { site })
-            }
+            Phase::Queued => Some(Wait::AtEngine {
+                site,
+                words,
+                planned_start: foremost.reported.planned_start,
+            }),
+            Phase::Running if foremost.reported.is_requeued => Some(Wait::Requeued {
+                site,
+                words,
+                planned_start: foremost.reported.planned_start,
+            }),
+            Phase::Running | Phase::Ended(_) => foremost
+                .reported
+                .usage
+                .as_ref()?
+                .paused_at
+                .map(|_| Wait::Paused { site }),
         }
     }
 
     fn wait_at_the_broker(&self, job: &Job, now: Instant) -> Wait {
         let turn = job.rank();
-        let open_to_it = || self.sites.values().filter(|site| site.queue.holds(turn, job.id));
-        let starts = open_to_it().filter(|site| site.takes_work(now)).filter_map(|site| {
-            let lane = next_lane(site, job, terms_at(site, job)?, now)?;
-            Some((lane.slot.period.start, site))
-        });
+        let open_to_it = || {
+            self.sites
+                .values()
+                .filter(|site| site.queue.holds(turn, job.id))
+        };
+        let starts = open_to_it()
+            .filter(|site| site.takes_work(now))
+            .filter_map(|site| {
+                let lane = next_lane(site, job, terms_at(site, job)?, now)?;
+                Some((lane.slot.period.start, site))
+            });
         match starts.min_by_key(|(start, _)| *start) {
-            Some((start, site)) if start <= now && site.is_workstation() => {
-                Wait::Quieter { site: site.profile.name.clone() }
-            }
+            Some((start, site)) if start <= now && site.is_workstation() => Wait::Quieter {
+                site: site.profile.name.clone(),
+            },
             Some((start, site)) => Wait::Busy {
                 site: site.profile.name.clone(),
                 ahead: site.queue.count_before(turn, job.id, COUNTED_AHEAD),

@@ -53,14 +53,23 @@ impl Broker {
     pub fn inherit(&mut self, old: Self) {
         self.rules = old.rules;
         for (name, site) in old.sites {
-            site.forecaster.into_iter().for_each(|forecaster| self.set_forecaster(&name, forecaster));
+            site.forecaster
+                .into_iter()
+                .for_each(|forecaster| self.set_forecaster(&name, forecaster));
         }
     }
 
     /// One for each offer, best first.
-    pub fn expect(&self, submission: &Submission, offers: &[Offer], now: Instant) -> Vec<Expectation> {
+    pub fn expect(
+        &self,
+        submission: &Submission,
+        offers: &[Offer],
+        now: Instant,
+    ) -> Vec<Expectation> {
         let offers = offers.iter().enumerate();
-        offers.map(|(place, offer)| self.expectation(submission, offer, place < HINTED, now)).collect()
+        offers
+            .map(|(place, offer)| self.expectation(submission, offer, place < HINTED, now))
+            .collect()
     }
 
     fn expectation(
@@ -73,16 +82,31 @@ impl Broker {
         let site = &self.sites[&offer.site];
         let partition = &site.plan.inventory.partitions[offer.access.route.partition as usize].name;
         let own = self.run_times.forecast(&sketch(user, request, ""), now);
-        let by_history =
-            || Some(site.forecaster.as_ref()?.run_times.forecast(&sketch(user, request, partition), now));
+        let by_history = || {
+            Some(
+                site.forecaster
+                    .as_ref()?
+                    .run_times
+                    .forecast(&sketch(user, request, partition), now),
+            )
+        };
         let run_time = Some(own)
             .filter(|own| own.basis >= ENOUGH_JOBS)
             .or_else(|| by_history().filter(|found| found.basis > own.basis));
         let run_time = run_time.or(Some(own)).filter(|found| found.basis > 0);
 
-        let prospect = site.prospect(request, offer.access.route.partition, offer.start, None, now);
-        let by_the_record =
-            site.profile.punctuality.slack_for(&prospect, 0.5).unwrap_or(prospect.planned_wait);
+        let prospect = site.prospect(
+            request,
+            offer.access.route.partition,
+            offer.start,
+            None,
+            now,
+        );
+        let by_the_record = site
+            .profile
+            .punctuality
+            .slack_for(&prospect, 0.5)
+            .unwrap_or(prospect.planned_wait);
         // Jobs that end early bring a start forward, but a reservation does not end early.
         let is_fixed = site.plan.is_reserved_before(offer.finish_by)
             || !request.after.is_empty()
@@ -95,13 +119,15 @@ impl Broker {
             _ if is_fixed => by_the_record.max(prospect.planned_wait),
             _ => by_the_record,
         };
-        let needed =
-            run_time.filter(|found| found.basis >= ENOUGH_JOBS).map_or(Span::MINUTE, |found| found.high);
+        let needed = run_time
+            .filter(|found| found.basis >= ENOUGH_JOBS)
+            .map_or(Span::MINUTE, |found| found.high);
         Expectation {
             start: now + wait,
             run_time,
-            cost: run_time
-                .map_or(offer.max_cost, |found| offer.rate.for_time(found.mean * request.task_count())),
+            cost: run_time.map_or(offer.max_cost, |found| {
+                offer.rate.for_time(found.mean * request.task_count())
+            }),
             sooner: (with_hint
                 && request.after.is_empty()
                 && request.min_time.is_none()
@@ -125,8 +151,13 @@ impl Broker {
             .zip(job.progress.ended_at)
             .filter(|_| job.progress.exit_code.is_some() && job.sweep().is_none())
         {
-            self.run_times.submit(job.id.0, sketch(&job.user, &job.request, ""), job.submitted_at);
-            self.run_times.end(job.id.0, Some(runtime), Some(fate), ended_at);
+            self.run_times.submit(
+                job.id.0,
+                sketch(&job.user, &job.request, ""),
+                job.submitted_at,
+            );
+            self.run_times
+                .end(job.id.0, Some(runtime), Some(fate), ended_at);
         }
     }
 
@@ -138,18 +169,37 @@ impl Broker {
         started_at: Option<Instant>,
         left_at: Instant,
     ) {
-        let Some(WaitSample { site: name, prospect, since, had_a_gap }) = self.wait_samples.remove(&id)
+        let Some(WaitSample {
+            site: name,
+            prospect,
+            since,
+            had_a_gap,
+        }) = self.wait_samples.remove(&id)
         else {
             return;
         };
         let site = self.site_mut(&name);
         // A slot has room for the engine's delay, and the agent's own takes up to a poll.
-        let poll = site.profile.agent_policy.as_ref().map_or(Span::ZERO, |agent_policy| agent_policy.poll);
+        let poll = site
+            .profile
+            .agent_policy
+            .as_ref()
+            .map_or(Span::ZERO, |agent_policy| agent_policy.poll);
         let waited = left_at - since - site.plan.inventory.traits.start_delay - poll;
         let planned = prospect.planned_wait;
-        let slacks = [(planned, 2), (planned * 3, 2), (limit, 4), (limit, 1), (limit * 4, 1)];
-        let slacks = slacks.into_iter().map(|(span, parts)| Span::from_millis(span.millis() / parts));
-        site.profile.punctuality.learn(&prospect, waited, started_at.is_some(), slacks);
+        let slacks = [
+            (planned, 2),
+            (planned * 3, 2),
+            (limit, 4),
+            (limit, 1),
+            (limit * 4, 1),
+        ];
+        let slacks = slacks
+            .into_iter()
+            .map(|(span, parts)| Span::from_millis(span.millis() / parts));
+        site.profile
+            .punctuality
+            .learn(&prospect, waited, started_at.is_some(), slacks);
         if had_a_gap && (started_at.is_some() || waited > Span::ZERO) {
             site.profile.punctuality.learn_gap(waited == Span::ZERO);
         }
@@ -162,7 +212,11 @@ impl Broker {
         let (shape, counts) = (&job.request.resources, job.progress.counts);
         Some(Record {
             site: attempt.site.to_string(),
-            job: if job.is_spread() { format!("{}_{}", job.id, attempt.id) } else { job.id.to_string() },
+            job: if job.is_spread() {
+                format!("{}_{}", job.id, attempt.id)
+            } else {
+                job.id.to_string()
+            },
             user: job.user.to_string(),
             name: job.name().to_owned(),
             submit: Some(job.submitted_at),

@@ -39,7 +39,9 @@ impl Broker {
     /// Takes readings of the machines in a site's inventory, or of its one machine before that has come.
     /// A reading stands for five minutes, or for one of the site's polls if that is longer.
     pub fn handle_readings(&mut self, name: &SiteName, observations: &[Observation], now: Instant) {
-        let Some(site) = self.sites.get_mut(name) else { return };
+        let Some(site) = self.sites.get_mut(name) else {
+            return;
+        };
         let manner = Manner {
             stands_for: site
                 .profile
@@ -49,7 +51,13 @@ impl Broker {
             is_ours_alone: site.is_dedicated() && !site.is_workstation(),
             watches_the_owner: site.is_workstation(),
         };
-        let listed = BTreeSet::from_iter(site.plan.inventory.machines.iter().map(|machine| &machine.name));
+        let listed = BTreeSet::from_iter(
+            site.plan
+                .inventory
+                .machines
+                .iter()
+                .map(|machine| &machine.name),
+        );
         let is_the_first = listed.is_empty() && site.machines.is_empty() && observations.len() == 1;
         let (unavailability, mut is_new_speed) = (site.unavailability(now), false);
         for seen in observations {
@@ -62,7 +70,11 @@ impl Broker {
             let speed = machine.latest.speed;
             let noted = machine.note(seen.clone(), manner, now);
             is_new_speed |= machine.latest.speed != speed;
-            self.changes.machines.extend(noted.is_worth_storing.then(|| (name.clone(), seen.name.clone())));
+            self.changes.machines.extend(
+                noted
+                    .is_worth_storing
+                    .then(|| (name.clone(), seen.name.clone())),
+            );
             let closed = |(start, rollup)| ClosedPeriod {
                 site: name.clone(),
                 machine: seen.name.clone(),
@@ -82,14 +94,23 @@ impl Broker {
     /// Takes what a site's agent has seen of its links.
     pub fn handle_crossings(&mut self, name: &SiteName, crossings: &[Crossing], now: Instant) {
         for Crossing { peer, kind } in crossings {
-            let is_a_peer = peer.as_ref().is_some_and(|peer| peer != name && self.sites.contains_key(peer));
-            let Some(profile) = self.sites.get_mut(name).map(|site| &mut site.profile) else { return };
+            let is_a_peer = peer
+                .as_ref()
+                .is_some_and(|peer| peer != name && self.sites.contains_key(peer));
+            let Some(profile) = self.sites.get_mut(name).map(|site| &mut site.profile) else {
+                return;
+            };
             let link = match peer {
                 None => &mut profile.link,
                 Some(peer) if is_a_peer => {
                     if profile.peers.len() >= MOST_PEERS && !profile.peers.contains_key(peer) {
-                        let oldest = profile.peers.iter().min_by_key(|(_, link)| link.measured_at);
-                        oldest.map(|(peer, _)| peer.clone()).map(|peer| profile.peers.remove(&peer));
+                        let oldest = profile
+                            .peers
+                            .iter()
+                            .min_by_key(|(_, link)| link.measured_at);
+                        oldest
+                            .map(|(peer, _)| peer.clone())
+                            .map(|peer| profile.peers.remove(&peer));
                     }
                     profile.peers.entry(peer.clone()).or_default()
                 }
@@ -105,12 +126,26 @@ impl Broker {
 
     /// With words, the site gets no new work; what it runs or has promised goes on. With none, it is back at
     /// work, and so are those of its machines that were set aside.
-    pub fn drain(&mut self, name: &SiteName, words: Option<String>, now: Instant) -> Result<(), Rejection> {
-        let site = self.sites.get_mut(name).ok_or_else(|| Rejection::no_site(name))?;
+    pub fn drain(
+        &mut self,
+        name: &SiteName,
+        words: Option<String>,
+        now: Instant,
+    ) -> Result<(), Rejection> {
+        let site = self
+            .sites
+            .get_mut(name)
+            .ok_or_else(|| Rejection::no_site(name))?;
         if words.is_none() {
-            for (machine, watched) in site.machines.iter_mut().filter(|(_, it)| it.aside(now).is_some()) {
+            for (machine, watched) in site
+                .machines
+                .iter_mut()
+                .filter(|(_, it)| it.aside(now).is_some())
+            {
                 watched.forgive();
-                self.changes.machines.insert((name.clone(), machine.clone()));
+                self.changes
+                    .machines
+                    .insert((name.clone(), machine.clone()));
             }
         }
         site.profile.drained = words.map(super::progress::shorten);
@@ -130,15 +165,29 @@ impl Broker {
     pub(super) fn match_machines(&mut self, name: &SiteName, new_inventory: bool, now: Instant) {
         let site = self.sites.get_mut(name).expect("sites are never removed");
         if new_inventory {
-            let listed =
-                BTreeSet::from_iter(site.plan.inventory.machines.iter().map(|machine| &machine.name));
-            let gone = site.machines.extract_if(.., |machine, _| !listed.contains(machine));
-            self.changes.machines.extend(gone.map(|(machine, _)| (name.clone(), machine)));
+            let listed = BTreeSet::from_iter(
+                site.plan
+                    .inventory
+                    .machines
+                    .iter()
+                    .map(|machine| &machine.name),
+            );
+            let gone = site
+                .machines
+                .extract_if(.., |machine, _| !listed.contains(machine));
+            self.changes
+                .machines
+                .extend(gone.map(|(machine, _)| (name.clone(), machine)));
         }
         if !site.is_dedicated() {
             for (machine, aside) in site.asides(now) {
-                site.plan
-                    .withhold(machine, crate::planning::timeline::Period { start: now, end: aside.until });
+                site.plan.withhold(
+                    machine,
+                    crate::planning::timeline::Period {
+                        start: now,
+                        end: aside.until,
+                    },
+                );
             }
         }
     }
@@ -147,15 +196,32 @@ impl Broker {
     pub(super) fn judge_machine(&mut self, id: AttemptId, outcome: Outcome, now: Instant) {
         let attempt = &self.attempts[&id];
         let (reported, job) = (&attempt.reported, &self.jobs[&attempt.job]);
-        let is_a_fault = reported.started_at.is_some() && matches!(outcome, Outcome::Lost | Outcome::Failed);
+        let is_a_fault =
+            reported.started_at.is_some() && matches!(outcome, Outcome::Lost | Outcome::Failed);
         let failures = reported.failures + u32::from(is_a_fault);
-        let site = self.sites.get_mut(&attempt.site).expect("sites are never removed");
-        let only = site.machines.keys().next().filter(|_| site.plan.inventory.machines.len() == 1);
-        let Some(name) = only.or(reported.usage.as_ref().and_then(|usage| usage.machine.as_ref())).cloned()
+        let site = self
+            .sites
+            .get_mut(&attempt.site)
+            .expect("sites are never removed");
+        let only = site
+            .machines
+            .keys()
+            .next()
+            .filter(|_| site.plan.inventory.machines.len() == 1);
+        let Some(name) = only
+            .or(reported
+                .usage
+                .as_ref()
+                .and_then(|usage| usage.machine.as_ref()))
+            .cloned()
         else {
             return;
         };
-        let Some(machine) = site.machines.get_mut(&name).filter(|_| reported.successes + failures > 0) else {
+        let Some(machine) = site
+            .machines
+            .get_mut(&name)
+            .filter(|_| reported.successes + failures > 0)
+        else {
             return;
         };
 
@@ -163,11 +229,16 @@ impl Broker {
         if self.kinds.len() >= KINDS_KEPT && !self.kinds.contains_key(&id) {
             self.kinds.pop_first();
         }
-        let (kind, key) = (self.kinds.entry(id).or_default(), (attempt.site.clone(), name));
+        let (kind, key) = (
+            self.kinds.entry(id).or_default(),
+            (attempt.site.clone(), name),
+        );
         if reported.successes > 0 {
             kind.successes = kind.successes.saturating_add(reported.successes);
             (kind.failures, kind.succeeded_at) = (kind.failures.saturating_add(failures), now);
-            self.changes.machines.extend((!machine.failures.is_empty()).then(|| key.clone()));
+            self.changes
+                .machines
+                .extend((!machine.failures.is_empty()).then(|| key.clone()));
             machine.prove();
             self.suspects.remove(&key);
         } else {
@@ -177,8 +248,11 @@ impl Broker {
             let counted = (failures as usize).min(SUSPICIOUS);
             kind.failures = kind.failures.saturating_add(counted as u32);
             machine.failures.extend(std::iter::repeat_n(id, counted));
-            machine.failures.drain(..machine.failures.len().saturating_sub(SUSPICIOUS * 10));
-            self.suspects.extend((machine.failures.len() >= SUSPICIOUS).then_some(key));
+            machine
+                .failures
+                .drain(..machine.failures.len().saturating_sub(SUSPICIOUS * 10));
+            self.suspects
+                .extend((machine.failures.len() >= SUSPICIOUS).then_some(key));
         }
         self.convict(id, now);
     }
@@ -192,17 +266,25 @@ impl Broker {
                     let is_fresh = kind.succeeded_at + Span::MINUTE >= machine.failing_since;
                     is_fresh
                         && kind.successes > 0
-                        && kind.failures.saturating_sub(here).saturating_mul(SOUND) <= kind.successes
+                        && kind.failures.saturating_sub(here).saturating_mul(SOUND)
+                            <= kind.successes
                 })
             };
             machine.failures.contains(&kind)
                 && machine.failures.iter().filter(succeeds_elsewhere).count() >= SUSPICIOUS
         };
-        let found =
-            |(site, name): &(SiteName, String)| self.sites[site].machines.get(name).is_some_and(is_at_fault);
+        let found = |(site, name): &(SiteName, String)| {
+            self.sites[site].machines.get(name).is_some_and(is_at_fault)
+        };
         for (site, name) in Vec::from_iter(self.suspects.iter().filter(|key| found(key)).cloned()) {
-            let machine = self.site_mut(&site).machines.get_mut(&name).filter(|it| it.aside(now).is_none());
-            machine.into_iter().for_each(|machine| machine.set_aside(Fault::FailingJobs, now));
+            let machine = self
+                .site_mut(&site)
+                .machines
+                .get_mut(&name)
+                .filter(|it| it.aside(now).is_none());
+            machine
+                .into_iter()
+                .for_each(|machine| machine.set_aside(Fault::FailingJobs, now));
             self.suspects.remove(&(site.clone(), name.clone()));
             self.changes.machines.insert((site, name));
         }
@@ -210,7 +292,8 @@ impl Broker {
 
     /// A site has opened or closed.
     fn reconsider(&mut self, name: &SiteName, now: Instant) {
-        self.sites_with_new_schedule.extend((!self.attempts.movable().is_empty()).then(|| name.clone()));
+        self.sites_with_new_schedule
+            .extend((!self.attempts.movable().is_empty()).then(|| name.clone()));
         self.mark_for_dispatch(name);
         self.dispatch(now);
     }

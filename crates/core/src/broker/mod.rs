@@ -137,7 +137,9 @@ impl Broker {
             allowed_at: saved.allowed_at,
             limits,
             sites: sites
-                .map(|(profile, inventory)| (profile.name.clone(), Site::new(profile, inventory, now)))
+                .map(|(profile, inventory)| {
+                    (profile.name.clone(), Site::new(profile, inventory, now))
+                })
                 .collect(),
             jobs: OpenJobs::restore(saved.open_jobs, saved.last_job),
             attempts: OpenAttempts::after(saved.last_attempt),
@@ -145,15 +147,28 @@ impl Broker {
             ..Self::default()
         };
         for (site, machine) in saved.machines {
-            broker.site_mut(&site).machines.insert(machine.latest.name.clone(), machine);
+            broker
+                .site_mut(&site)
+                .machines
+                .insert(machine.latest.name.clone(), machine);
         }
         broker.name_borrowers();
-        saved.recent_jobs.iter().for_each(|job| broker.learn_run_time(job));
-        saved.open_attempts.into_iter().for_each(|attempt| broker.file_attempt(attempt));
+        saved
+            .recent_jobs
+            .iter()
+            .for_each(|job| broker.learn_run_time(job));
+        saved
+            .open_attempts
+            .into_iter()
+            .for_each(|attempt| broker.file_attempt(attempt));
         for id in broker.jobs.ids() {
             broker.enqueue(id);
             // Its agents call back first, lest it seem to have no site.
-            broker.reviews.extend(broker.jobs[&id].sweep().map(|_| (id, now + crate::Span::from_secs(5))));
+            broker.reviews.extend(
+                broker.jobs[&id]
+                    .sweep()
+                    .map(|_| (id, now + crate::Span::from_secs(5))),
+            );
         }
         broker
     }
@@ -174,8 +189,12 @@ impl Broker {
     }
 
     pub fn wake_at(&self) -> Instant {
-        let others =
-            [self.jobs.next_deadline(), self.sites_with_new_schedule.first().map(|_| Instant::default())];
+        let others = [
+            self.jobs.next_deadline(),
+            self.sites_with_new_schedule
+                .first()
+                .map(|_| Instant::default()),
+        ];
         self.sites
             .values()
             .map(|site| site.wake_at)
@@ -186,7 +205,8 @@ impl Broker {
 
     /// Whether a job waits that a new schedule could start or move.
     pub fn has_waiting_jobs(&self) -> bool {
-        !self.attempts.movable().is_empty() || self.sites.values().any(|site| !site.queue.is_empty())
+        !self.attempts.movable().is_empty()
+            || self.sites.values().any(|site| !site.queue.is_empty())
     }
 
     pub fn take_changes(&mut self) -> Changes {
@@ -220,7 +240,10 @@ impl Broker {
 
     /// One that has not been removed.
     pub fn site(&self, name: &SiteName) -> Result<&Site, Rejection> {
-        self.sites.get(name).filter(|site| !site.profile.removed).ok_or_else(|| Rejection::no_site(name))
+        self.sites
+            .get(name)
+            .filter(|site| !site.profile.removed)
+            .ok_or_else(|| Rejection::no_site(name))
     }
 
     /// An open attempt.

@@ -19,11 +19,20 @@ impl Broker {
         let plan = &site.plan;
         let machines = 0..plan.inventory.machines.len() as u32;
         let stretches = machines.flat_map(|machine| {
-            plan.timeline.stretches(machine, period.start).take_while(|it| it.period.start < period.end)
+            plan.timeline
+                .stretches(machine, period.start)
+                .take_while(|it| it.period.start < period.end)
         });
-        let free = means(stretches.map(|stretch| (stretch.period, stretch.free.cpus.into())), period, steps);
-        let own =
-            site.active.iter().filter(|id| !plan.listed().contains_key(id)).map(|id| &self.attempts[id]);
+        let free = means(
+            stretches.map(|stretch| (stretch.period, stretch.free.cpus.into())),
+            period,
+            steps,
+        );
+        let own = site
+            .active
+            .iter()
+            .filter(|id| !plan.listed().contains_key(id))
+            .map(|id| &self.attempts[id]);
         let own = own
             .filter(|attempt| attempt.phase() == Phase::Running)
             .map(|attempt| (attempt.slot.period, attempt.slot.cpus()));
@@ -37,7 +46,11 @@ impl Broker {
             *reserved = reserved.min(taken - *running);
             planned.push(taken - *running - *reserved);
         }
-        Occupancy { running, planned, reserved }
+        Occupancy {
+            running,
+            planned,
+            reserved,
+        }
     }
 }
 
@@ -45,9 +58,12 @@ impl Broker {
 fn means(amounts: impl Iterator<Item = (Period, u64)>, whole: Period, steps: usize) -> Vec<f64> {
     let mut changes = vec![0.0; steps + 2];
     for (period, amount) in amounts {
-        for (at, change) in [(period.start, amount as f64), (period.end.max(period.start), -(amount as f64))]
-        {
-            let place = (at.min(whole.end) - whole.start).secs_f64() / (whole.end - whole.start).secs_f64()
+        for (at, change) in [
+            (period.start, amount as f64),
+            (period.end.max(period.start), -(amount as f64)),
+        ] {
+            let place = (at.min(whole.end) - whole.start).secs_f64()
+                / (whole.end - whole.start).secs_f64()
                 * steps as f64;
             changes[place as usize] += change * (1.0 - place.fract());
             changes[place as usize + 1] += change * place.fract();

@@ -38,7 +38,9 @@ impl Broker {
         recalling: &BTreeSet<AttemptId>,
         now: Instant,
     ) -> Instructions {
-        let Some(site) = self.sites.get_mut(name) else { return Instructions::default() };
+        let Some(site) = self.sites.get_mut(name) else {
+            return Instructions::default();
+        };
         if std::mem::replace(&mut site.heard_at, now) + site.silence() <= now {
             self.mark_for_dispatch(name);
             self.dispatch(now);
@@ -46,11 +48,27 @@ impl Broker {
         let trials = self.site_mut(name).trials.take_unsent();
         let active = &self.sites[name].active;
         let unwanted = |id: &&AttemptId| !active.contains(id) || self.attempts[id].cancelling;
-        let cancel = in_hand.difference(cancelling).filter(unwanted).copied().collect();
-        let is_recalled =
-            |id: &&AttemptId| active.contains(id) && self.attempts[id].recalled && !recalling.contains(id);
-        let recall = self.attempts.movable().intersection(in_hand).filter(is_recalled).copied().collect();
-        let mut instructions = Instructions { cancel, recall, trials, ..Instructions::default() };
+        let cancel = in_hand
+            .difference(cancelling)
+            .filter(unwanted)
+            .copied()
+            .collect();
+        let is_recalled = |id: &&AttemptId| {
+            active.contains(id) && self.attempts[id].recalled && !recalling.contains(id)
+        };
+        let recall = self
+            .attempts
+            .movable()
+            .intersection(in_hand)
+            .filter(is_recalled)
+            .copied()
+            .collect();
+        let mut instructions = Instructions {
+            cancel,
+            recall,
+            trials,
+            ..Instructions::default()
+        };
         for attempt in active.difference(in_hand).map(|id| &self.attempts[id]) {
             if attempt.phase() != Phase::Ordered || attempt.cancelling || attempt.recalled {
                 instructions.missing.push(attempt.id);
@@ -65,12 +83,20 @@ impl Broker {
         let (job, site) = (&self.jobs[&attempt.job], &self.sites[&attempt.site]);
         let request = &job.request;
         let plain = site.plain_order(&job.user, request, &attempt.partition);
-        let expiry = if site.is_dedicated() { DEDICATED_EXPIRY + site.silence() } else { QUEUED_EXPIRY };
-        let asides = site.machines.iter().filter(|(_, machine)| machine.aside(now).is_some());
+        let expiry = if site.is_dedicated() {
+            DEDICATED_EXPIRY + site.silence()
+        } else {
+            QUEUED_EXPIRY
+        };
+        let asides = site
+            .machines
+            .iter()
+            .filter(|(_, machine)| machine.aside(now).is_some());
         Order {
             attempt: attempt.id,
             job: job.id,
-            resources: site.engines_shape(request.shape(attempt.lease.is_some_and(|lease| lease.on_gpu))),
+            resources: site
+                .engines_shape(request.shape(attempt.lease.is_some_and(|lease| lease.on_gpu))),
             lease: attempt.lease,
             tasks: attempt.tasks,
             task_limit: attempt.pace.stretch(attempt.task_limit(request.limit())),
@@ -82,11 +108,10 @@ impl Broker {
             avoid: Vec::from_iter(asides.map(|(name, _)| name.clone())),
             in_pilot: attempt.slot.in_pilot,
             reserve: attempt.slot.reserved.then(|| {
-                let machines = attempt
-                    .slot
-                    .shares
-                    .iter()
-                    .filter_map(|share| site.plan.inventory.machines.get(share.machine as usize));
+                let machines =
+                    attempt.slot.shares.iter().filter_map(|share| {
+                        site.plan.inventory.machines.get(share.machine as usize)
+                    });
                 let Period { start, end } = attempt.slot.period;
                 Reserve {
                     machines: machines.map(|machine| machine.name.clone()).collect(),

@@ -19,18 +19,26 @@ impl Broker {
     /// and an ending counts only once every result before it has arrived.
     pub fn handle_report(&mut self, site: &SiteName, report: Report, now: Instant) {
         let id = report.attempt;
-        if !self.sites.get(site).is_some_and(|site| site.active.contains(&id)) {
+        if !self
+            .sites
+            .get(site)
+            .is_some_and(|site| site.active.contains(&id))
+        {
             return;
         }
         self.site_mut(site).heard_at = now;
         let attempt = self.attempts.edit(id);
-        let (ordered_at, was_running) =
-            (attempt.ordered_at.unwrap_or(now), attempt.phase() == Phase::Running);
+        let (ordered_at, was_running) = (
+            attempt.ordered_at.unwrap_or(now),
+            attempt.phase() == Phase::Running,
+        );
         let reported = &mut attempt.reported;
         reported.engine_id = report.engine_id.map(shorten).or(reported.engine_id.take());
         (reported.waiting_for, reported.planned_start) =
             (report.waiting_for.map(shorten), report.planned_start);
-        reported.started_at = reported.started_at.or(report.started_at.map(|at| at.max(ordered_at).min(now)));
+        reported.started_at = reported
+            .started_at
+            .or(report.started_at.map(|at| at.max(ordered_at).min(now)));
         reported.is_requeued = report.is_requeued;
         reported.usage = report.usage.map(Usage::tidied).or(reported.usage.take());
         let known = reported.results.checked_sub(report.results_before);
@@ -39,22 +47,33 @@ impl Broker {
             reported.open_at = now;
         }
         reported.staging = reported.staging.max(report.staging.min(now - ordered_at));
-        let (started_at, open_at) = (reported.started_at.filter(|_| !was_running), reported.open_at);
-        let given =
-            report.given.filter(|given| started_at.is_some() || reported.given.as_ref() != Some(given));
+        let (started_at, open_at) = (
+            reported.started_at.filter(|_| !was_running),
+            reported.open_at,
+        );
+        let given = report
+            .given
+            .filter(|given| started_at.is_some() || reported.given.as_ref() != Some(given));
         let (job, is_a_lease) = (attempt.job, attempt.lease.is_some());
         if let Some(given) = given {
             self.read_back(id, given, ending.is_some(), now);
         }
 
-        let fresh = report.results.into_iter().skip(known.map_or(usize::MAX, |known| known as usize));
+        let fresh = report
+            .results
+            .into_iter()
+            .skip(known.map_or(usize::MAX, |known| known as usize));
         if is_a_lease {
             self.note_pieces(id, fresh);
         } else {
             self.count_results(id, fresh);
         }
         if let Some(started_at) = started_at {
-            self.jobs.edit(job).progress.started_at.get_or_insert(started_at);
+            self.jobs
+                .edit(job)
+                .progress
+                .started_at
+                .get_or_insert(started_at);
             if is_a_lease {
                 self.sweep_mut(job).handle_start(id, started_at);
             } else {
@@ -71,7 +90,11 @@ impl Broker {
             }
             self.close(
                 id,
-                Ending { at: ending.at.max(open_at).min(now), note: ending.note.map(shorten), ..ending },
+                Ending {
+                    at: ending.at.max(open_at).min(now),
+                    note: ending.note.map(shorten),
+                    ..ending
+                },
                 now,
             );
         } else if started_at.is_some() && !self.sites[site].is_dedicated() {
@@ -82,8 +105,11 @@ impl Broker {
 
     fn count_results(&mut self, id: AttemptId, fresh: impl Iterator<Item = TaskResult>) {
         let attempt = &self.attempts[&id];
-        let (engine_id, unfinished, pace) =
-            (attempt.reported.engine_id.clone(), attempt.unfinished(), attempt.pace);
+        let (engine_id, unfinished, pace) = (
+            attempt.reported.engine_id.clone(),
+            attempt.unfinished(),
+            attempt.pace,
+        );
         let task_limit = attempt.task_limit(self.jobs[&attempt.job].request.limit());
         let job = self.jobs.edit(attempt.job);
         job.progress.engine_id = engine_id;
@@ -109,7 +135,10 @@ impl Broker {
         let (job, limit) = (attempt.job, attempt.pace.stretch(attempt.limit));
         self.learn_wait(id, limit, Some(started_at), started_at);
         let job = &self.jobs[&job];
-        let is_late = job.promise.as_ref().is_some_and(|promise| started_at + limit > promise.deadline);
+        let is_late = job
+            .promise
+            .as_ref()
+            .is_some_and(|promise| started_at + limit > promise.deadline);
         if is_late && !has_ended || job.progress.attempts.len() == 1 && !is_late {
             self.mark_risk(job.id, is_late);
         }
@@ -144,7 +173,11 @@ impl Broker {
 
     /// Ends an attempt that never reached its site.
     pub(super) fn withdraw(&mut self, id: AttemptId, why: &str, now: Instant) {
-        self.close(id, Ending::at(now, Outcome::Refused, Some(why.to_owned())), now);
+        self.close(
+            id,
+            Ending::at(now, Outcome::Refused, Some(why.to_owned())),
+            now,
+        );
     }
 
     /// Silence alone ends an attempt only if it was being cancelled, is a lease, or is portable and either past its limit or needed elsewhere for its promise.
@@ -153,7 +186,9 @@ impl Broker {
             return;
         }
         for id in self.sites[name].active.clone() {
-            let Some(attempt) = self.attempts.get(&id) else { continue };
+            let Some(attempt) = self.attempts.get(&id) else {
+                continue;
+            };
             let is_expected_back = self.sites[name]
                 .profile
                 .agent_policy
@@ -164,12 +199,17 @@ impl Broker {
             } else {
                 attempt.due_at().unwrap_or(attempt.slot.period.end)
             };
-            let may_rerun = attempt.place == Place::Fresh && !self.jobs[&attempt.job].request.no_retry;
+            let may_rerun =
+                attempt.place == Place::Fresh && !self.jobs[&attempt.job].request.no_retry;
             if attempt.cancelling
                 || attempt.lease.is_some()
                 || may_rerun && (due < now || self.is_last_chance(attempt, now))
             {
-                self.close(id, Ending::at(now, Outcome::Lost, Some("the site fell silent".into())), now);
+                self.close(
+                    id,
+                    Ending::at(now, Outcome::Lost, Some("the site fell silent".into())),
+                    now,
+                );
             }
         }
     }
@@ -186,17 +226,26 @@ impl Broker {
         if let Some(lease) = attempt.lease {
             return self.close_lease(attempt, lease, ending, now);
         }
-        let (left, may_move) = (attempt.unfinished(), attempt.recalled || attempt.ordered_at.is_none());
+        let (left, may_move) = (
+            attempt.unfinished(),
+            attempt.recalled || attempt.ordered_at.is_none(),
+        );
         let is_heard = !self.sites[&attempt.site].is_silent(now);
         ending.outcome = match ending.outcome {
             Outcome::Finished if left.count == 0 => Outcome::Finished,
-            Outcome::Lost | Outcome::Refused | Outcome::Finished | Outcome::Moved | Outcome::Evicted
+            Outcome::Lost
+            | Outcome::Refused
+            | Outcome::Finished
+            | Outcome::Moved
+            | Outcome::Evicted
                 if attempt.cancelling =>
             {
                 Outcome::Cancelled
             }
             // An agent that never had a recalled attempt reports it as lost.
-            Outcome::Lost if attempt.recalled && is_heard && attempt.reported.engine_id.is_none() => {
+            Outcome::Lost
+                if attempt.recalled && is_heard && attempt.reported.engine_id.is_none() =>
+            {
                 Outcome::Moved
             }
             Outcome::Moved if !may_move => Outcome::Lost,
@@ -207,10 +256,16 @@ impl Broker {
         let job = self.jobs.edit(attempt.job);
         job.progress.attempts.remove(&id);
         if left.count > 0
-            && matches!(ending.outcome, Outcome::Cancelled | Outcome::TimedOut | Outcome::Failed)
+            && matches!(
+                ending.outcome,
+                Outcome::Cancelled | Outcome::TimedOut | Outcome::Failed
+            )
         {
-            let cut_short =
-                ending.cut_short.min(attempt.pace.stretch(attempt.task_limit(job.request.limit())));
+            let cut_short = ending.cut_short.min(
+                attempt
+                    .pace
+                    .stretch(attempt.task_limit(job.request.limit())),
+            );
             attempt.reported.used += cut_short;
             job.progress.used += cut_short;
         }
@@ -225,7 +280,9 @@ impl Broker {
             Outcome::TimedOut => Some(JobState::TimedOut),
             Outcome::Failed => Some(JobState::Failed),
             Outcome::Refused => {
-                job.progress.refused_by.insert(site.clone(), words.to_owned());
+                job.progress
+                    .refused_by
+                    .insert(site.clone(), words.to_owned());
                 job.target = None;
                 note = Some(format!("`{site}` refused it: {words}"));
                 None
@@ -247,13 +304,17 @@ impl Broker {
                 job.progress.losses += 1;
                 job.target = None;
                 note = Some(format!("an attempt at `{site}` was lost: {words}"));
-                (job.request.no_retry || job.progress.losses >= MOST_LOSSES).then_some(JobState::Failed)
+                (job.request.no_retry || job.progress.losses >= MOST_LOSSES)
+                    .then_some(JobState::Failed)
             }
         };
         if !job.progress.cancelling && (note.is_some() || job.request.array.is_none()) {
             job.progress.note = note;
         }
-        let ended = TaskRange { first: left.first, count: left.count.min(fate.is_some().into()) };
+        let ended = TaskRange {
+            first: left.first,
+            count: left.count.min(fate.is_some().into()),
+        };
         job.count_ended(ended, fate.unwrap_or(JobState::Failed));
         job.progress.todo.put(left.after(ended.count));
         let (job, cancelling, promised) = (job.id, job.progress.cancelling, job.promise.is_some());

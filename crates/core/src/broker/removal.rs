@@ -11,7 +11,12 @@ impl Broker {
     /// Refused while the site is in touch and has work. What a silent one has is lost, and jobs that only it could run fail.
     pub fn remove_site(&mut self, name: &SiteName, now: Instant) -> Result<(), Rejection> {
         let site = self.site(name)?;
-        let open = Vec::from_iter(site.active.iter().chain(site.booked.iter().map(|(_, id)| id)).copied());
+        let open = Vec::from_iter(
+            site.active
+                .iter()
+                .chain(site.booked.iter().map(|(_, id)| id))
+                .copied(),
+        );
         if !open.is_empty() && !site.is_silent(now) {
             return Err(Rejection::Impossible(format!(
                 "`{name}` still has work; run `feira site drain {name}` and wait for its jobs, or cancel them"
@@ -31,7 +36,11 @@ impl Broker {
                 .map(|job| job.id),
         );
         let old = self.sites.remove(name).expect("it has been found");
-        self.changes.machines.extend(old.machines.into_keys().map(|machine| (name.clone(), machine)));
+        self.changes.machines.extend(
+            old.machines
+                .into_keys()
+                .map(|machine| (name.clone(), machine)),
+        );
         let profile = crate::sites::site::Profile {
             agent_policy: None,
             agent: None,
@@ -39,13 +48,18 @@ impl Broker {
             peers: Default::default(),
             ..old.profile
         };
-        self.sites.insert(name.clone(), Site::new(profile, Inventory::default(), now));
+        self.sites
+            .insert(name.clone(), Site::new(profile, Inventory::default(), now));
         self.suspects.retain(|(site, _)| site != name);
         self.changes.profiles.insert(name.clone());
         self.changes.inventories.insert(name.clone());
         self.changes.orders.insert(name.clone());
         for id in could_run {
-            if self.jobs.get(&id).is_some_and(|job| !job.progress.todo.is_empty() && !self.has_a_site(job)) {
+            if self
+                .jobs
+                .get(&id)
+                .is_some_and(|job| !job.progress.todo.is_empty() && !self.has_a_site(job))
+            {
                 let job = self.jobs.edit(id);
                 job.drop_todo(JobState::Failed);
                 job.progress.note = Some(format!("{why}, and no other can run it"));
@@ -58,15 +72,22 @@ impl Broker {
 
     /// Cancels the user's jobs and ends their allowance. Their credits, and their shares in groups, stay on the books.
     pub fn remove_user(&mut self, user: &Account, now: Instant) -> Result<(), Rejection> {
-        if let Some(site) =
-            self.sites.values().find(|site| site.profile.owner == *user && !site.profile.removed)
+        if let Some(site) = self
+            .sites
+            .values()
+            .find(|site| site.profile.owner == *user && !site.profile.removed)
         {
             let name = &site.profile.name;
             return Err(Rejection::Impossible(format!(
                 "`{user}` owns a site; run `feira site remove {name}` first"
             )));
         }
-        for id in Vec::from_iter(self.jobs.iter().filter(|job| job.user == *user).map(|job| job.id)) {
+        for id in Vec::from_iter(
+            self.jobs
+                .iter()
+                .filter(|job| job.user == *user)
+                .map(|job| job.id),
+        ) {
             if self.jobs.contains(&id) {
                 self.stop(id, Some("its user was removed".into()), now);
                 self.end_finished_jobs(id, now, now);

@@ -6,7 +6,12 @@ use crate::{Instant, SiteName};
 impl Broker {
     /// Lets one agent at a time serve a site. Another takes over only from one that is silent and has no
     /// attempts, since it would report those as lost while they run on.
-    pub fn admit_agent(&mut self, name: &SiteName, instance: &str, now: Instant) -> Result<(), Rejection> {
+    pub fn admit_agent(
+        &mut self,
+        name: &SiteName,
+        instance: &str,
+        now: Instant,
+    ) -> Result<(), Rejection> {
         let site = self.site(name)?;
         if site.profile.agent.as_deref() == Some(instance) {
             return Ok(());
@@ -24,14 +29,21 @@ impl Broker {
     /// Fails if another agent serves the site.
     pub fn check_agent(&self, name: &SiteName, instance: &str) -> Result<(), Rejection> {
         let site = self.site(name)?;
-        if site.profile.agent.as_ref().is_none_or(|serving| serving == instance) {
+        if site
+            .profile
+            .agent
+            .as_ref()
+            .is_none_or(|serving| serving == instance)
+        {
             return Ok(());
         }
         let way_out = match site.active.is_empty() {
             true => "stop it and wait a minute, or run",
             false => "it has jobs in hand, so keep it running, or give them up with",
         };
-        Err(Rejection::Taken(format!("another agent serves `{name}`; {way_out} `feira site token {name}`")))
+        Err(Rejection::Taken(format!(
+            "another agent serves `{name}`; {way_out} `feira site token {name}`"
+        )))
     }
 
     /// Leaves the site to the next agent that calls.

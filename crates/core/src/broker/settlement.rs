@@ -14,7 +14,8 @@ impl Broker {
         if attempt.reported.used == Span::ZERO {
             return;
         }
-        self.site_mut(&attempt.site).profile.used_cpu_hours += hours(attempt.cpus, attempt.reported.used);
+        self.site_mut(&attempt.site).profile.used_cpu_hours +=
+            hours(attempt.cpus, attempt.reported.used);
         self.changes.profiles.insert(attempt.site.clone());
 
         match Bill::of(attempt, &self.jobs[&attempt.job]) {
@@ -23,12 +24,24 @@ impl Broker {
                 self.jobs.edit(attempt.job).progress.cost += paid;
             }
             Bill::PayUnlessMissed(amount) => {
-                *self.jobs.edit(attempt.job).progress.owed.entry(attempt.site.clone()).or_default() += amount;
+                *self
+                    .jobs
+                    .edit(attempt.job)
+                    .progress
+                    .owed
+                    .entry(attempt.site.clone())
+                    .or_default() += amount;
             }
         }
     }
 
-    pub(super) fn charge(&mut self, job: JobId, site: &SiteName, amount: Credits, now: Instant) -> Credits {
+    pub(super) fn charge(
+        &mut self,
+        job: JobId,
+        site: &SiteName,
+        amount: Credits,
+        now: Instant,
+    ) -> Credits {
         let Profile { owner, keeper, .. } = &self.sites[site].profile;
         let (owner, keeper) = (owner.clone(), keeper.clone());
         let paid = self.ledger.charge(job, &owner, amount, now);
@@ -40,7 +53,8 @@ impl Broker {
     pub(super) fn end_finished_jobs(&mut self, first: JobId, ended_at: Instant, now: Instant) {
         let mut candidates = vec![first];
         while let Some(id) = candidates.pop() {
-            let finished = |job: &Job| job.progress.todo.is_empty() && job.progress.attempts.is_empty();
+            let finished =
+                |job: &Job| job.progress.todo.is_empty() && job.progress.attempts.is_empty();
             if !self.job(id).is_some_and(finished) {
                 continue;
             }
@@ -51,7 +65,10 @@ impl Broker {
                     site.iter().for_each(|site| self.mark_for_dispatch(site));
                     self.enqueue(next);
                 } else {
-                    let why = format!("job {id}, which it comes after, ended as `{}`", state.as_str());
+                    let why = format!(
+                        "job {id}, which it comes after, ended as `{}`",
+                        state.as_str()
+                    );
                     self.stop(next, Some(why), now);
                     candidates.push(next);
                 }
@@ -69,7 +86,8 @@ impl Broker {
         self.settle_promise(&mut job, now);
         self.ledger.release(id, now);
         self.note_member(&job.payer, &job.user, |member| {
-            (member.held, member.spent) = (member.held - job.max_cost, member.spent + job.progress.cost);
+            (member.held, member.spent) =
+                (member.held - job.max_cost, member.spent + job.progress.cost);
         });
         self.learn_run_time(&job);
         self.changes.ended_jobs.push(job);
@@ -78,8 +96,13 @@ impl Broker {
 
     /// Records an ended job's verdict, and pays or refunds what waited for it.
     fn settle_promise(&mut self, job: &mut Job, now: Instant) {
-        let (Some(verdict), Some(promise)) = (Verdict::on(job), &job.promise) else { return };
-        if let Some(kept) = verdict.is_kept().filter(|_| counts_for_its_site(promise, job)) {
+        let (Some(verdict), Some(promise)) = (Verdict::on(job), &job.promise) else {
+            return;
+        };
+        if let Some(kept) = verdict
+            .is_kept()
+            .filter(|_| counts_for_its_site(promise, job))
+        {
             self.site_mut(&promise.site).profile.record.add(kept, now);
             self.changes.profiles.insert(promise.site.clone());
         }

@@ -20,8 +20,10 @@ impl Broker {
         policy: SitePolicy,
         now: Instant,
     ) -> Result<(), Rejection> {
-        if let Some(Site { profile, .. }) =
-            self.sites.get(name).filter(|it| !it.profile.removed || it.profile.owner != *owner)
+        if let Some(Site { profile, .. }) = self
+            .sites
+            .get(name)
+            .filter(|it| !it.profile.removed || it.profile.owner != *owner)
         {
             return Err(Rejection::Taken(match profile.removed {
                 true => format!(
@@ -48,14 +50,19 @@ impl Broker {
             pool: None,
             removed: false,
         };
-        self.sites.insert(name.clone(), Site::new(profile, Inventory::default(), now));
+        self.sites
+            .insert(name.clone(), Site::new(profile, Inventory::default(), now));
         self.changes.profiles.insert(name.clone());
         self.name_borrowers();
         Ok(())
     }
 
     /// Fails unless a site could be added on these terms.
-    pub fn check_policy(&self, owner: &Account, policy: SitePolicy) -> Result<SitePolicy, Rejection> {
+    pub fn check_policy(
+        &self,
+        owner: &Account,
+        policy: SitePolicy,
+    ) -> Result<SitePolicy, Rejection> {
         self.ledger.balance(owner)?;
         self.amended(SitePolicy::default(), policy)
     }
@@ -86,16 +93,28 @@ impl Broker {
         schedule: &Schedule,
         now: Instant,
     ) {
-        let Some(site) = self.sites.get_mut(name).filter(|site| !site.profile.removed) else { return };
+        let Some(site) = self
+            .sites
+            .get_mut(name)
+            .filter(|site| !site.profile.removed)
+        else {
+            return;
+        };
         let new_terms = site.profile.agent_policy.as_ref() != Some(&agent_policy);
         let new_inventory = site.plan.inventory != schedule.inventory;
-        if new_terms || new_inventory && !site.plan.inventory.has_the_rules_of(&schedule.inventory) {
+        if new_terms || new_inventory && !site.plan.inventory.has_the_rules_of(&schedule.inventory)
+        {
             site.trials.forget_answers();
         }
         let was_online = site.is_online(now);
         site.profile.agent_policy = Some(agent_policy);
         site.pilots.clone_from(&schedule.pilots);
-        (site.planned_at, site.reported_at, site.heard_at, site.trouble) = (Some(now), Some(now), now, None);
+        (
+            site.planned_at,
+            site.reported_at,
+            site.heard_at,
+            site.trouble,
+        ) = (Some(now), Some(now), now, None);
         // The plan of a dedicated site is the broker's own, and holds until the machines change.
         if !site.is_dedicated() || new_inventory || new_terms || !was_online {
             site.plan = Plan::new(schedule, now);
@@ -103,13 +122,18 @@ impl Broker {
             self.match_machines(name, new_inventory, now);
             self.lay_out_attempts(name, new_inventory, now);
         }
-        self.changes.profiles.extend(new_terms.then(|| name.clone()));
-        self.changes.inventories.extend(new_inventory.then(|| name.clone()));
+        self.changes
+            .profiles
+            .extend(new_terms.then(|| name.clone()));
+        self.changes
+            .inventories
+            .extend(new_inventory.then(|| name.clone()));
         if new_terms || new_inventory {
             self.are_speeds_stale = true;
             self.enqueue_all();
         }
-        self.sites_with_new_schedule.extend((!self.attempts.movable().is_empty()).then(|| name.clone()));
+        self.sites_with_new_schedule
+            .extend((!self.attempts.movable().is_empty()).then(|| name.clone()));
         self.mark_for_dispatch(name);
         self.dispatch(now);
     }
@@ -130,7 +154,12 @@ impl Broker {
     }
 
     fn amended(&self, policy: SitePolicy, change: SitePolicy) -> Result<SitePolicy, Rejection> {
-        change.lend_to.iter().try_for_each(|name| self.group(name).map(drop))?;
-        policy.changed(change).map_err(|fault| Rejection::Invalid(fault.into()))
+        change
+            .lend_to
+            .iter()
+            .try_for_each(|name| self.group(name).map(drop))?;
+        policy
+            .changed(change)
+            .map_err(|fault| Rejection::Invalid(fault.into()))
     }
 }

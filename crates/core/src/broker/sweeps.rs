@@ -40,26 +40,43 @@ impl Broker {
         now: Instant,
     ) -> Result<JobId, Rejection> {
         let request = &submission.request;
-        self.check(&Request { time: Some(request.limit()), ..request.clone() }, now)?;
+        self.check(
+            &Request {
+                time: Some(request.limit()),
+                ..request.clone()
+            },
+            now,
+        )?;
         let faults = [
             (
                 search.range.is_empty(),
                 "a range needs an end above its start, since the end is not part of it",
             ),
-            (request.array.is_some(), "a sweep cuts its own tasks, so it cannot be an array"),
+            (
+                request.array.is_some(),
+                "a sweep cuts its own tasks, so it cannot be an array",
+            ),
             (
                 request.no_retry,
                 "a sweep covers its range by running lost parts again, so it cannot have `--no-retry`",
             ),
-            (request.firm, "a sweep's promise rests on measured speeds, so it is `likely` and never `firm`"),
+            (
+                request.firm,
+                "a sweep's promise rests on measured speeds, so it is `likely` and never `firm`",
+            ),
         ];
         if let Some((_, fault)) = faults.iter().find(|(found, _)| *found) {
             return Err(Rejection::Invalid((*fault).into()));
         }
         let (mut offers, mut refusals) = (0, Vec::new());
         for &on_gpu in search.kinds() {
-            let quote =
-                self.quote(&Submission { request: request.of_a_lease(on_gpu), ..submission.clone() }, now)?;
+            let quote = self.quote(
+                &Submission {
+                    request: request.of_a_lease(on_gpu),
+                    ..submission.clone()
+                },
+                now,
+            )?;
             (offers, refusals) = (offers + quote.offers.len(), quote.refusals);
         }
         if offers == 0 {
@@ -92,12 +109,19 @@ impl Broker {
 
     /// Notes that a site's open attempt has printed a line.
     pub fn handle_line(&mut self, site: &SiteName, id: AttemptId, now: Instant) {
-        let Some(job) = self.attempts.get(&id).filter(|it| it.site == *site).map(|it| &self.jobs[&it.job])
+        let Some(job) = self
+            .attempts
+            .get(&id)
+            .filter(|it| it.site == *site)
+            .map(|it| &self.jobs[&it.job])
         else {
             return;
         };
         let (job, stops) = (job.id, job.request.sweep.is_some_and(|search| search.first));
-        if let Some(due) = stops.then(|| self.sweep_mut(job).handle_line(id, now)).flatten() {
+        if let Some(due) = stops
+            .then(|| self.sweep_mut(job).handle_line(id, now))
+            .flatten()
+        {
             self.jobs.mark_changed(job);
             self.reviews.entry(job).and_modify(|at| *at = due.min(*at));
         }
@@ -112,7 +136,11 @@ impl Broker {
     pub(super) fn review_after_lease(&mut self, id: JobId, is_news: bool, now: Instant) {
         let job = &self.jobs[&id];
         if is_news || job.progress.attempts.is_empty() {
-            let soon = if job.progress.attempts.len() < 64 { now } else { now + SHORTEST_REVIEW };
+            let soon = if job.progress.attempts.len() < 64 {
+                now
+            } else {
+                now + SHORTEST_REVIEW
+            };
             self.reviews.entry(id).and_modify(|at| *at = soon.min(*at));
         }
         self.judge_sweep(id, now);
@@ -120,22 +148,37 @@ impl Broker {
 
     /// Looks over the sweeps that are due for it.
     pub(super) fn review_sweeps(&mut self, now: Instant) {
-        for id in Vec::from_iter(self.reviews.iter().filter(|(_, at)| **at <= now).map(|(id, _)| *id)) {
-            let Some(sweep) = self.job(id).and_then(Job::sweep) else { continue };
+        for id in Vec::from_iter(
+            self.reviews
+                .iter()
+                .filter(|(_, at)| **at <= now)
+                .map(|(id, _)| *id),
+        ) {
+            let Some(sweep) = self.job(id).and_then(Job::sweep) else {
+                continue;
+            };
             let (progress, line) = (sweep.progress(now), sweep.first_line());
             let age = now - self.jobs[&id].submitted_at;
-            let left =
-                if progress.rate > 0.0 { Span::from_secs_f64(progress.left / progress.rate) } else { age };
-            let pause = Span::from_millis(left.min(age).millis() / 20).clamp(SHORTEST_REVIEW, LONGEST_REVIEW);
+            let left = if progress.rate > 0.0 {
+                Span::from_secs_f64(progress.left / progress.rate)
+            } else {
+                age
+            };
+            let pause = Span::from_millis(left.min(age).millis() / 20)
+                .clamp(SHORTEST_REVIEW, LONGEST_REVIEW);
             let line_due = line.map(|(due, _)| due).filter(|due| *due > now);
-            self.reviews.insert(id, line_due.unwrap_or(Instant::NEVER).min(now + pause));
+            self.reviews
+                .insert(id, line_due.unwrap_or(Instant::NEVER).min(now + pause));
             if self.jobs[&id].progress.cancelling {
                 continue;
             }
             if let Some((_, hit)) = line.filter(|(due, _)| *due <= now) {
                 let attempt = self.attempts.edit(hit);
                 attempt.reported.counts = true;
-                attempt.lease.into_iter().for_each(|lease| self.end_at_hit(id, lease, now));
+                attempt
+                    .lease
+                    .into_iter()
+                    .for_each(|lease| self.end_at_hit(id, lease, now));
             } else {
                 self.steer(id, progress.left, now);
                 self.judge_sweep(id, now);
@@ -148,19 +191,28 @@ impl Broker {
     /// Stops a sweep that can go no further.
     fn judge_sweep(&mut self, id: JobId, now: Instant) {
         let job = &self.jobs[&id];
-        let (Some(sweep), Some(search)) =
-            (job.sweep().filter(|_| !job.progress.cancelling), job.request.sweep)
-        else {
+        let (Some(sweep), Some(search)) = (
+            job.sweep().filter(|_| !job.progress.cancelling),
+            job.request.sweep,
+        ) else {
             return;
         };
         let is_idle = job.progress.attempts.is_empty();
         let hopes = || {
-            let crews = self.sites.values().filter(|site| terms_at(site, job).is_some()).flat_map(|site| {
-                let access = move |&on_gpu: &bool| {
-                    Some((site, site.access_for(job, on_gpu)?, sweep.crew(&site.profile.name, on_gpu)))
-                };
-                search.kinds().iter().filter_map(access)
-            });
+            let crews = self
+                .sites
+                .values()
+                .filter(|site| terms_at(site, job).is_some())
+                .flat_map(|site| {
+                    let access = move |&on_gpu: &bool| {
+                        Some((
+                            site,
+                            site.access_for(job, on_gpu)?,
+                            sweep.crew(&site.profile.name, on_gpu),
+                        ))
+                    };
+                    search.kinds().iter().filter_map(access)
+                });
             // A site that is away is no reason to go on with a program that has failed at all the others.
             crews.filter(|(site, _, crew)| {
                 !crew.is_some_and(Crew::is_hopeless)
@@ -175,28 +227,47 @@ impl Broker {
         let why = match sweep.stop() {
             Some(Stop::Exhausted) if sweep.coverage.gaps(search.range).is_empty() => None,
             Some(Stop::Exhausted) => Some(format!("some parts keep failing{error}")),
-            Some(Stop::FailsTooOften) => Some(format!("its program fails on too many parts{error}")),
-            Some(Stop::FailsEverywhere) => {
-                Some(format!("its program fails on every part that is tried{error}"))
+            Some(Stop::FailsTooOften) => {
+                Some(format!("its program fails on too many parts{error}"))
             }
+            Some(Stop::FailsEverywhere) => Some(format!(
+                "its program fails on every part that is tried{error}"
+            )),
             None if !is_idle || sweep.last_error.is_none() && !sweep.is_short_of_credits => return,
             None if hopes().next().is_none() => Some(format!("it fails at every site{error}")),
             None if sweep.is_short_of_credits
-                && hopes().all(|(site, access, _)| site.lease_rate(job, access, now) > Credits::ZERO) =>
+                && hopes()
+                    .all(|(site, access, _)| site.lease_rate(job, access, now) > Credits::ZERO) =>
             {
                 let is_the_budget = job.request.budget.is_some_and(|budget| {
-                    budget <= job.progress.cost + job.progress.owed.values().copied().sum() + self.funds(job)
+                    budget
+                        <= job.progress.cost
+                            + job.progress.owed.values().copied().sum()
+                            + self.funds(job)
                 });
                 // It was promised, and is not done.
                 self.jobs.edit(id).progress.losses = 1;
                 Some(
-                    if is_the_budget { "its budget is spent" } else { "its payer's credits are spent" }
-                        .into(),
+                    if is_the_budget {
+                        "its budget is spent"
+                    } else {
+                        "its payer's credits are spent"
+                    }
+                    .into(),
                 )
             }
             None => return,
         };
-        self.finish_sweep(id, if why.is_some() { JobState::Failed } else { JobState::Completed }, why, now);
+        self.finish_sweep(
+            id,
+            if why.is_some() {
+                JobState::Failed
+            } else {
+                JobState::Completed
+            },
+            why,
+            now,
+        );
     }
 
     fn finish_sweep(&mut self, id: JobId, state: JobState, why: Option<String>, now: Instant) {
@@ -210,32 +281,43 @@ impl Broker {
     fn steer(&mut self, id: JobId, numbers: f64, now: Instant) {
         let job = &self.jobs[&id];
         let (request, is_thrifty) = (&job.request, job.request.prefer == Preference::Cost);
-        let Some(sweep) = job.sweep().filter(|sweep| !sweep.is_paused) else { return };
+        let Some(sweep) = job.sweep().filter(|sweep| !sweep.is_paused) else {
+            return;
+        };
         if request.deadline.is_none() && request.budget.is_none() && !is_thrifty {
             return;
         }
         let candidates = self.candidates(job, sweep, now);
         let funds = self.funds(job) + sweep.committed();
         let credits = funds.millionths() as f64 / Credits::ONE.millionths() as f64;
-        let bounds =
-            Bounds { numbers, time: request.deadline.map(|deadline| deadline - now), credits, is_thrifty };
+        let bounds = Bounds {
+            numbers,
+            time: request.deadline.map(|deadline| deadline - now),
+            credits,
+            is_thrifty,
+        };
         let means = Vec::from_iter(candidates.iter().map(|candidate| candidate.means));
         let choice = (!means.is_empty()).then(|| economy::choose(&means, bounds));
-        let (is_measuring, is_overdue) =
-            (sweep.stage == Stage::Measuring, request.deadline.is_some_and(|at| at < now));
+        let (is_measuring, is_overdue) = (
+            sweep.stage == Stage::Measuring,
+            request.deadline.is_some_and(|at| at < now),
+        );
         if job.promise.is_some() && !is_overdue && sweep.has_slowed() {
-            let why =
-                "its promise is void, since the program has become three times slower than was measured";
+            let why = "its promise is void, since the program has become three times slower than was measured";
             self.jobs.edit(id).progress.note = Some(why.into());
             self.release_promise(id, now);
         } else if is_measuring {
             self.decide(id, choice, &candidates, funds, now);
         } else if let Some(choice) = choice {
-            let is_near =
-                bounds.time.is_some_and(|left| choice.time.secs_f64() / economy::MARGIN > left.secs_f64());
+            let is_near = bounds
+                .time
+                .is_some_and(|left| choice.time.secs_f64() / economy::MARGIN > left.secs_f64());
             self.mark_risk(id, is_near && !is_overdue);
         }
-        let (sweep, taken) = (self.sweep_mut(id), choice.map_or(usize::MAX, |choice| choice.crews));
+        let (sweep, taken) = (
+            self.sweep_mut(id),
+            choice.map_or(usize::MAX, |choice| choice.crews),
+        );
         sweep.crews_mut().for_each(|crew| crew.is_spare = false);
         for spare in candidates.iter().skip(taken) {
             sweep.crew_mut(&spare.site, spare.on_gpu).is_spare = true;
@@ -251,26 +333,44 @@ impl Broker {
         now: Instant,
     ) {
         let job = &self.jobs[&id];
-        let (Some(sweep), request) = (job.sweep(), &job.request) else { return };
+        let (Some(sweep), request) = (job.sweep(), &job.request) else {
+            return;
+        };
         let from = sweep.began_at.unwrap_or(job.submitted_at);
         let has_waited = |(most, parts): (Span, i64)| {
-            let share = request
-                .deadline
-                .map_or(most, |deadline| Span::from_millis((deadline - from).millis() / parts));
+            let share = request.deadline.map_or(most, |deadline| {
+                Span::from_millis((deadline - from).millis() / parts)
+            });
             now - from >= most.min(share)
         };
-        let is_measured = sweep.crews().all(|(.., crew)| crew.leases == 0 || crew.rate().is_some());
+        let is_measured = sweep
+            .crews()
+            .all(|(.., crew)| crew.leases == 0 || crew.rate().is_some());
         let Some(choice) = choice else {
-            if request.deadline.is_some_and(|deadline| now - from > deadline - now) {
-                self.refuse(id, "no site has measured it in half of the time to its deadline".into(), now);
+            if request
+                .deadline
+                .is_some_and(|deadline| now - from > deadline - now)
+            {
+                self.refuse(
+                    id,
+                    "no site has measured it in half of the time to its deadline".into(),
+                    now,
+                );
             }
             return;
         };
-        let cost =
-            Credits::from_millionths((choice.credits * Credits::ONE.millionths() as f64).ceil() as u64)
-                .min(Credits::MAX);
-        let sites = || candidates[..choice.crews].iter().map(|candidate| &self.sites[&candidate.site]);
-        let chance = sites().map(|site| site.profile.record.lately(now).chance()).fold(0.0, f64::max);
+        let cost = Credits::from_millionths(
+            (choice.credits * Credits::ONE.millionths() as f64).ceil() as u64,
+        )
+        .min(Credits::MAX);
+        let sites = || {
+            candidates[..choice.crews]
+                .iter()
+                .map(|candidate| &self.sites[&candidate.site])
+        };
+        let chance = sites()
+            .map(|site| site.profile.record.lately(now).chance())
+            .fold(0.0, f64::max);
         let obstacle = if !choice.is_in_time {
             let time = (choice.time + (now - job.submitted_at)).round_up(Span::SECOND);
             Some(format!(
@@ -290,7 +390,13 @@ impl Broker {
                 )
             })
         };
-        if !is_measured && !has_waited(if obstacle.is_some() { FOR_A_RESCUE } else { FOR_A_BARGAIN }) {
+        if !is_measured
+            && !has_waited(if obstacle.is_some() {
+                FOR_A_RESCUE
+            } else {
+                FOR_A_BARGAIN
+            })
+        {
             return;
         }
         if let Some(why) = obstacle {
@@ -300,8 +406,16 @@ impl Broker {
             let site = candidates[0].site.clone();
             let promise = Promise::new(site, deadline, now + choice.time, Grade::Likely, chance);
             self.set_promise(id, Some(promise));
-            self.sweep_mut(id).crews_mut().for_each(|crew| crew.promised_rate = crew.rate());
-            self.cover_cost(id, cost - self.jobs[&id].sweep().map_or(Credits::ZERO, Sweep::committed), now);
+            self.sweep_mut(id)
+                .crews_mut()
+                .for_each(|crew| crew.promised_rate = crew.rate());
+            self.cover_cost(
+                id,
+                cost - self.jobs[&id]
+                    .sweep()
+                    .map_or(Credits::ZERO, Sweep::committed),
+                now,
+            );
         }
         self.jobs.mark_changed(id);
         self.sweep_mut(id).stage = Stage::Searching;
@@ -320,7 +434,11 @@ impl Broker {
 
     /// Pays what was earned under a promise that its user has given up.
     fn release_promise(&mut self, id: JobId, now: Instant) {
-        if self.jobs[&id].promise.as_ref().is_some_and(|promise| now <= promise.deadline) {
+        if self.jobs[&id]
+            .promise
+            .as_ref()
+            .is_some_and(|promise| now <= promise.deadline)
+        {
             self.set_promise(id, None);
             for (site, amount) in std::mem::take(&mut self.jobs.edit(id).progress.owed) {
                 let paid = self.charge(id, &site, amount, now);
@@ -337,23 +455,43 @@ impl Broker {
 
     /// The cheapest first.
     fn candidates(&self, job: &Job, sweep: &Sweep, now: Instant) -> Vec<Candidate> {
-        let until = job.request.deadline.unwrap_or(now + Span::HOUR).max(now + Span::SECOND);
+        let until = job
+            .request
+            .deadline
+            .unwrap_or(now + Span::HOUR)
+            .max(now + Span::SECOND);
         let candidate = |(name, on_gpu, crew): (&SiteName, bool, &Crew)| {
             let site = &self.sites[name];
-            let is_at_hand = site.takes_work(now) && !crew.rests(now) && terms_at(site, job).is_some();
+            let is_at_hand =
+                site.takes_work(now) && !crew.rests(now) && terms_at(site, job).is_some();
             let access = site.access_for(job, on_gpu).filter(|_| is_at_hand)?;
-            let own = site.active.iter().map(|id| &self.attempts[id]).filter(|attempt| attempt.job == job.id);
+            let own = site
+                .active
+                .iter()
+                .map(|id| &self.attempts[id])
+                .filter(|attempt| attempt.job == job.id);
             let own = own.map(|it| {
-                it.cpus as f64 * (it.slot.period.end.min(until) - it.slot.period.start.max(now)).secs_f64()
+                it.cpus as f64
+                    * (it.slot.period.end.min(until) - it.slot.period.start.max(now)).secs_f64()
             });
-            let period = Period { start: now, end: until };
-            let cpus =
-                windows::mean_free_cpus(&site.plan, period) + own.sum::<f64>() / (until - now).secs_f64();
+            let period = Period {
+                start: now,
+                end: until,
+            };
+            let cpus = windows::mean_free_cpus(&site.plan, period)
+                + own.sum::<f64>() / (until - now).secs_f64();
             let slots = f64::from(site.slots(&job.request.shape(on_gpu), access))
                 * (cpus / site.cpus() as f64).min(1.0);
+            let slots = slots.min(
+                quota(site, access.route.partition, access.size.cpus, period)
+                    + f64::from(crew.leases),
+            );
             let slots = slots
-                .min(quota(site, access.route.partition, access.size.cpus, period) + f64::from(crew.leases));
-            let slots = slots * if site.is_workstation() { site.idle_chance(period, now) } else { 1.0 };
+                * if site.is_workstation() {
+                    site.idle_chance(period, now)
+                } else {
+                    1.0
+                };
             let mut rate = site.lease_rate(job, access, now);
             if sweep.stage == Stage::Measuring && job.request.deadline.is_some() {
                 rate = with_premium(rate);
@@ -366,7 +504,11 @@ impl Broker {
                 price: hourly / 3600.0 / crew.rate()?,
                 lead: crew.overhead(),
             };
-            (means.rate > 0.0).then(|| Candidate { site: name.clone(), on_gpu, means })
+            (means.rate > 0.0).then(|| Candidate {
+                site: name.clone(),
+                on_gpu,
+                means,
+            })
         };
         let mut candidates = Vec::from_iter(sweep.crews().filter_map(candidate));
         candidates.sort_by(|one, other| one.means.price.total_cmp(&other.means.price));

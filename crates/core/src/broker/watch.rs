@@ -94,14 +94,20 @@ impl Outlook {
 impl Broker {
     /// Holds the schedules that have arrived against the attempts that wait.
     pub(super) fn watch(&mut self, now: Instant) {
-        let mut round = Round { fresh: std::mem::take(&mut self.sites_with_new_schedule), sought: 0 };
+        let mut round = Round {
+            fresh: std::mem::take(&mut self.sites_with_new_schedule),
+            sought: 0,
+        };
         if round.fresh.is_empty() {
             return;
         }
 
         // Room that a moving attempt is bound for is kept from the others, so those that move go first.
-        let (moving, staying): (Vec<AttemptId>, Vec<AttemptId>) =
-            self.attempts.movable().iter().partition(|id| self.attempts[id].recalled);
+        let (moving, staying): (Vec<AttemptId>, Vec<AttemptId>) = self
+            .attempts
+            .movable()
+            .iter()
+            .partition(|id| self.attempts[id].recalled);
         let mut kept_slots = Vec::new();
         for id in moving.into_iter().chain(staying) {
             let Some(attempt) = self.attempts.get(&id).filter(|attempt| !attempt.cancelling) else {
@@ -156,7 +162,8 @@ impl Broker {
     ) -> Option<Candidate> {
         let job = &self.jobs[&attempt.job];
         let has_cause = outlook.is_late() || outlook.may_gain;
-        let may_move = has_cause && job.progress.moves < MOST_MOVES && job.progress.awaits.is_empty();
+        let may_move =
+            has_cause && job.progress.moves < MOST_MOVES && job.progress.awaits.is_empty();
         if !(attempt.recalled || may_move && round.sought < SOUGHT) {
             return None;
         }
@@ -170,18 +177,36 @@ impl Broker {
                 && (tries_all || round.fresh.contains(name))
                 && (outlook.is_late() || other.plan.has_room(now))
         };
-        let best = self.best_candidate(job, attempt.tasks.count, attempt.limit, is_worth_trying, now)?;
+        let best = self.best_candidate(
+            job,
+            attempt.tasks.count,
+            attempt.limit,
+            is_worth_trying,
+            now,
+        )?;
 
-        let is_better = attempt.recalled || outlook.is_beaten_by(best.lane.slot.period, attempt.limit, now);
-        let can_be_given_back = attempt.ordered_at.is_none() || !self.sites[&attempt.site].is_silent(now);
+        let is_better =
+            attempt.recalled || outlook.is_beaten_by(best.lane.slot.period, attempt.limit, now);
+        let can_be_given_back =
+            attempt.ordered_at.is_none() || !self.sites[&attempt.site].is_silent(now);
         (is_better && can_be_given_back).then_some(best)
     }
 
-    fn risk(&self, attempt: &Attempt, outlook: &Outlook, better: Option<&Candidate>, now: Instant) -> Risk {
+    fn risk(
+        &self,
+        attempt: &Attempt,
+        outlook: &Outlook,
+        better: Option<&Candidate>,
+        now: Instant,
+    ) -> Risk {
         let job = &self.jobs[&attempt.job];
         let is_saved = better.is_some_and(|better| better.lane.slot.period.end <= outlook.deadline);
         if !outlook.is_late() || is_saved {
-            return if job.progress.attempts.len() == 1 { Risk::OnTrack } else { Risk::AsBefore };
+            return if job.progress.attempts.len() == 1 {
+                Risk::OnTrack
+            } else {
+                Risk::AsBefore
+            };
         }
 
         match &job.promise {
@@ -208,7 +233,12 @@ impl Broker {
         if is_late {
             self.mark_risk(id, true);
         }
-        let Candidate { site, access, rate, lane } = candidate?;
+        let Candidate {
+            site,
+            access,
+            rate,
+            lane,
+        } = candidate?;
         self.mark_for_dispatch(&site);
         Some(self.book(id, &site, access, rate, lane))
     }
@@ -226,14 +256,22 @@ impl Broker {
 
     /// The user is told the first time.
     pub(super) fn mark_risk(&mut self, id: JobId, at_risk: bool) {
-        if self.jobs[&id].promise.as_ref().is_none_or(|promise| promise.at_risk == at_risk) {
+        if self.jobs[&id]
+            .promise
+            .as_ref()
+            .is_none_or(|promise| promise.at_risk == at_risk)
+        {
             return;
         }
         let job = self.jobs.edit(id);
-        let Some(promise) = &mut job.promise else { return };
+        let Some(promise) = &mut job.promise else {
+            return;
+        };
         promise.at_risk = at_risk;
         if !std::mem::replace(&mut promise.warned, true) {
-            self.changes.notices.extend(Notice::of(&self.jobs[&id], false));
+            self.changes
+                .notices
+                .extend(Notice::of(&self.jobs[&id], false));
         }
     }
 
@@ -259,11 +297,15 @@ impl Broker {
         is_open: impl Fn(&Site) -> bool,
         now: Instant,
     ) -> Option<Candidate> {
-        let candidates =
-            self.sites.values().filter(|site| site.takes_work(now) && is_open(site)).filter_map(|site| {
+        let candidates = self
+            .sites
+            .values()
+            .filter(|site| site.takes_work(now) && is_open(site))
+            .filter_map(|site| {
                 let access = terms_at(site, job)?;
                 site.within_limits(access, 1, limit).ok()?;
-                let slot = site.slot_for(&job.request, access, limit, job.promise.is_some(), now, now)?;
+                let slot =
+                    site.slot_for(&job.request, access, limit, job.promise.is_some(), now, now)?;
                 let rate = site.rate_of(job, access, slot.period)?;
                 Some(Candidate {
                     site: site.profile.name.clone(),
@@ -275,9 +317,15 @@ impl Broker {
         // Of those that are in time, the one that is least likely to be taken back by its owner.
         candidates.min_by_key(|candidate| {
             let (site, period) = (&self.sites[&candidate.site], candidate.lane.slot.period);
-            let is_late = job.request.deadline.is_some_and(|deadline| period.end > deadline);
-            let risk =
-                if site.is_workstation() && !is_late { 1.0 - site.idle_chance(period, now) } else { 0.0 };
+            let is_late = job
+                .request
+                .deadline
+                .is_some_and(|deadline| period.end > deadline);
+            let risk = if site.is_workstation() && !is_late {
+                1.0 - site.idle_chance(period, now)
+            } else {
+                0.0
+            };
             (is_late, (risk * 20.0) as u8, period.end, candidate.rate)
         })
     }
@@ -285,17 +333,29 @@ impl Broker {
 
 /// When its site's plan ends an attempt that has not started.
 fn planned_end(site: &Site, attempt: &Attempt, is_promised: bool, now: Instant) -> Instant {
-    let is_queued =
-        is_promised && attempt.phase() == Phase::Queued && !site.is_dedicated() && !attempt.slot.is_assured();
+    let is_queued = is_promised
+        && attempt.phase() == Phase::Queued
+        && !site.is_dedicated()
+        && !attempt.slot.is_assured();
     let end = match site.plan.listed().get(&attempt.id) {
         _ if attempt.ordered_at.is_none() && site.is_silent(now) => Instant::NEVER,
         Some(slot) if slot.shares.is_empty() => Instant::NEVER,
         Some(slot) => slot.period.end,
         // The engine has it, but not in line: it is held, or stands behind a limit. Only a promise overrides that.
-        None if is_queued && attempt.ordered_at.is_some_and(|at| site.planned_at > Some(at + GAIN)) => {
+        None if is_queued
+            && attempt
+                .ordered_at
+                .is_some_and(|at| site.planned_at > Some(at + GAIN)) =>
+        {
             Instant::NEVER
         }
         None => attempt.slot.period.end,
     };
-    end.max(if attempt.ordered_at.is_none() { site.opens_at(now) } else { now } + attempt.length(now))
+    end.max(
+        if attempt.ordered_at.is_none() {
+            site.opens_at(now)
+        } else {
+            now
+        } + attempt.length(now),
+    )
 }

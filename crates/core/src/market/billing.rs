@@ -24,10 +24,14 @@ pub(crate) enum Verdict {
 impl Bill {
     /// A slow machine is paid for the time that a fast one would have needed.
     pub fn of(attempt: &Attempt, job: &Job) -> Self {
-        let amount = attempt.rate.for_time(attempt.pace.shrink(attempt.reported.used));
+        let amount = attempt
+            .rate
+            .for_time(attempt.pace.shrink(attempt.reported.used));
 
         match &job.promise {
-            Some(promise) if Promise::is_insured(promise.confidence) => Self::PayUnlessMissed(amount),
+            Some(promise) if Promise::is_insured(promise.confidence) => {
+                Self::PayUnlessMissed(amount)
+            }
             _ => Self::PayNow(amount),
         }
     }

@@ -49,7 +49,9 @@ impl Group {
     /// What a member would leave with. Each has a stake of what they gave and earned, less what they spent. If
     /// the credits do not cover all stakes, each gets the same part of theirs; what is over is shared evenly.
     pub fn share_of(&self, name: &Account, unspent: Credits) -> Credits {
-        let Some(stake) = self.member(name).map(Member::stake) else { return Credits::ZERO };
+        let Some(stake) = self.member(name).map(Member::stake) else {
+            return Credits::ZERO;
+        };
         let stakes: Credits = self.present().map(|(_, member)| member.stake()).sum();
         match stakes > unspent {
             true => unspent.scaled(stake.millionths(), stakes.millionths()),

@@ -63,15 +63,27 @@ pub enum LedgerError {
     #[error("there is no account `{0}`")]
     NoAccount(Account),
     #[error("`{account}` has {available} credits available, and this needs {needed}")]
-    TooPoor { account: Account, available: Credits, needed: Credits },
+    TooPoor {
+        account: Account,
+        available: Credits,
+        needed: Credits,
+    },
     #[error("no more than {} credits may exist", Credits::MAX)]
     TooMany,
 }
 
 impl Ledger {
     pub fn restore(balances: BTreeMap<Account, Balance>, holds: BTreeMap<JobId, Hold>) -> Self {
-        let issued = balances.values().map(|balance| balance.available + balance.held).sum();
-        Self { balances, holds, issued, unsaved: Vec::new() }
+        let issued = balances
+            .values()
+            .map(|balance| balance.available + balance.held)
+            .sum();
+        Self {
+            balances,
+            holds,
+            issued,
+            unsaved: Vec::new(),
+        }
     }
 
     /// Opens an account that holds nothing, unless it is there.
@@ -80,7 +92,10 @@ impl Ledger {
     }
 
     pub fn balance(&self, account: &Account) -> Result<Balance, LedgerError> {
-        self.balances.get(account).copied().ok_or_else(|| LedgerError::NoAccount(account.clone()))
+        self.balances
+            .get(account)
+            .copied()
+            .ok_or_else(|| LedgerError::NoAccount(account.clone()))
     }
 
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {
@@ -96,7 +111,14 @@ impl Ledger {
         if self.issued + amount > Credits::MAX {
             return Err(LedgerError::TooMany);
         }
-        self.post(Entry { at, kind: Kind::Grant, from: None, to: to.clone(), amount, job: None });
+        self.post(Entry {
+            at,
+            kind: Kind::Grant,
+            from: None,
+            to: to.clone(),
+            amount,
+            job: None,
+        });
         Ok(())
     }
 
@@ -129,15 +151,37 @@ impl Ledger {
     ) -> Result<(), LedgerError> {
         self.afford(payer, amount)?;
         let (from, to) = (Some(payer.clone()), payer.clone());
-        self.post(Entry { at, kind: Kind::Hold, from, to, amount, job: Some(job) });
+        self.post(Entry {
+            at,
+            kind: Kind::Hold,
+            from,
+            to,
+            amount,
+            job: Some(job),
+        });
         Ok(())
     }
 
     /// Pays a site's owner out of a job's hold, as far as that goes. Returns what was paid.
-    pub(crate) fn charge(&mut self, job: JobId, owner: &Account, amount: Credits, at: Instant) -> Credits {
-        let Some(hold) = self.holds.get(&job) else { return Credits::ZERO };
+    pub(crate) fn charge(
+        &mut self,
+        job: JobId,
+        owner: &Account,
+        amount: Credits,
+        at: Instant,
+    ) -> Credits {
+        let Some(hold) = self.holds.get(&job) else {
+            return Credits::ZERO;
+        };
         let (from, amount) = (Some(hold.payer.clone()), amount.min(hold.left));
-        self.post(Entry { at, kind: Kind::Charge, from, to: owner.clone(), amount, job: Some(job) });
+        self.post(Entry {
+            at,
+            kind: Kind::Charge,
+            from,
+            to: owner.clone(),
+            amount,
+            job: Some(job),
+        });
         amount
     }
 
@@ -145,7 +189,14 @@ impl Ledger {
     pub(crate) fn release(&mut self, job: JobId, at: Instant) {
         if let Some(Hold { payer, left }) = self.holds.get(&job).cloned() {
             let from = Some(payer.clone());
-            self.post(Entry { at, kind: Kind::Release, from, to: payer, amount: left, job: Some(job) });
+            self.post(Entry {
+                at,
+                kind: Kind::Release,
+                from,
+                to: payer,
+                amount: left,
+                job: Some(job),
+            });
         }
     }
 
@@ -156,7 +207,11 @@ impl Ledger {
     fn afford(&self, account: &Account, needed: Credits) -> Result<(), LedgerError> {
         let available = self.balance(account)?.available;
         if available < needed {
-            return Err(LedgerError::TooPoor { account: account.clone(), available, needed });
+            return Err(LedgerError::TooPoor {
+                account: account.clone(),
+                available,
+                needed,
+            });
         }
         Ok(())
     }
@@ -170,16 +225,31 @@ impl Ledger {
             None => self.issued += amount,
             Some(from) => {
                 let balance = self.balances.entry(from.clone()).or_default();
-                let part = if kind.draws_on_hold() { &mut balance.held } else { &mut balance.available };
+                let part = if kind.draws_on_hold() {
+                    &mut balance.held
+                } else {
+                    &mut balance.available
+                };
                 assert!(*part >= amount, "an entry would take {from} below zero");
                 *part = *part - amount;
             }
         }
         let balance = self.balances.entry(entry.to.clone()).or_default();
-        *if kind == Kind::Hold { &mut balance.held } else { &mut balance.available } += amount;
+        *if kind == Kind::Hold {
+            &mut balance.held
+        } else {
+            &mut balance.available
+        } += amount;
         if let Some(job) = entry.job {
-            let hold = self.holds.entry(job).or_insert(Hold { payer: entry.to.clone(), left: Credits::ZERO });
-            hold.left = if kind == Kind::Hold { hold.left + amount } else { hold.left - amount };
+            let hold = self.holds.entry(job).or_insert(Hold {
+                payer: entry.to.clone(),
+                left: Credits::ZERO,
+            });
+            hold.left = if kind == Kind::Hold {
+                hold.left + amount
+            } else {
+                hold.left - amount
+            };
             if hold.left == Credits::ZERO {
                 self.holds.remove(&job);
             }
@@ -221,10 +291,15 @@ impl Audit {
                 }
             }
         }
-        self.accounts.entry(entry.to.clone()).or_default()[usize::from(entry.kind == Kind::Hold)] += amount;
+        self.accounts.entry(entry.to.clone()).or_default()
+            [usize::from(entry.kind == Kind::Hold)] += amount;
         if let Some(job) = entry.job {
             let left = self.holds.entry(job).or_default();
-            *left += if entry.kind == Kind::Hold { amount } else { -amount };
+            *left += if entry.kind == Kind::Hold {
+                amount
+            } else {
+                -amount
+            };
             if *left == 0 {
                 self.holds.remove(&job);
             }
@@ -233,28 +308,55 @@ impl Audit {
 
     /// Where a stored ledger differs from the entries, and the holds of jobs that are not open.
     pub fn differences(&self, stored: &Ledger, open_jobs: &BTreeSet<JobId>) -> Vec<String> {
-        let mut found: Vec<_> =
-            self.overdrawn.iter().map(|name| format!("`{name}` went below zero")).collect();
+        let mut found: Vec<_> = self
+            .overdrawn
+            .iter()
+            .map(|name| format!("`{name}` went below zero"))
+            .collect();
         let mut compare = |what: String, stored: Credits, sum: i128| {
             if i128::from(stored.millionths()) != sum {
                 let sign = if sum < 0 { "-" } else { "" };
                 let sum = Credits::from_millionths(sum.unsigned_abs() as u64);
-                found.push(format!("{what} is stored as {stored}, but the entries add up to {sign}{sum}"));
+                found.push(format!(
+                    "{what} is stored as {stored}, but the entries add up to {sign}{sum}"
+                ));
             }
         };
-        for name in stored.balances.keys().chain(self.accounts.keys()).collect::<BTreeSet<_>>() {
+        for name in stored
+            .balances
+            .keys()
+            .chain(self.accounts.keys())
+            .collect::<BTreeSet<_>>()
+        {
             let balance = stored.balance(name).unwrap_or_default();
             let [available, held] = self.accounts.get(name).copied().unwrap_or_default();
-            compare(format!("what `{name}` has available"), balance.available, available);
+            compare(
+                format!("what `{name}` has available"),
+                balance.available,
+                available,
+            );
             compare(format!("what `{name}` has held"), balance.held, held);
         }
-        let jobs: BTreeSet<JobId> = stored.holds.keys().chain(self.holds.keys()).copied().collect();
+        let jobs: BTreeSet<JobId> = stored
+            .holds
+            .keys()
+            .chain(self.holds.keys())
+            .copied()
+            .collect();
         for &job in &jobs {
-            let left = stored.hold_of(job).map(|hold| hold.left).unwrap_or_default();
-            compare(format!("the hold of job {job}"), left, self.holds.get(&job).copied().unwrap_or(0));
+            let left = stored
+                .hold_of(job)
+                .map(|hold| hold.left)
+                .unwrap_or_default();
+            compare(
+                format!("the hold of job {job}"),
+                left,
+                self.holds.get(&job).copied().unwrap_or(0),
+            );
         }
         found.extend(
-            jobs.difference(open_jobs).map(|job| format!("job {job} has ended, but its hold is open")),
+            jobs.difference(open_jobs)
+                .map(|job| format!("job {job} has ended, but its hold is open")),
         );
         found
     }
@@ -273,8 +375,12 @@ mod tests {
         let mut ledger = Ledger::default();
         ledger.open(user.clone());
         ledger.open(owner.clone());
-        ledger.grant(&user, credits("10"), Instant::default()).unwrap();
-        ledger.hold(JobId(1), &user, credits("4"), Instant::default()).unwrap();
+        ledger
+            .grant(&user, credits("10"), Instant::default())
+            .unwrap();
+        ledger
+            .hold(JobId(1), &user, credits("4"), Instant::default())
+            .unwrap();
         (ledger, user, owner)
     }
 
@@ -282,20 +388,41 @@ mod tests {
     fn a_charge_stops_at_the_hold_and_held_credits_cannot_be_sent() {
         let (mut ledger, user, owner) = ledger_with_a_hold();
         let now = Instant::default();
-        assert!(matches!(ledger.send(&user, &owner, credits("7"), now), Err(LedgerError::TooPoor { .. })));
-        assert_eq!(ledger.charge(JobId(1), &owner, credits("9"), now), credits("4"));
-        assert_eq!(ledger.charge(JobId(1), &owner, credits("1"), now), Credits::ZERO);
-        assert_eq!(ledger.balance(&user), Ok(Balance { available: credits("6"), held: Credits::ZERO }));
+        assert!(matches!(
+            ledger.send(&user, &owner, credits("7"), now),
+            Err(LedgerError::TooPoor { .. })
+        ));
+        assert_eq!(
+            ledger.charge(JobId(1), &owner, credits("9"), now),
+            credits("4")
+        );
+        assert_eq!(
+            ledger.charge(JobId(1), &owner, credits("1"), now),
+            Credits::ZERO
+        );
+        assert_eq!(
+            ledger.balance(&user),
+            Ok(Balance {
+                available: credits("6"),
+                held: Credits::ZERO
+            })
+        );
     }
 
     #[test]
     fn the_audit_finds_a_changed_balance_and_a_forgotten_hold() {
         let (mut ledger, user, _) = ledger_with_a_hold();
         let mut audit = Audit::default();
-        ledger.take_entries().iter().for_each(|entry| audit.add(entry));
+        ledger
+            .take_entries()
+            .iter()
+            .for_each(|entry| audit.add(entry));
         let open = BTreeSet::from([JobId(1)]);
         assert_eq!(audit.differences(&ledger, &open), [""; 0]);
-        assert_eq!(audit.differences(&ledger, &BTreeSet::new()), ["job 1 has ended, but its hold is open"]);
+        assert_eq!(
+            audit.differences(&ledger, &BTreeSet::new()),
+            ["job 1 has ended, but its hold is open"]
+        );
 
         ledger.balances.get_mut(&user).unwrap().available = credits("7");
         assert_eq!(

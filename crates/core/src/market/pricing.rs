@@ -27,8 +27,16 @@ impl Site {
 
     /// What a CPU-hour from now on costs anybody but its owner.
     pub fn price(&self, now: Instant) -> Credits {
-        let one_cpu = Size { cpus: 1, ..Size::default() };
-        self.profile.policy.rate(one_cpu, || self.booked(Period { start: now, end: now + Span::HOUR }))
+        let one_cpu = Size {
+            cpus: 1,
+            ..Size::default()
+        };
+        self.profile.policy.rate(one_cpu, || {
+            self.booked(Period {
+                start: now,
+                end: now + Span::HOUR,
+            })
+        })
     }
 
     fn booked(&self, period: Period) -> f64 {
@@ -39,7 +47,10 @@ impl Site {
         let free = free_cpus / self.cpus().max(1) as f64;
         // Work that waits at the broker is on no timeline.
         (1.0 - free).max(
-            self.backlog().secs_f64() / (self.backlog() + (period.end - period.start)).secs_f64().max(1.0),
+            self.backlog().secs_f64()
+                / (self.backlog() + (period.end - period.start))
+                    .secs_f64()
+                    .max(1.0),
         )
     }
 
@@ -49,12 +60,24 @@ impl Site {
 
     /// For a job that has been taken: as it was quoted here, or else today's rate if the job's hold covers that.
     pub(crate) fn rate_of(&self, job: &Job, access: Access, period: Period) -> Option<Credits> {
-        if let Some(quoted) = job.quoted.as_ref().filter(|quoted| quoted.site == self.profile.name) {
+        if let Some(quoted) = job
+            .quoted
+            .as_ref()
+            .filter(|quoted| quoted.site == self.profile.name)
+        {
             return Some(quoted.rate);
         }
-        let rate = Some(self.rate(&job.payer, access, period)).filter(|rate| *rate <= job.max_rate)?;
-        let is_insured = job.promise.as_ref().is_some_and(|promise| Promise::is_insured(promise.confidence));
-        Some(if is_insured { with_premium(rate).min(job.max_rate) } else { rate })
+        let rate =
+            Some(self.rate(&job.payer, access, period)).filter(|rate| *rate <= job.max_rate)?;
+        let is_insured = job
+            .promise
+            .as_ref()
+            .is_some_and(|promise| Promise::is_insured(promise.confidence));
+        Some(if is_insured {
+            with_premium(rate).min(job.max_rate)
+        } else {
+            rate
+        })
     }
 
     /// The first start up to `latest` that is cheapest, if it is cheaper than the earliest.
@@ -67,8 +90,13 @@ impl Site {
     ) -> Option<Instant> {
         let (limit, from) = self.at_pace(request.limit(), access.pace, starts.start, starts.start);
         let window = |from| {
-            let period =
-                self.plan.earliest_period(access.route, &request.resources, limit, from, starts.start);
+            let period = self.plan.earliest_period(
+                access.route,
+                &request.resources,
+                limit,
+                from,
+                starts.start,
+            );
             period.filter(|period| period.start <= starts.end)
         };
         let first = window(from)?;
@@ -78,8 +106,16 @@ impl Site {
         }
         let free_cpus = FreeCpuProfile::new(&self.plan, first.start);
         let priced = |start| {
-            let period = Period { start, end: start + (first.end - first.start) };
-            (self.rate_if(payer, access, || self.booked_beside(free_cpus.mean(period), period)), start)
+            let period = Period {
+                start,
+                end: start + (first.end - first.start),
+            };
+            (
+                self.rate_if(payer, access, || {
+                    self.booked_beside(free_cpus.mean(period), period)
+                }),
+                start,
+            )
         };
         let changes = free_cpus.changes(starts.end).rev();
         let step = changes.len().div_ceil(STARTS_TRIED).max(1);

@@ -11,7 +11,9 @@ use crate::Span;
 const MILLION: u64 = 1_000_000;
 
 /// An amount that is never negative. In JSON it is a decimal string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 #[schema(value_type = String, example = "1.5")]
 pub struct Credits(u64);
@@ -51,7 +53,10 @@ impl Credits {
 
     /// What `time` costs when this is the rate for an hour.
     pub fn for_time(self, time: Span) -> Self {
-        self.scaled(time.millis().unsigned_abs(), Span::HOUR.millis().unsigned_abs())
+        self.scaled(
+            time.millis().unsigned_abs(),
+            Span::HOUR.millis().unsigned_abs(),
+        )
     }
 }
 
@@ -100,7 +105,10 @@ impl FromStr for Credits {
             return Err(AmountError::TooFine);
         }
         let amount = format!("{whole}{fraction:0<6}").parse().map(Self);
-        amount.ok().filter(|amount| *amount <= Self::MAX).ok_or(AmountError::TooLarge)
+        amount
+            .ok()
+            .filter(|amount| *amount <= Self::MAX)
+            .ok_or(AmountError::TooLarge)
     }
 }
 

@@ -16,7 +16,12 @@ pub struct EngineJob {
 impl EngineJob {
     /// For an engine that tells no more than the state.
     pub fn new(id: String, state: EngineState) -> Self {
-        Self { id, state, restarts: 0, given: None }
+        Self {
+            id,
+            state,
+            restarts: 0,
+            given: None,
+        }
     }
 }
 
@@ -24,7 +29,10 @@ impl EngineJob {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EngineState {
     /// Waiting, held or put back in the queue.
-    Queued { reason: Option<String>, planned_start: Option<Instant> },
+    Queued {
+        reason: Option<String>,
+        planned_start: Option<Instant>,
+    },
     /// Starting, running, suspended or ending; also any state that Feira does not know.
     Active,
     /// Over. [`Outcome::Finished`] means that the runner exited, with whatever status.

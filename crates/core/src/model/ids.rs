@@ -19,9 +19,13 @@ pub struct NameError;
 
 /// Names appear in paths, URLs and `SITE:VALUE` options, so they hold nothing that is special there.
 fn check_name(text: &str) -> Result<(), NameError> {
-    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
+    let plain = text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
     let starts_well = text.starts_with(|c: char| c.is_ascii_alphanumeric());
-    (plain && starts_well && text.len() <= limits::NAME_BYTES).then_some(()).ok_or(NameError)
+    (plain && starts_well && text.len() <= limits::NAME_BYTES)
+        .then_some(())
+        .ok_or(NameError)
 }
 
 macro_rules! name {

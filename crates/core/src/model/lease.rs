@@ -26,7 +26,11 @@ pub struct Lease {
 impl Lease {
     pub fn pieces(self) -> impl Iterator<Item = Part> {
         let mut rest = self.part;
-        let mut size = if self.is_ladder { Number::ONE } else { rest.size() };
+        let mut size = if self.is_ladder {
+            Number::ONE
+        } else {
+            rest.size()
+        };
         std::iter::from_fn(move || {
             let piece;
             (piece, rest) = rest.split(size);
@@ -37,8 +41,12 @@ impl Lease {
 
     /// Whether the next piece starts after those that had these results.
     pub fn goes_on(results: &[TaskResult], limit: Span) -> bool {
-        let (Some(first), Some(last)) = (results.first(), results.last()) else { return true };
-        let used = results.iter().fold(Span::ZERO, |used, result| used + result.used);
+        let (Some(first), Some(last)) = (results.first(), results.last()) else {
+            return true;
+        };
+        let used = results
+            .iter()
+            .fold(Span::ZERO, |used, result| used + result.used);
         // The first piece is as good as all start-up, which must be the lesser part of the last.
         let has_measured = last.used >= TELLING.max(first.used * GROWTH);
         last.is_success() && !has_measured && (used + last.used * GROWTH) * 2 <= limit
@@ -48,7 +56,11 @@ impl Lease {
 impl Part {
     /// A word of a command, with `{start}`, `{end}` and `{count}` filled in; in hexadecimal as `{start:x}`.
     pub fn fill(self, word: &str) -> String {
-        let values = [("start", self.start), ("end", self.end), ("count", self.size())];
+        let values = [
+            ("start", self.start),
+            ("end", self.end),
+            ("count", self.size()),
+        ];
         values.iter().fold(word.to_owned(), |word, (name, value)| {
             word.replace(&format!("{{{name}}}"), &value.to_string())
                 .replace(&format!("{{{name}:x}}"), &format!("{value:x}"))
@@ -58,6 +70,8 @@ impl Part {
     /// Whether any word has a place for one of those values.
     pub fn is_named(name: &str, words: &[String]) -> bool {
         let places = [format!("{{{name}}}"), format!("{{{name}:x}}")];
-        words.iter().any(|word| places.iter().any(|place| word.contains(place)))
+        words
+            .iter()
+            .any(|word| places.iter().any(|place| word.contains(place)))
     }
 }

@@ -25,7 +25,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { script_bytes: 4 << 20, array_tasks: 1_000_000, files_bytes: 10 << 30, log_bytes: 1 << 30 }
+        Self {
+            script_bytes: 4 << 20,
+            array_tasks: 1_000_000,
+            files_bytes: 10 << 30,
+            log_bytes: 1 << 30,
+        }
     }
 }
 

@@ -135,19 +135,41 @@ impl Observation {
     /// Makes unknown what cannot be, since a site may send anything.
     pub(crate) fn tidy(&mut self) {
         let (hardware, reading) = (&mut self.hardware, &mut self.reading);
-        let Hardware { cores, ghz, memory_gb, disk_gb, network_gbps, gpus } = hardware;
-        for size in [cores, ghz, memory_gb, disk_gb, network_gbps, gpus, &mut reading.network_bytes_per_s] {
+        let Hardware {
+            cores,
+            ghz,
+            memory_gb,
+            disk_gb,
+            network_gbps,
+            gpus,
+        } = hardware;
+        for size in [
+            cores,
+            ghz,
+            memory_gb,
+            disk_gb,
+            network_gbps,
+            gpus,
+            &mut reading.network_bytes_per_s,
+        ] {
             keep_within(size, 0.0..=1e13);
         }
-        for share in [&mut reading.owner_cpu, &mut reading.feira_cpu, &mut reading.memory] {
-            *share = share.filter(|share| *share >= 0.0).map(|share| share.min(1.0));
+        for share in [
+            &mut reading.owner_cpu,
+            &mut reading.feira_cpu,
+            &mut reading.memory,
+        ] {
+            *share = share
+                .filter(|share| *share >= 0.0)
+                .map(|share| share.min(1.0));
         }
         keep_within(&mut reading.temperature_c, TEMPERATURES);
         keep_within(&mut self.speed, 1e-6..=1e9);
         self.utc_offset_s = self.utc_offset_s.clamp(-86_400, 86_400);
         reading.gpus.truncate(MOST_GPUS);
         for gpu in &mut reading.gpus {
-            gpu.model.truncate(gpu.model.floor_char_boundary(NAME_BYTES));
+            gpu.model
+                .truncate(gpu.model.floor_char_boundary(NAME_BYTES));
             keep_within(&mut gpu.load, 0.0..=1.0);
             keep_within(&mut gpu.temperature_c, TEMPERATURES);
         }

@@ -9,13 +9,17 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// From 0 to 2^128. In JSON it is a decimal string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 #[schema(value_type = String, example = "1099511627776")]
 pub struct Number(U256);
 
 /// The numbers from `start` up to, and without, `end`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
 #[serde(deny_unknown_fields)]
 pub struct Part {
     pub start: Number,
@@ -57,7 +61,10 @@ impl Number {
     }
 
     fn checked(number: Option<U256>) -> Result<Self, NumberError> {
-        number.map(Self).filter(|number| *number <= Self::MAX).ok_or(NumberError)
+        number
+            .map(Self)
+            .filter(|number| *number <= Self::MAX)
+            .ok_or(NumberError)
     }
 }
 
@@ -73,7 +80,16 @@ impl Part {
     /// Its first numbers, and the rest.
     pub fn split(self, size: Number) -> (Self, Self) {
         let middle = (self.start + size).min(self.end);
-        (Self { end: middle, ..self }, Self { start: middle, ..self })
+        (
+            Self {
+                end: middle,
+                ..self
+            },
+            Self {
+                start: middle,
+                ..self
+            },
+        )
     }
 
     pub(crate) fn range(self) -> Range<Number> {
@@ -83,7 +99,10 @@ impl Part {
 
 impl From<&Range<Number>> for Part {
     fn from(range: &Range<Number>) -> Self {
-        Self { start: range.start, end: range.end }
+        Self {
+            start: range.start,
+            end: range.end,
+        }
     }
 }
 

@@ -194,6 +194,11 @@ impl TaskResult {
 impl Ending {
     /// An ending that cut no task short.
     pub fn at(at: Instant, outcome: Outcome, note: Option<String>) -> Self {
-        Self { at, outcome, cut_short: Span::ZERO, note }
+        Self {
+            at,
+            outcome,
+            cut_short: Span::ZERO,
+            note,
+        }
     }
 }

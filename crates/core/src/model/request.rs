@@ -66,7 +66,9 @@ pub struct Request {
 }
 
 /// The CPUs, memory and GPUs of a job, with Slurm's meanings. What is absent was not said, and is left to the engine.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shape {
     /// Parallel tasks (ranks), on any nodes unless `nodes` fixes how many.
@@ -95,7 +97,18 @@ pub struct Shape {
 
 /// A memory request, in MiB.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Memory {
@@ -217,7 +230,11 @@ pub struct LogFiles {
 impl Shape {
     /// As in Slurm, a job that does not count its tasks has one on each node, or as many as it allows there.
     pub fn tasks(&self) -> u32 {
-        self.ntasks.unwrap_or(self.nodes.unwrap_or(1).saturating_mul(self.ntasks_per_node.unwrap_or(1)))
+        self.ntasks.unwrap_or(
+            self.nodes
+                .unwrap_or(1)
+                .saturating_mul(self.ntasks_per_node.unwrap_or(1)),
+        )
     }
 
     pub fn cpus_per_task(&self) -> u32 {
@@ -230,7 +247,11 @@ impl Shape {
 
     /// The same shape with its tasks and CPUs counted, for showing.
     pub fn counted(&self) -> Self {
-        Self { ntasks: Some(self.tasks()), cpus: Some(self.cpus_per_task()), ..self.clone() }
+        Self {
+            ntasks: Some(self.tasks()),
+            cpus: Some(self.cpus_per_task()),
+            ..self.clone()
+        }
     }
 }
 
@@ -239,8 +260,19 @@ impl Request {
     pub fn shape(&self, on_gpu: bool) -> Shape {
         let shape = self.resources.clone();
         match self.sweep {
-            Some(Search { gpu_slots: true, .. }) if on_gpu => Shape { gpus: shape.gpus.max(1), ..shape },
-            Some(Search { gpu_slots: true, .. }) => Shape { gpus: 0, gpu_type: None, ..shape },
+            Some(Search {
+                gpu_slots: true, ..
+            }) if on_gpu => Shape {
+                gpus: shape.gpus.max(1),
+                ..shape
+            },
+            Some(Search {
+                gpu_slots: true, ..
+            }) => Shape {
+                gpus: 0,
+                gpu_type: None,
+                ..shape
+            },
             _ => shape,
         }
     }
@@ -248,7 +280,15 @@ impl Request {
     /// A sweep's shortest lease, as a plain job.
     pub(crate) fn of_a_lease(&self, on_gpu: bool) -> Self {
         let (resources, time) = (self.shape(on_gpu), Some(Span::SECOND));
-        Self { resources, time, sweep: None, sbatch: None, deadline: None, budget: None, ..self.clone() }
+        Self {
+            resources,
+            time,
+            sweep: None,
+            sbatch: None,
+            deadline: None,
+            budget: None,
+            ..self.clone()
+        }
     }
 
     /// The time limit of one task.
@@ -258,16 +298,27 @@ impl Request {
 
     /// The value that a job gives to an option of `sbatch` at a site. Its `--engine-arg` goes over its own lines.
     pub fn slurm_value(&self, site: &SiteName, long: &str, short: Option<&str>) -> Option<String> {
-        let engine_args = self.at.get(site).map_or(&[][..], |settings| &settings.engine_args);
+        let engine_args = self
+            .at
+            .get(site)
+            .map_or(&[][..], |settings| &settings.engine_args);
         value_of(engine_args, long, short).or_else(|| {
-            let mut arguments = self.slurm_options.iter().rev().map(|option| &option.argument);
-            arguments.find_map(|argument| Some(argument.strip_prefix(long)?.strip_prefix('=')?.to_owned()))
+            let mut arguments = self
+                .slurm_options
+                .iter()
+                .rev()
+                .map(|option| &option.argument);
+            arguments.find_map(|argument| {
+                Some(argument.strip_prefix(long)?.strip_prefix('=')?.to_owned())
+            })
         })
     }
 
     /// An option that leaves the job's start to the engine, so that no promise can be made.
     pub fn unplannable_option(&self) -> Option<&SlurmOption> {
-        self.slurm_options.iter().find(|option| option.effect == Effect::Start)
+        self.slurm_options
+            .iter()
+            .find(|option| option.effect == Effect::Start)
     }
 
     /// A pilot's allocation is no job's own, so `srun` cannot use it.
@@ -277,7 +328,9 @@ impl Request {
 
     /// How many tasks the array has; 1 for a plain job.
     pub fn task_count(&self) -> u32 {
-        self.array.as_ref().map_or(1, |array| u32::try_from(array.count()).unwrap_or(u32::MAX))
+        self.array
+            .as_ref()
+            .map_or(1, |array| u32::try_from(array.count()).unwrap_or(u32::MAX))
     }
 }
 
@@ -315,12 +368,20 @@ impl Program {
 
 /// The value that the last of these arguments gives to an option, in any of its spellings.
 pub fn value_of(arguments: &[String], long: &str, short: Option<&str>) -> Option<String> {
-    let values = arguments.iter().enumerate().filter_map(|(place, argument)| {
-        let rest = argument.strip_prefix(long).filter(|rest| rest.is_empty() || rest.starts_with('='));
-        match rest.map(|rest| rest.trim_start_matches('=')).or_else(|| argument.strip_prefix(short?))? {
-            "" => arguments.get(place + 1).cloned(),
-            value => Some(value.to_owned()),
-        }
-    });
+    let values = arguments
+        .iter()
+        .enumerate()
+        .filter_map(|(place, argument)| {
+            let rest = argument
+                .strip_prefix(long)
+                .filter(|rest| rest.is_empty() || rest.starts_with('='));
+            match rest
+                .map(|rest| rest.trim_start_matches('='))
+                .or_else(|| argument.strip_prefix(short?))?
+            {
+                "" => arguments.get(place + 1).cloned(),
+                value => Some(value.to_owned()),
+            }
+        });
     values.into_iter().next_back()
 }

@@ -82,7 +82,9 @@ pub struct Route {
 }
 
 /// An amount of each thing that a machine shares out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
 #[serde(default)]
 pub struct Resources {
     pub cpus: u32,
@@ -327,10 +329,17 @@ impl AgentPolicy {
 impl Inventory {
     /// Whether the two differ in no more than which machines are down.
     pub fn has_the_rules_of(&self, other: &Self) -> bool {
-        let up = |machine: &Machine| Machine { down: false, ..machine.clone() };
+        let up = |machine: &Machine| Machine {
+            down: false,
+            ..machine.clone()
+        };
         (&self.partitions, &self.associations, &self.traits)
             == (&other.partitions, &other.associations, &other.traits)
-            && self.machines.iter().map(up).eq(other.machines.iter().map(up))
+            && self
+                .machines
+                .iter()
+                .map(up)
+                .eq(other.machines.iter().map(up))
     }
 
     /// The limits on one job. None if the route is closed.
@@ -349,14 +358,22 @@ impl Inventory {
 
     /// The association of a job that names this account and QOS. Where none is known, all count as the usual one.
     pub fn association(&self, account: Option<&str>, qos: Option<&str>) -> Option<u32> {
-        let Some(usual) = self.associations.first().filter(|_| account.or(qos).is_some()) else {
+        let Some(usual) = self
+            .associations
+            .first()
+            .filter(|_| account.or(qos).is_some())
+        else {
             return Some(0);
         };
         let account = account.unwrap_or(&usual.account);
-        let mut of_the_account =
-            (0..).zip(&self.associations).filter(|(_, found)| found.account.eq_ignore_ascii_case(account));
-        let found = of_the_account
-            .find(|(_, found)| qos.map_or(found.is_default_qos, |qos| found.qos.eq_ignore_ascii_case(qos)));
+        let mut of_the_account = (0..)
+            .zip(&self.associations)
+            .filter(|(_, found)| found.account.eq_ignore_ascii_case(account));
+        let found = of_the_account.find(|(_, found)| {
+            qos.map_or(found.is_default_qos, |qos| {
+                found.qos.eq_ignore_ascii_case(qos)
+            })
+        });
         found.map(|(place, _)| place)
     }
 }
@@ -364,14 +381,18 @@ impl Inventory {
 /// Under the agent's usual association.
 impl From<u32> for Route {
     fn from(partition: u32) -> Self {
-        Self { partition, association: 0 }
+        Self {
+            partition,
+            association: 0,
+        }
     }
 }
 
 impl Partition {
     /// The CPUs of a machine that are kept from this partition's jobs.
     pub fn barred_cpus(&self, machine: &Machine) -> u32 {
-        self.max_cpus_per_node.map_or(0, |most| machine.capacity.cpus.saturating_sub(most))
+        self.max_cpus_per_node
+            .map_or(0, |most| machine.capacity.cpus.saturating_sub(most))
     }
 }
 
@@ -379,7 +400,9 @@ impl Machine {
     /// How many of its GPUs are of a type.
     pub fn gpus_of_type(&self, wanted: &str) -> u32 {
         let mut types = self.gpu_types();
-        types.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map_or(0, |(_, count)| count)
+        types
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+            .map_or(0, |(_, count)| count)
     }
 
     /// The types of its GPUs, with how many it has of each.

@@ -24,6 +24,10 @@ impl Search {
 
     /// Whether each kind of slot that it has is for GPUs, the scarcer first.
     pub fn kinds(self) -> &'static [bool] {
-        if self.gpu_slots { &[true, false] } else { &[false] }
+        if self.gpu_slots {
+            &[true, false]
+        } else {
+            &[false]
+        }
     }
 }

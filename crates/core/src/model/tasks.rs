@@ -60,8 +60,14 @@ impl Array {
     pub fn is_well_formed(&self) -> bool {
         !self.ranges.is_empty()
             && self.at_once != Some(0)
-            && self.ranges.iter().all(|range| range.count > 0 && range.step > 0)
-            && self.ranges.windows(2).all(|pair| pair[0].index(pair[0].count - 1) < pair[1].first.into())
+            && self
+                .ranges
+                .iter()
+                .all(|range| range.count > 0 && range.step > 0)
+            && self
+                .ranges
+                .windows(2)
+                .all(|pair| pair[0].index(pair[0].count - 1) < pair[1].first.into())
     }
 }
 
@@ -69,7 +75,10 @@ impl TaskRange {
     /// What is left after the first `count` tasks.
     pub fn after(self, count: u32) -> Self {
         let count = count.min(self.count);
-        Self { first: self.first + count, count: self.count - count }
+        Self {
+            first: self.first + count,
+            count: self.count - count,
+        }
     }
 }
 
@@ -85,7 +94,10 @@ impl TaskSet {
     /// Adds tasks that the set does not hold.
     pub fn put(&mut self, tasks: TaskRange) {
         if tasks.count > 0 {
-            self.0.insert(self.0.partition_point(|range| range.first < tasks.first), tasks);
+            self.0.insert(
+                self.0.partition_point(|range| range.first < tasks.first),
+                tasks,
+            );
             self.0.dedup_by(|next, range| {
                 let touches = range.first + range.count == next.first;
                 range.count += if touches { next.count } else { 0 };
@@ -97,7 +109,10 @@ impl TaskSet {
     /// Removes the first tasks, as many as are consecutive, up to `most`.
     pub fn take(&mut self, most: u32) -> Option<TaskRange> {
         let range = self.0.first_mut()?;
-        let taken = TaskRange { first: range.first, count: range.count.min(most) };
+        let taken = TaskRange {
+            first: range.first,
+            count: range.count.min(most),
+        };
         *range = range.after(most);
         if range.count == 0 {
             self.0.remove(0);

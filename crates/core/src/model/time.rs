@@ -50,7 +50,11 @@ impl Instant {
 
     /// The same instant for calendar work, clamped to the years that a calendar has.
     pub fn timestamp(self) -> jiff::Timestamp {
-        let nearest = if self.0 < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
+        let nearest = if self.0 < 0 {
+            jiff::Timestamp::MIN
+        } else {
+            jiff::Timestamp::MAX
+        };
         jiff::Timestamp::from_millisecond(self.0).unwrap_or(nearest)
     }
 }
@@ -108,7 +112,11 @@ impl Add<Span> for Instant {
 impl Sub<Span> for Instant {
     type Output = Self;
     fn sub(self, span: Span) -> Self {
-        if self == Self::NEVER { self } else { Self(self.0.saturating_sub(span.0)) }
+        if self == Self::NEVER {
+            self
+        } else {
+            Self(self.0.saturating_sub(span.0))
+        }
     }
 }
 
@@ -219,16 +227,23 @@ mod tests {
 
     #[test]
     fn spans_print_as_they_are_typed() {
-        let printed = [250, 59_000, 5_400_000, 172_801_000].map(|ms| Span::from_millis(ms).to_string());
+        let printed =
+            [250, 59_000, 5_400_000, 172_801_000].map(|ms| Span::from_millis(ms).to_string());
         assert_eq!(printed, ["0.25s", "59s", "1h30m", "2d1s"]);
     }
 
     #[test]
     fn rounding_leaves_multiples_alone() {
-        assert_eq!(Span::from_secs(61).round_up(Span::MINUTE), Span::from_secs(120));
+        assert_eq!(
+            Span::from_secs(61).round_up(Span::MINUTE),
+            Span::from_secs(120)
+        );
         assert_eq!(Span::MINUTE.round_up(Span::MINUTE), Span::MINUTE);
         assert_eq!(Span::MINUTE.round_up(Span::ZERO), Span::MINUTE);
-        assert_eq!(Instant::from_secs(-1).round_down(Span::MINUTE), Instant::from_secs(-60));
+        assert_eq!(
+            Instant::from_secs(-1).round_down(Span::MINUTE),
+            Instant::from_secs(-60)
+        );
     }
 
     #[test]

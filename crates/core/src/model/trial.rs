@@ -55,9 +55,19 @@ pub enum TrialVerdict {
 impl TrialKey {
     pub(crate) fn of(order: &Order) -> Self {
         let mut hasher = DefaultHasher::new();
-        (order.user.as_str(), &order.sbatch, &order.slurm_options, &order.settings.engine_args)
+        (
+            order.user.as_str(),
+            &order.sbatch,
+            &order.slurm_options,
+            &order.settings.engine_args,
+        )
             .hash(&mut hasher);
-        (&order.partition_choice, order.may_requeue, order.place as u8).hash(&mut hasher);
+        (
+            &order.partition_choice,
+            order.may_requeue,
+            order.place as u8,
+        )
+            .hash(&mut hasher);
         if order.partition_choice == PartitionChoice::Picked {
             order.partition.hash(&mut hasher);
         }

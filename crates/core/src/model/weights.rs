@@ -33,7 +33,11 @@ const PRESETS: [(&str, [f64; 5]); 4] = [
 
 impl Weights {
     pub fn check(&self) -> Result<(), &'static str> {
-        if !self.values().iter().all(|weight| (0.0..=1e9).contains(weight)) {
+        if !self
+            .values()
+            .iter()
+            .all(|weight| (0.0..=1e9).contains(weight))
+        {
             Err("a weight is a number from 0 to 1000000000")
         } else if self.values().iter().all(|&weight| weight == 0.0) {
             Err("at least one weight must be above 0, and a component that is not named weighs 0")
@@ -47,7 +51,13 @@ impl Weights {
     }
 
     fn from_values([cpu, memory, disk, network, gpu]: [f64; 5]) -> Self {
-        Self { cpu, memory, disk, network, gpu }
+        Self {
+            cpu,
+            memory,
+            disk,
+            network,
+            gpu,
+        }
     }
 }
 
@@ -84,9 +94,14 @@ impl FromStr for Weights {
         for part in text.split(',').map(str::trim) {
             let malformed = || BadWeights::Form(part.to_owned());
             let (name, value) = part.split_once('=').ok_or_else(malformed)?;
-            let place = COMPONENTS.iter().position(|&component| component == name.trim());
+            let place = COMPONENTS
+                .iter()
+                .position(|&component| component == name.trim());
             let place = place.ok_or_else(|| BadWeights::Component(name.to_owned()))?;
-            if values[place].replace(value.trim().parse().map_err(|_| malformed())?).is_some() {
+            if values[place]
+                .replace(value.trim().parse().map_err(|_| malformed())?)
+                .is_some()
+            {
                 return Err(BadWeights::Twice(COMPONENTS[place]));
             }
         }
@@ -98,7 +113,16 @@ impl FromStr for Weights {
 
 impl fmt::Display for Weights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cpu, memory, disk, network, gpu } = self;
-        write!(f, "cpu={cpu},memory={memory},disk={disk},network={network},gpu={gpu}")
+        let Self {
+            cpu,
+            memory,
+            disk,
+            network,
+            gpu,
+        } = self;
+        write!(
+            f,
+            "cpu={cpu},memory={memory},disk={disk},network={network},gpu={gpu}"
+        )
     }
 }

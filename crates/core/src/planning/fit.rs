@@ -54,7 +54,11 @@ impl<'a> Demand<'a> {
             machines: &inventory.machines,
             partition,
             traits: &inventory.traits,
-            memory: if shape.memory == Memory::Default { partition.default_memory } else { shape.memory },
+            memory: if shape.memory == Memory::Default {
+                partition.default_memory
+            } else {
+                shape.memory
+            },
             tasks,
             cpus_per_task: shape.cpus_per_task().max(1),
             least_cpus_per_node: 0,
@@ -71,7 +75,10 @@ impl<'a> Demand<'a> {
 
     /// The same job under a limit on its nodes.
     pub fn on_at_most(self, nodes: Option<u32>) -> Self {
-        Self { most_nodes: self.most_nodes.min(nodes.unwrap_or(u32::MAX)), ..self }
+        Self {
+            most_nodes: self.most_nodes.min(nodes.unwrap_or(u32::MAX)),
+            ..self
+        }
     }
 
     pub fn most_nodes(&self) -> u32 {
@@ -80,7 +87,11 @@ impl<'a> Demand<'a> {
 
     /// Slurm's `DefCpuPerGPU`.
     fn add_cpus_for_gpus(&mut self) {
-        let Some(each) = self.partition.default_cpus_per_gpu.filter(|_| self.shape.cpus.is_none()) else {
+        let Some(each) = self
+            .partition
+            .default_cpus_per_gpu
+            .filter(|_| self.shape.cpus.is_none())
+        else {
             return;
         };
         match self.shape.gpus_per_task {
@@ -91,7 +102,9 @@ impl<'a> Demand<'a> {
 
     /// Slurm's `MaxMemPerCPU`.
     fn add_cpus_for_memory(&mut self) {
-        let Some(most @ 1..) = self.partition.max_memory_per_cpu_mb else { return };
+        let Some(most @ 1..) = self.partition.max_memory_per_cpu_mb else {
+            return;
+        };
         let cpus_for = |memory_mb: u64| u32::try_from(memory_mb.div_ceil(most)).unwrap_or(u32::MAX);
         match self.memory {
             Memory::PerCpuMb(each) if each > most => {
@@ -117,7 +130,9 @@ impl<'a> Demand<'a> {
         // A machine is looked at closely only once the search reaches the first time that one task fits on it.
         let openings = self.partition.machines.iter().filter_map(|&machine| {
             let needed = self.needed(machine, 1);
-            let at = timeline.first_fit(machine, Period::onwards(from), length, |free| free.holds(needed))?;
+            let at = timeline.first_fit(machine, Period::onwards(from), length, |free| {
+                free.holds(needed)
+            })?;
             Some(Reverse((at, machine)))
         });
         let mut openings = BinaryHeap::from_iter(openings);
@@ -125,12 +140,20 @@ impl<'a> Demand<'a> {
         let mut machines_by_room = BTreeMap::<u32, u32>::new();
         loop {
             let next_change = changes.peek().map(|change| change.0.at);
-            let at = openings.peek().map(|opening| opening.0.0).into_iter().chain(next_change).min()?;
+            let at = openings
+                .peek()
+                .map(|opening| opening.0.0)
+                .into_iter()
+                .chain(next_change)
+                .min()?;
             if next_change != Some(at) {
                 let Reverse((_, machine)) = openings.pop()?;
                 self.list_changes(timeline, machine, at, length, &mut changes);
             }
-            while let Some(Reverse(change)) = changes.peek_mut().filter(|it| it.0.at == at).map(PeekMut::pop)
+            while let Some(Reverse(change)) = changes
+                .peek_mut()
+                .filter(|it| it.0.at == at)
+                .map(PeekMut::pop)
             {
                 if let Some(machines) = machines_by_room.get_mut(&change.before) {
                     *machines -= 1;
@@ -146,8 +169,13 @@ impl<'a> Demand<'a> {
     }
 
     pub fn first_period(&self, timeline: &Timeline, from: Instant, length: Span) -> Option<Period> {
-        let start = self.earliest(timeline, from, length).filter(|start| *start != Instant::NEVER)?;
-        Some(Period { start, end: start + length.max(Span::from_millis(1)) })
+        let start = self
+            .earliest(timeline, from, length)
+            .filter(|start| *start != Instant::NEVER)?;
+        Some(Period {
+            start,
+            end: start + length.max(Span::from_millis(1)),
+        })
     }
 
     fn earliest_on_one(&self, timeline: &Timeline, from: Instant, length: Span) -> Option<Instant> {
@@ -173,13 +201,17 @@ impl<'a> Demand<'a> {
         if let [only] = self.partition.machines[..] {
             return vec![self.share(only, self.tasks)];
         }
-        let least_cpus = self.cpus_per_task.saturating_mul(self.least_tasks_on_a_machine());
+        let least_cpus = self
+            .cpus_per_task
+            .saturating_mul(self.least_tasks_on_a_machine());
         let rooms = self.partition.machines.iter().filter_map(|&machine| {
             let free = timeline.free_if(machine, period, |free| free.cpus >= least_cpus)?;
             Some((self.tasks_on(machine, free), free, machine))
         });
         let mut rooms: Vec<_> = rooms.filter(|(room, ..)| *room > 0).collect();
-        let whole = rooms.iter().filter(|(room, ..)| *room >= self.tasks && self.least_nodes == 1);
+        let whole = rooms
+            .iter()
+            .filter(|(room, ..)| *room >= self.tasks && self.least_nodes == 1);
         if let Some(&(_, _, machine)) = whole.min_by_key(|(_, free, _)| (free.gpus, free.cpus)) {
             return vec![self.share(machine, self.tasks)];
         }
@@ -200,7 +232,10 @@ impl<'a> Demand<'a> {
 
     /// Whether the job fits the partition when all of its machines are up and idle.
     pub fn could_fit(&self) -> bool {
-        if self.least_nodes == 1 && self.most_nodes >= 1 && self.idle_rooms().any(|room| room >= self.tasks) {
+        if self.least_nodes == 1
+            && self.most_nodes >= 1
+            && self.idle_rooms().any(|room| room >= self.tasks)
+        {
             return true;
         }
         let mut machines_by_room = BTreeMap::<u32, u32>::new();
@@ -213,29 +248,48 @@ impl<'a> Demand<'a> {
     /// What the job pays for. Slurm gives a job that counts no tasks as many nodes of its range as it can.
     pub fn size(&self) -> Size {
         let least = self.least_size();
-        let Some(most) = self.shape.max_nodes.filter(|_| self.shape.ntasks.is_none()) else { return least };
-        let most = most.min(self.partition.machines.len() as u32).max(self.least_nodes);
-        let widened = |amount: u64| amount.saturating_mul(most.into()) / u64::from(self.least_nodes);
-        Size { cpus: widened(least.cpus), memory_mb: widened(least.memory_mb), gpus: widened(least.gpus) }
+        let Some(most) = self.shape.max_nodes.filter(|_| self.shape.ntasks.is_none()) else {
+            return least;
+        };
+        let most = most
+            .min(self.partition.machines.len() as u32)
+            .max(self.least_nodes);
+        let widened =
+            |amount: u64| amount.saturating_mul(most.into()) / u64::from(self.least_nodes);
+        Size {
+            cpus: widened(least.cpus),
+            memory_mb: widened(least.memory_mb),
+            gpus: widened(least.gpus),
+        }
     }
 
     /// What the job takes on the fewest machines that it may get.
     pub fn least_size(&self) -> Size {
         let (nodes, cpus) = (u64::from(self.least_nodes), self.charged_cpus());
-        let machines = self.partition.machines.iter().filter_map(|&place| self.machines.get(place as usize));
+        let machines = self
+            .partition
+            .machines
+            .iter()
+            .filter_map(|&place| self.machines.get(place as usize));
         let memory_mb = match self.memory {
             Memory::Default => 0,
             Memory::PerCpuMb(each) => each.saturating_mul(cpus),
             Memory::PerNodeMb(each) => each.saturating_mul(nodes),
-            Memory::WholeNode => {
-                machines.map(|machine| machine.capacity.memory_mb).min().unwrap_or(0).saturating_mul(nodes)
-            }
+            Memory::WholeNode => machines
+                .map(|machine| machine.capacity.memory_mb)
+                .min()
+                .unwrap_or(0)
+                .saturating_mul(nodes),
         };
         let gpus = match self.shape.gpus_per_task {
             Some(each) => u64::from(each) * u64::from(self.tasks),
             None => u64::from(self.shape.gpus) * nodes,
         };
-        Size { cpus, memory_mb, gpus }
+        Size {
+            cpus,
+            memory_mb,
+            gpus,
+        }
     }
 
     /// The job's own CPUs in whole cores, or all of its machines' if it takes them whole.
@@ -247,14 +301,30 @@ impl<'a> Demand<'a> {
             return own;
         }
         let idle = Timeline::new(self.machines.iter().map(|machine| machine.capacity));
-        let shares = self.shares(&idle, Period { start: Instant::default(), end: Instant::NEVER });
-        own.max(shares.iter().map(|share| u64::from(share.resources.cpus)).sum())
+        let shares = self.shares(
+            &idle,
+            Period {
+                start: Instant::default(),
+                end: Instant::NEVER,
+            },
+        );
+        own.max(
+            shares
+                .iter()
+                .map(|share| u64::from(share.resources.cpus))
+                .sum(),
+        )
     }
 
     /// The CPUs that so many of the job's tasks take on one machine.
     fn cpus_for(&self, tasks: u32) -> u64 {
-        let cpus = (u64::from(tasks) * u64::from(self.cpus_per_task)).max(self.least_cpus_per_node.into());
-        if self.traits.cpu_step.is_some() { cpus.next_multiple_of(self.cpu_step().into()) } else { cpus }
+        let cpus =
+            (u64::from(tasks) * u64::from(self.cpus_per_task)).max(self.least_cpus_per_node.into());
+        if self.traits.cpu_step.is_some() {
+            cpus.next_multiple_of(self.cpu_step().into())
+        } else {
+            cpus
+        }
     }
 
     /// About how many such jobs the idle partition runs side by side; at least one.
@@ -270,26 +340,34 @@ impl<'a> Demand<'a> {
             ];
             Some(u64::from(room).saturating_mul(copies.into_iter().flatten().min().unwrap_or(0)))
         });
-        (machines.fold(0, u64::saturating_add) / u64::from(self.tasks)).clamp(1, u32::MAX.into()) as u32
+        (machines.fold(0, u64::saturating_add) / u64::from(self.tasks)).clamp(1, u32::MAX.into())
+            as u32
     }
 
     /// How many of the job's tasks fit into what is free on a machine, up to all of them.
     pub fn tasks_on(&self, place: u32, mut free: Resources) -> u32 {
-        let Some(machine) = self.machines.get(place as usize) else { return 0 };
+        let Some(machine) = self.machines.get(place as usize) else {
+            return 0;
+        };
         let shape = self.shape;
         if let Some(wanted) = &shape.gpu_type {
             free.gpus = free.gpus.min(machine.gpus_of_type(wanted));
         }
         if free.gpus < shape.gpus_per_task.unwrap_or(shape.gpus)
             || self.is_exclusive() && free.cpus < machine.capacity.cpus
-            || !shape.features.iter().all(|feature| machine.features.contains(feature))
+            || !shape
+                .features
+                .iter()
+                .all(|feature| machine.features.contains(feature))
         {
             return 0;
         }
         if self.traits.ignores_memory {
             free.memory_mb = machine.capacity.memory_mb;
         }
-        free.cpus = free.cpus.saturating_sub(self.partition.barred_cpus(machine));
+        free.cpus = free
+            .cpus
+            .saturating_sub(self.partition.barred_cpus(machine));
         let cpus = match self.memory {
             Memory::PerNodeMb(wanted) if wanted > free.memory_mb => 0,
             Memory::WholeNode if free.memory_mb < machine.capacity.memory_mb => 0,
@@ -300,7 +378,10 @@ impl<'a> Demand<'a> {
         if cpus < self.least_cpus_per_node {
             return 0;
         }
-        let by_gpus = shape.gpus_per_task.and_then(|each| free.gpus.checked_div(each)).unwrap_or(u32::MAX);
+        let by_gpus = shape
+            .gpus_per_task
+            .and_then(|each| free.gpus.checked_div(each))
+            .unwrap_or(u32::MAX);
         (cpus / self.cpus_per_task)
             .min(by_gpus)
             .min(shape.ntasks_per_node.unwrap_or(u32::MAX))
@@ -315,13 +396,23 @@ impl<'a> Demand<'a> {
     /// What must be free on a machine for so many tasks: their share, and the CPUs that the partition may not use.
     fn needed(&self, machine: u32, tasks: u32) -> Resources {
         let share = self.share(machine, tasks).resources;
-        let found = self.machines.get(machine as usize).filter(|_| !self.is_exclusive());
+        let found = self
+            .machines
+            .get(machine as usize)
+            .filter(|_| !self.is_exclusive());
         let barred = found.map_or(0, |machine| self.partition.barred_cpus(machine));
-        Resources { cpus: share.cpus.saturating_add(barred), ..share }
+        Resources {
+            cpus: share.cpus.saturating_add(barred),
+            ..share
+        }
     }
 
     fn share(&self, machine: u32, tasks: u32) -> Share {
-        let capacity = self.machines.get(machine as usize).map(|found| found.capacity).unwrap_or_default();
+        let capacity = self
+            .machines
+            .get(machine as usize)
+            .map(|found| found.capacity)
+            .unwrap_or_default();
         let cpus = u32::try_from(self.cpus_for(tasks)).unwrap_or(u32::MAX);
         let memory_mb = match self.memory {
             _ if self.traits.ignores_memory => 0,
@@ -330,17 +421,33 @@ impl<'a> Demand<'a> {
             Memory::PerCpuMb(each) => each.saturating_mul(cpus.into()),
             Memory::WholeNode => capacity.memory_mb,
         };
-        let gpus = self.shape.gpus_per_task.map_or(self.shape.gpus, |each| each.saturating_mul(tasks));
-        let wanted = Resources { cpus, memory_mb, gpus };
+        let gpus = self
+            .shape
+            .gpus_per_task
+            .map_or(self.shape.gpus, |each| each.saturating_mul(tasks));
+        let wanted = Resources {
+            cpus,
+            memory_mb,
+            gpus,
+        };
         Share {
             machine,
-            resources: if self.is_exclusive() { Resources { cpus: capacity.cpus, ..wanted } } else { wanted },
+            resources: if self.is_exclusive() {
+                Resources {
+                    cpus: capacity.cpus,
+                    ..wanted
+                }
+            } else {
+                wanted
+            },
         }
     }
 
     fn idle_rooms(&self) -> impl Iterator<Item = u32> + '_ {
         let places = self.partition.machines.iter();
-        places.filter_map(|&place| Some(self.tasks_on(place, self.machines.get(place as usize)?.capacity)))
+        places.filter_map(|&place| {
+            Some(self.tasks_on(place, self.machines.get(place as usize)?.capacity))
+        })
     }
 
     fn is_exclusive(&self) -> bool {
@@ -389,7 +496,9 @@ impl<'a> Demand<'a> {
             while window.front().is_some_and(|(_, end)| *end <= at) {
                 window.pop_front();
             }
-            let Some(&(after, end)) = window.front() else { return };
+            let Some(&(after, end)) = window.front() else {
+                return;
+            };
             if after != before {
                 changes.push(Reverse(Change { at, before, after }));
                 before = after;

@@ -34,19 +34,35 @@ impl FreeCpuProfile {
             }
         }
         changes.sort_unstable_by_key(|(at, _)| *at);
-        let mut last = Step { at: from, cpus: first, cpu_seconds: 0.0 };
+        let mut last = Step {
+            at: from,
+            cpus: first,
+            cpu_seconds: 0.0,
+        };
         let mut steps = vec![last];
         for together in changes.chunk_by(|one, other| one.0 == other.0) {
-            let (at, change) = (together[0].0, together.iter().map(|(_, change)| change).sum::<i64>());
-            last = Step { at, cpus: last.cpus + change, cpu_seconds: last.cpu_seconds_until(at) };
+            let (at, change) = (
+                together[0].0,
+                together.iter().map(|(_, change)| change).sum::<i64>(),
+            );
+            last = Step {
+                at,
+                cpus: last.cpus + change,
+                cpu_seconds: last.cpu_seconds_until(at),
+            };
             steps.push(last);
         }
         Self { steps }
     }
 
     /// The instants after its beginning, and up to `latest`, at which something changes on a machine.
-    pub fn changes(&self, latest: Instant) -> impl DoubleEndedIterator<Item = Instant> + ExactSizeIterator {
-        self.steps[1..=self.place_of(latest)].iter().map(|step| step.at)
+    pub fn changes(
+        &self,
+        latest: Instant,
+    ) -> impl DoubleEndedIterator<Item = Instant> + ExactSizeIterator {
+        self.steps[1..=self.place_of(latest)]
+            .iter()
+            .map(|step| step.at)
     }
 
     /// As [`crate::planning::windows::mean_free_cpus`], for a period that does not start before its beginning.
@@ -56,7 +72,9 @@ impl FreeCpuProfile {
     }
 
     fn place_of(&self, at: Instant) -> usize {
-        self.steps.partition_point(|step| step.at <= at).saturating_sub(1)
+        self.steps
+            .partition_point(|step| step.at <= at)
+            .saturating_sub(1)
     }
 }
 

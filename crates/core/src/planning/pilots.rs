@@ -55,7 +55,11 @@ pub fn share(shape: &Shape) -> Option<Resources> {
         && shape.gpus == 0
         && !shape.exclusive
         && shape.features.is_empty();
-    is_plain.then_some(Resources { cpus: shape.cpus_per_task(), memory_mb, gpus: 0 })
+    is_plain.then_some(Resources {
+        cpus: shape.cpus_per_task(),
+        memory_mb,
+        gpus: 0,
+    })
 }
 
 impl Need {
@@ -96,10 +100,20 @@ impl Need {
                 false => longest = longest.max(other.limit + SLACK),
             }
         }
-        let starts = pilots
-            .iter()
-            .map(|pilot| (pilot, if pilot.resources.holds(all) { now } else { now + longest + promised }));
-        starts.filter(|(pilot, start)| self.fits(pilot, *start)).map(|(_, start)| start).min()
+        let starts = pilots.iter().map(|pilot| {
+            (
+                pilot,
+                if pilot.resources.holds(all) {
+                    now
+                } else {
+                    now + longest + promised
+                },
+            )
+        });
+        starts
+            .filter(|(pilot, start)| self.fits(pilot, *start))
+            .map(|(_, start)| start)
+            .min()
     }
 }
 
@@ -115,7 +129,10 @@ pub fn place<'a>(
         if pilots.iter().all(|pilot| pilot.resources.cpus == 0) {
             break;
         }
-        let fitting = pilots.iter_mut().enumerate().filter(|(_, pilot)| need.fits(pilot, now));
+        let fitting = pilots
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, pilot)| need.fits(pilot, now));
         match fitting.min_by_key(|(_, pilot)| pilot.resources.cpus) {
             Some((at, pilot)) => {
                 pilot.resources = pilot.resources.less(need.resources);
@@ -133,7 +150,11 @@ impl Hire {
         let memory = Some(self.resources.memory_mb)
             .filter(|size| *size > 0)
             .map_or(Memory::Default, Memory::PerNodeMb);
-        Shape { cpus: Some(self.resources.cpus), memory, ..Shape::default() }
+        Shape {
+            cpus: Some(self.resources.cpus),
+            memory,
+            ..Shape::default()
+        }
     }
 }
 
@@ -148,26 +169,64 @@ impl Policy {
         now: Instant,
     ) -> Option<Hire> {
         let placed = place(waiting.clone(), coming, now);
-        let mut left =
-            waiting.enumerate().filter(|(at, _)| placed.binary_search_by_key(at, |(at, _)| *at).is_err());
+        let mut left = waiting
+            .enumerate()
+            .filter(|(at, _)| placed.binary_search_by_key(at, |(at, _)| *at).is_err());
         let first = left.next()?.1;
-        let alike = left.map(|(_, need)| need).filter(|need| need.partition == first.partition);
+        let alike = left
+            .map(|(_, need)| need)
+            .filter(|need| need.partition == first.partition);
         let wanted = alike.fold(first.resources, |all, need| all.plus(need.resources));
 
         let inventory = &plan.inventory;
-        let (at, partition) = (0..).zip(&inventory.partitions).find(|(_, it)| it.name == first.partition)?;
-        let (least, longest) =
-            (first.limit + SLACK * 4, partition.max_time.map_or(self.time, |most| most.min(self.time)));
-        let open = windows::list(plan, &Filter { cpus: first.resources.cpus, time: least }, now).into_iter();
+        let (at, partition) = (0..)
+            .zip(&inventory.partitions)
+            .find(|(_, it)| it.name == first.partition)?;
+        let (least, longest) = (
+            first.limit + SLACK * 4,
+            partition
+                .max_time
+                .map_or(self.time, |most| most.min(self.time)),
+        );
+        let open = windows::list(
+            plan,
+            &Filter {
+                cpus: first.resources.cpus,
+                time: least,
+            },
+            now,
+        )
+        .into_iter();
         let open = open
             .filter(|it| it.partition == at && it.start <= now)
-            .map(|it| (it.free, Period { start: now, end: it.end.unwrap_or(Instant::NEVER) }));
-        let machines = partition.machines.iter().filter_map(|place| inventory.machines.get(*place as usize));
-        let whole = machines.map(|machine| (machine.capacity, Period { start: now, end: Instant::NEVER }));
+            .map(|it| {
+                (
+                    it.free,
+                    Period {
+                        start: now,
+                        end: it.end.unwrap_or(Instant::NEVER),
+                    },
+                )
+            });
+        let machines = partition
+            .machines
+            .iter()
+            .filter_map(|place| inventory.machines.get(*place as usize));
+        let whole = machines.map(|machine| {
+            (
+                machine.capacity,
+                Period {
+                    start: now,
+                    end: Instant::NEVER,
+                },
+            )
+        });
         let is_enough = |(free, _): &(Resources, Period)| free.holds(first.resources);
         let size = |(free, period): &(Resources, Period)| (free.cpus.min(wanted.cpus), period.end);
-        let (free, period) =
-            open.filter(is_enough).max_by_key(size).or_else(|| whole.filter(is_enough).max_by_key(size))?;
+        let (free, period) = open
+            .filter(is_enough)
+            .max_by_key(size)
+            .or_else(|| whole.filter(is_enough).max_by_key(size))?;
 
         let cpus = free.cpus.min(wanted.cpus.saturating_mul(2));
         let memory_mb = (free.memory_mb / u64::from(free.cpus.max(1)) * u64::from(cpus))
@@ -175,7 +234,11 @@ impl Policy {
         let length = period.end - now;
         Some(Hire {
             partition: first.partition.clone(),
-            resources: Resources { cpus, memory_mb, gpus: 0 },
+            resources: Resources {
+                cpus,
+                memory_mb,
+                gpus: 0,
+            },
             limit: Span::MINUTE * length.min(longest).max(least).count_of(Span::MINUTE) as u32,
         })
     }

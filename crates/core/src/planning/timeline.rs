@@ -40,14 +40,25 @@ struct Step {
 const MOST_MEMORY_MB: u64 = 1 << 40;
 
 fn amounts(resources: Resources) -> [i64; 3] {
-    [resources.cpus.into(), resources.memory_mb.min(MOST_MEMORY_MB) as i64, resources.gpus.into()]
+    [
+        resources.cpus.into(),
+        resources.memory_mb.min(MOST_MEMORY_MB) as i64,
+        resources.gpus.into(),
+    ]
 }
 
 impl Timeline {
     /// Machines on which everything is free.
     pub fn new(capacities: impl IntoIterator<Item = Resources>) -> Self {
-        let idle = |capacity| vec![Step { at: Instant::from_millis(i64::MIN), free: amounts(capacity) }];
-        Self { machines: capacities.into_iter().map(idle).collect() }
+        let idle = |capacity| {
+            vec![Step {
+                at: Instant::from_millis(i64::MIN),
+                free: amounts(capacity),
+            }]
+        };
+        Self {
+            machines: capacities.into_iter().map(idle).collect(),
+        }
     }
 
     /// An unknown machine is ignored, here and in [`Self::give`].
@@ -61,10 +72,15 @@ impl Timeline {
 
     /// A machine's future from `from` on. The last stretch ends at [`Instant::NEVER`].
     pub fn stretches(&self, machine: u32, from: Instant) -> impl Iterator<Item = Stretch> + '_ {
-        let steps = self.machines.get(machine as usize).map_or(&[][..], Vec::as_slice);
+        let steps = self
+            .machines
+            .get(machine as usize)
+            .map_or(&[][..], Vec::as_slice);
         // The present is among the first steps. Over many machines, a binary search for it mostly waits for memory.
         let near = steps.iter().take(3).position(|step| step.at > from);
-        let first = near.unwrap_or_else(|| steps.partition_point(|step| step.at <= from)).saturating_sub(1);
+        let first = near
+            .unwrap_or_else(|| steps.partition_point(|step| step.at <= from))
+            .saturating_sub(1);
         (first..steps.len()).map(move |place| {
             let [cpus, memory_mb, gpus] = steps[place].free.map(|amount| amount.max(0) as u64);
             Stretch {
@@ -72,7 +88,11 @@ impl Timeline {
                     start: steps[place].at.max(from),
                     end: steps.get(place + 1).map_or(Instant::NEVER, |next| next.at),
                 },
-                free: Resources { cpus: cpus as u32, memory_mb, gpus: gpus as u32 },
+                free: Resources {
+                    cpus: cpus as u32,
+                    memory_mb,
+                    gpus: gpus as u32,
+                },
             }
         })
     }
@@ -90,7 +110,9 @@ impl Timeline {
         enough: impl Fn(Resources) -> bool,
     ) -> Option<Resources> {
         let stretches = self.stretches(machine, period.start);
-        let mut within = stretches.take_while(|it| it.period.start < period.end).map(|it| it.free);
+        let mut within = stretches
+            .take_while(|it| it.period.start < period.end)
+            .map(|it| it.free);
         let first = within.next().filter(|free| enough(*free))?;
         within.try_fold(first, |least, free| enough(free).then(|| least.least(free)))
     }
@@ -117,12 +139,18 @@ impl Timeline {
     }
 
     fn add(&mut self, machine: u32, period: Period, change: [i64; 3]) {
-        let Some(steps) = self.machines.get_mut(machine as usize) else { return };
+        let Some(steps) = self.machines.get_mut(machine as usize) else {
+            return;
+        };
         if period.start >= period.end {
             return;
         }
         let first = split(steps, period.start);
-        let end = if period.end == Instant::NEVER { steps.len() } else { split(steps, period.end) };
+        let end = if period.end == Instant::NEVER {
+            steps.len()
+        } else {
+            split(steps, period.end)
+        };
         for step in &mut steps[first..end] {
             for (free, change) in step.free.iter_mut().zip(change) {
                 *free = free.saturating_add(change);
@@ -142,13 +170,22 @@ fn split(steps: &mut Vec<Step>, at: Instant) -> usize {
     if steps[after - 1].at == at {
         return after - 1;
     }
-    steps.insert(after, Step { at, free: steps[after - 1].free });
+    steps.insert(
+        after,
+        Step {
+            at,
+            free: steps[after - 1].free,
+        },
+    );
     after
 }
 
 impl Period {
     pub fn onwards(start: Instant) -> Self {
-        Self { start, end: Instant::NEVER }
+        Self {
+            start,
+            end: Instant::NEVER,
+        }
     }
 }
 

@@ -34,29 +34,44 @@ pub struct Filter {
 /// Every window that no other on the same machine contains, the soonest first.
 pub fn list(plan: &Plan, filter: &Filter, now: Instant) -> Vec<Window> {
     let mut windows = Vec::new();
-    for (place, partition) in (0..).zip(&plan.inventory.partitions).filter(|(_, partition)| !partition.closed)
+    for (place, partition) in (0..)
+        .zip(&plan.inventory.partitions)
+        .filter(|(_, partition)| !partition.closed)
     {
         let from = plan.reached_at(place).max(now);
         let mut alike = BTreeMap::<(Period, Resources), Vec<u32>>::new();
         for &machine in &partition.machines {
             let mut usable = Vec::new();
             for found in rectangles(&within_quotas(plan, place, machine, from)) {
-                let whole =
-                    plan.inventory.machines.get(machine as usize).map(|machine| machine.capacity.cpus);
+                let whole = plan
+                    .inventory
+                    .machines
+                    .get(machine as usize)
+                    .map(|machine| machine.capacity.cpus);
                 if partition.exclusive && Some(found.free.cpus) != whole {
                     continue;
                 }
                 // A job needs time to start, and the engine rounds its limit up.
                 let traits = &plan.inventory.traits;
                 let Period { start, end } = found.period;
-                let end = (end - traits.start_delay).min(partition.max_time.map_or(end, |most| start + most));
+                let end = (end - traits.start_delay)
+                    .min(partition.max_time.map_or(end, |most| start + most));
                 let needed = filter.time.max(Span::SECOND).round_up(traits.limit_step);
                 if found.free.cpus >= filter.cpus.max(1) && end - start >= needed {
-                    usable.push(Stretch { period: Period { start, end }, free: found.free });
+                    usable.push(Stretch {
+                        period: Period { start, end },
+                        free: found.free,
+                    });
                 }
             }
-            for found in usable.iter().filter(|found| !usable.iter().any(|other| contains(other, found))) {
-                alike.entry((found.period, found.free)).or_default().push(machine);
+            for found in usable
+                .iter()
+                .filter(|found| !usable.iter().any(|other| contains(other, found)))
+            {
+                alike
+                    .entry((found.period, found.free))
+                    .or_default()
+                    .push(machine);
             }
         }
         windows.extend(alike.into_iter().map(|((period, free), machines)| Window {
@@ -68,7 +83,12 @@ pub fn list(plan: &Plan, filter: &Filter, now: Instant) -> Vec<Window> {
         }));
     }
     windows.sort_by_key(|window| {
-        (window.start, window.partition, Reverse(window.free.cpus), window.machines[0])
+        (
+            window.start,
+            window.partition,
+            Reverse(window.free.cpus),
+            window.machines[0],
+        )
     });
     windows
 }
@@ -76,25 +96,36 @@ pub fn list(plan: &Plan, filter: &Filter, now: Instant) -> Vec<Window> {
 /// The mean number of free CPUs over a period, on the machines of the open partitions.
 pub fn mean_free_cpus(plan: &Plan, period: Period) -> f64 {
     let stretches = open_machines(plan).into_iter().flat_map(|machine| {
-        plan.timeline.stretches(machine, period.start).take_while(|stretch| stretch.period.start < period.end)
+        plan.timeline
+            .stretches(machine, period.start)
+            .take_while(|stretch| stretch.period.start < period.end)
     });
     let cpu_seconds = stretches.map(|stretch| {
-        f64::from(stretch.free.cpus) * (stretch.period.end.min(period.end) - stretch.period.start).secs_f64()
+        f64::from(stretch.free.cpus)
+            * (stretch.period.end.min(period.end) - stretch.period.start).secs_f64()
     });
     cpu_seconds.fold(0.0, |sum, part| sum + part) / (period.end - period.start).secs_f64()
 }
 
 /// The machines of the partitions that the agent may submit to.
 pub fn open_machines(plan: &Plan) -> BTreeSet<u32> {
-    let open = plan.inventory.partitions.iter().filter(|partition| !partition.closed);
-    open.flat_map(|partition| &partition.machines).copied().collect()
+    let open = plan
+        .inventory
+        .partitions
+        .iter()
+        .filter(|partition| !partition.closed);
+    open.flat_map(|partition| &partition.machines)
+        .copied()
+        .collect()
 }
 
 /// What makes a site's windows less sure than they look.
 pub fn caveat(plan: &Plan) -> Option<&'static str> {
     let traits = &plan.inventory.traits;
     match (traits.hides_jobs, traits.hides_reservations) {
-        (true, _) => Some("the engine hides other people's jobs, so the window's length is unknown"),
+        (true, _) => {
+            Some("the engine hides other people's jobs, so the window's length is unknown")
+        }
         (_, true) => Some("the engine hides reservations, so the window's length is unknown"),
         _ if traits.hides_machines => {
             Some("the engine hides its machines, so some may be down or of another size")
@@ -112,12 +143,17 @@ fn contains(outer: &Stretch, inner: &Stretch) -> bool {
 
 /// A machine's stretches, with no more in each than the quotas allow one more job.
 fn within_quotas(plan: &Plan, partition: u32, machine: u32, from: Instant) -> Vec<Stretch> {
-    let changes = plan.timeline.stretches(machine, from).map(|stretch| stretch.period.start);
+    let changes = plan
+        .timeline
+        .stretches(machine, from)
+        .map(|stretch| stretch.period.start);
     let starts: BTreeSet<Instant> = changes.chain(plan.quota_changes(partition, from)).collect();
     let ends = starts.iter().skip(1).chain([&Instant::NEVER]);
     let inventory = &plan.inventory;
     let found = inventory.machines.get(machine as usize);
-    let barred = found.map_or(0, |machine| inventory.partitions[partition as usize].barred_cpus(machine));
+    let barred = found.map_or(0, |machine| {
+        inventory.partitions[partition as usize].barred_cpus(machine)
+    });
     let capped = starts.iter().zip(ends).map(|(&start, &end)| {
         let period = Period { start, end };
         let allowed = |counted| plan.allowed(partition, counted, period);
@@ -126,13 +162,22 @@ fn within_quotas(plan: &Plan, partition: u32, machine: u32, from: Instant) -> Ve
             .into_iter()
             .all(|counted| allowed(counted) > 0);
         let most = Resources {
-            cpus: if may_run { narrow(allowed(Counted::Cpus)) } else { 0 },
+            cpus: if may_run {
+                narrow(allowed(Counted::Cpus))
+            } else {
+                0
+            },
             memory_mb: allowed(Counted::MemoryMb),
             gpus: narrow(allowed(Counted::Gpus)),
         };
-        let free =
-            plan.timeline.free(machine, period).less(Resources { cpus: barred, ..Resources::default() });
-        Stretch { period, free: free.least(most) }
+        let free = plan.timeline.free(machine, period).less(Resources {
+            cpus: barred,
+            ..Resources::default()
+        });
+        Stretch {
+            period,
+            free: free.least(most),
+        }
     });
     capped.collect()
 }
@@ -147,9 +192,15 @@ fn rectangles(stretches: &[Stretch]) -> Vec<Stretch> {
             if free.cpus == 0 || first > 0 && stretches[first - 1].free.holds(free) {
                 break;
             }
-            if stretches.get(last + 1).is_none_or(|next| !next.free.holds(free)) {
+            if stretches
+                .get(last + 1)
+                .is_none_or(|next| !next.free.holds(free))
+            {
                 found.push(Stretch {
-                    period: Period { start: opening.period.start, end: stretch.period.end },
+                    period: Period {
+                        start: opening.period.start,
+                        end: stretch.period.end,
+                    },
                     free,
                 });
             }

@@ -54,11 +54,17 @@ impl Site {
         if !access.is_doubted {
             return self.earliest(access.route, shape, limit, access.pace, from, now);
         }
-        let Route { partition, association } = access.route;
+        let Route {
+            partition,
+            association,
+        } = access.route;
         Some(Slot {
             partition,
             association,
-            period: Period { start: from, end: from + limit },
+            period: Period {
+                start: from,
+                end: from + limit,
+            },
             ..Slot::default()
         })
     }
@@ -77,33 +83,73 @@ impl Site {
             return None;
         }
         if !(is_promised && self.reserves_for(request)) {
-            return self.earliest(access.route, &request.resources, limit, access.pace, from, now);
+            return self.earliest(
+                access.route,
+                &request.resources,
+                limit,
+                access.pace,
+                from,
+                now,
+            );
         }
-        let whole = Shape { exclusive: true, ..request.resources.clone() };
+        let whole = Shape {
+            exclusive: true,
+            ..request.resources.clone()
+        };
         Some(Slot {
             reserved: true,
-            ..self.earliest(access.route, &whole, limit + RESERVED_SLACK, access.pace, from, now)?
+            ..self.earliest(
+                access.route,
+                &whole,
+                limit + RESERVED_SLACK,
+                access.pace,
+                from,
+                now,
+            )?
         })
     }
 
     /// The slot that a running pilot can promise to a plain job.
-    pub(crate) fn pilot_lane(&self, request: &Request, access: Access, now: Instant) -> Option<Lane> {
-        let has_options = request.at.get(&self.profile.name).is_some_and(|it| !it.engine_args.is_empty());
+    pub(crate) fn pilot_lane(
+        &self,
+        request: &Request,
+        access: Access,
+        now: Instant,
+    ) -> Option<Lane> {
+        let has_options = request
+            .at
+            .get(&self.profile.name)
+            .is_some_and(|it| !it.engine_args.is_empty());
         let is_plain = request.task_count() == 1
             && request.after.is_empty()
             && request.slurm_options.is_empty()
             && !request.avoids_pilots()
             && !has_options;
         let need = Need {
-            resources: pilots::share(&request.resources).filter(|_| is_plain && !self.pilots.is_empty())?,
-            partition: self.plan.inventory.partitions[access.route.partition as usize].name.clone(),
+            resources: pilots::share(&request.resources)
+                .filter(|_| is_plain && !self.pilots.is_empty())?,
+            partition: self.plan.inventory.partitions[access.route.partition as usize]
+                .name
+                .clone(),
             limit: request.limit() + access.pace.staging,
             is_promised: true,
         };
         let start = need.latest_start(&self.pilots, self.needs.values(), now)?;
-        let period = Period { start, end: start + need.limit + pilots::SLACK };
-        let slot = Slot { partition: access.route.partition, period, in_pilot: true, ..Slot::default() };
-        Some(Lane { slot, tasks: 1, limit: request.limit() })
+        let period = Period {
+            start,
+            end: start + need.limit + pilots::SLACK,
+        };
+        let slot = Slot {
+            partition: access.route.partition,
+            period,
+            in_pilot: true,
+            ..Slot::default()
+        };
+        Some(Lane {
+            slot,
+            tasks: 1,
+            limit: request.limit(),
+        })
     }
 
     /// A job that awaits others is handed to the engine too late to reserve for.
@@ -118,10 +164,15 @@ impl Site {
     /// How many of an array's tasks would run side by side if the site were idle.
     pub(crate) fn width(&self, request: &Request, access: Access) -> u32 {
         let inventory = &self.plan.inventory;
-        let Some(array) = &request.array else { return 1 };
+        let Some(array) = &request.array else {
+            return 1;
+        };
         let partition = &inventory.partitions[access.route.partition as usize];
         let side_by_side = Demand::new(&request.resources, partition, inventory).side_by_side();
-        side_by_side.min(array.at_once.unwrap_or(u32::MAX)).min(request.task_count()).max(1)
+        side_by_side
+            .min(array.at_once.unwrap_or(u32::MAX))
+            .min(request.task_count())
+            .max(1)
     }
 
     /// Whether an attempt here may hold only one of an array's tasks. Preemption can end a task's steps and
@@ -141,11 +192,22 @@ impl Site {
         now: Instant,
     ) -> Result<Vec<Lane>, Refusal> {
         if self.runs_unbatched(request, access) {
-            let at_once = request.array.as_ref().and_then(|array| array.at_once).unwrap_or(u32::MAX);
+            let at_once = request
+                .array
+                .as_ref()
+                .and_then(|array| array.at_once)
+                .unwrap_or(u32::MAX);
             if request.task_count() > at_once.min(MOST_LANES) {
                 return Err(Refusal::TooManyToPromise);
             }
-            return self.lanes(request, access, request.task_count(), is_promised, from, now);
+            return self.lanes(
+                request,
+                access,
+                request.task_count(),
+                is_promised,
+                from,
+                now,
+            );
         }
         let widest = self.width(request, access).min(MOST_LANES);
         let widths = std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2));
@@ -187,5 +249,9 @@ impl Site {
 }
 
 pub(crate) fn end_of(lanes: &[Lane]) -> Instant {
-    lanes.iter().map(|lane| lane.slot.period.end).max().unwrap_or(Instant::NEVER)
+    lanes
+        .iter()
+        .map(|lane| lane.slot.period.end)
+        .max()
+        .unwrap_or(Instant::NEVER)
 }

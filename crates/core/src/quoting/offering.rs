@@ -23,7 +23,10 @@ const THRIFT: Span = Span::DAY;
 /// Inputs need room twice: as they arrive, and unpacked.
 const STAGING_FACTOR: u64 = 2;
 /// What is promised of capacity that Feira controls.
-const FIRM: Surety = Surety { grade: Grade::Firm, confidence: 1.0 };
+const FIRM: Surety = Surety {
+    grade: Grade::Firm,
+    confidence: 1.0,
+};
 
 /// When a job would run, before its chances and its price are known.
 struct Draft {
@@ -46,22 +49,39 @@ enum Confidence {
 impl Draft {
     /// The period in which the job is known to need the site.
     fn at_work(&self) -> Period {
-        if self.lanes.is_empty() { self.priced } else { self.period }
+        if self.lanes.is_empty() {
+            self.priced
+        } else {
+            self.period
+        }
     }
 }
 
 impl Site {
     /// Its first window, and a later one if that is cheaper.
     pub(crate) fn offers(&mut self, ask: Ask<'_>, now: Instant) -> Result<Vec<Offer>, Refusal> {
-        let Vetted { access, doubt, is_untried, picks_partition } = self.vet(ask.user, ask.request, now)?;
+        let Vetted {
+            access,
+            doubt,
+            is_untried,
+            picks_partition,
+        } = self.vet(ask.user, ask.request, now)?;
         if let Some(cause) = doubt.as_ref().filter(|_| ask.deadline.is_some()) {
             return Err(cause.clone());
         }
         let limit = self.planned_limit(ask, access, now);
-        let forecast =
-            (limit != ask.request.limit()).then(|| Request { time: Some(limit), ..ask.request.clone() });
-        let mut offers =
-            self.windows_for(Ask { request: forecast.as_ref().unwrap_or(ask.request), ..ask }, access, now)?;
+        let forecast = (limit != ask.request.limit()).then(|| Request {
+            time: Some(limit),
+            ..ask.request.clone()
+        });
+        let mut offers = self.windows_for(
+            Ask {
+                request: forecast.as_ref().unwrap_or(ask.request),
+                ..ask
+            },
+            access,
+            now,
+        )?;
         for offer in &mut offers {
             (offer.is_untried, offer.picks_partition) = (is_untried, picks_partition);
             offer.surety = offer.surety.filter(|_| doubt.is_none());
@@ -71,20 +91,34 @@ impl Site {
     }
 
     /// The limit that a job is planned with. Slurm shortens it as far as `--time-min` allows, if the job then starts sooner.
-    fn planned_limit(&self, Ask { request, user, .. }: Ask<'_>, access: Access, now: Instant) -> Span {
+    fn planned_limit(
+        &self,
+        Ask { request, user, .. }: Ask<'_>,
+        access: Access,
+        now: Instant,
+    ) -> Span {
         let may_shorten = self
             .profile
             .agent_policy
             .as_ref()
             .is_some_and(|agent_policy| agent_policy.takes_slurm_options(user));
-        let least = request.min_time.filter(|_| may_shorten && request.sbatch.is_some());
+        let least = request
+            .min_time
+            .filter(|_| may_shorten && request.sbatch.is_some());
         let sooner = least.and_then(|least| self.sooner(&request.resources, access, least, now));
         sooner.map_or(access.limit, |sooner| sooner.limit)
     }
 
-    fn windows_for(&mut self, ask: Ask<'_>, access: Access, now: Instant) -> Result<Vec<Offer>, Refusal> {
+    fn windows_for(
+        &mut self,
+        ask: Ask<'_>,
+        access: Access,
+        now: Instant,
+    ) -> Result<Vec<Offer>, Refusal> {
         let (request, mut from) = (ask.request, ask.not_before.max(self.opens_at(now)));
-        let free_mb = self.only_machine().and_then(|machine| machine.latest.reading.disk_free_mb);
+        let free_mb = self
+            .only_machine()
+            .and_then(|machine| machine.latest.reading.disk_free_mb);
         let needed_mb = request.input_bytes.saturating_mul(STAGING_FACTOR) / (1 << 20);
         let is_too_little = |free_mb: &u64| access.place == Place::Fresh && *free_mb < needed_mb;
         if let Some(free_mb) = free_mb.filter(is_too_little) {
@@ -95,19 +129,27 @@ impl Site {
             // The site's record has its share in the confidence too, but gets no better by waiting.
             let promise = ask.deadline.map(|deadline| (deadline, needed(request)));
             let opening = self.opening_for(request, access, promise, from, now);
-            remark = remark.or((opening.start > ask.not_before.max(now)).then_some(Remark::Quieter));
+            remark =
+                remark.or((opening.start > ask.not_before.max(now)).then_some(Remark::Quieter));
             from = opening.start;
         }
         let first = self.offer(ask, access, from, remark, now);
         let (floor, ceiling) = self.profile.policy.range();
-        if floor == ceiling || access.is_doubted || request.task_count() > 1 || !self.is_online(now) {
+        if floor == ceiling || access.is_doubted || request.task_count() > 1 || !self.is_online(now)
+        {
             return first.map(|offer| vec![offer]);
         }
         // Where it joins a queue only when its window opens, it keeps time in hand.
-        let length = self.plan.length(access.pace.stretch(request.limit()) + access.pace.staging);
+        let length = self
+            .plan
+            .length(access.pace.stretch(request.limit()) + access.pace.staging);
         let length = length * if self.is_dedicated() { 1 } else { 2 };
-        let starts =
-            Period { start: from, end: ask.deadline.map_or(now + THRIFT, |deadline| deadline - length) };
+        let starts = Period {
+            start: from,
+            end: ask
+                .deadline
+                .map_or(now + THRIFT, |deadline| deadline - length),
+        };
         let later = self
             .cheaper_start(ask.payer, request, access, starts)
             .map(|start| self.offer(ask, access, start, Some(Remark::Later), now));
@@ -115,7 +157,10 @@ impl Site {
             (Err(Refusal::TooDear { .. } | Refusal::TooPoor { .. }), Some(later)) => {
                 later.map(|offer| vec![offer])
             }
-            (first, later) => Ok([first?].into_iter().chain(later.and_then(Result::ok)).collect()),
+            (first, later) => Ok([first?]
+                .into_iter()
+                .chain(later.and_then(Result::ok))
+                .collect()),
         }
     }
 
@@ -142,8 +187,14 @@ impl Site {
             }
         };
 
-        let idle_chance = self.is_workstation().then(|| self.idle_chance(draft.at_work(), now));
-        if let Some(Surety { grade: Grade::Likely, confidence }) = &mut surety {
+        let idle_chance = self
+            .is_workstation()
+            .then(|| self.idle_chance(draft.at_work(), now));
+        if let Some(Surety {
+            grade: Grade::Likely,
+            confidence,
+        }) = &mut surety
+        {
             let in_time = match idle_chance {
                 Some(chance) if ask.deadline.is_some() && chance < needed(ask.request) => {
                     Confidence::TooLow(chance)
@@ -154,7 +205,9 @@ impl Site {
             match in_time {
                 Confidence::Enough(chance) => *confidence = confidence.min(chance),
                 Confidence::TooLow(chance) => {
-                    return Err(Refusal::Unsure { confidence: chance.min(*confidence) });
+                    return Err(Refusal::Unsure {
+                        confidence: chance.min(*confidence),
+                    });
                 }
             }
         }
@@ -163,15 +216,30 @@ impl Site {
         let rate = self.quoted_rate(ask, access, draft.priced, surety);
         let max_cost = rate.for_time(time);
         ask.check_cost(max_cost)?;
-        if ask.deadline.is_some_and(|deadline| draft.earliest_finish > deadline) {
-            return Err(Refusal::TooLate { earliest_finish: draft.earliest_finish });
+        if ask
+            .deadline
+            .is_some_and(|deadline| draft.earliest_finish > deadline)
+        {
+            return Err(Refusal::TooLate {
+                earliest_finish: draft.earliest_finish,
+            });
         }
 
-        let Draft { lanes, period, remark, .. } = draft;
+        let Draft {
+            lanes,
+            period,
+            remark,
+            ..
+        } = draft;
         Ok(Offer {
             site: self.profile.name.clone(),
             access,
-            start: period.start + if self.is_dedicated() { access.pace.staging } else { Span::ZERO },
+            start: period.start
+                + if self.is_dedicated() {
+                    access.pace.staging
+                } else {
+                    Span::ZERO
+                },
             finish_by: period.end,
             surety,
             rate,
@@ -191,7 +259,13 @@ impl Site {
     }
 
     /// The site's rate, with the premium if a miss would cost the user nothing.
-    fn quoted_rate(&self, ask: Ask<'_>, access: Access, period: Period, surety: Option<Surety>) -> Credits {
+    fn quoted_rate(
+        &self,
+        ask: Ask<'_>,
+        access: Access,
+        period: Period,
+        surety: Option<Surety>,
+    ) -> Credits {
         let rate = self.rate(ask.payer, access, period);
         let promised = surety.filter(|_| ask.deadline.is_some());
 
@@ -204,7 +278,13 @@ impl Site {
     }
 
     /// None unless a running pilot can end the job by its deadline.
-    fn draft_in_a_pilot(&self, ask: Ask<'_>, access: Access, from: Instant, now: Instant) -> Option<Draft> {
+    fn draft_in_a_pilot(
+        &self,
+        ask: Ask<'_>,
+        access: Access,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Draft> {
         let lane = self.pilot_lane(ask.request, access, now)?;
         let period = lane.slot.period;
         let is_in_time = from <= now && self.takes_work(now) && period.end <= ask.deadline?;
@@ -230,16 +310,41 @@ impl Site {
         let request = ask.request;
         if ask.deadline.is_some() || remark == Some(Remark::Later) {
             let lanes = self.best_lanes(request, access, ask.deadline.is_some(), from, now)?;
-            let start = lanes.iter().map(|lane| lane.slot.period.start).min().unwrap_or(now);
-            let period = Period { start, end: end_of(&lanes) };
-            return Ok(Draft { lanes, period, priced: period, earliest_finish: period.end, remark });
+            let start = lanes
+                .iter()
+                .map(|lane| lane.slot.period.start)
+                .min()
+                .unwrap_or(now);
+            let period = Period {
+                start,
+                end: end_of(&lanes),
+            };
+            return Ok(Draft {
+                lanes,
+                period,
+                priced: period,
+                earliest_finish: period.end,
+                remark,
+            });
         }
         let slot = self.first_slot(&request.resources, access, request.limit(), from, now);
         let first = slot.ok_or(Refusal::MachinesDown)?.period;
-        let (backlog, rounds) = (self.backlog(), request.task_count().div_ceil(self.width(request, access)));
+        let (backlog, rounds) = (
+            self.backlog(),
+            request.task_count().div_ceil(self.width(request, access)),
+        );
         let end = first.end + backlog + access.pace.stretch(request.limit()) * (rounds - 1);
-        let period = Period { start: first.start + backlog, end };
-        Ok(Draft { lanes: Vec::new(), period, priced: first, earliest_finish: end, remark })
+        let period = Period {
+            start: first.start + backlog,
+            end,
+        };
+        Ok(Draft {
+            lanes: Vec::new(),
+            period,
+            priced: first,
+            earliest_finish: end,
+            remark,
+        })
     }
 
     /// The chance of being in time in somebody else's queue, whose record may move the draft's finish either way.
@@ -252,17 +357,26 @@ impl Site {
         now: Instant,
     ) -> Confidence {
         let (request, period, lanes) = (ask.request, draft.period, &draft.lanes);
-        let last_start = lanes.iter().map(|lane| lane.slot.period.start).max().unwrap_or(period.start);
+        let last_start = lanes
+            .iter()
+            .map(|lane| lane.slot.period.start)
+            .max()
+            .unwrap_or(period.start);
         let gap_at = lanes.last().and_then(|lane| lane.slot.gap_at);
         let prospect = self.prospect(request, access.route.partition, last_start, gap_at, now);
         let (punctuality, length) = (&self.profile.punctuality, period.end - last_start);
-        let slack = ask.deadline.map_or(prospect.planned_wait, |deadline| deadline - now - length);
+        let slack = ask
+            .deadline
+            .map_or(prospect.planned_wait, |deadline| deadline - now - length);
         let chance = punctuality.chance(&prospect, slack);
         // Jobs that end early bring a start forward, but neither a reservation's end nor a job that it awaits.
-        let may_be_sooner = lanes.len() == 1 && from == now && !self.plan.is_reserved_before(period.end);
+        let may_be_sooner =
+            lanes.len() == 1 && from == now && !self.plan.is_reserved_before(period.end);
         match ask.deadline {
             // Only a user who is refused needs to know what would do.
-            Some(_) if chance < needed(request) && request.best_effort => return Confidence::TooLow(chance),
+            Some(_) if chance < needed(request) && request.best_effort => {
+                return Confidence::TooLow(chance);
+            }
             Some(_) if chance < needed(request) => {
                 let Some(slack) = punctuality.slack_for(&prospect, needed(request)) else {
                     return Confidence::TooLow(chance);
@@ -274,8 +388,13 @@ impl Site {
                     && may_be_sooner
                     && now + access.pace.staging + length <= deadline =>
             {
-                (draft.period, draft.earliest_finish) =
-                    (Period { start: deadline - length, end: deadline }, deadline);
+                (draft.period, draft.earliest_finish) = (
+                    Period {
+                        start: deadline - length,
+                        end: deadline,
+                    },
+                    deadline,
+                );
                 draft.remark = Some(Remark::ByForecast);
             }
             _ => {}
@@ -297,7 +416,9 @@ impl Site {
             return Err(Refusal::NotFirm);
         }
         if let Some(option) = request.unplannable_option() {
-            return Err(Refusal::Unplannable { argument: option.argument.clone() });
+            return Err(Refusal::Unplannable {
+                argument: option.argument.clone(),
+            });
         }
         if self.reserves_for(request) {
             return Ok(FIRM);
@@ -307,20 +428,29 @@ impl Site {
             return Err(Refusal::HiddenQueue);
         }
         let preempts = self.plan.inventory.partitions[access.route.partition as usize].preempts;
-        let confidence = lately.chance().min(if preempts { PREEMPTIBLE_CHANCE } else { 1.0 });
+        let confidence = lately
+            .chance()
+            .min(if preempts { PREEMPTIBLE_CHANCE } else { 1.0 });
         if preempts && needed(request) > PREEMPTIBLE_CHANCE {
             return Err(Refusal::Preemptible);
         }
         if confidence < needed(request) {
             return Err(Refusal::Unsure { confidence });
         }
-        Ok(Surety { grade: Grade::Likely, confidence })
+        Ok(Surety {
+            grade: Grade::Likely,
+            confidence,
+        })
     }
 
     /// An owner's presence is no reason to refuse: the signature tells when they will have gone.
     fn shut(&self, now: Instant) -> Option<Unavailable> {
-        let unavailability =
-            self.profile.drained.clone().map(Unavailable::Drained).or_else(|| self.obstacle(now));
+        let unavailability = self
+            .profile
+            .drained
+            .clone()
+            .map(Unavailable::Drained)
+            .or_else(|| self.obstacle(now));
         unavailability.filter(|unavailability| !matches!(unavailability, Unavailable::Owner(_)))
     }
 

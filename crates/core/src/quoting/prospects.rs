@@ -41,20 +41,53 @@ impl Site {
             .filter(|_| !self.is_dedicated() && start > now)
             .map(|forecaster| {
                 // To its engine, every job of Feira's is the site's owner's.
-                let queue =
-                    self.plan.inventory.partitions.get(partition as usize).map_or("", |found| &found.name);
+                let queue = self
+                    .plan
+                    .inventory
+                    .partitions
+                    .get(partition as usize)
+                    .map_or("", |found| &found.name);
                 let names = Sketch::new(self.profile.owner.as_str(), ENGINE_JOB_NAME, queue);
-                let Sketch { cpus, memory_mb, limit, .. } = sketch(&self.profile.owner, request, "");
-                forecaster.forecast(&Sketch { cpus, memory_mb, limit, ..names }, now).wait
+                let Sketch {
+                    cpus,
+                    memory_mb,
+                    limit,
+                    ..
+                } = sketch(&self.profile.owner, request, "");
+                forecaster
+                    .forecast(
+                        &Sketch {
+                            cpus,
+                            memory_mb,
+                            limit,
+                            ..names
+                        },
+                        now,
+                    )
+                    .wait
             });
-        Prospect { planned_wait: start - now, gap_wait: gap_at.unwrap_or(start) - now, forecast }
+        Prospect {
+            planned_wait: start - now,
+            gap_wait: gap_at.unwrap_or(start) - now,
+            forecast,
+        }
     }
 
     /// The longest limit from `needed` up with which a job starts as soon as with `needed`, if that is sooner than with its own.
-    pub(crate) fn sooner(&self, shape: &Shape, access: Access, needed: Span, now: Instant) -> Option<Sooner> {
+    pub(crate) fn sooner(
+        &self,
+        shape: &Shape,
+        access: Access,
+        needed: Span,
+        now: Instant,
+    ) -> Option<Sooner> {
         let start = |minutes: u64| {
             let limit = Span::MINUTE * minutes as u32;
-            Some(self.plan.earliest_period(access.route, shape, limit, now, now)?.start)
+            Some(
+                self.plan
+                    .earliest_period(access.route, shape, limit, now, now)?
+                    .start,
+            )
         };
         let minutes = |span: Span| span.round_up(Span::MINUTE).count_of(Span::MINUTE);
         let (mut fits, mut too_long) = (minutes(needed).max(1), minutes(access.limit));
@@ -63,9 +96,16 @@ impl Site {
             .filter(|soonest| Some(*soonest + Span::MINUTE) < start(too_long))?;
         while too_long - fits > 1 {
             let middle = fits.midpoint(too_long);
-            *if start(middle) == Some(soonest) { &mut fits } else { &mut too_long } = middle;
+            *if start(middle) == Some(soonest) {
+                &mut fits
+            } else {
+                &mut too_long
+            } = middle;
         }
-        Some(Sooner { limit: Span::MINUTE * fits as u32, start: soonest })
+        Some(Sooner {
+            limit: Span::MINUTE * fits as u32,
+            start: soonest,
+        })
     }
 
     /// When a workstation would best start a job that is quoted, if not sooner than `from`.
@@ -77,10 +117,19 @@ impl Site {
         from: Instant,
         now: Instant,
     ) -> Opening {
-        let rounds = promise.map_or(1, |_| request.task_count().div_ceil(self.width(request, access)));
-        let length = self.plan.length(access.pace.stretch(request.limit() * rounds) + access.pace.staging);
+        let rounds = promise.map_or(1, |_| {
+            request.task_count().div_ceil(self.width(request, access))
+        });
+        let length = self
+            .plan
+            .length(access.pace.stretch(request.limit() * rounds) + access.pace.staging);
         let end = promise.map_or(now + HORIZON, |(deadline, _)| deadline - length);
-        self.opening(Period { start: from, end }, length, promise.map(|(_, needed)| needed), now)
+        self.opening(
+            Period { start: from, end },
+            length,
+            promise.map(|(_, needed)| needed),
+            now,
+        )
     }
 }
 
@@ -91,14 +140,20 @@ pub(crate) fn sketch(user: &Account, request: &Request, queue: &str) -> Sketch {
         cpus: narrow(request.resources.total_cpus()),
         memory_mb: narrow(memory_mb(request).unwrap_or(0)),
         limit: Some(request.limit()),
-        ..Sketch::new(user.as_str(), request.name.as_deref().unwrap_or_default(), queue)
+        ..Sketch::new(
+            user.as_str(),
+            request.name.as_deref().unwrap_or_default(),
+            queue,
+        )
     }
 }
 
 /// The memory of a whole job, if it says how much.
 pub(crate) fn memory_mb(request: &Request) -> Option<u64> {
     match request.resources.memory {
-        Memory::PerNodeMb(size) => Some(size.saturating_mul(request.resources.nodes.unwrap_or(1).into())),
+        Memory::PerNodeMb(size) => {
+            Some(size.saturating_mul(request.resources.nodes.unwrap_or(1).into()))
+        }
         Memory::PerCpuMb(size) => Some(size.saturating_mul(request.resources.total_cpus())),
         Memory::Default | Memory::WholeNode => None,
     }

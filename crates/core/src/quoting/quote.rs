@@ -202,7 +202,11 @@ impl Ask<'_> {
             return Err(Refusal::TooDear { cost, budget });
         }
         if cost > self.available {
-            return Err(Refusal::TooPoor { cost, available: self.available, is_capped: self.is_capped });
+            return Err(Refusal::TooPoor {
+                cost,
+                available: self.available,
+                is_capped: self.is_capped,
+            });
         }
         Ok(())
     }
@@ -221,20 +225,33 @@ impl Quote {
     pub(crate) fn rank(&mut self, preference: Preference, is_array: bool) {
         self.offers.sort_by_key(|offer| {
             // Engines round limits differently, so the start tells better which job ends first.
-            let time = if is_array { offer.finish_by } else { offer.start };
+            let time = if is_array {
+                offer.finish_by
+            } else {
+                offer.start
+            };
             let cost_first = (preference == Preference::Cost).then_some(offer.max_cost);
             let is = |remark| offer.remark == Some(remark);
-            let doubts =
-                [offer.doubt.is_some(), is(Remark::Offline), offer.closed.is_some(), is(Remark::ByForecast)];
+            let doubts = [
+                offer.doubt.is_some(),
+                is(Remark::Offline),
+                offer.closed.is_some(),
+                is(Remark::ByForecast),
+            ];
             let power = Reverse(offer.power.to_bits());
-            let among_equals =
-                (offer.idle_chance.is_some(), power, offer.finish_by, Reverse(offer.free_cpus));
+            let among_equals = (
+                offer.idle_chance.is_some(),
+                power,
+                offer.finish_by,
+                Reverse(offer.free_cpus),
+            );
             (doubts, cost_first, time, offer.max_cost, among_equals)
         });
         // A job goes where it is not expected to start only if it has no other site.
         if self.offers.first().is_some_and(|best| best.doubt.is_none()) {
             let doubted = self.offers.extract_if(.., |offer| offer.doubt.is_some());
-            self.refusals.extend(doubted.filter_map(|offer| Some((offer.site, offer.doubt?))));
+            self.refusals
+                .extend(doubted.filter_map(|offer| Some((offer.site, offer.doubt?))));
         }
         // A job waits for a site that is drained or set aside only if it has no other.
         if self
@@ -243,7 +260,8 @@ impl Quote {
             .is_some_and(|best| best.closed.is_none() && best.remark != Some(Remark::Offline))
         {
             let shut = self.offers.extract_if(.., |offer| offer.closed.is_some());
-            self.refusals.extend(shut.filter_map(|offer| Some((offer.site, Refusal::Shut(offer.closed?)))));
+            self.refusals
+                .extend(shut.filter_map(|offer| Some((offer.site, Refusal::Shut(offer.closed?)))));
         }
     }
 }

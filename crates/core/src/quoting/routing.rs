@@ -32,12 +32,19 @@ impl Routing<'_> {
         let association = self.association()?;
         let mut refusal = None;
         for partition in self.candidates() {
-            let route = Route { partition, association };
-            let Some(limits) = self.inventory.limits(route) else { continue };
+            let route = Route {
+                partition,
+                association,
+            };
+            let Some(limits) = self.inventory.limits(route) else {
+                continue;
+            };
             match self.check(route, limits) {
                 Ok(()) => return Ok(route),
                 // A limit that can be shortened says more than a size that another partition lacks.
-                Err(cause @ Refusal::TooLong { .. }) if !matches!(refusal, Some(Refusal::TooLong { .. })) => {
+                Err(cause @ Refusal::TooLong { .. })
+                    if !matches!(refusal, Some(Refusal::TooLong { .. })) =>
+                {
                     refusal = Some(cause);
                 }
                 Err(cause) => refusal = refusal.or(Some(cause)),
@@ -48,9 +55,15 @@ impl Routing<'_> {
 
     /// The routes among which the engine takes whichever starts the job first: those of the user's list.
     pub fn listed_routes(&self) -> impl Iterator<Item = Route> {
-        let association = self.association().ok().filter(|_| self.request.partition.is_some());
+        let association = self
+            .association()
+            .ok()
+            .filter(|_| self.request.partition.is_some());
         let routes = association.into_iter().flat_map(move |association| {
-            self.candidates().map(move |partition| Route { partition, association })
+            self.candidates().map(move |partition| Route {
+                partition,
+                association,
+            })
         });
         routes.filter(|&route| self.holds(route))
     }
@@ -60,28 +73,51 @@ impl Routing<'_> {
     pub fn last_resort(&self) -> Option<Route> {
         let is_unseen = self.association().is_err() || self.inventory.traits.hides_machines;
         let has_all = self.partitions().all(|(_, partition)| !partition.ruled_out);
-        let any = self.partitions().next().filter(|_| has_all).map(|(place, _)| place);
-        let partition = self.candidates().next().or(any).filter(|_| self.is_verbatim || is_unseen)?;
-        Some(Route { partition, association: self.association().unwrap_or(0) })
+        let any = self
+            .partitions()
+            .next()
+            .filter(|_| has_all)
+            .map(|(place, _)| place);
+        let partition = self
+            .candidates()
+            .next()
+            .or(any)
+            .filter(|_| self.is_verbatim || is_unseen)?;
+        Some(Route {
+            partition,
+            association: self.association().unwrap_or(0),
+        })
     }
 
     /// A partition that would hold the job, which has named none.
     pub fn way_out(&self) -> Option<&str> {
-        let association = self.association().ok().filter(|_| self.request.partition.is_none())?;
-        let mut steady =
-            self.partitions().filter(|(_, partition)| !partition.preempts && !partition.is_hidden);
-        let found = steady.find(|&(partition, _)| self.holds(Route { partition, association }));
+        let association = self
+            .association()
+            .ok()
+            .filter(|_| self.request.partition.is_none())?;
+        let mut steady = self
+            .partitions()
+            .filter(|(_, partition)| !partition.preempts && !partition.is_hidden);
+        let found = steady.find(|&(partition, _)| {
+            self.holds(Route {
+                partition,
+                association,
+            })
+        });
         found.map(|(_, partition)| partition.name.as_str())
     }
 
     /// What the engine is told of a job that is expected in this partition.
     pub fn choice(&self, expected: &str) -> PartitionChoice {
         let is = |name: &str, test: fn(&Partition) -> bool| {
-            self.partitions().any(|(_, partition)| partition.name == name && test(partition))
+            self.partitions()
+                .any(|(_, partition)| partition.name == name && test(partition))
         };
         match &self.request.partition {
             Some(list) => {
-                let allowed = list.split(',').filter(|name| !is(name, |partition| partition.ruled_out));
+                let allowed = list
+                    .split(',')
+                    .filter(|name| !is(name, |partition| partition.ruled_out));
                 PartitionChoice::Named(Vec::from_iter(allowed).join(","))
             }
             None if self.is_left_to_engine() || is(expected, |partition| partition.is_default) => {
@@ -95,19 +131,35 @@ impl Routing<'_> {
     pub fn limit(&self, route: Route) -> Span {
         let longest = self.inventory.limits(route).and_then(|limits| limits.time);
         if !self.is_verbatim {
-            return self.request.time.unwrap_or(Span::HOUR.min(longest.unwrap_or(Span::HOUR)));
+            return self
+                .request
+                .time
+                .unwrap_or(Span::HOUR.min(longest.unwrap_or(Span::HOUR)));
         }
         let partition = &self.inventory.partitions[route.partition as usize];
-        let unsaid = partition.default_time.or(longest).or(partition.max_time).unwrap_or(UNLIMITED);
-        let limit = self.request.time.unwrap_or(unsaid).round_up(self.inventory.traits.limit_step);
+        let unsaid = partition
+            .default_time
+            .or(longest)
+            .or(partition.max_time)
+            .unwrap_or(UNLIMITED);
+        let limit = self
+            .request
+            .time
+            .unwrap_or(unsaid)
+            .round_up(self.inventory.traits.limit_step);
         let shortened =
             longest.filter(|longest| self.request.min_time.is_some_and(|least| least <= *longest));
         limit.min(shortened.unwrap_or(limit))
     }
 
     fn association(&self) -> Result<u32, Refusal> {
-        let found = self.inventory.association(self.account.as_deref(), self.qos.as_deref());
-        found.ok_or_else(|| Refusal::NoAssociation { account: self.account.clone(), qos: self.qos.clone() })
+        let found = self
+            .inventory
+            .association(self.account.as_deref(), self.qos.as_deref());
+        found.ok_or_else(|| Refusal::NoAssociation {
+            account: self.account.clone(),
+            qos: self.qos.clone(),
+        })
     }
 
     /// A batch script that runs in place goes where `sbatch` would put it, unless the site's owner has named others.
@@ -119,13 +171,19 @@ impl Routing<'_> {
 
     /// The partitions that the job may go to, the likeliest first. Feira picks none in which it could be preempted.
     fn candidates(&self) -> impl Iterator<Item = u32> {
-        let (is_left, is_narrowed) =
-            (self.is_left_to_engine(), self.partitions().any(|(_, partition)| partition.ruled_out));
+        let (is_left, is_narrowed) = (
+            self.is_left_to_engine(),
+            self.partitions().any(|(_, partition)| partition.ruled_out),
+        );
         let may_go = move |(place, partition): &(u32, &Partition)| match &self.request.partition {
             _ if partition.ruled_out => false,
             Some(list) => list.split(',').any(|name| name == partition.name),
-            None if is_left => self.engines_choice.map_or(partition.is_default, |chosen| chosen == *place),
-            None => partition.is_default || !(partition.preempts || partition.is_hidden) || is_narrowed,
+            None if is_left => self
+                .engines_choice
+                .map_or(partition.is_default, |chosen| chosen == *place),
+            None => {
+                partition.is_default || !(partition.preempts || partition.is_hidden) || is_narrowed
+            }
         };
         self.partitions().filter(may_go).map(|(place, _)| place)
     }
@@ -135,7 +193,9 @@ impl Routing<'_> {
     }
 
     fn holds(&self, route: Route) -> bool {
-        self.inventory.limits(route).is_some_and(|limits| self.check(route, limits).is_ok())
+        self.inventory
+            .limits(route)
+            .is_some_and(|limits| self.check(route, limits).is_ok())
     }
 
     fn check(&self, route: Route, limits: JobLimits) -> Result<(), Refusal> {
@@ -144,8 +204,14 @@ impl Routing<'_> {
         if !demand.could_fit() {
             return Err(self.misfit(partition));
         }
-        if let Some(nodes) = limits.nodes.filter(|_| !demand.on_at_most(limits.nodes).could_fit()) {
-            return Err(Refusal::Quota { name: "nodes per job".into(), limit: nodes.into() });
+        if let Some(nodes) = limits
+            .nodes
+            .filter(|_| !demand.on_at_most(limits.nodes).could_fit())
+        {
+            return Err(Refusal::Quota {
+                name: "nodes per job".into(),
+                limit: nodes.into(),
+            });
         }
         self.check_size(demand, partition, &limits, self.limit(route))?;
         match limits.time {
@@ -163,8 +229,16 @@ impl Routing<'_> {
     ) -> Result<(), Refusal> {
         let (shape, size) = (&self.request.resources, demand.least_size());
         let on_a_node = |total: u64| total.div_ceil(demand.most_nodes().max(1).into());
-        let memory_per_node = if let Memory::PerNodeMb(each) = shape.memory { each } else { 0 };
-        let of_its_type = shape.gpu_type.as_ref().and_then(|kind| limits.gpus_by_type.get(kind)).copied();
+        let memory_per_node = if let Memory::PerNodeMb(each) = shape.memory {
+            each
+        } else {
+            0
+        };
+        let of_its_type = shape
+            .gpu_type
+            .as_ref()
+            .and_then(|kind| limits.gpus_by_type.get(kind))
+            .copied();
         let caps = [
             ("CPUs per job", size.cpus, limits.cpus),
             ("GPUs per job", size.gpus, limits.gpus),
@@ -177,16 +251,30 @@ impl Routing<'_> {
             ),
             ("CPUs per node", on_a_node(size.cpus), limits.cpus_per_node),
             ("GPUs per node", on_a_node(size.gpus), limits.gpus_per_node),
-            ("MiB of memory per node", memory_per_node, limits.memory_per_node_mb),
-            ("MiB of memory per node", memory_per_node, partition.max_memory_per_node_mb),
+            (
+                "MiB of memory per node",
+                memory_per_node,
+                limits.memory_per_node_mb,
+            ),
+            (
+                "MiB of memory per node",
+                memory_per_node,
+                partition.max_memory_per_node_mb,
+            ),
         ];
         for (name, asked, most) in caps {
             if let Some(limit) = most.filter(|most| asked > *most) {
-                return Err(Refusal::Quota { name: name.into(), limit });
+                return Err(Refusal::Quota {
+                    name: name.into(),
+                    limit,
+                });
             }
         }
         if size.cpus < limits.least_cpus || size.gpus < limits.least_gpus {
-            return Err(Refusal::BelowMinimum { cpus: limits.least_cpus, gpus: limits.least_gpus });
+            return Err(Refusal::BelowMinimum {
+                cpus: limits.least_cpus,
+                gpus: limits.least_gpus,
+            });
         }
         Ok(())
     }
@@ -197,29 +285,49 @@ impl Routing<'_> {
         if self.inventory.traits.hides_machines {
             return Refusal::HiddenMachines;
         }
-        let machines =
-            || partition.machines.iter().filter_map(|&place| self.inventory.machines.get(place as usize));
-        let lacks = |feature: &&String| !machines().any(|machine| machine.features.contains(feature));
+        let machines = || {
+            partition
+                .machines
+                .iter()
+                .filter_map(|&place| self.inventory.machines.get(place as usize))
+        };
+        let lacks =
+            |feature: &&String| !machines().any(|machine| machine.features.contains(feature));
         if let Some(feature) = shape.features.iter().find(lacks) {
-            return Refusal::MissingFeature { feature: feature.clone() };
+            return Refusal::MissingFeature {
+                feature: feature.clone(),
+            };
         }
         if partition.max_nodes == Some(1) && shape.nodes.is_some_and(|nodes| nodes > 1) {
             return Refusal::SeveralNodes;
         }
-        let mut gpu_types =
-            Vec::from_iter(machines().flat_map(|machine| machine.gpu_types()).map(|(name, _)| name.clone()));
+        let mut gpu_types = Vec::from_iter(
+            machines()
+                .flat_map(|machine| machine.gpu_types())
+                .map(|(name, _)| name.clone()),
+        );
         gpu_types.sort();
         gpu_types.dedup();
         Refusal::TooLarge {
-            machines: (partition.machines.len() as u32).min(partition.max_nodes.unwrap_or(u32::MAX)),
-            largest: machines().map(|machine| machine.capacity).fold(Resources::default(), Resources::most),
+            machines: (partition.machines.len() as u32)
+                .min(partition.max_nodes.unwrap_or(u32::MAX)),
+            largest: machines()
+                .map(|machine| machine.capacity)
+                .fold(Resources::default(), Resources::most),
             gpu_types,
         }
     }
 
     fn no_partition(&self, association: u32) -> Refusal {
         let open = self.partitions().filter(|&(partition, found)| {
-            !found.name.is_empty() && self.inventory.limits(Route { partition, association }).is_some()
+            !found.name.is_empty()
+                && self
+                    .inventory
+                    .limits(Route {
+                        partition,
+                        association,
+                    })
+                    .is_some()
         });
         Refusal::NoPartition {
             name: self.request.partition.clone().unwrap_or_default(),

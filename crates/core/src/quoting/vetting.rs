@@ -22,12 +22,27 @@ pub(crate) struct Vetted {
 
 impl Site {
     /// The engine's refusal stands. The model's stands too, but not against a batch script that the engine has taken.
-    pub(crate) fn vet(&self, user: &Account, request: &Request, now: Instant) -> Result<Vetted, Refusal> {
+    pub(crate) fn vet(
+        &self,
+        user: &Account,
+        request: &Request,
+        now: Instant,
+    ) -> Result<Vetted, Refusal> {
         let mut routing = self.routing(user, request)?;
-        let is_taken = match self.trial_answer(user, request).map(|answer| &answer.verdict) {
+        let is_taken = match self
+            .trial_answer(user, request)
+            .map(|answer| &answer.verdict)
+        {
             Some(TrialVerdict::Refused { words }) => {
-                let way_out = routing.first_route().err().and(routing.way_out()).map(str::to_owned);
-                return Err(Refusal::ByEngine { words: words.clone(), way_out });
+                let way_out = routing
+                    .first_route()
+                    .err()
+                    .and(routing.way_out())
+                    .map(str::to_owned);
+                return Err(Refusal::ByEngine {
+                    words: words.clone(),
+                    way_out,
+                });
             }
             Some(TrialVerdict::Taken { partition }) => {
                 let mut partitions = (0..).zip(&self.plan.inventory.partitions);
@@ -47,10 +62,14 @@ impl Site {
         };
         let partition = &self.plan.inventory.partitions[route.partition as usize].name;
         Ok(Vetted {
-            access: Access { is_doubted: doubt.is_some(), ..self.access_by(route, &routing)? },
+            access: Access {
+                is_doubted: doubt.is_some(),
+                ..self.access_by(route, &routing)?
+            },
             doubt,
             is_untried: routing.is_slurm && !is_taken,
-            picks_partition: routing.is_slurm && routing.choice(partition) == PartitionChoice::Picked,
+            picks_partition: routing.is_slurm
+                && routing.choice(partition) == PartitionChoice::Picked,
         })
     }
 
@@ -59,7 +78,8 @@ impl Site {
         if self.trials.is_empty() {
             return None;
         }
-        self.trials.answer(TrialKey::of(&self.trial_order(user, request)?))
+        self.trials
+            .answer(TrialKey::of(&self.trial_order(user, request)?))
     }
 
     /// The order for one task of a job, as a trial needs it. None if the site would not send it to its engine.
@@ -82,8 +102,14 @@ impl Site {
             .as_ref()
             .is_some_and(|agent_policy| agent_policy.takes_slurm_options(user));
         let options = request.slurm_options.iter().filter(|_| passes_on);
-        let sbatch = request.sbatch.clone().filter(|_| passes_on && request.sweep.is_none());
-        let place = routing.as_ref().map(|routing| routing.place).unwrap_or_default();
+        let sbatch = request
+            .sbatch
+            .clone()
+            .filter(|_| passes_on && request.sweep.is_none());
+        let place = routing
+            .as_ref()
+            .map(|routing| routing.place)
+            .unwrap_or_default();
         Order {
             attempt: AttemptId::default(),
             job: JobId::default(),
@@ -91,14 +117,20 @@ impl Site {
             user: user.clone(),
             resources: self.engines_shape(request.resources.clone()),
             partition: partition.to_owned(),
-            partition_choice: routing.map(|routing| routing.choice(partition)).unwrap_or_default(),
+            partition_choice: routing
+                .map(|routing| routing.choice(partition))
+                .unwrap_or_default(),
             array: request.array.clone(),
             tasks: TaskRange { first: 0, count: 1 },
             task_limit: request.limit(),
             limit: request.limit(),
             expires_at: Instant::default(),
             place,
-            settings: request.at.get(&self.profile.name).cloned().unwrap_or_default(),
+            settings: request
+                .at
+                .get(&self.profile.name)
+                .cloned()
+                .unwrap_or_default(),
             // Feira itself starts a portable command again, in a directory that is fresh.
             may_requeue: passes_on && !request.no_retry && (sbatch.is_some() || !request.portable),
             sbatch,
@@ -114,25 +146,46 @@ impl Site {
     /// Only Slurm takes a range of nodes. Elsewhere a job that counts its tasks goes on any, and another on the fewest.
     pub(crate) fn engines_shape(&self, shape: Shape) -> Shape {
         if shape.max_nodes.is_none()
-            || self.profile.agent_policy.as_ref().is_some_and(|agent_policy| agent_policy.is_slurm())
+            || self
+                .profile
+                .agent_policy
+                .as_ref()
+                .is_some_and(|agent_policy| agent_policy.is_slurm())
         {
             return shape;
         }
-        let nodes = shape.nodes.filter(|least| *least > 1 || shape.ntasks.is_none());
-        Shape { nodes, max_nodes: None, ..shape }
+        let nodes = shape
+            .nodes
+            .filter(|least| *least > 1 || shape.ntasks.is_none());
+        Shape {
+            nodes,
+            max_nodes: None,
+            ..shape
+        }
     }
 
     /// The route on which the model expects the job to start first.
     fn forecast_route(&self, routing: &Routing<'_>, now: Instant) -> Result<Route, Refusal> {
         let shape = &routing.request.resources;
         let start = |route| {
-            let period = self.plan.earliest_period(route, shape, routing.limit(route), now, now);
+            let period = self
+                .plan
+                .earliest_period(route, shape, routing.limit(route), now, now);
             period.map_or(Instant::NEVER, |period| period.start)
         };
         let first = routing.first_route()?;
-        let route = routing.listed_routes().min_by_key(|&route| start(route)).unwrap_or(first);
-        if let Some(quota) = self.plan.exceeded_quota(route, shape, routing.limit(route), now) {
-            return Err(Refusal::Quota { name: quota.name.clone(), limit: quota.limit });
+        let route = routing
+            .listed_routes()
+            .min_by_key(|&route| start(route))
+            .unwrap_or(first);
+        if let Some(quota) = self
+            .plan
+            .exceeded_quota(route, shape, routing.limit(route), now)
+        {
+            return Err(Refusal::Quota {
+                name: quota.name.clone(),
+                limit: quota.limit,
+            });
         }
         if routing.is_verbatim && start(route) == Instant::NEVER {
             return Err(Refusal::MachinesDown);

@@ -20,7 +20,8 @@ pub enum Unavailable {
 
 impl Site {
     pub fn unavailability(&self, now: Instant) -> Option<Unavailable> {
-        self.obstacle(now).or_else(|| self.profile.drained.clone().map(Unavailable::Drained))
+        self.obstacle(now)
+            .or_else(|| self.profile.drained.clone().map(Unavailable::Drained))
     }
 
     pub fn takes_work(&self, now: Instant) -> bool {
@@ -29,18 +30,32 @@ impl Site {
 
     /// What holds up even the work that it has promised, as draining does not.
     pub(crate) fn obstacle(&self, now: Instant) -> Option<Unavailable> {
-        let mut asides =
-            self.plan.inventory.machines.iter().map(|machine| self.machines.get(&machine.name)?.aside(now));
+        let mut asides = self
+            .plan
+            .inventory
+            .machines
+            .iter()
+            .map(|machine| self.machines.get(&machine.name)?.aside(now));
         let first = asides.next().flatten();
         let sooner = |first: Aside, next: Option<Aside>| {
-            next.map(|next| if next.until < first.until { next } else { first })
+            next.map(|next| {
+                if next.until < first.until {
+                    next
+                } else {
+                    first
+                }
+            })
         };
         if let Some(aside) = first.and_then(|first| asides.try_fold(first, sooner)) {
             return Some(Unavailable::SetAside(aside));
         }
         match self.only_machine().filter(|_| self.has_readings) {
             _ if !self.is_workstation() => None,
-            Some(machine) => machine.latest.reading.owner.map(|sign| Unavailable::Owner(Some(sign))),
+            Some(machine) => machine
+                .latest
+                .reading
+                .owner
+                .map(|sign| Unavailable::Owner(Some(sign))),
             None => Some(Unavailable::Owner(None)),
         }
     }
@@ -55,14 +70,19 @@ impl Site {
     }
 
     pub fn only_machine(&self) -> Option<&MachineState> {
-        self.machines.values().next().filter(|_| self.machines.len() == 1)
+        self.machines
+            .values()
+            .next()
+            .filter(|_| self.machines.len() == 1)
     }
 
     /// Those of its machines that are set aside, by their places in the inventory.
     pub(crate) fn asides(&self, now: Instant) -> Vec<(u32, Aside)> {
         let machines = (0..).zip(&self.plan.inventory.machines);
         machines
-            .filter_map(|(place, machine)| Some((place, self.machines.get(&machine.name)?.aside(now)?)))
+            .filter_map(|(place, machine)| {
+                Some((place, self.machines.get(&machine.name)?.aside(now)?))
+            })
             .collect()
     }
 }

@@ -23,27 +23,41 @@ impl Site {
     ) -> Result<(), BoundReached> {
         let cpus = access.size.cpus.saturating_mul(attempts.into());
         if access.is_lent && self.lent_cpus.saturating_add(cpus) > self.lendable_cpus() {
-            return Err(BoundReached::LentCpus { most: self.lendable_cpus() });
+            return Err(BoundReached::LentCpus {
+                most: self.lendable_cpus(),
+            });
         }
         self.has_cpu_hours(hours(cpus, limit))
     }
 
     pub(crate) fn has_cpu_hours(&self, needed: f64) -> Result<(), BoundReached> {
         let taken = self.profile.used_cpu_hours + self.open_cpu_hours;
-        match self.profile.policy.max_cpu_hours.map(|most| (most - taken).max(0.0)) {
+        match self
+            .profile
+            .policy
+            .max_cpu_hours
+            .map(|most| (most - taken).max(0.0))
+        {
             Some(left) if needed > left + 1e-9 => Err(BoundReached::CpuHours { left }),
             _ => Ok(()),
         }
     }
 
     pub(crate) fn lendable_cpus(&self) -> u64 {
-        self.profile.policy.lend_share.map_or(u64::MAX, |share| (share * self.cpus() as f64 + 1e-9) as u64)
+        self.profile
+            .policy
+            .lend_share
+            .map_or(u64::MAX, |share| (share * self.cpus() as f64 + 1e-9) as u64)
     }
 
     /// The longest attempt that it takes of such a job.
     pub(crate) fn longest(&self, access: Access) -> Option<Span> {
         let lent = self.profile.policy.lend_longest.filter(|_| access.is_lent);
-        let engines = self.plan.inventory.limits(access.route).and_then(|limits| limits.time);
+        let engines = self
+            .plan
+            .inventory
+            .limits(access.route)
+            .and_then(|limits| limits.time);
         engines.into_iter().chain(lent).min()
     }
 }

@@ -45,7 +45,9 @@ impl Link {
             CrossingKind::RoundTrip { seconds } if is_a_time(seconds) => {
                 self.round_trip.add(seconds, 1.0, 0.7)
             }
-            CrossingKind::Received { bytes, seconds } => transfer(&mut self.receiving, bytes, seconds),
+            CrossingKind::Received { bytes, seconds } => {
+                transfer(&mut self.receiving, bytes, seconds)
+            }
             CrossingKind::Sent { bytes, seconds } => transfer(&mut self.sending, bytes, seconds),
             CrossingKind::RoundTrip { .. } | CrossingKind::Failed => {}
         }
@@ -78,7 +80,10 @@ impl Link {
         if bytes == 0 {
             return Span::ZERO;
         }
-        let once = bytes as f64 / self.receiving_bytes_per_s().unwrap_or(UNMEASURED_BYTES_PER_S)
+        let once = bytes as f64
+            / self
+                .receiving_bytes_per_s()
+                .unwrap_or(UNMEASURED_BYTES_PER_S)
             + 3.0 * self.round_trip_s().unwrap_or(0.0);
         let tries = 1.0 / (1.0 - self.failure_share().unwrap_or(0.0).min(0.5));
         Span::from_secs_f64((once * tries * MARGIN).floor())
@@ -87,7 +92,10 @@ impl Link {
 
 impl Mean {
     fn add(&mut self, value: f64, weight: f64, kept: f64) {
-        (self.sum, self.weight) = (self.sum * kept + value * weight, self.weight * kept + weight);
+        (self.sum, self.weight) = (
+            self.sum * kept + value * weight,
+            self.weight * kept + weight,
+        );
     }
 
     fn value(self) -> Option<f64> {

@@ -120,14 +120,22 @@ impl MachineState {
     }
 
     pub(crate) fn set_aside(&mut self, cause: Fault, now: Instant) {
-        let times = self.aside.filter(|aside| aside.cause == cause).map_or(0, |aside| aside.times + 1);
-        self.aside = Some(Aside { cause, until: now + FIRST_REST * (1 << times.min(6)), times });
+        let times = self
+            .aside
+            .filter(|aside| aside.cause == cause)
+            .map_or(0, |aside| aside.times + 1);
+        self.aside = Some(Aside {
+            cause,
+            until: now + FIRST_REST * (1 << times.min(6)),
+            times,
+        });
     }
 
     /// A task has succeeded here.
     pub(crate) fn prove(&mut self) {
         self.failures.clear();
-        self.aside.take_if(|aside| aside.cause == Fault::FailingJobs);
+        self.aside
+            .take_if(|aside| aside.cause == Fault::FailingJobs);
     }
 
     pub(crate) fn forgive(&mut self) {
@@ -136,22 +144,41 @@ impl MachineState {
     }
 
     fn close_hour(&mut self, start: Instant, manner: Manner) {
-        let Hour { load, covered, saw_the_owner } = std::mem::take(&mut self.hour);
-        if let Some(load) = load.mean().filter(|_| saw_the_owner || covered >= ENOUGH_OF_AN_HOUR) {
-            let was_idle = if manner.watches_the_owner { !saw_the_owner } else { load < IDLE_BELOW };
-            self.signature.observe(start, self.latest.utc_offset_s, load, was_idle);
+        let Hour {
+            load,
+            covered,
+            saw_the_owner,
+        } = std::mem::take(&mut self.hour);
+        if let Some(load) = load
+            .mean()
+            .filter(|_| saw_the_owner || covered >= ENOUGH_OF_AN_HOUR)
+        {
+            let was_idle = if manner.watches_the_owner {
+                !saw_the_owner
+            } else {
+                load < IDLE_BELOW
+            };
+            self.signature
+                .observe(start, self.latest.utc_offset_s, load, was_idle);
         }
     }
 
     fn judge(&mut self, manner: Manner, now: Instant) {
         let reading = &self.latest.reading;
-        let is_full = |share: Option<f64>, full| manner.is_ours_alone && share.is_some_and(|it| it >= full);
+        let is_full =
+            |share: Option<f64>, full| manner.is_ours_alone && share.is_some_and(|it| it >= full);
         let faults = [
-            (reading.disk_free_mb.is_some_and(|free| free < LEAST_DISK_MB), Fault::OutOfDisk),
+            (
+                reading
+                    .disk_free_mb
+                    .is_some_and(|free| free < LEAST_DISK_MB),
+                Fault::OutOfDisk,
+            ),
             (is_full(reading.memory, FULL_MEMORY), Fault::OutOfMemory),
             (is_full(reading.owner_cpu, FULL_CPU), Fault::Overloaded),
         ];
-        self.aside.take_if(|aside| faults.contains(&(false, aside.cause)));
+        self.aside
+            .take_if(|aside| faults.contains(&(false, aside.cause)));
         let Some((_, fault)) = faults.into_iter().find(|(found, _)| *found) else {
             self.strained_since = None;
             return;
@@ -159,10 +186,15 @@ impl MachineState {
         if fault == Fault::OutOfDisk {
             // A reading tells as well as a job would, so the rest is renewed before it runs out.
             if self.aside(now + manner.stands_for).is_none() {
-                self.aside =
-                    Some(Aside { cause: fault, until: now + manner.stands_for + FIRST_REST, times: 0 });
+                self.aside = Some(Aside {
+                    cause: fault,
+                    until: now + manner.stands_for + FIRST_REST,
+                    times: 0,
+                });
             }
-        } else if self.aside(now).is_none() && now - *self.strained_since.get_or_insert(now) >= STRAIN {
+        } else if self.aside(now).is_none()
+            && now - *self.strained_since.get_or_insert(now) >= STRAIN
+        {
             self.strained_since = None;
             self.set_aside(fault, now);
         }

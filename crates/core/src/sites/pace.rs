@@ -20,7 +20,11 @@ pub struct Pace {
 impl Pace {
     pub(crate) fn slower_percent(speed: f64, reference: f64) -> u32 {
         let stretch = (reference / speed).min(MOST_STRETCH);
-        if stretch >= LEAST_STRETCH { ((stretch - 1.0) * 100.0 - 1e-6).ceil() as u32 } else { 0 }
+        if stretch >= LEAST_STRETCH {
+            ((stretch - 1.0) * 100.0 - 1e-6).ceil() as u32
+        } else {
+            0
+        }
     }
 
     /// The time that the site needs for what a fast machine does in `time`.
@@ -30,6 +34,8 @@ impl Pace {
 
     /// The inverse: what is paid for, of the time that was used there.
     pub fn shrink(self, time: Span) -> Span {
-        Span::from_millis((i128::from(time.millis()) * 100 / (100 + i128::from(self.slower_percent))) as i64)
+        Span::from_millis(
+            (i128::from(time.millis()) * 100 / (100 + i128::from(self.slower_percent))) as i64,
+        )
     }
 }

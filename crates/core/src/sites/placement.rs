@@ -48,7 +48,8 @@ pub struct Candidate {
 impl Opening {
     /// The seconds until a job of this length is expected to be done, with the cost of evictions.
     fn expected_s(self, length: Span, now: Instant) -> f64 {
-        (self.start - now).secs_f64() + length.secs_f64() / self.chance.max(LEAST_CHANCE).powi(EVICTION_RUNS)
+        (self.start - now).secs_f64()
+            + length.secs_f64() / self.chance.max(LEAST_CHANCE).powi(EVICTION_RUNS)
     }
 }
 
@@ -60,17 +61,27 @@ pub fn best_opening(
     needed: Option<f64>,
     chance: impl Fn(Instant) -> f64,
 ) -> Opening {
-    let opening = |start| Opening { start, chance: chance(start) };
+    let opening = |start| Opening {
+        start,
+        chance: chance(start),
+    };
     let expected_s = |opening: Opening| opening.expected_s(length, starts.start);
     let mut best = opening(starts.start);
     let hours = (1..).map(|count| starts.start.round_down(Span::HOUR) + Span::HOUR * count);
-    for start in hours.take(HOURS_TRIED).take_while(|start| *start <= starts.end) {
+    for start in hours
+        .take(HOURS_TRIED)
+        .take_while(|start| *start <= starts.end)
+    {
         let cannot_win = || expected_s(Opening { start, chance: 1.0 }) >= expected_s(best);
         if needed.map_or_else(cannot_win, |needed| best.chance >= needed) {
             break;
         }
         let next = opening(start);
-        if if needed.is_some() { next.chance > best.chance } else { expected_s(next) < expected_s(best) } {
+        if if needed.is_some() {
+            next.chance > best.chance
+        } else {
+            expected_s(next) < expected_s(best)
+        } {
             best = next;
         }
     }
@@ -79,14 +90,24 @@ pub fn best_opening(
 
 impl Placement {
     /// A place in `candidates`. `draw` is any number that differs from one choice to the next.
-    pub fn choose(self, candidates: &[Candidate], length: Span, draw: u64, now: Instant) -> Option<usize> {
+    pub fn choose(
+        self,
+        candidates: &[Candidate],
+        length: Span,
+        draw: u64,
+        now: Instant,
+    ) -> Option<usize> {
         let places = 0..candidates.len();
         match self {
             Self::Signature => by_signature(candidates, length, now),
             Self::Fastest => {
                 let merit = |place: &usize| (candidates[*place].speed, candidates[*place].power);
-                places
-                    .max_by(|a, b| merit(a).0.total_cmp(&merit(b).0).then(merit(a).1.total_cmp(&merit(b).1)))
+                places.max_by(|a, b| {
+                    merit(a)
+                        .0
+                        .total_cmp(&merit(b).0)
+                        .then(merit(a).1.total_cmp(&merit(b).1))
+                })
             }
             Self::Random => places.min_by_key(|place| scrambled(scrambled(draw) ^ *place as u64)),
         }
@@ -96,22 +117,33 @@ impl Placement {
 fn by_signature(candidates: &[Candidate], length: Span, now: Instant) -> Option<usize> {
     // A machine that has nothing of what the job's profile weighs is the last resort.
     let any_suits = candidates.iter().any(|candidate| candidate.power > 0.0);
-    let suited =
-        || candidates.iter().enumerate().filter(|(_, candidate)| !any_suits || candidate.power > 0.0);
+    let suited = || {
+        candidates
+            .iter()
+            .enumerate()
+            .filter(|(_, candidate)| !any_suits || candidate.power > 0.0)
+    };
     let expected_s = |candidate: &Candidate| candidate.opening.expected_s(length, now);
     let mut pools = BTreeMap::<usize, Pool>::new();
     for (_, candidate) in suited() {
-        let pool =
-            pools.entry(candidate.pool).or_insert(Pool { power: 0.0, promptness: 0.0, best_s: f64::MAX });
+        let pool = pools.entry(candidate.pool).or_insert(Pool {
+            power: 0.0,
+            promptness: 0.0,
+            best_s: f64::MAX,
+        });
         let power = if any_suits { candidate.power } else { 1.0 };
         pool.power += power;
         pool.promptness += power / expected_s(candidate).max(1e-3);
         pool.best_s = pool.best_s.min(expected_s(candidate));
     }
-    let best = pools.values().map(Pool::mean_promptness).fold(0.0, f64::max);
+    let best = pools
+        .values()
+        .map(Pool::mean_promptness)
+        .fold(0.0, f64::max);
     let is_in_line = |candidate: &Candidate| {
         let pool = &pools[&candidate.pool];
-        pool.mean_promptness() * (1.0 + ALIKE) >= best && expected_s(candidate) <= pool.best_s * (1.0 + ALIKE)
+        pool.mean_promptness() * (1.0 + ALIKE) >= best
+            && expected_s(candidate) <= pool.best_s * (1.0 + ALIKE)
     };
     suited()
         .filter(|(_, candidate)| is_in_line(candidate))
@@ -133,6 +165,8 @@ impl Pool {
 }
 
 fn scrambled(number: u64) -> u64 {
-    let number = (number ^ (number >> 31)).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let number = (number ^ (number >> 31))
+        .wrapping_add(1)
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (number ^ (number >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9)
 }

@@ -50,9 +50,15 @@ impl SitePolicy {
         match self.pricing.unwrap_or_default() {
             Pricing::Fixed => (self.price(), self.price()),
             Pricing::Demand => {
-                let floor =
-                    self.floor.unwrap_or(self.price().scaled(1, 2).min(self.ceiling.unwrap_or(Credits::MAX)));
-                (floor, self.ceiling.unwrap_or(self.price().scaled(2, 1).max(floor)))
+                let floor = self.floor.unwrap_or(
+                    self.price()
+                        .scaled(1, 2)
+                        .min(self.ceiling.unwrap_or(Credits::MAX)),
+                );
+                (
+                    floor,
+                    self.ceiling.unwrap_or(self.price().scaled(2, 1).max(floor)),
+                )
             }
         }
     }
@@ -60,18 +66,35 @@ impl SitePolicy {
     /// For an hour of one task, in a period of which `booked` is taken. Memory and GPUs follow the CPUs' price.
     pub fn rate(&self, size: Size, booked: impl FnOnce() -> f64) -> Credits {
         let (floor, ceiling) = self.range();
-        let percent = if floor < ceiling { (booked().clamp(0.0, 1.0) * 100.0).round() as u64 } else { 0 };
+        let percent = if floor < ceiling {
+            (booked().clamp(0.0, 1.0) * 100.0).round() as u64
+        } else {
+            0
+        };
         let level = floor + (ceiling - floor).scaled(percent, 100);
-        let others = self.memory_price.unwrap_or_default().scaled(size.memory_mb, 1024)
+        let others = self
+            .memory_price
+            .unwrap_or_default()
+            .scaled(size.memory_mb, 1024)
             + self.gpu_price.unwrap_or_default().scaled(size.gpus, 1);
         let price = self.price().millionths();
-        let others = if price > 0 { others.scaled(level.millionths(), price) } else { others };
+        let others = if price > 0 {
+            others.scaled(level.millionths(), price)
+        } else {
+            others
+        };
         (level.scaled(size.cpus, 1) + others).min(Credits::MAX)
     }
 
     /// With no bound on lending or on CPU-hours.
     pub fn unbounded(self) -> Self {
-        Self { lend_to: None, lend_share: None, lend_longest: None, max_cpu_hours: None, ..self }
+        Self {
+            lend_to: None,
+            lend_share: None,
+            lend_longest: None,
+            max_cpu_hours: None,
+            ..self
+        }
     }
 
     pub fn changed(self, new: Self) -> Result<Self, &'static str> {
@@ -96,14 +119,21 @@ impl SitePolicy {
             ),
             (floor > ceiling, "the floor is above the ceiling"),
             (
-                changed.lend_share.is_some_and(|share| !(0.0..=1.0).contains(&share)),
+                changed
+                    .lend_share
+                    .is_some_and(|share| !(0.0..=1.0).contains(&share)),
                 "a share is from 0 to 1, such as 0.25",
             ),
             (
-                changed.max_cpu_hours.is_some_and(|hours| !(0.0..=1e15).contains(&hours)),
+                changed
+                    .max_cpu_hours
+                    .is_some_and(|hours| !(0.0..=1e15).contains(&hours)),
                 "CPU-hours are a number from 0 to 1e15",
             ),
         ];
-        faults.into_iter().find(|(found, _)| *found).map_or(Ok(changed), |(_, fault)| Err(fault))
+        faults
+            .into_iter()
+            .find(|(found, _)| *found)
+            .map_or(Ok(changed), |(_, fault)| Err(fault))
     }
 }

@@ -7,10 +7,15 @@ use crate::model::weights::Weights;
 ///
 /// A component that no machine is known to have is left out. A machine for which one is unknown counts as average.
 pub fn of_fleet(fleet: &[Hardware], weights: Weights) -> Vec<f64> {
-    let column =
-        |size: fn(&Hardware) -> Option<f64>| -> Vec<Option<f64>> { fleet.iter().map(size).collect() };
-    let clocks = over_mean(&column(|machine| machine.ghz)).unwrap_or_else(|| vec![1.0; fleet.len()]);
-    let cpus = fleet.iter().zip(clocks).map(|(machine, clock)| Some(machine.cores? * clock));
+    let column = |size: fn(&Hardware) -> Option<f64>| -> Vec<Option<f64>> {
+        fleet.iter().map(size).collect()
+    };
+    let clocks =
+        over_mean(&column(|machine| machine.ghz)).unwrap_or_else(|| vec![1.0; fleet.len()]);
+    let cpus = fleet
+        .iter()
+        .zip(clocks)
+        .map(|(machine, clock)| Some(machine.cores? * clock));
     let components = [
         cpus.collect(),
         column(|machine| machine.memory_gb),
@@ -33,5 +38,10 @@ fn over_mean(sizes: &[Option<f64>]) -> Option<Vec<f64>> {
     let sound = |size: &Option<f64>| size.filter(|size| (0.0..1e100).contains(size));
     let known = sizes.iter().filter_map(sound);
     let mean = known.clone().sum::<f64>() / known.count() as f64;
-    (mean > 0.0).then(|| sizes.iter().map(|size| sound(size).map_or(1.0, |size| size / mean)).collect())
+    (mean > 0.0).then(|| {
+        sizes
+            .iter()
+            .map(|size| sound(size).map_or(1.0, |size| size / mean))
+            .collect()
+    })
 }

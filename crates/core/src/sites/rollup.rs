@@ -6,7 +6,11 @@ use crate::Span;
 use crate::model::monitor::Reading;
 
 /// The length of each kind of period, finest first, and how many of them are kept.
-pub const STEPS: [(Span, u32); 3] = [(Span::from_secs(300), 288), (Span::HOUR, 336), (Span::DAY, 366)];
+pub const STEPS: [(Span, u32); 3] = [
+    (Span::from_secs(300), 288),
+    (Span::HOUR, 336),
+    (Span::DAY, 366),
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -130,7 +130,13 @@ impl Site {
     pub(crate) fn new(profile: Profile, inventory: Inventory, now: Instant) -> Self {
         Self {
             profile,
-            plan: Plan::new(&Schedule { inventory, ..Schedule::default() }, now),
+            plan: Plan::new(
+                &Schedule {
+                    inventory,
+                    ..Schedule::default()
+                },
+                now,
+            ),
             trouble: None,
             reported_at: None,
             planned_at: None,
@@ -156,8 +162,15 @@ impl Site {
 
     /// Whether its agent is in touch and its schedule is current.
     pub fn is_online(&self, now: Instant) -> bool {
-        let poll = self.profile.agent_policy.as_ref().map_or(Span::ZERO, |agent_policy| agent_policy.poll);
-        !self.is_silent(now) && self.planned_at.is_some_and(|at| now - at < SILENCE.max(poll * 3))
+        let poll = self
+            .profile
+            .agent_policy
+            .as_ref()
+            .map_or(Span::ZERO, |agent_policy| agent_policy.poll);
+        !self.is_silent(now)
+            && self
+                .planned_at
+                .is_some_and(|at| now - at < SILENCE.max(poll * 3))
     }
 
     pub fn is_silent(&self, now: Instant) -> bool {
@@ -184,7 +197,10 @@ impl Site {
     }
 
     pub fn is_dedicated(&self) -> bool {
-        self.profile.agent_policy.as_ref().is_some_and(|agent_policy| agent_policy.dedicated)
+        self.profile
+            .agent_policy
+            .as_ref()
+            .is_some_and(|agent_policy| agent_policy.dedicated)
     }
 
     pub fn is_workstation(&self) -> bool {
@@ -205,11 +221,20 @@ impl Site {
             true => reading.owner.is_none(),
             false => reading.owner_cpu.is_some_and(|load| load < IDLE_BELOW),
         };
-        Sighting { at: machine.read_at.unwrap_or_default(), was_idle }
+        Sighting {
+            at: machine.read_at.unwrap_or_default(),
+            was_idle,
+        }
     }
 
     /// Inputs travel during the slot where Feira starts the job, and before it where the job must first join a queue.
-    pub(crate) fn at_pace(&self, limit: Span, pace: Pace, from: Instant, now: Instant) -> (Span, Instant) {
+    pub(crate) fn at_pace(
+        &self,
+        limit: Span,
+        pace: Pace,
+        from: Instant,
+        now: Instant,
+    ) -> (Span, Instant) {
         match self.is_dedicated() {
             true => (pace.stretch(limit) + pace.staging, from),
             false => (limit, from.max(now + pace.staging)),
@@ -217,7 +242,12 @@ impl Site {
     }
 
     pub fn cpus(&self) -> u64 {
-        self.plan.inventory.machines.iter().map(|machine| u64::from(machine.capacity.cpus)).sum()
+        self.plan
+            .inventory
+            .machines
+            .iter()
+            .map(|machine| u64::from(machine.capacity.cpus))
+            .sum()
     }
 
     /// How long the work that waits for it at the broker would keep all of its CPUs busy.
@@ -228,15 +258,23 @@ impl Site {
 
 impl Record {
     pub(crate) fn add(&mut self, kept: bool, now: Instant) {
-        self.recent.retain(|day, _| *day > day_of(now) - RECENT_DAYS);
+        self.recent
+            .retain(|day, _| *day > day_of(now) - RECENT_DAYS);
         for tally in [&mut self.ever, self.recent.entry(day_of(now)).or_default()] {
-            *if kept { &mut tally.kept } else { &mut tally.missed } += 1;
+            *if kept {
+                &mut tally.kept
+            } else {
+                &mut tally.missed
+            } += 1;
         }
     }
 
     /// The promises decided in the last days.
     pub fn lately(&self, now: Instant) -> Tally {
-        let days = self.recent.range(day_of(now) - RECENT_DAYS + 1..).map(|(_, tally)| tally);
+        let days = self
+            .recent
+            .range(day_of(now) - RECENT_DAYS + 1..)
+            .map(|(_, tally)| tally);
         days.fold(Tally::default(), |sum, day| Tally {
             kept: sum.kept + day.kept,
             missed: sum.missed + day.missed,
@@ -251,7 +289,8 @@ impl Tally {
 
     /// The chance that the next promise which fits the schedule is kept.
     pub fn chance(self) -> f64 {
-        (self.kept as f64 + PRIOR_KEPT * PRIOR_PROMISES) / ((self.kept + self.missed) as f64 + PRIOR_PROMISES)
+        (self.kept as f64 + PRIOR_KEPT * PRIOR_PROMISES)
+            / ((self.kept + self.missed) as f64 + PRIOR_PROMISES)
     }
 }
 

@@ -48,10 +48,15 @@ impl Trials {
     /// Asks for a trial unless its answer is known, or too many have been asked. True if an answer is worth waiting for.
     pub fn ask(&mut self, order: Order, now: Instant) -> bool {
         let key = TrialKey::of(&order);
-        if self.answers.get(&key).is_some_and(|(_, until)| now < *until) {
+        if self
+            .answers
+            .get(&key)
+            .is_some_and(|(_, until)| now < *until)
+        {
             return false;
         }
-        self.open.retain(|_, (_, asked_at)| now - *asked_at < LOST_AFTER);
+        self.open
+            .retain(|_, (_, asked_at)| now - *asked_at < LOST_AFTER);
         self.unsent.retain(|key| self.open.contains_key(key));
         if !self.open.contains_key(&key) && self.paced_until < now + INTERVAL * BURST {
             self.paced_until = self.paced_until.max(now) + INTERVAL;
@@ -59,7 +64,11 @@ impl Trials {
             self.unsent.push(key);
         }
         // An agent that is late with one answer will be late with the next.
-        self.open.contains_key(&key) && self.open.values().all(|(_, asked_at)| now - *asked_at < PATIENCE)
+        self.open.contains_key(&key)
+            && self
+                .open
+                .values()
+                .all(|(_, asked_at)| now - *asked_at < PATIENCE)
     }
 
     pub fn has_unsent(&self) -> bool {
@@ -69,7 +78,12 @@ impl Trials {
     pub fn take_unsent(&mut self) -> Vec<Trial> {
         self.unsent
             .drain(..)
-            .filter_map(|key| Some(Trial { key, order: self.open.get(&key)?.0.clone() }))
+            .filter_map(|key| {
+                Some(Trial {
+                    key,
+                    order: self.open.get(&key)?.0.clone(),
+                })
+            })
             .collect()
     }
 
@@ -84,8 +98,16 @@ impl Trials {
 
     /// Drops an answer that nobody asked for. An engine that says nothing leaves its last word standing, and
     /// one that finds no start has refused the job unless the plan shows its machines to be out of service.
-    pub fn handle_answer(&mut self, key: TrialKey, mut answer: TrialAnswer, plan: &Plan, now: Instant) {
-        let Some((order, _)) = self.open.remove(&key) else { return };
+    pub fn handle_answer(
+        &mut self,
+        key: TrialKey,
+        mut answer: TrialAnswer,
+        plan: &Plan,
+        now: Instant,
+    ) {
+        let Some((order, _)) = self.open.remove(&key) else {
+            return;
+        };
         let holds = match answer.verdict {
             TrialVerdict::Taken { .. } | TrialVerdict::NotAsked => TAKEN_HOLDS,
             TrialVerdict::Refused { .. } => REFUSED_HOLDS,
@@ -95,9 +117,14 @@ impl Trials {
         if let TrialVerdict::NoStart { words } = &answer.verdict
             && !lacks_only_service(&order, plan, now)
         {
-            answer.verdict = TrialVerdict::Refused { words: words.clone() };
+            answer.verdict = TrialVerdict::Refused {
+                words: words.clone(),
+            };
         }
-        if let Some(last) = self.answer(key).filter(|_| answer.verdict == TrialVerdict::Unknown) {
+        if let Some(last) = self
+            .answer(key)
+            .filter(|_| answer.verdict == TrialVerdict::Unknown)
+        {
             answer.verdict = last.verdict.clone();
         }
         self.keep(key, answer, now + holds);
@@ -105,8 +132,14 @@ impl Trials {
 
     /// Notes that the engine has refused a real submission.
     pub fn handle_refusal(&mut self, key: TrialKey, words: String, now: Instant) {
-        let sent = self.answer(key).map(|answer| answer.sent.clone()).unwrap_or_default();
-        let answer = TrialAnswer { sent, verdict: TrialVerdict::Refused { words } };
+        let sent = self
+            .answer(key)
+            .map(|answer| answer.sent.clone())
+            .unwrap_or_default();
+        let answer = TrialAnswer {
+            sent,
+            verdict: TrialVerdict::Refused { words },
+        };
         self.keep(key, answer, now + REFUSED_SUBMISSION_HOLDS);
     }
 
@@ -121,7 +154,9 @@ impl Trials {
         shorten(&mut answer.sent);
         if let TrialVerdict::Refused { words: text }
         | TrialVerdict::NoStart { words: text }
-        | TrialVerdict::Taken { partition: Some(text) } = &mut answer.verdict
+        | TrialVerdict::Taken {
+            partition: Some(text),
+        } = &mut answer.verdict
         {
             shorten(text);
         }
@@ -129,7 +164,9 @@ impl Trials {
             self.arrivals.push_back(key);
         }
         if self.arrivals.len() > MOST_ANSWERS {
-            self.arrivals.pop_front().map(|oldest| self.answers.remove(&oldest));
+            self.arrivals
+                .pop_front()
+                .map(|oldest| self.answers.remove(&oldest));
         }
     }
 }
@@ -137,20 +174,37 @@ impl Trials {
 /// Whether an order fits its partition, but may need a machine that is down or reserved while it would run.
 fn lacks_only_service(order: &Order, plan: &Plan, now: Instant) -> bool {
     let inventory = &plan.inventory;
-    let Some(partition) = inventory.partitions.iter().find(|partition| partition.name == order.partition)
+    let Some(partition) = inventory
+        .partitions
+        .iter()
+        .find(|partition| partition.name == order.partition)
     else {
         return false;
     };
-    let out = plan.out_of_service(Period { start: now, end: now + plan.length(order.limit) });
+    let out = plan.out_of_service(Period {
+        start: now,
+        end: now + plan.length(order.limit),
+    });
     let mut in_service = partition.clone();
     in_service.machines.retain(|machine| !out.contains(machine));
     let fits = |partition| Demand::new(&order.resources, partition, inventory).could_fit();
-    let picks_machines = order.slurm_options.iter().chain(&order.settings.engine_args).any(|option| {
-        ["--nodelist", "--nodefile", "--exclude", "--constraint", "--reservation"]
+    let picks_machines = order
+        .slurm_options
+        .iter()
+        .chain(&order.settings.engine_args)
+        .any(|option| {
+            [
+                "--nodelist",
+                "--nodefile",
+                "--exclude",
+                "--constraint",
+                "--reservation",
+            ]
             .iter()
             .any(|name| option.starts_with(name))
-    });
+        });
     // Where the engine hides its machines or its reservations, any may be out of service.
     let is_unseen = inventory.traits.hides_machines || inventory.traits.hides_reservations;
-    fits(partition) && (!fits(&in_service) || picks_machines && in_service != *partition || is_unseen)
+    fits(partition)
+        && (!fits(&in_service) || picks_machines && in_service != *partition || is_unseen)
 }

@@ -13,14 +13,28 @@ impl Site {
     pub(crate) fn idle_chance(&self, period: Period, now: Instant) -> f64 {
         self.only_machine().map_or(0.0, |machine| {
             let is_idle = machine.latest.reading.owner.is_none();
-            machine.signature.idle_chance(period.start, period.end - period.start, now, is_idle)
+            machine
+                .signature
+                .idle_chance(period.start, period.end - period.start, now, is_idle)
         })
     }
 
     /// The best of `starts` for a job of this length, which may need a chance of being left alone.
-    pub(crate) fn opening(&self, starts: Period, length: Span, needed: Option<f64>, now: Instant) -> Opening {
+    pub(crate) fn opening(
+        &self,
+        starts: Period,
+        length: Span,
+        needed: Option<f64>,
+        now: Instant,
+    ) -> Opening {
         best_opening(starts, length, needed, |start| {
-            self.idle_chance(Period { start, end: start + length }, now)
+            self.idle_chance(
+                Period {
+                    start,
+                    end: start + length,
+                },
+                now,
+            )
         })
     }
 

@@ -87,9 +87,17 @@ pub enum Phase {
 impl Attempt {
     pub fn phase(&self) -> Phase {
         match &self.reported {
-            AttemptReport { ending: Some(ending), .. } => Phase::Ended(ending.outcome),
-            AttemptReport { started_at: Some(_), .. } => Phase::Running,
-            AttemptReport { engine_id: Some(_), .. } => Phase::Queued,
+            AttemptReport {
+                ending: Some(ending),
+                ..
+            } => Phase::Ended(ending.outcome),
+            AttemptReport {
+                started_at: Some(_),
+                ..
+            } => Phase::Running,
+            AttemptReport {
+                engine_id: Some(_), ..
+            } => Phase::Queued,
             _ if self.ordered_at.is_some() => Phase::Ordered,
             _ => Phase::Booked,
         }
@@ -102,27 +110,46 @@ impl Attempt {
 
     /// Its pace, less the staging that has had its time.
     pub(crate) fn pace_left(&self, now: Instant) -> Pace {
-        Pace { staging: self.pace.staging - (now - self.ordered_at.unwrap_or(now)), ..self.pace }
+        Pace {
+            staging: self.pace.staging - (now - self.ordered_at.unwrap_or(now)),
+            ..self.pace
+        }
     }
 
     /// When it reaches its limit, if it has started.
     pub fn due_at(&self) -> Option<Instant> {
-        let paused = self.reported.usage.as_ref().map_or(Span::ZERO, |usage| usage.paused);
+        let paused = self
+            .reported
+            .usage
+            .as_ref()
+            .map_or(Span::ZERO, |usage| usage.paused);
         Some(self.reported.started_at? + self.pace.stretch(self.limit) + paused)
     }
 
     /// What a lease has added to its sweep's coverage.
     pub fn covered(&self) -> Option<Part> {
-        let lease =
-            self.lease.filter(|_| self.reported.counts && self.phase() == Phase::Ended(Outcome::Finished))?;
-        Some(Part { end: lease.pieces().take(self.reported.pieces.len()).last()?.end, ..lease.part })
+        let lease = self
+            .lease
+            .filter(|_| self.reported.counts && self.phase() == Phase::Ended(Outcome::Finished))?;
+        Some(Part {
+            end: lease.pieces().take(self.reported.pieces.len()).last()?.end,
+            ..lease.part
+        })
     }
 
     /// The limit of each of its tasks, given the job's. The engine may have changed that of a task alone.
     pub fn task_limit(&self, jobs_limit: Span) -> Span {
-        let is_read_back =
-            self.tasks.count == 1 && self.reported.given.as_ref().is_some_and(|given| given.limit.is_some());
-        if is_read_back || self.lease.is_some() { self.limit } else { jobs_limit }
+        let is_read_back = self.tasks.count == 1
+            && self
+                .reported
+                .given
+                .as_ref()
+                .is_some_and(|given| given.limit.is_some());
+        if is_read_back || self.lease.is_some() {
+            self.limit
+        } else {
+            jobs_limit
+        }
     }
 
     /// Whether it computes now, as far as its site has said.

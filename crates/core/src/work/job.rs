@@ -215,7 +215,10 @@ impl Job {
     /// A job with all of its tasks still to do, and no offer taken yet.
     pub(crate) fn new(id: JobId, user: Account, request: Request, now: Instant) -> Self {
         let mut progress = JobProgress::default();
-        progress.todo.put(TaskRange { first: 0, count: request.task_count() });
+        progress.todo.put(TaskRange {
+            first: 0,
+            count: request.task_count(),
+        });
         Self {
             id,
             payer: request.payer.clone().unwrap_or_else(|| user.clone()),
@@ -236,7 +239,11 @@ impl Job {
 
     /// Its place in the sites' queues: promises first, then by bid, then by turn.
     pub(crate) fn rank(&self) -> u128 {
-        let outbid = if self.promise.is_some() { 0 } else { u64::MAX - self.bid.millionths() };
+        let outbid = if self.promise.is_some() {
+            0
+        } else {
+            u64::MAX - self.bid.millionths()
+        };
         u128::from(outbid) << 64 | u128::from(self.progress.turn)
     }
 
@@ -252,10 +259,9 @@ impl Job {
     /// Where it is or last was, unless it is spread or back at the broker.
     pub fn site(&self) -> Option<&SiteName> {
         let progress = &self.progress;
-        progress
-            .site
-            .as_ref()
-            .filter(|_| !self.is_spread() && (progress.ended_at.is_some() || !progress.attempts.is_empty()))
+        progress.site.as_ref().filter(|_| {
+            !self.is_spread() && (progress.ended_at.is_some() || !progress.attempts.is_empty())
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -276,13 +282,23 @@ impl Job {
     /// The mean run time of its ended tasks.
     pub fn mean_task(&self) -> Option<Span> {
         let counts = self.progress.counts;
-        let ended = i64::from(counts.completed) + i64::from(counts.failed) + i64::from(counts.timed_out);
-        self.progress.used.millis().checked_div(ended).map(Span::from_millis)
+        let ended =
+            i64::from(counts.completed) + i64::from(counts.failed) + i64::from(counts.timed_out);
+        self.progress
+            .used
+            .millis()
+            .checked_div(ended)
+            .map(Span::from_millis)
     }
 
     /// Whether a site may be given more of its tasks now.
     pub fn is_ready(&self) -> bool {
-        let at_once = self.request.array.as_ref().and_then(|array| array.at_once).unwrap_or(u32::MAX);
+        let at_once = self
+            .request
+            .array
+            .as_ref()
+            .and_then(|array| array.at_once)
+            .unwrap_or(u32::MAX);
         !self.progress.todo.is_empty()
             && self.progress.awaits.is_empty()
             && self.sweep().is_none_or(|sweep| !sweep.is_paused)
@@ -292,11 +308,19 @@ impl Job {
     /// Counts the result of the task at `place`.
     pub(crate) fn count_result(&mut self, place: u32, result: TaskResult) {
         let state = match result {
-            TaskResult { timed_out: true, .. } => JobState::TimedOut,
+            TaskResult {
+                timed_out: true, ..
+            } => JobState::TimedOut,
             TaskResult { exit_code: 0, .. } => JobState::Completed,
             _ => JobState::Failed,
         };
-        self.count_ended(TaskRange { first: place, count: 1 }, state);
+        self.count_ended(
+            TaskRange {
+                first: place,
+                count: 1,
+            },
+            state,
+        );
         self.progress.exit_code = self.progress.exit_code.max(Some(result.exit_code));
         self.progress.losses = 0;
     }
@@ -312,7 +336,9 @@ impl Job {
         if let (Some(array), JobState::Failed | JobState::TimedOut) = (&self.request.array, state) {
             let room = FAILED_TASKS_NAMED.saturating_sub(self.progress.failed_tasks.len());
             let places = (tasks.first..).take(room.min(tasks.count as usize));
-            self.progress.failed_tasks.extend(places.filter_map(|place| array.index(place)));
+            self.progress
+                .failed_tasks
+                .extend(places.filter_map(|place| array.index(place)));
         }
     }
 

@@ -22,7 +22,10 @@ pub(crate) struct OpenAttempts {
 impl OpenAttempts {
     /// With no attempt yet, and with ids that go on from `last_id`.
     pub fn after(last_id: AttemptId) -> Self {
-        Self { last_id, ..Self::default() }
+        Self {
+            last_id,
+            ..Self::default()
+        }
     }
 
     pub fn get(&self, id: &AttemptId) -> Option<&Attempt> {
@@ -68,7 +71,9 @@ impl OpenAttempts {
 
     /// As [`Self::edit`], for a change that a restart may lose.
     pub fn edit_unstored(&mut self, id: AttemptId) -> &mut Attempt {
-        self.by_id.get_mut(&id).expect("only open attempts are changed")
+        self.by_id
+            .get_mut(&id)
+            .expect("only open attempts are changed")
     }
 
     /// An attempt that has started stays where it is, even if it was being recalled.
@@ -88,13 +93,23 @@ impl OpenAttempts {
     }
 
     pub fn check_invariants(&self) -> Result<(), Broken> {
-        let waits = |id| self.get(id).is_some_and(|attempt| attempt.reported.started_at.is_none());
-        ensure(self.movable.iter().all(waits), "only an attempt that has not started may move")?;
+        let waits = |id| {
+            self.get(id)
+                .is_some_and(|attempt| attempt.reported.started_at.is_none())
+        };
         ensure(
-            self.iter().all(|attempt| !attempt.recalled || self.movable.contains(&attempt.id)),
+            self.movable.iter().all(waits),
+            "only an attempt that has not started may move",
+        )?;
+        ensure(
+            self.iter()
+                .all(|attempt| !attempt.recalled || self.movable.contains(&attempt.id)),
             "only an attempt that may move is recalled",
         )?;
-        ensure(self.changed.iter().all(|id| self.contains(id)), "only open attempts count as changed")?;
+        ensure(
+            self.changed.iter().all(|id| self.contains(id)),
+            "only open attempts count as changed",
+        )?;
         ensure(
             self.iter().all(|attempt| attempt.id <= self.last_id),
             "no attempt's id will be given out again",

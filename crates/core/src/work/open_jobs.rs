@@ -28,7 +28,10 @@ pub(crate) struct OpenJobs {
 
 impl OpenJobs {
     pub fn restore(jobs: impl IntoIterator<Item = Box<Job>>, last_id: JobId) -> Self {
-        let mut open = Self { last_id, ..Self::default() };
+        let mut open = Self {
+            last_id,
+            ..Self::default()
+        };
         for job in jobs {
             open.last_turn = open.last_turn.max(job.progress.turn);
             open.file(job);
@@ -111,7 +114,10 @@ impl OpenJobs {
 
     /// One job that awaited `first`, and now does not.
     pub fn release_dependent(&mut self, first: JobId) -> Option<JobId> {
-        let &(_, next) = self.dependents.range((first, JobId(0))..=(first, JobId(u64::MAX))).next()?;
+        let &(_, next) = self
+            .dependents
+            .range((first, JobId(0))..=(first, JobId(u64::MAX)))
+            .next()?;
         self.dependents.remove(&(first, next));
         self.edit(next).progress.awaits.remove(&first);
         Some(next)
@@ -137,14 +143,26 @@ impl OpenJobs {
 
     pub fn check_invariants(&self) -> Result<(), Broken> {
         let awaited = BTreeSet::from_iter(self.iter().flat_map(dependencies));
-        ensure(awaited == self.dependents, "the dependents are what the jobs await")?;
-        ensure(awaited.iter().all(|(first, _)| self.contains(first)), "only open jobs are awaited")?;
+        ensure(
+            awaited == self.dependents,
+            "the dependents are what the jobs await",
+        )?;
+        ensure(
+            awaited.iter().all(|(first, _)| self.contains(first)),
+            "only open jobs are awaited",
+        )?;
         ensure(
             BTreeSet::from_iter(self.iter().filter_map(missed_at)) == self.deadlines,
             "the deadlines are those of the open promises",
         )?;
-        ensure(self.changed.iter().all(|id| self.contains(id)), "only open jobs count as changed")?;
-        ensure(self.iter().all(|job| job.id <= self.last_id), "no job's id will be given out again")
+        ensure(
+            self.changed.iter().all(|id| self.contains(id)),
+            "only open jobs count as changed",
+        )?;
+        ensure(
+            self.iter().all(|job| job.id <= self.last_id),
+            "no job's id will be given out again",
+        )
     }
 
     fn file(&mut self, job: Box<Job>) {
@@ -167,7 +185,10 @@ fn dependencies(job: &Job) -> impl Iterator<Item = (JobId, JobId)> {
 }
 
 fn missed_at(job: &Job) -> Option<(Instant, JobId)> {
-    let promise = job.promise.as_ref().filter(|promise| !promise.told_missed)?;
+    let promise = job
+        .promise
+        .as_ref()
+        .filter(|promise| !promise.told_missed)?;
     Some((promise.deadline + REPORTING, job.id))
 }
 
@@ -178,15 +199,25 @@ mod tests {
     use crate::work::job::Grade;
 
     fn add_job(jobs: &mut OpenJobs, awaits: &[JobId]) -> JobId {
-        let mut job =
-            Job::new(jobs.next_id(), "ana".parse().unwrap(), Request::default(), Instant::default());
+        let mut job = Job::new(
+            jobs.next_id(),
+            "ana".parse().unwrap(),
+            Request::default(),
+            Instant::default(),
+        );
         job.progress.awaits.extend(awaits);
         jobs.add(job);
         jobs.last_id()
     }
 
     fn promise(deadline: Instant) -> Option<Promise> {
-        Some(Promise::new("lab".parse().unwrap(), deadline, deadline, Grade::Firm, 1.0))
+        Some(Promise::new(
+            "lab".parse().unwrap(),
+            deadline,
+            deadline,
+            Grade::Firm,
+            1.0,
+        ))
     }
 
     #[test]
@@ -197,7 +228,10 @@ mod tests {
         jobs.remove(second);
         jobs.remove(first);
 
-        assert_eq!([(); 2].map(|()| jobs.release_dependent(first)), [Some(third), None]);
+        assert_eq!(
+            [(); 2].map(|()| jobs.release_dependent(first)),
+            [Some(third), None]
+        );
         assert_eq!(jobs.take_changed(), [third].into());
         assert_eq!(jobs.check_invariants(), Ok(()));
     }
@@ -209,8 +243,8 @@ mod tests {
         jobs.set_promise(id, promise(start + Span::MINUTE));
         jobs.set_promise(id, promise(start + Span::HOUR));
 
-        let missed =
-            [Span::HOUR, Span::DAY, Span::DAY].map(|later| jobs.take_missed(start + later).map(|job| job.id));
+        let missed = [Span::HOUR, Span::DAY, Span::DAY]
+            .map(|later| jobs.take_missed(start + later).map(|job| job.id));
         assert_eq!(missed, [None, Some(id), None]);
     }
 
@@ -220,6 +254,9 @@ mod tests {
         let id = add_job(&mut jobs, &[]);
         jobs.edit(id).promise = promise(Instant::default());
 
-        assert_eq!(jobs.check_invariants(), Err(Broken("the deadlines are those of the open promises")));
+        assert_eq!(
+            jobs.check_invariants(),
+            Err(Broken("the deadlines are those of the open promises"))
+        );
     }
 }

@@ -43,8 +43,14 @@ fn taken() -> TrialVerdict {
 
 impl Centre {
     fn new() -> Self {
-        let machine =
-            Machine { capacity: Resources { cpus: 16, memory_mb: 64_000, gpus: 2 }, ..Machine::default() };
+        let machine = Machine {
+            capacity: Resources {
+                cpus: 16,
+                memory_mb: 64_000,
+                gpus: 2,
+            },
+            ..Machine::default()
+        };
         let short = Partition {
             name: "short".into(),
             machines: vec![0],
@@ -55,8 +61,16 @@ impl Centre {
             max_memory_per_cpu_mb: Some(4000),
             ..Partition::default()
         };
-        let long = Partition { name: "long".into(), machines: vec![0], ..Partition::default() };
-        let traits = EngineTraits { limit_step: Span::MINUTE, cpu_step: Some(2), ..EngineTraits::default() };
+        let long = Partition {
+            name: "long".into(),
+            machines: vec![0],
+            ..Partition::default()
+        };
+        let traits = EngineTraits {
+            limit_step: Span::MINUTE,
+            cpu_step: Some(2),
+            ..EngineTraits::default()
+        };
         let inventory = Inventory {
             machines: vec![machine],
             partitions: vec![short, long],
@@ -65,11 +79,30 @@ impl Centre {
         };
 
         let mut broker = Broker::restore(Saved::default(), Limits::default(), at(0));
-        ["owner", "ana", "bo"].iter().for_each(|user| broker.add_user(&name(user), at(0)));
-        ["ana", "bo"].iter().for_each(|user| broker.ledger.grant(&name(user), name("100"), at(0)).unwrap());
-        let policy = SitePolicy { price: Some(name("1")), ..SitePolicy::default() };
-        broker.add_site(&site(), &name("owner"), &name("owner"), policy, at(0)).unwrap();
-        let mut centre = Self { broker, now: at(0), schedule: Schedule { inventory, ..Schedule::default() } };
+        ["owner", "ana", "bo"]
+            .iter()
+            .for_each(|user| broker.add_user(&name(user), at(0)));
+        ["ana", "bo"].iter().for_each(|user| {
+            broker
+                .ledger
+                .grant(&name(user), name("100"), at(0))
+                .unwrap()
+        });
+        let policy = SitePolicy {
+            price: Some(name("1")),
+            ..SitePolicy::default()
+        };
+        broker
+            .add_site(&site(), &name("owner"), &name("owner"), policy, at(0))
+            .unwrap();
+        let mut centre = Self {
+            broker,
+            now: at(0),
+            schedule: Schedule {
+                inventory,
+                ..Schedule::default()
+            },
+        };
         centre.pass(Span::ZERO);
         centre
     }
@@ -85,16 +118,19 @@ impl Centre {
             answers_trials: true,
             ..AgentPolicy::default()
         };
-        self.broker.handle_schedule(&site(), agent_policy, &self.schedule, self.now);
+        self.broker
+            .handle_schedule(&site(), agent_policy, &self.schedule, self.now);
     }
 
     fn call(&mut self) -> Instructions {
         let none = BTreeSet::new();
-        self.broker.handle_call(&site(), &none, &none, &none, self.now)
+        self.broker
+            .handle_call(&site(), &none, &none, &none, self.now)
     }
 
     fn ask(&mut self, user: &str, request: &Request) -> bool {
-        self.broker.ask_engines(&submission(user, request), self.now)
+        self.broker
+            .ask_engines(&submission(user, request), self.now)
     }
 
     /// Returns how many trials the agent was given.
@@ -102,25 +138,37 @@ impl Centre {
         self.ask(user, request);
         let trials = self.call().trials;
         for trial in &trials {
-            let answer = TrialAnswer { sent: String::new(), verdict: verdict.clone() };
-            self.broker.handle_trial_answer(&site(), trial.key, answer, self.now);
+            let answer = TrialAnswer {
+                sent: String::new(),
+                verdict: verdict.clone(),
+            };
+            self.broker
+                .handle_trial_answer(&site(), trial.key, answer, self.now);
         }
         trials.len()
     }
 
     fn quote(&mut self, user: &str, request: &Request) -> Quote {
-        self.broker.quote(&submission(user, request), self.now).unwrap()
+        self.broker
+            .quote(&submission(user, request), self.now)
+            .unwrap()
     }
 
     fn submit(&mut self, request: &Request) -> (JobId, Order) {
         self.try_out("ana", request, taken());
-        let id = self.broker.submit(submission("ana", request), self.now).unwrap();
+        let id = self
+            .broker
+            .submit(submission("ana", request), self.now)
+            .unwrap();
         (id, self.call().start.pop().unwrap())
     }
 
     fn give(&mut self, order: &Order, cpus: u64, limit: u32, has_started: bool) {
-        let given =
-            Some(Allocation { cpus: Some(cpus), limit: Some(minutes(limit)), ..Allocation::default() });
+        let given = Some(Allocation {
+            cpus: Some(cpus),
+            limit: Some(minutes(limit)),
+            ..Allocation::default()
+        });
         let started_at = has_started.then_some(self.now);
         let report = Report {
             attempt: order.attempt,
@@ -138,29 +186,98 @@ impl Centre {
 }
 
 fn submission(user: &str, request: &Request) -> Submission {
-    Submission { user: name(user), request: request.clone(), ended: Default::default() }
+    Submission {
+        user: name(user),
+        request: request.clone(),
+        ended: Default::default(),
+    }
 }
 
 #[test]
 fn forecast_has_the_partitions_limit_whole_cores_and_the_cpus_that_gpus_or_memory_bring() {
     let mut centre = Centre::new();
-    let mut cpu_hours =
-        |limit, resources| centre.quote("ana", &Request { resources, ..script(limit) }).offers[0].cpu_hours;
+    let mut cpu_hours = |limit, resources| {
+        centre
+            .quote(
+                "ana",
+                &Request {
+                    resources,
+                    ..script(limit)
+                },
+            )
+            .offers[0]
+            .cpu_hours
+    };
     assert_eq!(cpu_hours(None, Shape::default()), 6.0);
-    assert_eq!(cpu_hours(Some(60), Shape { gpus: 2, ..Shape::default() }), 8.0);
-    assert_eq!(cpu_hours(Some(60), Shape { gpus: 2, cpus: Some(1), ..Shape::default() }), 2.0);
-    assert_eq!(cpu_hours(Some(60), Shape { memory: Memory::PerCpuMb(20_000), ..Shape::default() }), 6.0);
-    assert_eq!(cpu_hours(Some(60), Shape { memory: Memory::PerNodeMb(30_000), ..Shape::default() }), 8.0);
+    assert_eq!(
+        cpu_hours(
+            Some(60),
+            Shape {
+                gpus: 2,
+                ..Shape::default()
+            }
+        ),
+        8.0
+    );
+    assert_eq!(
+        cpu_hours(
+            Some(60),
+            Shape {
+                gpus: 2,
+                cpus: Some(1),
+                ..Shape::default()
+            }
+        ),
+        2.0
+    );
+    assert_eq!(
+        cpu_hours(
+            Some(60),
+            Shape {
+                memory: Memory::PerCpuMb(20_000),
+                ..Shape::default()
+            }
+        ),
+        6.0
+    );
+    assert_eq!(
+        cpu_hours(
+            Some(60),
+            Shape {
+                memory: Memory::PerNodeMb(30_000),
+                ..Shape::default()
+            }
+        ),
+        8.0
+    );
 }
 
 #[test]
 fn refusal_is_evidence_about_one_user_and_those_arguments_until_a_later_trial_passes() {
     let (mut centre, request) = (Centre::new(), script(Some(5)));
-    assert_eq!(centre.try_out("ana", &request, TrialVerdict::Refused { words: "no".into() }), 1);
+    assert_eq!(
+        centre.try_out(
+            "ana",
+            &request,
+            TrialVerdict::Refused { words: "no".into() }
+        ),
+        1
+    );
     assert_eq!(centre.try_out("ana", &request, taken()), 0);
-    let refused = centre.broker.submit(submission("ana", &request), centre.now);
-    let by_engine = Refusal::ByEngine { words: "no".into(), way_out: None };
-    assert_eq!((refused, centre.held()), (Err(Rejection::NoOffer(vec![(site(), by_engine)])), Credits::ZERO));
+    let refused = centre
+        .broker
+        .submit(submission("ana", &request), centre.now);
+    let by_engine = Refusal::ByEngine {
+        words: "no".into(),
+        way_out: None,
+    };
+    assert_eq!(
+        (refused, centre.held()),
+        (
+            Err(Rejection::NoOffer(vec![(site(), by_engine)])),
+            Credits::ZERO
+        )
+    );
     assert!(
         centre.quote("bo", &request).offers[0].is_untried
             && centre.quote("ana", &script(Some(6))).offers[0].is_untried
@@ -179,7 +296,12 @@ fn refused_submission_stands_although_its_trial_passed_until_the_configuration_c
     let (mut centre, request) = (Centre::new(), script(None));
     let (_, order) = centre.submit(&request);
     let ending = Some(Ending::at(centre.now, Outcome::Refused, Some("no".into())));
-    let report = Report { attempt: order.attempt, ending, is_refused_by_engine: true, ..Report::default() };
+    let report = Report {
+        attempt: order.attempt,
+        ending,
+        is_refused_by_engine: true,
+        ..Report::default()
+    };
     centre.broker.handle_report(&site(), report, centre.now);
 
     centre.schedule.inventory.machines[0].down = true;
@@ -196,11 +318,23 @@ fn refused_submission_stands_although_its_trial_passed_until_the_configuration_c
 #[test]
 fn trial_that_finds_no_start_is_a_refusal_only_if_the_jobs_machines_are_in_service() {
     let mut centre = Centre::new();
-    centre.schedule.reservations.push(Reservation { machines: vec![0], start: at(60), end: at(120) });
+    centre.schedule.reservations.push(Reservation {
+        machines: vec![0],
+        start: at(60),
+        end: at(120),
+    });
     centre.pass(Span::ZERO);
     let starts = [30, 90].map(|limit| {
-        centre.try_out("ana", &script(Some(limit)), TrialVerdict::NoStart { words: "no".into() });
-        centre.quote("ana", &script(Some(limit))).offers.first().map(|offer| offer.start)
+        centre.try_out(
+            "ana",
+            &script(Some(limit)),
+            TrialVerdict::NoStart { words: "no".into() },
+        );
+        centre
+            .quote("ana", &script(Some(limit)))
+            .offers
+            .first()
+            .map(|offer| offer.start)
     });
     assert_eq!(starts, [None, Some(at(120))]);
 }
@@ -208,9 +342,13 @@ fn trial_that_finds_no_start_is_a_refusal_only_if_the_jobs_machines_are_in_servi
 #[test]
 fn trials_are_bounded_in_rate_and_a_silent_agent_is_waited_for_once() {
     let mut centre = Centre::new();
-    let tried: usize = (1..=500).map(|limit| centre.try_out("ana", &script(Some(limit)), taken())).sum();
+    let tried: usize = (1..=500)
+        .map(|limit| centre.try_out("ana", &script(Some(limit)), taken()))
+        .sum();
     centre.pass(Span::from_secs(10));
-    let later: usize = (501..=600).map(|limit| centre.try_out("ana", &script(Some(limit)), taken())).sum();
+    let later: usize = (501..=600)
+        .map(|limit| centre.try_out("ana", &script(Some(limit)), taken()))
+        .sum();
     assert_eq!((tried, later), (120, 10));
 
     centre.pass(minutes(5));
@@ -222,7 +360,12 @@ fn trials_are_bounded_in_rate_and_a_silent_agent_is_waited_for_once() {
 #[test]
 fn script_that_only_the_model_doubts_goes_to_the_engine_with_no_promise() {
     let (mut centre, request) = (Centre::new(), script(Some(700)));
-    let too_long = vec![(site(), Refusal::TooLong { longest: minutes(600) })];
+    let too_long = vec![(
+        site(),
+        Refusal::TooLong {
+            longest: minutes(600),
+        },
+    )];
     assert_eq!(centre.quote("ana", &request).refusals, too_long);
     let (_, order) = centre.submit(&request);
     assert_eq!(
@@ -230,13 +373,27 @@ fn script_that_only_the_model_doubts_goes_to_the_engine_with_no_promise() {
         (PartitionChoice::LeftToEngine, request.sbatch.clone())
     );
     assert_eq!(
-        centre.quote("ana", &Request { deadline: Some(at(9999)), ..request.clone() }).refusals,
+        centre
+            .quote(
+                "ana",
+                &Request {
+                    deadline: Some(at(9999)),
+                    ..request.clone()
+                }
+            )
+            .refusals,
         too_long
     );
 
     // A command has no engine of its own, so Feira finds it a partition.
-    let (_, order) = centre.submit(&Request { sbatch: None, ..request });
-    assert_eq!((order.partition_choice, &*order.partition), (PartitionChoice::Picked, "long"));
+    let (_, order) = centre.submit(&Request {
+        sbatch: None,
+        ..request
+    });
+    assert_eq!(
+        (order.partition_choice, &*order.partition),
+        (PartitionChoice::Picked, "long")
+    );
 }
 
 #[test]
@@ -246,12 +403,23 @@ fn hold_rises_with_what_the_engine_gives_and_a_job_that_it_cannot_cover_is_withd
     centre.give(&order, 1, 60, false);
     assert_eq!(centre.held(), name("2"));
     centre.give(&order, 8, 120, false);
-    assert_eq!((centre.held(), centre.broker.job(id).unwrap().request.limit()), (name("16"), minutes(120)));
+    assert_eq!(
+        (
+            centre.held(),
+            centre.broker.job(id).unwrap().request.limit()
+        ),
+        (name("16"), minutes(120))
+    );
 
     centre.give(&order, 16, 600, false);
     let progress = &centre.broker.job(id).unwrap().progress;
     assert!(
-        progress.cancelling && progress.note.as_ref().unwrap().contains("144 credits more, and `ana` has 84"),
+        progress.cancelling
+            && progress
+                .note
+                .as_ref()
+                .unwrap()
+                .contains("144 credits more, and `ana` has 84"),
         "{progress:?}"
     );
 }
@@ -259,8 +427,11 @@ fn hold_rises_with_what_the_engine_gives_and_a_job_that_it_cannot_cover_is_withd
 #[test]
 fn running_job_keeps_time_that_an_administrator_grants_beyond_its_budget() {
     let mut centre = Centre::new();
-    let (id, order) =
-        centre.submit(&Request { budget: Some(name("3")), deadline: Some(at(90)), ..script(Some(60)) });
+    let (id, order) = centre.submit(&Request {
+        budget: Some(name("3")),
+        deadline: Some(at(90)),
+        ..script(Some(60))
+    });
     centre.give(&order, 2, 60, true);
     centre.give(&order, 2, 600, true);
     let job = centre.broker.job(id).unwrap();

@@ -37,14 +37,22 @@ fn submitted(answer: Submitted) -> Follower {
         sbatch: None,
         avoids_pilots: false,
     };
-    let mut follower = Follower::new(&order, Patience { arrival: Span::from_secs(10), files: Span::MINUTE });
+    let mut follower = Follower::new(
+        &order,
+        Patience {
+            arrival: Span::from_secs(10),
+            files: Span::MINUTE,
+        },
+    );
     follower.handle_submitted(answer, at(0));
     follower
 }
 
 #[test]
 fn unknown_submission_is_repeated_only_after_the_queue_has_lacked_it_for_a_while() {
-    let mut follower = submitted(Submitted::Unknown { words: "timed out".into() });
+    let mut follower = submitted(Submitted::Unknown {
+        words: "timed out".into(),
+    });
     assert_eq!(follower.step(&Trace::Unclaimed, at(500)), Step::Wait);
     follower.handle_listing(&[], at(500));
     assert_eq!(follower.step(&Trace::Unclaimed, at(509)), Step::Wait);
@@ -52,7 +60,10 @@ fn unknown_submission_is_repeated_only_after_the_queue_has_lacked_it_for_a_while
     let mut found = follower.clone();
     found.handle_listing(&[EngineJob::new("7".into(), EngineState::Active)], at(510));
     follower.handle_listing(&[], at(510));
-    assert_eq!([found, follower].map(|one| one.step(&Trace::Unclaimed, at(510))), [Step::Wait, Step::Submit]);
+    assert_eq!(
+        [found, follower].map(|one| one.step(&Trace::Unclaimed, at(510))),
+        [Step::Wait, Step::Submit]
+    );
 }
 
 #[test]
@@ -62,21 +73,35 @@ fn job_gone_from_the_queue_is_lost_only_once_its_files_have_had_time() {
     follower.handle_listing(&[], at(10));
     assert_eq!(follower.step(&trace, at(900)), Step::Wait);
     follower.handle_listing(&[], at(70));
-    assert!(matches!(follower.step(&trace, at(70)), Step::End(ending) if ending.outcome == Outcome::Lost));
+    assert!(
+        matches!(follower.step(&trace, at(70)), Step::End(ending) if ending.outcome == Outcome::Lost)
+    );
 }
 
 #[test]
 fn runner_that_starts_after_the_listings_is_not_lost_by_them() {
-    let mut follower = submitted(Submitted::Unknown { words: "timed out".into() });
+    let mut follower = submitted(Submitted::Unknown {
+        words: "timed out".into(),
+    });
     follower.handle_listing(&[], at(10));
     follower.handle_listing(&[], at(70));
-    assert_eq!(follower.step(&Trace::Running { started_at: at(71) }, at(72)), Step::Wait);
+    assert_eq!(
+        follower.step(&Trace::Running { started_at: at(71) }, at(72)),
+        Step::Wait
+    );
 }
 
 #[test]
 fn submission_that_arrives_after_a_later_one_was_put_off_is_followed() {
-    let mut follower = submitted(Submitted::Unknown { words: "timed out".into() });
-    follower.handle_submitted(Submitted::NotNow { words: "too many jobs".into() }, at(20));
+    let mut follower = submitted(Submitted::Unknown {
+        words: "timed out".into(),
+    });
+    follower.handle_submitted(
+        Submitted::NotNow {
+            words: "too many jobs".into(),
+        },
+        at(20),
+    );
     follower.handle_listing(&[], at(40));
     follower.handle_listing(&[], at(100));
     let step = follower.step(&Trace::Running { started_at: at(25) }, at(100));
@@ -85,7 +110,9 @@ fn submission_that_arrives_after_a_later_one_was_put_off_is_followed() {
 
 #[test]
 fn submit_limit_means_wait_until_the_order_expires() {
-    let follower = submitted(Submitted::NotNow { words: "limit".into() });
+    let follower = submitted(Submitted::NotNow {
+        words: "limit".into(),
+    });
     assert_eq!(
         [1, 15].map(|second| follower.step(&Trace::Unclaimed, at(second))),
         [Step::Wait, Step::Submit]
@@ -99,9 +126,17 @@ fn submit_limit_means_wait_until_the_order_expires() {
 fn recalled_job_is_given_back_only_once_the_engine_has_dropped_it_and_never_once_it_runs() {
     let mut follower = submitted(Submitted::Accepted { id: "7".into() });
     follower.recall();
-    assert_eq!(follower.step(&Trace::Running { started_at: at(1) }, at(2)), Step::Wait);
-    let Step::Seal(ending) = follower.step(&Trace::Unclaimed, at(2)) else { panic!() };
-    assert_eq!(follower.step(&Trace::Sealed(ending.clone()), at(2)), Step::Stop);
+    assert_eq!(
+        follower.step(&Trace::Running { started_at: at(1) }, at(2)),
+        Step::Wait
+    );
+    let Step::Seal(ending) = follower.step(&Trace::Unclaimed, at(2)) else {
+        panic!()
+    };
+    assert_eq!(
+        follower.step(&Trace::Sealed(ending.clone()), at(2)),
+        Step::Stop
+    );
     follower.handle_stopped(at(3));
     assert!(
         matches!(follower.step(&Trace::Sealed(ending), at(3)), Step::End(end) if end.outcome == Outcome::Moved)
@@ -110,20 +145,31 @@ fn recalled_job_is_given_back_only_once_the_engine_has_dropped_it_and_never_once
 
 #[test]
 fn owner_turns_away_only_what_has_not_started() {
-    let mut follower = submitted(Submitted::NotNow { words: "no GPU is free".into() });
+    let mut follower = submitted(Submitted::NotNow {
+        words: "no GPU is free".into(),
+    });
     follower.handle_owner(true);
-    assert_eq!(follower.step(&Trace::Running { started_at: at(1) }, at(2)), Step::Wait);
+    assert_eq!(
+        follower.step(&Trace::Running { started_at: at(1) }, at(2)),
+        Step::Wait
+    );
     assert!(
         matches!(follower.step(&Trace::Unclaimed, at(2)), Step::Seal(end) if end.outcome == Outcome::Evicted)
     );
 }
 
 fn listed(state: EngineState, restarts: u32) -> [EngineJob; 1] {
-    [EngineJob { restarts, ..EngineJob::new("7".into(), state) }]
+    [EngineJob {
+        restarts,
+        ..EngineJob::new("7".into(), state)
+    }]
 }
 
 fn ended(outcome: Outcome) -> EngineState {
-    EngineState::Ended { outcome, words: "Slurm's words".into() }
+    EngineState::Ended {
+        outcome,
+        words: "Slurm's words".into(),
+    }
 }
 
 /// With a runner that has said at second 10 that it finished, in the engine's first run of the job.
@@ -141,7 +187,16 @@ fn runner_that_has_finished_is_not_believed_once_its_job_is_requeued() {
     follower.handle_listing(&listed(EngineState::Active, 1), at(500));
     assert_eq!(follower.step(&trace, at(500)), Step::Wait);
 
-    follower.handle_listing(&listed(EngineState::Queued { reason: None, planned_start: None }, 1), at(501));
+    follower.handle_listing(
+        &listed(
+            EngineState::Queued {
+                reason: None,
+                planned_start: None,
+            },
+            1,
+        ),
+        at(501),
+    );
     let mut report = Report::default();
     follower.describe(&mut report);
     assert!(report.is_requeued && !follower.awaits_a_listing());
@@ -149,7 +204,13 @@ fn runner_that_has_finished_is_not_believed_once_its_job_is_requeued() {
     follower.handle_listing(&listed(ended(Outcome::Finished), 1), at(600));
     assert_eq!(follower.step(&trace, at(600)), Step::Wait);
     follower.handle_run(Some(1), &trace, at(601));
-    assert!(matches!(follower.step(&trace, at(601)), Step::End(Ending { outcome: Outcome::Finished, .. })));
+    assert!(matches!(
+        follower.step(&trace, at(601)),
+        Step::End(Ending {
+            outcome: Outcome::Finished,
+            ..
+        })
+    ));
 }
 
 #[test]
@@ -158,7 +219,11 @@ fn engines_cause_goes_over_a_runners_plain_finish() {
     follower.handle_listing(&listed(ended(Outcome::Failed), 0), at(11));
     assert_eq!(
         follower.step(&trace, at(11)),
-        Step::End(Ending::at(at(10), Outcome::Failed, Some("Slurm's words".into())))
+        Step::End(Ending::at(
+            at(10),
+            Outcome::Failed,
+            Some("Slurm's words".into())
+        ))
     );
 }
 
@@ -168,5 +233,11 @@ fn node_that_does_not_let_go_of_a_finished_job_holds_its_result_back_only_for_a_
     follower.handle_listing(&listed(EngineState::Active, 0), at(69));
     assert_eq!(follower.step(&trace, at(69)), Step::Wait);
     follower.handle_listing(&listed(EngineState::Active, 0), at(70));
-    assert!(matches!(follower.step(&trace, at(70)), Step::End(Ending { outcome: Outcome::Finished, .. })));
+    assert!(matches!(
+        follower.step(&trace, at(70)),
+        Step::End(Ending {
+            outcome: Outcome::Finished,
+            ..
+        })
+    ));
 }

@@ -15,10 +15,19 @@ fn history(count: usize) -> Vec<Life> {
         let runtime = Span::from_secs(user * program * program * random.random_range(50..60));
         let start = submit.max(free);
         free = start + runtime;
-        let sketch =
-            Sketch { limit: Some(Span::HOUR * program as u32), ..Sketch::new(&user.to_string(), "", "") };
+        let sketch = Sketch {
+            limit: Some(Span::HOUR * program as u32),
+            ..Sketch::new(&user.to_string(), "", "")
+        };
         let (start, end, runtime) = (Some(start), Some(free), Some(runtime));
-        Life { sketch, submit, start, end, runtime, fate: Some(Fate::Completed) }
+        Life {
+            sketch,
+            submit,
+            start,
+            end,
+            runtime,
+            fate: Some(Fate::Completed),
+        }
     };
     (0..count).map(life).collect()
 }
@@ -32,7 +41,13 @@ fn nothing_from_a_jobs_submit_time_on_informs_its_forecast() {
         let now = lives[last].submit;
         let mut other = lives[..=last].to_vec();
         for life in other.iter_mut().filter(|life| life.end >= Some(now)) {
-            life.start = life.start.map(|start| if start >= now { start + Span::DAY } else { start });
+            life.start = life.start.map(|start| {
+                if start >= now {
+                    start + Span::DAY
+                } else {
+                    start
+                }
+            });
             life.runtime = Some(Span::DAY * 2);
             life.end = life.start.map(|start| start + Span::DAY * 2);
             life.fate = Some(Fate::Failed);
@@ -40,7 +55,9 @@ fn nothing_from_a_jobs_submit_time_on_informs_its_forecast() {
         assert_eq!(replay(&other), expected[..=last]);
     }
     let mut other_past = lives.clone();
-    other_past[..900].iter_mut().for_each(|life| life.runtime = Some(Span::MINUTE));
+    other_past[..900]
+        .iter_mut()
+        .for_each(|life| life.runtime = Some(Span::MINUTE));
     assert_ne!(replay(&other_past)[900], expected[900]);
 }
 
@@ -48,21 +65,40 @@ fn nothing_from_a_jobs_submit_time_on_informs_its_forecast() {
 fn forecasts_learn_from_a_cold_start_and_the_bound_holds() {
     let lives = history(6000);
     let expected = replay(&lives);
-    assert!(expected.iter().zip(&lives).all(|(expected, life)| Some(expected.runtime) <= life.sketch.limit));
+    assert!(
+        expected
+            .iter()
+            .zip(&lives)
+            .all(|(expected, life)| Some(expected.runtime) <= life.sketch.limit)
+    );
     let scores = score(&lives, &expected);
-    assert!(scores.forecast.unwrap().accuracy > scores.last_two.unwrap().accuracy + 0.2, "{scores:?}");
+    assert!(
+        scores.forecast.unwrap().accuracy > scores.last_two.unwrap().accuracy + 0.2,
+        "{scores:?}"
+    );
     let (bound, rival) = (scores.bound.unwrap(), scores.recent_percentile.unwrap());
-    assert!(bound.coverage > 0.94 && bound.pinball_loss_s < rival.pinball_loss_s, "{scores:?}");
+    assert!(
+        bound.coverage > 0.94 && bound.pinball_loss_s < rival.pinball_loss_s,
+        "{scores:?}"
+    );
 }
 
 #[test]
 fn confidence_falls_where_plans_do_not_hold() {
-    let prospect = Prospect { planned_wait: Span::HOUR, gap_wait: Span::HOUR, forecast: None };
+    let prospect = Prospect {
+        planned_wait: Span::HOUR,
+        gap_wait: Span::HOUR,
+        forecast: None,
+    };
     let mut punctuality = Punctuality::default();
     assert!(punctuality.chance(&prospect, Span::HOUR * 2) > 0.95);
     assert_eq!(punctuality.slack_for(&prospect, 0.95), Some(Span::HOUR));
     for round in 0..2000 {
-        let waited = if round % 4 == 0 { Span::HOUR * 5 } else { Span::HOUR };
+        let waited = if round % 4 == 0 {
+            Span::HOUR * 5
+        } else {
+            Span::HOUR
+        };
         punctuality.learn(&prospect, waited, true, [Span::HOUR * 2].into_iter());
     }
     assert!((punctuality.chance(&prospect, Span::HOUR * 2) - 0.75).abs() < 0.03);

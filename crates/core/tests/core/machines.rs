@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use feira_core::broker::{Rejection, Submission, Wait};
-use feira_core::model::monitor::{Crossing, CrossingKind, Hardware, Observation, Presence, Reading};
+use feira_core::model::monitor::{
+    Crossing, CrossingKind, Hardware, Observation, Presence, Reading,
+};
 use feira_core::model::order::Outcome;
 use feira_core::model::request::Request;
 use feira_core::model::weights::Weights;
@@ -17,13 +19,27 @@ use crate::world::{World, at, due, minutes, name, request};
 
 /// Each by its name and speed, with one CPU and its owner away.
 fn workstations(machines: &[(&str, f64)]) -> World {
-    let mut world = World::new(&Vec::from_iter(machines.iter().map(|(site, _)| (*site, 1, "60"))));
+    let mut world = World::new(&Vec::from_iter(
+        machines.iter().map(|(site, _)| (*site, 1, "60")),
+    ));
     for (site, speed) in machines {
-        let hardware = Hardware { cores: Some(1.0), ghz: Some(speed / 30.0), ..Hardware::default() };
-        let reading = Reading { owner_cpu: Some(0.0), ..Reading::default() };
+        let hardware = Hardware {
+            cores: Some(1.0),
+            ghz: Some(speed / 30.0),
+            ..Hardware::default()
+        };
+        let reading = Reading {
+            owner_cpu: Some(0.0),
+            ..Reading::default()
+        };
         world.readings.insert(
             name(site),
-            Observation { hardware, speed: Some(*speed), reading, ..Observation::default() },
+            Observation {
+                hardware,
+                speed: Some(*speed),
+                reading,
+                ..Observation::default()
+            },
         );
         world.workstations.insert(name(site));
     }
@@ -36,11 +52,30 @@ fn reading<'a>(world: &'a mut World, site: &str) -> &'a mut Reading {
 }
 
 fn quote(world: &mut World, request: Request) -> Quote {
-    world.broker.quote(&Submission { user: name("user"), request, ended: [].into() }, world.now).unwrap()
+    world
+        .broker
+        .quote(
+            &Submission {
+                user: name("user"),
+                request,
+                ended: [].into(),
+            },
+            world.now,
+        )
+        .unwrap()
 }
 
 fn site_of(world: &World, job: JobId) -> String {
-    world.ended.get(&job).or(world.broker.job(job)).unwrap().progress.site.as_ref().unwrap().to_string()
+    world
+        .ended
+        .get(&job)
+        .or(world.broker.job(job))
+        .unwrap()
+        .progress
+        .site
+        .as_ref()
+        .unwrap()
+        .to_string()
 }
 
 fn fault(world: &World, site: &str) -> Option<Fault> {
@@ -51,32 +86,64 @@ fn fault(world: &World, site: &str) -> Option<Fault> {
 }
 
 fn wait(world: &World, job: JobId) -> Option<Wait> {
-    world.broker.standing(world.broker.job(job).unwrap(), world.now).wait
+    world
+        .broker
+        .standing(world.broker.job(job).unwrap(), world.now)
+        .wait
 }
 
 #[test]
 fn large_inputs_go_to_the_well_connected_site_even_if_they_wait_for_it() {
     let mut world = World::new(&[("far", 4, "1"), ("near", 1, "1")]);
     for (site, seconds) in [("far", 1.0), ("near", 0.001)] {
-        let kind = CrossingKind::Received { bytes: 1_000_000, seconds };
-        world.broker.handle_crossings(&name(site), &[Crossing { peer: None, kind }], world.now);
+        let kind = CrossingKind::Received {
+            bytes: 1_000_000,
+            seconds,
+        };
+        world
+            .broker
+            .handle_crossings(&name(site), &[Crossing { peer: None, kind }], world.now);
     }
-    let large = Request { input_bytes: 480_000_000, ..request(1, 1) };
+    let large = Request {
+        input_bytes: 480_000_000,
+        ..request(1, 1)
+    };
     let offers = quote(&mut world, large.clone()).offers;
     assert_eq!(
-        Vec::from_iter(offers.iter().map(|offer| (offer.site.as_str(), offer.start))),
+        Vec::from_iter(
+            offers
+                .iter()
+                .map(|offer| (offer.site.as_str(), offer.start))
+        ),
         [("near", at(0)), ("far", at(10))]
     );
-    let refused = world.submit(due(Request { site: Some(name("far")), ..large.clone() }, 5), minutes(1));
+    let refused = world.submit(
+        due(
+            Request {
+                site: Some(name("far")),
+                ..large.clone()
+            },
+            5,
+        ),
+        minutes(1),
+    );
     assert_eq!(
         refused,
-        Err(Rejection::NoOffer(vec![(name("far"), Refusal::TooLate { earliest_finish: at(11) })]))
+        Err(Rejection::NoOffer(vec![(
+            name("far"),
+            Refusal::TooLate {
+                earliest_finish: at(11)
+            }
+        )]))
     );
 
-    let jobs =
-        [large.clone(), large, request(1, 1)].map(|request| world.submit(request, minutes(1)).unwrap());
+    let jobs = [large.clone(), large, request(1, 1)]
+        .map(|request| world.submit(request, minutes(1)).unwrap());
     world.pass(minutes(3));
-    assert_eq!(jobs.map(|job| site_of(&world, job)), ["near", "near", "far"]);
+    assert_eq!(
+        jobs.map(|job| site_of(&world, job)),
+        ["near", "near", "far"]
+    );
 }
 
 #[test]
@@ -90,9 +157,15 @@ fn machine_is_set_aside_while_it_is_out_of_disk_or_long_overloaded() {
         matches!(wait(&world, job), Some(Wait::Shut { .. }))
             && fault(&world, "only") == Some(Fault::OutOfDisk)
     );
-    *reading(&mut world, "only") = Reading { owner_cpu: Some(0.97), ..Reading::default() };
+    *reading(&mut world, "only") = Reading {
+        owner_cpu: Some(0.97),
+        ..Reading::default()
+    };
     world.pass(minutes(4));
-    assert_eq!((fault(&world, "only"), world.ended[&job].final_state()), (None, Some(JobState::Completed)));
+    assert_eq!(
+        (fault(&world, "only"), world.ended[&job].final_state()),
+        (None, Some(JobState::Completed))
+    );
     world.pass(minutes(2));
     assert_eq!(fault(&world, "only"), Some(Fault::Overloaded));
     world.pass(minutes(5));
@@ -102,16 +175,30 @@ fn machine_is_set_aside_while_it_is_out_of_disk_or_long_overloaded() {
 #[test]
 fn machine_that_fails_what_succeeds_elsewhere_is_set_aside_and_tried_again() {
     let mut world = World::new(&[("bad", 1, "1"), ("good", 1, "1")]);
-    ["bad", "good"].into_iter().for_each(|site| _ = reading(&mut world, site));
+    ["bad", "good"]
+        .into_iter()
+        .for_each(|site| _ = reading(&mut world, site));
     world.broken.insert(name("bad"));
     let run = |world: &mut World, site: &str, kind| {
-        let job = world.submit(Request { site: Some(name(site)), ..request(1, 1) }, Span::SECOND).unwrap();
+        let job = world
+            .submit(
+                Request {
+                    site: Some(name(site)),
+                    ..request(1, 1)
+                },
+                Span::SECOND,
+            )
+            .unwrap();
         world.broker.set_kind(job, kind);
         world.pass(Span::SECOND * 2);
     };
     (0..3).for_each(|_| run(&mut world, "bad", 1001));
     run(&mut world, "good", 1002);
-    assert_eq!(fault(&world, "bad"), None, "those jobs may be at fault themselves");
+    assert_eq!(
+        fault(&world, "bad"),
+        None,
+        "those jobs may be at fault themselves"
+    );
     run(&mut world, "good", 1001);
     assert_eq!(fault(&world, "bad"), Some(Fault::FailingJobs));
     assert!(matches!(
@@ -122,25 +209,45 @@ fn machine_that_fails_what_succeeds_elsewhere_is_set_aside_and_tried_again() {
     world.pass(minutes(5));
     run(&mut world, "bad", 1001);
     world.pass(minutes(9));
-    assert_eq!(fault(&world, "bad"), Some(Fault::FailingJobs), "the second rest is twice as long");
+    assert_eq!(
+        fault(&world, "bad"),
+        Some(Fault::FailingJobs),
+        "the second rest is twice as long"
+    );
     world.broken.clear();
     run(&mut world, "bad", 1001);
     world.pass(minutes(2));
-    assert_eq!(world.ended.values().last().unwrap().final_state(), Some(JobState::Completed));
+    assert_eq!(
+        world.ended.values().last().unwrap().final_state(),
+        Some(JobState::Completed)
+    );
 }
 
 #[test]
 fn drained_site_keeps_its_word_and_takes_nothing_new() {
     let mut world = World::new(&[("only", 1, "1")]);
-    let promised = [10, 30].map(|deadline| world.submit(due(request(1, 10), deadline), minutes(10)).unwrap());
-    world.broker.drain(&name("only"), Some("new disk".into()), world.now).unwrap();
+    let promised = [10, 30].map(|deadline| {
+        world
+            .submit(due(request(1, 10), deadline), minutes(10))
+            .unwrap()
+    });
+    world
+        .broker
+        .drain(&name("only"), Some("new disk".into()), world.now)
+        .unwrap();
     assert!(world.submit(due(request(1, 1), 600), minutes(1)).is_err());
     let waiting = world.submit(request(1, 1), minutes(1)).unwrap();
     world.pass(minutes(40));
-    assert_eq!(promised.map(|job| world.ended[&job].promise.as_ref().unwrap().kept), [Some(true); 2]);
+    assert_eq!(
+        promised.map(|job| world.ended[&job].promise.as_ref().unwrap().kept),
+        [Some(true); 2]
+    );
     assert_eq!(
         wait(&world, waiting),
-        Some(Wait::Shut { site: name("only"), unavailability: Unavailable::Drained("new disk".into()) })
+        Some(Wait::Shut {
+            site: name("only"),
+            unavailability: Unavailable::Drained("new disk".into())
+        })
     );
     world.broker.drain(&name("only"), None, world.now).unwrap();
     world.pass(minutes(2));
@@ -150,15 +257,31 @@ fn drained_site_keeps_its_word_and_takes_nothing_new() {
 #[test]
 fn slower_workstation_gets_a_longer_limit_for_the_same_cost() {
     let mut world = workstations(&[("fast", 100.0), ("slow", 25.0)]);
-    let jobs = ["fast", "slow"]
-        .map(|site| world.submit(Request { site: Some(name(site)), ..request(1, 10) }, minutes(9)).unwrap());
+    let jobs = ["fast", "slow"].map(|site| {
+        world
+            .submit(
+                Request {
+                    site: Some(name(site)),
+                    ..request(1, 10)
+                },
+                minutes(9),
+            )
+            .unwrap()
+    });
     world.pass(minutes(40));
     let fared = jobs.map(|job| {
-        (world.ended[&job].final_state().unwrap(), world.ended[&job].progress.used, world.cost(job))
+        (
+            world.ended[&job].final_state().unwrap(),
+            world.ended[&job].progress.used,
+            world.cost(job),
+        )
     });
     assert_eq!(
         fared,
-        [(JobState::Completed, minutes(9), "9".into()), (JobState::Completed, minutes(36), "9".into())]
+        [
+            (JobState::Completed, minutes(9), "9".into()),
+            (JobState::Completed, minutes(36), "9".into())
+        ]
     );
 }
 
@@ -170,7 +293,14 @@ fn work_rotates_over_all_workstations_that_can_meet_the_deadline() {
         for _ in 0..12 {
             let deadline = slack.map(|slack| world.now + slack);
             let job = world
-                .submit(Request { deadline, time: Some(Span::SECOND * 10), ..request(1, 0) }, Span::SECOND)
+                .submit(
+                    Request {
+                        deadline,
+                        time: Some(Span::SECOND * 10),
+                        ..request(1, 0)
+                    },
+                    Span::SECOND,
+                )
                 .unwrap();
             world.pass(minutes(1));
             *counts.entry(site_of(&world, job)).or_default() += 1;
@@ -194,7 +324,10 @@ fn evicted_job_moves_however_often_and_pays_only_for_its_last_run() {
         reading(&mut world, &site).owner = None;
     }
     world.pass(minutes(6));
-    assert_eq!((world.ended[&job].final_state(), world.cost(job)), (Some(JobState::Completed), "5".into()));
+    assert_eq!(
+        (world.ended[&job].final_state(), world.cost(job)),
+        (Some(JobState::Completed), "5".into())
+    );
 }
 
 #[test]
@@ -208,22 +341,38 @@ fn long_job_waits_for_the_evening_of_an_office_machine() {
                 owner: is_there.then_some(Presence::Input),
                 ..Reading::default()
             };
-            world.pass(world.now.round_down(Span::HOUR) + Span::HOUR - Span::from_millis(1) - world.now);
+            world.pass(
+                world.now.round_down(Span::HOUR) + Span::HOUR - Span::from_millis(1) - world.now,
+            );
             reading(world, "office").owner = None;
             world.pass(Span::from_millis(1));
         }
     };
     live(&mut world, 21 * 24 + 8);
     let morning = world.now;
-    let [short, long] = [10, 240].map(|limit| world.submit(request(1, limit), minutes(limit)).unwrap());
-    let promised = Request { deadline: Some(morning + Span::DAY), confidence: Some(0.8), ..request(1, 240) };
+    let [short, long] =
+        [10, 240].map(|limit| world.submit(request(1, limit), minutes(limit)).unwrap());
+    let promised = Request {
+        deadline: Some(morning + Span::DAY),
+        confidence: Some(0.8),
+        ..request(1, 240)
+    };
     let offer = quote(&mut world, promised.clone()).offers.remove(0);
     assert!(
         offer.start >= morning + Span::HOUR * 9 && offer.surety.unwrap().grade == Grade::Likely,
         "{offer:?}"
     );
-    let too_soon = quote(&mut world, Request { deadline: Some(morning + Span::HOUR * 6), ..promised });
-    assert!(matches!(too_soon.refusals[..], [(_, Refusal::Unsure { .. })]));
+    let too_soon = quote(
+        &mut world,
+        Request {
+            deadline: Some(morning + Span::HOUR * 6),
+            ..promised
+        },
+    );
+    assert!(matches!(
+        too_soon.refusals[..],
+        [(_, Refusal::Unsure { .. })]
+    ));
     live(&mut world, 16);
     assert_eq!(world.started(short), morning);
     assert_eq!(world.started(long) - morning, Span::HOUR * 9);
@@ -234,16 +383,29 @@ fn long_job_waits_for_the_evening_of_an_office_machine() {
 fn workstation_that_joins_moves_few_others() {
     let names = Vec::from_iter((0..31).map(|number| format!("pc{number}")));
     let mut world = workstations(&Vec::from_iter(
-        names.iter().zip(20..).map(|(site, speed)| (&**site, f64::from(speed))),
+        names
+            .iter()
+            .zip(20..)
+            .map(|(site, speed)| (&**site, f64::from(speed))),
     ));
     world.workstations.remove(&name("pc7"));
     let pools = |world: &mut World| {
         world.pass(Span::SECOND);
-        world.broker.pools(Weights::default(), world.now).members.clone()
+        world
+            .broker
+            .pools(Weights::default(), world.now)
+            .members
+            .clone()
     };
     let before = pools(&mut world);
     world.workstations.insert(name("pc7"));
     let after = pools(&mut world);
     assert_eq!((before.len(), after.len()), (30, 31));
-    assert!(before.iter().filter(|(site, member)| after[site].pool != member.pool).count() <= 8);
+    assert!(
+        before
+            .iter()
+            .filter(|(site, member)| after[site].pool != member.pool)
+            .count()
+            <= 8
+    );
 }

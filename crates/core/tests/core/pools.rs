@@ -13,22 +13,38 @@ fn spread(powers: &[f64], homes: &[usize]) -> f64 {
 }
 
 fn moved(before: &[Option<usize>], after: &[usize]) -> usize {
-    before.iter().zip(after).filter(|(was, is)| was.is_some_and(|was| was != **is)).count()
+    before
+        .iter()
+        .zip(after)
+        .filter(|(was, is)| was.is_some_and(|was| was != **is))
+        .count()
 }
 
 /// Zeros, ties and giants among them.
 fn fleets(most: usize) -> impl Strategy<Value = (Vec<f64>, usize)> {
     let power = prop_oneof![6 => 0.1..10.0, 3 => (0..4).prop_map(f64::from), 1 => 10.0..500.0];
-    prop::collection::vec(power, 1..most).prop_flat_map(|powers| (Just(powers.clone()), 1..=powers.len()))
+    prop::collection::vec(power, 1..most)
+        .prop_flat_map(|powers| (Just(powers.clone()), 1..=powers.len()))
 }
 
 #[test]
 fn power_is_the_weighted_sum_of_components_over_their_means() {
-    let machine =
-        |cores, ghz, memory_gb| Hardware { cores, ghz, memory_gb, gpus: Some(0.0), ..Hardware::default() };
-    let fleet = [machine(Some(2.0), Some(1.0), Some(30.0)), machine(Some(2.0), Some(3.0), Some(10.0))];
+    let machine = |cores, ghz, memory_gb| Hardware {
+        cores,
+        ghz,
+        memory_gb,
+        gpus: Some(0.0),
+        ..Hardware::default()
+    };
+    let fleet = [
+        machine(Some(2.0), Some(1.0), Some(30.0)),
+        machine(Some(2.0), Some(3.0), Some(10.0)),
+    ];
     assert_eq!(power::of_fleet(&fleet, Weights::default()), [2.0, 2.0]);
-    assert_eq!(power::of_fleet(&fleet, "cpu=2,disk=9".parse().unwrap()), [1.0, 3.0]);
+    assert_eq!(
+        power::of_fleet(&fleet, "cpu=2,disk=9".parse().unwrap()),
+        [1.0, 3.0]
+    );
 
     // Cores count without a clock, and what is unknown of one machine is average.
     let fleet = [
@@ -53,27 +69,50 @@ fn weights_are_read_as_typed_and_as_shown() {
         ("cpu=nan", "from 0"),
         ("gpu=0", "above 0"),
     ] {
-        assert!(text.parse::<Weights>().unwrap_err().to_string().contains(words), "{text}");
+        assert!(
+            text.parse::<Weights>()
+                .unwrap_err()
+                .to_string()
+                .contains(words),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn a_count_that_cannot_be_filled_is_refused() {
     assert_eq!(divide(&[1.0], 0, Method::Balanced), Err(BadCount::None));
-    assert_eq!(divide(&[1.0], 2, Method::Hierarchical), Err(BadCount::TooMany { pools: 2, machines: 1 }));
+    assert_eq!(
+        divide(&[1.0], 2, Method::Hierarchical),
+        Err(BadCount::TooMany {
+            pools: 2,
+            machines: 1
+        })
+    );
 }
 
 #[test]
 fn hierarchical_pairs_the_strong_with_the_weak() {
     let homes = divide(&[1.0, 2.0, 4.0, 7.0, 9.0, 10.0], 3, Method::Hierarchical).unwrap();
-    assert_eq!([homes[0], homes[1], homes[2]], [homes[5], homes[4], homes[3]]);
+    assert_eq!(
+        [homes[0], homes[1], homes[2]],
+        [homes[5], homes[4], homes[3]]
+    );
 }
 
 #[test]
 fn a_leave_a_join_or_another_pool_moves_few_machines() {
     let powers = Vec::from_iter((0..200).map(|place| f64::from(1 + place * 37 % 23)));
-    let homes = Vec::from_iter(divide(&powers, 10, Method::Balanced).unwrap().into_iter().map(Some));
-    let joined = ([&powers[..], &[30.0]].concat(), [&homes[..], &[None]].concat());
+    let homes = Vec::from_iter(
+        divide(&powers, 10, Method::Balanced)
+            .unwrap()
+            .into_iter()
+            .map(Some),
+    );
+    let joined = (
+        [&powers[..], &[30.0]].concat(),
+        [&homes[..], &[None]].concat(),
+    );
     for (powers, before, count, most) in [
         (&powers[..], &homes[..], 10, 0),
         (&powers[4..], &homes[4..], 10, 12),
@@ -82,7 +121,11 @@ fn a_leave_a_join_or_another_pool_moves_few_machines() {
         (&powers[..], &homes[..], 9, 40),
     ] {
         let after = regroup(powers, before, count);
-        assert!(moved(before, &after) <= most, "{} moved for {count} pools", moved(before, &after));
+        assert!(
+            moved(before, &after) <= most,
+            "{} moved for {count} pools",
+            moved(before, &after)
+        );
         assert!(spread(powers, &after) <= 0.02);
     }
 }

@@ -31,7 +31,10 @@ fn office(hours: u32, ahead: u32) -> Signature {
 fn assert_office_hours(week: &[Option<f64>]) {
     for (hour, load) in (0..).zip(week) {
         let usual = if is_at_work(hour) { 0.6 } else { 0.02 };
-        assert!((load.unwrap() - usual).abs() < 0.05, "hour {hour}: {load:?}");
+        assert!(
+            (load.unwrap() - usual).abs() < 0.05,
+            "hour {hour}: {load:?}"
+        );
     }
 }
 
@@ -53,15 +56,17 @@ fn habits_keep_their_clock_hour_when_the_clocks_change() {
 #[test]
 fn new_level_outweighs_weeks_that_had_no_shape() {
     let mut signature = Signature::default();
-    (0..672).for_each(|hour| signature.observe(at(hour), 0, if hour < 600 { 0.1 } else { 0.8 }, false));
+    (0..672)
+        .for_each(|hour| signature.observe(at(hour), 0, if hour < 600 { 0.1 } else { 0.8 }, false));
     assert!(signature.week().iter().all(|load| load.unwrap() > 0.7));
 }
 
 #[test]
 fn nights_and_weekends_are_safe_and_mornings_are_not() {
     let signature = office(672, 0);
-    let chance =
-        |start: u32, hours| signature.idle_chance(at(672 + start), Span::HOUR * hours, at(672), true);
+    let chance = |start: u32, hours| {
+        signature.idle_chance(at(672 + start), Span::HOUR * hours, at(672), true)
+    };
     assert!(chance(0, 8) > 0.95 && chance(20, 10) > 0.85 && chance(5 * 24 + 6, 10) > 0.8);
     assert!(chance(6, 6) < 0.1 && chance(12, 1) < 0.1);
     assert!(signature.idle_chance(at(672), Span::MINUTE, at(672), false) < 0.01);
@@ -77,7 +82,9 @@ fn new_machine_is_trusted_with_a_minute_but_not_with_a_day() {
 #[test]
 fn gaps_are_not_idle() {
     let mut signature = Signature::default();
-    (0..672).filter(|hour| is_at_work(*hour)).for_each(|hour| signature.observe(at(hour), 0, 0.6, false));
+    (0..672)
+        .filter(|hour| is_at_work(*hour))
+        .for_each(|hour| signature.observe(at(hour), 0, 0.6, false));
     assert!(signature.week().iter().all(|load| *load == Some(0.6)));
     assert!(signature.idle_chance(at(672), Span::HOUR * 8, at(672), true) < 0.6);
 }
@@ -85,9 +92,13 @@ fn gaps_are_not_idle() {
 #[test]
 fn bad_hours_leave_no_trace() {
     let mut signature = office(400, 0);
-    for (hour, load) in
-        [(at(399), 1.0), (at(3), 1.0), (Instant::NEVER, 1.0), (at(90_000), 1.0), (at(400), f64::NAN)]
-    {
+    for (hour, load) in [
+        (at(399), 1.0),
+        (at(3), 1.0),
+        (Instant::NEVER, 1.0),
+        (at(90_000), 1.0),
+        (at(400), f64::NAN),
+    ] {
         signature.observe(hour, 3600, load, false);
     }
     work(&mut signature, 400..500, 0);
@@ -112,22 +123,35 @@ fn stored_signature_is_small_and_comes_back_the_same() {
 #[test]
 fn coming_week_shows_the_chances_that_placement_uses() {
     let (signature, span) = (office(672, 3), Span::HOUR * 4);
-    let seen = Sighting { at: at(680), was_idle: false };
+    let seen = Sighting {
+        at: at(680),
+        was_idle: false,
+    };
     let week = ComingWeek::of(&signature, seen, span, at(681) + Span::MINUTE);
     for start in (682..776).map(at) {
         let shown = week.idle_chance[signature.slot_at(start)].unwrap();
-        assert!((shown - signature.idle_chance(start, span, seen.at, false)).abs() < 0.01, "{start:?}");
+        assert!(
+            (shown - signature.idle_chance(start, span, seen.at, false)).abs() < 0.01,
+            "{start:?}"
+        );
     }
 }
 
 #[test]
 fn pool_weighs_its_machines_by_power_on_one_clock() {
-    let seen = Sighting { at: at(672), was_idle: true };
+    let seen = Sighting {
+        at: at(672),
+        was_idle: true,
+    };
     let [here, east, new] = [office(672, 0), office(672, 8), Signature::default()]
         .map(|it| ComingWeek::of(&it, seen, Span::HOUR, at(672)));
-    let pool = ComingWeek::pooled(&[(2.0, &here), (1.0, &here), (1.0, &east), (9.0, &new)]).unwrap();
+    let pool =
+        ComingWeek::pooled(&[(2.0, &here), (1.0, &here), (1.0, &east), (9.0, &new)]).unwrap();
     let share_at_work = |hour: usize| ((pool.load[hour].unwrap() - 0.03) / 0.58 * 4.0).round();
-    assert_eq!((pool.utc_offset_s, [3, 12, 20].map(share_at_work)), (0, [1.0, 3.0, 0.0]));
+    assert_eq!(
+        (pool.utc_offset_s, [3, 12, 20].map(share_at_work)),
+        (0, [1.0, 3.0, 0.0])
+    );
 }
 
 proptest! {

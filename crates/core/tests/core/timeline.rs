@@ -11,7 +11,11 @@ use feira_core::{Instant, Span};
 use proptest::prelude::*;
 
 const MACHINES: u32 = 3;
-const CAPACITY: Resources = Resources { cpus: 6, memory_mb: 8, gpus: 2 };
+const CAPACITY: Resources = Resources {
+    cpus: 6,
+    memory_mb: 8,
+    gpus: 2,
+};
 /// Nothing is taken from here on.
 const HORIZON: i64 = 40;
 
@@ -29,7 +33,11 @@ fn uses() -> impl Strategy<Value = Vec<Use>> {
         machine,
         start,
         end: start + length,
-        amount: Resources { cpus, memory_mb, gpus },
+        amount: Resources {
+            cpus,
+            memory_mb,
+            gpus,
+        },
     });
     prop::collection::vec(one, 0..14)
 }
@@ -40,7 +48,12 @@ fn shapes() -> impl Strategy<Value = Shape> {
         (1..9u64).prop_map(Memory::PerNodeMb),
         (1..3u64).prop_map(Memory::PerCpuMb)
     ];
-    let sizes = (1..7u32, 1..4u32, prop::option::of(1..4u32), prop::option::of(1..4u32));
+    let sizes = (
+        1..7u32,
+        1..4u32,
+        prop::option::of(1..4u32),
+        prop::option::of(1..4u32),
+    );
     (sizes, memory, 0..3u32, prop::bool::weighted(0.2)).prop_map(
         |((ntasks, cpus, nodes, ntasks_per_node), memory, gpus, exclusive)| {
             let nodes = nodes.map(|nodes| nodes.min(ntasks));
@@ -59,24 +72,46 @@ fn shapes() -> impl Strategy<Value = Shape> {
 }
 
 fn period(start: i64, end: i64) -> Period {
-    Period { start: Instant::from_secs(start), end: Instant::from_secs(end) }
+    Period {
+        start: Instant::from_secs(start),
+        end: Instant::from_secs(end),
+    }
 }
 
 fn plan_of(uses: &[Use]) -> Plan {
     let inventory = Inventory {
-        machines: vec![Machine { capacity: CAPACITY, ..Machine::default() }; MACHINES as usize],
-        partitions: vec![Partition { machines: (0..MACHINES).collect(), ..Partition::default() }],
+        machines: vec![
+            Machine {
+                capacity: CAPACITY,
+                ..Machine::default()
+            };
+            MACHINES as usize
+        ],
+        partitions: vec![Partition {
+            machines: (0..MACHINES).collect(),
+            ..Partition::default()
+        }],
         ..Inventory::default()
     };
-    let mut plan = Plan::new(&Schedule { inventory, ..Schedule::default() }, Instant::default());
-    uses.iter().for_each(|one| plan.timeline.take(one.machine, period(one.start, one.end), one.amount));
+    let mut plan = Plan::new(
+        &Schedule {
+            inventory,
+            ..Schedule::default()
+        },
+        Instant::default(),
+    );
+    uses.iter().for_each(|one| {
+        plan.timeline
+            .take(one.machine, period(one.start, one.end), one.amount)
+    });
     plan
 }
 
 fn free(uses: &[Use], machine: u32, start: i64, end: i64) -> Resources {
     let at = |second| {
-        let then =
-            uses.iter().filter(move |one| one.machine == machine && (one.start..one.end).contains(&second));
+        let then = uses
+            .iter()
+            .filter(move |one| one.machine == machine && (one.start..one.end).contains(&second));
         then.fold(CAPACITY, |left, one| left.less(one.amount))
     };
     (start..end).map(at).fold(CAPACITY, Resources::least)
@@ -85,22 +120,32 @@ fn free(uses: &[Use], machine: u32, start: i64, end: i64) -> Resources {
 /// Tries every way to deal the tasks out.
 fn fits(uses: &[Use], shape: &Shape, start: i64, end: i64) -> bool {
     let holds = |machine, tasks: u32| {
-        let (free, cpus) = (free(uses, machine, start, end), tasks * shape.cpus_per_task());
+        let (free, cpus) = (
+            free(uses, machine, start, end),
+            tasks * shape.cpus_per_task(),
+        );
         let memory_mb = match shape.memory {
             Memory::PerNodeMb(size) => size,
             Memory::PerCpuMb(size) => size * u64::from(cpus),
             _ => 0,
         };
         tasks == 0
-            || free.holds(Resources { cpus, memory_mb, gpus: shape.gpus })
-                && shape.ntasks_per_node.is_none_or(|most| tasks <= most)
+            || free.holds(Resources {
+                cpus,
+                memory_mb,
+                gpus: shape.gpus,
+            }) && shape.ntasks_per_node.is_none_or(|most| tasks <= most)
                 && (!shape.exclusive || free.cpus == CAPACITY.cpus)
     };
-    let mut deals =
-        (0..=shape.tasks()).flat_map(|a| (0..=shape.tasks() - a).map(move |b| [a, b, shape.tasks() - a - b]));
+    let mut deals = (0..=shape.tasks())
+        .flat_map(|a| (0..=shape.tasks() - a).map(move |b| [a, b, shape.tasks() - a - b]));
     deals.any(|deal| {
-        shape.nodes.is_none_or(|nodes| deal.iter().filter(|tasks| **tasks > 0).count() == nodes as usize)
-            && (0..).zip(deal).all(|(machine, tasks)| holds(machine, tasks))
+        shape
+            .nodes
+            .is_none_or(|nodes| deal.iter().filter(|tasks| **tasks > 0).count() == nodes as usize)
+            && (0..)
+                .zip(deal)
+                .all(|(machine, tasks)| holds(machine, tasks))
     })
 }
 

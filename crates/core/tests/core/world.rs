@@ -10,7 +10,9 @@ use feira_core::model::monitor::Observation;
 use feira_core::model::number::{Number, Part};
 use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::model::request::{Request, Shape};
-use feira_core::model::schedule::{AgentPolicy, Inventory, Machine, Partition, Resources, Schedule};
+use feira_core::model::schedule::{
+    AgentPolicy, Inventory, Machine, Partition, Resources, Schedule,
+};
 use feira_core::sites::policy::SitePolicy;
 use feira_core::work::attempt::Attempt;
 use feira_core::work::job::Job;
@@ -61,13 +63,19 @@ pub fn at(minute: u32) -> Instant {
 }
 
 pub fn due(request: Request, minute: u32) -> Request {
-    Request { deadline: Some(at(minute)), ..request }
+    Request {
+        deadline: Some(at(minute)),
+        ..request
+    }
 }
 
 /// A portable job.
 pub fn request(cpus: u32, limit: u32) -> Request {
     Request {
-        resources: Shape { cpus: Some(cpus), ..Shape::default() },
+        resources: Shape {
+            cpus: Some(cpus),
+            ..Shape::default()
+        },
         time: Some(minutes(limit)),
         portable: true,
         ..Request::default()
@@ -80,11 +88,19 @@ impl World {
         let now = Instant::default();
         let mut broker = Broker::restore(Saved::default(), Limits::default(), now);
         broker.ledger.open(name("user"));
-        broker.ledger.grant(&name("user"), name("1000"), now).unwrap();
+        broker
+            .ledger
+            .grant(&name("user"), name("1000"), now)
+            .unwrap();
         broker.add_user(&name("owner"), now);
         for (site, _, price) in sites {
-            let policy = SitePolicy { price: Some(name(price)), ..SitePolicy::default() };
-            broker.add_site(&name(site), &name("owner"), &name("owner"), policy, now).unwrap();
+            let policy = SitePolicy {
+                price: Some(name(price)),
+                ..SitePolicy::default()
+            };
+            broker
+                .add_site(&name(site), &name("owner"), &name("owner"), policy, now)
+                .unwrap();
         }
         let mut world = Self {
             broker,
@@ -99,7 +115,10 @@ impl World {
             startup: Span::ZERO,
             needle: None,
             ended_attempts: Vec::new(),
-            sites: sites.iter().map(|(site, cpus, _)| (name(site), *cpus)).collect(),
+            sites: sites
+                .iter()
+                .map(|(site, cpus, _)| (name(site), *cpus))
+                .collect(),
             running: BTreeMap::new(),
             run_times: BTreeMap::new(),
             audit: Audit::default(),
@@ -113,9 +132,25 @@ impl World {
         self.submit_as("user", request, run_time)
     }
 
-    pub fn submit_as(&mut self, user: &str, request: Request, run_time: Span) -> Result<JobId, Rejection> {
-        let ended = self.ended.iter().map(|(id, job)| (*id, job.final_state().unwrap())).collect();
-        let id = self.broker.submit(Submission { user: name(user), request, ended }, self.now)?;
+    pub fn submit_as(
+        &mut self,
+        user: &str,
+        request: Request,
+        run_time: Span,
+    ) -> Result<JobId, Rejection> {
+        let ended = self
+            .ended
+            .iter()
+            .map(|(id, job)| (*id, job.final_state().unwrap()))
+            .collect();
+        let id = self.broker.submit(
+            Submission {
+                user: name(user),
+                request,
+                ended,
+            },
+            self.now,
+        )?;
         self.run_times.insert(id, run_time);
         self.step();
         Ok(id)
@@ -123,12 +158,23 @@ impl World {
 
     pub fn add_user(&mut self, user: &str, credits: &str) {
         self.broker.add_user(&name(user), self.now);
-        self.broker.ledger.grant(&name(user), name(credits), self.now).unwrap();
+        self.broker
+            .ledger
+            .grant(&name(user), name(credits), self.now)
+            .unwrap();
     }
 
     /// Adds a site of `owner`'s, in the care of `keeper`.
-    pub fn add_site(&mut self, site: &str, cpus: u32, [owner, keeper]: [&str; 2], policy: SitePolicy) {
-        self.broker.add_site(&name(site), &name(owner), &name(keeper), policy, self.now).unwrap();
+    pub fn add_site(
+        &mut self,
+        site: &str,
+        cpus: u32,
+        [owner, keeper]: [&str; 2],
+        policy: SitePolicy,
+    ) {
+        self.broker
+            .add_site(&name(site), &name(owner), &name(keeper), policy, self.now)
+            .unwrap();
         self.sites.insert(name(site), cpus);
         self.step();
     }
@@ -140,7 +186,11 @@ impl World {
     pub fn pass(&mut self, span: Span) {
         let until = self.now + span;
         while self.now < until {
-            let ends = self.running.values().map(|running| running.end).chain([self.broker.wake_at()]);
+            let ends = self
+                .running
+                .values()
+                .map(|running| running.end)
+                .chain([self.broker.wake_at()]);
             self.now = ends
                 .filter(|end| *end > self.now)
                 .fold(until.min(self.now + Span::from_secs(20)), Instant::min);
@@ -154,45 +204,87 @@ impl World {
     }
 
     pub fn end(&mut self, job: JobId, outcome: Outcome) {
-        let Some((attempt, running)) =
-            self.running.extract_if(.., |_, running| running.order.job == job).next()
+        let Some((attempt, running)) = self
+            .running
+            .extract_if(.., |_, running| running.order.job == job)
+            .next()
         else {
             return;
         };
         let ending = Some(Ending::at(self.now, outcome, None));
-        self.broker.handle_report(&running.site, Report { attempt, ending, ..Report::default() }, self.now);
+        self.broker.handle_report(
+            &running.site,
+            Report {
+                attempt,
+                ending,
+                ..Report::default()
+            },
+            self.now,
+        );
         self.step();
     }
 
     pub fn started(&self, job: JobId) -> Instant {
-        self.ended.get(&job).or(self.broker.job(job)).unwrap().progress.started_at.unwrap()
+        self.ended
+            .get(&job)
+            .or(self.broker.job(job))
+            .unwrap()
+            .progress
+            .started_at
+            .unwrap()
     }
 
     pub fn available(&self, account: &str) -> Credits {
-        self.broker.ledger.balance(&name::<Account>(account)).unwrap().available
+        self.broker
+            .ledger
+            .balance(&name::<Account>(account))
+            .unwrap()
+            .available
     }
 
     /// Lets the agents speak until they have nothing more to say, and checks what must always hold.
     fn step(&mut self) {
         self.broker.tick(self.now);
-        let speaking: Vec<_> =
-            self.sites.clone().into_iter().filter(|(site, _)| !self.silent.contains(site)).collect();
-        while speaking.iter().filter(|(site, cpus)| self.speak(site, *cpus)).count() > 0 {
+        let speaking: Vec<_> = self
+            .sites
+            .clone()
+            .into_iter()
+            .filter(|(site, _)| !self.silent.contains(site))
+            .collect();
+        while speaking
+            .iter()
+            .filter(|(site, cpus)| self.speak(site, *cpus))
+            .count()
+            > 0
+        {
             self.broker.tick(self.now);
         }
         self.broker.check_invariants().unwrap();
         let changes = self.broker.take_changes();
-        changes.entries.iter().for_each(|entry| self.audit.add(entry));
+        changes
+            .entries
+            .iter()
+            .for_each(|entry| self.audit.add(entry));
         self.ended_attempts.extend(changes.ended_attempts);
         self.notices.extend(changes.notices);
-        self.ended.extend(changes.ended_jobs.into_iter().map(|job| (job.id, job)));
-        let open = self.run_times.keys().filter(|id| !self.ended.contains_key(id)).copied().collect();
+        self.ended
+            .extend(changes.ended_jobs.into_iter().map(|job| (job.id, job)));
+        let open = self
+            .run_times
+            .keys()
+            .filter(|id| !self.ended.contains_key(id))
+            .copied()
+            .collect();
         assert_eq!(self.audit.differences(&self.broker.ledger, &open), [""; 0]);
     }
 
     /// A machine of speed 100, or of none, takes the time that was given.
     fn run_time(&self, site: &SiteName, job: JobId) -> Span {
-        let speed = self.readings.get(site).and_then(|seen| seen.speed).unwrap_or(100.0);
+        let speed = self
+            .readings
+            .get(site)
+            .and_then(|seen| seen.speed)
+            .unwrap_or(100.0);
         Span::from_secs_f64(self.run_times[&job].secs_f64() * 100.0 / speed)
     }
 
@@ -204,15 +296,23 @@ impl World {
             used: time.min(order.task_limit),
         };
         let Some(lease) = order.lease else {
-            let tasks = 1 + (order.limit - order.task_limit).count_of(each.min(order.task_limit)) as u32;
+            let tasks =
+                1 + (order.limit - order.task_limit).count_of(each.min(order.task_limit)) as u32;
             return vec![result(each, is_broken); tasks.min(order.tasks.count) as usize];
         };
         let mut results = Vec::new();
         for piece in lease.pieces() {
-            let fails =
-                is_broken || self.bad.iter().any(|bad| bad.start < piece.end && piece.start < bad.end);
+            let fails = is_broken
+                || self
+                    .bad
+                    .iter()
+                    .any(|bad| bad.start < piece.end && piece.start < bad.end);
             let each = each.secs_f64() / if lease.on_gpu { 50e6 } else { 1e6 };
-            let time = Span::from_secs_f64(if fails { 0.01 } else { each * piece.size().as_f64() });
+            let time = Span::from_secs_f64(if fails {
+                0.01
+            } else {
+                each * piece.size().as_f64()
+            });
             results.push(result(self.startup + time.max(Span::from_millis(1)), fails));
             if !Lease::goes_on(&results, order.limit) {
                 break;
@@ -225,19 +325,43 @@ impl World {
         let now = self.now;
         let inventory = Inventory {
             machines: vec![Machine {
-                capacity: Resources { cpus, memory_mb: 1 << 16, gpus: 2 },
+                capacity: Resources {
+                    cpus,
+                    memory_mb: 1 << 16,
+                    gpus: 2,
+                },
                 ..Machine::default()
             }],
-            partitions: vec![Partition { machines: vec![0], ..Partition::default() }],
+            partitions: vec![Partition {
+                machines: vec![0],
+                ..Partition::default()
+            }],
             ..Inventory::default()
         };
         let idle_only = self.workstations.contains(site);
-        let agent_policy = AgentPolicy { dedicated: true, lends: true, idle_only, ..AgentPolicy::default() };
-        self.broker.handle_schedule(site, agent_policy, &Schedule { inventory, ..Schedule::default() }, now);
+        let agent_policy = AgentPolicy {
+            dedicated: true,
+            lends: true,
+            idle_only,
+            ..AgentPolicy::default()
+        };
+        self.broker.handle_schedule(
+            site,
+            agent_policy,
+            &Schedule {
+                inventory,
+                ..Schedule::default()
+            },
+            now,
+        );
 
-        self.broker.handle_readings(site, self.readings.get(site).cloned().as_slice(), now);
+        self.broker
+            .handle_readings(site, self.readings.get(site).cloned().as_slice(), now);
 
-        let here = self.running.iter().filter(|(_, running)| running.site == *site);
+        let here = self
+            .running
+            .iter()
+            .filter(|(_, running)| running.site == *site);
         let told = self.broker.handle_call(
             site,
             &here.map(|(id, _)| *id).collect(),
@@ -254,22 +378,40 @@ impl World {
         for order in told.start {
             let results = self.results(site, &order);
             let end = results.iter().fold(now, |end, result| end + result.used);
-            let mut pieces = order.lease.into_iter().flat_map(Lease::pieces).take(results.len());
-            if pieces
-                .any(|piece| self.needle.is_some_and(|needle| (piece.start..piece.end).contains(&needle)))
-            {
+            let mut pieces = order
+                .lease
+                .into_iter()
+                .flat_map(Lease::pieces)
+                .take(results.len());
+            if pieces.any(|piece| {
+                self.needle
+                    .is_some_and(|needle| (piece.start..piece.end).contains(&needle))
+            }) {
                 self.broker.handle_line(site, order.attempt, now);
             }
-            reports.push(Report { attempt: order.attempt, started_at: Some(now), ..Report::default() });
-            self.running
-                .insert(order.attempt, Running { site: site.clone(), order, start: now, end, results });
+            reports.push(Report {
+                attempt: order.attempt,
+                started_at: Some(now),
+                ..Report::default()
+            });
+            self.running.insert(
+                order.attempt,
+                Running {
+                    site: site.clone(),
+                    order,
+                    start: now,
+                    end,
+                    results,
+                },
+            );
         }
-        let here = self
-            .running
-            .values()
-            .filter(|running| running.site == *site && !told.cancel.contains(&running.order.attempt));
+        let here = self.running.values().filter(|running| {
+            running.site == *site && !told.cancel.contains(&running.order.attempt)
+        });
         assert!(
-            here.map(|running| running.order.resources.cpus_per_task()).sum::<u32>() <= cpus,
+            here.map(|running| running.order.resources.cpus_per_task())
+                .sum::<u32>()
+                <= cpus,
             "{site} is overbooked"
         );
         let over = |id: &AttemptId, running: &mut Running| {
@@ -279,16 +421,34 @@ impl World {
             let mut cut_short = now - running.start;
             let is_done = |result: &TaskResult| {
                 let is_done = result.used <= cut_short;
-                cut_short = if is_done { cut_short - result.used } else { cut_short };
+                cut_short = if is_done {
+                    cut_short - result.used
+                } else {
+                    cut_short
+                };
                 is_done
             };
             let results = Vec::from_iter(running.results.into_iter().take_while(is_done));
-            let outcome = if running.end <= now { Outcome::Finished } else { Outcome::Cancelled };
-            let ending = Some(Ending { cut_short, ..Ending::at(now, outcome, None) });
-            reports.push(Report { attempt, results, ending, ..Report::default() });
+            let outcome = if running.end <= now {
+                Outcome::Finished
+            } else {
+                Outcome::Cancelled
+            };
+            let ending = Some(Ending {
+                cut_short,
+                ..Ending::at(now, outcome, None)
+            });
+            reports.push(Report {
+                attempt,
+                results,
+                ending,
+                ..Report::default()
+            });
         }
         let spoke = !reports.is_empty();
-        reports.into_iter().for_each(|report| self.broker.handle_report(site, report, now));
+        reports
+            .into_iter()
+            .for_each(|report| self.broker.handle_report(site, report, now));
         spoke
     }
 }

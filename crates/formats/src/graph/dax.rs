@@ -64,8 +64,12 @@ struct Parent {
 
 pub(super) fn read(bytes: impl BufRead, most_tasks: usize) -> Result<Draft, String> {
     let mut reader = quick_xml::de::Deserializer::from_reader(bytes);
-    let document = Document::deserialize(&mut reader)
-        .map_err(|error| format!("near byte {}: {error}", reader.get_ref().get_ref().buffer_position()))?;
+    let document = Document::deserialize(&mut reader).map_err(|error| {
+        format!(
+            "near byte {}: {error}",
+            reader.get_ref().get_ref().buffer_position()
+        )
+    })?;
     if document.job.len() > most_tasks {
         return Err(too_many(most_tasks));
     }
@@ -73,9 +77,13 @@ pub(super) fn read(bytes: impl BufRead, most_tasks: usize) -> Result<Draft, Stri
     let number = |text: String| text.trim().parse().unwrap_or(f64::NAN);
     let mut draft = Draft::default();
     for job in document.job {
-        let profile = job.profile.into_iter().find(|profile| profile.key == "runtime");
+        let profile = job
+            .profile
+            .into_iter()
+            .find(|profile| profile.key == "runtime");
         let runtime = job.runtime.or(profile.map(|profile| profile.value));
-        let runtime_s = number(runtime.ok_or_else(|| format!("task {} has no run time", quoted(&job.id)))?);
+        let runtime_s =
+            number(runtime.ok_or_else(|| format!("task {} has no run time", quoted(&job.id)))?);
         let (mut read, mut written) = <(BTreeSet<_>, BTreeMap<_, _>)>::default();
         for file in job.uses {
             let name = file.file.unwrap_or(file.name);
@@ -83,10 +91,19 @@ pub(super) fn read(bytes: impl BufRead, most_tasks: usize) -> Result<Draft, Stri
             written.extend((file.link != "input").then(|| (name, file.size.map_or(0.0, number))));
         }
         draft.files.push((read, written));
-        draft.tasks.push(Task { name: job.id, runtime_s, costs_s: Vec::new() });
+        draft.tasks.push(Task {
+            name: job.id,
+            runtime_s,
+            costs_s: Vec::new(),
+        });
     }
     for child in document.child {
-        draft.edges.extend(child.parent.into_iter().map(|parent| (parent.id, child.id.clone(), None)));
+        draft.edges.extend(
+            child
+                .parent
+                .into_iter()
+                .map(|parent| (parent.id, child.id.clone(), None)),
+        );
     }
     Ok(draft)
 }

@@ -58,57 +58,130 @@ struct File {
 }
 
 pub(super) fn read(bytes: impl BufRead, most_tasks: usize) -> Result<Draft, String> {
-    let document: Document =
-        serde_json::from_reader(std::io::BufReader::new(bytes)).map_err(|error| error.to_string())?;
+    let document: Document = serde_json::from_reader(std::io::BufReader::new(bytes))
+        .map_err(|error| error.to_string())?;
     let draft = match document {
-        Document { workflow: Some(workflow), .. } => of_workflow(workflow)?,
-        Document { cost: Some(cost), edges: Some(edges), .. } => of_table(cost, edges)?,
+        Document {
+            workflow: Some(workflow),
+            ..
+        } => of_workflow(workflow)?,
+        Document {
+            cost: Some(cost),
+            edges: Some(edges),
+            ..
+        } => of_table(cost, edges)?,
         _ => return Err("it has neither `workflow`, nor `cost` and `edges`".into()),
     };
-    if draft.tasks.len() > most_tasks { Err(too_many(most_tasks)) } else { Ok(draft) }
+    if draft.tasks.len() > most_tasks {
+        Err(too_many(most_tasks))
+    } else {
+        Ok(draft)
+    }
 }
 
-fn of_table(cost: IndexMap<String, Vec<f64>>, edges: Vec<(String, String, f64)>) -> Result<Draft, String> {
+fn of_table(
+    cost: IndexMap<String, Vec<f64>>,
+    edges: Vec<(String, String, f64)>,
+) -> Result<Draft, String> {
     let machines = cost.values().next().map_or(0, Vec::len).max(1);
     if let Some((name, costs)) = cost.iter().find(|(_, costs)| costs.len() != machines) {
-        return Err(format!("task {} has {} costs for {machines} machines", quoted(name), costs.len()));
+        return Err(format!(
+            "task {} has {} costs for {machines} machines",
+            quoted(name),
+            costs.len()
+        ));
     }
     Ok(Draft {
-        tasks: cost.into_iter().map(|(name, costs_s)| Task { name, runtime_s: 0.0, costs_s }).collect(),
-        edges: edges.into_iter().map(|(parent, child, size)| (parent, child, Some(size))).collect(),
+        tasks: cost
+            .into_iter()
+            .map(|(name, costs_s)| Task {
+                name,
+                runtime_s: 0.0,
+                costs_s,
+            })
+            .collect(),
+        edges: edges
+            .into_iter()
+            .map(|(parent, child, size)| (parent, child, Some(size)))
+            .collect(),
         ..Draft::default()
     })
 }
 
-fn of_workflow(Workflow { tasks, specification, execution }: Workflow) -> Result<Draft, String> {
-    let measured: BTreeMap<_, _> =
-        execution.tasks.into_iter().filter_map(|task| task.id.zip(task.runtime_in_seconds)).collect();
-    let sizes: BTreeMap<_, _> =
-        specification.files.into_iter().map(|file| (file.id, file.size_in_bytes)).collect();
+fn of_workflow(
+    Workflow {
+        tasks,
+        specification,
+        execution,
+    }: Workflow,
+) -> Result<Draft, String> {
+    let measured: BTreeMap<_, _> = execution
+        .tasks
+        .into_iter()
+        .filter_map(|task| task.id.zip(task.runtime_in_seconds))
+        .collect();
+    let sizes: BTreeMap<_, _> = specification
+        .files
+        .into_iter()
+        .map(|file| (file.id, file.size_in_bytes))
+        .collect();
     // What `parents` holds is the name up to 1.4, and the id after it.
-    let old = tasks.into_iter().map(|task| Entry { id: task.name, name: task.id, ..task });
+    let old = tasks.into_iter().map(|task| Entry {
+        id: task.name,
+        name: task.id,
+        ..task
+    });
     let mut draft = Draft::default();
     for (place, task) in old.chain(specification.tasks).enumerate() {
-        let name =
-            task.id.or(task.name.clone()).ok_or_else(|| format!("task {} has no id or name", place + 1))?;
+        let name = task
+            .id
+            .or(task.name.clone())
+            .ok_or_else(|| format!("task {} has no id or name", place + 1))?;
         let runtime_s = task.runtime_in_seconds.or(measured.get(&name).copied());
-        let runtime_s = runtime_s.ok_or_else(|| format!("task {} has no run time", quoted(&name)))?;
-        let (outputs, inputs): (Vec<_>, Vec<_>) =
-            task.files.into_iter().partition(|file| file.link == "output");
-        let mut written: BTreeMap<_, _> =
-            outputs.into_iter().map(|file| (file.name, file.size_in_bytes)).collect();
+        let runtime_s =
+            runtime_s.ok_or_else(|| format!("task {} has no run time", quoted(&name)))?;
+        let (outputs, inputs): (Vec<_>, Vec<_>) = task
+            .files
+            .into_iter()
+            .partition(|file| file.link == "output");
+        let mut written: BTreeMap<_, _> = outputs
+            .into_iter()
+            .map(|file| (file.name, file.size_in_bytes))
+            .collect();
         for file in task.output_files {
-            let unknown =
-                || format!("task {} writes {}, which is not among the files", quoted(&name), quoted(&file));
+            let unknown = || {
+                format!(
+                    "task {} writes {}, which is not among the files",
+                    quoted(&name),
+                    quoted(&file)
+                )
+            };
             written.insert(file.clone(), *sizes.get(&file).ok_or_else(unknown)?);
         }
-        draft
-            .files
-            .push((inputs.into_iter().map(|file| file.name).chain(task.input_files).collect(), written));
-        draft.edges.extend(task.parents.into_iter().map(|parent| (parent, name.clone(), None)));
-        draft.edges.extend(task.children.into_iter().map(|child| (name.clone(), child, None)));
+        draft.files.push((
+            inputs
+                .into_iter()
+                .map(|file| file.name)
+                .chain(task.input_files)
+                .collect(),
+            written,
+        ));
+        draft.edges.extend(
+            task.parents
+                .into_iter()
+                .map(|parent| (parent, name.clone(), None)),
+        );
+        draft.edges.extend(
+            task.children
+                .into_iter()
+                .map(|child| (name.clone(), child, None)),
+        );
         draft.aliases.extend(task.name.map(|alias| (alias, place)));
-        draft.tasks.push(Task { name, runtime_s, costs_s: Vec::new() });
+        draft.tasks.push(Task {
+            name,
+            runtime_s,
+            costs_s: Vec::new(),
+        });
     }
     Ok(draft)
 }

@@ -64,7 +64,9 @@ pub fn read(bytes: impl Read, most_tasks: usize) -> Result<Graph, ReadError> {
         Some('{') => json::read(&mut limited, most_tasks),
         Some('<') => dax::read(&mut limited, most_tasks),
         Some('0'..='9' | '#') => Ok(stg::read(limited.get_mut(), most_tasks)?),
-        _ => Err("this is no known task graph; Feira reads WfFormat, DAX, STG and its own JSON".into()),
+        _ => Err(
+            "this is no known task graph; Feira reads WfFormat, DAX, STG and its own JSON".into(),
+        ),
     };
     if limited.limit() == 0 {
         return Err(ReadError::Unusable(format!(
@@ -86,10 +88,20 @@ impl Draft {
             if places.insert(&task.name, place).is_some() {
                 return Err(format!("two tasks are named {}", quoted(&task.name)));
             }
-            let sizes = self.files.get(place).into_iter().flat_map(|(_, written)| written.values());
-            amount(&format!("the run time of task {}", quoted(&task.name)), task.runtime_s)?;
-            for (what, value) in
-                task.costs_s.iter().map(|cost| ("cost", cost)).chain(sizes.map(|size| ("file size", size)))
+            let sizes = self
+                .files
+                .get(place)
+                .into_iter()
+                .flat_map(|(_, written)| written.values());
+            amount(
+                &format!("the run time of task {}", quoted(&task.name)),
+                task.runtime_s,
+            )?;
+            for (what, value) in task
+                .costs_s
+                .iter()
+                .map(|cost| ("cost", cost))
+                .chain(sizes.map(|size| ("file size", size)))
             {
                 amount(&format!("a {what} of task {}", quoted(&task.name)), *value)?;
             }
@@ -98,27 +110,49 @@ impl Draft {
         let mut sizes = BTreeMap::new();
         for (parent, child, size) in &self.edges {
             let missing = |task, role, name| {
-                format!("task {} names the {role} {}, which is no task", quoted(task), quoted(name))
+                format!(
+                    "task {} names the {role} {}, which is no task",
+                    quoted(task),
+                    quoted(name)
+                )
             };
             let from = find(parent).ok_or_else(|| missing(child, "parent", parent))?;
             let to = find(child).ok_or_else(|| missing(parent, "child", child))?;
             let size = match size {
-                Some(size) => {
-                    amount(&format!("the edge from {} to {}", quoted(parent), quoted(child)), *size)?
-                }
+                Some(size) => amount(
+                    &format!("the edge from {} to {}", quoted(parent), quoted(child)),
+                    *size,
+                )?,
                 None => self.shared_bytes(from, to),
             };
             sizes.insert((from, to), size);
         }
-        let edges = sizes.into_iter().map(|((parent, child), size)| Edge { parent, child, size }).collect();
-        let graph = Graph { sizes_are_times: self.files.is_empty(), tasks: self.tasks, edges };
+        let edges = sizes
+            .into_iter()
+            .map(|((parent, child), size)| Edge {
+                parent,
+                child,
+                size,
+            })
+            .collect();
+        let graph = Graph {
+            sizes_are_times: self.files.is_empty(),
+            tasks: self.tasks,
+            edges,
+        };
         match graph.order() {
             _ if graph.tasks.is_empty() => Err("it has no tasks".into()),
             Ok(_) => Ok(graph),
             Err(cycle) => {
-                let names = cycle.iter().chain(cycle.first()).map(|&task| quoted(&graph.tasks[task].name));
+                let names = cycle
+                    .iter()
+                    .chain(cycle.first())
+                    .map(|&task| quoted(&graph.tasks[task].name));
                 let more = if cycle.len() >= 50 { " → …" } else { "" };
-                Err(format!("these tasks form a cycle: {}{more}", Vec::from_iter(names.take(50)).join(" → ")))
+                Err(format!(
+                    "these tasks form a cycle: {}{more}",
+                    Vec::from_iter(names.take(50)).join(" → ")
+                ))
             }
         }
     }
@@ -127,10 +161,14 @@ impl Draft {
     fn shared_bytes(&self, parent: usize, child: usize) -> f64 {
         let (written, read) = (&self.files[parent].1, &self.files[child].0);
         match written.len() < read.len() {
-            true => {
-                written.iter().filter(|(name, _)| read.contains(*name)).fold(0.0, |sum, (_, size)| sum + size)
-            }
-            false => read.iter().filter_map(|name| written.get(name)).fold(0.0, |sum, size| sum + size),
+            true => written
+                .iter()
+                .filter(|(name, _)| read.contains(*name))
+                .fold(0.0, |sum, (_, size)| sum + size),
+            false => read
+                .iter()
+                .filter_map(|name| written.get(name))
+                .fold(0.0, |sum, size| sum + size),
         }
     }
 }
@@ -153,7 +191,9 @@ impl Graph {
             children[edge.parent].push(edge.child);
             awaited[edge.child] += 1;
         }
-        let mut order: Vec<usize> = (0..self.tasks.len()).filter(|&task| awaited[task] == 0).collect();
+        let mut order: Vec<usize> = (0..self.tasks.len())
+            .filter(|&task| awaited[task] == 0)
+            .collect();
         let mut next = 0;
         while let Some(&task) = order.get(next) {
             next += 1;
@@ -164,8 +204,11 @@ impl Graph {
         }
         // Each task that is left has a parent that is left, so going back from one ends in a cycle.
         let stuck = self.edges.iter().filter(|edge| awaited[edge.parent] > 0);
-        let mut back: BTreeMap<usize, usize> = stuck.map(|edge| (edge.child, edge.parent)).collect();
-        let Some(mut task) = back.keys().next().copied() else { return Ok(order) };
+        let mut back: BTreeMap<usize, usize> =
+            stuck.map(|edge| (edge.child, edge.parent)).collect();
+        let Some(mut task) = back.keys().next().copied() else {
+            return Ok(order);
+        };
         let mut path = Vec::new();
         while let Some(parent) = back.remove(&task) {
             path.push(task);

@@ -9,25 +9,43 @@ pub(super) fn read(input: &mut Input<'_>, most_tasks: usize) -> Result<Draft, Re
     let (mut draft, mut stated, mut parents_to_come) = (Draft::default(), None, 0);
     while let Some((line, text)) = input.line()? {
         let fault = |cause: String| ReadError::Unusable(format!("line {line}: {cause}"));
-        let words: Vec<&str> = text.split('#').next().unwrap_or_default().split_whitespace().collect();
-        let time =
-            |word: &str| word.parse::<f64>().map_err(|_| fault(format!("{} is no time", quoted(word))));
-        let count =
-            |word: &str| word.parse::<usize>().map_err(|_| fault(format!("{} is no count", quoted(word))));
+        let words: Vec<&str> = text
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .collect();
+        let time = |word: &str| {
+            word.parse::<f64>()
+                .map_err(|_| fault(format!("{} is no time", quoted(word))))
+        };
+        let count = |word: &str| {
+            word.parse::<usize>()
+                .map_err(|_| fault(format!("{} is no count", quoted(word))))
+        };
         match (&words[..], draft.tasks.last()) {
             ([], _) => {}
             ([tasks], None) if stated.is_none() => stated = Some(count(tasks)?),
             ([parent, cost], Some(task)) if parents_to_come > 0 => {
-                draft.edges.push(((*parent).to_owned(), task.name.clone(), Some(time(cost)?)));
+                draft
+                    .edges
+                    .push(((*parent).to_owned(), task.name.clone(), Some(time(cost)?)));
                 parents_to_come -= 1;
             }
-            ([name, runtime, expected, parents @ ..], _) if stated.is_some() && parents_to_come == 0 => {
+            ([name, runtime, expected, parents @ ..], _)
+                if stated.is_some() && parents_to_come == 0 =>
+            {
                 if !parents.is_empty() && parents.len() != count(expected)? {
-                    return Err(fault(format!("it names {} of {expected} parents", parents.len())));
+                    return Err(fault(format!(
+                        "it names {} of {expected} parents",
+                        parents.len()
+                    )));
                 }
                 parents_to_come = count(expected)? - parents.len();
                 draft.edges.extend(
-                    parents.iter().map(|parent| ((*parent).to_owned(), (*name).to_owned(), Some(0.0))),
+                    parents
+                        .iter()
+                        .map(|parent| ((*parent).to_owned(), (*name).to_owned(), Some(0.0))),
                 );
                 draft.tasks.push(Task {
                     name: (*name).to_owned(),
@@ -35,10 +53,13 @@ pub(super) fn read(input: &mut Input<'_>, most_tasks: usize) -> Result<Draft, Re
                     costs_s: Vec::new(),
                 });
             }
-            _ if parents_to_come > 0 => return Err(fault("the task before it lacks a parent".into())),
+            _ if parents_to_come > 0 => {
+                return Err(fault("the task before it lacks a parent".into()));
+            }
             _ => {
                 return Err(fault(
-                    "an STG file has a count, and then `TASK TIME COUNT PARENT…` for each task".into(),
+                    "an STG file has a count, and then `TASK TIME COUNT PARENT…` for each task"
+                        .into(),
                 ));
             }
         }

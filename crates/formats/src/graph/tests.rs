@@ -27,21 +27,44 @@ fn refusal(text: &str) -> String {
 fn every_format_gives_the_same_graph() {
     for sample in [WF_1_5, WF_1_3, DAX, STG] {
         let graph = read(sample.as_bytes(), 10).unwrap();
-        let tasks: Vec<_> = graph.tasks.iter().map(|task| (&*task.name, task.runtime_s)).collect();
+        let tasks: Vec<_> = graph
+            .tasks
+            .iter()
+            .map(|task| (&*task.name, task.runtime_s))
+            .collect();
         assert_eq!(tasks, [("a", 2.0), ("b", 5.0)]);
-        assert_eq!(graph.edges, [Edge { parent: 0, child: 1, size: 30.0 }]);
+        assert_eq!(
+            graph.edges,
+            [Edge {
+                parent: 0,
+                child: 1,
+                size: 30.0
+            }]
+        );
         assert_eq!(graph.sizes_are_times, sample == STG);
     }
-    assert_eq!(read(TABLE.as_bytes(), 10).unwrap().tasks[1].costs_s, [3.0, 4.0]);
+    assert_eq!(
+        read(TABLE.as_bytes(), 10).unwrap().tasks[1].costs_s,
+        [3.0, 4.0]
+    );
 }
 
 #[test]
 fn faults_are_named_by_their_place() {
     for (text, words) in [
-        ("4\nz 1 1 c\na 1 1 c\nb 1 1 a\nc 1 1 b\n", "cycle: `a` → `b` → `c` → `a`"),
-        (&WF_1_3.replace("[\"a\"]", "[\"c\"]"), "task `b` names the parent `c`"),
+        (
+            "4\nz 1 1 c\na 1 1 c\nb 1 1 a\nc 1 1 b\n",
+            "cycle: `a` → `b` → `c` → `a`",
+        ),
+        (
+            &WF_1_3.replace("[\"a\"]", "[\"c\"]"),
+            "task `b` names the parent `c`",
+        ),
         (&DAX.replace("\"2\"", "\"-2\""), "task `a` is negative"),
-        (&TABLE.replace("[3, 4]", "[3]"), "task `a` has 1 costs for 2"),
+        (
+            &TABLE.replace("[3, 4]", "[3]"),
+            "task `a` has 1 costs for 2",
+        ),
         (&STG.replace("5 1", "x 1"), "line 4: `x` is no time"),
         ("3\na 1 0\n", "states 3 tasks"),
         ("11\n", "at most 10 tasks"),

@@ -7,7 +7,14 @@ use feira_core::Span;
 use crate::duration;
 
 /// The names under which sites hand out memory and GPUs, the likeliest first.
-const MEMORY: [&str; 6] = ["h_vmem", "m_mem_free", "mem_free", "virtual_free", "h_rss", "mem"];
+const MEMORY: [&str; 6] = [
+    "h_vmem",
+    "m_mem_free",
+    "mem_free",
+    "virtual_free",
+    "h_rss",
+    "mem",
+];
 const GPUS: [&str; 4] = ["gpu", "gpus", "ngpus", "gpu_card"];
 
 /// What seldom changes.
@@ -54,8 +61,13 @@ impl Cell {
         let consumable = |names: &[&str]| {
             names.iter().find_map(|wanted| {
                 rows.iter().find_map(|row| match row[..] {
-                    [name, _, _, _, requestable, kind, ..] if name == *wanted && requestable != "NO" => {
-                        (kind != "NO").then(|| Consumable { name: name.to_owned(), per_slot: kind == "YES" })
+                    [name, _, _, _, requestable, kind, ..]
+                        if name == *wanted && requestable != "NO" =>
+                    {
+                        (kind != "NO").then(|| Consumable {
+                            name: name.to_owned(),
+                            per_slot: kind == "YES",
+                        })
                     }
                     _ => None,
                 })
@@ -64,7 +76,10 @@ impl Cell {
         Self {
             memory: consumable(&MEMORY),
             gpus: consumable(&GPUS),
-            exclusive: rows.iter().find(|row| row.get(3) == Some(&"EXCL")).map(|row| row[0].to_owned()),
+            exclusive: rows
+                .iter()
+                .find(|row| row.get(3) == Some(&"EXCL"))
+                .map(|row| row[0].to_owned()),
             interval: duration::seconds_or_clock(setting(scheduler, "schedule_interval"))
                 .unwrap_or(Span::from_secs(15)),
             open: queue_names(open),
@@ -74,15 +89,22 @@ impl Cell {
 
     /// The value of `qstat -F`.
     pub fn watched_resources(&self) -> String {
-        self.gpus.as_ref().map_or("h_rt,s_rt".into(), |gpus| format!("h_rt,s_rt,{}", gpus.name))
+        self.gpus.as_ref().map_or("h_rt,s_rt".into(), |gpus| {
+            format!("h_rt,s_rt,{}", gpus.name)
+        })
     }
 
     pub(super) fn is_open(&self, queue: &str) -> bool {
         self.open.contains(queue)
     }
 
-    pub(super) fn environments_of(&self, queue: &str) -> impl Iterator<Item = &Environment> + Clone {
-        self.environments.iter().filter(move |found| queue.is_empty() || found.queues.contains(queue))
+    pub(super) fn environments_of(
+        &self,
+        queue: &str,
+    ) -> impl Iterator<Item = &Environment> + Clone {
+        self.environments
+            .iter()
+            .filter(move |found| queue.is_empty() || found.queues.contains(queue))
     }
 }
 
@@ -91,17 +113,30 @@ impl Environment {
     pub fn read(settings: &str, queues: &str) -> Self {
         let rule = match setting(settings, "allocation_rule") {
             "$pe_slots" => Rule::OneMachine,
-            other => other.parse().ok().filter(|slots| *slots > 0).map_or(Rule::Anywhere, Rule::EachMachine),
+            other => other
+                .parse()
+                .ok()
+                .filter(|slots| *slots > 0)
+                .map_or(Rule::Anywhere, Rule::EachMachine),
         };
-        Self { name: setting(settings, "pe_name").to_owned(), rule, queues: queue_names(queues) }
+        Self {
+            name: setting(settings, "pe_name").to_owned(),
+            rule,
+            queues: queue_names(queues),
+        }
     }
 }
 
 fn setting<'a>(text: &'a str, key: &str) -> &'a str {
     let mut pairs = text.lines().filter_map(|line| line.split_once(' '));
-    pairs.find(|(name, _)| *name == key).map_or("", |(_, value)| value.trim())
+    pairs
+        .find(|(name, _)| *name == key)
+        .map_or("", |(_, value)| value.trim())
 }
 
 fn queue_names(instances: &str) -> BTreeSet<String> {
-    instances.lines().filter_map(|line| Some(line.trim().split_once('@')?.0.to_owned())).collect()
+    instances
+        .lines()
+        .filter_map(|line| Some(line.trim().split_once('@')?.0.to_owned()))
+        .collect()
 }

@@ -111,8 +111,13 @@ impl Queues {
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
-        let placed = self.instances().iter().flat_map(|instance| &instance.job_list);
-        placed.chain(&self.queue_info.job_list).chain(self.waiting())
+        let placed = self
+            .instances()
+            .iter()
+            .flat_map(|instance| &instance.job_list);
+        placed
+            .chain(&self.queue_info.job_list)
+            .chain(self.waiting())
     }
 
     pub(super) fn instances(&self) -> &[Instance] {
@@ -138,12 +143,22 @@ impl Instance {
 /// Those that `qrstat -xml` lists, as `qrstat -ar` takes them.
 pub fn reservation_ids(xml: &str) -> Result<String, Malformed> {
     let found: Reservations = read("qrstat", xml)?;
-    Ok(Vec::from_iter(found.ar_summary.iter().map(|reservation| reservation.id.to_string())).join(","))
+    Ok(Vec::from_iter(
+        found
+            .ar_summary
+            .iter()
+            .map(|reservation| reservation.id.to_string()),
+    )
+    .join(","))
 }
 
 /// No text at all is an empty listing. A banner may stand before the document.
 pub(super) fn read<T: DeserializeOwned>(program: &str, xml: &str) -> Result<T, Malformed> {
-    let xml = if xml.trim().is_empty() { "<none/>" } else { &xml[xml.find("<?xml").unwrap_or(0)..] };
+    let xml = if xml.trim().is_empty() {
+        "<none/>"
+    } else {
+        &xml[xml.find("<?xml").unwrap_or(0)..]
+    };
     quick_xml::de::from_str(xml)
         .map_err(|error| Malformed(format!("cannot read what `{program}` prints: {error}")))
 }
@@ -154,15 +169,22 @@ pub(super) fn host_of(instance: &str) -> &str {
 
 /// Empty if it is absent.
 pub(super) fn value<'a>(list: &'a [Named], name: &str) -> &'a str {
-    list.iter().find(|item| item.name == name).map_or("", |item| item.value.trim())
+    list.iter()
+        .find(|item| item.name == name)
+        .map_or("", |item| item.value.trim())
 }
 
 /// The lesser of the hard and the soft limit on run time.
 pub(super) fn time_limit(list: &[Named]) -> Option<Span> {
-    ["h_rt", "s_rt"].iter().filter_map(|name| duration::seconds_or_clock(value(list, name))).min()
+    ["h_rt", "s_rt"]
+        .iter()
+        .filter_map(|name| duration::seconds_or_clock(value(list, name)))
+        .min()
 }
 
 pub(super) fn instant(text: &str) -> Option<Instant> {
-    let time = jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok()?;
+    let time = jiff::tz::Offset::UTC
+        .to_timestamp(text.parse().ok()?)
+        .ok()?;
     Some(Instant::from_secs(time.as_second()))
 }

@@ -19,14 +19,27 @@ impl Listings<'_> {
         }
         let figures = self.figures();
         let observe = |(machine, [others, feiras]): (&Machine, [f64; 2])| {
-            let text = |name| figures.get(&*machine.name).map_or("", |figures| value(figures, name));
-            let number = |name| text(name).parse::<f64>().ok().filter(|number| number.is_finite());
-            let gb = |name| size::bytes(text(name)).ok().map(|bytes| bytes as f64 / f64::from(1 << 30));
+            let text = |name| {
+                figures
+                    .get(&*machine.name)
+                    .map_or("", |figures| value(figures, name))
+            };
+            let number = |name| {
+                text(name)
+                    .parse::<f64>()
+                    .ok()
+                    .filter(|number| number.is_finite())
+            };
+            let gb = |name| {
+                size::bytes(text(name))
+                    .ok()
+                    .map(|bytes| bytes as f64 / f64::from(1 << 30))
+            };
             let share = |part: Option<f64>, whole: Option<f64>| {
                 Some((part? / whole.filter(|whole| *whole > 0.0)?).clamp(0.0, 1.0))
             };
-            let load =
-                share(number("load_avg"), number("num_proc")).or(share(number("np_load_avg"), Some(1.0)));
+            let load = share(number("load_avg"), number("num_proc"))
+                .or(share(number("np_load_avg"), Some(1.0)));
             let ours = feiras / (feiras + others).max(1.0);
             Observation {
                 name: machine.name.clone(),
@@ -46,6 +59,12 @@ impl Listings<'_> {
                 },
             }
         };
-        schedule.inventory.machines.iter().zip(slots).map(observe).collect()
+        schedule
+            .inventory
+            .machines
+            .iter()
+            .zip(slots)
+            .map(observe)
+            .collect()
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::model::request::{Memory, Shape};
 use feira_core::model::schedule::{
-    EngineTraits, Inventory, Machine, Partition, Pending, Planned, Reservation, Resources, Running, Schedule,
-    Share,
+    EngineTraits, Inventory, Machine, Partition, Pending, Planned, Reservation, Resources, Running,
+    Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, Span};
 
@@ -47,7 +47,8 @@ impl<'a> Listings<'a> {
         }
         let mut plans = BTreeMap::new();
         for line in plan.rsplit("::::::::").next().unwrap_or_default().lines() {
-            if let [id, _, "RESERVING", start, _, "Q", instance, ..] = Vec::from_iter(line.split(':'))[..]
+            if let [id, _, "RESERVING", start, _, "Q", instance, ..] =
+                Vec::from_iter(line.split(':'))[..]
                 && let (Ok(id), Ok(start)) = (id.parse(), start.parse::<u32>())
             {
                 let fresh = (Instant::from_secs(start.into()), BTreeSet::new());
@@ -73,12 +74,21 @@ impl<'a> Listings<'a> {
     ) -> Result<Schedule, Malformed> {
         let mut partitions = self.partitions();
         qsub::open_first(&mut partitions, named, "all.q")?;
-        let in_line = self.queues.waiting().iter().filter(|job| !job.state.contains(['h', 'E', 'd']));
-        let pending =
-            in_line.map(|job| Pending { attempt: attempt_of(job), ..self.pending(job, &partitions, now) });
+        let in_line = self
+            .queues
+            .waiting()
+            .iter()
+            .filter(|job| !job.state.contains(['h', 'E', 'd']));
+        let pending = in_line.map(|job| Pending {
+            attempt: attempt_of(job),
+            ..self.pending(job, &partitions, now)
+        });
         let reservations = self.reservations.ar_summary.iter().filter_map(|reserved| {
-            let hosts =
-                reserved.granted_slots_list.granted_slots.iter().map(|grant| host_of(&grant.instance));
+            let hosts = reserved
+                .granted_slots_list
+                .granted_slots
+                .iter()
+                .map(|grant| host_of(&grant.instance));
             Some(Reservation {
                 machines: self.places(hosts),
                 start: instant(&reserved.start_time)? - (DURATION_OFFSET + qsub::GRACE),
@@ -97,7 +107,12 @@ impl<'a> Listings<'a> {
             pending: pending.collect(),
             reservations: reservations.collect(),
             quotas: Vec::new(),
-            inventory: Inventory { machines: self.machines(), partitions, traits, associations: Vec::new() },
+            inventory: Inventory {
+                machines: self.machines(),
+                partitions,
+                traits,
+                associations: Vec::new(),
+            },
             out_of_line: Vec::new(),
             powered_down: Vec::new(),
         })
@@ -108,13 +123,23 @@ impl<'a> Listings<'a> {
     }
 
     pub(super) fn figures(&self) -> BTreeMap<&str, &[listings::Named]> {
-        self.hosts.host.iter().map(|host| (host.name.as_str(), &host.hostvalue[..])).collect()
+        self.hosts
+            .host
+            .iter()
+            .map(|host| (host.name.as_str(), &host.hostvalue[..]))
+            .collect()
     }
 
     fn places<'b>(&self, hosts: impl Iterator<Item = &'b str>) -> Vec<u32> {
-        let found =
-            hosts.filter_map(|host| self.machines.binary_search_by(|(name, _)| (*name).cmp(host)).ok());
-        BTreeSet::from_iter(found).into_iter().map(|place| place as u32).collect()
+        let found = hosts.filter_map(|host| {
+            self.machines
+                .binary_search_by(|(name, _)| (*name).cmp(host))
+                .ok()
+        });
+        BTreeSet::from_iter(found)
+            .into_iter()
+            .map(|place| place as u32)
+            .collect()
     }
 
     fn machines(&self) -> Vec<Machine> {
@@ -123,9 +148,14 @@ impl<'a> Listings<'a> {
             let figure = |key| figures.get(name).map_or("", |figures| value(figures, key));
             let slots = instances.iter().map(|instance| instance.slots_total);
             // Queues on one machine mostly share its CPUs, and sometimes split them.
-            let cores = figure("num_proc").parse().unwrap_or(0).max(slots.clone().max().unwrap_or(0));
+            let cores = figure("num_proc")
+                .parse()
+                .unwrap_or(0)
+                .max(slots.clone().max().unwrap_or(0));
             let free_gpus = instances.iter().filter_map(|instance| {
-                value(&instance.resource, &self.cell.gpus.as_ref()?.name).parse::<f64>().ok()
+                value(&instance.resource, &self.cell.gpus.as_ref()?.name)
+                    .parse::<f64>()
+                    .ok()
             });
             let jobs = instances.iter().flat_map(|instance| &instance.job_list);
             Machine {
@@ -137,7 +167,9 @@ impl<'a> Listings<'a> {
                         .map(|job| self.held(job).gpus)
                         .fold(free_gpus.fold(0.0, f64::max) as u32, u32::saturating_add),
                 },
-                down: instances.iter().all(|instance| instance.state.contains(OUT_OF_USE)),
+                down: instances
+                    .iter()
+                    .all(|instance| instance.state.contains(OUT_OF_USE)),
                 ..Machine::default()
             }
         });
@@ -148,25 +180,46 @@ impl<'a> Listings<'a> {
         let mut queues = BTreeMap::<&str, Vec<(u32, &Instance)>>::new();
         for (place, (_, instances)) in (0..).zip(&self.machines) {
             // A machine that is down stays in its queues, since it counts towards what could fit.
-            let is_down = instances.iter().all(|instance| instance.state.contains(OUT_OF_USE));
+            let is_down = instances
+                .iter()
+                .all(|instance| instance.state.contains(OUT_OF_USE));
             for instance in instances {
-                let serves = instance.slots_total > 0 && (is_down || !instance.state.contains(OUT_OF_USE));
-                queues.entry(instance.queue()).or_default().extend(serves.then_some((place, *instance)));
+                let serves =
+                    instance.slots_total > 0 && (is_down || !instance.state.contains(OUT_OF_USE));
+                queues
+                    .entry(instance.queue())
+                    .or_default()
+                    .extend(serves.then_some((place, *instance)));
             }
         }
         let partitions = queues.into_iter().map(|(name, instances)| {
-            let mut rules = self.cell.environments_of(name).map(|environment| environment.rule);
-            let slots = instances.iter().map(|(_, instance)| u64::from(instance.slots_total)).max();
+            let mut rules = self
+                .cell
+                .environments_of(name)
+                .map(|environment| environment.rule);
+            let slots = instances
+                .iter()
+                .map(|(_, instance)| u64::from(instance.slots_total))
+                .max();
             let is_serial = rules.clone().next().is_none();
             let spans = rules.any(|rule| rule != Rule::OneMachine);
             Partition {
                 name: name.to_owned(),
                 machines: instances.iter().map(|(place, _)| *place).collect(),
                 closed: !self.cell.is_open(name)
-                    || instances.iter().all(|(_, instance)| !instance.qtype.contains('B')),
-                max_time: instances.iter().filter_map(|(_, instance)| time_limit(&instance.resource)).min(),
+                    || instances
+                        .iter()
+                        .all(|(_, instance)| !instance.qtype.contains('B')),
+                max_time: instances
+                    .iter()
+                    .filter_map(|(_, instance)| time_limit(&instance.resource))
+                    .min(),
                 max_nodes: (!spans).then_some(1),
-                max_cpus: if is_serial { Some(1) } else { slots.filter(|_| !spans) },
+                max_cpus: if is_serial {
+                    Some(1)
+                } else {
+                    slots.filter(|_| !spans)
+                },
                 ..Partition::default()
             }
         });
@@ -176,7 +229,9 @@ impl<'a> Listings<'a> {
     /// What a job takes on the machine under which it is listed, or in all if it waits.
     fn held(&self, job: &Job) -> Resources {
         let amount = |consumable: &Option<Consumable>| {
-            let Some(Consumable { name, per_slot }) = consumable else { return 0 };
+            let Some(Consumable { name, per_slot }) = consumable else {
+                return 0;
+            };
             let each = size::bytes(value(&job.hard_request, name)).unwrap_or(0);
             each.saturating_mul(if *per_slot { job.slots.into() } else { 1 })
         };
@@ -188,22 +243,41 @@ impl<'a> Listings<'a> {
     }
 
     fn is_exclusive(&self, job: &Job) -> bool {
-        let asked = self.cell.exclusive.as_ref().map_or("", |name| value(&job.hard_request, name));
+        let asked = self
+            .cell
+            .exclusive
+            .as_ref()
+            .map_or("", |name| value(&job.hard_request, name));
         asked == "1" || asked.eq_ignore_ascii_case("true")
     }
 
-    fn running(&self, attempt_of: impl Fn(&Job) -> Option<AttemptId>, now: Instant) -> Vec<Running> {
+    fn running(
+        &self,
+        attempt_of: impl Fn(&Job) -> Option<AttemptId>,
+        now: Instant,
+    ) -> Vec<Running> {
         let mut running = BTreeMap::<(u64, &str), Running>::new();
         for ((machine, (_, instances)), whole) in (0..).zip(&self.machines).zip(self.machines()) {
-            for (instance, job) in
-                instances.iter().flat_map(|it| it.job_list.iter().map(move |job| (it, job)))
+            for (instance, job) in instances
+                .iter()
+                .flat_map(|it| it.job_list.iter().map(move |job| (it, job)))
             {
                 let limit = time_limit(&job.hard_request).or(time_limit(&instance.resource));
-                let cpus = if self.is_exclusive(job) { whole.capacity.cpus } else { job.slots };
+                let cpus = if self.is_exclusive(job) {
+                    whole.capacity.cpus
+                } else {
+                    job.slots
+                };
                 let found = running.entry((job.id, &job.tasks)).or_default();
                 found.until = limit.map(|limit| instant(&job.start).unwrap_or(now) + limit);
                 found.attempt = attempt_of(job);
-                found.shares.push(Share { machine, resources: Resources { cpus, ..self.held(job) } });
+                found.shares.push(Share {
+                    machine,
+                    resources: Resources {
+                        cpus,
+                        ..self.held(job)
+                    },
+                });
             }
         }
         running.into_values().collect()
@@ -212,16 +286,25 @@ impl<'a> Listings<'a> {
     fn pending(&self, job: &Job, partitions: &[Partition], now: Instant) -> Pending {
         let (held, slots) = (self.held(job), job.slots.max(1));
         let asked = job.requested_pe.as_ref();
-        let environment =
-            self.cell.environments.iter().find(|it| asked.is_some_and(|asked| asked.name == it.name));
+        let environment = self
+            .cell
+            .environments
+            .iter()
+            .find(|it| asked.is_some_and(|asked| asked.name == it.name));
         let (ntasks, cpus) = match environment.map(|environment| environment.rule) {
             Some(Rule::Anywhere) => (slots, 1),
-            Some(Rule::EachMachine(each)) if each < slots.into() => (slots / each as u32, each as u32),
+            Some(Rule::EachMachine(each)) if each < slots.into() => {
+                (slots / each as u32, each as u32)
+            }
             _ => (1, slots),
         };
         let is_wanted = |queue: &Partition| {
-            let mut names = job.hard_req_queue.iter().filter_map(|name| name.split('@').next());
-            job.hard_req_queue.is_empty() || names.any(|name| name == queue.name || name.contains('*'))
+            let mut names = job
+                .hard_req_queue
+                .iter()
+                .filter_map(|name| name.split('@').next());
+            job.hard_req_queue.is_empty()
+                || names.any(|name| name == queue.name || name.contains('*'))
         };
         let planned = self.plans.get(&job.id).map(|(start, hosts)| Planned {
             start: (*start - (DURATION_OFFSET + qsub::GRACE)).max(now),

@@ -17,7 +17,11 @@ impl Job {
     }
 
     /// `errors` are those of [`errors`].
-    pub fn engine_job(&self, planned_start: Option<Instant>, errors: &BTreeMap<u64, &str>) -> EngineJob {
+    pub fn engine_job(
+        &self,
+        planned_start: Option<Instant>,
+        errors: &BTreeMap<u64, &str>,
+    ) -> EngineJob {
         let state = if self.is_parked() {
             let cause = errors.get(&self.id).unwrap_or(&"it gave no reason");
             EngineState::Ended {
@@ -25,7 +29,10 @@ impl Job {
                 words: format!("Grid Engine could not start it: {cause}"),
             }
         } else if self.state.contains('q') {
-            EngineState::Queued { reason: self.state.contains('h').then(|| "held".into()), planned_start }
+            EngineState::Queued {
+                reason: self.state.contains('h').then(|| "held".into()),
+                planned_start,
+            }
         } else {
             EngineState::Active
         };
@@ -59,12 +66,22 @@ pub fn accounted(line: &str) -> Option<(Record, EngineJob)> {
     let (failed, status) = (codes.next()?, codes.next()?);
     let (outcome, words) = match failed {
         "0" => (Outcome::Finished, format!("status {status}")),
-        _ if record.state == Some(Fate::TimedOut) => {
-            (Outcome::TimedOut, "Grid Engine stopped it at its h_rt".into())
-        }
-        "37" => (Outcome::Failed, "Grid Engine stopped it at its limit on memory or CPU time".into()),
-        "100" => (Outcome::Cancelled, "it was deleted or killed at Grid Engine".into()),
-        _ => (Outcome::Lost, format!("Grid Engine gave it up with failure code {failed}")),
+        _ if record.state == Some(Fate::TimedOut) => (
+            Outcome::TimedOut,
+            "Grid Engine stopped it at its h_rt".into(),
+        ),
+        "37" => (
+            Outcome::Failed,
+            "Grid Engine stopped it at its limit on memory or CPU time".into(),
+        ),
+        "100" => (
+            Outcome::Cancelled,
+            "it was deleted or killed at Grid Engine".into(),
+        ),
+        _ => (
+            Outcome::Lost,
+            format!("Grid Engine gave it up with failure code {failed}"),
+        ),
     };
     let job = EngineJob::new(record.job.clone(), EngineState::Ended { outcome, words });
     Some((record, job))

@@ -14,7 +14,10 @@ pub fn format(head: &str, options: &Options) -> Result<(Format, bool), ReadError
     let is_json = start
         .strip_prefix(['{', '['])
         .is_some_and(|rest| rest.trim_start().starts_with(['{', '"', ']', '}']));
-    if let Some(format) = options.format.or(options.columns.as_ref().map(|_| Format::Sacct)) {
+    if let Some(format) = options
+        .format
+        .or(options.columns.as_ref().map(|_| Format::Sacct))
+    {
         return Ok((format, is_json));
     }
     if start.is_empty() {
@@ -22,31 +25,51 @@ pub fn format(head: &str, options: &Options) -> Result<(Format, bool), ReadError
     }
     if is_json {
         let of_htcondor = start.starts_with('[') || start.contains("\"ClusterId\"");
-        return Ok((if of_htcondor { Format::HtCondor } else { Format::Sacct }, true));
+        return Ok((
+            if of_htcondor {
+                Format::HtCondor
+            } else {
+                Format::Sacct
+            },
+            true,
+        ));
     }
-    let lines = || start.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
-    let telling = lines().filter(|line| !line.starts_with("; ")).take(LINES).find_map(|line| match line {
-        _ if swf::is_row(line) => Some(Format::Swf),
-        _ if pbs::is_record(line) => Some(Format::Pbs),
-        _ if lsf::is_record(line) => Some(Format::Lsf),
-        _ if matches!(gridengine::record(line), Ok(Some(_))) => Some(Format::GridEngine),
-        _ if htcondor::is_telling(line) => Some(Format::HtCondor),
-        _ if table::is_header(line) => Some(Format::Csv),
-        _ if sacct::is_header(line) => Some(Format::Sacct),
-        _ => None,
-    });
+    let lines = || {
+        start
+            .split(['\n', '\r'])
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+    };
+    let telling = lines()
+        .filter(|line| !line.starts_with("; "))
+        .take(LINES)
+        .find_map(|line| match line {
+            _ if swf::is_row(line) => Some(Format::Swf),
+            _ if pbs::is_record(line) => Some(Format::Pbs),
+            _ if lsf::is_record(line) => Some(Format::Lsf),
+            _ if matches!(gridengine::record(line), Ok(Some(_))) => Some(Format::GridEngine),
+            _ if htcondor::is_telling(line) => Some(Format::HtCondor),
+            _ if table::is_header(line) => Some(Format::Csv),
+            _ if sacct::is_header(line) => Some(Format::Sacct),
+            _ => None,
+        });
     match telling {
         Some(format) => Ok((format, false)),
         None if lines().all(|line| line.starts_with(';')) => Ok((Format::Swf, false)),
         None if start.starts_with("# Version: ") => Ok((Format::GridEngine, false)),
-        None if lines().nth(1).is_some_and(|line| line.starts_with("---") && line.contains(" --")) => {
+        None if lines()
+            .nth(1)
+            .is_some_and(|line| line.starts_with("---") && line.contains(" --")) =>
+        {
             unusable(&format!(
                 "this is the fixed-width output of `sacct`, which cuts values short and by default has no times; \
              run `sacct -aP -S START -o {}`",
                 sacct::COLUMNS
             ))
         }
-        None if lines().take(1).any(|line| line.matches('|').count() >= 2) => unusable(sacct::NEEDS_COLUMNS),
+        None if lines().take(1).any(|line| line.matches('|').count() >= 2) => {
+            unusable(sacct::NEEDS_COLUMNS)
+        }
         None => Err(unknown()),
     }
 }

@@ -6,7 +6,8 @@ use std::io::{self, BufReader, Read};
 use std::marker::PhantomData;
 
 use serde::de::{
-    DeserializeOwned, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor,
+    DeserializeOwned, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess,
+    Visitor,
 };
 
 use super::ReadError;
@@ -51,9 +52,18 @@ pub fn each<T: DeserializeOwned>(
 ) -> Result<bool, ReadError> {
     let most = input.longest_line.saturating_mul(LINES_PER_JOB);
     let left = Cell::new(most);
-    let mut json = serde_json::Deserializer::from_reader(BufReader::new(Metered { input, left: &left }));
-    let mut walk =
-        Walk { layout, take, left: &left, most, count: 0, found: false, failure: None, job: PhantomData };
+    let mut json =
+        serde_json::Deserializer::from_reader(BufReader::new(Metered { input, left: &left }));
+    let mut walk = Walk {
+        layout,
+        take,
+        left: &left,
+        most,
+        count: 0,
+        found: false,
+        failure: None,
+        job: PhantomData,
+    };
     while json.end().is_err() {
         if let Err(error) = (&mut walk).deserialize(&mut json) {
             return Err(match walk.failure {
@@ -64,9 +74,10 @@ pub fn each<T: DeserializeOwned>(
                     in_words(most as u64)
                 )),
                 None if error.is_io() => ReadError::Io(error.into()),
-                None => {
-                    ReadError::Unusable(format!("its JSON is damaged after {} jobs: {error}", walk.count))
-                }
+                None => ReadError::Unusable(format!(
+                    "its JSON is damaged after {} jobs: {error}",
+                    walk.count
+                )),
             });
         }
     }
@@ -78,7 +89,11 @@ impl<T, F: FnMut(u64, T) -> Result<(), ReadError>> Walk<'_, T, F> {
         self.count += 1;
         self.left.set(self.most);
         self.failure = (self.take)(self.count, job).err();
-        if self.failure.is_some() { Err(E::custom("stopped")) } else { Ok(()) }
+        if self.failure.is_some() {
+            Err(E::custom("stopped"))
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -16,19 +16,31 @@ const RUN_LIMIT: i64 = 5;
 const KILLED_BY_A_PERSON: [i64; 4] = [8, 9, 14, 15];
 
 pub fn is_record(line: &str) -> bool {
-    ["\"JOB_", "\"EVENT_"].iter().any(|start| line.starts_with(start)) && line.contains("\" \"")
+    ["\"JOB_", "\"EVENT_"]
+        .iter()
+        .any(|start| line.starts_with(start))
+        && line.contains("\" \"")
 }
 
 pub fn record(line: &str) -> Result<Option<Record>, String> {
     if !line.starts_with("\"JOB_FINISH\"") {
-        return if is_record(line) { Ok(None) } else { Err("it is no accounting record".into()) };
+        return if is_record(line) {
+            Ok(None)
+        } else {
+            Err("it is no accounting record".into())
+        };
     }
     let fields = sheet::split(line, b' ');
-    let text =
-        |place: usize| fields.get(place).ok_or_else(|| format!("it ends after {} fields", fields.len()));
+    let text = |place: usize| {
+        fields
+            .get(place)
+            .ok_or_else(|| format!("it ends after {} fields", fields.len()))
+    };
     let number = |place: usize| {
         let given = text(place)?;
-        given.parse::<f64>().map_err(|_| format!("field {}, {}, is no number", place + 1, quoted(given)))
+        given
+            .parse::<f64>()
+            .map_err(|_| format!("field {}, {}, is no number", place + 1, quoted(given)))
     };
     let whole = |place| number(place).map(|number| number as i64);
     // The place after a list that starts with its length.
@@ -39,18 +51,27 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
     let hosts_at = after(22, 1)?;
     let status_at = after(hosts_at, 1)?;
     let status = whole(status_at)?;
-    let hosts = fields[hosts_at + 1..status_at].iter().map(|host| host.rsplit('*').next());
+    let hosts = fields[hosts_at + 1..status_at]
+        .iter()
+        .map(|host| host.rsplit('*').next());
     let (usage_at, index_at) = (status_at + 4, status_at + 29);
     let (id, index) = (whole(3)?, whole(index_at).unwrap_or(0));
     // From version 9 on, the run limit follows the submit extensions and the hosts' use.
-    let limit = after(index_at + 24, 2).and_then(|place| after(place, 6)).and_then(whole).ok();
+    let limit = after(index_at + 24, 2)
+        .and_then(|place| after(place, 6))
+        .and_then(whole)
+        .ok();
     let reason = whole(index_at + 9).unwrap_or(0);
     let cpu_time = number(usage_at)? + number(usage_at + 1)?;
     let reserved = text(13)?
         .split_once("mem=")
         .and_then(|(_, rest)| rest.split([']', ',', ':']).next()?.parse::<f64>().ok());
     Ok(Some(Record {
-        job: if index > 0 { format!("{id}[{index}]") } else { id.to_string() },
+        job: if index > 0 {
+            format!("{id}[{index}]")
+        } else {
+            id.to_string()
+        },
         user: text(11)?.clone(),
         queue: text(12)?.clone(),
         name: text(status_at + 2)?.clone(),

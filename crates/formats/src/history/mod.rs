@@ -103,7 +103,10 @@ impl Default for Options {
 
 impl Options {
     fn calendar(&self) -> Calendar {
-        Calendar { zone: self.zone.clone(), order: self.date_order }
+        Calendar {
+            zone: self.zone.clone(),
+            order: self.date_order,
+        }
     }
 }
 
@@ -124,7 +127,10 @@ fn read_as(
     options: &Options,
     take: &mut dyn FnMut(Record) -> io::Result<()>,
 ) -> Result<Summary, ReadError> {
-    let mut sink = Sink { take, summary: Summary::default() };
+    let mut sink = Sink {
+        take,
+        summary: Summary::default(),
+    };
     match format {
         Format::Swf => swf::read(&mut input, &mut sink),
         Format::Sacct if is_json => sacct::json::read(input, &mut sink),
@@ -142,9 +148,12 @@ fn read_as(
 impl Sink<'_> {
     fn finish(self) -> Result<Summary, ReadError> {
         match &self.summary {
-            Summary { jobs: 0, problems, .. } if !problems.is_empty() => {
-                Err(ReadError::Unusable(format!("none of its rows can be read; {}", problems[0])))
-            }
+            Summary {
+                jobs: 0, problems, ..
+            } if !problems.is_empty() => Err(ReadError::Unusable(format!(
+                "none of its rows can be read; {}",
+                problems[0]
+            ))),
             _ => Ok(self.summary),
         }
     }
@@ -152,9 +161,12 @@ impl Sink<'_> {
     /// Takes a job, or counts a bad row. `place` is a word such as `line`, and a number.
     fn put(&mut self, place: (&str, u64), row: Result<Record, String>) -> Result<(), ReadError> {
         match row.map(Record::completed) {
-            Ok(Record { start: Some(start), end: Some(end), runtime, .. })
-                if end < start && runtime == Some(Default::default()) =>
-            {
+            Ok(Record {
+                start: Some(start),
+                end: Some(end),
+                runtime,
+                ..
+            }) if end < start && runtime == Some(Default::default()) => {
                 self.skip(place, "it ends before it starts");
             }
             Ok(record) => {
@@ -169,7 +181,9 @@ impl Sink<'_> {
     fn skip(&mut self, (unit, number): (&str, u64), cause: &str) {
         self.summary.skipped += 1;
         if self.summary.problems.len() < MOST_PROBLEMS {
-            self.summary.problems.push(format!("{unit} {number}: {cause}"));
+            self.summary
+                .problems
+                .push(format!("{unit} {number}: {cause}"));
         }
     }
 
@@ -180,8 +194,9 @@ impl Sink<'_> {
         mut record: impl FnMut(&str) -> Result<Option<Record>, String>,
     ) -> Result<(), ReadError> {
         while let Some((number, line)) = input.line()? {
-            if let Some(row) =
-                (!line.trim().is_empty()).then(|| record(line.trim())).and_then(Result::transpose)
+            if let Some(row) = (!line.trim().is_empty())
+                .then(|| record(line.trim()))
+                .and_then(Result::transpose)
             {
                 self.put(("line", number), row)?;
             }

@@ -30,7 +30,10 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
     let asked = |resource: &str| text(&format!("Resource_List.{resource}"));
     let time = |key| match text(key) {
         "" => Ok(None),
-        given => given.parse().map(unix_time).map_err(|_| format!("{key} {} is no time", quoted(given))),
+        given => given
+            .parse()
+            .map(unix_time)
+            .map_err(|_| format!("{key} {} is no time", quoted(given))),
     };
     let span = |key| match text(key) {
         "" => Ok(None),
@@ -41,13 +44,19 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
     let (start, end) = (time("start")?, time("end")?.ok_or("it has no end time")?);
     let time_limit = span("Resource_List.walltime")?.filter(|limit| *limit > Span::ZERO);
     let count = |text: &str| text.parse::<u32>().ok().filter(|count| *count > 0);
-    let slots = Some(slots(text("exec_host"))).filter(|slots| *slots > 0 && asked("select").is_empty());
+    let slots =
+        Some(slots(text("exec_host"))).filter(|slots| *slots > 0 && asked("select").is_empty());
     let in_nodes = |key| per_node(asked("nodes"), key);
-    let cpus =
-        slots.or(in_nodes("ppn=").max(count(asked("ncpus")))).or(count(asked("procs"))).or(in_nodes(""));
+    let cpus = slots
+        .or(in_nodes("ppn=").max(count(asked("ncpus"))))
+        .or(count(asked("procs")))
+        .or(in_nodes(""));
     let megabytes = |text: &str| size::bytes(text).ok().map(|bytes| bytes.div_ceil(1 << 20));
-    let per_cpu = megabytes(asked("pmem")).map(|each| each.saturating_mul(cpus.unwrap_or(1).into()));
-    let at_its_limit = start.zip(time_limit).is_some_and(|(start, limit)| end - start >= limit);
+    let per_cpu =
+        megabytes(asked("pmem")).map(|each| each.saturating_mul(cpus.unwrap_or(1).into()));
+    let at_its_limit = start
+        .zip(time_limit)
+        .is_some_and(|(start, limit)| end - start >= limit);
     Ok(Some(Record {
         job: id.split('.').next().unwrap_or(id).to_owned(),
         user: text("user").to_owned(),
@@ -67,15 +76,18 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
             .or(in_nodes("gpus=")),
         memory_mb: megabytes(asked("mem")).or(per_cpu),
         time_limit,
-        state: text("Exit_status").parse().ok().map(|status: i32| match status {
-            // Torque's and PBS Pro's codes for the wall time.
-            -11 | -29 if at_its_limit => Fate::TimedOut,
-            0 if start.is_some() => Fate::Completed,
-            256.. if at_its_limit => Fate::TimedOut,
-            // 271 is SIGTERM, which `qdel` sends.
-            0 | 271 => Fate::Cancelled,
-            _ => Fate::Failed,
-        }),
+        state: text("Exit_status")
+            .parse()
+            .ok()
+            .map(|status: i32| match status {
+                // Torque's and PBS Pro's codes for the wall time.
+                -11 | -29 if at_its_limit => Fate::TimedOut,
+                0 if start.is_some() => Fate::Completed,
+                256.. if at_its_limit => Fate::TimedOut,
+                // 271 is SIGTERM, which `qdel` sends.
+                0 | 271 => Fate::Cancelled,
+                _ => Fate::Failed,
+            }),
         used_memory_mb: megabytes(text("resources_used.mem")),
         cpu_time: span("resources_used.cput")?,
         ..Record::default()
@@ -86,9 +98,13 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
 fn pairs(mut message: &str) -> BTreeMap<&str, &str> {
     let mut pairs = BTreeMap::new();
     while let Some((key, rest)) = message.split_once('=') {
-        let in_quotes = ['"', '\''].into_iter().find_map(|quote| rest.strip_prefix(quote)?.split_once(quote));
+        let in_quotes = ['"', '\'']
+            .into_iter()
+            .find_map(|quote| rest.strip_prefix(quote)?.split_once(quote));
         let (value, rest) = in_quotes.or(rest.split_once(' ')).unwrap_or((rest, ""));
-        pairs.entry(key.rsplit(' ').next().unwrap_or(key)).or_insert(value);
+        pairs
+            .entry(key.rsplit(' ').next().unwrap_or(key))
+            .or_insert(value);
         message = rest;
     }
     pairs
@@ -96,28 +112,41 @@ fn pairs(mut message: &str) -> BTreeMap<&str, &str> {
 
 /// The CPUs in `n1/0+n1/1`, `n1/0-3,8` or `n1/0*8`.
 fn slots(hosts: &str) -> u32 {
-    let ranges =
-        hosts.split('+').filter_map(|host| Some(host.split_once('/')?.1)).flat_map(|slots| slots.split(','));
-    let counts = ranges.filter_map(|range| match (range.split_once('*'), range.split_once('-')) {
-        (Some((_, count)), _) => count.parse().ok(),
-        (_, Some((first, last))) => {
-            last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
-        }
-        _ => Some(1),
-    });
+    let ranges = hosts
+        .split('+')
+        .filter_map(|host| Some(host.split_once('/')?.1))
+        .flat_map(|slots| slots.split(','));
+    let counts = ranges.filter_map(
+        |range| match (range.split_once('*'), range.split_once('-')) {
+            (Some((_, count)), _) => count.parse().ok(),
+            (_, Some((first, last))) => last
+                .parse::<u32>()
+                .ok()?
+                .checked_sub(first.parse().ok()?)?
+                .checked_add(1),
+            _ => Some(1),
+        },
+    );
     counts.fold(0, u32::saturating_add)
 }
 
 /// Adds up `key` over a request such as `2:ppn=8:gpus=1+bigmem:ppn=4`. With no key, the nodes.
 fn per_node(request: &str, key: &str) -> Option<u32> {
-    let chunks = request.split('+').filter(|chunk| !chunk.is_empty()).filter_map(|chunk| {
-        let nodes: u32 = chunk.split(':').next()?.parse().unwrap_or(1);
-        let each = if key.is_empty() {
-            1
-        } else {
-            chunk.split(':').find_map(|part| part.strip_prefix(key))?.parse().ok()?
-        };
-        Some(nodes.saturating_mul(each))
-    });
+    let chunks = request
+        .split('+')
+        .filter(|chunk| !chunk.is_empty())
+        .filter_map(|chunk| {
+            let nodes: u32 = chunk.split(':').next()?.parse().unwrap_or(1);
+            let each = if key.is_empty() {
+                1
+            } else {
+                chunk
+                    .split(':')
+                    .find_map(|part| part.strip_prefix(key))?
+                    .parse()
+                    .ok()?
+            };
+            Some(nodes.saturating_mul(each))
+        });
     chunks.reduce(u32::saturating_add)
 }

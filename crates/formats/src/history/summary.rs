@@ -39,13 +39,19 @@ pub fn read(
     let mut input = Input::open(bytes, options.longest_line)?;
     let layout = detect::format(&input.head(), options)?;
     if layout.0 == Format::Swf {
-        let mut sink = Sink { take: &mut |_| Ok(()), summary: Summary::default() };
+        let mut sink = Sink {
+            take: &mut |_| Ok(()),
+            summary: Summary::default(),
+        };
         swf::each(&mut input, &mut sink, |sink, _, fields, _| {
             sink.summary.jobs += 1;
             take(of_swf(fields));
             Ok(())
         })?;
-        return Ok(Summaries { summary: sink.finish()?, ids: Vec::new() });
+        return Ok(Summaries {
+            summary: sink.finish()?,
+            ids: Vec::new(),
+        });
     }
     let (mut ids, mut numbers) = (Vec::new(), BTreeMap::from([(String::new(), 0)]));
     let summary = super::read_as(input, layout, options, &mut |record: Record| {

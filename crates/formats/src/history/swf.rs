@@ -35,8 +35,11 @@ impl<'a> Line<'a> {
         let mut fields = [0; FIELDS];
         for (place, field) in fields.iter_mut().enumerate() {
             let Some((number, after)) = leading_number(rest) else {
-                let word =
-                    String::from_utf8_lossy(rest.split(u8::is_ascii_whitespace).next().unwrap_or_default());
+                let word = String::from_utf8_lossy(
+                    rest.split(u8::is_ascii_whitespace)
+                        .next()
+                        .unwrap_or_default(),
+                );
                 return Err(match word.is_empty() {
                     true => format!("it has {place} of the {FIELDS} fields"),
                     false => format!("field {}, {}, is no number", place + 1, quoted(&word)),
@@ -60,7 +63,10 @@ fn leading_number(text: &[u8]) -> Option<(i64, &[u8])> {
     }
     let (mut rest, mut number) = (text, 0i64);
     while let [digit @ b'0'..=b'9', after @ ..] = rest {
-        (rest, number) = (after, number.wrapping_mul(10).wrapping_add((digit - b'0').into()));
+        (rest, number) = (
+            after,
+            number.wrapping_mul(10).wrapping_add((digit - b'0').into()),
+        );
     }
     match rest {
         [b' ' | b'\t', after @ ..] if text.len() - rest.len() <= 15 => Some((number, after)),
@@ -70,17 +76,27 @@ fn leading_number(text: &[u8]) -> Option<(i64, &[u8])> {
 
 /// One with a sign, a fraction or an exponent, or the last of a line.
 fn other_number(text: &[u8]) -> Option<(i64, &[u8])> {
-    let word = text.split(u8::is_ascii_whitespace).next().filter(|word| !word.is_empty())?;
+    let word = text
+        .split(u8::is_ascii_whitespace)
+        .next()
+        .filter(|word| !word.is_empty())?;
     let number = match word {
         b"-1" => -1.0,
-        _ => str::from_utf8(word).ok()?.parse().ok().filter(|number: &f64| number.abs() < 1e15)?,
+        _ => str::from_utf8(word)
+            .ok()?
+            .parse()
+            .ok()
+            .filter(|number: &f64| number.abs() < 1e15)?,
     };
     Some((number as i64, &text[word.len()..]))
 }
 
 fn setting(comment: &[u8]) -> Option<Line<'_>> {
     let (key, value) = str::from_utf8(comment).ok()?.split_once(':')?;
-    Some(Line::Setting(key.trim(), value.split_whitespace().next()?.parse().ok()?))
+    Some(Line::Setting(
+        key.trim(),
+        value.split_whitespace().next()?.parse().ok()?,
+    ))
 }
 
 pub(super) fn is_row(line: &str) -> bool {
@@ -89,7 +105,10 @@ pub(super) fn is_row(line: &str) -> bool {
 
 pub(super) fn read(input: &mut Input<'_>, sink: &mut Sink<'_>) -> Result<(), ReadError> {
     each(input, sink, |sink, line, fields, rest| {
-        sink.put(("line", line), Ok(record(fields, rest, sink.summary.origin)))
+        sink.put(
+            ("line", line),
+            Ok(record(fields, rest, sink.summary.origin)),
+        )
     })
 }
 
@@ -103,7 +122,9 @@ pub(super) fn each(
         let summary = &mut sink.summary;
         match Line::read(line) {
             Ok(Line::Job(fields, rest)) => take(sink, number, &fields, rest)?,
-            Ok(Line::Setting("UnixStartTime", seconds)) => summary.origin = Instant::from_secs(seconds),
+            Ok(Line::Setting("UnixStartTime", seconds)) => {
+                summary.origin = Instant::from_secs(seconds)
+            }
             Ok(Line::Setting("MaxProcs", cpus)) => {
                 summary.cpus = cpus.try_into().ok().filter(|cpus| *cpus > 0)
             }
@@ -118,10 +139,18 @@ fn record(fields: &Fields, rest: &[u8], origin: Instant) -> Record {
     let known = |field: usize| Some(fields[field - 1]).filter(|number| *number >= 0);
     let positive = |field: usize| known(field).filter(|number| *number > 0);
     let text = |number: Option<i64>| number.map(|number| number.to_string()).unwrap_or_default();
-    let cpus = positive(8).or(positive(5)).and_then(|cpus| u32::try_from(cpus).ok());
-    let total = |per_cpu: i64| per_cpu.unsigned_abs().saturating_mul(cpus.unwrap_or(1).into());
+    let cpus = positive(8)
+        .or(positive(5))
+        .and_then(|cpus| u32::try_from(cpus).ok());
+    let total = |per_cpu: i64| {
+        per_cpu
+            .unsigned_abs()
+            .saturating_mul(cpus.unwrap_or(1).into())
+    };
     let submit = known(2).map(|seconds| origin + Span::from_secs(seconds));
-    let after_wait = submit.zip(known(3)).map(|(submit, wait)| submit + Span::from_secs(wait));
+    let after_wait = submit
+        .zip(known(3))
+        .map(|(submit, wait)| submit + Span::from_secs(wait));
     let runtime = known(4).map(Span::from_secs);
     let mut record = Record {
         job: fields[0].to_string(),
@@ -149,7 +178,11 @@ fn record(fields: &Fields, rest: &[u8], origin: Instant) -> Record {
     };
     // Alea's dialect adds the nodes and the queue's name, has memory in bytes, and makes up what was used.
     if rest.starts_with(b"{") {
-        record.queue = String::from_utf8_lossy(rest).split_whitespace().nth(1).unwrap_or_default().to_owned();
+        record.queue = String::from_utf8_lossy(rest)
+            .split_whitespace()
+            .nth(1)
+            .unwrap_or_default()
+            .to_owned();
         record.memory_mb = positive(10).map(|bytes| bytes.unsigned_abs().div_ceil(1 << 20));
         (record.used_memory_mb, record.cpu_time, record.name) = (None, None, String::new());
     }
@@ -188,22 +221,30 @@ impl<S: Read + Write + Seek> Writer<S> {
             return Ok(());
         };
         let [users, names, queues] = &mut self.numbers;
-        let [user, name, queue] = [(users, &record.user), (names, &record.name), (queues, &record.queue)]
-            .map(|(numbers, text)| {
-                let next = numbers.len() + 1;
-                if text.is_empty() {
-                    -1
-                } else {
-                    numbers.get(text).copied().unwrap_or_else(|| *numbers.entry(text.clone()).or_insert(next))
-                        as i64
-                }
-            });
+        let [user, name, queue] = [
+            (users, &record.user),
+            (names, &record.name),
+            (queues, &record.queue),
+        ]
+        .map(|(numbers, text)| {
+            let next = numbers.len() + 1;
+            if text.is_empty() {
+                -1
+            } else {
+                numbers
+                    .get(text)
+                    .copied()
+                    .unwrap_or_else(|| *numbers.entry(text.clone()).or_insert(next))
+                    as i64
+            }
+        });
         let id = record.job.parse::<u64>();
         self.all_ids_are_numbers &= id.is_ok();
         let seconds = |span: Option<Span>| span.map_or(-1, Span::secs);
         let cpus = record.cpus.map_or(-1, i64::from);
-        let per_cpu =
-            |size: Option<u64>| size.map_or(-1, |size| (size.min(1 << 38) * 1024) as i64 / cpus.max(1));
+        let per_cpu = |size: Option<u64>| {
+            size.map_or(-1, |size| (size.min(1 << 38) * 1024) as i64 / cpus.max(1))
+        };
         let wait = seconds(record.start.or(record.end).map(|left| left - submit));
         let cpu_time = record.cpu_time.map_or(-1, |time| time.secs() / cpus.max(1));
         let status = match record.state {
@@ -233,10 +274,13 @@ impl<S: Read + Write + Seek> Writer<S> {
             self.order.len()
         )?;
         writeln!(out, "; UnixStartTime: {origin}")?;
-        cpus.iter().try_for_each(|cpus| writeln!(out, "; MaxProcs: {cpus}"))?;
+        cpus.iter()
+            .try_for_each(|cpus| writeln!(out, "; MaxProcs: {cpus}"))?;
         let mut scratch = BufReader::with_capacity(
             1024,
-            self.scratch.into_inner().map_err(io::IntoInnerError::into_error)?,
+            self.scratch
+                .into_inner()
+                .map_err(io::IntoInnerError::into_error)?,
         );
         let (mut at, mut line) = (scratch.seek(SeekFrom::Start(0))?, String::new());
         for (count, (submit, place)) in (1u64..).zip(self.order) {

@@ -41,21 +41,29 @@ fn is_ours(header: &Header<17>) -> bool {
     header.places[1].is_some() && header.places[5..=8].iter().any(Option::is_some)
 }
 
-pub(super) fn read(input: Input<'_>, options: &Options, sink: &mut Sink<'_>) -> Result<(), ReadError> {
-    let missing =
-        "it has no header with the column `job` and one of `submit`, `start`, `end` and `runtime_s`";
+pub(super) fn read(
+    input: Input<'_>,
+    options: &Options,
+    sink: &mut Sink<'_>,
+) -> Result<(), ReadError> {
+    let missing = "it has no header with the column `job` and one of `submit`, `start`, `end` and `runtime_s`";
     let mut sheet =
         Sheet::open(input, COLUMNS, is_ours)?.ok_or_else(|| ReadError::Unusable(missing.into()))?;
     let calendar = options.calendar();
     while let Some(row) = sheet.row()? {
         // Files that were joined repeat their header.
         if row.text(1).eq_ignore_ascii_case("job")
-            && TIMES.iter().any(|&time| row.text(time).eq_ignore_ascii_case(COLUMNS[time]))
+            && TIMES
+                .iter()
+                .any(|&time| row.text(time).eq_ignore_ascii_case(COLUMNS[time]))
         {
             continue;
         }
         let times = TIMES.map(|column| time(&row, column, &calendar));
-        if let Some(place) = times.iter().position(|time| *time == Err(TimeError::Ambiguous)) {
+        if let Some(place) = times
+            .iter()
+            .position(|time| *time == Err(TimeError::Ambiguous))
+        {
             return Err(ReadError::Unusable(format!(
                 "line {}: {}",
                 row.line,
@@ -67,16 +75,30 @@ pub(super) fn read(input: Input<'_>, options: &Options, sink: &mut Sink<'_>) -> 
     Ok(())
 }
 
-fn time(row: &Row<'_, 17>, column: usize, calendar: &Calendar) -> Result<Option<Instant>, TimeError> {
-    row.given(column).map(|text| calendar.time(&text)).transpose()
+fn time(
+    row: &Row<'_, 17>,
+    column: usize,
+    calendar: &Calendar,
+) -> Result<Option<Instant>, TimeError> {
+    row.given(column)
+        .map(|text| calendar.time(&text))
+        .transpose()
 }
 
-fn record(row: &Row<'_, 17>, times: [Result<Option<Instant>, TimeError>; 3]) -> Result<Record, String> {
+fn record(
+    row: &Row<'_, 17>,
+    times: [Result<Option<Instant>, TimeError>; 3],
+) -> Result<Record, String> {
     row.check_width()?;
     let text = |column| row.text(column).into_owned();
     let time = |place: usize| times[place].map_err(|cause| row.fault(TIMES[place], cause));
-    let span = |column| match row.given(column).filter(|text| text.matches(':').count() == 2) {
-        Some(clock) => duration::slurm(&clock).map(Some).ok_or_else(|| row.fault(column, "is no duration")),
+    let span = |column| match row
+        .given(column)
+        .filter(|text| text.matches(':').count() == 2)
+    {
+        Some(clock) => duration::slurm(&clock)
+            .map(Some)
+            .ok_or_else(|| row.fault(column, "is no duration")),
         None => Ok(row.amount(column)?.map(Span::from_secs_f64)),
     };
     let count = |column| match row.amount(column)? {
@@ -87,14 +109,18 @@ fn record(row: &Row<'_, 17>, times: [Result<Option<Instant>, TimeError>; 3]) -> 
     };
     let size = |column| Ok::<_, String>(row.amount(column)?.map(|size| size.ceil() as u64));
     let state = row.given(14).map(|text| {
-        let ours = Fate::ALL
-            .into_iter()
-            .find(|fate| text.replace([' ', '-'], "_").eq_ignore_ascii_case(fate.as_str()));
-        ours.or_else(|| sacct::fate(&text.to_uppercase())).ok_or_else(|| row.fault(14, "is no state"))
+        let ours = Fate::ALL.into_iter().find(|fate| {
+            text.replace([' ', '-'], "_")
+                .eq_ignore_ascii_case(fate.as_str())
+        });
+        ours.or_else(|| sacct::fate(&text.to_uppercase()))
+            .ok_or_else(|| row.fault(14, "is no state"))
     });
     Ok(Record {
         site: text(0),
-        job: Some(text(1)).filter(|job| !job.is_empty()).ok_or("it names no job")?,
+        job: Some(text(1))
+            .filter(|job| !job.is_empty())
+            .ok_or("it names no job")?,
         user: text(2),
         queue: text(3),
         name: text(4),
@@ -133,17 +159,38 @@ impl<W: Write> Writer<W> {
 
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.begin()?;
-        let (time, span) =
-            (|time: Option<Instant>| time.map(Instant::secs), |span: Option<Span>| span.map(Span::secs));
+        let (time, span) = (
+            |time: Option<Instant>| time.map(Instant::secs),
+            |span: Option<Span>| span.map(Span::secs),
+        );
         let size = |size: Option<u64>| size.map(|size| size.min(i64::MAX as u64) as i64);
-        let texts =
-            [&record.site, &record.job, &record.user, &record.queue, &record.name].map(|text| as_text(text));
-        let times = [time(record.submit), time(record.start), time(record.end), span(record.runtime)];
+        let texts = [
+            &record.site,
+            &record.job,
+            &record.user,
+            &record.queue,
+            &record.name,
+        ]
+        .map(|text| as_text(text));
+        let times = [
+            time(record.submit),
+            time(record.start),
+            time(record.end),
+            span(record.runtime),
+        ];
         let counts = [record.cpus, record.nodes, record.gpus];
-        let row =
-            (texts, times, counts, record.memory_mb, span(record.time_limit), record.state.map(Fate::as_str));
+        let row = (
+            texts,
+            times,
+            counts,
+            record.memory_mb,
+            span(record.time_limit),
+            record.state.map(Fate::as_str),
+        );
         let written = match self.width == COLUMNS.len() {
-            true => self.csv.serialize((row, [size(record.used_memory_mb), span(record.cpu_time)])),
+            true => self
+                .csv
+                .serialize((row, [size(record.used_memory_mb), span(record.cpu_time)])),
             false => self.csv.serialize(row),
         };
         written.map_err(into_io)
@@ -156,7 +203,10 @@ impl<W: Write> Writer<W> {
     fn begin(&mut self) -> io::Result<()> {
         match std::mem::replace(&mut self.has_header, true) {
             true => Ok(()),
-            false => self.csv.write_record(&COLUMNS[..self.width]).map_err(into_io),
+            false => self
+                .csv
+                .write_record(&COLUMNS[..self.width])
+                .map_err(into_io),
         }
     }
 }

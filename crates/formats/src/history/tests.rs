@@ -39,7 +39,17 @@ const CSV: &str = "job,user,queue,name,submit,start,end,cpus,state
 ";
 const SWF: &str = "; UnixStartTime: 1700000000\n; MaxProcs: 64 (of 80)\n\
 7 0 60 600 8 12.5 -1 4 3600 -1 1 3 -1 -1 2 -1 -1 -1\n";
-const SAMPLES: [&str; 9] = [SACCT, SACCT_JSON, PBS, GRID_ENGINE, HTCONDOR, HTCONDOR_JSON, LSF, CSV, SWF];
+const SAMPLES: [&str; 9] = [
+    SACCT,
+    SACCT_JSON,
+    PBS,
+    GRID_ENGINE,
+    HTCONDOR,
+    HTCONDOR_JSON,
+    LSF,
+    CSV,
+    SWF,
+];
 
 fn read_with(bytes: &[u8], options: &Options) -> Result<(Vec<Record>, Summary), ReadError> {
     let mut records = Vec::new();
@@ -55,13 +65,17 @@ fn records(text: &str) -> Vec<Record> {
 }
 
 fn refusal(text: &str) -> String {
-    read_with(text.as_bytes(), &Options::default()).unwrap_err().to_string()
+    read_with(text.as_bytes(), &Options::default())
+        .unwrap_err()
+        .to_string()
 }
 
 fn as_csv(records: &[Record]) -> String {
     let mut out = Vec::new();
     let mut writer = table::Writer::new(&mut out, true);
-    records.iter().for_each(|record| writer.add(record).unwrap());
+    records
+        .iter()
+        .for_each(|record| writer.add(record).unwrap());
     writer.finish().unwrap();
     String::from_utf8(out).unwrap()
 }
@@ -70,12 +84,23 @@ fn as_csv(records: &[Record]) -> String {
 fn every_engine_gives_the_same_job_plain_or_gzip() {
     for sample in &SAMPLES[..8] {
         let found = records(sample);
-        assert!(found.len() == 1 && as_csv(&found).contains(JOB), "{sample}\n{}", as_csv(&found));
+        assert!(
+            found.len() == 1 && as_csv(&found).contains(JOB),
+            "{sample}\n{}",
+            as_csv(&found)
+        );
         assert_eq!(found[0].state, Some(Fate::Completed), "{sample}");
 
         let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        packed.write_all(sample.replace('\n', "\r\n").as_bytes()).unwrap();
-        assert_eq!(read_with(&packed.finish().unwrap(), &Options::default()).unwrap().0, found);
+        packed
+            .write_all(sample.replace('\n', "\r\n").as_bytes())
+            .unwrap();
+        assert_eq!(
+            read_with(&packed.finish().unwrap(), &Options::default())
+                .unwrap()
+                .0,
+            found
+        );
     }
 }
 
@@ -102,14 +127,27 @@ fn a_separator_in_a_name_shifts_no_field() {
 fn a_bad_row_is_counted_with_its_line_and_cause() {
     for (sample, row, cause) in [
         (SWF, "8 0 60 600 8\n", "line 4: it has 5 of the 18 fields"),
-        (SWF, "8 0 0 60 600 8 1 -1 4 3600 -1 1 3 -1 -1 2 -1 -1 -1\n", "line 4: it has more than 18"),
+        (
+            SWF,
+            "8 0 0 60 600 8 1 -1 4 3600 -1 1 3 -1 -1 2 -1 -1 -1\n",
+            "line 4: it has more than 18",
+        ),
         (CSV, "8,ana,short,fold,soon,,,4,failed\n", "line 3: submit"),
         (CSV, "8,ana,short,fold,a,b,1,2,3,4,failed\n", "line 3: "),
-        (PBS, "11/14/2023 22:24:20;E;8.head;user=ana\n", "line 3: it has no end time"),
+        (
+            PBS,
+            "11/14/2023 22:24:20;E;8.head;user=ana\n",
+            "line 3: it has no end time",
+        ),
     ] {
-        let (found, summary) = read_with(format!("{sample}{row}").as_bytes(), &Options::default()).unwrap();
+        let (found, summary) =
+            read_with(format!("{sample}{row}").as_bytes(), &Options::default()).unwrap();
         assert_eq!((found.len(), summary.skipped), (1, 1), "{row}");
-        assert!(summary.problems[0].starts_with(cause), "{:?}", summary.problems);
+        assert!(
+            summary.problems[0].starts_with(cause),
+            "{:?}",
+            summary.problems
+        );
     }
 }
 
@@ -119,7 +157,15 @@ fn sacct_with_no_header_needs_its_columns() {
     assert!(refusal(rows).contains("--columns"));
     let columns = Some(header.split('|').map(str::to_lowercase).collect());
     assert_eq!(
-        read_with(rows.as_bytes(), &Options { columns, ..Options::default() }).unwrap().0,
+        read_with(
+            rows.as_bytes(),
+            &Options {
+                columns,
+                ..Options::default()
+            }
+        )
+        .unwrap()
+        .0,
         records(SACCT)
     );
 }
@@ -127,8 +173,19 @@ fn sacct_with_no_header_needs_its_columns() {
 #[test]
 fn a_time_with_no_zone_is_in_the_given_one() {
     let zone = TimeZone::fixed(jiff::tz::offset(1));
-    let found = read_with(SACCT.as_bytes(), &Options { zone, ..Options::default() }).unwrap().0;
-    assert_eq!(found[0].submit, Some(Instant::from_secs(1_700_000_000 - 3600)));
+    let found = read_with(
+        SACCT.as_bytes(),
+        &Options {
+            zone,
+            ..Options::default()
+        },
+    )
+    .unwrap()
+    .0;
+    assert_eq!(
+        found[0].submit,
+        Some(Instant::from_secs(1_700_000_000 - 3600))
+    );
 }
 
 #[test]
@@ -150,21 +207,44 @@ fn a_formula_stays_text_and_comes_back_as_it_was() {
 #[test]
 fn written_swf_is_in_submit_order_and_reads_back() {
     let late = records(SACCT).remove(0);
-    let early = Record { job: "3".into(), submit: Some(Instant::from_secs(1_600_000_000)), ..late.clone() };
+    let early = Record {
+        job: "3".into(),
+        submit: Some(Instant::from_secs(1_600_000_000)),
+        ..late.clone()
+    };
     let mut writer = swf::Writer::new(io::Cursor::new(Vec::new()));
-    [&late, &early].into_iter().for_each(|record| writer.add(record).unwrap());
+    [&late, &early]
+        .into_iter()
+        .for_each(|record| writer.add(record).unwrap());
     let mut out = Vec::new();
     writer.finish(None, &mut out).unwrap();
-    let times = |record: &Record| (record.job.clone(), record.submit, record.start, record.end, record.cpus);
-    let back: Vec<_> = records(str::from_utf8(&out).unwrap()).iter().map(times).collect();
+    let times = |record: &Record| {
+        (
+            record.job.clone(),
+            record.submit,
+            record.start,
+            record.end,
+            record.cpus,
+        )
+    };
+    let back: Vec<_> = records(str::from_utf8(&out).unwrap())
+        .iter()
+        .map(times)
+        .collect();
     assert_eq!(back, [times(&early), times(&late)]);
 }
 
 #[test]
 fn an_endless_line_is_refused() {
     for start in [SWF, CSV, SACCT, "{\"jobs\": [{\"name\": \""] {
-        let options = Options { longest_line: 1 << 20, ..Options::default() };
-        let error = read(start.as_bytes().chain(io::repeat(b'x')), &options, |_| Ok(())).unwrap_err();
+        let options = Options {
+            longest_line: 1 << 20,
+            ..Options::default()
+        };
+        let error = read(start.as_bytes().chain(io::repeat(b'x')), &options, |_| {
+            Ok(())
+        })
+        .unwrap_err();
         assert!(error.to_string().contains("--max-line"), "{error}");
     }
 }

@@ -25,7 +25,10 @@ impl Ad {
     }
 
     pub fn text(&self, name: &str) -> &str {
-        self.0.get(&name.to_ascii_lowercase()).and_then(Value::as_str).unwrap_or_default()
+        self.0
+            .get(&name.to_ascii_lowercase())
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 
     pub fn number(&self, name: &str) -> Option<f64> {
@@ -34,15 +37,27 @@ impl Ad {
 
     /// The first of these that is a number.
     pub fn count(&self, names: &[&str]) -> Option<u32> {
-        names.iter().find_map(|name| self.number(name)).map(|number| number.ceil() as u32)
+        names
+            .iter()
+            .find_map(|name| self.number(name))
+            .map(|number| number.ceil() as u32)
     }
 
     pub fn job_id(&self) -> Option<String> {
-        Some(format!("{}.{}", self.count(&["ClusterId"])?, self.count(&["ProcId"])?))
+        Some(format!(
+            "{}.{}",
+            self.count(&["ClusterId"])?,
+            self.count(&["ProcId"])?
+        ))
     }
 
     fn of(pairs: impl IntoIterator<Item = (String, Value)>) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect())
+        Self(
+            pairs
+                .into_iter()
+                .map(|(name, value)| (name.to_ascii_lowercase(), value))
+                .collect(),
+        )
     }
 }
 

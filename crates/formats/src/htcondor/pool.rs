@@ -45,17 +45,33 @@ pub fn slot_name(name: &str) -> String {
 }
 
 impl Pool<'_> {
-    pub fn schedule(&self, attempt_of: impl Fn(&Ad) -> Option<AttemptId>, now: Instant) -> Schedule {
+    pub fn schedule(
+        &self,
+        attempt_of: impl Fn(&Ad) -> Option<AttemptId>,
+        now: Instant,
+    ) -> Schedule {
         let machines = Vec::from_iter(self.whole_slots().into_iter().map(machine));
-        let places = BTreeMap::from_iter(machines.iter().map(|machine| machine.name.clone()).zip(0..));
-        let share = |slot, resources| Some(Share { machine: *places.get(&slot_name(slot))?, resources });
+        let places =
+            BTreeMap::from_iter(machines.iter().map(|machine| machine.name.clone()).zip(0..));
+        let share = |slot, resources| {
+            Some(Share {
+                machine: *places.get(&slot_name(slot))?,
+                resources,
+            })
+        };
 
-        let in_slots = || self.jobs.iter().filter(|job| IN_A_SLOT.contains(&status(job)));
+        let in_slots = || {
+            self.jobs
+                .iter()
+                .filter(|job| IN_A_SLOT.contains(&status(job)))
+        };
         let known: BTreeSet<_> = in_slots().map(|job| job.text("GlobalJobId")).collect();
         let listed = in_slots().filter_map(|job| {
             Some(Running {
                 shares: vec![share(job.text("RemoteHost"), wanted(job))?],
-                until: time(job, "JobCurrentStartDate").zip(limit(job)).map(|(start, limit)| start + limit),
+                until: time(job, "JobCurrentStartDate")
+                    .zip(limit(job))
+                    .map(|(start, limit)| start + limit),
                 attempt: attempt_of(job),
                 gpu_type: None,
             })
@@ -66,7 +82,10 @@ impl Pool<'_> {
                 && !known.contains(slot.text("GlobalJobId"))
         };
         let others = self.slots.iter().filter(is_busy).filter_map(|slot| {
-            Some(Running { shares: vec![share(slot.text("Name"), size(slot))?], ..Running::default() })
+            Some(Running {
+                shares: vec![share(slot.text("Name"), size(slot))?],
+                ..Running::default()
+            })
         });
         let running = Vec::from_iter(listed.chain(others));
 
@@ -82,7 +101,10 @@ impl Pool<'_> {
             inventory: Inventory {
                 machines,
                 partitions: vec![partition],
-                traits: EngineTraits { start_delay: self.cycle, ..EngineTraits::default() },
+                traits: EngineTraits {
+                    start_delay: self.cycle,
+                    ..EngineTraits::default()
+                },
                 associations: Vec::new(),
             },
             ..Schedule::default()
@@ -100,10 +122,18 @@ impl Pool<'_> {
             }
         }
         let observe = |(slot, place): (&Ad, u32)| {
-            let Resources { cpus, memory_mb, gpus } = size(slot);
-            let load = slot.number("TotalLoadAvg").zip(slot.number("TotalCpus").filter(|cpus| *cpus > 0.0));
+            let Resources {
+                cpus,
+                memory_mb,
+                gpus,
+            } = size(slot);
+            let load = slot
+                .number("TotalLoadAvg")
+                .zip(slot.number("TotalCpus").filter(|cpus| *cpus > 0.0));
             let load = load.map(|(load, cpus)| (load / cpus).clamp(0.0, 1.0));
-            let ours = busy.get(&place).map_or(0.0, |(feiras, all)| feiras / all.max(1.0));
+            let ours = busy
+                .get(&place)
+                .map_or(0.0, |(feiras, all)| feiras / all.max(1.0));
             Observation {
                 name: slot.text("Name").to_owned(),
                 hardware: Hardware {
@@ -122,13 +152,22 @@ impl Pool<'_> {
                 },
             }
         };
-        self.whole_slots().into_iter().zip(0..).map(observe).collect()
+        self.whole_slots()
+            .into_iter()
+            .zip(0..)
+            .map(observe)
+            .collect()
     }
 
     /// By name, since the collector keeps no order.
     fn whole_slots(&self) -> Vec<&Ad> {
-        let whole = self.slots.iter().filter(|slot| slot.text("SlotType") != "Dynamic");
-        BTreeMap::from_iter(whole.map(|slot| (slot.text("Name"), slot))).into_values().collect()
+        let whole = self
+            .slots
+            .iter()
+            .filter(|slot| slot.text("SlotType") != "Dynamic");
+        BTreeMap::from_iter(whole.map(|slot| (slot.text("Name"), slot)))
+            .into_values()
+            .collect()
     }
 
     fn pending(
@@ -139,23 +178,47 @@ impl Pool<'_> {
     ) -> Vec<Pending> {
         // Requirements are not evaluated here. A job that has long waited beside room for it cannot use that room.
         let is_passed_over = |job: &Ad| {
-            time(job, "EnteredCurrentStatus").is_some_and(|since| now - since > self.cycle * 2 + Span::MINUTE)
+            time(job, "EnteredCurrentStatus")
+                .is_some_and(|since| now - since > self.cycle * 2 + Span::MINUTE)
                 && free.iter().any(|free| free.holds(wanted(job)))
         };
-        let takes_a_slot =
-            |job: &Ad| job.count(&["JobUniverse"]).is_none_or(|kind| !SLOTLESS.contains(&kind));
-        let idle = self.jobs.iter().filter(|job| status(job) == IDLE && takes_a_slot(job));
+        let takes_a_slot = |job: &Ad| {
+            job.count(&["JobUniverse"])
+                .is_none_or(|kind| !SLOTLESS.contains(&kind))
+        };
+        let idle = self
+            .jobs
+            .iter()
+            .filter(|job| status(job) == IDLE && takes_a_slot(job));
         let mut idle = Vec::from_iter(idle.filter(|job| !is_passed_over(job)));
         let kind = |job: &Ad| {
             let priority = job.number("JobPrio").unwrap_or(0.0) as i64;
-            (std::cmp::Reverse(priority), job.count(&["ClusterId"]), wanted(job), limit(job))
+            (
+                std::cmp::Reverse(priority),
+                job.count(&["ClusterId"]),
+                wanted(job),
+                limit(job),
+            )
         };
         idle.sort_by_cached_key(|job| kind(job));
         let pending = |alike: &[&Ad]| {
-            let Resources { cpus, memory_mb, gpus } = wanted(alike[0]);
-            let memory = if memory_mb > 0 { Memory::PerNodeMb(memory_mb) } else { Memory::Default };
+            let Resources {
+                cpus,
+                memory_mb,
+                gpus,
+            } = wanted(alike[0]);
+            let memory = if memory_mb > 0 {
+                Memory::PerNodeMb(memory_mb)
+            } else {
+                Memory::Default
+            };
             Pending {
-                shape: Shape { cpus: Some(cpus), memory, gpus, ..Shape::default() },
+                shape: Shape {
+                    cpus: Some(cpus),
+                    memory,
+                    gpus,
+                    ..Shape::default()
+                },
                 partitions: vec![0],
                 limit: limit(alike[0]),
                 array_tasks: (alike.len() > 1).then_some(alike.len() as u32),
@@ -164,7 +227,9 @@ impl Pool<'_> {
                 association: 0,
             }
         };
-        idle.chunk_by(|one, next| kind(one) == kind(next)).map(pending).collect()
+        idle.chunk_by(|one, next| kind(one) == kind(next))
+            .map(pending)
+            .collect()
     }
 }
 
@@ -188,22 +253,35 @@ fn free(machines: &[Machine], running: &[Running]) -> BTreeSet<Resources> {
         left.memory_mb = left.memory_mb.saturating_sub(resources.memory_mb);
         left.gpus = left.gpus.saturating_sub(resources.gpus);
     }
-    free.into_iter().zip(machines).filter(|(_, machine)| !machine.down).map(|(free, _)| free).collect()
+    free.into_iter()
+        .zip(machines)
+        .filter(|(_, machine)| !machine.down)
+        .map(|(free, _)| free)
+        .collect()
 }
 
 /// A partitionable slot's `Cpus` are only those that are free.
 fn size(slot: &Ad) -> Resources {
     Resources {
         cpus: slot.count(&["TotalSlotCpus", "Cpus"]).unwrap_or(1),
-        memory_mb: slot.count(&["TotalSlotMemory", "Memory"]).unwrap_or(0).into(),
+        memory_mb: slot
+            .count(&["TotalSlotMemory", "Memory"])
+            .unwrap_or(0)
+            .into(),
         gpus: slot.count(&["TotalSlotGPUs", "GPUs"]).unwrap_or(0),
     }
 }
 
 fn wanted(job: &Ad) -> Resources {
     Resources {
-        cpus: job.count(&["CpusProvisioned", "RequestCpus"]).unwrap_or(1).max(1),
-        memory_mb: job.count(&["MemoryProvisioned", "RequestMemory"]).unwrap_or(0).into(),
+        cpus: job
+            .count(&["CpusProvisioned", "RequestCpus"])
+            .unwrap_or(1)
+            .max(1),
+        memory_mb: job
+            .count(&["MemoryProvisioned", "RequestMemory"])
+            .unwrap_or(0)
+            .into(),
         gpus: job.count(&["RequestGPUs"]).unwrap_or(0),
     }
 }
@@ -213,9 +291,11 @@ fn status(job: &Ad) -> u32 {
 }
 
 fn limit(job: &Ad) -> Option<Span> {
-    job.count(&["AllowedJobDuration", "AllowedExecuteDuration", "MaxRuntime"]).map(|secs| Span::SECOND * secs)
+    job.count(&["AllowedJobDuration", "AllowedExecuteDuration", "MaxRuntime"])
+        .map(|secs| Span::SECOND * secs)
 }
 
 fn time(job: &Ad, name: &str) -> Option<Instant> {
-    job.count(&[name]).map(|secs| Instant::default() + Span::SECOND * secs)
+    job.count(&[name])
+        .map(|secs| Instant::default() + Span::SECOND * secs)
 }

@@ -22,17 +22,24 @@ pub fn engine_job(ad: &Ad) -> Option<EngineJob> {
     let is_faulty = code.is_some_and(|code| !HELD_BY_HAND.contains(&code));
     let has_started = ad.count(&["NumJobStarts"]).is_some_and(|starts| starts > 0);
     let held_for = ["HoldReason", "LastHoldReason"].map(|name| ad.text(name));
-    let held_for = held_for.into_iter().find(|words| !words.is_empty()).unwrap_or_default();
-    let queued = |reason: String| EngineState::Queued { reason: Some(reason), planned_start: None };
+    let held_for = held_for
+        .into_iter()
+        .find(|words| !words.is_empty())
+        .unwrap_or_default();
+    let queued = |reason: String| EngineState::Queued {
+        reason: Some(reason),
+        planned_start: None,
+    };
     let ended = |outcome, words: String| EngineState::Ended { outcome, words };
     let removed_for = ad.text("RemoveReason");
     let state = match ad.count(&["JobStatus"])? {
         IDLE if !has_started => queued("no slot has been matched with it yet (Idle)".into()),
         HELD if !has_started && !is_faulty => queued(format!("it is held ({held_for})")),
         COMPLETED => ended(Outcome::Finished, "HTCondor says that it ended".into()),
-        REMOVED if removed_for.contains("SYSTEM_PERIODIC_REMOVE") => {
-            ended(Outcome::Failed, format!("HTCondor removed it: {removed_for}"))
-        }
+        REMOVED if removed_for.contains("SYSTEM_PERIODIC_REMOVE") => ended(
+            Outcome::Failed,
+            format!("HTCondor removed it: {removed_for}"),
+        ),
         REMOVED if !removed_for.contains("PeriodicRemove") => {
             ended(Outcome::Cancelled, "it was removed at HTCondor".into())
         }
@@ -46,7 +53,13 @@ pub fn engine_job(ad: &Ad) -> Option<EngineJob> {
                 Some(6..=8 | 14) => (Outcome::Refused, ""),
                 _ => (Outcome::Lost, ""),
             };
-            ended(outcome, format!("HTCondor held it: {}{advice}", held_for.trim_end_matches('.')))
+            ended(
+                outcome,
+                format!(
+                    "HTCondor held it: {}{advice}",
+                    held_for.trim_end_matches('.')
+                ),
+            )
         }
         IDLE | HELD | REMOVED => ended(Outcome::Lost, "HTCondor took its slot away".into()),
         _ => EngineState::Active,

@@ -14,8 +14,13 @@ const GRACE: Span = Span::MINUTE;
 /// In an error after which the job may still be in the queue.
 const IN_DOUBT: [&str; 3] = ["timed out", "timeout", "connection reset"];
 /// In an error that passes with time.
-const PASSING: [&str; 5] =
-    ["can't find address", "failed to connect", "connection refused", "max_jobs_", "authenticat"];
+const PASSING: [&str; 5] = [
+    "can't find address",
+    "failed to connect",
+    "connection refused",
+    "max_jobs_",
+    "authenticat",
+];
 
 /// One job, to be submitted from the directory that its files are named in.
 pub struct Description<'a> {
@@ -38,11 +43,23 @@ pub struct Transfer<'a> {
 impl Description<'_> {
     pub fn text(&self) -> Result<String, Malformed> {
         let Self { order, .. } = self;
-        let (mut lines, mut requirements) =
-            (request(order)?, Vec::from_iter(order.avoid.iter().map(|slot| other_than(slot))));
+        let (mut lines, mut requirements) = (
+            request(order)?,
+            Vec::from_iter(order.avoid.iter().map(|slot| other_than(slot))),
+        );
         // The first leaves out the wait for a turn to transfer, but is not enforced where nothing is transferred.
-        let limit = if self.transfer.is_some() { "allowed_execute_duration" } else { "allowed_job_duration" };
-        lines.push((limit, (order.limit + GRACE).secs().min(i32::MAX.into()).to_string()));
+        let limit = if self.transfer.is_some() {
+            "allowed_execute_duration"
+        } else {
+            "allowed_job_duration"
+        };
+        lines.push((
+            limit,
+            (order.limit + GRACE)
+                .secs()
+                .min(i32::MAX.into())
+                .to_string(),
+        ));
         let fixed = self.fixed()?;
         for given in self.site_commands.iter().chain(&order.settings.engine_args) {
             let (name, value) = command(given)?;
@@ -56,19 +73,28 @@ impl Description<'_> {
                 lines.push((name, value.to_owned()));
             }
         }
-        lines.extend((!requirements.is_empty()).then(|| ("requirements", requirements.join(" && "))));
-        let lines = lines.iter().chain(&fixed).map(|(name, value)| format!("{name} = {value}\n"));
+        lines.extend(
+            (!requirements.is_empty()).then(|| ("requirements", requirements.join(" && "))),
+        );
+        let lines = lines
+            .iter()
+            .chain(&fixed)
+            .map(|(name, value)| format!("{name} = {value}\n"));
         Ok(lines.chain(["queue\n".to_owned()]).collect())
     }
 
     /// What following the job depends on.
     fn fixed(&self) -> Result<Vec<(&'static str, String)>, Malformed> {
         let (program, arguments) = self.command.split_first().ok_or("the job has no program")?;
-        let arguments =
-            arguments.iter().map(|word| format!("'{}'", word.replace('\'', "''").replace('"', "\"\"")));
+        let arguments = arguments
+            .iter()
+            .map(|word| format!("'{}'", word.replace('\'', "''").replace('"', "\"\"")));
         let mut lines = vec![
             ("executable", literal(program)?),
-            ("arguments", literal(&format!("\"{}\"", Vec::from_iter(arguments).join(" ")))?),
+            (
+                "arguments",
+                literal(&format!("\"{}\"", Vec::from_iter(arguments).join(" ")))?,
+            ),
             ("batch_name", literal(self.token)?),
             ("initialdir", ".".into()),
             ("output", "runner.log".into()),
@@ -76,7 +102,10 @@ impl Description<'_> {
             ("periodic_remove", PERIODIC_REMOVE.into()),
             ("transfer_executable", self.transfer.is_some().to_string()),
             // With `NO`, HTCondor itself requires a machine of the same FileSystemDomain.
-            ("should_transfer_files", if self.transfer.is_some() { "YES" } else { "NO" }.into()),
+            (
+                "should_transfer_files",
+                if self.transfer.is_some() { "YES" } else { "NO" }.into(),
+            ),
         ];
         if let Some(Transfer { out, back }) = self.transfer {
             lines.extend([
@@ -96,27 +125,46 @@ pub fn command(given: &str) -> Result<(&str, &str), Malformed> {
         let name = name.strip_prefix('+').unwrap_or(name);
         !name.is_empty()
             && !name.eq_ignore_ascii_case("queue")
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c))
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_.".contains(c))
     };
-    let pair = given.split_once('=').map(|(name, value)| (name.trim(), value.trim()));
-    pair.filter(|(name, value)| is_name(name) && !value.contains(['\n', '\r']) && !value.ends_with('\\'))
-        .ok_or_else(|| {
-            let words = "write one as NAME=VALUE on one line, as in `request_disk=10G`";
-            Malformed(format!("`{}` is no HTCondor submit command; {words}", given.escape_debug()))
-        })
+    let pair = given
+        .split_once('=')
+        .map(|(name, value)| (name.trim(), value.trim()));
+    pair.filter(|(name, value)| {
+        is_name(name) && !value.contains(['\n', '\r']) && !value.ends_with('\\')
+    })
+    .ok_or_else(|| {
+        let words = "write one as NAME=VALUE on one line, as in `request_disk=10G`";
+        Malformed(format!(
+            "`{}` is no HTCondor submit command; {words}",
+            given.escape_debug()
+        ))
+    })
 }
 
 /// Reads the answer of `condor_submit -terse`, which is `13.0 - 13.0`.
 pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
-    let is_id = |id: &&str| id.split_once('.').is_some_and(|(cluster, _)| cluster.parse::<u64>().is_ok());
-    let id = stdout.lines().filter_map(|line| Some(line.split_once(" - ")?.0.trim())).rfind(is_id);
+    let is_id = |id: &&str| {
+        id.split_once('.')
+            .is_some_and(|(cluster, _)| cluster.parse::<u64>().is_ok())
+    };
+    let id = stdout
+        .lines()
+        .filter_map(|line| Some(line.split_once(" - ")?.0.trim()))
+        .rfind(is_id);
     let words = stderr.replace("ERROR: ", "");
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.to_lowercase().contains(phrase));
+    let says = |phrases: &[&str]| {
+        phrases
+            .iter()
+            .any(|phrase| words.to_lowercase().contains(phrase))
+    };
     match id {
         Some(id) if success => Submitted::Accepted { id: id.to_owned() },
-        _ if success || words.is_empty() => {
-            Submitted::Unknown { words: "`condor_submit` gave no job id".into() }
-        }
+        _ if success || words.is_empty() => Submitted::Unknown {
+            words: "`condor_submit` gave no job id".into(),
+        },
         // A commit that the pool's rules refuse has their words after this.
         _ if says(&IN_DOUBT) || words.ends_with("into the queue.") => Submitted::Unknown { words },
         _ if says(&PASSING) => Submitted::NotNow { words },
@@ -126,11 +174,24 @@ pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
 
 /// What the order asks for. Commands that follow these take their place.
 fn request(order: &Order) -> Result<Vec<(&str, String)>, Malformed> {
-    let shape @ Shape { nodes, ntasks_per_node, .. } = &order.resources;
-    if nodes.is_some_and(|nodes| nodes > 1) || ntasks_per_node.is_some_and(|most| most < shape.tasks()) {
-        return Err("HTCondor runs a job on one machine; leave out `--nodes` and `--ntasks-per-node`".into());
+    let shape @ Shape {
+        nodes,
+        ntasks_per_node,
+        ..
+    } = &order.resources;
+    if nodes.is_some_and(|nodes| nodes > 1)
+        || ntasks_per_node.is_some_and(|most| most < shape.tasks())
+    {
+        return Err(
+            "HTCondor runs a job on one machine; leave out `--nodes` and `--ntasks-per-node`"
+                .into(),
+        );
     }
-    let cpus = if shape.exclusive { "TARGET.TotalSlotCpus".into() } else { shape.total_cpus().to_string() };
+    let cpus = if shape.exclusive {
+        "TARGET.TotalSlotCpus".into()
+    } else {
+        shape.total_cpus().to_string()
+    };
     let memory = match shape.memory {
         Memory::Default => None,
         Memory::PerNodeMb(size) => Some(size.to_string()),
@@ -141,17 +202,34 @@ fn request(order: &Order) -> Result<Vec<(&str, String)>, Malformed> {
     let lines = [
         ("request_cpus", Some(cpus)),
         ("request_memory", memory),
-        ("request_gpus", (shape.gpus > 0).then(|| shape.gpus.to_string())),
-        ("require_gpus", kind.map(|kind| literal(&format!("DeviceName == {}", quoted(kind)))).transpose()?),
+        (
+            "request_gpus",
+            (shape.gpus > 0).then(|| shape.gpus.to_string()),
+        ),
+        (
+            "require_gpus",
+            kind.map(|kind| literal(&format!("DeviceName == {}", quoted(kind))))
+                .transpose()?,
+        ),
     ];
-    Ok(lines.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+    Ok(lines
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect())
 }
 
 /// Keeps a job off a slot and the parts of it. A name that could end the expression is no slot's.
 fn other_than(slot: &str) -> String {
     let plain = |c: &char| c.is_ascii_alphanumeric() || "@._-".contains(*c);
-    let slot: String = slot.chars().filter(plain).collect::<String>().replace('.', "[.]");
-    format!("!regexp(\"^{}$(DOLLAR)\", TARGET.Name)", slot.replacen('@', "(_[0-9]+)?@", 1))
+    let slot: String = slot
+        .chars()
+        .filter(plain)
+        .collect::<String>()
+        .replace('.', "[.]");
+    format!(
+        "!regexp(\"^{}$(DOLLAR)\", TARGET.Name)",
+        slot.replacen('@', "(_[0-9]+)?@", 1)
+    )
 }
 
 /// Text that no macro may change. HTCondor has no way to write a line break, or to shield `$$(`.

@@ -6,7 +6,15 @@ use feira_core::model::schedule::{Machine, Partition, Resources};
 
 use super::objects::{Object, sum, vnodes};
 
-const OUT_OF_USE: [&str; 7] = ["down", "offline", "unknown", "stale", "unresolvable", "maintenance", "sleep"];
+const OUT_OF_USE: [&str; 7] = [
+    "down",
+    "offline",
+    "unknown",
+    "stale",
+    "unresolvable",
+    "maintenance",
+    "sleep",
+];
 
 /// A machine is a host, with all of its vnodes.
 #[derive(Default)]
@@ -25,14 +33,20 @@ impl<'a> Hosts<'a> {
             let name = Some(vnode.text("resources_available.host")).filter(|name| !name.is_empty());
             let name = name.unwrap_or(&vnode.id);
             let place = *places.entry(name).or_insert_with(|| {
-                hosts.machines.push(Machine { name: name.to_owned(), ..Machine::default() });
+                hosts.machines.push(Machine {
+                    name: name.to_owned(),
+                    ..Machine::default()
+                });
                 hosts.assigned.push(Resources::default());
                 hosts.machines.len() - 1
             });
             let machine = &mut hosts.machines[place];
             machine.capacity = sum(machine.capacity, vnode.resources("resources_available"));
-            machine.down |= OUT_OF_USE.iter().any(|word| vnode.text("state").to_lowercase().contains(word));
-            hosts.assigned[place] = sum(hosts.assigned[place], vnode.resources("resources_assigned"));
+            machine.down |= OUT_OF_USE
+                .iter()
+                .any(|word| vnode.text("state").to_lowercase().contains(word));
+            hosts.assigned[place] =
+                sum(hosts.assigned[place], vnode.resources("resources_assigned"));
             hosts.vnodes.insert(&vnode.id, (place as u32, vnode));
         }
         hosts
@@ -52,7 +66,11 @@ impl<'a> Hosts<'a> {
 
     /// A routing queue stands for the queues that it feeds.
     pub fn partition(&self, queue: &Object, queues: &[Object], user: &str) -> Partition {
-        let feeds = |other: &&Object| queue.list("route_destinations").any(|name| name == other.id);
+        let feeds = |other: &&Object| {
+            queue
+                .list("route_destinations")
+                .any(|name| name == other.id)
+        };
         let mut ends = Vec::from_iter(queues.iter().filter(feeds));
         if ends.is_empty() {
             ends.push(queue);
@@ -86,11 +104,17 @@ impl<'a> Hosts<'a> {
 
     /// A queue has the vnodes that name it, or else those that name none. Many sites tie the two by `Qlist`.
     fn machines_of(&self, queue: &Object) -> Vec<u32> {
-        let has_own = self.vnodes.values().any(|(_, vnode)| vnode.text("queue") == queue.id);
+        let has_own = self
+            .vnodes
+            .values()
+            .any(|(_, vnode)| vnode.text("queue") == queue.id);
         let tag = queue.text("default_chunk.qlist");
         let serving = self.vnodes.values().filter(|(_, vnode)| {
             vnode.text("queue") == if has_own { queue.id.as_str() } else { "" }
-                && (tag.is_empty() || vnode.list("resources_available.qlist").any(|item| item == tag))
+                && (tag.is_empty()
+                    || vnode
+                        .list("resources_available.qlist")
+                        .any(|item| item == tag))
         });
         serving.map(|(place, _)| *place).collect()
     }
@@ -98,5 +122,7 @@ impl<'a> Hosts<'a> {
 
 /// Such a queue is named as its reservation is: `R12`, `S13` or `M14`.
 pub(super) fn is_of_a_reservation(queue: &str) -> bool {
-    queue.strip_prefix(['R', 'S', 'M']).is_some_and(|number| number.parse::<u64>().is_ok())
+    queue
+        .strip_prefix(['R', 'S', 'M'])
+        .is_some_and(|number| number.parse::<u64>().is_ok())
 }

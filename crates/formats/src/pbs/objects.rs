@@ -19,26 +19,37 @@ impl Object {
     /// Reads what `-F json` prints, line by line: PBS writes one attribute on each, and a quote or a
     /// backslash in anybody's job can keep the whole from being JSON.
     pub fn read_json(program: &str, text: &str) -> Result<Vec<Self>, Malformed> {
-        let (mut objects, mut path, mut is_whole) = (Vec::<Self>::new(), Vec::new(), text.trim().is_empty());
+        let (mut objects, mut path, mut is_whole) =
+            (Vec::<Self>::new(), Vec::new(), text.trim().is_empty());
         for line in text.lines().map(str::trim) {
-            let pair = line.strip_prefix('"').and_then(|rest| rest.split_once("\":"));
+            let pair = line
+                .strip_prefix('"')
+                .and_then(|rest| rest.split_once("\":"));
             match pair.map(|(key, value)| (key, value.trim().trim_end_matches(','))) {
                 Some((key, "{")) => {
                     path.push(key);
-                    objects.extend((path.len() == 2).then(|| Self { id: key.to_owned(), ..Self::default() }));
+                    objects.extend((path.len() == 2).then(|| Self {
+                        id: key.to_owned(),
+                        ..Self::default()
+                    }));
                 }
                 Some((key, value)) if path.len() >= 2 && !path.contains(&"Variable_List") => {
                     let key = [&path[2..], &[key]].concat().join(".").to_lowercase();
-                    let text =
-                        serde_json::from_str(value).unwrap_or_else(|_| value.trim_matches('"').to_owned());
-                    objects.last_mut().map(|object| object.attributes.entry(key).or_insert(text));
+                    let text = serde_json::from_str(value)
+                        .unwrap_or_else(|_| value.trim_matches('"').to_owned());
+                    objects
+                        .last_mut()
+                        .map(|object| object.attributes.entry(key).or_insert(text));
                 }
                 None if ["}", "},"].contains(&line) => is_whole = path.pop().is_none(),
                 _ => {}
             }
         }
-        let cause =
-            || Malformed(format!("cannot read what `{program} -F json` prints; it needs PBS 18 or later"));
+        let cause = || {
+            Malformed(format!(
+                "cannot read what `{program} -F json` prints; it needs PBS 18 or later"
+            ))
+        };
         is_whole.then_some(objects).ok_or_else(cause)
     }
 
@@ -47,9 +58,16 @@ impl Object {
         let mut objects = Vec::<Self>::new();
         for line in text.lines() {
             if let Some(id) = line.strip_prefix("Resv ID: ") {
-                objects.push(Self { id: id.trim().to_owned(), ..Self::default() });
-            } else if let Some(((key, value), object)) = line.split_once(" = ").zip(objects.last_mut()) {
-                object.attributes.insert(key.trim().to_lowercase(), value.trim().to_owned());
+                objects.push(Self {
+                    id: id.trim().to_owned(),
+                    ..Self::default()
+                });
+            } else if let Some(((key, value), object)) =
+                line.split_once(" = ").zip(objects.last_mut())
+            {
+                object
+                    .attributes
+                    .insert(key.trim().to_lowercase(), value.trim().to_owned());
             }
         }
         objects
@@ -69,7 +87,10 @@ impl Object {
     }
 
     pub(super) fn list(&self, key: &str) -> impl Iterator<Item = &str> + Clone + use<'_> {
-        self.text(key).split(',').map(str::trim).filter(|item| !item.is_empty())
+        self.text(key)
+            .split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
     }
 
     pub(super) fn span(&self, key: &str) -> Option<Span> {
@@ -79,10 +100,14 @@ impl Object {
     /// In words, or in seconds as vnodes have it.
     pub(super) fn instant(&self, key: &str) -> Option<Instant> {
         let in_words = || {
-            let time = jiff::civil::DateTime::strptime("%a %b %e %H:%M:%S %Y", self.text(key)).ok()?;
+            let time =
+                jiff::civil::DateTime::strptime("%a %b %e %H:%M:%S %Y", self.text(key)).ok()?;
             Some(jiff::tz::Offset::UTC.to_timestamp(time).ok()?.as_second())
         };
-        self.number::<u32>(key).map(i64::from).or_else(in_words).map(Instant::from_secs)
+        self.number::<u32>(key)
+            .map(i64::from)
+            .or_else(in_words)
+            .map(Instant::from_secs)
     }
 
     pub(super) fn resources(&self, list: &str) -> Resources {
@@ -95,9 +120,14 @@ pub(super) fn vnodes(text: &str) -> impl Iterator<Item = (&str, Resources)> {
     text.split('+').filter(|part| !part.is_empty()).map(|part| {
         let part = part.trim_matches(['(', ')']);
         let amount = |name: &str| {
-            part.split(':').find_map(|item| item.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default()
+            part.split(':')
+                .find_map(|item| item.strip_prefix(name)?.strip_prefix('='))
+                .unwrap_or_default()
         };
-        (part.split(':').next().unwrap_or_default(), resources(amount))
+        (
+            part.split(':').next().unwrap_or_default(),
+            resources(amount),
+        )
     })
 }
 

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use feira_core::model::monitor::{Hardware, Observation, Reading};
 use feira_core::model::request::{Memory, Shape};
 use feira_core::model::schedule::{
-    EngineTraits, Inventory, Machine, Partition, Pending, Planned, Reservation, Resources, Running, Schedule,
-    Share,
+    EngineTraits, Inventory, Machine, Partition, Pending, Planned, Reservation, Resources, Running,
+    Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, Span};
 
@@ -38,18 +38,28 @@ impl Listings<'_> {
         now: Instant,
     ) -> Result<Schedule, Malformed> {
         let hosts = Hosts::new(self.vnodes);
-        let mut partitions =
-            Vec::from_iter(self.queues.iter().map(|queue| hosts.partition(queue, self.queues, user)));
+        let mut partitions = Vec::from_iter(
+            self.queues
+                .iter()
+                .map(|queue| hosts.partition(queue, self.queues, user)),
+        );
         qsub::open_first(&mut partitions, named, self.server.text("default_queue"))?;
         let hides_jobs = !self.server.is("query_other_jobs");
         let reservations = self.reservations.iter().filter_map(|reserved| {
             Some(Reservation {
-                machines: hosts.shares(reserved.text("resv_nodes")).into_keys().collect(),
+                machines: hosts
+                    .shares(reserved.text("resv_nodes"))
+                    .into_keys()
+                    .collect(),
                 start: reserved.instant("reserve_start")? - qsub::GRACE,
                 end: reserved.instant("reserve_end")?,
             })
         });
-        let traits = EngineTraits { start_delay: START_DELAY, hides_jobs, ..EngineTraits::default() };
+        let traits = EngineTraits {
+            start_delay: START_DELAY,
+            hides_jobs,
+            ..EngineTraits::default()
+        };
         Ok(Schedule {
             taken_at: now,
             pilots: Vec::new(),
@@ -57,7 +67,12 @@ impl Listings<'_> {
             pending: self.pending(&hosts, &partitions, &attempt_of),
             reservations: reservations.collect(),
             quotas: Vec::new(),
-            inventory: Inventory { machines: hosts.machines, partitions, traits, associations: Vec::new() },
+            inventory: Inventory {
+                machines: hosts.machines,
+                partitions,
+                traits,
+                associations: Vec::new(),
+            },
             out_of_line: Vec::new(),
             powered_down: Vec::new(),
         })
@@ -88,17 +103,26 @@ impl Listings<'_> {
         now: Instant,
     ) -> Vec<Running> {
         let (mut running, mut unexplained) = (Vec::new(), hosts.assigned.clone());
-        for job in self.jobs.iter().filter(|job| ["R", "E"].contains(&job.text("job_state"))) {
-            let shares = hosts.shares(job.text("exec_vnode")).into_iter().map(|(machine, mut resources)| {
-                let left = &mut unexplained[machine as usize];
-                *left = left.less(resources);
-                if is_exclusive(job) {
-                    resources.cpus = hosts.machines[machine as usize].capacity.cpus;
-                }
-                Share { machine, resources }
-            });
-            let until =
-                job.span("resource_list.walltime").map(|limit| job.instant("stime").unwrap_or(now) + limit);
+        for job in self
+            .jobs
+            .iter()
+            .filter(|job| ["R", "E"].contains(&job.text("job_state")))
+        {
+            let shares =
+                hosts
+                    .shares(job.text("exec_vnode"))
+                    .into_iter()
+                    .map(|(machine, mut resources)| {
+                        let left = &mut unexplained[machine as usize];
+                        *left = left.less(resources);
+                        if is_exclusive(job) {
+                            resources.cpus = hosts.machines[machine as usize].capacity.cpus;
+                        }
+                        Share { machine, resources }
+                    });
+            let until = job
+                .span("resource_list.walltime")
+                .map(|limit| job.instant("stime").unwrap_or(now) + limit);
             running.push(Running {
                 shares: shares.collect(),
                 until,
@@ -107,14 +131,18 @@ impl Listings<'_> {
             });
         }
         // A reservation that has begun shows as assigned too, and is counted by itself.
-        let begun = self
-            .reservations
-            .iter()
-            .filter(|it| it.instant("reserve_start").is_some_and(|start| start <= now));
-        for machine in begun.flat_map(|reserved| hosts.shares(reserved.text("resv_nodes")).into_keys()) {
+        let begun = self.reservations.iter().filter(|it| {
+            it.instant("reserve_start")
+                .is_some_and(|start| start <= now)
+        });
+        for machine in
+            begun.flat_map(|reserved| hosts.shares(reserved.text("resv_nodes")).into_keys())
+        {
             unexplained[machine as usize] = Resources::default();
         }
-        let shares = (0..).zip(unexplained).map(|(machine, resources)| Share { machine, resources });
+        let shares = (0..)
+            .zip(unexplained)
+            .map(|(machine, resources)| Share { machine, resources });
         let shares: Vec<_> = shares.filter(|share| share.resources.cpus > 0).collect();
         if !shares.is_empty() {
             running.push(Running {
@@ -141,23 +169,40 @@ impl Listings<'_> {
                 && !job.can_never_run()
         }));
         waiting.sort_by_cached_key(|job| {
-            let queue = self.queues.iter().find(|queue| queue.id == job.text("queue"));
-            Reverse(queue.and_then(|queue| queue.number::<i64>("priority")).unwrap_or(0))
+            let queue = self
+                .queues
+                .iter()
+                .find(|queue| queue.id == job.text("queue"));
+            Reverse(
+                queue
+                    .and_then(|queue| queue.number::<i64>("priority"))
+                    .unwrap_or(0),
+            )
         });
         let is_one_array = |a: &&Object, b: &&Object| {
-            a.id.split_once('[').zip(b.id.split_once('[')).is_some_and(|((a, _), (b, _))| a == b)
+            a.id.split_once('[')
+                .zip(b.id.split_once('['))
+                .is_some_and(|((a, _), (b, _))| a == b)
         };
         let pending = waiting.chunk_by(is_one_array).map(|tasks| {
             let job = tasks[0];
-            let machines = Vec::from_iter(hosts.shares(job.text("estimated.exec_vnode")).into_keys());
-            let start = job.instant("estimated.start_time").filter(|_| !machines.is_empty());
-            let named = (0..).zip(partitions).filter(|(_, queue)| queue.name == job.text("queue"));
+            let machines =
+                Vec::from_iter(hosts.shares(job.text("estimated.exec_vnode")).into_keys());
+            let start = job
+                .instant("estimated.start_time")
+                .filter(|_| !machines.is_empty());
+            let named = (0..)
+                .zip(partitions)
+                .filter(|(_, queue)| queue.name == job.text("queue"));
             Pending {
                 shape: shape(job),
                 partitions: named.map(|(place, _)| place).collect(),
                 limit: job.span("resource_list.walltime"),
                 array_tasks: job.id.contains('[').then_some(tasks.len() as u32),
-                planned: start.map(|start| Planned { start: start - qsub::GRACE, machines }),
+                planned: start.map(|start| Planned {
+                    start: start - qsub::GRACE,
+                    machines,
+                }),
                 attempt: attempt_of(job),
                 association: 0,
             }
@@ -172,9 +217,15 @@ fn is_exclusive(job: &Object) -> bool {
 
 /// Each chunk is a task. Chunks of unequal sizes count as their mean.
 fn shape(job: &Object) -> Shape {
-    let (total, place) = (job.resources("resource_list"), job.text("resource_list.place"));
-    let chunks =
-        job.number("resource_list.nodect").filter(|_| !place.contains("pack")).unwrap_or(1u32).max(1);
+    let (total, place) = (
+        job.resources("resource_list"),
+        job.text("resource_list.place"),
+    );
+    let chunks = job
+        .number("resource_list.nodect")
+        .filter(|_| !place.contains("pack"))
+        .unwrap_or(1u32)
+        .max(1);
     Shape {
         ntasks: Some(chunks),
         cpus: Some(total.cpus.div_ceil(chunks).max(1)),

@@ -23,20 +23,32 @@ impl Object {
 
     pub fn engine_job(&self) -> EngineJob {
         let comment = self.text("comment");
-        let ended = |outcome| EngineState::Ended { outcome, words: format!("PBS says: {comment}") };
+        let ended = |outcome| EngineState::Ended {
+            outcome,
+            words: format!("PBS says: {comment}"),
+        };
         let state = match self.text("job_state") {
             "Q" if self.can_never_run() => ended(Outcome::Refused),
             // Only a manager could release it.
             "H" if comment.contains("too many failed attempts") => ended(Outcome::Lost),
             "Q" | "H" | "W" | "T" => EngineState::Queued {
-                reason: (!comment.is_empty())
-                    .then(|| comment.trim_start_matches("Not Running: ").trim().to_owned()),
+                reason: (!comment.is_empty()).then(|| {
+                    comment
+                        .trim_start_matches("Not Running: ")
+                        .trim()
+                        .to_owned()
+                }),
                 planned_start: self.instant("estimated.start_time"),
             },
             "F" | "X" => {
-                let status = self.number::<i32>("exit_status").map(|status| format!(" (status {status})"));
+                let status = self
+                    .number::<i32>("exit_status")
+                    .map(|status| format!(" (status {status})"));
                 let words = format!("PBS says: {comment}{}", status.unwrap_or_default());
-                EngineState::Ended { outcome: self.outcome(), words }
+                EngineState::Ended {
+                    outcome: self.outcome(),
+                    words,
+                }
             }
             _ => EngineState::Active,
         };
@@ -45,7 +57,10 @@ impl Object {
 
     /// None unless it has finished. An array's own entry only sums up its tasks'.
     pub fn record(&self) -> Option<Record> {
-        let (asked, used) = (self.resources("resource_list"), self.resources("resources_used"));
+        let (asked, used) = (
+            self.resources("resource_list"),
+            self.resources("resources_used"),
+        );
         let record = Record {
             job: self.id.split('.').next()?.to_owned(),
             user: self.owner().to_owned(),
@@ -69,7 +84,8 @@ impl Object {
             cpu_time: self.span("resources_used.cput"),
             ..Record::default()
         };
-        (["F", "X"].contains(&self.text("job_state")) && !self.id.contains("[]")).then(|| record.completed())
+        (["F", "X"].contains(&self.text("job_state")) && !self.id.contains("[]"))
+            .then(|| record.completed())
     }
 
     pub(super) fn can_never_run(&self) -> bool {
@@ -77,7 +93,9 @@ impl Object {
     }
 
     fn outcome(&self) -> Outcome {
-        let times = self.span("resources_used.walltime").zip(self.span("resource_list.walltime"));
+        let times = self
+            .span("resources_used.walltime")
+            .zip(self.span("resource_list.walltime"));
         match self.number("exit_status") {
             Some(PAST_WALLTIME) => Outcome::TimedOut,
             Some(256..) if times.is_some_and(|(used, limit)| used >= limit) => Outcome::TimedOut,
@@ -92,5 +110,8 @@ impl Object {
 
 /// As `qselect -t` takes it.
 pub fn stamp(time: Instant) -> String {
-    jiff::Timestamp::from_second(time.secs()).unwrap_or_default().strftime("%Y%m%d%H%M.%S").to_string()
+    jiff::Timestamp::from_second(time.secs())
+        .unwrap_or_default()
+        .strftime("%Y%m%d%H%M.%S")
+        .to_string()
 }

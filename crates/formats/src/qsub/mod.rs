@@ -41,15 +41,30 @@ const PASSING: [&str; 7] = [
 
 /// The limit that the engine is given, in seconds.
 pub fn limit_s(order: &Order, inventory: &Inventory) -> i64 {
-    let queue = inventory.partitions.iter().find(|queue| queue.name == order.partition);
-    let most = queue.and_then(|queue| queue.max_time).unwrap_or(order.limit + GRACE);
-    (order.limit + GRACE).min(most).max(order.limit).round_up(Span::SECOND).secs()
+    let queue = inventory
+        .partitions
+        .iter()
+        .find(|queue| queue.name == order.partition);
+    let most = queue
+        .and_then(|queue| queue.max_time)
+        .unwrap_or(order.limit + GRACE);
+    (order.limit + GRACE)
+        .min(most)
+        .max(order.limit)
+        .round_up(Span::SECOND)
+        .secs()
 }
 
 /// The CPUs of the largest machine in the order's queue.
 pub fn most_cpus(order: &Order, inventory: &Inventory) -> Option<u32> {
-    let queue = inventory.partitions.iter().find(|queue| queue.name == order.partition)?;
-    let machines = queue.machines.iter().filter_map(|&place| inventory.machines.get(place as usize));
+    let queue = inventory
+        .partitions
+        .iter()
+        .find(|queue| queue.name == order.partition)?;
+    let machines = queue
+        .machines
+        .iter()
+        .filter_map(|&place| inventory.machines.get(place as usize));
     machines.map(|machine| machine.capacity.cpus).max()
 }
 
@@ -57,7 +72,9 @@ pub fn most_cpus(order: &Order, inventory: &Inventory) -> Option<u32> {
 pub fn engine_arguments<'a>(site: &'a [String], order: &'a Order) -> impl Iterator<Item = &'a str> {
     let given = site.iter().chain(&order.settings.engine_args);
     given.flat_map(|argument| match argument.split_once(' ') {
-        Some(("-pe", rest)) => std::iter::once("-pe").chain(rest.split_whitespace()).collect(),
+        Some(("-pe", rest)) => std::iter::once("-pe")
+            .chain(rest.split_whitespace())
+            .collect(),
         Some((option, value)) if option.starts_with('-') => vec![option, value.trim_start()],
         _ => vec![argument.as_str()],
     })
@@ -67,11 +84,19 @@ pub fn engine_arguments<'a>(site: &'a [String], order: &'a Order) -> impl Iterat
 pub fn outcome(id: Option<&str>, success: bool, said: &str) -> Submitted {
     let words = ["Unable to run job: ", "qsub: ", "error: ", "; Exiting."]
         .iter()
-        .fold(said.trim().to_owned(), |words, noise| words.replace(noise, ""));
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.to_lowercase().contains(phrase));
+        .fold(said.trim().to_owned(), |words, noise| {
+            words.replace(noise, "")
+        });
+    let says = |phrases: &[&str]| {
+        phrases
+            .iter()
+            .any(|phrase| words.to_lowercase().contains(phrase))
+    };
     match id {
         Some(id) if success => Submitted::Accepted { id: id.to_owned() },
-        _ if success || words.is_empty() => Submitted::Unknown { words: "`qsub` gave no job id".into() },
+        _ if success || words.is_empty() => Submitted::Unknown {
+            words: "`qsub` gave no job id".into(),
+        },
         _ if says(&IN_DOUBT) => Submitted::Unknown { words },
         _ if says(&PASSING) => Submitted::NotNow { words },
         _ => Submitted::Refused { words },
@@ -84,9 +109,14 @@ pub fn open_first(
     named: &BTreeSet<String>,
     default: &str,
 ) -> Result<(), crate::Malformed> {
-    if let Some(name) = named.iter().find(|name| queues.iter().all(|queue| queue.name != **name)) {
+    if let Some(name) = named
+        .iter()
+        .find(|name| queues.iter().all(|queue| queue.name != **name))
+    {
         let known = Vec::from_iter(queues.iter().map(|queue| queue.name.as_str())).join(", ");
-        return Err(crate::Malformed(format!("the cluster has no queue `{name}`; it has {known}")));
+        return Err(crate::Malformed(format!(
+            "the cluster has no queue `{name}`; it has {known}"
+        )));
     }
     for queue in queues.iter_mut() {
         queue.closed |= !named.is_empty() && !named.contains(&queue.name);
@@ -99,7 +129,9 @@ pub fn open_first(
 pub fn is_of_the_job(name: &str) -> bool {
     let whole = "JOB_ID JOB_NAME NSLOTS NHOSTS NQUEUES QUEUE PE PE_HOSTFILE RESTARTED ENVIRONMENT HOSTNAME \
                  TMPDIR TMP NCPUS OMP_NUM_THREADS";
-    name.starts_with("SGE_") || name.starts_with("PBS_") || whole.split(' ').any(|known| known == name)
+    name.starts_with("SGE_")
+        || name.starts_with("PBS_")
+        || whole.split(' ').any(|known| known == name)
 }
 
 #[cfg(test)]
@@ -121,8 +153,14 @@ pub(crate) mod tests {
 
     #[test]
     fn grace_never_takes_a_job_past_its_queues_limit() {
-        let queue = Partition { max_time: Some(Span::HOUR), ..Partition::default() };
-        let inventory = Inventory { partitions: vec![queue], ..Inventory::default() };
+        let queue = Partition {
+            max_time: Some(Span::HOUR),
+            ..Partition::default()
+        };
+        let inventory = Inventory {
+            partitions: vec![queue],
+            ..Inventory::default()
+        };
         assert_eq!(limit_s(&order("", Shape::default()), &inventory), 3600);
     }
 }

@@ -15,7 +15,12 @@ pub struct Task<'a> {
 impl Task<'_> {
     /// Those that the engine would set for the user's job, and sets otherwise for Feira's runner.
     pub fn job_variables(&self) -> Vec<(&'static str, String)> {
-        let Self { order, index, submit_dir, .. } = *self;
+        let Self {
+            order,
+            index,
+            submit_dir,
+            ..
+        } = *self;
         if self.dialect == Dialect::Pbs {
             let mut variables = vec![
                 ("PBS_O_WORKDIR", submit_dir.to_owned()),
@@ -34,17 +39,26 @@ impl Task<'_> {
             return variables;
         }
         let array = order.array.as_ref();
-        let defined = |number: Option<u64>| number.map_or("undefined".into(), |number| number.to_string());
+        let defined =
+            |number: Option<u64>| number.map_or("undefined".into(), |number| number.to_string());
         vec![
             ("SGE_O_WORKDIR", submit_dir.to_owned()),
             ("JOB_NAME", order.name.clone()),
             ("SGE_TASK_ID", defined(index)),
-            ("SGE_TASK_FIRST", defined(array.and_then(|array| array.index(0)))),
+            (
+                "SGE_TASK_FIRST",
+                defined(array.and_then(|array| array.index(0))),
+            ),
             (
                 "SGE_TASK_LAST",
-                defined(array.and_then(|array| array.index(array.count().saturating_sub(1) as u32))),
+                defined(
+                    array.and_then(|array| array.index(array.count().saturating_sub(1) as u32)),
+                ),
             ),
-            ("SGE_TASK_STEPSIZE", defined(array.and_then(|array| Some(array.ranges.first()?.step.into())))),
+            (
+                "SGE_TASK_STEPSIZE",
+                defined(array.and_then(|array| Some(array.ranges.first()?.step.into()))),
+            ),
         ]
     }
 
@@ -52,7 +66,10 @@ impl Task<'_> {
     pub fn site_variables(&self, hosts: usize, hosts_file: &str) -> Vec<(&'static str, String)> {
         let (order, shape) = (self.order, &self.order.resources);
         if self.dialect == Dialect::Pbs {
-            let index = self.index.map(|index| format!("[{index}]")).unwrap_or_default();
+            let index = self
+                .index
+                .map(|index| format!("[{index}]"))
+                .unwrap_or_default();
             return vec![
                 ("PBS_JOBID", format!("{}{index}", order.job)),
                 ("PBS_QUEUE", order.partition.clone()),
@@ -90,7 +107,10 @@ impl Task<'_> {
 
     /// The pattern of the name that a log file has in a directory. `stream` is `o` or `e`.
     pub fn log_name(&self, stream: char) -> String {
-        format!("%x.{stream}%A{}", if self.index.is_some() { ".%a" } else { "" })
+        format!(
+            "%x.{stream}%A{}",
+            if self.index.is_some() { ".%a" } else { "" }
+        )
     }
 
     fn cpus_on_a_machine(&self) -> u64 {

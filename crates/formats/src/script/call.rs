@@ -29,9 +29,15 @@ impl SbatchCall {
             check(name)?;
             let needs_value = known.is_some_and(|known| known.needs_value);
             let value = attached.or_else(|| words.next_if(|_| needs_value).map(String::as_str));
-            options.push(value.map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}")));
+            options.push(
+                value.map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}")),
+            );
         }
-        Ok(Self { options, script: words.next().cloned(), args: words.cloned().collect() })
+        Ok(Self {
+            options,
+            script: words.next().cloned(),
+            args: words.cloned().collect(),
+        })
     }
 
     /// Whether the id is to be printed alone.
@@ -44,7 +50,10 @@ impl SbatchCall {
         script.dialect = Some(Dialect::Slurm);
         let sbatch = script.sbatch.get_or_insert_default();
         sbatch.read_command_line(&self.options)?;
-        if sbatch.remove("signal").is_some_and(|signal| format!("--signal={signal}") != NEXTFLOWS_SIGNAL) {
+        if sbatch
+            .remove("signal")
+            .is_some_and(|signal| format!("--signal={signal}") != NEXTFLOWS_SIGNAL)
+        {
             return Err(format!(
                 "Feira's `sbatch` sends no `--signal`; it only lets `{NEXTFLOWS_SIGNAL}` pass"
             ));
@@ -69,5 +78,6 @@ fn check(name: &str) -> Result<(), String> {
 /// `SLURM_JOB_ID` must stay Slurm's own. It also asks `scontrol` for the nodes, which only Slurm has.
 fn fit_psij(text: &str) -> String {
     let hosts = r#"if [ -n "$SLURMD_NODENAME" ]; then scontrol show hostnames; else uname -n; fi"#;
-    text.replace("/$SLURM_JOB_ID.", "/$FEIRA_JOB_ID.").replace("scontrol show hostnames", hosts)
+    text.replace("/$SLURM_JOB_ID.", "/$FEIRA_JOB_ID.")
+        .replace("scontrol show hostnames", hosts)
 }

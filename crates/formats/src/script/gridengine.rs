@@ -9,7 +9,8 @@ use crate::{Malformed, array, size};
 
 /// In the name of a parallel environment whose slots are ranks. Those of any other are one machine's CPUs.
 const FOR_RANKS: [&str; 4] = ["mpi", "orte", "fill", "robin"];
-const WITH_A_VALUE: &str = "-A -ac -b -e -j -js -l -M -m -N -now -o -P -p -q -R -r -S -t -tc -v -w -wd";
+const WITH_A_VALUE: &str =
+    "-A -ac -b -e -j -js -l -M -m -N -now -o -P -p -q -R -r -S -t -tc -v -w -wd";
 
 #[derive(Default)]
 pub(super) struct GridEngine {
@@ -19,10 +20,22 @@ pub(super) struct GridEngine {
 
 impl Options for GridEngine {
     fn values_of(option: &str) -> usize {
-        if option == "-pe" { 2 } else { WITH_A_VALUE.split(' ').filter(|known| *known == option).count() }
+        if option == "-pe" {
+            2
+        } else {
+            WITH_A_VALUE
+                .split(' ')
+                .filter(|known| *known == option)
+                .count()
+        }
     }
 
-    fn take(&mut self, option: &str, values: &[&str], asked: &mut Asked) -> Result<bool, Malformed> {
+    fn take(
+        &mut self,
+        option: &str,
+        values: &[&str],
+        asked: &mut Asked,
+    ) -> Result<bool, Malformed> {
         match (option, values) {
             ("-l", [list]) => list
                 .split(',')
@@ -33,7 +46,11 @@ impl Options for GridEngine {
                 let slots = Some(count(range.split('-').next().unwrap_or_default())?);
                 let sizing = &mut asked.sbatch.sizing;
                 let for_ranks = FOR_RANKS.iter().any(|part| name.contains(part));
-                (sizing.ntasks, sizing.cpus) = if for_ranks { (slots, None) } else { (None, slots) };
+                (sizing.ntasks, sizing.cpus) = if for_ranks {
+                    (slots, None)
+                } else {
+                    (None, slots)
+                };
             }
             ("-t", [range]) => asked.sbatch.array = Some(array::parse(range)?),
             ("-tc", [most]) => self.at_once = Some(count(most)?),

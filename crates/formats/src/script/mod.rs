@@ -73,7 +73,11 @@ impl Script {
             None => crate::bytes::to_text(OsStr::from_bytes(bytes)),
         };
         let text = text.replace("\r\n", "\n");
-        let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
+        let text = if text.contains('\n') {
+            text
+        } else {
+            text.replace('\r', "\n")
+        };
         let mut script = Self::default();
         let mut in_head = true;
         let mut engines = BTreeMap::<Dialect, Vec<Result<Directive, LineError>>>::new();
@@ -88,10 +92,14 @@ impl Script {
                 ));
             }
             in_head &= start.is_empty() || start.starts_with('#');
-            script.calls_srun |=
-                start.split_whitespace().find(|word| !["time", "exec"].contains(word)) == Some("srun");
+            script.calls_srun |= start
+                .split_whitespace()
+                .find(|word| !["time", "exec"].contains(word))
+                == Some("srun");
 
-            let Some((dialect, rest)) = marked(start) else { continue };
+            let Some((dialect, rest)) = marked(start) else {
+                continue;
+            };
             let ignored = match dialect {
                 Some(dialect) if engines.contains_key(&dialect) && line.starts_with("#$") => None,
                 _ if !in_head => Some("ignored, since it comes after the first command"),
@@ -107,7 +115,9 @@ impl Script {
                 _ => None,
             };
             if let Some(cause) = ignored {
-                script.remarks.extend((script.remarks.len() < MOST_REMARKS).then(|| fault(cause)));
+                script
+                    .remarks
+                    .extend((script.remarks.len() < MOST_REMARKS).then(|| fault(cause)));
                 continue;
             }
             let directive = Directive::read(number, line, rest, dialect);
@@ -117,8 +127,14 @@ impl Script {
             }
         }
         // A script that looks for `srun` knows how to do without.
-        script.calls_srun &= !["-v srun", "which srun", "type srun"].iter().any(|probe| text.contains(probe));
-        script.text = if text.trim_start().starts_with("#!") { text.trim_start().to_owned() } else { text };
+        script.calls_srun &= !["-v srun", "which srun", "type srun"]
+            .iter()
+            .any(|probe| text.contains(probe));
+        script.text = if text.trim_start().starts_with("#!") {
+            text.trim_start().to_owned()
+        } else {
+            text
+        };
         if let Some((dialect, directives)) = engines.pop_first() {
             for (other, lines) in engines {
                 let cause = format!(
@@ -126,11 +142,18 @@ impl Script {
                     other.marker(),
                     dialect.marker()
                 );
-                let first =
-                    lines.into_iter().next().map(|line| line.map_or_else(|error| error, |it| it.error("")));
-                script.remarks.extend(first.map(|first| LineError { cause, ..first }));
+                let first = lines
+                    .into_iter()
+                    .next()
+                    .map(|line| line.map_or_else(|error| error, |it| it.error("")));
+                script
+                    .remarks
+                    .extend(first.map(|first| LineError { cause, ..first }));
             }
-            script.take(dialect, &directives.into_iter().collect::<Result<Vec<_>, _>>()?)?;
+            script.take(
+                dialect,
+                &directives.into_iter().collect::<Result<Vec<_>, _>>()?,
+            )?;
         }
         Ok(script)
     }
@@ -148,13 +171,21 @@ impl Script {
         };
         // To Grid Engine `-S` goes over `#!`. In PBS, that shell runs the script as a program.
         let has_own = self.text.starts_with("#!");
-        if let Some(shell) = asked.shell.filter(|_| !has_own || dialect == Dialect::GridEngine) {
-            let rest = self.text.split_once('\n').filter(|_| has_own).map_or(&*self.text, |(_, rest)| rest);
+        if let Some(shell) = asked
+            .shell
+            .filter(|_| !has_own || dialect == Dialect::GridEngine)
+        {
+            let rest = self
+                .text
+                .split_once('\n')
+                .filter(|_| has_own)
+                .map_or(&*self.text, |(_, rest)| rest);
             if !self.text.starts_with(&format!("#!{shell}")) {
                 self.text = format!("#!{shell}\n{rest}");
             }
         }
-        self.remarks.extend(asked.remarks.into_iter().take(MOST_REMARKS));
+        self.remarks
+            .extend(asked.remarks.into_iter().take(MOST_REMARKS));
         self.sbatch = Some(asked.sbatch);
         Ok(())
     }
@@ -163,16 +194,26 @@ impl Script {
 /// Whose a line is, with None for Feira's, and what follows its marker. `#$HOME` and `#$ ls` are comments.
 fn marked(line: &str) -> Option<(Option<Dialect>, &str)> {
     if let Some(rest) = line.strip_prefix("#$") {
-        let has_option =
-            rest.trim_start().starts_with(['-', '–', '—', '−']) && rest.contains(char::is_alphabetic);
+        let has_option = rest.trim_start().starts_with(['-', '–', '—', '−'])
+            && rest.contains(char::is_alphabetic);
         return has_option.then_some((Some(Dialect::GridEngine), rest));
     }
-    if let Some(rest) = line.strip_prefix("#SBATCH").filter(|rest| rest.starts_with('-')) {
+    if let Some(rest) = line
+        .strip_prefix("#SBATCH")
+        .filter(|rest| rest.starts_with('-'))
+    {
         return Some((Some(Dialect::Slurm), rest));
     }
     let (marker, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    let known = [("#SBATCH", Some(Dialect::Slurm)), ("#PBS", Some(Dialect::Pbs)), ("#FEIRA", None)];
-    known.into_iter().find(|(name, _)| marker.eq_ignore_ascii_case(name)).map(|(_, dialect)| (dialect, rest))
+    let known = [
+        ("#SBATCH", Some(Dialect::Slurm)),
+        ("#PBS", Some(Dialect::Pbs)),
+        ("#FEIRA", None),
+    ];
+    known
+        .into_iter()
+        .find(|(name, _)| marker.eq_ignore_ascii_case(name))
+        .map(|(_, dialect)| (dialect, rest))
 }
 
 /// Splits a line as `sbatch` does. Unlike a shell, it takes a `#` in mid-word for the start of a comment, and a
@@ -200,14 +241,33 @@ impl Dialect {
 }
 
 impl Directive {
-    fn read(number: usize, line: &str, rest: &str, dialect: Option<Dialect>) -> Result<Self, LineError> {
+    fn read(
+        number: usize,
+        line: &str,
+        rest: &str,
+        dialect: Option<Dialect>,
+    ) -> Result<Self, LineError> {
         let fault = |cause| LineError::new(number, line, cause);
-        let split = if dialect == Some(Dialect::Slurm) { sbatch_words } else { shlex::split };
-        let words = split(&rest.replace('\u{a0}', " ")).ok_or_else(|| fault("a quote is not closed"))?;
-        if words.iter().any(|word| word.trim_start_matches('-').starts_with(['–', '—', '−'])) {
-            return Err(fault("an option starts with a typographic dash; retype it with hyphens"));
+        let split = if dialect == Some(Dialect::Slurm) {
+            sbatch_words
+        } else {
+            shlex::split
+        };
+        let words =
+            split(&rest.replace('\u{a0}', " ")).ok_or_else(|| fault("a quote is not closed"))?;
+        if words
+            .iter()
+            .any(|word| word.trim_start_matches('-').starts_with(['–', '—', '−']))
+        {
+            return Err(fault(
+                "an option starts with a typographic dash; retype it with hyphens",
+            ));
         }
-        Ok(Self { number, line: line.to_owned(), words })
+        Ok(Self {
+            number,
+            line: line.to_owned(),
+            words,
+        })
     }
 
     pub fn error(&self, cause: impl AsRef<str>) -> LineError {

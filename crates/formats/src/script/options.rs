@@ -54,7 +54,12 @@ const WITH_VARIABLES: &str = "account acctg-freq batch cluster-constraint cluste
 const RIVALS: [&[&str]; 5] = [
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["cpus-per-task", "cpus-per-gpu", "tres-per-task"],
-    &["hint", "threads-per-core", "ntasks-per-core", "extra-node-info"],
+    &[
+        "hint",
+        "threads-per-core",
+        "ntasks-per-core",
+        "extra-node-info",
+    ],
     &["core-spec", "thread-spec"],
     &["exclusive", "oversubscribe"],
 ];
@@ -77,39 +82,63 @@ fn all() -> impl Iterator<Item = Known> {
 
 /// The option that a variable sets.
 pub fn by_variable(variable: &str) -> Option<Known> {
-    let irregular =
-        VARIABLES.split_whitespace().find_map(|pair| pair.strip_prefix(variable)?.strip_prefix(':'));
+    let irregular = VARIABLES
+        .split_whitespace()
+        .find_map(|pair| pair.strip_prefix(variable)?.strip_prefix(':'));
     let name = irregular.or_else(|| {
         let capitals = variable.strip_prefix("SBATCH_")?;
-        WITH_VARIABLES.split_whitespace().find(|name| name.to_uppercase().replace('-', "_") == capitals)
+        WITH_VARIABLES
+            .split_whitespace()
+            .find(|name| name.to_uppercase().replace('-', "_") == capitals)
     })?;
     all().find(|known| known.name == name)
 }
 
 /// The other options that say the same thing in another way.
 pub fn rivals(name: &str) -> impl Iterator<Item = &'static str> {
-    let group = RIVALS.into_iter().find(|group| group.contains(&name)).unwrap_or_default();
+    let group = RIVALS
+        .into_iter()
+        .find(|group| group.contains(&name))
+        .unwrap_or_default();
     group.iter().copied().filter(move |other| *other != name)
 }
 
 pub fn by_letter(letter: char) -> Option<Known> {
-    let name = LETTERS.split_whitespace().find_map(|pair| pair.strip_prefix(letter)?.strip_prefix(':'))?;
+    let name = LETTERS
+        .split_whitespace()
+        .find_map(|pair| pair.strip_prefix(letter)?.strip_prefix(':'))?;
     all().find(|known| known.name == name)
 }
 
 /// None for an option that is like no other, since a site's plugins can add their own.
 pub fn by_name(name: &str) -> Result<Option<Known>, String> {
     let longer: Vec<Known> = all().filter(|known| known.name.starts_with(name)).collect();
-    if let Some(exact) = longer.iter().find(|known| known.name == name || longer.len() == 1) {
+    if let Some(exact) = longer
+        .iter()
+        .find(|known| known.name == name || longer.len() == 1)
+    {
         return Ok(Some(*exact));
     }
     if let [first, second, ..] = longer[..] {
-        return Err(format!("`--{name}` could be `--{}` or `--{}`; write it out", first.name, second.name));
+        return Err(format!(
+            "`--{name}` could be `--{}` or `--{}`; write it out",
+            first.name, second.name
+        ));
     }
-    let plain: String = name.chars().take(40).collect::<String>().to_lowercase().replace('_', "-");
+    let plain: String = name
+        .chars()
+        .take(40)
+        .collect::<String>()
+        .to_lowercase()
+        .replace('_', "-");
     let distances = all().map(|known| (strsim::osa_distance(&plain, known.name), known.name));
-    match distances.min().filter(|(distance, _)| *distance <= if plain.len() > 7 { 2 } else { 1 }) {
-        Some((_, meant)) => Err(format!("`sbatch` has no `--{name}`; did you mean `--{meant}`?")),
+    match distances
+        .min()
+        .filter(|(distance, _)| *distance <= if plain.len() > 7 { 2 } else { 1 })
+    {
+        Some((_, meant)) => Err(format!(
+            "`sbatch` has no `--{name}`; did you mean `--{meant}`?"
+        )),
         None => Ok(None),
     }
 }

@@ -32,10 +32,18 @@ enum Place {
 
 impl Options for Pbs {
     fn values_of(option: &str) -> usize {
-        usize::from(option.len() == 2 && option.ends_with(|letter| "AcdeJjklMmNoPpqRrStvWw".contains(letter)))
+        usize::from(
+            option.len() == 2
+                && option.ends_with(|letter| "AcdeJjklMmNoPpqRrStvWw".contains(letter)),
+        )
     }
 
-    fn take(&mut self, option: &str, values: &[&str], asked: &mut Asked) -> Result<bool, Malformed> {
+    fn take(
+        &mut self,
+        option: &str,
+        values: &[&str],
+        asked: &mut Asked,
+    ) -> Result<bool, Malformed> {
         match (option, values) {
             ("-l", [list]) => list
                 .split(',')
@@ -67,12 +75,17 @@ impl Options for Pbs {
             sizing.nodes = Some(nodes..=nodes);
             sizing.ntasks_per_node = (nodes > 1).then_some(ranks);
         }
-        let of_a_chunk = self.chunk_memory_mb.or(self.memory_mb.map(|all| all.div_ceil(chunks.into())));
+        let of_a_chunk = self
+            .chunk_memory_mb
+            .or(self.memory_mb.map(|all| all.div_ceil(chunks.into())));
         sizing.memory = sizing.memory.or(of_a_chunk.map(|size| match is_free {
             true => Memory::PerCpuMb(size.div_ceil(cpus.into())),
             false => Memory::PerNodeMb(size.saturating_mul(on_each.into())),
         }));
-        let gpus = Gpus { count: self.gpus.count.saturating_mul(on_each), kind: None };
+        let gpus = Gpus {
+            count: self.gpus.count.saturating_mul(on_each),
+            kind: None,
+        };
         sizing.gpus = (gpus.count > 0).then_some(GpuRequest::PerNode(gpus));
     }
 }
@@ -116,7 +129,11 @@ impl Pbs {
                         ("ngpus" | "gpus", value) => self.gpus = size::gpus(value)?,
                         ("ompthreads", value) => {
                             let threads = count(value)?.to_string();
-                            asked.sbatch.export.named.push(("OMP_NUM_THREADS".into(), Some(threads)));
+                            asked
+                                .sbatch
+                                .export
+                                .named
+                                .push(("OMP_NUM_THREADS".into(), Some(threads)));
                         }
                         _ => return Err(refusal()),
                     }

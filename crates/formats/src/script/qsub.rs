@@ -23,38 +23,53 @@ pub(super) trait Options: Default {
     fn values_of(option: &str) -> usize;
 
     /// False for an option that it does not know.
-    fn take(&mut self, option: &str, values: &[&str], asked: &mut Asked) -> Result<bool, Malformed>;
+    fn take(&mut self, option: &str, values: &[&str], asked: &mut Asked)
+    -> Result<bool, Malformed>;
 
     /// Fills in what depends on several lines.
     fn finish(self, asked: &mut Asked);
 }
 
-pub(super) fn read<O: Options>(dialect: Dialect, directives: &[Directive]) -> Result<Asked, LineError> {
+pub(super) fn read<O: Options>(
+    dialect: Dialect,
+    directives: &[Directive],
+) -> Result<Asked, LineError> {
     let (mut asked, mut options) = (Asked::default(), O::default());
     for directive in directives {
         let mut words = directive.words.iter().map(String::as_str).peekable();
         while let Some(word) = words.next() {
             if !word.starts_with('-') {
-                return Err(
-                    directive.error(format!("`{word}` is not an option; write a value with no spaces"))
-                );
+                return Err(directive.error(format!(
+                    "`{word}` is not an option; write a value with no spaces"
+                )));
             }
             // PBS lets a value follow its letter at once.
-            let split =
-                word.split_at_checked(2).filter(|_| dialect == Dialect::Pbs && !word.starts_with("--"));
+            let split = word
+                .split_at_checked(2)
+                .filter(|_| dialect == Dialect::Pbs && !word.starts_with("--"));
             let (option, attached) = split.unwrap_or((word, ""));
             let mut values = Vec::from_iter(Some(attached).filter(|value| !value.is_empty()));
             while values.len() < O::values_of(option) {
                 let value = words.next_if(|next| option == "-p" || !next.starts_with('-'));
-                values.push(value.ok_or_else(|| directive.error(format!("`{option}` needs a value")))?);
+                values.push(
+                    value.ok_or_else(|| directive.error(format!("`{option}` needs a value")))?,
+                );
             }
-            let known = match asked.take(option, values.first().copied().unwrap_or_default(), directive) {
+            let known = match asked.take(
+                option,
+                values.first().copied().unwrap_or_default(),
+                directive,
+            ) {
                 Ok(false) => options.take(option, &values, &mut asked),
                 taken => taken,
             };
             if !known.map_err(|cause| directive.error(format!("`{option}`: {cause}")))? {
-                values.extend(std::iter::from_fn(|| words.next_if(|next| !next.starts_with('-'))));
-                return Err(directive.error(unmodelled([&[option], &values[..]].concat().join(" ")).0));
+                values.extend(std::iter::from_fn(|| {
+                    words.next_if(|next| !next.starts_with('-'))
+                }));
+                return Err(
+                    directive.error(unmodelled([&[option], &values[..]].concat().join(" ")).0)
+                );
             }
         }
     }
@@ -72,7 +87,12 @@ pub(super) fn read<O: Options>(dialect: Dialect, directives: &[Directive]) -> Re
 
 impl Asked {
     /// The options that mean the same to both engines.
-    fn take(&mut self, option: &str, value: &str, directive: &Directive) -> Result<bool, Malformed> {
+    fn take(
+        &mut self,
+        option: &str,
+        value: &str,
+        directive: &Directive,
+    ) -> Result<bool, Malformed> {
         let sbatch = &mut self.sbatch;
         match option {
             "-N" => sbatch.name = Some(value.to_owned()),
@@ -123,8 +143,11 @@ pub(super) fn yes(value: &str) -> Result<bool, Malformed> {
 
 /// Unlike Slurm's, a bare number is seconds. An empty part is zero.
 pub(super) fn time_limit(text: &str) -> Result<Span, Malformed> {
-    let clock =
-        Vec::from_iter(text.split(':').map(|part| if part.is_empty() { "0" } else { part })).join(":");
+    let clock = Vec::from_iter(
+        text.split(':')
+            .map(|part| if part.is_empty() { "0" } else { part }),
+    )
+    .join(":");
     let limit = duration::seconds_or_clock(&clock).filter(|limit| *limit > Span::ZERO);
     limit.ok_or_else(|| "write a time limit above zero, as H:M:S or in seconds".into())
 }
@@ -136,7 +159,10 @@ pub(super) fn memory_mb(text: &str) -> Result<u64, Malformed> {
 
 /// A path with Slurm's `%` patterns in place of either engine's, and with no host before it.
 fn pattern(path: &str) -> String {
-    let path = path.split_once(':').filter(|(host, _)| !host.contains('/')).map_or(path, |(_, path)| path);
+    let path = path
+        .split_once(':')
+        .filter(|(host, _)| !host.contains('/'))
+        .map_or(path, |(_, path)| path);
     let variables = [
         ("JOB_ID", "%A"),
         ("JOB_NAME", "%x"),
@@ -150,6 +176,7 @@ fn pattern(path: &str) -> String {
     ];
     let start = path.replace('%', "%%").replace("^array_index^", "%a");
     variables.iter().fold(start, |path, (name, pattern)| {
-        path.replace(&format!("${{{name}}}"), pattern).replace(&format!("${name}"), pattern)
+        path.replace(&format!("${{{name}}}"), pattern)
+            .replace(&format!("${name}"), pattern)
     })
 }

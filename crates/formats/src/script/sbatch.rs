@@ -80,7 +80,9 @@ impl Sbatch {
     pub fn read_variables(&mut self, variables: &[(String, String)]) -> Result<(), String> {
         let written = Vec::from_iter(self.written.iter().map(|option| option.name.clone()));
         for (variable, value) in variables {
-            let Some(known) = options::by_variable(variable) else { continue };
+            let Some(known) = options::by_variable(variable) else {
+                continue;
+            };
             let has_a_rival =
                 options::rivals(known.name).any(|rival| written.iter().any(|name| name == rival));
             if has_a_rival || self.settled.iter().any(|name| name == known.name) {
@@ -105,8 +107,12 @@ impl Sbatch {
 
     /// Sets an option from Feira's own command line, in place of any that says the same thing in another way.
     pub fn overrule(&mut self, name: &str, value: Option<&str>) -> Result<(), String> {
-        let is_about_gpus =
-            |option: &Written| option.value.as_ref().is_some_and(|value| value.contains("gpu"));
+        let is_about_gpus = |option: &Written| {
+            option
+                .value
+                .as_ref()
+                .is_some_and(|value| value.contains("gpu"))
+        };
         self.written.retain(|option| {
             !options::rivals(name).any(|rival| rival == option.name)
                 || option.name == "tres-per-task" && is_about_gpus(option)
@@ -116,18 +122,34 @@ impl Sbatch {
 
     /// As [`Self::overrule`], for GPUs on each node. Other generic resources stay.
     pub fn overrule_gpus(&mut self, gpus: &Gpus) -> Result<(), String> {
-        let kind = gpus.kind.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
-        let others =
-            self.value("gres").into_iter().flat_map(|list| list.split(',')).filter(|item| !is_gpu(item));
-        let list =
-            Vec::from_iter(others.map(str::to_owned).chain([format!("gpu:{kind}{}", gpus.count)])).join(",");
-        self.written.retain(|option| option.name != "gpus" && !option.name.starts_with("gpus-per-"));
+        let kind = gpus
+            .kind
+            .as_ref()
+            .map(|kind| format!("{kind}:"))
+            .unwrap_or_default();
+        let others = self
+            .value("gres")
+            .into_iter()
+            .flat_map(|list| list.split(','))
+            .filter(|item| !is_gpu(item));
+        let list = Vec::from_iter(
+            others
+                .map(str::to_owned)
+                .chain([format!("gpu:{kind}{}", gpus.count)]),
+        )
+        .join(",");
+        self.written
+            .retain(|option| option.name != "gpus" && !option.name.starts_with("gpus-per-"));
         self.set("gres", Some(&list))
     }
 
     /// The value of an option that Slurm is to be given.
     pub fn value(&self, name: &str) -> Option<&str> {
-        self.written.iter().rfind(|option| option.name == name)?.value.as_deref()
+        self.written
+            .iter()
+            .rfind(|option| option.name == name)?
+            .value
+            .as_deref()
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -136,7 +158,10 @@ impl Sbatch {
 
     /// Takes an option away from those that Slurm is to be given, and returns its value.
     pub fn remove(&mut self, name: &str) -> Option<String> {
-        self.written.extract_if(.., |option| option.name == name).last()?.value
+        self.written
+            .extract_if(.., |option| option.name == name)
+            .last()?
+            .value
     }
 
     /// Rewrites the values that name a file of the submitter's, since `sbatch` is called from another directory.
@@ -147,7 +172,10 @@ impl Sbatch {
                 "nodelist" | "exclude" => value.contains('/'),
                 _ => false,
             };
-            value.iter_mut().filter(is_a_file).for_each(|value| *value = resolve(value));
+            value
+                .iter_mut()
+                .filter(is_a_file)
+                .for_each(|value| *value = resolve(value));
         }
     }
 
@@ -161,18 +189,26 @@ impl Sbatch {
 
     /// The options that only Slurm can carry out.
     pub fn passed_on(&self) -> Vec<SlurmOption> {
-        let only_slurms =
-            self.with_effects().filter_map(|(option, effect)| Some((option.argument(), effect?)));
-        only_slurms.map(|(argument, effect)| SlurmOption { argument, effect }).collect()
+        let only_slurms = self
+            .with_effects()
+            .filter_map(|(option, effect)| Some((option.argument(), effect?)));
+        only_slurms
+            .map(|(argument, effect)| SlurmOption { argument, effect })
+            .collect()
     }
 
     /// The names of the options that no field of a request could stand for.
     pub(super) fn unmodelled(&self) -> impl Iterator<Item = &str> {
-        self.written.iter().filter(|option| option.effect.is_some()).map(|option| option.name.as_str())
+        self.written
+            .iter()
+            .filter(|option| option.effect.is_some())
+            .map(|option| option.name.as_str())
     }
 
     pub(super) fn read(&mut self, directive: &Directive) -> Result<(), LineError> {
-        self.read_words(&directive.words).map(drop).map_err(|cause| directive.error(cause))
+        self.read_words(&directive.words)
+            .map(drop)
+            .map_err(|cause| directive.error(cause))
     }
 
     /// As a line of the script, but no variable goes over it.
@@ -184,7 +220,10 @@ impl Sbatch {
 
     /// Returns the names of the options that it has read.
     fn read_words(&mut self, words: &[String]) -> Result<Vec<String>, String> {
-        let (mut words, mut names) = (words.iter().flat_map(|word| unbundled(word)).peekable(), Vec::new());
+        let (mut words, mut names) = (
+            words.iter().flat_map(|word| unbundled(word)).peekable(),
+            Vec::new(),
+        );
         while let Some(word) = words.next() {
             let (known, name, attached) = split(&word)?;
             let next = match known {
@@ -209,15 +248,21 @@ impl Sbatch {
     }
 
     fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), String> {
-        let name = if name == "tasks-per-node" { "ntasks-per-node" } else { name };
+        let name = if name == "tasks-per-node" {
+            "ntasks-per-node"
+        } else {
+            name
+        };
         let known = options::by_name(name)?;
-        let carrier =
-            self.model(name, value.unwrap_or_default()).map_err(|cause| format!("`--{name}`: {cause}"))?;
+        let carrier = self
+            .model(name, value.unwrap_or_default())
+            .map_err(|cause| format!("`--{name}`: {cause}"))?;
         // Kinds of mail add up, and a plug-in's own options may.
         if known.is_some() && name != "mail-type" {
             let is_of_requeueing = |name: &str| ["requeue", "no-requeue"].contains(&name);
-            self.written
-                .retain(|old| old.name != name && !(is_of_requeueing(&old.name) && is_of_requeueing(name)));
+            self.written.retain(|old| {
+                old.name != name && !(is_of_requeueing(&old.name) && is_of_requeueing(name))
+            });
         }
         let effect = match carrier {
             Carrier::Feira => return Ok(()),
@@ -225,14 +270,23 @@ impl Sbatch {
             Carrier::Slurm => Some(known.map_or(Effect::Result, |known| known.effect)),
             Carrier::SlurmUnforeseen => Some(Effect::Start),
         };
-        self.written.push(Written { name: name.to_owned(), value: value.map(str::to_owned), effect });
+        self.written.push(Written {
+            name: name.to_owned(),
+            value: value.map(str::to_owned),
+            effect,
+        });
         Ok(())
     }
 
     fn with_effects(&self) -> impl Iterator<Item = (&Written, Option<Effect>)> {
         let only_for_slurm = self.sizing.only_for_slurm();
         self.written.iter().map(move |option| {
-            (option, option.effect.or(only_for_slurm.contains(&&*option.name).then_some(Effect::Result)))
+            (
+                option,
+                option.effect.or(only_for_slurm
+                    .contains(&&*option.name)
+                    .then_some(Effect::Result)),
+            )
         })
     }
 
@@ -261,7 +315,9 @@ impl Sbatch {
                 return Ok(Carrier::SlurmUnforeseen);
             }
             "time" => self.time = Some(duration::limit(value)?),
-            "time-min" => self.min_time = Some(duration::parse(value)?).filter(|least| *least > Span::ZERO),
+            "time-min" => {
+                self.min_time = Some(duration::parse(value)?).filter(|least| *least > Span::ZERO)
+            }
             "open-mode" if value.starts_with(['a', 'A', 't', 'T']) => {
                 self.log_files.append = value.starts_with(['a', 'A']);
             }
@@ -273,7 +329,9 @@ impl Sbatch {
             }
             "no-requeue" | "requeue" => self.no_requeue = name == "no-requeue",
             "signal" if !can_be_passed_on(value) => {
-                return Err("Feira's runner cannot hand that signal on to a script; use USR1".into());
+                return Err(
+                    "Feira's runner cannot hand that signal on to a script; use USR1".into(),
+                );
             }
             "dependency" if value.contains("singleton") => {
                 return Err(
@@ -290,17 +348,26 @@ impl Sbatch {
 impl Written {
     fn argument(&self) -> String {
         let name = &self.name;
-        self.value.as_ref().map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}"))
+        self.value
+            .as_ref()
+            .map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}"))
     }
 }
 
 /// The runner gets a signal that is for the script, as in `B:USR1@60`. It cannot catch some, and keeps others for itself.
 fn can_be_passed_on(value: &str) -> bool {
     let value = value.to_ascii_uppercase();
-    let Some((_, rest)) = value.split_once(':').filter(|(targets, _)| targets.contains('B')) else {
+    let Some((_, rest)) = value
+        .split_once(':')
+        .filter(|(targets, _)| targets.contains('B'))
+    else {
         return true;
     };
-    let signal = rest.split('@').next().unwrap_or_default().trim_start_matches("SIG");
+    let signal = rest
+        .split('@')
+        .next()
+        .unwrap_or_default()
+        .trim_start_matches("SIG");
     match signal.parse::<u16>() {
         Ok(number) => matches!(number, 1..=3 | 5 | 6 | 10 | 12 | 14 | 15 | 18 | 21..=24 | 26..=29),
         Err(_) => !["KILL", "STOP", "TSTP"].contains(&signal),
@@ -310,42 +377,69 @@ fn can_be_passed_on(value: &str) -> bool {
 /// Slurm's ways to ask for no time limit.
 fn is_endless(value: &str) -> bool {
     duration::slurm(value) == Some(Span::ZERO)
-        || ["unlimited", "infinite", "-1"].iter().any(|word| value.eq_ignore_ascii_case(word))
+        || ["unlimited", "infinite", "-1"]
+            .iter()
+            .any(|word| value.eq_ignore_ascii_case(word))
 }
 
 /// `-HO` is `-H` and `-O`.
 fn unbundled(word: &str) -> Vec<String> {
     let is_a_switch = |letter: &char| "HOQsvW".contains(*letter);
-    let Some(letters) = word.strip_prefix('-').filter(|letters| letters.starts_with(|it| is_a_switch(&it)))
+    let Some(letters) = word
+        .strip_prefix('-')
+        .filter(|letters| letters.starts_with(|it| is_a_switch(&it)))
     else {
         return vec![word.to_owned()];
     };
     let rest = letters.trim_start_matches(|letter| is_a_switch(&letter));
-    let switches = letters.chars().take_while(is_a_switch).map(|letter| format!("-{letter}"));
-    switches.chain((!rest.is_empty()).then(|| format!("-{rest}"))).collect()
+    let switches = letters
+        .chars()
+        .take_while(is_a_switch)
+        .map(|letter| format!("-{letter}"));
+    switches
+        .chain((!rest.is_empty()).then(|| format!("-{rest}")))
+        .collect()
 }
 
 /// An option, its full name, and the value that is in the same word.
 pub(super) fn split(word: &str) -> Result<(Option<Known>, &str, Option<&str>), String> {
     if let Some(long) = word.strip_prefix("--").filter(|long| !long.is_empty()) {
-        let (name, value) = long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value)));
+        let (name, value) = long
+            .split_once('=')
+            .map_or((long, None), |(name, value)| (name, Some(value)));
         let known = options::by_name(name)?;
         return Ok((known, known.map_or(name, |known| known.name), value));
     }
     if ["hetjob", "packjob"].contains(&word) {
         return Err("Feira does not run heterogeneous jobs; submit each part by itself".into());
     }
-    let mut letters = word.strip_prefix('-').ok_or_else(|| format!("`{word}` is not an option"))?.chars();
-    let known =
-        letters.next().and_then(options::by_letter).ok_or_else(|| format!("`sbatch` has no `{word}`"))?;
-    Ok((Some(known), known.name, Some(letters.as_str()).filter(|value| !value.is_empty())))
+    let mut letters = word
+        .strip_prefix('-')
+        .ok_or_else(|| format!("`{word}` is not an option"))?
+        .chars();
+    let known = letters
+        .next()
+        .and_then(options::by_letter)
+        .ok_or_else(|| format!("`sbatch` has no `{word}`"))?;
+    Ok((
+        Some(known),
+        known.name,
+        Some(letters.as_str()).filter(|value| !value.is_empty()),
+    ))
 }
 
 /// As in Slurm, `k` after a count is 1024.
 pub(super) fn count(text: &str) -> Result<u32, Malformed> {
-    let (digits, unit) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
-    let count = digits.parse::<u32>().ok().and_then(|count| count.checked_mul(unit));
-    count.filter(|count| *count > 0).ok_or_else(|| "it takes a whole number from 1 up".into())
+    let (digits, unit) = text
+        .strip_suffix(['k', 'K'])
+        .map_or((text, 1), |digits| (digits, 1024));
+    let count = digits
+        .parse::<u32>()
+        .ok()
+        .and_then(|count| count.checked_mul(unit));
+    count
+        .filter(|count| *count > 0)
+        .ok_or_else(|| "it takes a whole number from 1 up".into())
 }
 
 fn export(value: &str) -> Export {
@@ -360,10 +454,15 @@ fn export(value: &str) -> Export {
         }
         character == ',' && quote.is_none()
     }));
-    let named = items.iter().filter(|item| !["all", "none", "nil", ""].iter().any(|word| is(item, word)));
+    let named = items
+        .iter()
+        .filter(|item| !["all", "none", "nil", ""].iter().any(|word| is(item, word)));
     let pair = |item: &&str| match item.split_once('=') {
         Some((name, value)) => (name.to_owned(), Some(value.to_owned())),
         None => ((*item).to_owned(), None),
     };
-    Export { only_named: !items.iter().any(|item| is(item, "all")), named: named.map(pair).collect() }
+    Export {
+        only_named: !items.iter().any(|item| is(item, "all")),
+        named: named.map(pair).collect(),
+    }
 }

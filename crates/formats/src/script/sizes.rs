@@ -8,7 +8,11 @@ use crate::Malformed;
 use crate::size::{self, Gpus};
 
 /// An option that says nothing of size is left to Slurm.
-pub(super) fn model_size(sizing: &mut Sizing, name: &str, value: &str) -> Result<Carrier, Malformed> {
+pub(super) fn model_size(
+    sizing: &mut Sizing,
+    name: &str,
+    value: &str,
+) -> Result<Carrier, Malformed> {
     match name {
         "ntasks" => sizing.ntasks = Some(count(value)?),
         "cpus-per-task" => sizing.cpus = Some(count(value)?),
@@ -26,8 +30,11 @@ pub(super) fn model_size(sizing: &mut Sizing, name: &str, value: &str) -> Result
         "tres-per-task" => return model_tres_per_task(sizing, value),
         "exclusive" if value.is_empty() || value == "exclusive" => sizing.exclusive = true,
         "constraint" if !value.contains(['|', '*', '[', '(', '!']) => {
-            sizing.features =
-                value.split(['&', ',']).filter(|it| !it.is_empty()).map(str::to_owned).collect();
+            sizing.features = value
+                .split(['&', ','])
+                .filter(|it| !it.is_empty())
+                .map(str::to_owned)
+                .collect();
         }
         _ => return model_slurms_own(sizing, name, value),
     }
@@ -39,7 +46,8 @@ fn model_slurms_own(sizing: &mut Sizing, name: &str, value: &str) -> Result<Carr
     match name {
         "ntasks-per-gpu" => sizing.ntasks_per_gpu = Some(count(value)?),
         "hint" => {
-            sizing.one_thread_per_core = value.contains("nomultithread") || value.contains("compute_bound")
+            sizing.one_thread_per_core =
+                value.contains("nomultithread") || value.contains("compute_bound")
         }
         "threads-per-core" | "ntasks-per-core" => sizing.one_thread_per_core = value == "1",
         "overcommit" => sizing.overcommits = true,
@@ -55,14 +63,27 @@ fn model_slurms_own(sizing: &mut Sizing, name: &str, value: &str) -> Result<Carr
 
 /// `2`, `1-4`, or a choice of sizes such as `1,2,4` or `2-8:2`.
 fn model_nodes(sizing: &mut Sizing, value: &str) -> Result<Carrier, Malformed> {
-    let ends = value.split(':').next().unwrap_or_default().split([',', '-']);
-    let ends = ends.map(|end| if end == "0" { Ok(1) } else { count(end) }).collect::<Result<Vec<_>, _>>()?;
-    let (least, most) = (ends.iter().copied().min().unwrap_or(1), ends.iter().copied().max().unwrap_or(1));
+    let ends = value
+        .split(':')
+        .next()
+        .unwrap_or_default()
+        .split([',', '-']);
+    let ends = ends
+        .map(|end| if end == "0" { Ok(1) } else { count(end) })
+        .collect::<Result<Vec<_>, _>>()?;
+    let (least, most) = (
+        ends.iter().copied().min().unwrap_or(1),
+        ends.iter().copied().max().unwrap_or(1),
+    );
     if !value.contains(',') && ends[0] > least {
         return Err("it ends before it starts".into());
     }
     sizing.nodes = Some(least..=most);
-    Ok(if value.contains([',', ':']) { Carrier::SlurmUnforeseen } else { Carrier::AnyEngine })
+    Ok(if value.contains([',', ':']) {
+        Carrier::SlurmUnforeseen
+    } else {
+        Carrier::AnyEngine
+    })
 }
 
 /// GPUs of several types count as so many of any.
@@ -72,7 +93,10 @@ fn model_gpus<'a>(
     items: impl Iterator<Item = &'a str>,
 ) -> Result<Carrier, Malformed> {
     let found = items.map(typed_gpus).collect::<Result<Vec<_>, _>>()?;
-    let count = found.iter().map(|gpus| gpus.count).fold(0, u32::saturating_add);
+    let count = found
+        .iter()
+        .map(|gpus| gpus.count)
+        .fold(0, u32::saturating_add);
     let (kind, carrier) = match &found[..] {
         [] => return Ok(Carrier::AnyEngine),
         [only] => (only.kind.clone(), Carrier::AnyEngine),
@@ -84,9 +108,13 @@ fn model_gpus<'a>(
 
 /// A list such as `gpu:a100:2,tmpspace:10G`. It takes the place of an earlier list, and may stand beside `--gpus`.
 fn model_gres(sizing: &mut Sizing, value: &str) -> Result<Carrier, Malformed> {
-    let items = value.split(',').filter(|item| !item.is_empty() && !item.eq_ignore_ascii_case("none"));
+    let items = value
+        .split(',')
+        .filter(|item| !item.is_empty() && !item.eq_ignore_ascii_case("none"));
     let (gpus, others): (Vec<_>, Vec<_>) = items.partition(|item| is_gpu(item));
-    let gpus = gpus.into_iter().map(|item| item.split_once(':').map_or("1", |(_, rest)| rest));
+    let gpus = gpus
+        .into_iter()
+        .map(|item| item.split_once(':').map_or("1", |(_, rest)| rest));
     Ok(match model_gpus(sizing, GpuRequest::PerNode, gpus)? {
         Carrier::AnyEngine if !others.is_empty() => Carrier::Slurm,
         carrier => carrier,
@@ -113,5 +141,9 @@ pub(super) fn is_gpu(item: &str) -> bool {
 /// `2`, `a100` or `a100:2`. A MIG slice's type, such as `1g.5gb`, starts with a digit.
 fn typed_gpus(text: &str) -> Result<Gpus, Malformed> {
     let is_a_type = text.contains(char::is_alphabetic) && !text.contains(':');
-    if is_a_type { size::gpus(&format!("{text}:1")) } else { size::gpus(text) }
+    if is_a_type {
+        size::gpus(&format!("{text}:1"))
+    } else {
+        size::gpus(text)
+    }
 }

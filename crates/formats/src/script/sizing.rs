@@ -36,7 +36,11 @@ pub enum GpuRequest {
 impl Sizing {
     /// To Slurm, no memory means all of it.
     pub fn memory_per_node(memory_mb: u64) -> Memory {
-        if memory_mb == 0 { Memory::WholeNode } else { Memory::PerNodeMb(memory_mb) }
+        if memory_mb == 0 {
+            Memory::WholeNode
+        } else {
+            Memory::PerNodeMb(memory_mb)
+        }
     }
 
     pub fn shape(&self) -> Shape {
@@ -66,33 +70,56 @@ impl Sizing {
     pub(super) fn only_for_slurm(&self) -> Vec<&'static str> {
         let shape = self.shape();
         let is_spread = match &self.gpus {
-            Some(GpuRequest::PerJob(gpus)) => {
-                shape.nodes.map_or(shape.tasks() > 1, |nodes| gpus.count % nodes != 0)
-            }
+            Some(GpuRequest::PerJob(gpus)) => shape
+                .nodes
+                .map_or(shape.tasks() > 1, |nodes| gpus.count % nodes != 0),
             _ => false,
         };
         // Slurm also binds each task to its own GPUs.
         let is_bound = matches!(self.gpus, Some(GpuRequest::PerTask(_))) && shape.tasks() > 1;
-        let found = [(is_spread, "gpus"), (is_bound, "gpus-per-task"), (is_bound, "tres-per-task")];
-        found.into_iter().filter_map(|(holds, name)| holds.then_some(name)).collect()
+        let found = [
+            (is_spread, "gpus"),
+            (is_bound, "gpus-per-task"),
+            (is_bound, "tres-per-task"),
+        ];
+        found
+            .into_iter()
+            .filter_map(|(holds, name)| holds.then_some(name))
+            .collect()
     }
 
     fn tasks_and_nodes(&self) -> Shape {
         let least_nodes = self.nodes.as_ref().map(|range| *range.start());
         let gpus = match &self.gpus {
-            Some(GpuRequest::PerNode(gpus)) => Some(gpus.count.saturating_mul(least_nodes.unwrap_or(1))),
+            Some(GpuRequest::PerNode(gpus)) => {
+                Some(gpus.count.saturating_mul(least_nodes.unwrap_or(1)))
+            }
             Some(GpuRequest::PerJob(gpus)) => Some(gpus.count),
             _ => None,
         };
-        let for_gpus = self.ntasks_per_gpu.zip(gpus).map(|(each, gpus)| each.saturating_mul(gpus).max(1));
+        let for_gpus = self
+            .ntasks_per_gpu
+            .zip(gpus)
+            .map(|(each, gpus)| each.saturating_mul(gpus).max(1));
         let ntasks = self.ntasks.or(for_gpus);
         let nodes = match least_nodes {
             Some(least) => Some(least.min(ntasks.unwrap_or(least))),
-            None => self.ntasks_per_node.map(|most| ntasks.map_or(1, |ntasks| ntasks.div_ceil(most))),
+            None => self
+                .ntasks_per_node
+                .map(|most| ntasks.map_or(1, |ntasks| ntasks.div_ceil(most))),
         };
-        let max_nodes =
-            self.nodes.as_ref().filter(|range| range.start() < range.end()).map(|range| *range.end());
-        Shape { ntasks, nodes, max_nodes, ntasks_per_node: self.ntasks_per_node, ..Shape::default() }
+        let max_nodes = self
+            .nodes
+            .as_ref()
+            .filter(|range| range.start() < range.end())
+            .map(|range| *range.end());
+        Shape {
+            ntasks,
+            nodes,
+            max_nodes,
+            ntasks_per_node: self.ntasks_per_node,
+            ..Shape::default()
+        }
     }
 
     fn add_gpus(&self, shape: &mut Shape) {
@@ -101,19 +128,25 @@ impl Sizing {
         let (gpus, per_node, per_task) = match &self.gpus {
             Some(GpuRequest::PerNode(gpus)) => (gpus, gpus.count, None),
             Some(GpuRequest::PerJob(gpus)) => {
-                let even = (is_free_to_spread && gpus.count % tasks == 0).then_some(gpus.count / tasks);
+                let even =
+                    (is_free_to_spread && gpus.count % tasks == 0).then_some(gpus.count / tasks);
                 (gpus, gpus.count.div_ceil(nodes), even)
             }
-            Some(GpuRequest::PerTask(gpus)) => {
-                (gpus, gpus.count.saturating_mul(tasks.div_ceil(nodes)), (tasks > 1).then_some(gpus.count))
-            }
+            Some(GpuRequest::PerTask(gpus)) => (
+                gpus,
+                gpus.count.saturating_mul(tasks.div_ceil(nodes)),
+                (tasks > 1).then_some(gpus.count),
+            ),
             None => {
-                shape.gpus = self.ntasks_per_gpu.map_or(0, |each| tasks.div_ceil(each).div_ceil(nodes));
+                shape.gpus = self
+                    .ntasks_per_gpu
+                    .map_or(0, |each| tasks.div_ceil(each).div_ceil(nodes));
                 return;
             }
         };
         if per_node > 0 {
-            (shape.gpus, shape.gpus_per_task, shape.gpu_type) = (per_node, per_task, gpus.kind.clone());
+            (shape.gpus, shape.gpus_per_task, shape.gpu_type) =
+                (per_node, per_task, gpus.kind.clone());
         }
     }
 }

@@ -19,10 +19,17 @@ srun ./heat
 ";
 
 fn sized(lines: &str) -> (Shape, Vec<(String, Effect)>) {
-    let sbatch = Script::read(format!("#SBATCH {lines}").as_bytes()).unwrap().sbatch.unwrap();
+    let sbatch = Script::read(format!("#SBATCH {lines}").as_bytes())
+        .unwrap()
+        .sbatch
+        .unwrap();
     (
         sbatch.sizing.shape(),
-        sbatch.passed_on().into_iter().map(|option| (option.argument, option.effect)).collect(),
+        sbatch
+            .passed_on()
+            .into_iter()
+            .map(|option| (option.argument, option.effect))
+            .collect(),
     )
 }
 
@@ -39,16 +46,31 @@ fn mpi_script_is_read_as_slurm_reads_it() {
         ..Shape::default()
     };
     assert_eq!(sbatch.sizing.shape(), expected);
-    assert_eq!((sbatch.name.as_deref(), sbatch.time), (Some("heat flow"), Some(Span::MINUTE * 90)));
+    assert_eq!(
+        (sbatch.name.as_deref(), sbatch.time),
+        (Some("heat flow"), Some(Span::MINUTE * 90))
+    );
     assert_eq!(expected.tasks(), 8);
-    let carried =
-        ["--nodes=2", "--ntasks-per-node=4", "--time=0-01:30", "--mem-per-cpu=2G", "--gres=gpu:a100:2"];
+    let carried = [
+        "--nodes=2",
+        "--ntasks-per-node=4",
+        "--time=0-01:30",
+        "--mem-per-cpu=2G",
+        "--gres=gpu:a100:2",
+    ];
     assert_eq!(sbatch.carried(), carried);
     let passed_on = sbatch.passed_on();
-    let passed_on = Vec::from_iter(passed_on.iter().map(|option| (&*option.argument, option.effect)));
+    let passed_on = Vec::from_iter(
+        passed_on
+            .iter()
+            .map(|option| (&*option.argument, option.effect)),
+    );
     assert_eq!(
         passed_on,
-        [("--account=physics", Effect::Nothing), ("--mail-type=END,FAIL", Effect::Nothing)]
+        [
+            ("--account=physics", Effect::Nothing),
+            ("--mail-type=END,FAIL", Effect::Nothing)
+        ]
     );
     assert_eq!(script.feira[0].words, ["--deadline", "fri 18:00"]);
     assert!(script.calls_srun && script.remarks.is_empty());
@@ -65,12 +87,31 @@ fn script_saved_on_windows_is_the_same_script() {
 
 #[test]
 fn gpus_are_counted_per_node_where_that_can_be_known() {
-    assert_eq!(sized("--gpus=4 -N 2"), (Shape { nodes: Some(2), gpus: 2, ..Shape::default() }, vec![]));
-    assert_eq!(sized("--gres=gpu --mem-per-gpu=1G").0.memory, Memory::PerNodeMb(1024));
+    assert_eq!(
+        sized("--gpus=4 -N 2"),
+        (
+            Shape {
+                nodes: Some(2),
+                gpus: 2,
+                ..Shape::default()
+            },
+            vec![]
+        )
+    );
+    assert_eq!(
+        sized("--gres=gpu --mem-per-gpu=1G").0.memory,
+        Memory::PerNodeMb(1024)
+    );
     let (shape, passed_on) = sized("-N1 -n2 --gpus-per-task=1");
-    assert_eq!((shape.gpus, passed_on), (2, vec![("--gpus-per-task=1".into(), Effect::Result)]));
+    assert_eq!(
+        (shape.gpus, passed_on),
+        (2, vec![("--gpus-per-task=1".into(), Effect::Result)])
+    );
     let (shape, passed_on) = sized("-n8 --gpus=8");
-    assert_eq!((shape.gpus_per_task, passed_on), (Some(1), vec![("--gpus=8".into(), Effect::Result)]));
+    assert_eq!(
+        (shape.gpus_per_task, passed_on),
+        (Some(1), vec![("--gpus=8".into(), Effect::Result)])
+    );
     let (shape, passed_on) = sized("--gpus=1g.5gb:1 --gres=tmpspace:10G");
     assert_eq!((shape.gpus, shape.gpu_type.as_deref()), (1, Some("1g.5gb")));
     assert_eq!(passed_on, [("--gres=tmpspace:10G".into(), Effect::Result)]);
@@ -84,11 +125,20 @@ fn sizes_that_follow_from_others_are_worked_out_and_the_rest_stay_unsaid() {
     };
     assert_eq!(counts("-t 5"), (None, None, None, None));
     assert_eq!(counts("-n 1 -c 1"), (Some(1), Some(1), None, None));
-    assert_eq!(counts("--gpus=2 --cpus-per-gpu=4"), (None, Some(8), None, None));
-    assert_eq!(counts("--gres=gpu:4 --ntasks-per-gpu=2"), (Some(8), Some(1), None, None));
+    assert_eq!(
+        counts("--gpus=2 --cpus-per-gpu=4"),
+        (None, Some(8), None, None)
+    );
+    assert_eq!(
+        counts("--gres=gpu:4 --ntasks-per-gpu=2"),
+        (Some(8), Some(1), None, None)
+    );
     assert_eq!(counts("--tres-per-task=cpu=4"), (None, Some(4), None, None));
     assert_eq!(counts("-N 1-4"), (None, None, Some(1), Some(4)));
-    assert_eq!(counts("-N 2-8:2 -n 1k"), (Some(1024), None, Some(2), Some(8)));
+    assert_eq!(
+        counts("-N 2-8:2 -n 1k"),
+        (Some(1024), None, Some(2), Some(8))
+    );
 }
 
 fn arguments(sbatch: &Sbatch) -> String {
@@ -102,19 +152,33 @@ fn lines_that_sbatch_takes_are_taken_and_passed_on_as_written() {
         (" --gres=gpu:1#2", "--gres=gpu:1"),
         (" --job-name= -t 0", "--time=0"),
         ("--time=5", "--time=5"),
-        (r#" --comment="a \"b\" #c" -HO"#, r#"--comment=a "b" #c --hold --overcommit"#),
-        (" --mail-type=BEGIN --mail-type=END -q a -q b", "--mail-type=BEGIN --mail-type=END --qos=b"),
-        (" --no-requeue --requeue --constraint= --comment -x", "--requeue --constraint= --comment=-x"),
+        (
+            r#" --comment="a \"b\" #c" -HO"#,
+            r#"--comment=a "b" #c --hold --overcommit"#,
+        ),
+        (
+            " --mail-type=BEGIN --mail-type=END -q a -q b",
+            "--mail-type=BEGIN --mail-type=END --qos=b",
+        ),
+        (
+            " --no-requeue --requeue --constraint= --comment -x",
+            "--requeue --constraint= --comment=-x",
+        ),
         (" --gpus=a100:1,v100:1", "--gpus=a100:1,v100:1"),
     ];
     for (line, expected) in cases {
-        assert_eq!(arguments(&asked(&format!("#SBATCH{line}\n")).1), expected, "{line}");
+        assert_eq!(
+            arguments(&asked(&format!("#SBATCH{line}\n")).1),
+            expected,
+            "{line}"
+        );
     }
 }
 
 #[test]
 fn variables_go_over_lines_and_the_command_line_over_both() {
-    let mut sbatch = asked("#SBATCH -t 5 -q a --mem-per-cpu=1G --cpus-per-gpu=2 --gpus=1 --gres=disk:1").1;
+    let mut sbatch =
+        asked("#SBATCH -t 5 -q a --mem-per-cpu=1G --cpus-per-gpu=2 --gpus=1 --gres=disk:1").1;
     let variables = [
         ("SBATCH_TIMELIMIT", "7"),
         ("SBATCH_MEM_PER_NODE", "9G"),
@@ -123,15 +187,24 @@ fn variables_go_over_lines_and_the_command_line_over_both() {
         ("SBATCH_PARTITION", "p"),
         ("SBATCH_NOVELTY", "1"),
     ];
-    sbatch.read_variables(&variables.map(|(name, value)| (name.into(), value.into()))).unwrap();
+    sbatch
+        .read_variables(&variables.map(|(name, value)| (name.into(), value.into())))
+        .unwrap();
     sbatch.overrule("cpus-per-task", Some("3")).unwrap();
-    sbatch.overrule_gpus(&crate::size::gpus("v100:2").unwrap()).unwrap();
+    sbatch
+        .overrule_gpus(&crate::size::gpus("v100:2").unwrap())
+        .unwrap();
     assert_eq!(
         arguments(&sbatch),
         "--mem-per-cpu=1G --time=7 --requeue --cpus-per-task=3 --qos=a --gres=disk:1,gpu:v100:2"
     );
-    assert_eq!((sbatch.time, sbatch.partition.as_deref()), (Some(Span::MINUTE * 7), Some("p")));
-    let error = sbatch.read_variables(&[("SBATCH_TIMELIMIT".into(), "soon".into())]).unwrap_err();
+    assert_eq!(
+        (sbatch.time, sbatch.partition.as_deref()),
+        (Some(Span::MINUTE * 7), Some("p"))
+    );
+    let error = sbatch
+        .read_variables(&[("SBATCH_TIMELIMIT".into(), "soon".into())])
+        .unwrap_err();
     assert!(error.starts_with("SBATCH_TIMELIMIT: "), "{error}");
 }
 
@@ -144,7 +217,10 @@ fn unmodelled_options_are_passed_on_under_their_full_names() {
         ("--constraint=a|b", Effect::Start),
     ];
     let found = sized("-w n1 --qo long --container-image x -C 'a|b'").1;
-    assert_eq!(found, expected.map(|(argument, effect)| (argument.to_owned(), effect)));
+    assert_eq!(
+        found,
+        expected.map(|(argument, effect)| (argument.to_owned(), effect))
+    );
 }
 
 #[test]
@@ -164,7 +240,10 @@ fn malformed_directive_is_pointed_at() {
     ];
     for (line, cause) in cases {
         let error = Script::read(format!("#!/bin/sh\n\n#SBATCH {line}\n").as_bytes()).unwrap_err();
-        assert!(error.number == 3 && error.cause.contains(cause), "{line}: {error}");
+        assert!(
+            error.number == 3 && error.cause.contains(cause),
+            "{line}: {error}"
+        );
     }
 }
 
@@ -183,22 +262,63 @@ fn asked(lines: &str) -> (Shape, Sbatch) {
 #[test]
 fn pbs_and_grid_engine_lines_ask_for_what_their_slurm_twins_do() {
     let twins = [
-        ("#PBS -N a -q b -l walltime=90 -J 2-8:2%2 -r n", "-J a -p b -t 1:30 -a 2-8:2%2 --no-requeue"),
+        (
+            "#PBS -N a -q b -l walltime=90 -J 2-8:2%2 -r n",
+            "-J a -p b -t 1:30 -a 2-8:2%2 --no-requeue",
+        ),
         (
             "#PBS -lselect=2:ncpus=8:mpiprocs=4:mem=4gb:ngpus=1",
             "-N2 --ntasks-per-node=4 -c2 --mem=4G --gres=gpu",
         ),
-        ("#PBS -l select=4:ncpus=2:mem=2gb", "-n4 -c2 --mem-per-cpu=1G"),
-        ("#PBS -l select=4:ncpus=2:mem=2gb,place=pack:excl", "-N1 -n4 -c2 --mem=8G --exclusive"),
-        ("#PBS -l nodes=2:ppn=4,mem=8gb\n#PBS -m abe -V", "-N2 --ntasks-per-node=4 --mem=4G"),
-        ("#PBS -l ncpus=3 -j oe -o host:a%^array_index^ -e b", "-c3 -o a%%%a"),
-        ("#$ -pe smp 4-8 -l h_rt=1::,mem_free=1G,h_vmem=2G,gpu=1", "-c4 -t 60 --mem-per-cpu=2G --gres=gpu"),
-        ("#$-cwd -t 1-9 -tc 3 -j y -o $JOB_NAME.$TASK_ID\necho\n#$ -pe orte 16", "-n16 -a 1-9%3 -o %x.%a"),
+        (
+            "#PBS -l select=4:ncpus=2:mem=2gb",
+            "-n4 -c2 --mem-per-cpu=1G",
+        ),
+        (
+            "#PBS -l select=4:ncpus=2:mem=2gb,place=pack:excl",
+            "-N1 -n4 -c2 --mem=8G --exclusive",
+        ),
+        (
+            "#PBS -l nodes=2:ppn=4,mem=8gb\n#PBS -m abe -V",
+            "-N2 --ntasks-per-node=4 --mem=4G",
+        ),
+        (
+            "#PBS -l ncpus=3 -j oe -o host:a%^array_index^ -e b",
+            "-c3 -o a%%%a",
+        ),
+        (
+            "#$ -pe smp 4-8 -l h_rt=1::,mem_free=1G,h_vmem=2G,gpu=1",
+            "-c4 -t 60 --mem-per-cpu=2G --gres=gpu",
+        ),
+        (
+            "#$-cwd -t 1-9 -tc 3 -j y -o $JOB_NAME.$TASK_ID\necho\n#$ -pe orte 16",
+            "-n16 -a 1-9%3 -o %x.%a",
+        ),
     ];
     for (lines, twin) in twins {
         let [ours, slurms] = [lines, &format!("#SBATCH {twin}")].map(|lines| {
-            let (shape, Sbatch { name, time, array, partition, log_files, no_requeue, .. }) = asked(lines);
-            (shape.counted(), name, time, array, partition, log_files.output, log_files.error, no_requeue)
+            let (
+                shape,
+                Sbatch {
+                    name,
+                    time,
+                    array,
+                    partition,
+                    log_files,
+                    no_requeue,
+                    ..
+                },
+            ) = asked(lines);
+            (
+                shape.counted(),
+                name,
+                time,
+                array,
+                partition,
+                log_files.output,
+                log_files.error,
+                no_requeue,
+            )
         });
         assert_eq!(ours, slurms, "{lines}");
     }
@@ -207,27 +327,50 @@ fn pbs_and_grid_engine_lines_ask_for_what_their_slurm_twins_do() {
 #[test]
 fn what_only_one_engine_could_do_is_refused_with_the_way_out() {
     let cases = [
-        ("#PBS -l select=1:ncpus=2:model=sky", "--engine-arg 'SITE:-l select=1:ncpus=2:model=sky'"),
+        (
+            "#PBS -l select=1:ncpus=2:model=sky",
+            "--engine-arg 'SITE:-l select=1:ncpus=2:model=sky'",
+        ),
         ("#PBS -a 1200", "--engine-arg 'SITE:-a 1200'"),
         ("#PBS -W depend=afterok:1", "--after"),
         ("#PBS -l walltime=2h", "H:M:S"),
-        ("#$ -l h_rt=60,scratch=5G", "--engine-arg 'SITE:-l scratch=5G'"),
+        (
+            "#$ -l h_rt=60,scratch=5G",
+            "--engine-arg 'SITE:-l scratch=5G'",
+        ),
         ("#$ -pe smp", "needs a value"),
         ("#$ –cwd", "typographic dash"),
     ];
     for (line, cause) in cases {
         let error = Script::read(format!("#!/bin/sh\n{line}\n").as_bytes()).unwrap_err();
-        assert!(error.number == 2 && error.cause.contains(cause), "{line}: {error}");
+        assert!(
+            error.number == 2 && error.cause.contains(cause),
+            "{line}: {error}"
+        );
     }
 }
 
 #[test]
 fn script_for_several_engines_uses_one_and_says_so() {
     let script = Script::read(b"#$ -l odd='\n#PBS -N p\n#$HOME is a comment\n").unwrap();
-    assert_eq!((script.dialect, script.sbatch.unwrap().name), (Some(Dialect::Pbs), Some("p".into())));
-    let remarks = Vec::from_iter(script.remarks.iter().map(|remark| (remark.number, &*remark.cause)));
-    assert_eq!(remarks, [(1, "the `#$` lines are ignored, since it has `#PBS` lines")]);
-    assert_eq!(Script::read(b"#!/bin/sh\n#$ -S /bin/bash\n").unwrap().text, "#!/bin/bash\n#$ -S /bin/bash\n");
+    assert_eq!(
+        (script.dialect, script.sbatch.unwrap().name),
+        (Some(Dialect::Pbs), Some("p".into()))
+    );
+    let remarks = Vec::from_iter(
+        script
+            .remarks
+            .iter()
+            .map(|remark| (remark.number, &*remark.cause)),
+    );
+    assert_eq!(
+        remarks,
+        [(1, "the `#$` lines are ignored, since it has `#PBS` lines")]
+    );
+    assert_eq!(
+        Script::read(b"#!/bin/sh\n#$ -S /bin/bash\n").unwrap().text,
+        "#!/bin/bash\n#$ -S /bin/bash\n"
+    );
 }
 
 proptest! {

@@ -45,12 +45,23 @@ impl Accounts {
                 grant.default_qos = default_qos.to_owned();
             }
         }
-        for [name, flags, preempts, user_jobs, user_tres, account_jobs, account_tres] in rows(qos) {
+        for [
+            name,
+            flags,
+            preempts,
+            user_jobs,
+            user_tres,
+            account_jobs,
+            account_tres,
+        ] in rows(qos)
+        {
             let caps = format!(
                 "MaxJobsPU={user_jobs} MaxTRESPU={user_tres} MaxJobsPA={account_jobs} MaxTRESPA={account_tres}"
             );
             accounts.caps.insert(name.to_owned(), caps);
-            accounts.flags.insert(name.to_owned(), names(flags).collect());
+            accounts
+                .flags
+                .insert(name.to_owned(), names(flags).collect());
             accounts.preempted.extend(names(preempts));
         }
         accounts
@@ -61,7 +72,8 @@ impl Accounts {
     }
 
     pub(super) fn has_flag(&self, qos: Option<&str>, flag: &str) -> bool {
-        qos.and_then(|qos| self.flags.get(qos)).is_some_and(|flags| flags.contains(flag))
+        qos.and_then(|qos| self.flags.get(qos))
+            .is_some_and(|flags| flags.contains(flag))
     }
 
     pub(super) fn caps_of(&self, qos: &str) -> &str {
@@ -73,11 +85,22 @@ impl Accounts {
     }
 
     /// Every way to submit. The first is the agent's usual one, under `account`.
-    pub(super) fn identities(&self, submitter: &Submitter, account: Option<String>) -> Vec<Identity> {
+    pub(super) fn identities(
+        &self,
+        submitter: &Submitter,
+        account: Option<String>,
+    ) -> Vec<Identity> {
         let default_qos = |account: Option<&String>| {
-            submitter.qos.clone().or_else(|| Some(self.grants.get(account?)?.default_qos().to_owned()))
+            submitter
+                .qos
+                .clone()
+                .or_else(|| Some(self.grants.get(account?)?.default_qos().to_owned()))
         };
-        let usual = Identity { qos: default_qos(account.as_ref()), account, is_default_qos: true };
+        let usual = Identity {
+            qos: default_qos(account.as_ref()),
+            account,
+            is_default_qos: true,
+        };
         let all = self.grants.iter().flat_map(|(account, grant)| {
             grant.qos.iter().map(move |qos| Identity {
                 account: Some(account.clone()),
@@ -86,7 +109,10 @@ impl Accounts {
             })
         });
         let others = Vec::from_iter(all.filter(|identity| *identity != usual));
-        std::iter::once(usual).chain(others).take(MOST_IDENTITIES).collect()
+        std::iter::once(usual)
+            .chain(others)
+            .take(MOST_IDENTITIES)
+            .collect()
     }
 }
 
@@ -102,9 +128,12 @@ impl Grant {
 }
 
 fn rows<const COLUMNS: usize>(text: &str) -> impl Iterator<Item = [&str; COLUMNS]> {
-    text.lines().filter_map(|line| Vec::from_iter(line.split('|')).try_into().ok())
+    text.lines()
+        .filter_map(|line| Vec::from_iter(line.split('|')).try_into().ok())
 }
 
 fn names(list: &str) -> impl Iterator<Item = String> {
-    list.split(',').filter(|name| !name.is_empty()).map(str::to_owned)
+    list.split(',')
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
 }

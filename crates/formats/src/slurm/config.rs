@@ -17,7 +17,11 @@ pub struct Config(BTreeMap<String, String>);
 impl Config {
     pub fn read(text: &str) -> Self {
         let pairs = text.lines().filter_map(|line| line.split_once('='));
-        Self(pairs.map(|(key, value)| (key.trim().to_lowercase(), value.trim().to_owned())).collect())
+        Self(
+            pairs
+                .map(|(key, value)| (key.trim().to_lowercase(), value.trim().to_owned()))
+                .collect(),
+        )
     }
 
     pub fn cluster(&self) -> &str {
@@ -29,7 +33,9 @@ impl Config {
     }
 
     pub fn enforces_limits(&self) -> bool {
-        ["limits", "safe", "all"].iter().any(|word| self.lists("accountingstorageenforce", word))
+        ["limits", "safe", "all"]
+            .iter()
+            .any(|word| self.lists("accountingstorageenforce", word))
     }
 
     /// From SIGTERM to SIGKILL, when Slurm ends a job.
@@ -59,17 +65,25 @@ impl Config {
     pub(super) fn traits(&self, uid: u32, threads: u32) -> EngineTraits {
         let parameters = Fields::tres(self.text("schedulerparameters"));
         let seconds = |key, default| Span::from_secs(parameters.number(key).unwrap_or(default));
-        let backfills =
-            self.text("schedulertype").ends_with("backfill") && parameters.text("bf_interval") != "-1";
+        let backfills = self.text("schedulertype").ends_with("backfill")
+            && parameters.text("bf_interval") != "-1";
         let selects = self.text("selecttypeparameters").to_lowercase();
         let hides = |what| self.hides(what, uid);
         EngineTraits {
             start_delay: LAUNCH
-                + if backfills { seconds("bf_interval", 30) } else { seconds("sched_interval", 60) },
+                + if backfills {
+                    seconds("bf_interval", 30)
+                } else {
+                    seconds("sched_interval", 60)
+                },
             resolution: seconds("bf_resolution", 60),
             limit_step: Span::MINUTE,
             plans_whole_machines: true,
-            depth: Some(if backfills { parameters.number("bf_max_job_test").unwrap_or(500) } else { 0 }),
+            depth: Some(if backfills {
+                parameters.number("bf_max_job_test").unwrap_or(500)
+            } else {
+                0
+            }),
             cpu_step: (selects.contains("cr_core") && threads > 1).then_some(threads),
             hides_jobs: hides("jobs"),
             hides_reservations: hides("reservations"),
@@ -83,6 +97,8 @@ impl Config {
     }
 
     fn lists(&self, key: &str, word: &str) -> bool {
-        self.text(key).split(',').any(|item| item.eq_ignore_ascii_case(word))
+        self.text(key)
+            .split(',')
+            .any(|item| item.eq_ignore_ascii_case(word))
     }
 }

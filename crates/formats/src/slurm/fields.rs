@@ -23,8 +23,9 @@ impl<'a> Fields<'a> {
 
     /// The lines that start with `key`.
     pub fn records(text: &'a str, key: &'a str) -> impl Iterator<Item = Self> {
-        let lines =
-            text.lines().filter(move |line| line.split_once('=').is_some_and(|(first, _)| first == key));
+        let lines = text
+            .lines()
+            .filter(move |line| line.split_once('=').is_some_and(|(first, _)| first == key));
         lines.map(|line| Self::new(line.split_whitespace()))
     }
 
@@ -48,14 +49,25 @@ impl<'a> Fields<'a> {
 
     /// Of a list of trackable resources: the type of its GPUs, if it has one alone.
     pub fn gpu_type(&self) -> Option<String> {
-        let mut types = self.0.keys().filter_map(|key| key.strip_prefix("gres/gpu:"));
-        types.next().filter(|_| types.next().is_none()).map(str::to_owned)
+        let mut types = self
+            .0
+            .keys()
+            .filter_map(|key| key.strip_prefix("gres/gpu:"));
+        types
+            .next()
+            .filter(|_| types.next().is_none())
+            .map(str::to_owned)
     }
 
     /// Of a list of trackable resources.
     pub fn resources(&self) -> Resources {
-        let typed = self.0.iter().filter(|(key, _)| key.starts_with("gres/gpu:"));
-        let typed = typed.filter_map(|(_, count)| count.parse::<u32>().ok()).fold(0, u32::saturating_add);
+        let typed = self
+            .0
+            .iter()
+            .filter(|(key, _)| key.starts_with("gres/gpu:"));
+        let typed = typed
+            .filter_map(|(_, count)| count.parse::<u32>().ok())
+            .fold(0, u32::saturating_add);
         Resources {
             cpus: self.number("cpu").unwrap_or(0),
             memory_mb: size::memory_mb(self.text("mem")).unwrap_or(0),
@@ -66,11 +78,18 @@ impl<'a> Fields<'a> {
 
 /// Empty in place of Slurm's words for nothing.
 pub fn given(value: &str) -> &str {
-    if ["(null)", "N/A", "n/a", "None", "NONE", "Unknown"].contains(&value) { "" } else { value }
+    if ["(null)", "N/A", "n/a", "None", "NONE", "Unknown"].contains(&value) {
+        ""
+    } else {
+        value
+    }
 }
 
 pub fn instant(text: &str) -> Option<Instant> {
-    text.parse().ok().filter(|seconds| *seconds > 0).map(Instant::from_secs)
+    text.parse()
+        .ok()
+        .filter(|seconds| *seconds > 0)
+        .map(Instant::from_secs)
 }
 
 /// None for `UNLIMITED` and its kin.
@@ -82,8 +101,14 @@ pub fn span(text: &str) -> Option<Span> {
 /// They have a type only if all have the same.
 pub fn gpus(list: &str) -> size::Gpus {
     let found = gpus_by_type(list);
-    let kind = found.keys().next().filter(|kind| found.len() == 1 && !kind.is_empty());
-    size::Gpus { count: found.values().copied().fold(0, u32::saturating_add), kind: kind.cloned() }
+    let kind = found
+        .keys()
+        .next()
+        .filter(|kind| found.len() == 1 && !kind.is_empty());
+    size::Gpus {
+        count: found.values().copied().fold(0, u32::saturating_add),
+        kind: kind.cloned(),
+    }
 }
 
 /// The same by their types, with an empty name for those that have none.
@@ -91,12 +116,18 @@ pub fn gpus_by_type(list: &str) -> BTreeMap<String, u32> {
     let mut found = BTreeMap::<String, u32>::new();
     for item in list.split(',') {
         let item = item.split('(').next().unwrap_or_default();
-        let mut parts = item.split([':', '/', '=']).skip_while(|part| *part == "gres");
+        let mut parts = item
+            .split([':', '/', '='])
+            .skip_while(|part| *part == "gres");
         if parts.next() == Some("gpu") {
             let parts: Vec<&str> = parts.filter(|part| *part != "no_consume").collect();
             let count = parts.last().and_then(|last| last.parse::<u32>().ok());
-            let kind = parts.first().filter(|_| parts.len() > usize::from(count.is_some()));
-            let sum = found.entry(kind.copied().unwrap_or_default().to_owned()).or_default();
+            let kind = parts
+                .first()
+                .filter(|_| parts.len() > usize::from(count.is_some()));
+            let sum = found
+                .entry(kind.copied().unwrap_or_default().to_owned())
+                .or_default();
             *sum = sum.saturating_add(count.unwrap_or(1));
         }
     }

@@ -22,8 +22,8 @@ pub use inventory::{partition_names, reservation_names};
 pub use readings::observations;
 pub use schedule::Listings;
 pub use variables::{
-    LogName, allocation, is_inherited, is_of_the_site, job_variables, size_variables, submitters_variables,
-    tells_size,
+    LogName, allocation, is_inherited, is_of_the_site, job_variables, size_variables,
+    submitters_variables, tells_size,
 };
 
 /// As whom, and where, an agent submits.

@@ -82,15 +82,24 @@ pub struct Rows {
 /// The value of `--Format`. `mark` must be letters and digits that no job's name can be expected to hold.
 pub fn format(mark: &str) -> String {
     let (last, others) = (FIELDS[FIELDS.len() - 1], &FIELDS[..FIELDS.len() - 1]);
-    others.iter().map(|field| format!("{field}:|{mark},")).collect::<String>()
+    others
+        .iter()
+        .map(|field| format!("{field}:|{mark},"))
+        .collect::<String>()
         + &format!("{last}:|{mark}|end")
 }
 
 pub fn read(text: &str, mark: &str) -> Rows {
     let (separator, row_end) = (format!("|{mark}"), format!("|{mark}|end"));
     let mut found = Rows::default();
-    for record in text.split(&row_end).filter(|record| !record.trim().is_empty()) {
-        let values: Vec<&str> = record.split(&separator).map(|value| given(value.trim())).collect();
+    for record in text
+        .split(&row_end)
+        .filter(|record| !record.trim().is_empty())
+    {
+        let values: Vec<&str> = record
+            .split(&separator)
+            .map(|value| given(value.trim()))
+            .collect();
         match values.try_into().ok().and_then(row) {
             Some(row) => found.rows.push(row),
             None => found.unreadable += 1,
@@ -100,13 +109,25 @@ pub fn read(text: &str, mark: &str) -> Rows {
 }
 
 fn row(values: [&str; FIELDS.len()]) -> Option<Row> {
-    let text = |field| FIELDS.iter().position(|known| *known == field).map_or("", |place| values[place]);
+    let text = |field| {
+        FIELDS
+            .iter()
+            .position(|known| *known == field)
+            .map_or("", |place| values[place])
+    };
     let count = |field| text(field).parse::<u32>().ok().filter(|count| *count > 0);
     let tres = Fields::tres(text("tres-alloc"));
     let nodes = tres.number::<u32>("node").unwrap_or(1).max(1);
     let per_node = fields::gpus(text("tres-per-node"));
-    let asked_gpus = per_node.count.saturating_mul(nodes).max(fields::gpus(text("tres-per-job")).count);
-    let total = tres.resources().most(Resources { cpus: count("NumCPUs")?, memory_mb: 0, gpus: asked_gpus });
+    let asked_gpus = per_node
+        .count
+        .saturating_mul(nodes)
+        .max(fields::gpus(text("tres-per-job")).count);
+    let total = tres.resources().most(Resources {
+        cpus: count("NumCPUs")?,
+        memory_mb: 0,
+        gpus: asked_gpus,
+    });
 
     let ntasks = count("NumTasks").unwrap_or(1).max(nodes).min(total.cpus);
     // The same column holds memory per CPU and per node. The total tells which.
@@ -115,8 +136,9 @@ fn row(values: [&str; FIELDS.len()]) -> Option<Row> {
         each if each.saturating_mul(total.cpus.into()) <= total.memory_mb => Memory::PerCpuMb(each),
         each => Memory::PerNodeMb(each),
     };
-    let features =
-        text("Feature").split(['&', ',']).filter(|_| !text("Feature").contains(['|', '*', '[', '(']));
+    let features = text("Feature")
+        .split(['&', ','])
+        .filter(|_| !text("Feature").contains(['|', '*', '[', '(']));
     let shape = Shape {
         ntasks: Some(ntasks),
         cpus: Some(total.cpus / ntasks),
@@ -126,7 +148,10 @@ fn row(values: [&str; FIELDS.len()]) -> Option<Row> {
         gpus: total.gpus.div_ceil(nodes),
         gpu_type: tres.gpu_type().or(per_node.kind),
         exclusive: text("OverSubscribe") == "NO",
-        features: features.filter(|feature| !feature.is_empty()).map(str::to_owned).collect(),
+        features: features
+            .filter(|feature| !feature.is_empty())
+            .map(str::to_owned)
+            .collect(),
         ..Shape::default()
     };
     let array = array::parse(text("ArrayTaskID")).ok();

@@ -8,16 +8,25 @@ use super::fields::{self, Fields};
 /// `schedule` must come from the same listing. A node's load is split as its allocated CPUs are.
 pub fn observations(nodes: &str, schedule: &Schedule, utc_offset_s: i32) -> Vec<Observation> {
     let mut feiras = vec![0.0; schedule.inventory.machines.len()];
-    for share in schedule.running.iter().filter(|job| job.attempt.is_some()).flat_map(|job| &job.shares) {
+    for share in schedule
+        .running
+        .iter()
+        .filter(|job| job.attempt.is_some())
+        .flat_map(|job| &job.shares)
+    {
         if let Some(cpus) = feiras.get_mut(share.machine as usize) {
             *cpus += f64::from(share.resources.cpus);
         }
     }
     let observe = |(node, feiras): (Fields<'_>, f64)| {
-        let size = |key| node.number::<f64>(key).filter(|size| size.is_finite() && *size > 0.0);
+        let size = |key| {
+            node.number::<f64>(key)
+                .filter(|size| size.is_finite() && *size > 0.0)
+        };
         // Slurm goes on showing the last figures of a node that has fallen silent.
-        let is_silent =
-            ["NOT_RESPONDING", "*", "POWERED_DOWN"].iter().any(|word| node.text("State").contains(word));
+        let is_silent = ["NOT_RESPONDING", "*", "POWERED_DOWN"]
+            .iter()
+            .any(|word| node.text("State").contains(word));
         let share = |part, whole| {
             let share = node.number::<f64>(part)? / size(whole)?;
             (share.is_finite() && !is_silent).then(|| share.clamp(0.0, 1.0))
@@ -43,5 +52,8 @@ pub fn observations(nodes: &str, schedule: &Schedule, utc_offset_s: i32) -> Vec<
             },
         }
     };
-    Fields::records(nodes, "NodeName").zip(feiras).map(observe).collect()
+    Fields::records(nodes, "NodeName")
+        .zip(feiras)
+        .map(observe)
+        .collect()
 }

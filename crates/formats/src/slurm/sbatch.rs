@@ -47,12 +47,20 @@ const NO_START: &str = "Requested node configuration is not available";
 
 /// The arguments that ask Slurm for an order. Of two that set one thing the later counts, so the job's own go
 /// over the site's. It fails if the job is for another cluster.
-pub fn arguments(order: &Order, site_arguments: &[String], cluster: &str) -> Result<Vec<String>, String> {
+pub fn arguments(
+    order: &Order,
+    site_arguments: &[String],
+    cluster: &str,
+) -> Result<Vec<String>, String> {
     let own = [&order.slurm_options[..], &order.settings.engine_args].concat();
-    if let Some(list) = clusters(&own)
-        .filter(|list| !list.split(',').any(|it| it == "all" || it.eq_ignore_ascii_case(cluster)))
-    {
-        return Err(format!("`--clusters={list}` does not name its cluster, which is `{cluster}`"));
+    if let Some(list) = clusters(&own).filter(|list| {
+        !list
+            .split(',')
+            .any(|it| it == "all" || it.eq_ignore_ascii_case(cluster))
+    }) {
+        return Err(format!(
+            "`--clusters={list}` does not name its cluster, which is `{cluster}`"
+        ));
     }
     let partition = match &order.partition_choice {
         PartitionChoice::Picked => Some(&order.partition).filter(|name| !name.is_empty()),
@@ -61,12 +69,18 @@ pub fn arguments(order: &Order, site_arguments: &[String], cluster: &str) -> Res
     };
     let mut arguments = match &order.sbatch {
         Some(written) => [site_arguments, written].concat(),
-        None => [&translation(order, &[site_arguments, &own].concat()), site_arguments].concat(),
+        None => [
+            &translation(order, &[site_arguments, &own].concat()),
+            site_arguments,
+        ]
+        .concat(),
     };
     arguments.extend(partition.map(|list| format!("--partition={list}")));
     arguments.extend(without_clusters(own));
     if order.sbatch.is_some() && !order.is_one_task() {
-        arguments.retain(|argument| !argument.starts_with("--time=") && !argument.starts_with("--time-min="));
+        arguments.retain(|argument| {
+            !argument.starts_with("--time=") && !argument.starts_with("--time-min=")
+        });
         arguments.push(time(order.limit));
     }
     if !order.may_requeue && !arguments.iter().any(|argument| argument == "--no-requeue") {
@@ -88,7 +102,11 @@ pub fn enforces_limit(order: &Order) -> bool {
 
 /// A path as the value of `--output`. Slurm fills in `%` patterns, unless the path has a backslash.
 pub fn literal_path(path: &str) -> String {
-    if path.contains('\\') { path.replace('\\', "\\\\") } else { path.replace('%', "%%") }
+    if path.contains('\\') {
+        path.replace('\\', "\\\\")
+    } else {
+        path.replace('%', "%%")
+    }
 }
 
 /// A time limit as Slurm keeps it.
@@ -109,7 +127,11 @@ fn translation(order: &Order, others: &[String]) -> Vec<String> {
             || (option.starts_with("--gres=") || option.starts_with("--tres-per-task="))
                 && option.contains("gpu")
     });
-    let kind = shape.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
+    let kind = shape
+        .gpu_type
+        .as_ref()
+        .map(|kind| format!("{kind}:"))
+        .unwrap_or_default();
     let gpus = match shape.gpus_per_task {
         Some(each) => format!("--gpus-per-task={kind}{each}"),
         // A later `--gres` would take the place of this one.
@@ -118,19 +140,30 @@ fn translation(order: &Order, others: &[String]) -> Vec<String> {
         }
         None => format!("--gres=gpu:{kind}{}", shape.gpus),
     };
-    let most_nodes = shape.max_nodes.map(|most| format!("-{most}")).unwrap_or_default();
+    let most_nodes = shape
+        .max_nodes
+        .map(|most| format!("-{most}"))
+        .unwrap_or_default();
     let names_its_threads = ["--hint", "--threads-per-core", "--ntasks-per-core"]
         .iter()
         .any(|name| value_of(others, name, None).is_some());
     let arguments = [
-        Some(time(if order.is_one_task() { order.task_limit } else { order.limit })),
+        Some(time(if order.is_one_task() {
+            order.task_limit
+        } else {
+            order.limit
+        })),
         shape.ntasks.map(|ntasks| format!("--ntasks={ntasks}")),
         shape
             .cpus
             .filter(|_| value_of(others, "--cpus-per-gpu", None).is_none())
             .map(|cpus| format!("--cpus-per-task={cpus}")),
-        shape.nodes.map(|nodes| format!("--nodes={nodes}{most_nodes}")),
-        shape.ntasks_per_node.map(|most| format!("--ntasks-per-node={most}")),
+        shape
+            .nodes
+            .map(|nodes| format!("--nodes={nodes}{most_nodes}")),
+        shape
+            .ntasks_per_node
+            .map(|most| format!("--ntasks-per-node={most}")),
         match shape.memory {
             Memory::Default => None,
             Memory::PerNodeMb(size) => Some(format!("--mem={size}M")),
@@ -150,7 +183,8 @@ fn without_clusters(arguments: Vec<String>) -> impl Iterator<Item = String> {
     let mut is_its_value = false;
     arguments.into_iter().filter(move |argument| {
         let stands_alone = ["--clusters", "--cluster", "-M"].contains(&argument.as_str());
-        let is_dropped = is_its_value || stands_alone || clusters(std::slice::from_ref(argument)).is_some();
+        let is_dropped =
+            is_its_value || stands_alone || clusters(std::slice::from_ref(argument)).is_some();
         is_its_value = stands_alone;
         !is_dropped
     })
@@ -159,12 +193,27 @@ fn without_clusters(arguments: Vec<String>) -> impl Iterator<Item = String> {
 /// The last argument, which keeps a job off the machines that are set aside and off those that its user or the
 /// site has excluded. A machine that the job names or has reserved stays open to it.
 pub fn exclusion(order: &Order, site_arguments: &[String]) -> Option<String> {
-    let given = [site_arguments, &order.slurm_options, &order.settings.engine_args].concat();
+    let given = [
+        site_arguments,
+        &order.slurm_options,
+        &order.settings.engine_args,
+    ]
+    .concat();
     let [excluded, named] = [("--exclude", "-x"), ("--nodelist", "-w")]
         .map(|(long, short)| value_of(&given, long, Some(short)).unwrap_or_default());
     let mut needed = hostlist::expand(&named);
-    needed.extend(order.reserve.iter().flat_map(|reserve| reserve.machines.clone()));
-    let avoided: Vec<String> = order.avoid.iter().filter(|name| !needed.contains(name)).cloned().collect();
+    needed.extend(
+        order
+            .reserve
+            .iter()
+            .flat_map(|reserve| reserve.machines.clone()),
+    );
+    let avoided: Vec<String> = order
+        .avoid
+        .iter()
+        .filter(|name| !needed.contains(name))
+        .cloned()
+        .collect();
     // With a slash, a list is the name of a file, to which nothing can be added.
     let can_add = !avoided.is_empty() && !excluded.contains('/') && !named.contains('/');
     let lists = format!("{excluded},{}", hostlist::compress(&avoided));
@@ -173,17 +222,32 @@ pub fn exclusion(order: &Order, site_arguments: &[String]) -> Option<String> {
 
 /// Reads the answer of `sbatch --parsable`. Only a whole line is an id, since banners hold digits too.
 pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
-    let ids = stdout
-        .lines()
-        .filter_map(|line| line.trim().trim_start_matches("Submitted batch job ").split(';').next());
-    let id = ids.into_iter().rfind(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_digit()));
-    let words = ["sbatch: error: ", "Batch job submission failed: ", "allocation failure: "]
-        .iter()
-        .fold(stderr.to_owned(), |words, prefix| words.replace(prefix, ""));
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.to_lowercase().contains(phrase));
+    let ids = stdout.lines().filter_map(|line| {
+        line.trim()
+            .trim_start_matches("Submitted batch job ")
+            .split(';')
+            .next()
+    });
+    let id = ids
+        .into_iter()
+        .rfind(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_digit()));
+    let words = [
+        "sbatch: error: ",
+        "Batch job submission failed: ",
+        "allocation failure: ",
+    ]
+    .iter()
+    .fold(stderr.to_owned(), |words, prefix| words.replace(prefix, ""));
+    let says = |phrases: &[&str]| {
+        phrases
+            .iter()
+            .any(|phrase| words.to_lowercase().contains(phrase))
+    };
     match id {
         Some(id) if success => Submitted::Accepted { id: id.to_owned() },
-        _ if success || words.is_empty() => Submitted::Unknown { words: "`sbatch` gave no job id".into() },
+        _ if success || words.is_empty() => Submitted::Unknown {
+            words: "`sbatch` gave no job id".into(),
+        },
         _ if says(&IN_DOUBT) => Submitted::Unknown { words },
         _ if says(&PASSING) => Submitted::NotNow { words },
         _ => Submitted::Refused { words },
@@ -194,15 +258,25 @@ pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
 ///
 /// That looks at no node outside `--nodelist`, and so fails every job that needs more nodes than it names, although
 /// Slurm runs those. A second test, without the list, tells whether the job is one of them.
-pub fn try_out(arguments: &[String], test: impl Fn(&[String]) -> Option<(bool, String)>) -> TrialVerdict {
-    let verdict =
-        test(arguments).map_or(TrialVerdict::Unknown, |(success, said)| trial_verdict(success, &said));
-    let (lists, others): (Vec<_>, Vec<_>) =
-        arguments.iter().cloned().partition(|argument| argument.starts_with("--nodelist="));
-    let (TrialVerdict::NoStart { .. }, Some(list)) = (&verdict, lists.last()) else { return verdict };
+pub fn try_out(
+    arguments: &[String],
+    test: impl Fn(&[String]) -> Option<(bool, String)>,
+) -> TrialVerdict {
+    let verdict = test(arguments).map_or(TrialVerdict::Unknown, |(success, said)| {
+        trial_verdict(success, &said)
+    });
+    let (lists, others): (Vec<_>, Vec<_>) = arguments
+        .iter()
+        .cloned()
+        .partition(|argument| argument.starts_with("--nodelist="));
+    let (TrialVerdict::NoStart { .. }, Some(list)) = (&verdict, lists.last()) else {
+        return verdict;
+    };
     let named = hostlist::expand(list.trim_start_matches("--nodelist=")).len();
     let nodes_used = |said: &str| {
-        let nodes = said.rsplit_once(" on nodes ").and_then(|(_, rest)| rest.split(' ').next());
+        let nodes = said
+            .rsplit_once(" on nodes ")
+            .and_then(|(_, rest)| rest.split(' ').next());
         nodes.map_or(0, |nodes| hostlist::expand(nodes).len())
     };
     match test(&others) {
@@ -215,12 +289,18 @@ pub fn try_out(arguments: &[String], test: impl Fn(&[String]) -> Option<(bool, S
 /// Reads the answer of `sbatch --test-only`, which is on standard error: `Job 7 to start at … in partition short`.
 fn trial_verdict(success: bool, stderr: &str) -> TrialVerdict {
     if success {
-        let partition =
-            stderr.rsplit_once(" in partition ").and_then(|(_, rest)| rest.split([' ', ';']).next());
-        return TrialVerdict::Taken { partition: partition.map(str::to_owned) };
+        let partition = stderr
+            .rsplit_once(" in partition ")
+            .and_then(|(_, rest)| rest.split([' ', ';']).next());
+        return TrialVerdict::Taken {
+            partition: partition.map(str::to_owned),
+        };
     }
     match outcome(false, "", stderr) {
-        _ if ONLY_A_TRIAL_FAILS.iter().any(|phrase| stderr.contains(phrase)) => {
+        _ if ONLY_A_TRIAL_FAILS
+            .iter()
+            .any(|phrase| stderr.contains(phrase)) =>
+        {
             TrialVerdict::Taken { partition: None }
         }
         Submitted::Refused { words } if words.contains(NO_START) => TrialVerdict::NoStart { words },

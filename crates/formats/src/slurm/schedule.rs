@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::model::schedule::{
-    Association, EngineTraits, Inventory, Pending, Planned, Reservation, Resources, Running, Schedule, Share,
+    Association, EngineTraits, Inventory, Pending, Planned, Reservation, Resources, Running,
+    Schedule, Share,
 };
 use feira_core::{AttemptId, Instant, Span};
 
@@ -52,26 +53,50 @@ impl Listings<'_> {
         attempt_of: impl Fn(&Row) -> Option<AttemptId>,
         now: Instant,
     ) -> Schedule {
-        let hides_machines = self.config.hides("nodes", submitter.uid) && !self.nodes.contains("NodeName=");
-        let nodes =
-            if hides_machines { Nodes::of_partitions(self.partitions) } else { Nodes::read(self.nodes) };
-        let traits = EngineTraits { hides_machines, ..self.config.traits(submitter.uid, nodes.threads) };
+        let hides_machines =
+            self.config.hides("nodes", submitter.uid) && !self.nodes.contains("NodeName=");
+        let nodes = if hides_machines {
+            Nodes::of_partitions(self.partitions)
+        } else {
+            Nodes::read(self.nodes)
+        };
+        let traits = EngineTraits {
+            hides_machines,
+            ..self.config.traits(submitter.uid, nodes.threads)
+        };
         let limits = Limits::read(self.limits, submitter.uid);
-        let account = submitter.account.clone().or_else(|| limits.default_account());
+        let account = submitter
+            .account
+            .clone()
+            .or_else(|| limits.default_account());
         let identities = self.accounts.identities(submitter, account);
-        let mut queues =
-            inventory::partitions(self.partitions, &nodes, self.config, submitter, self.accounts);
+        let mut queues = inventory::partitions(
+            self.partitions,
+            &nodes,
+            self.config,
+            submitter,
+            self.accounts,
+        );
         let associations = self.associations(&mut queues, &identities, submitter, &limits);
 
         let running = || self.queue.iter().filter(|row| row.state == "RUNNING");
         let load = Load {
-            own_end: running().filter(|row| row.uid == submitter.uid).filter_map(|row| row.end).max(),
-            last_end: running().filter_map(|row| row.end).max().filter(|_| !traits.hides_jobs),
+            own_end: running()
+                .filter(|row| row.uid == submitter.uid)
+                .filter_map(|row| row.end)
+                .max(),
+            last_end: running()
+                .filter_map(|row| row.end)
+                .max()
+                .filter(|_| !traits.hides_jobs),
             bills_cpus: !queues.iter().any(Queue::weighs_billing),
         };
         let pending = self.pending(&nodes, &queues, &associations, &attempt_of);
         let in_line = BTreeSet::from_iter(pending.iter().filter_map(|job| job.attempt));
-        let waiting = self.queue.iter().filter(|row| row.state == "PENDING" && !row.in_reservation);
+        let waiting = self
+            .queue
+            .iter()
+            .filter(|row| row.state == "PENDING" && !row.in_reservation);
         Schedule {
             taken_at: now,
             pilots: Vec::new(),
@@ -114,11 +139,16 @@ impl Listings<'_> {
             )
         });
         let known = identities.iter().filter(|_| !self.accounts.is_empty());
-        let associations = Vec::from_iter(known.map(|identity| Association {
-            account: identity.account.clone().unwrap_or_default(),
-            qos: identity.qos.clone().unwrap_or_default(),
-            is_default_qos: identity.is_default_qos,
-            limits: queues.iter().map(|queue| limits_of(identity, queue)).collect(),
+        let associations = Vec::from_iter(known.map(|identity| {
+            Association {
+                account: identity.account.clone().unwrap_or_default(),
+                qos: identity.qos.clone().unwrap_or_default(),
+                is_default_qos: identity.is_default_qos,
+                limits: queues
+                    .iter()
+                    .map(|queue| limits_of(identity, queue))
+                    .collect(),
+            }
         }));
         for queue in queues {
             if let Some(usual) = limits_of(&identities[0], queue) {
@@ -142,7 +172,9 @@ impl Listings<'_> {
             start: now,
             end: now + queue.resume_timeout(self.config),
         });
-        periods.filter(|period| !period.machines.is_empty()).collect()
+        periods
+            .filter(|period| !period.machines.is_empty())
+            .collect()
     }
 
     /// The queue gives only the totals of a job on several nodes. It counts with an even share on each,
@@ -159,15 +191,25 @@ impl Listings<'_> {
         let apart = BTreeSet::from_iter(apart.flat_map(|queue| &queue.partition.machines));
         let holding = self.queue.iter().filter_map(|row| {
             let (until, total) = match row.state.as_str() {
-                "RUNNING" | "CONFIGURING" | "RESIZING" | "SIGNALING" | "STOPPED" => (row.end, row.total),
+                "RUNNING" | "CONFIGURING" | "RESIZING" | "SIGNALING" | "STOPPED" => {
+                    (row.end, row.total)
+                }
                 "COMPLETING" | "STAGE_OUT" => (Some(now + self.config.kill_wait()), row.total),
-                "SUSPENDED" => (row.limit.map(|limit| now + limit), Resources { cpus: 0, ..row.total }),
+                "SUSPENDED" => (
+                    row.limit.map(|limit| now + limit),
+                    Resources {
+                        cpus: 0,
+                        ..row.total
+                    },
+                ),
                 _ => return None,
             };
             Some((nodes.named(&row.nodes), until, total, row))
         });
         let mut holding: Vec<_> = holding.collect();
-        holding.sort_by_key(|(machines, until, ..)| (machines.len() > 1, until.unwrap_or(Instant::NEVER)));
+        holding.sort_by_key(|(machines, until, ..)| {
+            (machines.len() > 1, until.unwrap_or(Instant::NEVER))
+        });
         let mut last_on = BTreeMap::new();
         for (place, (machines, ..)) in holding.iter().enumerate() {
             last_on.extend(machines.iter().map(|&machine| (machine, place)));
@@ -184,15 +226,22 @@ impl Listings<'_> {
             };
             let shares = machines.iter().map(|&machine| {
                 let Some(left) = unexplained.get_mut(machine as usize) else {
-                    return Share { machine, resources: even };
+                    return Share {
+                        machine,
+                        resources: even,
+                    };
                 };
                 let resources = match count {
                     1 => total,
                     // Not every cluster tracks the GPUs in use on a node.
-                    _ if last_on[&machine] == place => {
-                        left.least(total).most(Resources { gpus: even.gpus, ..Resources::default() })
-                    }
-                    _ => Resources { gpus: even.gpus, ..left.least(even) },
+                    _ if last_on[&machine] == place => left.least(total).most(Resources {
+                        gpus: even.gpus,
+                        ..Resources::default()
+                    }),
+                    _ => Resources {
+                        gpus: even.gpus,
+                        ..left.least(even)
+                    },
                 };
                 *left = left.less(resources);
                 Share { machine, resources }
@@ -205,16 +254,32 @@ impl Listings<'_> {
                 share
             });
             let gpu_type = row.shape.gpu_type.clone();
-            running.push(Running { shares: shares.collect(), until, gpu_type, attempt: attempt_of(row) });
+            running.push(Running {
+                shares: shares.collect(),
+                until,
+                gpu_type,
+                attempt: attempt_of(row),
+            });
         }
-        let shares = (0..).zip(unexplained).map(|(machine, resources)| Share { machine, resources });
-        let shares: Vec<_> = shares.filter(|share| share.resources != Resources::default()).collect();
+        let shares = (0..)
+            .zip(unexplained)
+            .map(|(machine, resources)| Share { machine, resources });
+        let shares: Vec<_> = shares
+            .filter(|share| share.resources != Resources::default())
+            .collect();
         if !shares.is_empty() {
             // Unless jobs are hidden, these started after the queue was listed, and the next poll has them.
             let waiting = self.queue.iter().filter(|row| row.state == "PENDING");
-            let longest = waiting.map(|row| row.limit.unwrap_or(Span::DAY)).max().unwrap_or(Span::DAY);
+            let longest = waiting
+                .map(|row| row.limit.unwrap_or(Span::DAY))
+                .max()
+                .unwrap_or(Span::DAY);
             let until = (!self.config.hides("jobs", uid)).then_some(now + longest);
-            running.push(Running { shares, until, ..Running::default() });
+            running.push(Running {
+                shares,
+                until,
+                ..Running::default()
+            });
         }
         running
     }
@@ -227,20 +292,32 @@ impl Listings<'_> {
         attempt_of: impl Fn(&Row) -> Option<AttemptId>,
     ) -> Vec<Pending> {
         let mut pending = Vec::new();
-        for row in self.queue.iter().filter(|row| row.state == "PENDING" && row.priority > 0) {
-            let waits_for_more =
-                row.has_dependency || NOT_IN_LINE.iter().any(|start| row.reason.starts_with(start));
-            let planned = row.start.map(|start| Planned { start, machines: nodes.named(&row.planned_nodes) });
+        for row in self
+            .queue
+            .iter()
+            .filter(|row| row.state == "PENDING" && row.priority > 0)
+        {
+            let waits_for_more = row.has_dependency
+                || NOT_IN_LINE
+                    .iter()
+                    .any(|start| row.reason.starts_with(start));
+            let planned = row.start.map(|start| Planned {
+                start,
+                machines: nodes.named(&row.planned_nodes),
+            });
             let planned = planned.filter(|planned| !planned.machines.is_empty());
             if row.in_reservation || waits_for_more && (planned.is_none() || row.has_dependency) {
                 continue;
             }
-            let named = (0..)
-                .zip(queues)
-                .filter(|(_, queue)| row.partitions.split(',').any(|name| name == queue.partition.name));
+            let named = (0..).zip(queues).filter(|(_, queue)| {
+                row.partitions
+                    .split(',')
+                    .any(|name| name == queue.partition.name)
+            });
             let tier = named.clone().map(|(_, queue)| queue.tier).max();
-            let association =
-                associations.iter().position(|it| it.account == row.account && it.qos == row.qos);
+            let association = associations
+                .iter()
+                .position(|it| it.account == row.account && it.qos == row.qos);
             let job = Pending {
                 association: association.unwrap_or(0) as u32,
                 shape: row.shape.clone(),
@@ -250,7 +327,10 @@ impl Listings<'_> {
                 planned,
                 attempt: attempt_of(row),
             };
-            pending.push(((Reverse(tier), Reverse(row.priority), row.id), self.throttled(row, job)));
+            pending.push((
+                (Reverse(tier), Reverse(row.priority), row.id),
+                self.throttled(row, job),
+            ));
         }
         pending.sort_by_key(|(rank, _)| *rank);
         pending.into_iter().filter_map(|(_, job)| job).collect()
@@ -258,10 +338,17 @@ impl Listings<'_> {
 
     /// Leaves out the tasks that an array's own limit holds back.
     fn throttled(&self, row: &Row, job: Pending) -> Option<Pending> {
-        let Some((tasks, Some(at_once))) = row.array_tasks else { return Some(job) };
-        let running =
-            self.queue.iter().filter(|other| other.array_id == row.array_id && other.state == "RUNNING");
+        let Some((tasks, Some(at_once))) = row.array_tasks else {
+            return Some(job);
+        };
+        let running = self
+            .queue
+            .iter()
+            .filter(|other| other.array_id == row.array_id && other.state == "RUNNING");
         let tasks = tasks.min(at_once.saturating_sub(running.count() as u32));
-        (tasks > 0).then_some(Pending { array_tasks: Some(tasks), ..job })
+        (tasks > 0).then_some(Pending {
+            array_tasks: Some(tasks),
+            ..job
+        })
     }
 }

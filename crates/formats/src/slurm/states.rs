@@ -14,14 +14,20 @@ impl Row {
     pub fn engine_job(&self) -> EngineJob {
         let counted = |amount: u64| (amount > 0).then_some(amount);
         let given = Allocation {
-            partition: Some(self.partitions.clone()).filter(|name| !name.is_empty() && !name.contains(',')),
+            partition: Some(self.partitions.clone())
+                .filter(|name| !name.is_empty() && !name.contains(',')),
             cpus: counted(self.total.cpus.into()),
             memory_mb: counted(self.total.memory_mb),
             gpus: counted(self.total.gpus.into()),
             limit: self.limit.or(self.is_unlimited.then_some(UNLIMITED)),
         };
         let state = state(&self.state, &self.reason, self.start);
-        EngineJob { id: self.id.to_string(), state, restarts: self.restarts, given: Some(given) }
+        EngineJob {
+            id: self.id.to_string(),
+            state,
+            restarts: self.restarts,
+            given: Some(given),
+        }
     }
 }
 
@@ -32,25 +38,42 @@ pub fn accounted(text: &str) -> impl Iterator<Item = (&str, EngineJob)> {
         let (words, name) = rest.split_once('|')?;
         let state = state(words.split_whitespace().next()?, "", None);
         // Accounting lags, so its word that a job still waits or runs is worth nothing.
-        matches!(state, EngineState::Ended { .. }).then(|| (name, EngineJob::new(id.to_owned(), state)))
+        matches!(state, EngineState::Ended { .. })
+            .then(|| (name, EngineJob::new(id.to_owned(), state)))
     })
 }
 
 fn state(name: &str, reason: &str, start: Option<Instant>) -> EngineState {
     let (outcome, words) = match name {
-        "PENDING" | "REQUEUED" | "REQUEUE_FED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD" | "SPECIAL_EXIT" => {
-            return EngineState::Queued { reason: explained(reason), planned_start: start };
+        "PENDING" | "REQUEUED" | "REQUEUE_FED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD"
+        | "SPECIAL_EXIT" => {
+            return EngineState::Queued {
+                reason: explained(reason),
+                planned_start: start,
+            };
         }
         "COMPLETED" | "FAILED" => (Outcome::Finished, "Slurm says that it ended"),
         "CANCELLED" => (Outcome::Cancelled, "it was cancelled at Slurm"),
         "TIMEOUT" => (Outcome::TimedOut, "Slurm stopped it at its time limit"),
-        "OUT_OF_MEMORY" => (Outcome::Failed, "it ran out of memory, and Slurm stopped it; raise `--mem`"),
-        "DEADLINE" => (Outcome::Failed, "Slurm could not meet its `#SBATCH --deadline`"),
+        "OUT_OF_MEMORY" => (
+            Outcome::Failed,
+            "it ran out of memory, and Slurm stopped it; raise `--mem`",
+        ),
+        "DEADLINE" => (
+            Outcome::Failed,
+            "Slurm could not meet its `#SBATCH --deadline`",
+        ),
         "NODE_FAIL" | "BOOT_FAIL" | "LAUNCH_FAILED" => (Outcome::Lost, "a node failure ended it"),
-        "PREEMPTED" | "REVOKED" => (Outcome::Lost, "it was preempted: Slurm gave its place to another job"),
+        "PREEMPTED" | "REVOKED" => (
+            Outcome::Lost,
+            "it was preempted: Slurm gave its place to another job",
+        ),
         _ => return EngineState::Active,
     };
-    EngineState::Ended { outcome, words: words.to_owned() }
+    EngineState::Ended {
+        outcome,
+        words: words.to_owned(),
+    }
 }
 
 /// With Slurm's own word, which a centre's help desk will ask for.

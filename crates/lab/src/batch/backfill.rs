@@ -50,12 +50,18 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn new(site: &'a Site<'a>, decision: &'a mut Decision) -> Self {
-        Self { site, decision, free: site.free }
+        Self {
+            site,
+            decision,
+            free: site.free,
+        }
     }
 
     /// False if the job does not fit.
     fn start(&mut self, place: usize) -> bool {
-        let Some(free) = self.free.checked_sub(self.site.waiting[place].cpus) else { return false };
+        let Some(free) = self.free.checked_sub(self.site.waiting[place].cpus) else {
+            return false;
+        };
         self.free = free;
         self.decision.start(place);
         true
@@ -63,21 +69,34 @@ impl<'a> Pass<'a> {
 
     /// The spare CPUs include those of every job that is due to end at the reservation's start.
     fn reserve(&self, first: &Job) -> Reservation {
-        let started = self.decision.places.iter().map(|&place| &self.site.waiting[place]);
-        let mut started =
-            Vec::from_iter(started.map(|job| (self.site.now_s + i64::from(job.estimate_s), job.cpus)));
+        let started = self
+            .decision
+            .places
+            .iter()
+            .map(|&place| &self.site.waiting[place]);
+        let mut started = Vec::from_iter(
+            started.map(|job| (self.site.now_s + i64::from(job.estimate_s), job.cpus)),
+        );
         started.sort_unstable_by(|a, b| b.cmp(a));
-        let mut running = self.site.running().map(|job| (job.expected_end_s, job.cpus)).peekable();
+        let mut running = self
+            .site
+            .running()
+            .map(|job| (job.expected_end_s, job.cpus))
+            .peekable();
         let (mut start_s, mut free) = (self.site.now_s, self.free);
-        while let Some((end_s, cpus)) =
-            running.next_if(|next| started.last().is_none_or(|new| next < new)).or_else(|| started.pop())
+        while let Some((end_s, cpus)) = running
+            .next_if(|next| started.last().is_none_or(|new| next < new))
+            .or_else(|| started.pop())
         {
             if free >= first.cpus && end_s > start_s {
                 break;
             }
             (start_s, free) = (end_s, free + cpus);
         }
-        Reservation { start_s, spare: free - first.cpus }
+        Reservation {
+            start_s,
+            spare: free - first.cpus,
+        }
     }
 
     /// Starts a job if it fits and leaves the reservation alone, which is made when it is first needed.
@@ -106,14 +125,19 @@ impl BatchPolicy for Fcfs {
 
 impl Easy {
     pub fn shortest_first() -> Self {
-        Self { shortest_first: true, ..Self::default() }
+        Self {
+            shortest_first: true,
+            ..Self::default()
+        }
     }
 }
 
 impl BatchPolicy for Easy {
     fn schedule(&mut self, site: &Site<'_>, decision: &mut Decision) -> Result<(), Error> {
         let (mut pass, waiting) = (Pass::new(site, decision), site.waiting);
-        let first = (0..waiting.len()).take_while(|&place| pass.start(place)).count();
+        let first = (0..waiting.len())
+            .take_while(|&place| pass.start(place))
+            .count();
         // A job that could not pass the last time cannot now, unless more has happened than arrivals.
         let mut from = (waiting.len() - site.submitted.len()).max(first + 1);
         if first > 0 || !site.is_as_it_was() {
@@ -121,8 +145,10 @@ impl BatchPolicy for Easy {
         }
         if self.shortest_first {
             self.candidates.clear();
-            self.candidates.extend((from..waiting.len()).filter(|&place| waiting[place].cpus <= pass.free));
-            self.candidates.sort_by_key(|&place| waiting[place].estimate_s);
+            self.candidates
+                .extend((from..waiting.len()).filter(|&place| waiting[place].cpus <= pass.free));
+            self.candidates
+                .sort_by_key(|&place| waiting[place].estimate_s);
             self.candidates
                 .iter()
                 .for_each(|&place| pass.backfill(place, &waiting[first], &mut self.reservation));
@@ -131,12 +157,21 @@ impl BatchPolicy for Easy {
         while pass.free > 0 && from < waiting.len() {
             let (free, (time_s, spare)) = (
                 pass.free,
-                self.reservation.map_or((i64::MAX, 0), |held| (held.start_s - site.now_s, held.spare)),
+                self.reservation.map_or((i64::MAX, 0), |held| {
+                    (held.start_s - site.now_s, held.spare)
+                }),
             );
             let may_start = |job: &Job| {
-                job.cpus <= if i64::from(job.estimate_s) <= time_s { free } else { free.min(spare) }
+                job.cpus
+                    <= if i64::from(job.estimate_s) <= time_s {
+                        free
+                    } else {
+                        free.min(spare)
+                    }
             };
-            let Some(found) = waiting[from..].iter().position(may_start) else { break };
+            let Some(found) = waiting[from..].iter().position(may_start) else {
+                break;
+            };
             pass.backfill(from + found, &waiting[first], &mut self.reservation);
             from += found + 1;
         }
@@ -146,11 +181,17 @@ impl BatchPolicy for Easy {
 
 impl Ordered {
     pub fn strict(order: Order) -> Self {
-        Self { order, backfills: false }
+        Self {
+            order,
+            backfills: false,
+        }
     }
 
     pub fn easy(order: Order) -> Self {
-        Self { order, backfills: true }
+        Self {
+            order,
+            backfills: true,
+        }
     }
 }
 
@@ -170,9 +211,9 @@ impl BatchPolicy for Ordered {
         // No key is negative, so their bits are in their order.
         let key = |job: &Job| match &self.order {
             Order::Shortest => job.estimate_s.into(),
-            Order::MostSlowed => {
-                (f64::from(job.estimate_s.max(10)) / (site.now_s - job.submit_s + 1) as f64).to_bits()
-            }
+            Order::MostSlowed => (f64::from(job.estimate_s.max(10))
+                / (site.now_s - job.submit_s + 1) as f64)
+                .to_bits(),
             Order::LeastUsage(usage) => usage.get(&job.user).map_or(0, |used| used.to_bits()),
         };
         // Of the jobs that cannot fit, only the foremost matters.
@@ -187,13 +228,21 @@ impl BatchPolicy for Ordered {
         }
         queue.extend(too_large);
         queue.sort_unstable();
-        let (mut pass, mut queue) = (Pass::new(site, decision), queue.into_iter().map(|(_, place)| place));
-        if let Some(first) = queue.find(|&place| !pass.start(place)).filter(|_| self.backfills) {
+        let (mut pass, mut queue) = (
+            Pass::new(site, decision),
+            queue.into_iter().map(|(_, place)| place),
+        );
+        if let Some(first) = queue
+            .find(|&place| !pass.start(place))
+            .filter(|_| self.backfills)
+        {
             let (mut reservation, mut others) = (None, Vec::from_iter(queue));
             if matches!(self.order, Order::MostSlowed) {
                 others.sort_by_key(|&place| site.waiting[place].estimate_s);
             }
-            others.into_iter().for_each(|place| pass.backfill(place, &site.waiting[first], &mut reservation));
+            others
+                .into_iter()
+                .for_each(|place| pass.backfill(place, &site.waiting[first], &mut reservation));
         }
         Ok(())
     }

@@ -13,8 +13,15 @@ pub struct Run {
 
 /// No job starts before it is submitted, and at no instant are more CPUs in use than there are.
 pub fn capacity(cpus: u32, runs: impl Iterator<Item = Run> + Clone) -> Result<(), Error> {
-    let fault = |what: String| Err(Error::Policy(format!("the schedule fails its check: {what}")));
-    if let Some(run) = runs.clone().find(|run| run.start_s < run.submit_s || run.end_s < run.start_s) {
+    let fault = |what: String| {
+        Err(Error::Policy(format!(
+            "the schedule fails its check: {what}"
+        )))
+    };
+    if let Some(run) = runs
+        .clone()
+        .find(|run| run.start_s < run.submit_s || run.end_s < run.start_s)
+    {
         return fault(format!(
             "a job submitted at {} s runs from {} s to {} s",
             run.submit_s, run.start_s, run.end_s

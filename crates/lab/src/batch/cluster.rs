@@ -85,24 +85,36 @@ impl<'p> Cluster<'p> {
 
     /// In no order.
     pub fn holders(&self) -> impl Iterator<Item = &Holder> {
-        self.ends.iter().map(|Reverse((.., place))| &self.holders[*place as usize])
+        self.ends
+            .iter()
+            .map(|Reverse((.., place))| &self.holders[*place as usize])
     }
 
     /// When a job next ends, or the policy has asked for a call.
     pub fn next_event(&self) -> Option<i64> {
-        self.ends.peek().map(|Reverse((end, ..))| *end).into_iter().chain(self.decision.wake_at_s).min()
+        self.ends
+            .peek()
+            .map(|Reverse((end, ..))| *end)
+            .into_iter()
+            .chain(self.decision.wake_at_s)
+            .min()
     }
 
     /// Ends one job that is due, if there is one.
     pub fn end_one(&mut self, now_s: i64) -> Option<Holder> {
-        self.ends.peek().filter(|Reverse((end, ..))| *end <= now_s)?;
+        self.ends
+            .peek()
+            .filter(|Reverse((end, ..))| *end <= now_s)?;
         let Reverse((.., place)) = self.ends.pop()?;
         Some(self.release(place, now_s, true))
     }
 
     /// Ends a running job before its time. It teaches the estimates nothing.
     pub fn kill(&mut self, id: u32, now_s: i64) -> Option<Holder> {
-        let Reverse((.., place)) = *self.ends.iter().find(|Reverse((_, other, _))| *other == id)?;
+        let Reverse((.., place)) = *self
+            .ends
+            .iter()
+            .find(|Reverse((_, other, _))| *other == id)?;
         self.ends.retain(|Reverse((_, other, _))| *other != id);
         Some(self.release(place, now_s, false))
     }
@@ -122,7 +134,9 @@ impl<'p> Cluster<'p> {
 
     /// Takes a waiting job back. False if it does not wait.
     pub fn withdraw(&mut self, id: u32, now_s: i64) -> bool {
-        let Some(place) = self.waiting().iter().position(|job| job.id == id) else { return false };
+        let Some(place) = self.waiting().iter().position(|job| job.id == id) else {
+            return false;
+        };
         match place + self.fresh >= self.waiting().len() {
             true => self.fresh -= 1,
             false => self.withdrawn.push(id),
@@ -157,7 +171,8 @@ impl<'p> Cluster<'p> {
         self.decision.wake_at_s = None;
         self.policy.schedule(&site, &mut self.decision)?;
         self.decision.places.sort_unstable();
-        self.check(now_s).map_err(|deed| Error::Policy(format!("at {now_s} s the policy {deed}")))?;
+        self.check(now_s)
+            .map_err(|deed| Error::Policy(format!("at {now_s} s the policy {deed}")))?;
         self.fresh = 0;
         self.ended.clear();
         self.extended.clear();
@@ -177,12 +192,18 @@ impl<'p> Cluster<'p> {
     fn check(&self, now_s: i64) -> Result<(), String> {
         let (places, waiting) = (&self.decision.places, self.waiting());
         if let Some(place) = places.last().filter(|place| **place >= waiting.len()) {
-            return Err(format!("started the job at place {place} of a queue of {}", waiting.len()));
+            return Err(format!(
+                "started the job at place {place} of a queue of {}",
+                waiting.len()
+            ));
         }
         if let Some(pair) = places.windows(2).find(|pair| pair[0] == pair[1]) {
             return Err(format!("started job {} twice", waiting[pair[0]].id));
         }
-        let wanted: u64 = places.iter().map(|&place| u64::from(waiting[place].cpus)).sum();
+        let wanted: u64 = places
+            .iter()
+            .map(|&place| u64::from(waiting[place].cpus))
+            .sum();
         if wanted > self.free.into() {
             let ids = Vec::from_iter(places.iter().take(20).map(|&place| waiting[place].id));
             return Err(format!(
@@ -191,53 +212,87 @@ impl<'p> Cluster<'p> {
             ));
         }
         match self.decision.wake_at_s {
-            Some(time) if time <= now_s || time > LATEST_S => Err(format!("asked for a call at {time} s")),
-            _ if self.idle_calls > MOST_IDLE_CALLS && places.is_empty() => {
-                Err(format!("stalled: it has asked for {MOST_IDLE_CALLS} calls in a row, and started no job"))
+            Some(time) if time <= now_s || time > LATEST_S => {
+                Err(format!("asked for a call at {time} s"))
             }
+            _ if self.idle_calls > MOST_IDLE_CALLS && places.is_empty() => Err(format!(
+                "stalled: it has asked for {MOST_IDLE_CALLS} calls in a row, and started no job"
+            )),
             _ => Ok(()),
         }
     }
 
     fn hold(&mut self, job: Job, runtime_s: u32, now_s: i64) {
-        let holder = Holder { job, start_s: now_s, expected_end_s: now_s + i64::from(job.estimate_s) };
+        let holder = Holder {
+            job,
+            start_s: now_s,
+            expected_end_s: now_s + i64::from(job.estimate_s),
+        };
         let place = self.vacant.pop().unwrap_or(self.holders.len() as u32);
         match self.holders.get_mut(place as usize) {
             Some(vacant) => *vacant = holder,
             None => self.holders.push(holder),
         }
         self.free -= job.cpus;
-        self.running.insert((holder.expected_end_s, job.id), Held { cpus: job.cpus, place });
-        self.ends.push(Reverse((now_s + i64::from(runtime_s), job.id, place)));
+        self.running.insert(
+            (holder.expected_end_s, job.id),
+            Held {
+                cpus: job.cpus,
+                place,
+            },
+        );
+        self.ends
+            .push(Reverse((now_s + i64::from(runtime_s), job.id, place)));
         self.estimator.start(job.id, now_s);
     }
 
     fn release(&mut self, place: u32, now_s: i64, is_whole: bool) -> Holder {
-        let holder @ Holder { job, start_s, expected_end_s } = self.holders[place as usize];
+        let holder @ Holder {
+            job,
+            start_s,
+            expected_end_s,
+        } = self.holders[place as usize];
         let runtime_s = (now_s - start_s) as u32;
         self.vacant.push(place);
         self.free += job.cpus;
         self.running.remove(&(expected_end_s, job.id));
-        self.ended.push(Ended { id: job.id, user: job.user, cpus: job.cpus, runtime_s, expected_end_s });
-        self.estimator.end(&job, is_whole.then_some(runtime_s), now_s);
+        self.ended.push(Ended {
+            id: job.id,
+            user: job.user,
+            cpus: job.cpus,
+            runtime_s,
+            expected_end_s,
+        });
+        self.estimator
+            .end(&job, is_whole.then_some(runtime_s), now_s);
         holder
     }
 
     /// A job that outruns its estimate is expected to run to its limit.
     fn extend_estimates(&mut self, now_s: i64) {
-        while let Some(first) = self.running.first_entry().filter(|first| first.key().0 <= now_s) {
+        while let Some(first) = self
+            .running
+            .first_entry()
+            .filter(|first| first.key().0 <= now_s)
+        {
             let ((_, id), held @ Held { cpus, place }) = first.remove_entry();
             let holder = &mut self.holders[place as usize];
             holder.expected_end_s = holder.start_s + i64::from(holder.job.limit_s);
             self.running.insert((holder.expected_end_s, id), held);
-            self.extended.push(Running { id, cpus, expected_end_s: holder.expected_end_s });
+            self.extended.push(Running {
+                id,
+                cpus,
+                expected_end_s: holder.expected_end_s,
+            });
         }
     }
 
     /// Closes the gaps from whichever end of the queue is nearer.
     fn drop_the_started(&mut self) {
         let (places, waiting) = (&self.decision.places, &mut self.queue[self.head..]);
-        let Some((&first, &last)) = places.first().zip(places.last()) else { return };
+        let Some((&first, &last)) = places.first().zip(places.last()) else {
+            return;
+        };
         if last < waiting.len() - first {
             for (index, &place) in places.iter().enumerate().rev() {
                 let from = index.checked_sub(1).map_or(0, |before| places[before] + 1);

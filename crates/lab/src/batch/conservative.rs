@@ -16,7 +16,10 @@ struct Profile(Vec<(i64, u32)>);
 
 impl BatchPolicy for Conservative {
     fn schedule(&mut self, site: &Site<'_>, decision: &mut Decision) -> Result<(), Error> {
-        let is_overtaken = self.reserved.iter().any(|(_, start_s)| *start_s < site.now_s)
+        let is_overtaken = self
+            .reserved
+            .iter()
+            .any(|(_, start_s)| *start_s < site.now_s)
             || site.ended.iter().any(|job| job.expected_end_s < site.now_s);
         if self.profile.0.is_empty()
             || is_overtaken
@@ -27,7 +30,8 @@ impl BatchPolicy for Conservative {
         } else {
             self.profile.advance(site.now_s);
             for job in site.ended {
-                self.profile.add(site.now_s, job.expected_end_s, job.cpus.into());
+                self.profile
+                    .add(site.now_s, job.expected_end_s, job.cpus.into());
             }
             if !site.ended.is_empty() {
                 self.compress(site.waiting);
@@ -36,7 +40,11 @@ impl BatchPolicy for Conservative {
         for job in site.submitted {
             self.reserved.push((job.id, self.profile.book(job)));
         }
-        let due = self.reserved.iter().enumerate().filter(|(_, (_, start_s))| *start_s == site.now_s);
+        let due = self
+            .reserved
+            .iter()
+            .enumerate()
+            .filter(|(_, (_, start_s))| *start_s == site.now_s);
         due.for_each(|(place, _)| decision.start(place));
         self.reserved.retain(|(_, start_s)| *start_s > site.now_s);
         decision.wake_at_s = self.reserved.iter().map(|(_, start_s)| *start_s).min();
@@ -51,8 +59,10 @@ impl Conservative {
             let sooner = self.profile.first_fit(job, *start_s);
             if sooner < *start_s {
                 let (length, cpus) = (i64::from(job.estimate_s), i64::from(job.cpus));
-                self.profile.add(sooner, (sooner + length).min(*start_s), -cpus);
-                self.profile.add((sooner + length).max(*start_s), *start_s + length, cpus);
+                self.profile
+                    .add(sooner, (sooner + length).min(*start_s), -cpus);
+                self.profile
+                    .add((sooner + length).max(*start_s), *start_s + length, cpus);
                 *start_s = sooner;
             }
         }
@@ -61,7 +71,10 @@ impl Conservative {
     /// When a job has outrun its estimate the reservations cannot all stand. They are made again in their order.
     fn plan_anew(&mut self, site: &Site<'_>) {
         self.profile = Profile(vec![(site.now_s, site.cpus)]);
-        site.running().for_each(|job| self.profile.add(site.now_s, job.expected_end_s, -i64::from(job.cpus)));
+        site.running().for_each(|job| {
+            self.profile
+                .add(site.now_s, job.expected_end_s, -i64::from(job.cpus))
+        });
         self.reserved.retain(|(id, _)| !site.withdrawn.contains(id));
         let mut places = Vec::from_iter(0..self.reserved.len());
         places.sort_by_key(|&place| self.reserved[place].1);
@@ -73,13 +86,18 @@ impl Conservative {
 
 impl Profile {
     fn advance(&mut self, now_s: i64) {
-        self.0.drain(..self.0.partition_point(|(at, _)| *at <= now_s) - 1);
+        self.0
+            .drain(..self.0.partition_point(|(at, _)| *at <= now_s) - 1);
         self.0[0].0 = now_s;
     }
 
     fn book(&mut self, job: &Job) -> i64 {
         let start_s = self.first_fit(job, i64::MAX);
-        self.add(start_s, start_s + i64::from(job.estimate_s), -i64::from(job.cpus));
+        self.add(
+            start_s,
+            start_s + i64::from(job.estimate_s),
+            -i64::from(job.cpus),
+        );
         start_s
     }
 
@@ -87,9 +105,13 @@ impl Profile {
     #[inline]
     fn first_fit(&self, job: &Job, held_from: i64) -> i64 {
         let mut steps = self.0.iter();
-        while let Some(&(start, _)) = steps.find(|(at, free)| *free >= job.cpus || *at >= held_from) {
+        while let Some(&(start, _)) = steps.find(|(at, free)| *free >= job.cpus || *at >= held_from)
+        {
             let end = (start + i64::from(job.estimate_s)).min(held_from);
-            if steps.find(|(at, free)| *free < job.cpus || *at >= end).is_none_or(|(at, _)| *at >= end) {
+            if steps
+                .find(|(at, free)| *free < job.cpus || *at >= end)
+                .is_none_or(|(at, _)| *at >= end)
+            {
                 return start.min(held_from);
             }
         }
@@ -108,7 +130,9 @@ impl Profile {
             }
             after - usize::from(at == time)
         });
-        self.0[first..end].iter_mut().for_each(|(_, free)| *free = (i64::from(*free) + cpus) as u32);
+        self.0[first..end]
+            .iter_mut()
+            .for_each(|(_, free)| *free = (i64::from(*free) + cpus) as u32);
         for place in [end, first] {
             if place > 0 && self.0[place].1 == self.0[place - 1].1 {
                 self.0.remove(place);

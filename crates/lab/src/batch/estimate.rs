@@ -65,8 +65,18 @@ impl Estimator {
             Self::LastTwo(last_two) => last_two.forecast(work.user.into(), limit),
             Self::Learned(model) => {
                 let [user, name, queue] = [work.user, work.name, work.queue].map(u64::from);
-                let sketch = Sketch { user, name, stem: name, queue, cpus: work.cpus, memory_mb: 0, limit };
-                model.submit(id.into(), sketch, Instant::from_secs(now_s)).likely
+                let sketch = Sketch {
+                    user,
+                    name,
+                    stem: name,
+                    queue,
+                    cpus: work.cpus,
+                    memory_mb: 0,
+                    limit,
+                };
+                model
+                    .submit(id.into(), sketch, Instant::from_secs(now_s))
+                    .likely
             }
         };
         expected.secs().clamp(1, work.limit_s.into()) as u32
@@ -85,8 +95,17 @@ impl Estimator {
         match (self, runtime_s.map(span)) {
             (Self::LastTwo(last_two), Some(runtime)) => last_two.learn(job.user.into(), runtime),
             (Self::Learned(model), runtime) => {
-                let fate = if runtime_s == Some(job.limit_s) { Fate::TimedOut } else { Fate::Completed };
-                model.end(job.id.into(), runtime, Some(fate), Instant::from_secs(now_s));
+                let fate = if runtime_s == Some(job.limit_s) {
+                    Fate::TimedOut
+                } else {
+                    Fate::Completed
+                };
+                model.end(
+                    job.id.into(),
+                    runtime,
+                    Some(fate),
+                    Instant::from_secs(now_s),
+                );
             }
             _ => {}
         }

@@ -86,11 +86,13 @@ pub struct Decision {
 impl<'a> Site<'a> {
     /// In the order of their expected ends.
     pub fn running(&self) -> impl Iterator<Item = Running> + use<'a> {
-        self.running.iter().map(|(&(expected_end_s, id), held)| Running {
-            id,
-            cpus: held.cpus,
-            expected_end_s,
-        })
+        self.running
+            .iter()
+            .map(|(&(expected_end_s, id), held)| Running {
+                id,
+                cpus: held.cpus,
+                expected_end_s,
+            })
     }
 
     /// Whether all that has happened is that jobs arrived.

@@ -30,11 +30,15 @@ type Make = fn() -> Box<dyn BatchPolicy>;
 pub const POLICIES: [(&str, Make); 7] = [
     ("fcfs", || Box::new(Fcfs)),
     ("easy", || Box::<Easy>::default()),
-    ("conservative", || Box::<conservative::Conservative>::default()),
+    ("conservative", || {
+        Box::<conservative::Conservative>::default()
+    }),
     ("sjf", || Box::new(Ordered::strict(Order::Shortest))),
     ("easy-sjbf", || Box::new(Easy::shortest_first())),
     ("easy-lxf", || Box::new(Ordered::easy(Order::MostSlowed))),
-    ("fairshare", || Box::new(Ordered::easy(Order::LeastUsage(BTreeMap::new())))),
+    ("fairshare", || {
+        Box::new(Ordered::easy(Order::LeastUsage(BTreeMap::new())))
+    }),
 ];
 
 /// How a replay went.
@@ -69,8 +73,12 @@ pub fn replay(
     let jobs = &workload.jobs;
     let mut cluster = Cluster::new(workload.cpus, policy, estimate);
     let (mut starts, mut next) = (vec![0; jobs.len()], 0);
-    while let Some(now_s) =
-        jobs.get(next).map(|job| job.submit_s).into_iter().chain(cluster.next_event()).min()
+    while let Some(now_s) = jobs
+        .get(next)
+        .map(|job| job.submit_s)
+        .into_iter()
+        .chain(cluster.next_event())
+        .min()
     {
         while cluster.end_one(now_s).is_some() {}
         while let Some(job) = jobs.get(next).filter(|job| job.submit_s == now_s) {
@@ -87,13 +95,20 @@ pub fn replay(
     Ok(starts)
 }
 
-pub fn runs<'a>(workload: &'a Workload, starts: &'a [i64]) -> impl Iterator<Item = check::Run> + Clone + 'a {
-    workload.jobs.iter().zip(starts).map(|(job, &start_s)| check::Run {
-        submit_s: job.submit_s,
-        start_s,
-        end_s: start_s + i64::from(job.runtime_s),
-        cpus: job.cpus,
-    })
+pub fn runs<'a>(
+    workload: &'a Workload,
+    starts: &'a [i64],
+) -> impl Iterator<Item = check::Run> + Clone + 'a {
+    workload
+        .jobs
+        .iter()
+        .zip(starts)
+        .map(|(job, &start_s)| check::Run {
+            submit_s: job.submit_s,
+            start_s,
+            end_s: start_s + i64::from(job.runtime_s),
+            cpus: job.cpus,
+        })
 }
 
 pub(crate) fn check_drained(cluster: &Cluster<'_>) -> Result<(), Error> {
@@ -115,11 +130,21 @@ impl Figures {
     pub fn of(workload: &Workload, starts: &[i64]) -> Self {
         let runs = || workload.jobs.iter().zip(starts);
         let mut waits = Vec::from_iter(runs().map(|(job, start)| (start - job.submit_s) as f64));
-        let last_end = runs().map(|(job, start)| start + i64::from(job.runtime_s)).max().unwrap_or(0);
+        let last_end = runs()
+            .map(|(job, start)| start + i64::from(job.runtime_s))
+            .max()
+            .unwrap_or(0);
         let makespan_s = last_end - workload.jobs.first().map_or(0, |job| job.submit_s);
-        let work: f64 = workload.jobs.iter().map(|job| f64::from(job.cpus) * f64::from(job.runtime_s)).sum();
-        let slowdowns =
-            workload.jobs.iter().zip(&waits).map(|(job, wait)| bounded_slowdown(*wait, job.runtime_s.into()));
+        let work: f64 = workload
+            .jobs
+            .iter()
+            .map(|job| f64::from(job.cpus) * f64::from(job.runtime_s))
+            .sum();
+        let slowdowns = workload
+            .jobs
+            .iter()
+            .zip(&waits)
+            .map(|(job, wait)| bounded_slowdown(*wait, job.runtime_s.into()));
         Self {
             jobs: starts.len(),
             skipped: workload.skipped,
@@ -143,18 +168,27 @@ struct Answer {
 
 impl BatchPolicy for Program {
     fn schedule(&mut self, site: &Site<'_>, decision: &mut Decision) -> Result<(), Error> {
-        let Site { now_s, cpus, free, submitted, ended, extended, withdrawn, .. } = *site;
+        let Site {
+            now_s,
+            cpus,
+            free,
+            submitted,
+            ended,
+            extended,
+            withdrawn,
+            ..
+        } = *site;
         let Answer { start, wake_at_s } = self.ask(&json!({
             "now_s": now_s, "cpus": cpus, "free": free,
             "submitted": submitted, "ended": ended, "extended": extended, "withdrawn": withdrawn,
         }))?;
         for id in start {
             let place = site.waiting.iter().position(|job| job.id == id);
-            decision.start(
-                place.ok_or_else(|| {
-                    self.fault(&format!("started job {id} at {now_s} s, which does not wait"))
-                })?,
-            );
+            decision.start(place.ok_or_else(|| {
+                self.fault(&format!(
+                    "started job {id} at {now_s} s, which does not wait"
+                ))
+            })?);
         }
         decision.wake_at_s = wake_at_s;
         Ok(())

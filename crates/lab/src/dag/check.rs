@@ -55,7 +55,11 @@ impl<'p> Past<'p> {
         };
         let arrival = |&(parent, size): &(usize, f64)| {
             let sent = match problem.overheads {
-                Some(_) => self.received.get(&(parent, task, here)).copied().unwrap_or(f64::INFINITY),
+                Some(_) => self
+                    .received
+                    .get(&(parent, task, here))
+                    .copied()
+                    .unwrap_or(f64::INFINITY),
                 None => self.runs[parent]
                     .iter()
                     .map(|&(from, end)| end + problem.wire_s(from, here, size))
@@ -71,7 +75,9 @@ impl<'p> Past<'p> {
                 .unwrap_or((0.0, task)),
             Kind::Send { parent } => (made_here(parent), parent),
             Kind::Receive { parent } => {
-                let edge = problem.parents[task].binary_search_by_key(&parent, |edge| edge.0).ok();
+                let edge = problem.parents[task]
+                    .binary_search_by_key(&parent, |edge| edge.0)
+                    .ok();
                 let sent = edge.zip(self.sent.get(&place.wrapping_sub(1)));
                 (
                     sent.map_or(f64::INFINITY, |(edge, &(from, end))| {
@@ -88,7 +94,10 @@ impl<'p> Past<'p> {
             Kind::Run => self.runs[activity.task].push((activity.machine, end)),
             Kind::Send { .. } => _ = self.sent.insert(place, (activity.machine, end)),
             Kind::Receive { parent } => {
-                _ = self.received.entry((parent, activity.task, activity.machine)).or_insert(end)
+                _ = self
+                    .received
+                    .entry((parent, activity.task, activity.machine))
+                    .or_insert(end)
             }
         }
     }
@@ -123,7 +132,8 @@ pub fn check(problem: &Problem, plan: &Plan) -> Result<(), Error> {
     }
     let mut free = vec![(0.0, 0); problem.machines];
     for (_, activity) in by_time(plan) {
-        let (end, task) = std::mem::replace(&mut free[activity.machine], (activity.end, activity.task));
+        let (end, task) =
+            std::mem::replace(&mut free[activity.machine], (activity.end, activity.task));
         if is_before(activity.start, end) {
             return fault(format!(
                 "`{}` and `{}` overlap on machine {}",
@@ -145,25 +155,40 @@ pub fn robustness(
     runs: usize,
     seed: u64,
 ) -> Result<Robustness, Error> {
-    let factor = LogNormal::from_mean_cv(1.0, noise).ok().filter(|_| noise <= 100.0);
-    let factor =
-        factor.ok_or_else(|| Error::Input("the noise is a number from 0 to 100, such as 0.2".into()))?;
+    let factor = LogNormal::from_mean_cv(1.0, noise)
+        .ok()
+        .filter(|_| noise <= 100.0);
+    let factor = factor
+        .ok_or_else(|| Error::Input("the noise is a number from 0 to 100, such as 0.2".into()))?;
     let (activities, mut random) = (by_time(plan), random(seed));
     let once = |_| {
         let factors = Vec::from_iter((0..problem.tasks()).map(|_| random.sample::<f64, _>(factor)));
         let (mut past, mut free) = (Past::new(problem), vec![0.0f64; problem.machines]);
         for &(place, activity) in &activities {
             let length = (activity.end - activity.start)
-                * if activity.kind == Kind::Run { factors[activity.task] } else { 1.0 };
-            free[activity.machine] = free[activity.machine].max(past.ready(place, activity).0) + length;
+                * if activity.kind == Kind::Run {
+                    factors[activity.task]
+                } else {
+                    1.0
+                };
+            free[activity.machine] =
+                free[activity.machine].max(past.ready(place, activity).0) + length;
             past.add(place, activity, free[activity.machine]);
         }
         free.into_iter().fold(0.0, f64::max)
     };
     let mut makespans_s = Vec::from_iter((0..runs).map(once));
-    let (mean_makespan_s, p95_makespan_s) =
-        (mean(makespans_s.iter().copied()), percentile(&mut makespans_s, 0.95));
-    Ok(Robustness { noise, runs, mean_makespan_s, p95_makespan_s, makespans_s })
+    let (mean_makespan_s, p95_makespan_s) = (
+        mean(makespans_s.iter().copied()),
+        percentile(&mut makespans_s, 0.95),
+    );
+    Ok(Robustness {
+        noise,
+        runs,
+        mean_makespan_s,
+        p95_makespan_s,
+        makespans_s,
+    })
 }
 
 /// Each with its place in the plan.

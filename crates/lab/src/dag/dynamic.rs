@@ -22,8 +22,9 @@ pub enum Rule {
 /// None if it takes more than `most_effort`. Under LogP the choice allows for overheads, but not for busy senders.
 pub(crate) fn plan(problem: &Problem, rule: Rule, most_effort: u64) -> Option<Plan> {
     let machines = problem.machines;
-    let medians =
-        Vec::from_iter((0..problem.tasks()).map(|task| percentile(&mut problem.costs_s(task).to_vec(), 0.5)));
+    let medians = Vec::from_iter(
+        (0..problem.tasks()).map(|task| percentile(&mut problem.costs_s(task).to_vec(), 0.5)),
+    );
     let levels = match rule {
         Rule::Dls => problem.to_the_end(|task| medians[task], |_| 0.0),
         _ => Priority::Level.of_each(problem, 0),
@@ -39,7 +40,14 @@ pub(crate) fn plan(problem: &Problem, rule: Rule, most_effort: u64) -> Option<Pl
             let (mut best, mut second, mut chosen) = ((f64::INFINITY, 0.0), f64::INFINITY, 0);
             for (machine, cost) in problem.costs_s(*task).iter().enumerate() {
                 let start = inputs[machine].max(free[machine]);
-                let score = (if rule == Rule::Etf { start } else { start + cost }, *cost);
+                let score = (
+                    if rule == Rule::Etf {
+                        start
+                    } else {
+                        start + cost
+                    },
+                    *cost,
+                );
                 second = second.min(score.0.max(best.0));
                 if score < best {
                     (best, chosen) = (score, machine);
@@ -54,7 +62,8 @@ pub(crate) fn plan(problem: &Problem, rule: Rule, most_effort: u64) -> Option<Pl
             };
             (key, *task, place, chosen)
         });
-        let (_, task, place, machine) = choices.reduce(|best, next| if next < best { next } else { best })?;
+        let (_, task, place, machine) =
+            choices.reduce(|best, next| if next < best { next } else { best })?;
         builder.effort += (ready.len() * machines) as u64 / 2;
         if builder.effort > most_effort {
             return None;
@@ -64,7 +73,12 @@ pub(crate) fn plan(problem: &Problem, rule: Rule, most_effort: u64) -> Option<Pl
         for &(child, _) in &problem.children[task] {
             awaited[child] -= 1;
             if awaited[child] == 0 {
-                ready.push((child, (0..machines).map(|machine| builder.inputs_at(child, machine)).collect()));
+                ready.push((
+                    child,
+                    (0..machines)
+                        .map(|machine| builder.inputs_at(child, machine))
+                        .collect(),
+                ));
             }
         }
     }

@@ -24,7 +24,10 @@ impl Lane {
         if from >= self.end() {
             return from;
         }
-        let (mut place, mut start) = (self.blocks.partition_point(|block| last(block).1 <= from), from);
+        let (mut place, mut start) = (
+            self.blocks.partition_point(|block| last(block).1 <= from),
+            from,
+        );
         loop {
             let block = &self.blocks[place];
             for &(busy, free) in &block[block.partition_point(|period| period.1 <= start)..] {
@@ -33,16 +36,23 @@ impl Lane {
                 }
                 start = free;
             }
-            let Some(next) = self.next_wide(place + 1, length) else { return self.end() };
+            let Some(next) = self.next_wide(place + 1, length) else {
+                return self.end();
+            };
             (place, start) = (next, last(&self.blocks[next - 1]).1);
         }
     }
 
     pub fn take(&mut self, period: (f64, f64)) {
         let place = self.block_of(period);
-        let Some(block) = self.blocks.get_mut(place) else { return self.blocks.push(vec![period]) };
-        let at =
-            if last(block) <= period { block.len() } else { block.partition_point(|other| *other < period) };
+        let Some(block) = self.blocks.get_mut(place) else {
+            return self.blocks.push(vec![period]);
+        };
+        let at = if last(block) <= period {
+            block.len()
+        } else {
+            block.partition_point(|other| *other < period)
+        };
         block.insert(at, period);
         if block.len() > BLOCK {
             let later = block.split_off(BLOCK / 2);
@@ -74,7 +84,8 @@ impl Lane {
     }
 
     fn block_of(&self, period: (f64, f64)) -> usize {
-        self.blocks[..self.blocks.len().saturating_sub(1)].partition_point(|block| last(block) < period)
+        self.blocks[..self.blocks.len().saturating_sub(1)]
+            .partition_point(|block| last(block) < period)
     }
 
     /// The first block from `place` on that may have such a gap.
@@ -91,14 +102,14 @@ impl Lane {
     }
 
     fn measure(&mut self, place: usize) {
-        let Some(block) = self.blocks.get(place).filter(|_| place > 0) else { return };
+        let Some(block) = self.blocks.get(place).filter(|_| place > 0) else {
+            return;
+        };
         let gaps = block.windows(2).map(|pair| pair[1].0 - pair[0].1);
         let mut node = self.widest.len() / 2 + place;
-        self.widest[node] =
-            gaps.fold(
-                block[0].0 - last(&self.blocks[place - 1]).1,
-                |most, gap| if gap > most { gap } else { most },
-            );
+        self.widest[node] = gaps.fold(block[0].0 - last(&self.blocks[place - 1]).1, |most, gap| {
+            if gap > most { gap } else { most }
+        });
         while node > 1 {
             node /= 2;
             self.widest[node] = self.widest[2 * node].max(self.widest[2 * node + 1]);
@@ -114,9 +125,9 @@ impl Lane {
         leaves.resize(count, 0.0);
         self.widest.resize(count, 0.0);
         self.widest.append(&mut leaves);
-        (1..count)
-            .rev()
-            .for_each(|node| self.widest[node] = self.widest[2 * node].max(self.widest[2 * node + 1]));
+        (1..count).rev().for_each(|node| {
+            self.widest[node] = self.widest[2 * node].max(self.widest[2 * node + 1])
+        });
     }
 }
 
@@ -131,19 +142,28 @@ mod tests {
 
     #[test]
     fn it_finds_the_gap_that_a_plain_search_finds() {
-        let (mut random, mut lane, mut plain) =
-            (crate::random(1), super::Lane::default(), Vec::<(f64, f64)>::new());
+        let (mut random, mut lane, mut plain) = (
+            crate::random(1),
+            super::Lane::default(),
+            Vec::<(f64, f64)>::new(),
+        );
         for step in 0..20_000 {
-            if !plain.is_empty() && random.random_bool(if step % 4000 < 2500 { 0.2 } else { 0.95 }) {
+            if !plain.is_empty() && random.random_bool(if step % 4000 < 2500 { 0.2 } else { 0.95 })
+            {
                 lane.give(plain.remove(random.random_range(0..plain.len() as u32) as usize));
                 continue;
             }
-            let (from, length) =
-                (f64::from(random.random_range(0..5000)), f64::from(random.random_range(0..12)));
-            let start = plain.iter().fold(
-                from,
-                |start, &(busy, free)| if start + length <= busy { start } else { start.max(free) },
+            let (from, length) = (
+                f64::from(random.random_range(0..5000)),
+                f64::from(random.random_range(0..12)),
             );
+            let start = plain.iter().fold(from, |start, &(busy, free)| {
+                if start + length <= busy {
+                    start
+                } else {
+                    start.max(free)
+                }
+            });
             assert_eq!(lane.first_gap(from, length), start);
             lane.take((start, start + length));
             plain.insert(

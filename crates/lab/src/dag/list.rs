@@ -52,7 +52,10 @@ impl FromStr for Priority {
 impl Priority {
     /// The highest goes first.
     pub(crate) fn of_each(self, problem: &Problem, seed: u64) -> Vec<f64> {
-        let (cost, transfer) = (|task| problem.mean_cost_s(task), |size| problem.mean_transfer_s(size));
+        let (cost, transfer) = (
+            |task| problem.mean_cost_s(task),
+            |size| problem.mean_transfer_s(size),
+        );
         let (tasks, mut random) = (0..problem.tasks(), random(seed));
         match self {
             Self::Rank => problem.to_the_end(cost, transfer),
@@ -66,10 +69,18 @@ impl Priority {
                     .map(|(after, before)| before + after)
                     .collect()
             }
-            Self::Earliest => problem.since_the_start(cost, transfer).iter().map(|length| -length).collect(),
+            Self::Earliest => problem
+                .since_the_start(cost, transfer)
+                .iter()
+                .map(|length| -length)
+                .collect(),
             Self::Longest => tasks.map(cost).collect(),
             Self::Shortest => tasks.map(|task| -cost(task)).collect(),
-            Self::Children => problem.children.iter().map(|children| children.len() as f64).collect(),
+            Self::Children => problem
+                .children
+                .iter()
+                .map(|children| children.len() as f64)
+                .collect(),
             Self::Random => tasks.map(|_| random.random()).collect(),
         }
     }
@@ -83,12 +94,20 @@ fn coarse(value: f64) -> i64 {
 /// All tasks, each after its parents: of those that are ready, the one with the highest values, or else the first.
 pub(crate) fn ranked(problem: &Problem, priorities: &[Vec<f64>]) -> Vec<usize> {
     let mut by_rank = Vec::from_iter(0..problem.tasks());
-    priorities.iter().rev().for_each(|values| by_rank.sort_by_key(|&task| Reverse(coarse(values[task]))));
+    priorities
+        .iter()
+        .rev()
+        .for_each(|values| by_rank.sort_by_key(|&task| Reverse(coarse(values[task]))));
     let mut ranks = vec![0; problem.tasks()];
-    by_rank.iter().enumerate().for_each(|(rank, &task)| ranks[task] = rank);
+    by_rank
+        .iter()
+        .enumerate()
+        .for_each(|(rank, &task)| ranks[task] = rank);
     let mut awaited = Vec::from_iter(problem.parents.iter().map(Vec::len));
     let mut ready = BinaryHeap::from_iter(
-        (0..ranks.len()).filter(|&task| awaited[task] == 0).map(|task| Reverse(ranks[task])),
+        (0..ranks.len())
+            .filter(|&task| awaited[task] == 0)
+            .map(|task| Reverse(ranks[task])),
     );
     let mut order = Vec::with_capacity(ranks.len());
     while let Some(Reverse(rank)) = ready.pop() {
@@ -109,7 +128,8 @@ pub(crate) fn in_turn(
 ) -> Plan {
     builder.undo_to(0);
     for &task in order {
-        let machine = builder.best_machine(task, |machine, start, end| score(task, machine, start, end));
+        let machine =
+            builder.best_machine(task, |machine, start, end| score(task, machine, start, end));
         builder.place(task, machine);
     }
     builder.plan()
@@ -117,15 +137,27 @@ pub(crate) fn in_turn(
 
 /// Each task goes where it ends first. With [`Priority::Rank`] alone and gaps filled, this is HEFT.
 pub(crate) fn list(problem: &Problem, priorities: &[Priority], inserts: bool, seed: u64) -> Plan {
-    let values = Vec::from_iter(priorities.iter().map(|priority| priority.of_each(problem, seed)));
-    in_turn(&mut Builder::new(problem, inserts), &ranked(problem, &values), |_, _, _, end| end)
+    let values = Vec::from_iter(
+        priorities
+            .iter()
+            .map(|priority| priority.of_each(problem, seed)),
+    );
+    in_turn(
+        &mut Builder::new(problem, inserts),
+        &ranked(problem, &values),
+        |_, _, _, end| end,
+    )
 }
 
 /// Critical Path On a Processor: one longest way runs on the machine that is quickest for all of it.
 pub(crate) fn cpop(problem: &Problem) -> Plan {
-    let (through, ranks) = (Priority::Path.of_each(problem, 0), Priority::Rank.of_each(problem, 0));
+    let (through, ranks) = (
+        Priority::Path.of_each(problem, 0),
+        Priority::Rank.of_each(problem, 0),
+    );
     let longest = |ways: &mut dyn Iterator<Item = (usize, f64)>| {
-        ways.min_by_key(|(_, length)| Reverse(coarse(*length))).map(|(task, _)| task)
+        ways.min_by_key(|(_, length)| Reverse(coarse(*length)))
+            .map(|(task, _)| task)
     };
     let first = longest(
         &mut (0..ranks.len())
@@ -142,10 +174,23 @@ pub(crate) fn cpop(problem: &Problem) -> Plan {
     let (mut is_critical, mut totals) = (vec![false; ranks.len()], vec![0.0; problem.machines]);
     for task in path {
         is_critical[task] = true;
-        totals.iter_mut().zip(problem.costs_s(task)).for_each(|(total, cost)| *total += cost);
+        totals
+            .iter_mut()
+            .zip(problem.costs_s(task))
+            .for_each(|(total, cost)| *total += cost);
     }
-    let score = |task: usize, machine: usize, _, end| if is_critical[task] { totals[machine] } else { end };
-    in_turn(&mut Builder::new(problem, true), &ranked(problem, &[through]), score)
+    let score = |task: usize, machine: usize, _, end| {
+        if is_critical[task] {
+            totals[machine]
+        } else {
+            end
+        }
+    };
+    in_turn(
+        &mut Builder::new(problem, true),
+        &ranked(problem, &[through]),
+        score,
+    )
 }
 
 /// Predict Earliest Finish Time: it looks ahead by a table of the least time from each task's end on each machine.
@@ -155,7 +200,11 @@ pub(crate) fn peft(problem: &Problem) -> Plan {
     for &task in problem.order.iter().rev() {
         for &(child, size) in &problem.children[task] {
             let after = Vec::from_iter(
-                problem.costs_s(child).iter().zip(&ahead[child * machines..]).map(|(cost, rest)| cost + rest),
+                problem
+                    .costs_s(child)
+                    .iter()
+                    .zip(&ahead[child * machines..])
+                    .map(|(cost, rest)| cost + rest),
             );
             let elsewhere =
                 after.iter().copied().fold(f64::INFINITY, f64::min) + problem.mean_transfer_s(size);
@@ -165,10 +214,15 @@ pub(crate) fn peft(problem: &Problem) -> Plan {
                 .for_each(|(least, here)| *least = least.max(here.min(elsewhere)));
         }
     }
-    let ranks = ahead.chunks(machines).map(|row| mean(row.iter().copied())).collect();
-    in_turn(&mut Builder::new(problem, true), &ranked(problem, &[ranks]), |task, machine, _, end| {
-        end + ahead[task * machines + machine]
-    })
+    let ranks = ahead
+        .chunks(machines)
+        .map(|row| mean(row.iter().copied()))
+        .collect();
+    in_turn(
+        &mut Builder::new(problem, true),
+        &ranked(problem, &[ranks]),
+        |task, machine, _, end| end + ahead[task * machines + machine],
+    )
 }
 
 /// HEFT, but the parent whose data comes last is run again on the task's own machine for as long as that helps.
@@ -194,8 +248,11 @@ fn place_with_copies(builder: &mut Builder<'_>, task: usize, machine: usize) -> 
         let arrivals = builder.problem.parents[task]
             .iter()
             .map(|&parent| (parent.0, builder.arrival(parent, machine).0));
-        let last = arrivals.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(parent, _)| parent);
-        let Some(parent) = last.filter(|&parent| builder.copies(parent).iter().all(|copy| copy.0 != machine))
+        let last = arrivals
+            .max_by(|a, b| a.1.total_cmp(&b.1))
+            .map(|(parent, _)| parent);
+        let Some(parent) =
+            last.filter(|&parent| builder.copies(parent).iter().all(|copy| copy.0 != machine))
         else {
             break;
         };

@@ -30,7 +30,9 @@ use problem::{GraphPolicy, Problem, Step};
 type Algorithm = fn(&Problem, &Tuning) -> Plan;
 
 pub const ALGORITHMS: [(&str, Algorithm); 11] = [
-    ("heft", |problem, _| list::list(problem, &[Priority::Rank], true, 0)),
+    ("heft", |problem, _| {
+        list::list(problem, &[Priority::Rank], true, 0)
+    }),
     ("cpop", |problem, _| list::cpop(problem)),
     ("peft", |problem, _| list::peft(problem)),
     ("etf", |problem, _| by_rule(problem, Rule::Etf)),
@@ -39,8 +41,12 @@ pub const ALGORITHMS: [(&str, Algorithm); 11] = [
     ("maxmin", |problem, _| by_rule(problem, Rule::MaxMin)),
     ("sufferage", |problem, _| by_rule(problem, Rule::Sufferage)),
     ("duplication", |problem, _| list::duplicating(problem)),
-    ("list", |problem, tuning| list::list(problem, &tuning.priorities, tuning.inserts, tuning.seed)),
-    ("best", |problem, tuning| search::best(problem, tuning.budget, tuning.seed)),
+    ("list", |problem, tuning| {
+        list::list(problem, &tuning.priorities, tuning.inserts, tuning.seed)
+    }),
+    ("best", |problem, tuning| {
+        search::best(problem, tuning.budget, tuning.seed)
+    }),
 ];
 
 /// What single algorithms can be told.
@@ -70,7 +76,13 @@ pub struct Figures {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { priorities: vec![Priority::Rank], inserts: true, budget: BUDGET, seed: 0, patience: PATIENCE }
+        Self {
+            priorities: vec![Priority::Rank],
+            inserts: true,
+            budget: BUDGET,
+            seed: 0,
+            patience: PATIENCE,
+        }
     }
 }
 
@@ -98,8 +110,10 @@ pub(crate) fn plan_with(problem: &Problem, policy: &mut dyn GraphPolicy) -> Resu
                 problem.machines
             ));
         }
-        if let Some(&(parent, _)) =
-            problem.parents(task).iter().find(|(parent, _)| builder.copies(*parent).is_empty())
+        if let Some(&(parent, _)) = problem
+            .parents(task)
+            .iter()
+            .find(|(parent, _)| builder.copies(*parent).is_empty())
         {
             return fault(format!(
                 "puts `{}` before its parent `{}`",
@@ -108,7 +122,10 @@ pub(crate) fn plan_with(problem: &Problem, policy: &mut dyn GraphPolicy) -> Resu
             ));
         }
         if builder.copies(task).iter().any(|copy| copy.0 == machine) {
-            return fault(format!("puts `{}` on machine {machine} a second time", problem.name(task)));
+            return fault(format!(
+                "puts `{}` on machine {machine} a second time",
+                problem.name(task)
+            ));
         }
         builder.place(task, machine);
     }
@@ -118,8 +135,14 @@ pub(crate) fn plan_with(problem: &Problem, policy: &mut dyn GraphPolicy) -> Resu
 
 impl Figures {
     pub fn of(problem: &Problem, plan: &Plan) -> Self {
-        let alone = (0..problem.machines)
-            .map(|machine| problem.costs.iter().skip(machine).step_by(problem.machines).sum::<f64>());
+        let alone = (0..problem.machines).map(|machine| {
+            problem
+                .costs
+                .iter()
+                .skip(machine)
+                .step_by(problem.machines)
+                .sum::<f64>()
+        });
         let makespan_s = plan.makespan_s();
         Self {
             tasks: problem.tasks(),
@@ -127,7 +150,11 @@ impl Figures {
             makespan_s,
             lower_bound_s: bound::plain(problem),
             tight_bound_s: bound::tight(problem),
-            speedup: if makespan_s > 0.0 { alone.fold(f64::INFINITY, f64::min) / makespan_s } else { 1.0 },
+            speedup: if makespan_s > 0.0 {
+                alone.fold(f64::INFINITY, f64::min) / makespan_s
+            } else {
+                1.0
+            },
             duplicates: plan.runs().count() - problem.tasks(),
         }
     }

@@ -41,29 +41,48 @@ pub(crate) struct Builder<'p> {
 
 impl Plan {
     pub fn makespan_s(&self) -> f64 {
-        self.activities.iter().map(|activity| activity.end).fold(0.0, f64::max)
+        self.activities
+            .iter()
+            .map(|activity| activity.end)
+            .fold(0.0, f64::max)
     }
 
     pub fn runs(&self) -> impl Iterator<Item = &Activity> {
-        self.activities.iter().filter(|activity| activity.kind == Kind::Run)
+        self.activities
+            .iter()
+            .filter(|activity| activity.kind == Kind::Run)
     }
 
     /// By start, and each after its parents.
     pub(crate) fn steps(&self) -> Vec<Step> {
         let mut runs = Vec::from_iter(self.runs());
         runs.sort_by(|a, b| a.start.total_cmp(&b.start));
-        runs.into_iter().map(|run| Step::new(run.task, run.machine)).collect()
+        runs.into_iter()
+            .map(|run| Step::new(run.task, run.machine))
+            .collect()
     }
 }
 
 impl<'p> Builder<'p> {
     pub fn new(problem: &'p Problem, inserts: bool) -> Self {
-        let (lanes, copies) = (vec![Lane::default(); problem.machines], vec![Vec::new(); problem.tasks()]);
-        Self { problem, inserts, activities: Vec::new(), lanes, copies, effort: 0 }
+        let (lanes, copies) = (
+            vec![Lane::default(); problem.machines],
+            vec![Vec::new(); problem.tasks()],
+        );
+        Self {
+            problem,
+            inserts,
+            activities: Vec::new(),
+            lanes,
+            copies,
+            effort: 0,
+        }
     }
 
     pub fn plan(&self) -> Plan {
-        Plan { activities: self.activities.clone() }
+        Plan {
+            activities: self.activities.clone(),
+        }
     }
 
     pub fn copies(&self, task: usize) -> &[(usize, f64)] {
@@ -92,7 +111,10 @@ impl<'p> Builder<'p> {
     pub fn inputs_at(&mut self, task: usize, machine: usize) -> f64 {
         let parents = &self.problem.parents[task];
         self.effort += 4 + parents.len() as u64;
-        parents.iter().map(|&parent| self.arrival(parent, machine).0).fold(0.0, f64::max)
+        parents
+            .iter()
+            .map(|&parent| self.arrival(parent, machine).0)
+            .fold(0.0, f64::max)
     }
 
     /// When a task whose parents are placed would start and end on a machine.
@@ -106,7 +128,13 @@ impl<'p> Builder<'p> {
     /// Returns its end.
     pub fn place(&mut self, task: usize, machine: usize) -> f64 {
         let (start, end) = self.prepare(task, machine);
-        self.add(Activity { kind: Kind::Run, task, machine, start, end });
+        self.add(Activity {
+            kind: Kind::Run,
+            task,
+            machine,
+            start,
+            end,
+        });
         self.copies[task].push((machine, end));
         end
     }
@@ -117,7 +145,9 @@ impl<'p> Builder<'p> {
             let (start, end) = self.probe(task, machine);
             (machine, score(machine, start, end))
         });
-        scores.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(machine, _)| machine)
+        scores
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .map_or(0, |(machine, _)| machine)
     }
 
     /// Keeps only this many activities.
@@ -141,7 +171,9 @@ impl<'p> Builder<'p> {
     }
 
     fn send_inputs(&mut self, task: usize, machine: usize, overheads: Overheads) -> f64 {
-        let inputs = self.problem.parents[task].iter().map(|&parent| (self.arrival(parent, machine), parent));
+        let inputs = self.problem.parents[task]
+            .iter()
+            .map(|&parent| (self.arrival(parent, machine), parent));
         let mut inputs = Vec::from_iter(inputs);
         inputs.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
         self.effort += 8 + 24 * inputs.len() as u64;
@@ -149,10 +181,25 @@ impl<'p> Builder<'p> {
         for ((_, (from, mut at)), (parent, size)) in inputs {
             if from != machine {
                 let (start, end) = self.period(from, at, overheads.send_s);
-                self.add(Activity { kind: Kind::Send { parent }, task, machine: from, start, end });
-                let (start, end) =
-                    self.period(machine, end + self.problem.wire_s(from, machine, size), overheads.receive_s);
-                self.add(Activity { kind: Kind::Receive { parent }, task, machine, start, end });
+                self.add(Activity {
+                    kind: Kind::Send { parent },
+                    task,
+                    machine: from,
+                    start,
+                    end,
+                });
+                let (start, end) = self.period(
+                    machine,
+                    end + self.problem.wire_s(from, machine, size),
+                    overheads.receive_s,
+                );
+                self.add(Activity {
+                    kind: Kind::Receive { parent },
+                    task,
+                    machine,
+                    start,
+                    end,
+                });
                 at = end;
             }
             ready = at.max(ready);
@@ -163,7 +210,11 @@ impl<'p> Builder<'p> {
     #[inline]
     fn period(&self, machine: usize, ready: f64, length: f64) -> (f64, f64) {
         let lane = &self.lanes[machine];
-        let start = if self.inserts { lane.first_gap(ready, length) } else { ready.max(lane.end()) };
+        let start = if self.inserts {
+            lane.first_gap(ready, length)
+        } else {
+            ready.max(lane.end())
+        };
         (start, start + length)
     }
 

@@ -55,16 +55,30 @@ pub enum Model {
 impl FromStr for Model {
     type Err = Error;
     fn from_str(name: &str) -> Result<Self, Error> {
-        named("model", name, &[("latency", Self::Latency), ("logp", Self::LogP)])
+        named(
+            "model",
+            name,
+            &[("latency", Self::Latency), ("logp", Self::LogP)],
+        )
     }
 }
 
 impl Platform {
     /// A file of TOML, or a graph in JSON whose table of costs is taken.
     pub fn read(path: &Path, sources: &mut Sources) -> Result<Self, Error> {
-        if path.extension().is_some_and(|extension| extension == "json") {
-            let costs = sources.graph(path, 0)?.tasks.into_iter().map(|task| (task.name, task.costs_s));
-            return Ok(Self { costs: costs.collect(), ..Self::default() });
+        if path
+            .extension()
+            .is_some_and(|extension| extension == "json")
+        {
+            let costs = sources
+                .graph(path, 0)?
+                .tasks
+                .into_iter()
+                .map(|task| (task.name, task.costs_s));
+            return Ok(Self {
+                costs: costs.collect(),
+                ..Self::default()
+            });
         }
         sources.settings(path)
     }
@@ -72,8 +86,9 @@ impl Platform {
     /// `model` is by default the platform's, or else `latency`.
     pub fn problem(&self, graph: &Graph, model: Option<Model>) -> Result<Problem, Error> {
         let (costs, by_speed) = self.costs(graph).map_err(Error::Input)?;
-        let links =
-            self.links(costs.len() / graph.tasks.len(), graph.sizes_are_times).map_err(Error::Input)?;
+        let links = self
+            .links(costs.len() / graph.tasks.len(), graph.sizes_are_times)
+            .map_err(Error::Input)?;
         let held = |name, time| {
             amount(name, time)
                 .and(amount("`gap_s`", self.gap_s))
@@ -93,7 +108,11 @@ impl Platform {
 
     /// And whether they come from speeds.
     fn costs(&self, graph: &Graph) -> Result<(Vec<f64>, bool), String> {
-        let own = graph.tasks.first().map(|task| &task.costs_s).filter(|costs| !costs.is_empty());
+        let own = graph
+            .tasks
+            .first()
+            .map(|task| &task.costs_s)
+            .filter(|costs| !costs.is_empty());
         let table = self.costs.values().next().or(own);
         let machines = table.map_or(self.speeds.len(), Vec::len);
         if machines == 0 {
@@ -105,30 +124,50 @@ impl Platform {
             ));
         }
         if table.is_some() && !self.speeds.is_empty() && self.speeds.len() != machines {
-            return Err(format!("there are {} speeds, but costs for {machines} machines", self.speeds.len()));
+            return Err(format!(
+                "there are {} speeds, but costs for {machines} machines",
+                self.speeds.len()
+            ));
         }
-        if let Some(machine) = self.speeds.iter().position(|speed| !(1e-9..=1e18).contains(speed)) {
-            return Err(format!("the speed of machine {machine} must be a number above 0"));
+        if let Some(machine) = self
+            .speeds
+            .iter()
+            .position(|speed| !(1e-9..=1e18).contains(speed))
+        {
+            return Err(format!(
+                "the speed of machine {machine} must be a number above 0"
+            ));
         }
         let names = std::collections::BTreeSet::from_iter(
-            graph.tasks.iter().map(|task| &task.name).filter(|_| !self.costs.is_empty()),
+            graph
+                .tasks
+                .iter()
+                .map(|task| &task.name)
+                .filter(|_| !self.costs.is_empty()),
         );
         if let Some(name) = self.costs.keys().find(|name| !names.contains(name)) {
-            return Err(format!("the platform has costs for `{name}`, which is no task"));
+            return Err(format!(
+                "the platform has costs for `{name}`, which is no task"
+            ));
         }
         let mut costs = Vec::with_capacity(machines * graph.tasks.len());
         for task in &graph.tasks {
             let row = table.map(|_| self.costs.get(&task.name).unwrap_or(&task.costs_s));
             if let Some(row) = row.filter(|row| row.len() != machines) {
-                return Err(format!("task `{}` has {} costs for {machines} machines", task.name, row.len()));
+                return Err(format!(
+                    "task `{}` has {} costs for {machines} machines",
+                    task.name,
+                    row.len()
+                ));
             }
-            row.into_iter()
-                .flatten()
-                .try_for_each(|cost| amount(&format!("a cost of task `{}`", task.name), *cost).map(drop))?;
+            row.into_iter().flatten().try_for_each(|cost| {
+                amount(&format!("a cost of task `{}`", task.name), *cost).map(drop)
+            })?;
             let speed = |machine| self.speeds.get(machine).unwrap_or(&1.0);
-            costs.extend(
-                (0..machines).map(|machine| row.map_or(task.runtime_s, |row| row[machine]) / speed(machine)),
-            );
+            costs
+                .extend((0..machines).map(|machine| {
+                    row.map_or(task.runtime_s, |row| row[machine]) / speed(machine)
+                }));
         }
         Ok((costs, table.is_none()))
     }
@@ -147,8 +186,14 @@ impl Platform {
             }),
         };
         let mut links = vec![link(None, self.latency_s)?; machines * machines];
-        for (place, LinkSettings { between: [one, other], bandwidth, latency_s }) in
-            (1..).zip(self.links.iter().copied())
+        for (
+            place,
+            LinkSettings {
+                between: [one, other],
+                bandwidth,
+                latency_s,
+            },
+        ) in (1..).zip(self.links.iter().copied())
         {
             if one.max(other) >= machines {
                 return Err(format!(
@@ -161,7 +206,10 @@ impl Platform {
                 .map_err(|cause| format!("link {place}: {cause}"))?;
             (links[one * machines + other], links[other * machines + one]) = (own, own);
         }
-        links.iter_mut().step_by(machines + 1).for_each(|link| *link = Link::default());
+        links
+            .iter_mut()
+            .step_by(machines + 1)
+            .for_each(|link| *link = Link::default());
         Ok(links)
     }
 }

@@ -77,11 +77,14 @@ impl Problem {
             parents[edge.child].push((edge.parent, edge.size));
             children[edge.parent].push((edge.child, edge.size));
         }
-        let mean =
-            |of: fn(&Link) -> f64| links.iter().map(of).sum::<f64>() / (links.len() - machines).max(1) as f64;
+        let mean = |of: fn(&Link) -> f64| {
+            links.iter().map(of).sum::<f64>() / (links.len() - machines).max(1) as f64
+        };
         Ok(Self {
             names: graph.tasks.iter().map(|task| task.name.clone()).collect(),
-            order: graph.order().map_err(|_| Error::Input("the graph has a cycle".into()))?,
+            order: graph
+                .order()
+                .map_err(|_| Error::Input("the graph has a cycle".into()))?,
             mean_link: Link {
                 latency_s: mean(|link| link.latency_s),
                 per_byte_s: mean(|link| link.per_byte_s),
@@ -129,7 +132,11 @@ impl Problem {
     /// From a task's end on one machine until its data can be used on another, if neither is busy.
     #[inline]
     pub fn transfer_s(&self, from: usize, to: usize, size: f64) -> f64 {
-        if from == to { 0.0 } else { self.wire_s(from, to, size) + self.overhead_s() }
+        if from == to {
+            0.0
+        } else {
+            self.wire_s(from, to, size) + self.overhead_s()
+        }
     }
 
     #[inline]
@@ -138,7 +145,11 @@ impl Problem {
     }
 
     pub(crate) fn mean_transfer_s(&self, size: f64) -> f64 {
-        if self.machines == 1 { 0.0 } else { self.mean_link.time_s(size) + self.overhead_s() }
+        if self.machines == 1 {
+            0.0
+        } else {
+            self.mean_link.time_s(size) + self.overhead_s()
+        }
     }
 
     pub(crate) fn mean_cost_s(&self, task: usize) -> f64 {
@@ -146,14 +157,23 @@ impl Problem {
     }
 
     pub(crate) fn least_cost_s(&self, task: usize) -> f64 {
-        self.costs_s(task).iter().copied().fold(f64::INFINITY, f64::min)
+        self.costs_s(task)
+            .iter()
+            .copied()
+            .fold(f64::INFINITY, f64::min)
     }
 
     /// The longest way from each task's start to the graph's end.
-    pub(crate) fn to_the_end(&self, cost: impl Fn(usize) -> f64, transfer: impl Fn(f64) -> f64) -> Vec<f64> {
+    pub(crate) fn to_the_end(
+        &self,
+        cost: impl Fn(usize) -> f64,
+        transfer: impl Fn(f64) -> f64,
+    ) -> Vec<f64> {
         let mut lengths = vec![0.0; self.tasks()];
         for &task in self.order.iter().rev() {
-            let after = self.children[task].iter().map(|&(child, size)| transfer(size) + lengths[child]);
+            let after = self.children[task]
+                .iter()
+                .map(|&(child, size)| transfer(size) + lengths[child]);
             lengths[task] = cost(task) + after.fold(0.0, f64::max);
         }
         lengths
@@ -165,7 +185,10 @@ impl Problem {
         cost: impl Fn(usize) -> f64,
         transfer: impl Fn(f64) -> f64,
     ) -> Vec<f64> {
-        let (costs, mut lengths) = (Vec::from_iter((0..self.tasks()).map(cost)), vec![0.0; self.tasks()]);
+        let (costs, mut lengths) = (
+            Vec::from_iter((0..self.tasks()).map(cost)),
+            vec![0.0; self.tasks()],
+        );
         for &task in &self.order {
             let before = self.parents[task]
                 .iter()
@@ -185,16 +208,18 @@ impl Problem {
             links: (0..count * count)
                 .map(|place| self.links[place % count * count + place / count])
                 .collect(),
-            overheads: self
-                .overheads
-                .map(|held| Overheads { send_s: held.receive_s, receive_s: held.send_s }),
+            overheads: self.overheads.map(|held| Overheads {
+                send_s: held.receive_s,
+                receive_s: held.send_s,
+            }),
             ..self.clone()
         }
     }
 
     #[inline]
     fn overhead_s(&self) -> f64 {
-        self.overheads.map_or(0.0, |held| held.send_s + held.receive_s)
+        self.overheads
+            .map_or(0.0, |held| held.send_s + held.receive_s)
     }
 }
 

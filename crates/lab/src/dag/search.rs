@@ -23,11 +23,29 @@ struct Search<'p> {
 }
 
 pub(crate) fn best(problem: &Problem, budget: u64, seed: u64) -> Plan {
-    let rules = [Rule::Etf, Rule::Dls, Rule::MinMin, Rule::MaxMin, Rule::Sufferage];
-    let mut plans =
-        vec![list::list(problem, &[Priority::Rank], true, seed), list::cpop(problem), list::peft(problem)];
-    plans.push(list::list(problem, &[Priority::Level, Priority::Children], true, seed));
-    plans.extend(rules.into_iter().filter_map(|rule| dynamic::plan(problem, rule, budget / 8)));
+    let rules = [
+        Rule::Etf,
+        Rule::Dls,
+        Rule::MinMin,
+        Rule::MaxMin,
+        Rule::Sufferage,
+    ];
+    let mut plans = vec![
+        list::list(problem, &[Priority::Rank], true, seed),
+        list::cpop(problem),
+        list::peft(problem),
+    ];
+    plans.push(list::list(
+        problem,
+        &[Priority::Level, Priority::Children],
+        true,
+        seed,
+    ));
+    plans.extend(
+        rules
+            .into_iter()
+            .filter_map(|rule| dynamic::plan(problem, rule, budget / 8)),
+    );
     plans.sort_by(|a, b| b.makespan_s().total_cmp(&a.makespan_s()));
     let best = plans.last().cloned().unwrap_or_default();
     let mut search = Search {
@@ -39,7 +57,11 @@ pub(crate) fn best(problem: &Problem, budget: u64, seed: u64) -> Plan {
     search.shake(plans, budget * 2 / 5);
     search.anneal(budget);
     let duplicating = list::duplicating(problem);
-    if duplicating.makespan_s() < search.best.makespan_s() { duplicating } else { search.best }
+    if duplicating.makespan_s() < search.best.makespan_s() {
+        duplicating
+    } else {
+        search.best
+    }
 }
 
 impl Search<'_> {
@@ -64,18 +86,33 @@ impl Search<'_> {
                 false => ends(&current).iter().map(|end| -end).collect(),
             };
             let noise = current.makespan_s() * 0.3 * self.random.random::<f64>().powi(2);
-            priorities.iter_mut().for_each(|priority| *priority += noise * self.random.random::<f64>());
+            priorities
+                .iter_mut()
+                .for_each(|priority| *priority += noise * self.random.random::<f64>());
             let mut plan = plan.take().unwrap_or_else(|| {
-                in_turn(&mut self.builder, &ranked(problem, &[priorities]), |_, _, _, end| end)
+                in_turn(
+                    &mut self.builder,
+                    &ranked(problem, &[priorities]),
+                    |_, _, _, end| end,
+                )
             });
             while plan.makespan_s() < length && self.builder.effort < until {
                 length = plan.makespan_s();
                 if length <= current.makespan_s() {
                     current = plan.clone();
                 }
-                let back = in_turn(&mut backwards, &ranked(&reversed, &[ends(&plan)]), |_, _, _, end| end);
-                self.builder.effort += std::mem::take(&mut backwards.effort) + 100 * problem.tasks() as u64;
-                plan = in_turn(&mut self.builder, &ranked(problem, &[ends(&back)]), |_, _, _, end| end);
+                let back = in_turn(
+                    &mut backwards,
+                    &ranked(&reversed, &[ends(&plan)]),
+                    |_, _, _, end| end,
+                );
+                self.builder.effort +=
+                    std::mem::take(&mut backwards.effort) + 100 * problem.tasks() as u64;
+                plan = in_turn(
+                    &mut self.builder,
+                    &ranked(problem, &[ends(&back)]),
+                    |_, _, _, end| end,
+                );
                 if back.makespan_s() < plan.makespan_s().min(current.makespan_s()) {
                     self.builder.undo_to(0);
                     let mut machines = vec![0; problem.tasks()];
@@ -104,7 +141,8 @@ impl Search<'_> {
         self.builder.undo_to(0);
         while self.builder.effort < until && best > self.bound * (1.0 + 1e-9) {
             let progress = (self.builder.effort - from) as f64 / (until - from) as f64;
-            let allowed = length - heat * 0.01f64.powf(progress) * (1.0 - self.random.random::<f64>()).ln();
+            let allowed =
+                length - heat * 0.01f64.powf(progress) * (1.0 - self.random.random::<f64>()).ln();
             let changed = self.changed(&steps, &critical);
             let same = built
                 .iter()
@@ -112,7 +150,9 @@ impl Search<'_> {
                 .take_while(|(old, new)| old.0 == **new)
                 .count()
                 .min(built.len().saturating_sub(1));
-            let (mark, mut end) = built.get(same).map_or((0, 0.0), |(_, mark, end)| (*mark, *end));
+            let (mark, mut end) = built
+                .get(same)
+                .map_or((0, 0.0), |(_, mark, end)| (*mark, *end));
             self.builder.undo_to(mark);
             self.builder.effort += 50 + steps.len() as u64 / 2;
             built.truncate(same);
@@ -138,12 +178,17 @@ impl Search<'_> {
         let (problem, random, mut steps) = (self.builder.problem, &mut self.random, steps.to_vec());
         let mut below = |count: usize| random.random_range(0..count as u64) as usize;
         let place = match critical.get(below(critical.len() * 3 / 2 + 1)) {
-            Some(task) => steps.iter().position(|step| step.task == *task).unwrap_or(0),
+            Some(task) => steps
+                .iter()
+                .position(|step| step.task == *task)
+                .unwrap_or(0),
             None => below(steps.len()),
         };
         let Step { task, machine } = steps[place];
         let is_in = |step: &Step, relatives: &[(usize, f64)]| {
-            relatives.binary_search_by_key(&step.task, |relative| relative.0).is_ok()
+            relatives
+                .binary_search_by_key(&step.task, |relative| relative.0)
+                .is_ok()
         };
         let first = steps[..place]
             .iter()
@@ -182,7 +227,9 @@ fn critical_tasks(problem: &Problem, plan: &Plan) -> Vec<usize> {
             Err(_) if run.machine == next.machine => run.end,
             Err(_) => continue,
         };
-        chain.extend((held_until >= next.start * (1.0 - 1e-12) && run.end <= next.start).then_some(*run));
+        chain.extend(
+            (held_until >= next.start * (1.0 - 1e-12) && run.end <= next.start).then_some(*run),
+        );
     }
     chain.into_iter().map(|run| run.task).collect()
 }

@@ -41,22 +41,36 @@ impl Brokered {
     pub fn new(stage: &Stage) -> Self {
         let mut broker = Broker::restore(Saved::default(), Limits::default(), Instant::default());
         let welcome = stage.scenario.grant.map_or(GRANT, |grant| grant.0);
-        broker.rules = Rules { market: stage.scenario.market, welcome, ..Rules::default() };
+        broker.rules = Rules {
+            market: stage.scenario.market,
+            welcome,
+            ..Rules::default()
+        };
         let agents = Vec::from_iter((0..stage.sites.len()).map(Agent::new));
         for (agent, site) in agents.iter().zip(&stage.sites) {
             let (owner, start) = (&agent.owner, Instant::default());
             broker.add_user(owner, start);
-            let policy =
-                SitePolicy { price: Some(site.price), pricing: Some(site.pricing), ..SitePolicy::default() };
+            let policy = SitePolicy {
+                price: Some(site.price),
+                pricing: Some(site.pricing),
+                ..SitePolicy::default()
+            };
             broker
                 .add_site(&agent.name, owner, owner, policy, start)
                 .expect("its name is new and its policy plain");
         }
         let poll_s = super::scenario::seconds(stage.scenario.poll);
-        let agent_policy =
-            AgentPolicy { max_queued: u32::MAX, poll: Span::from_secs(poll_s), ..AgentPolicy::default() };
-        let submits =
-            stage.jobs.iter().rev().filter(|job| job.deadline_s.is_some()).map(|job| job.work.submit_s);
+        let agent_policy = AgentPolicy {
+            max_queued: u32::MAX,
+            poll: Span::from_secs(poll_s),
+            ..AgentPolicy::default()
+        };
+        let submits = stage
+            .jobs
+            .iter()
+            .rev()
+            .filter(|job| job.deadline_s.is_some())
+            .map(|job| job.work.submit_s);
         Self {
             broker,
             agents,
@@ -64,7 +78,12 @@ impl Brokered {
             open: BTreeMap::new(),
             poll_s,
             polled_s: -1,
-            last_deadline_s: stage.jobs.iter().filter_map(|job| job.deadline_s).max().unwrap_or(0),
+            last_deadline_s: stage
+                .jobs
+                .iter()
+                .filter_map(|job| job.deadline_s)
+                .max()
+                .unwrap_or(0),
             submits: submits.collect(),
         }
     }
@@ -82,15 +101,24 @@ impl Brokered {
         let now = Instant::from_secs(world.now_s);
         self.polled_s = world.now_s;
         self.take_events(world);
-        self.agents.iter().for_each(|agent| self.broker.handle_same_schedule(&agent.name, now));
+        self.agents
+            .iter()
+            .for_each(|agent| self.broker.handle_same_schedule(&agent.name, now));
         for agent in &mut self.agents {
             if agent.has_changed(world) {
                 let (history, schedule) = (agent.take_history(), agent.schedule(world));
                 self.broker.handle_history(&agent.name, &history);
-                let (lends, trusted) = (world.stage.sites[agent.site].lends, vec![agent.owner.clone()]);
+                let (lends, trusted) = (
+                    world.stage.sites[agent.site].lends,
+                    vec![agent.owner.clone()],
+                );
                 self.broker.handle_schedule(
                     &agent.name,
-                    AgentPolicy { lends, trusted, ..self.agent_policy.clone() },
+                    AgentPolicy {
+                        lends,
+                        trusted,
+                        ..self.agent_policy.clone()
+                    },
                     &schedule,
                     now,
                 );
@@ -100,7 +128,11 @@ impl Brokered {
         self.broker.tick(now);
         self.obey(world);
         // An agent confirms at once that it has given an attempt back.
-        while world.events.iter().any(|event| event.kind == Happening::Withdrawn) {
+        while world
+            .events
+            .iter()
+            .any(|event| event.kind == Happening::Withdrawn)
+        {
             self.take_events(world);
             self.report(now);
             self.obey(world);
@@ -110,7 +142,9 @@ impl Brokered {
     fn report(&mut self, now: Instant) {
         for agent in &mut self.agents {
             for report in std::mem::take(&mut agent.reports) {
-                agent.in_hand.retain(|attempt| *attempt != report.attempt || report.ending.is_none());
+                agent
+                    .in_hand
+                    .retain(|attempt| *attempt != report.attempt || report.ending.is_none());
                 self.broker.handle_report(&agent.name, report, now);
             }
         }
@@ -120,14 +154,21 @@ impl Brokered {
     fn obey(&mut self, world: &mut World<'_>) {
         let changes = self.broker.take_changes();
         for ended in changes.ended_jobs {
-            let job = self.open.remove(&ended.id).expect("every job of the broker's is on the stage");
+            let job = self
+                .open
+                .remove(&ended.id)
+                .expect("every job of the broker's is on the stage");
             world.outcomes[job as usize].cost = ended.progress.cost;
             // The broker has given it up, so its user takes it home.
             if world.outcomes[job as usize].end_s.is_none() {
                 world.send(job, world.stage.jobs[job as usize].home);
             }
         }
-        for agent in self.agents.iter_mut().filter(|agent| changes.orders.contains(&agent.name)) {
+        for agent in self
+            .agents
+            .iter_mut()
+            .filter(|agent| changes.orders.contains(&agent.name))
+        {
             loop {
                 let told = self.broker.handle_call(
                     &agent.name,
@@ -136,31 +177,50 @@ impl Brokered {
                     &BTreeSet::new(),
                     Instant::from_secs(world.now_s),
                 );
-                told.recall.iter().for_each(|attempt| agent.recall(world, *attempt));
-                let ending = Some(Ending::at(Instant::from_secs(world.now_s), Outcome::Lost, None));
-                agent.reports.extend(told.missing.into_iter().map(|attempt| Report {
-                    attempt,
-                    ending: ending.clone(),
-                    ..Report::default()
-                }));
+                told.recall
+                    .iter()
+                    .for_each(|attempt| agent.recall(world, *attempt));
+                let ending = Some(Ending::at(
+                    Instant::from_secs(world.now_s),
+                    Outcome::Lost,
+                    None,
+                ));
+                agent
+                    .reports
+                    .extend(told.missing.into_iter().map(|attempt| Report {
+                        attempt,
+                        ending: ending.clone(),
+                        ..Report::default()
+                    }));
                 if told.start.is_empty() {
                     break;
                 }
-                told.start.iter().for_each(|order| agent.start(world, self.open[&order.job], order.attempt));
+                told.start
+                    .iter()
+                    .for_each(|order| agent.start(world, self.open[&order.job], order.attempt));
             }
         }
     }
 
     fn has_a_loss(&self) -> bool {
-        let mut endings =
-            self.agents.iter().flat_map(|agent| &agent.reports).filter_map(|report| report.ending.as_ref());
+        let mut endings = self
+            .agents
+            .iter()
+            .flat_map(|agent| &agent.reports)
+            .filter_map(|report| report.ending.as_ref());
         endings.any(|ending| ending.outcome == Outcome::Lost)
     }
 
     pub fn balances(&self) -> Vec<Credits> {
         self.agents
             .iter()
-            .map(|agent| self.broker.ledger.balance(&agent.owner).unwrap_or_default().available)
+            .map(|agent| {
+                self.broker
+                    .ledger
+                    .balance(&agent.owner)
+                    .unwrap_or_default()
+                    .available
+            })
             .collect()
     }
 }
@@ -174,25 +234,44 @@ impl Strategy for Brokered {
         self.submits.pop();
         // A request for orders is always open, so a site is not silent between its polls.
         for agent in self.agents.iter().filter(|_| self.poll_s > 0) {
-            self.broker.handle_call(&agent.name, &agent.in_hand, &agent.in_hand, &agent.in_hand, now);
+            self.broker.handle_call(
+                &agent.name,
+                &agent.in_hand,
+                &agent.in_hand,
+                &agent.in_hand,
+                now,
+            );
         }
         let user: Account = match world.stage.scenario.grant {
             Some(_) => self.agents[job.home].owner.clone(),
-            None => format!("user{}.{}", job.home, job.user).parse().expect("it is a plain name"),
+            None => format!("user{}.{}", job.home, job.user)
+                .parse()
+                .expect("it is a plain name"),
         };
-        let available =
-            self.broker.ledger.balance(&user).map(|balance| balance.available).unwrap_or_else(|_| {
+        let available = self
+            .broker
+            .ledger
+            .balance(&user)
+            .map(|balance| balance.available)
+            .unwrap_or_else(|_| {
                 self.broker.add_user(&user, now);
                 GRANT
             });
         // In an auction a user bids a tenth of what they have, and at most three times their own site's price.
-        let at_home =
-            world.stage.sites[job.home].price.scaled(job.cpus.into(), 1).for_time(span(job.limit_s));
-        let bid = available.scaled(1, 10).clamp(at_home.scaled(5, 4), at_home.scaled(3, 1));
+        let at_home = world.stage.sites[job.home]
+            .price
+            .scaled(job.cpus.into(), 1)
+            .for_time(span(job.limit_s));
+        let bid = available
+            .scaled(1, 10)
+            .clamp(at_home.scaled(5, 4), at_home.scaled(3, 1));
         let name = world.stage.jobs[job.id as usize].work.name;
         let request = Request {
             name: (name > 0).then(|| name.to_string()),
-            resources: Shape { ntasks: Some(job.cpus), ..Shape::default() },
+            resources: Shape {
+                ntasks: Some(job.cpus),
+                ..Shape::default()
+            },
             time: Some(span(job.limit_s)),
             deadline: Some(Instant::from_secs(job.deadline_s)),
             budget: (self.broker.rules.market == Market::Auction).then_some(bid),
@@ -201,7 +280,14 @@ impl Strategy for Brokered {
             prefer: world.stage.scenario.prefer,
             ..Request::default()
         };
-        match self.broker.submit(Submission { user, request, ended: BTreeMap::new() }, now) {
+        match self.broker.submit(
+            Submission {
+                user,
+                request,
+                ended: BTreeMap::new(),
+            },
+            now,
+        ) {
             Ok(id) => {
                 let (outcome, promise) = (
                     &mut world.outcomes[job.id as usize],
@@ -232,14 +318,21 @@ impl Strategy for Brokered {
     /// Only those polls are simulated that can change something: the last before a submit, the next after an
     /// attempt came to nothing, and one now and then while a job waits.
     fn wake_at(&self, world: &World<'_>) -> Option<i64> {
-        let (step, from) = (self.poll_s.max(1), world.now_s.max(self.polled_s + i64::from(self.poll_s > 0)));
+        let (step, from) = (
+            self.poll_s.max(1),
+            world.now_s.max(self.polled_s + i64::from(self.poll_s > 0)),
+        );
         // With nothing running no news will come, but a job may await its window. One that never starts fails the check.
         let may_change = self.agents.iter().any(|agent| agent.has_changed(world))
             || world.is_idle() && world.now_s < self.last_deadline_s + Span::DAY.secs();
-        let looks_at =
-            (may_change && self.broker.has_waiting_jobs()).then(|| from.max(self.polled_s + LOOKS_EVERY_S));
+        let looks_at = (may_change && self.broker.has_waiting_jobs())
+            .then(|| from.max(self.polled_s + LOOKS_EVERY_S));
         let for_news = self.has_a_loss().then_some(from).or(looks_at);
-        let before_submit = self.submits.last().filter(|_| self.poll_s > 0).map(|time| time / step * step);
+        let before_submit = self
+            .submits
+            .last()
+            .filter(|_| self.poll_s > 0)
+            .map(|time| time / step * step);
         for_news
             .map(|time| (time + step - 1) / step * step)
             .into_iter()

@@ -51,7 +51,9 @@ impl Choice {
 }
 
 fn large_enough(job: &GridJob, sites: &[Site<'_>]) -> Vec<usize> {
-    (0..sites.len()).filter(|&place| sites[place].cpus >= job.cpus).collect()
+    (0..sites.len())
+        .filter(|&place| sites[place].cpus >= job.cpus)
+        .collect()
 }
 
 impl Placement for Home {
@@ -63,20 +65,34 @@ impl Placement for Home {
 impl Placement for AtRandom {
     fn place(&mut self, job: &GridJob, sites: &[Site<'_>]) -> Result<Choice, Error> {
         let places = large_enough(job, sites);
-        Ok(Choice::new(places[self.0.random_range(0..places.len() as u32) as usize], false))
+        Ok(Choice::new(
+            places[self.0.random_range(0..places.len() as u32) as usize],
+            false,
+        ))
     }
 }
 
 impl Placement for LeastLoaded {
     fn place(&mut self, job: &GridJob, sites: &[Site<'_>]) -> Result<Choice, Error> {
         let load = |site: &Site<'_>| {
-            let waiting = site.waiting.iter().map(|job| f64::from(job.cpus) * f64::from(job.limit_s));
-            let running =
-                site.running().map(|job| f64::from(job.cpus) * (job.expected_end_s - site.now_s) as f64);
+            let waiting = site
+                .waiting
+                .iter()
+                .map(|job| f64::from(job.cpus) * f64::from(job.limit_s));
+            let running = site
+                .running()
+                .map(|job| f64::from(job.cpus) * (job.expected_end_s - site.now_s) as f64);
             waiting.chain(running).fold(0.0, |sum, part| sum + part) / f64::from(site.cpus)
         };
-        let loads = large_enough(job, sites).into_iter().map(|place| (place, load(&sites[place])));
-        Ok(Choice::new(loads.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(job.home, |(place, _)| place), false))
+        let loads = large_enough(job, sites)
+            .into_iter()
+            .map(|place| (place, load(&sites[place])));
+        Ok(Choice::new(
+            loads
+                .min_by(|a, b| a.1.total_cmp(&b.1))
+                .map_or(job.home, |(place, _)| place),
+            false,
+        ))
     }
 }
 

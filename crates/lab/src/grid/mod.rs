@@ -25,7 +25,9 @@ type Make = fn(&Stage) -> Box<dyn Strategy>;
 pub const STRATEGIES: [(&str, Make); 4] = [
     ("feira", |stage| Box::new(brokered::Brokered::new(stage))),
     ("home", |_| Box::new(Direct(Home))),
-    ("random", |stage| Box::new(Direct(AtRandom(random(stage.seed))))),
+    ("random", |stage| {
+        Box::new(Direct(AtRandom(random(stage.seed))))
+    }),
     ("least-loaded", |_| Box::new(Direct(LeastLoaded))),
 ];
 
@@ -91,16 +93,30 @@ impl Figures {
             all().partition(|(job, _)| job.deadline_s.is_some());
         let promised = Vec::from_iter(grid.iter().copied().filter(|(_, outcome)| outcome.promised));
         let in_time = |jobs: &[Fate<'_>]| {
-            mean(jobs.iter().map(|(job, outcome)| f64::from(u8::from(outcome.is_in_time(job)))))
+            mean(
+                jobs.iter()
+                    .map(|(job, outcome)| f64::from(u8::from(outcome.is_in_time(job)))),
+            )
         };
         let wait_s = |(job, outcome): &Fate<'_>| outcome.wait_s(job);
-        let last_end = outcomes.iter().filter_map(|outcome| outcome.end_s).max().unwrap_or(1) as f64;
+        let last_end = outcomes
+            .iter()
+            .filter_map(|outcome| outcome.end_s)
+            .max()
+            .unwrap_or(1) as f64;
         let sites = stage.sites.iter().enumerate().map(|(place, site)| {
             let is_here = |(_, outcome): &&Fate<'_>| outcome.site == place;
-            let work = grid.iter().chain(&own).filter(is_here).map(|(job, outcome)| {
-                f64::from(job.work.cpus)
-                    * outcome.end_s.zip(outcome.start_s).map_or(0, |(end, start)| end - start) as f64
-            });
+            let work = grid
+                .iter()
+                .chain(&own)
+                .filter(is_here)
+                .map(|(job, outcome)| {
+                    f64::from(job.work.cpus)
+                        * outcome
+                            .end_s
+                            .zip(outcome.start_s)
+                            .map_or(0, |(end, start)| end - start) as f64
+                });
             SiteFigures {
                 name: site.workload.name.clone(),
                 cpus: site.workload.cpus,
@@ -113,7 +129,9 @@ impl Figures {
         });
         let calibration = CHANCES.windows(2).map(|class| {
             let is_in_class = |(_, outcome): &Fate<'_>| {
-                outcome.confidence.is_some_and(|chance| (class[0]..class[1]).contains(&chance))
+                outcome
+                    .confidence
+                    .is_some_and(|chance| (class[0]..class[1]).contains(&chance))
             };
             let jobs = Vec::from_iter(promised.iter().copied().filter(is_in_class));
             Calibration {
@@ -130,7 +148,9 @@ impl Figures {
             promised: promised.len() as f64 / grid.len().max(1) as f64,
             kept: (!promised.is_empty()).then(|| in_time(&promised)),
             moved: grid.iter().filter(|(_, outcome)| outcome.moves > 0).count(),
-            cost: grid.iter().fold(Credits::ZERO, |sum, (_, outcome)| sum + outcome.cost),
+            cost: grid
+                .iter()
+                .fold(Credits::ZERO, |sum, (_, outcome)| sum + outcome.cost),
             own_mean_wait_s: mean(own.iter().map(wait_s)),
             sites: sites.collect(),
             calibration: calibration.filter(|class| class.promises > 0).collect(),

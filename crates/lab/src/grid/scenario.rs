@@ -115,7 +115,11 @@ impl Scenario {
     /// Its traces are found from the file's directory.
     pub fn read(path: &Path, sources: &mut Sources) -> Result<Self, Error> {
         let mut scenario: Self = sources.settings(path)?;
-        for trace in scenario.sites.iter_mut().filter_map(|site| site.trace.as_mut()) {
+        for trace in scenario
+            .sites
+            .iter_mut()
+            .filter_map(|site| site.trace.as_mut())
+        {
             *trace = path.parent().unwrap_or(path).join(&trace);
         }
         Ok(scenario)
@@ -127,8 +131,12 @@ impl Scenario {
 
     /// Of each site that has one.
     pub fn traces(&self, sources: &mut Sources) -> Result<Vec<Option<Workload>>, Error> {
-        let read =
-            |site: &SiteSettings| site.trace.as_ref().map(|path| sources.trace(path, site.cpus)).transpose();
+        let read = |site: &SiteSettings| {
+            site.trace
+                .as_ref()
+                .map(|path| sources.trace(path, site.cpus))
+                .transpose()
+        };
         self.sites.iter().map(read).collect()
     }
 
@@ -146,14 +154,20 @@ impl Scenario {
         });
         let mut sites: Vec<StagedSite> = sites.collect::<Result<_, _>>()?;
         let names = Vec::from_iter(sites.iter().map(|site| &site.workload.name));
-        if let Some((_, name)) = names.iter().enumerate().find(|(place, name)| names[..*place].contains(name))
+        if let Some((_, name)) = names
+            .iter()
+            .enumerate()
+            .find(|(place, name)| names[..*place].contains(name))
         {
             return Err(Error::Input(format!(
                 "two sites are named `{name}`; a scenario can give each a `name`"
             )));
         }
-        let last_s =
-            sites.iter().filter_map(|site| Some(site.workload.jobs.last()?.submit_s)).min().unwrap_or(0);
+        let last_s = sites
+            .iter()
+            .filter_map(|site| Some(site.workload.jobs.last()?.submit_s))
+            .min()
+            .unwrap_or(0);
         let mut jobs = Vec::new();
         for (home, (site, settings)) in sites.iter_mut().zip(&self.sites).enumerate() {
             site.outages = settings.outages_until(last_s, dice.random())?;
@@ -162,11 +176,20 @@ impl Scenario {
                 .take_while(|work| work.submit_s <= last_s);
             jobs.extend(kept.zip(1..).map(|(work, count): (Work, usize)| {
                 let deadline_s = work.submit_s + (self.slack * f64::from(work.limit_s)) as i64;
-                Entry { home, work, deadline_s: count.is_multiple_of(self.every).then_some(deadline_s) }
+                Entry {
+                    home,
+                    work,
+                    deadline_s: count.is_multiple_of(self.every).then_some(deadline_s),
+                }
             }));
         }
         jobs.sort_by_key(|job| job.work.submit_s);
-        Ok(Stage { scenario: self.clone(), sites, jobs, seed })
+        Ok(Stage {
+            scenario: self.clone(),
+            sites,
+            jobs,
+            seed,
+        })
     }
 }
 
@@ -190,13 +213,18 @@ impl SiteSettings {
         }
         let mut workload = match (trace, self.synthetic, self.cpus) {
             (Some(trace), None, _) => trace.clone(),
-            (None, Some(wanted), Some(cpus)) => Workload::synthetic(name.clone(), cpus, wanted, seed)?,
+            (None, Some(wanted), Some(cpus)) => {
+                Workload::synthetic(name.clone(), cpus, wanted, seed)?
+            }
             (None, None, Some(cpus @ 1..)) => Workload::idle(cpus),
             _ => return fault("needs a `trace`, or else `cpus` and perhaps `synthetic`"),
         };
         workload.name = name;
         let first_s = workload.jobs.first().map_or(0, |job| job.submit_s);
-        workload.jobs.iter_mut().for_each(|job| job.submit_s -= first_s);
+        workload
+            .jobs
+            .iter_mut()
+            .for_each(|job| job.submit_s -= first_s);
         let policy = self.policy.as_deref().unwrap_or(policy).to_owned();
         Ok(StagedSite {
             workload,
@@ -212,13 +240,20 @@ impl SiteSettings {
     fn outages_until(&self, last_s: i64, seed: u64) -> Result<Vec<i64>, Error> {
         let (mut dice, mut periods) = (random(seed), Vec::new());
         for outage in &self.outages {
-            match (outage.at.map(seconds), outage.every.map(seconds), seconds(outage.length)) {
+            match (
+                outage.at.map(seconds),
+                outage.every.map(seconds),
+                seconds(outage.length),
+            ) {
                 (Some(at), None, length @ 1..) => periods.push((at, at + length)),
                 (None, Some(every @ 1..), length @ 1..) if last_s / every <= MOST_OUTAGES => {
                     let mut gap = || (dice.sample::<f64, _>(Exp1) * every as f64) as i64;
-                    let starts = std::iter::successors(Some(gap()), |start| Some(start + length + gap()));
+                    let starts =
+                        std::iter::successors(Some(gap()), |start| Some(start + length + gap()));
                     periods.extend(
-                        starts.take_while(|start| *start < last_s).map(|start| (start, start + length)),
+                        starts
+                            .take_while(|start| *start < last_s)
+                            .map(|start| (start, start + length)),
                     );
                 }
                 _ => {

@@ -90,11 +90,14 @@ pub fn run(stage: &Stage, strategy: &mut dyn Strategy) -> Result<Vec<Outcome>, E
         runs: vec![Vec::new(); stage.sites.len()],
     };
     let mut jobs = (0..).zip(&stage.jobs).peekable();
-    while let Some(now_s) =
-        [jobs.peek().map(|(_, job)| job.work.submit_s), world.next_event(), strategy.wake_at(&world)]
-            .into_iter()
-            .flatten()
-            .min()
+    while let Some(now_s) = [
+        jobs.peek().map(|(_, job)| job.work.submit_s),
+        world.next_event(),
+        strategy.wake_at(&world),
+    ]
+    .into_iter()
+    .flatten()
+    .min()
     {
         world.advance(now_s);
         while let Some((id, job)) = jobs.next_if(|(_, job)| job.work.submit_s == now_s) {
@@ -134,18 +137,38 @@ impl World<'_> {
 
     /// Whether no job runs anywhere.
     pub(crate) fn is_idle(&self) -> bool {
-        self.clusters.iter().all(|cluster| cluster.holders().next().is_none())
+        self.clusters
+            .iter()
+            .all(|cluster| cluster.holders().next().is_none())
     }
 
     /// Puts a job at the end of a site's queue. Another site's user is a stranger there.
     pub(crate) fn send(&mut self, job: u32, site: usize) {
         let entry = &self.stage.jobs[job as usize];
         let abroad = (entry.home as u32 + 1).wrapping_mul(1 << 24);
-        let user = if site == entry.home { entry.work.user } else { entry.work.user ^ abroad };
-        self.clusters[site].submit(job, &crate::workload::Work { user, ..entry.work }, self.now_s);
+        let user = if site == entry.home {
+            entry.work.user
+        } else {
+            entry.work.user ^ abroad
+        };
+        self.clusters[site].submit(
+            job,
+            &crate::workload::Work { user, ..entry.work },
+            self.now_s,
+        );
         let outcome = &mut self.outcomes[job as usize];
-        *outcome = Outcome { site, queued_s: self.now_s, start_s: None, end_s: None, ..*outcome };
-        self.events.push(Event { site, job, kind: Happening::Queued });
+        *outcome = Outcome {
+            site,
+            queued_s: self.now_s,
+            start_s: None,
+            end_s: None,
+            ..*outcome
+        };
+        self.events.push(Event {
+            site,
+            job,
+            kind: Happening::Queued,
+        });
     }
 
     /// Takes a job out of its site's queue, if it waits there.
@@ -153,16 +176,27 @@ impl World<'_> {
         let outcome = &mut self.outcomes[job as usize];
         let waited = self.clusters[outcome.site].withdraw(job, self.now_s);
         outcome.moves += u32::from(waited);
-        self.events.extend(waited.then_some(Event { site: outcome.site, job, kind: Happening::Withdrawn }));
+        self.events.extend(waited.then_some(Event {
+            site: outcome.site,
+            job,
+            kind: Happening::Withdrawn,
+        }));
     }
 
     fn next_event(&self) -> Option<i64> {
-        let each = self.clusters.iter().enumerate().flat_map(|(site, cluster)| {
-            [
-                cluster.next_event().filter(|_| !self.is_down(site)),
-                self.stage.sites[site].outages.get(self.edges[site]).copied(),
-            ]
-        });
+        let each = self
+            .clusters
+            .iter()
+            .enumerate()
+            .flat_map(|(site, cluster)| {
+                [
+                    cluster.next_event().filter(|_| !self.is_down(site)),
+                    self.stage.sites[site]
+                        .outages
+                        .get(self.edges[site])
+                        .copied(),
+                ]
+            });
         each.flatten().min()
     }
 
@@ -175,11 +209,14 @@ impl World<'_> {
             }
             if self.stage.sites[site].outages.get(self.edges[site]) == Some(&now_s) {
                 self.edges[site] += 1;
-                let mut running = Vec::from_iter(self.clusters[site].holders().map(|holder| holder.job.id));
+                let mut running =
+                    Vec::from_iter(self.clusters[site].holders().map(|holder| holder.job.id));
                 running.sort_unstable();
-                for holder in
-                    Vec::from_iter(running.into_iter().filter_map(|id| self.clusters[site].kill(id, now_s)))
-                {
+                for holder in Vec::from_iter(
+                    running
+                        .into_iter()
+                        .filter_map(|id| self.clusters[site].kill(id, now_s)),
+                ) {
                     self.leave(site, holder, Happening::Lost);
                 }
             }
@@ -188,21 +225,40 @@ impl World<'_> {
 
     fn leave(&mut self, site: usize, Holder { job, start_s, .. }: Holder, kind: Happening) {
         let submit_s = self.stage.jobs[job.id as usize].work.submit_s;
-        self.runs[site].push(Run { submit_s, start_s, end_s: self.now_s, cpus: job.cpus });
-        self.events.push(Event { site, job: job.id, kind });
+        self.runs[site].push(Run {
+            submit_s,
+            start_s,
+            end_s: self.now_s,
+            cpus: job.cpus,
+        });
+        self.events.push(Event {
+            site,
+            job: job.id,
+            kind,
+        });
     }
 
     fn pass(&mut self) -> Result<(), Error> {
         let (stage, now_s) = (self.stage, self.now_s);
-        for (site, cluster) in
-            self.clusters.iter_mut().enumerate().filter(|(site, _)| self.edges[*site].is_multiple_of(2))
+        for (site, cluster) in self
+            .clusters
+            .iter_mut()
+            .enumerate()
+            .filter(|(site, _)| self.edges[*site].is_multiple_of(2))
         {
             cluster.pass(now_s, |job| {
-                let (entry, outcome) = (&stage.jobs[job.id as usize], &mut self.outcomes[job.id as usize]);
+                let (entry, outcome) = (
+                    &stage.jobs[job.id as usize],
+                    &mut self.outcomes[job.id as usize],
+                );
                 let slowness = stage.sites[entry.home].speed / stage.sites[site].speed;
                 let needed_s = (f64::from(entry.work.runtime_s) * slowness).ceil() as u32;
                 (outcome.start_s, outcome.cut_short) = (Some(now_s), needed_s > job.limit_s);
-                self.events.push(Event { site, job: job.id, kind: Happening::Started });
+                self.events.push(Event {
+                    site,
+                    job: job.id,
+                    kind: Happening::Started,
+                });
                 needed_s.min(job.limit_s)
             })?;
         }
@@ -221,8 +277,14 @@ impl World<'_> {
             });
             check::capacity(cluster.cpus, runs.iter().copied().chain(outages))?;
         }
-        match self.outcomes.iter().position(|outcome| outcome.end_s.is_none()) {
-            Some(job) => Err(Error::Policy(format!("the schedule fails its check: job {job} never ended"))),
+        match self
+            .outcomes
+            .iter()
+            .position(|outcome| outcome.end_s.is_none())
+        {
+            Some(job) => Err(Error::Policy(format!(
+                "the schedule fails its check: job {job} never ended"
+            ))),
             None => Ok(()),
         }
     }
@@ -230,7 +292,12 @@ impl World<'_> {
 
 impl<P: Placement> Strategy for Direct<P> {
     fn submit(&mut self, world: &mut World<'_>, job: GridJob) -> Result<(), Error> {
-        let sites = Vec::from_iter(world.clusters.iter().map(|cluster| cluster.site(world.now_s)));
+        let sites = Vec::from_iter(
+            world
+                .clusters
+                .iter()
+                .map(|cluster| cluster.site(world.now_s)),
+        );
         let choice = self.0.place(&job, &sites)?;
         let (id, cpus, site) = (job.id, job.cpus, choice.site);
         match sites.get(site).map(|site| site.cpus) {
@@ -251,14 +318,20 @@ impl<P: Placement> Strategy for Direct<P> {
 
     fn observe(&mut self, world: &mut World<'_>) {
         for Event { site, job, kind } in std::mem::take(&mut world.events) {
-            let (entry, outcome) = (&world.stage.jobs[job as usize], &mut world.outcomes[job as usize]);
+            let (entry, outcome) = (
+                &world.stage.jobs[job as usize],
+                &mut world.outcomes[job as usize],
+            );
             match kind {
                 Happening::Lost => world.send(job, site),
                 Happening::Ended if entry.deadline_s.is_some() => {
-                    let used =
-                        feira_core::Span::from_secs(world.now_s - outcome.start_s.unwrap_or(world.now_s));
-                    outcome.cost =
-                        world.stage.sites[site].price.scaled(entry.work.cpus.into(), 1).for_time(used);
+                    let used = feira_core::Span::from_secs(
+                        world.now_s - outcome.start_s.unwrap_or(world.now_s),
+                    );
+                    outcome.cost = world.stage.sites[site]
+                        .price
+                        .scaled(entry.work.cpus.into(), 1)
+                        .for_time(used);
                 }
                 _ => {}
             }

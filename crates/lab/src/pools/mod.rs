@@ -11,8 +11,11 @@ pub use stage::{Design, Stage};
 
 use crate::{Error, mean, percentile};
 
-pub const STRATEGIES: [(&str, Placement); 3] =
-    [("signature", Placement::Signature), ("fastest", Placement::Fastest), ("random", Placement::Random)];
+pub const STRATEGIES: [(&str, Placement); 3] = [
+    ("signature", Placement::Signature),
+    ("fastest", Placement::Fastest),
+    ("random", Placement::Random),
+];
 
 /// How one strategy did.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -56,9 +59,16 @@ pub fn study(stage: &Stage) -> Result<Vec<Figures>, Error> {
 
 impl Figures {
     fn of(strategy: &'static str, stage: &Stage, record: room::Record) -> Self {
-        let room::Record { ends, machines, lost_cpu_hours } = record;
-        let turnarounds =
-            stage.jobs.iter().zip(&ends).map(|(job, end)| (end.unwrap_or(stage.end) - job.submit).secs_f64());
+        let room::Record {
+            ends,
+            machines,
+            lost_cpu_hours,
+        } = record;
+        let turnarounds = stage
+            .jobs
+            .iter()
+            .zip(&ends)
+            .map(|(job, end)| (end.unwrap_or(stage.end) - job.submit).secs_f64());
         let mut turnarounds = Vec::from_iter(turnarounds);
         let credits = Vec::from_iter(machines.iter().map(|machine| machine.credits));
         Self {
@@ -89,14 +99,23 @@ fn first_quarter(amounts: &[f64]) -> f64 {
 fn gini(mut amounts: Vec<f64>) -> f64 {
     amounts.sort_by(f64::total_cmp);
     let count = amounts.len() as f64;
-    let by_rank = amounts.iter().zip(0u32..).map(|(amount, rank)| amount * (f64::from(2 * rank + 1) - count));
+    let by_rank = amounts
+        .iter()
+        .zip(0u32..)
+        .map(|(amount, rank)| amount * (f64::from(2 * rank + 1) - count));
     by_rank.sum::<f64>() / (count * amounts.iter().sum::<f64>()).max(f64::MIN_POSITIVE)
 }
 
 #[test]
 fn gini_runs_from_equal_to_one_who_has_all() {
     assert_eq!(
-        [[0.0; 4], [3.0; 4], [4.0, 1.0, 3.0, 2.0], [0.0, 5.0, 0.0, 0.0]].map(|of| gini(of.into())),
+        [
+            [0.0; 4],
+            [3.0; 4],
+            [4.0, 1.0, 3.0, 2.0],
+            [0.0, 5.0, 0.0, 0.0]
+        ]
+        .map(|of| gini(of.into())),
         [0.0, 0.0, 0.25, 0.75]
     );
 }

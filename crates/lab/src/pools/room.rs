@@ -73,7 +73,12 @@ pub(super) fn run(stage: &Stage, placement: Placement) -> Result<Record, Error> 
         now = now + if now < stage.opens { Span::HOUR } else { STEP };
     }
     for (agent, takings) in room.agents.iter().zip(&mut room.record.machines) {
-        let earned = room.broker.ledger.balance(&agent.owner).unwrap_or_default().available;
+        let earned = room
+            .broker
+            .ledger
+            .balance(&agent.owner)
+            .unwrap_or_default()
+            .available;
         takings.credits = earned.millionths() as f64 / 1e6;
     }
     Ok(room.record)
@@ -82,7 +87,13 @@ pub(super) fn run(stage: &Stage, placement: Placement) -> Result<Record, Error> 
 impl<'a> Room<'a> {
     fn new(stage: &'a Stage, placement: Placement) -> Self {
         let now = stage.start;
-        let (mut broker, user) = lenders::broker(Rules { placement, ..Rules::default() }, now);
+        let (mut broker, user) = lenders::broker(
+            Rules {
+                placement,
+                ..Rules::default()
+            },
+            now,
+        );
         // Readings come once an hour, as the trace has them, and the poll says how long one stands.
         let agent_policy = AgentPolicy {
             dedicated: true,
@@ -94,19 +105,44 @@ impl<'a> Room<'a> {
         };
         let agents = Vec::from_iter(stage.machines.iter().enumerate().map(|(place, machine)| {
             let (site, owner) = lenders::add(&mut broker, place, machine.cpus, &agent_policy, now);
-            Agent { machine, site, owner, load: None, runs: BTreeMap::new() }
+            Agent {
+                machine,
+                site,
+                owner,
+                load: None,
+                runs: BTreeMap::new(),
+            }
         }));
         let machines = vec![Takings::default(); agents.len()];
-        let record = Record { ends: vec![None; stage.jobs.len()], machines, lost_cpu_hours: 0.0 };
-        Self { stage, broker, agents, user, places: BTreeMap::new(), record }
+        let record = Record {
+            ends: vec![None; stage.jobs.len()],
+            machines,
+            lost_cpu_hours: 0.0,
+        };
+        Self {
+            stage,
+            broker,
+            agents,
+            user,
+            places: BTreeMap::new(),
+            record,
+        }
     }
 
     fn read_machines(&mut self, now: Instant) {
         for agent in &mut self.agents {
             agent.load = agent.machine.load_at(now);
             if !agent.is_idle() {
-                let outcome = if agent.load.is_some() { Outcome::Evicted } else { Outcome::Lost };
-                for run in agent.runs.values_mut().filter(|run| run.started_at + run.length > now) {
+                let outcome = if agent.load.is_some() {
+                    Outcome::Evicted
+                } else {
+                    Outcome::Lost
+                };
+                for run in agent
+                    .runs
+                    .values_mut()
+                    .filter(|run| run.started_at + run.length > now)
+                {
                     run.stopped.get_or_insert((now, outcome));
                 }
             }
@@ -116,7 +152,11 @@ impl<'a> Room<'a> {
                     name: agent.site.to_string(),
                     hardware: agent.machine.hardware,
                     speed: Some(agent.machine.speed),
-                    reading: Reading { owner_cpu: agent.load, owner, ..Reading::default() },
+                    reading: Reading {
+                        owner_cpu: agent.load,
+                        owner,
+                        ..Reading::default()
+                    },
                     ..Observation::default()
                 };
                 self.broker.handle_readings(&agent.site, &[seen], now);
@@ -132,7 +172,9 @@ impl<'a> Room<'a> {
         let each = self.agents.iter_mut().zip(&mut self.record.machines);
         for (agent, takings) in each.filter(|(agent, _)| agent.load.is_some()) {
             agent.runs.retain(|attempt, run| {
-                let Some(report) = run.report(*attempt, now) else { return true };
+                let Some(report) = run.report(*attempt, now) else {
+                    return true;
+                };
                 let (job, ending) = (self.stage.jobs[run.job], report.ending.clone());
                 let cpu_hours = |time: Span| f64::from(job.cpus) * time.secs_f64() / 3600.0;
                 match (&ending, run.stopped) {
@@ -155,9 +197,21 @@ impl<'a> Room<'a> {
 
     fn submit(&mut self, place: usize, now: Instant) -> Result<(), Error> {
         let job = self.stage.jobs[place];
-        let resources = Shape { cpus: Some(job.cpus), ..Shape::default() };
-        let request = Request { resources, time: Some(job.limit), portable: true, ..Request::default() };
-        let submission = Submission { user: self.user.clone(), request, ended: BTreeMap::new() };
+        let resources = Shape {
+            cpus: Some(job.cpus),
+            ..Shape::default()
+        };
+        let request = Request {
+            resources,
+            time: Some(job.limit),
+            portable: true,
+            ..Request::default()
+        };
+        let submission = Submission {
+            user: self.user.clone(),
+            request,
+            ended: BTreeMap::new(),
+        };
         let id = self
             .broker
             .submit(submission, now)
@@ -179,14 +233,19 @@ impl<'a> Room<'a> {
                     now,
                 );
                 // The broker gave these up while the machine was off.
-                agent.runs.retain(|attempt, _| !told.cancel.contains(attempt));
+                agent
+                    .runs
+                    .retain(|attempt, _| !told.cancel.contains(attempt));
                 if told.start.is_empty() {
                     break;
                 }
                 for order in &told.start {
                     agent.start(order, self.places[&order.job], self.stage, now)?;
-                    let report =
-                        Report { attempt: order.attempt, started_at: Some(now), ..Report::default() };
+                    let report = Report {
+                        attempt: order.attempt,
+                        started_at: Some(now),
+                        ..Report::default()
+                    };
                     self.broker.handle_report(&agent.site, report, now);
                 }
             }
@@ -200,21 +259,40 @@ impl Agent<'_> {
         self.load.is_some_and(|load| load < IDLE_BELOW)
     }
 
-    fn start(&mut self, order: &Order, job: usize, stage: &Stage, now: Instant) -> Result<(), Error> {
+    fn start(
+        &mut self,
+        order: &Order,
+        job: usize,
+        stage: &Stage,
+        now: Instant,
+    ) -> Result<(), Error> {
         let length = Span::from_secs_f64(stage.jobs[job].run_time.secs_f64() / self.machine.speed);
-        self.runs.insert(order.attempt, Run { job, started_at: now, length, stopped: None });
+        self.runs.insert(
+            order.attempt,
+            Run {
+                job,
+                started_at: now,
+                length,
+                stopped: None,
+            },
+        );
         let faults = [
             (!self.is_idle(), "its owner is there"),
             (
-                self.runs.values().map(|run| stage.jobs[run.job].cpus).sum::<u32>() > self.machine.cpus,
+                self.runs
+                    .values()
+                    .map(|run| stage.jobs[run.job].cpus)
+                    .sum::<u32>()
+                    > self.machine.cpus,
                 "it is full",
             ),
             (length > order.task_limit, "it is too slow for the limit"),
         ];
         match faults.into_iter().find(|(found, _)| *found) {
-            Some((_, fault)) => {
-                Err(Error::Policy(format!("the broker sent a job to `{}`, but {fault}", self.machine.name)))
-            }
+            Some((_, fault)) => Err(Error::Policy(format!(
+                "the broker sent a job to `{}`, but {fault}",
+                self.machine.name
+            ))),
             None => Ok(()),
         }
     }
@@ -223,15 +301,29 @@ impl Agent<'_> {
 impl Run {
     /// None if there is no news.
     fn report(&self, attempt: AttemptId, now: Instant) -> Option<Report> {
-        let report = Report { attempt, ..Report::default() };
+        let report = Report {
+            attempt,
+            ..Report::default()
+        };
         let end = self.started_at + self.length;
         match self.stopped {
-            Some((since, Outcome::Evicted)) if now < since + PATIENCE => {
-                Some(Report { usage: Some(Usage { paused_at: Some(since), ..Usage::default() }), ..report })
-            }
-            Some((_, outcome)) => Some(Report { ending: Some(Ending::at(now, outcome, None)), ..report }),
+            Some((since, Outcome::Evicted)) if now < since + PATIENCE => Some(Report {
+                usage: Some(Usage {
+                    paused_at: Some(since),
+                    ..Usage::default()
+                }),
+                ..report
+            }),
+            Some((_, outcome)) => Some(Report {
+                ending: Some(Ending::at(now, outcome, None)),
+                ..report
+            }),
             None => (end <= now).then(|| Report {
-                results: vec![TaskResult { exit_code: 0, timed_out: false, used: self.length }],
+                results: vec![TaskResult {
+                    exit_code: 0,
+                    timed_out: false,
+                    used: self.length,
+                }],
                 ending: Some(Ending::at(end, Outcome::Finished, None)),
                 ..report
             }),

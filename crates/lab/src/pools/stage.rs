@@ -64,19 +64,33 @@ pub struct Job {
 
 impl Default for Design {
     fn default() -> Self {
-        Self { machines: 100, days: 7, demand: 0.1 }
+        Self {
+            machines: 100,
+            days: 7,
+            demand: 0.1,
+        }
     }
 }
 
 impl Stage {
-    pub fn new(inventory: &Inventory, traces: &Traces, design: Design, seed: u64) -> Result<Self, Error> {
+    pub fn new(
+        inventory: &Inventory,
+        traces: &Traces,
+        design: Design,
+        seed: u64,
+    ) -> Result<Self, Error> {
         if !(design.demand > 0.0 && design.demand <= 1.0) {
-            return Err(Error::Input("the demand is a share of all CPUs, above 0 and at most 1".into()));
+            return Err(Error::Input(
+                "the demand is a share of all CPUs, above 0 and at most 1".into(),
+            ));
         }
         let hours = || traces.values().flatten().map(|(hour, _)| *hour);
         let end = hours().max().unwrap_or_default() + Span::HOUR;
         let opens = end - Span::DAY * (design.days + LAST_DAYS);
-        let start = hours().min().unwrap_or(end).max(opens - Span::DAY * TRAINING_DAYS[0]);
+        let start = hours()
+            .min()
+            .unwrap_or(end)
+            .max(opens - Span::DAY * TRAINING_DAYS[0]);
         if opens - start < Span::DAY * TRAINING_DAYS[1] {
             return Err(Error::Input(format!(
                 "the load trace is too short: it needs {} days to learn from, {} of jobs (`--days`) and {LAST_DAYS} for them to end",
@@ -86,25 +100,44 @@ impl Stage {
         let random = &mut crate::random(seed);
         let machines = machines(inventory, traces, design.machines, random);
         let jobs = jobs(&machines, design, opens, random)?;
-        Ok(Self { machines, jobs, start, opens, end })
+        Ok(Self {
+            machines,
+            jobs,
+            start,
+            opens,
+            end,
+        })
     }
 
     /// The share of all CPUs that the quarter of the machines with the least power have.
     pub fn weakest_quarter_cpus(&self) -> f64 {
-        super::first_quarter(&Vec::from_iter(self.machines.iter().map(|machine| f64::from(machine.cpus))))
+        super::first_quarter(&Vec::from_iter(
+            self.machines.iter().map(|machine| f64::from(machine.cpus)),
+        ))
     }
 }
 
 impl Workstation {
     pub(super) fn load_at(&self, now: Instant) -> Option<f64> {
-        let place = self.loads.binary_search_by_key(&now.round_down(Span::HOUR), |(hour, _)| *hour).ok()?;
+        let place = self
+            .loads
+            .binary_search_by_key(&now.round_down(Span::HOUR), |(hour, _)| *hour)
+            .ok()?;
         Some(self.loads[place].1)
     }
 }
 
 /// Each gets the trace of a host drawn at random. Hosts are used again only once all have been.
-fn machines(inventory: &Inventory, traces: &Traces, most: usize, random: &mut Random) -> Vec<Workstation> {
-    let (mut drawn, mut hosts) = (Vec::from_iter(0..inventory.fleet.len()), Vec::from_iter(traces.values()));
+fn machines(
+    inventory: &Inventory,
+    traces: &Traces,
+    most: usize,
+    random: &mut Random,
+) -> Vec<Workstation> {
+    let (mut drawn, mut hosts) = (
+        Vec::from_iter(0..inventory.fleet.len()),
+        Vec::from_iter(traces.values()),
+    );
     drawn.shuffle(random);
     drawn.truncate(most);
     hosts.shuffle(random);
@@ -116,14 +149,22 @@ fn machines(inventory: &Inventory, traces: &Traces, most: usize, random: &mut Ra
     let fast = clocks.get(clocks.len() * 9 / 10).copied().unwrap_or(1.0);
 
     let powers = power::of_fleet(&fleet, Weights::default());
-    let each = drawn.into_iter().zip(fleet).zip(powers).zip(hosts.into_iter().cycle());
-    let mut machines = Vec::from_iter(each.map(|(((place, hardware), power), loads)| Workstation {
-        name: inventory.names[place].clone(),
-        power,
-        cpus: hardware.cores.map_or(1, |cores| cores.clamp(1.0, 65_536.0) as u32),
-        hardware,
-        speed: clock(&hardware).map_or(1.0, |ghz| (ghz / fast).clamp(0.1, 10.0)),
-        loads: loads.clone(),
+    let each = drawn
+        .into_iter()
+        .zip(fleet)
+        .zip(powers)
+        .zip(hosts.into_iter().cycle());
+    let mut machines = Vec::from_iter(each.map(|(((place, hardware), power), loads)| {
+        Workstation {
+            name: inventory.names[place].clone(),
+            power,
+            cpus: hardware
+                .cores
+                .map_or(1, |cores| cores.clamp(1.0, 65_536.0) as u32),
+            hardware,
+            speed: clock(&hardware).map_or(1.0, |ghz| (ghz / fast).clamp(0.1, 10.0)),
+            loads: loads.clone(),
+        }
     }));
     machines.sort_by(|one, other| one.power.total_cmp(&other.power));
     machines
@@ -138,10 +179,10 @@ fn jobs(
     let cpus = || machines.iter().map(|machine| machine.cpus);
     let sizes = Vec::from_iter(SIZES.into_iter().filter(|size| Some(*size) <= cpus().max()));
     let ([shortest, longest], period) = (RUN_TIMES_S, Span::DAY * design.days);
-    let mean_work =
-        mean(sizes.iter().copied().map(f64::from)) * (longest - shortest) / (longest / shortest).ln();
-    let count =
-        (design.demand * cpus().map(f64::from).sum::<f64>() * period.secs_f64() / mean_work).ceil() as usize;
+    let mean_work = mean(sizes.iter().copied().map(f64::from)) * (longest - shortest)
+        / (longest / shortest).ln();
+    let count = (design.demand * cpus().map(f64::from).sum::<f64>() * period.secs_f64() / mean_work)
+        .ceil() as usize;
     if count > MOST_JOBS {
         return Err(Error::Input(format!(
             "that makes {count} jobs, past the limit of {MOST_JOBS}; lower `--machines`, `--days` or `--demand`"

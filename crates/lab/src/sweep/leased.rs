@@ -33,15 +33,39 @@ struct World<'a> {
 pub(super) fn run(fleet: &Fleet) -> Result<Record, Error> {
     let mut now = Instant::default();
     let (mut broker, user) = lenders::broker(Default::default(), now);
-    let agent_policy =
-        AgentPolicy { dedicated: true, lends: true, poll: HEARTBEAT, ..AgentPolicy::default() };
+    let agent_policy = AgentPolicy {
+        dedicated: true,
+        lends: true,
+        poll: HEARTBEAT,
+        ..AgentPolicy::default()
+    };
     let sites = Vec::from_iter(
-        (0..fleet.machines.len()).map(|place| lenders::add(&mut broker, place, 1, &agent_policy, now).0),
+        (0..fleet.machines.len())
+            .map(|place| lenders::add(&mut broker, place, 1, &agent_policy, now).0),
     );
-    let range = Part { start: Number::ZERO, end: Number::about(fleet.numbers) };
-    let sweep = Some(Search { range, first: false, gpu_slots: false });
-    let request = Request { sweep, time: Some(Span::DAY), portable: true, ..Request::default() };
-    let submitted = broker.submit(Submission { user, request, ended: BTreeMap::new() }, now);
+    let range = Part {
+        start: Number::ZERO,
+        end: Number::about(fleet.numbers),
+    };
+    let sweep = Some(Search {
+        range,
+        first: false,
+        gpu_slots: false,
+    });
+    let request = Request {
+        sweep,
+        time: Some(Span::DAY),
+        portable: true,
+        ..Request::default()
+    };
+    let submitted = broker.submit(
+        Submission {
+            user,
+            request,
+            ended: BTreeMap::new(),
+        },
+        now,
+    );
     submitted.map_err(|why| Error::Policy(format!("the broker refused the sweep: {why:?}")))?;
     let mut world = World {
         fleet,
@@ -55,20 +79,35 @@ pub(super) fn run(fleet: &Fleet) -> Result<Record, Error> {
     };
     let mut beats_at = now;
     while !world.obey(now)? {
-        let (next_report, wake_at) =
-            (world.reports.keys().next().map(|(at, ..)| *at), world.broker.wake_at());
-        now = next_report.unwrap_or(Instant::NEVER).min(beats_at).min(wake_at).max(now);
+        let (next_report, wake_at) = (
+            world.reports.keys().next().map(|(at, ..)| *at),
+            world.broker.wake_at(),
+        );
+        now = next_report
+            .unwrap_or(Instant::NEVER)
+            .min(beats_at)
+            .min(wake_at)
+            .max(now);
         if now == beats_at {
             beats_at = now + HEARTBEAT;
             for machine in (0..world.sites.len()).filter(|machine| is_alive(fleet, *machine, now)) {
-                world.broker.handle_same_schedule(&world.sites[machine], now);
+                world
+                    .broker
+                    .handle_same_schedule(&world.sites[machine], now);
             }
         }
-        while let Some(entry) = world.reports.first_entry().filter(|entry| entry.key().0 <= now) {
+        while let Some(entry) = world
+            .reports
+            .first_entry()
+            .filter(|entry| entry.key().0 <= now)
+        {
             let (machine, report) = entry.remove();
             if is_alive(fleet, machine, now) && world.in_hand[machine].contains(&report.attempt) {
-                world.in_hand[machine].retain(|id| *id != report.attempt || report.ending.is_none());
-                world.broker.handle_report(&world.sites[machine], report, now);
+                world.in_hand[machine]
+                    .retain(|id| *id != report.attempt || report.ending.is_none());
+                world
+                    .broker
+                    .handle_report(&world.sites[machine], report, now);
             }
         }
         if wake_at <= now {
@@ -82,21 +121,32 @@ impl World<'_> {
     /// Has the agents do what they are told. True once the sweep has covered its range.
     fn obey(&mut self, now: Instant) -> Result<bool, Error> {
         let (changes, none) = (self.broker.take_changes(), BTreeSet::new());
-        let counted = changes.ended_attempts.iter().filter_map(|attempt| attempt.covered());
-        self.record.covered.extend(counted.map(|part| (seconds(now), part.size().as_f64())));
+        let counted = changes
+            .ended_attempts
+            .iter()
+            .filter_map(|attempt| attempt.covered());
+        self.record
+            .covered
+            .extend(counted.map(|part| (seconds(now), part.size().as_f64())));
         for site in &changes.orders {
             let machine = self.places[site];
             if is_alive(self.fleet, machine, now) {
-                let told = self.broker.handle_call(site, &self.in_hand[machine], &none, &none, now);
+                let told = self
+                    .broker
+                    .handle_call(site, &self.in_hand[machine], &none, &none, now);
                 self.in_hand[machine].retain(|id| !told.cancel.contains(id));
-                told.start.iter().for_each(|order| self.start(machine, order, now));
+                told.start
+                    .iter()
+                    .for_each(|order| self.start(machine, order, now));
             }
         }
         match changes.ended_jobs.first() {
-            Some(job) if job.final_state() != Some(JobState::Completed) => Err(Error::Policy(format!(
-                "the sweep failed: {}",
-                job.progress.note.clone().unwrap_or_default()
-            ))),
+            Some(job) if job.final_state() != Some(JobState::Completed) => {
+                Err(Error::Policy(format!(
+                    "the sweep failed: {}",
+                    job.progress.note.clone().unwrap_or_default()
+                )))
+            }
             ended => Ok(ended.is_some()),
         }
     }
@@ -106,20 +156,36 @@ impl World<'_> {
         let (started_at, mut results) = (now + latency, Vec::new());
         let mut end = started_at;
         for piece in order.lease.into_iter().flat_map(Lease::pieces) {
-            let needed =
-                Span::from_secs_f64(self.fleet.run_time(machine, piece.size().as_f64(), &mut self.random));
+            let needed = Span::from_secs_f64(self.fleet.run_time(
+                machine,
+                piece.size().as_f64(),
+                &mut self.random,
+            ));
             let used = needed.min(started_at + order.limit - end);
             end = end + used;
-            results.push(TaskResult { exit_code: 0, timed_out: used < needed, used });
+            results.push(TaskResult {
+                exit_code: 0,
+                timed_out: used < needed,
+                used,
+            });
             if !Lease::goes_on(&results, order.limit) {
                 break;
             }
         }
-        let started = Report { attempt, started_at: Some(started_at), ..Report::default() };
-        let ended =
-            Report { results, ending: Some(Ending::at(end, Outcome::Finished, None)), ..started.clone() };
-        self.reports.insert((started_at + latency, attempt, false), (machine, started));
-        self.reports.insert((end + latency, attempt, true), (machine, ended));
+        let started = Report {
+            attempt,
+            started_at: Some(started_at),
+            ..Report::default()
+        };
+        let ended = Report {
+            results,
+            ending: Some(Ending::at(end, Outcome::Finished, None)),
+            ..started.clone()
+        };
+        self.reports
+            .insert((started_at + latency, attempt, false), (machine, started));
+        self.reports
+            .insert((end + latency, attempt, true), (machine, ended));
         self.in_hand[machine].insert(attempt);
         self.record.parts += 1;
     }

@@ -84,9 +84,18 @@ impl Default for Design {
 impl Fleet {
     pub fn new(design: Design, seed: u64) -> Result<Self, Error> {
         let faults = [
-            (!(1.0..=1e6).contains(&design.spread), "the spread of speeds is from 1 to 1,000,000"),
-            (!(0.0..=0.9).contains(&design.failing), "the share of machines that fail is from 0 to 0.9"),
-            (!(0.0..=0.9).contains(&design.noise), "the noise is a share from 0 to 0.9"),
+            (
+                !(1.0..=1e6).contains(&design.spread),
+                "the spread of speeds is from 1 to 1,000,000",
+            ),
+            (
+                !(0.0..=0.9).contains(&design.failing),
+                "the share of machines that fail is from 0 to 0.9",
+            ),
+            (
+                !(0.0..=0.9).contains(&design.noise),
+                "the noise is a share from 0 to 0.9",
+            ),
             (
                 !(Span::SECOND..=Span::DAY * 7).contains(&design.time),
                 "the search takes from a second to a week",
@@ -101,7 +110,10 @@ impl Fleet {
         }
         let (random, time) = (&mut crate::random(seed), design.time.secs_f64());
         let machines = (0..design.machines).map(|place| Machine {
-            speed: SLOWEST * design.spread.powf(place as f64 / (design.machines.max(2) - 1) as f64),
+            speed: SLOWEST
+                * design
+                    .spread
+                    .powf(place as f64 / (design.machines.max(2) - 1) as f64),
             fails_at: f64::INFINITY,
         });
         let mut machines = Vec::from_iter(machines);
@@ -111,7 +123,12 @@ impl Fleet {
         }
         rand::seq::SliceRandom::shuffle(&mut machines[..], random);
         let numbers = (machines.iter().map(|machine| machine.speed).sum::<f64>() * time).round();
-        Ok(Self { design, machines, numbers, seed })
+        Ok(Self {
+            design,
+            machines,
+            numbers,
+            seed,
+        })
     }
 
     /// Every strategy gets the same machines and failures.
@@ -121,21 +138,28 @@ impl Fleet {
             self.figures("equal split".into(), rivals::equal_split(self)),
         ];
         rows.extend(CHUNKS.map(|each| {
-            self.figures(format!("{each} chunks a machine"), rivals::chunks(self, each * self.machines.len()))
+            self.figures(
+                format!("{each} chunks a machine"),
+                rivals::chunks(self, each * self.machines.len()),
+            )
         }));
         Ok(rows)
     }
 
     /// How long one run of the program takes, in seconds.
     fn run_time(&self, machine: usize, numbers: f64, random: &mut crate::Random) -> f64 {
-        let speed = self.machines[machine].speed * (1.0 + self.design.noise * random.random_range(-1.0..1.0));
+        let speed = self.machines[machine].speed
+            * (1.0 + self.design.noise * random.random_range(-1.0..1.0));
         self.design.startup.secs_f64() + numbers / speed
     }
 
     fn ideal_s(&self) -> f64 {
         let (failing, lasting): (Vec<&Machine>, Vec<_>) =
             self.machines.iter().partition(|it| it.fails_at.is_finite());
-        let before_failing: f64 = failing.iter().map(|machine| machine.speed * machine.fails_at).sum();
+        let before_failing: f64 = failing
+            .iter()
+            .map(|machine| machine.speed * machine.fails_at)
+            .sum();
         (self.numbers - before_failing) / lasting.iter().map(|machine| machine.speed).sum::<f64>()
     }
 
@@ -144,9 +168,19 @@ impl Fleet {
         let (time_s, ideal_s) = (covered.last().map_or(0.0, |(at, _)| *at), self.ideal_s());
         let (mut course, mut share) = (vec![(0.0, 0.0)], 0.0);
         for some in covered.chunks(covered.len().div_ceil(200).max(1)) {
-            share += some.iter().map(|(_, numbers)| numbers / self.numbers).sum::<f64>();
+            share += some
+                .iter()
+                .map(|(_, numbers)| numbers / self.numbers)
+                .sum::<f64>();
             course.push((some[some.len() - 1].0, share));
         }
-        Figures { strategy, time_s, ideal_s, efficiency: ideal_s / time_s, parts, course }
+        Figures {
+            strategy,
+            time_s,
+            ideal_s,
+            efficiency: ideal_s / time_s,
+            parts,
+            course,
+        }
     }
 }

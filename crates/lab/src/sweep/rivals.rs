@@ -17,7 +17,8 @@ pub(super) fn equal_split(fleet: &Fleet) -> Record {
     {
         let (now, numbers) = lost.swap_remove(first);
         let takers = Vec::from_iter(
-            (0..free_at.len()).filter(|it| fleet.machines[*it].fails_at == f64::INFINITY || now == 0.0),
+            (0..free_at.len())
+                .filter(|it| fleet.machines[*it].fails_at == f64::INFINITY || now == 0.0),
         );
         let share = numbers / takers.len() as f64;
         for machine in takers {
@@ -38,12 +39,19 @@ pub(super) fn equal_split(fleet: &Fleet) -> Record {
 pub(super) fn chunks(fleet: &Fleet, count: usize) -> Record {
     let (mut record, random) = (Record::default(), &mut crate::random(fleet.seed));
     // Times are not negative, so their bits are in their order.
-    let mut free = BinaryHeap::from_iter((0..fleet.machines.len()).map(|machine| Reverse((0, machine))));
+    let mut free =
+        BinaryHeap::from_iter((0..fleet.machines.len()).map(|machine| Reverse((0, machine))));
     let mut waiting = BinaryHeap::from(vec![Reverse(0); count]);
     let size = fleet.numbers / count as f64;
     while let Some((Reverse(since), Reverse((free_at, machine)))) = waiting.pop().zip(free.pop()) {
         record.parts += 1;
-        match give(fleet, machine, size, f64::from_bits(free_at.max(since)), random) {
+        match give(
+            fleet,
+            machine,
+            size,
+            f64::from_bits(free_at.max(since)),
+            random,
+        ) {
             Ok(end) => {
                 free.push(Reverse((end.to_bits(), machine)));
                 record.covered.push((end, size));
@@ -62,7 +70,12 @@ fn give(
     now: f64,
     random: &mut crate::Random,
 ) -> Result<f64, f64> {
-    let end = now + 2.0 * fleet.design.latency.secs_f64() + fleet.run_time(machine, numbers, random);
+    let end =
+        now + 2.0 * fleet.design.latency.secs_f64() + fleet.run_time(machine, numbers, random);
     let fails_at = fleet.machines[machine].fails_at;
-    if end < fails_at { Ok(end) } else { Err(fails_at + SILENCE.secs_f64()) }
+    if end < fails_at {
+        Ok(end)
+    } else {
+        Err(fails_at + SILENCE.secs_f64())
+    }
 }

@@ -9,11 +9,18 @@ use proptest::prelude::*;
 use crate::{seeded, trace};
 
 fn workload(cpus: u32, jobs: &[[i64; 5]]) -> Workload {
-    Sources::default().trace(trace(cpus, jobs).path(), None).unwrap()
+    Sources::default()
+        .trace(trace(cpus, jobs).path(), None)
+        .unwrap()
 }
 
 fn starts(workload: &Workload, policy: &str, estimate: &str) -> Vec<i64> {
-    batch::replay(workload, batch::policy(policy, PATIENCE).unwrap(), estimate.parse().unwrap()).unwrap()
+    batch::replay(
+        workload,
+        batch::policy(policy, PATIENCE).unwrap(),
+        estimate.parse().unwrap(),
+    )
+    .unwrap()
 }
 
 #[test]
@@ -28,7 +35,12 @@ fn conventions_skip_cut_and_order_jobs() {
     ];
     let found = workload(4, &jobs);
     assert_eq!(
-        Vec::from_iter(found.jobs.iter().map(|job| (job.id, job.runtime_s, job.limit_s))),
+        Vec::from_iter(
+            found
+                .jobs
+                .iter()
+                .map(|job| (job.id, job.runtime_s, job.limit_s))
+        ),
         [(2, 30, 30), (6, 1, 9), (1, 20, 20)]
     );
     assert_eq!(found.skipped, 3);
@@ -36,16 +48,31 @@ fn conventions_skip_cut_and_order_jobs() {
 
 #[test]
 fn each_policy_lets_its_own_jobs_past() {
-    let jobs =
-        [[0, 100, 3, 100, 1], [1, 100, 2, 100, 1], [2, 90, 4, 90, 1], [3, 250, 1, 250, 2], [4, 10, 1, 10, 2]];
+    let jobs = [
+        [0, 100, 3, 100, 1],
+        [1, 100, 2, 100, 1],
+        [2, 90, 4, 90, 1],
+        [3, 250, 1, 250, 2],
+        [4, 10, 1, 10, 2],
+    ];
     let found = workload(4, &jobs);
     assert_eq!(starts(&found, "fcfs", "request"), [0, 100, 200, 290, 290]);
     // The fourth job leaves the second's reservation alone, but delays the third.
     assert_eq!(starts(&found, "easy", "request"), [0, 100, 253, 3, 100]);
-    assert_eq!(starts(&found, "conservative", "request"), [0, 100, 200, 290, 4]);
+    assert_eq!(
+        starts(&found, "conservative", "request"),
+        [0, 100, 200, 290, 4]
+    );
     assert_eq!(starts(&found, "sjf", "request"), [0, 190, 100, 190, 4]);
 
-    let found = workload(1, &[[0, 100, 1, 100, 1], [1, 100, 1, 100, 1], [2, 100, 1, 100, 2]]);
+    let found = workload(
+        1,
+        &[
+            [0, 100, 1, 100, 1],
+            [1, 100, 1, 100, 1],
+            [2, 100, 1, 100, 2],
+        ],
+    );
     assert_eq!(starts(&found, "fairshare", "request"), [0, 200, 100]);
 }
 
@@ -53,8 +80,12 @@ fn each_policy_lets_its_own_jobs_past() {
 fn usage_halves_in_a_week() {
     let then = |days: i64| {
         let late = days * 86_400;
-        let jobs =
-            [[0, 300, 1, 300, 1], [late, 100, 1, 100, 2], [late + 1, 9, 1, 9, 2], [late + 2, 9, 1, 9, 1]];
+        let jobs = [
+            [0, 300, 1, 300, 1],
+            [late, 100, 1, 100, 2],
+            [late + 1, 9, 1, 9, 2],
+            [late + 2, 9, 1, 9, 1],
+        ];
         let found = starts(&workload(1, &jobs), "fairshare", "request");
         found[3] < found[2]
     };
@@ -70,7 +101,10 @@ fn a_forecast_that_runs_out_is_extended() {
         [21, 10, 2, 10, 2],
         [40, 300, 1, 300, 3],
     ];
-    assert_eq!(starts(&workload(2, &jobs), "easy", "last-two"), [0, 0, 20, 520, 40]);
+    assert_eq!(
+        starts(&workload(2, &jobs), "easy", "last-two"),
+        [0, 0, 20, 520, 40]
+    );
 }
 
 struct Starts(usize);
@@ -87,13 +121,23 @@ fn a_policy_in_rust_runs_and_is_held_to_the_rules() {
     let file = trace(2, &[[0, 10, 2, 10, 1], [0, 10, 2, 10, 1]]);
     let run = |count| run_replay(file.path(), None, "request", Starts(count));
     assert_eq!(run(1).unwrap()["mean_wait_s"], 5.0);
-    assert!(run(2).unwrap_err().to_string().contains("overbooked the site"));
+    assert!(
+        run(2)
+            .unwrap_err()
+            .to_string()
+            .contains("overbooked the site")
+    );
     assert!(run(0).unwrap_err().to_string().contains("stalled"));
 }
 
 #[test]
 fn the_checker_finds_an_overlap_and_an_early_start() {
-    let run = |submit_s, start_s| Run { submit_s, start_s, end_s: start_s + 10, cpus: 2 };
+    let run = |submit_s, start_s| Run {
+        submit_s,
+        start_s,
+        end_s: start_s + 10,
+        cpus: 2,
+    };
     assert!(capacity(3, [run(0, 10), run(0, 0)].into_iter()).is_ok());
     assert!(capacity(3, [run(0, 9), run(0, 0)].into_iter()).is_err());
     assert!(capacity(3, [run(1, 0)].into_iter()).is_err());
@@ -110,20 +154,24 @@ fn plain_easy(workload: &Workload) -> Vec<i64> {
                     start + i64::from(jobs[other].runtime_s) > now
                         && start + i64::from(jobs[other].limit_s) > time
                 };
-                let used =
-                    (0..jobs.len()).filter(|&other| starts[other].is_some_and(|start| holds(start, other)));
-                i64::from(workload.cpus) - used.map(|other| i64::from(jobs[other].cpus)).sum::<i64>()
+                let used = (0..jobs.len())
+                    .filter(|&other| starts[other].is_some_and(|start| holds(start, other)));
+                i64::from(workload.cpus)
+                    - used.map(|other| i64::from(jobs[other].cpus)).sum::<i64>()
             };
             if starts[place].is_none() {
                 starts[place] = Some(now);
                 if free_at(&starts, now) < 0
-                    || reserved.is_some_and(|(first, time)| free_at(&starts, time) < jobs[first].cpus.into())
+                    || reserved.is_some_and(|(first, time)| {
+                        free_at(&starts, time) < jobs[first].cpus.into()
+                    })
                 {
                     starts[place] = None;
                     reserved = reserved.or_else(|| {
                         Some((
                             place,
-                            (now..).find(|&time| free_at(&starts, time) >= jobs[place].cpus.into())?,
+                            (now..)
+                                .find(|&time| free_at(&starts, time) >= jobs[place].cpus.into())?,
                         ))
                     });
                 }

@@ -8,27 +8,47 @@ use proptest::prelude::*;
 use crate::{file, seeded};
 
 /// `a` takes 1 s, and needs 5 s to pass its data to `b` or `c`, which take 10 s.
-const FORK: &str =
-    r#"{"cost": {"a": [1, 1], "b": [10, 10], "c": [10, 10]}, "edges": [["a", "b", 5], ["a", "c", 5]]}"#;
+const FORK: &str = r#"{"cost": {"a": [1, 1], "b": [10, 10], "c": [10, 10]}, "edges": [["a", "b", 5], ["a", "c", 5]]}"#;
 
 fn fork(platform: &Platform) -> Problem {
-    platform.problem(&Sources::default().graph(file(FORK).path(), 0).unwrap(), None).unwrap()
+    platform
+        .problem(
+            &Sources::default().graph(file(FORK).path(), 0).unwrap(),
+            None,
+        )
+        .unwrap()
 }
 
 fn makespan(problem: &Problem, algorithm: &str) -> f64 {
-    dag::plan(problem, algorithm, &Tuning::default()).unwrap().makespan_s()
+    dag::plan(problem, algorithm, &Tuning::default())
+        .unwrap()
+        .makespan_s()
 }
 
 #[test]
 fn a_duplicate_saves_a_transfer_and_logp_holds_both_ends() {
     let problem = fork(&Platform::default());
-    assert_eq!([makespan(&problem, "heft"), makespan(&problem, "duplication")], [16.0, 11.0]);
+    assert_eq!(
+        [
+            makespan(&problem, "heft"),
+            makespan(&problem, "duplication")
+        ],
+        [16.0, 11.0]
+    );
     // The second child's message waits until the first has run, unless it is sent first.
-    let problem =
-        fork(&Platform { model: Some(Model::LogP), send_s: 2.0, receive_s: 1.0, ..Platform::default() });
+    let problem = fork(&Platform {
+        model: Some(Model::LogP),
+        send_s: 2.0,
+        receive_s: 1.0,
+        ..Platform::default()
+    });
     assert_eq!(makespan(&problem, "heft"), 21.0);
     assert_eq!(
-        Figures::of(&problem, &dag::plan(&problem, "heft", &Tuning::default()).unwrap()).lower_bound_s,
+        Figures::of(
+            &problem,
+            &dag::plan(&problem, "heft", &Tuning::default()).unwrap()
+        )
+        .lower_bound_s,
         11.0
     );
 }
@@ -51,48 +71,90 @@ struct Steps(&'static [(usize, usize)]);
 
 impl GraphPolicy for Steps {
     fn plan(&mut self, _: &Problem) -> Result<Vec<Step>, Error> {
-        Ok(self.0.iter().map(|&(task, machine)| Step::new(task, machine)).collect())
+        Ok(self
+            .0
+            .iter()
+            .map(|&(task, machine)| Step::new(task, machine))
+            .collect())
     }
 }
 
 #[test]
 fn a_policy_in_rust_runs_and_is_held_to_the_rules() {
     let run = |steps| run_dag(file(FORK).path(), None, Steps(steps));
-    assert_eq!(run(&[(0, 0), (0, 1), (1, 0), (2, 1)]).unwrap()["makespan_s"], 11.0);
-    assert!(run(&[(1, 0)]).unwrap_err().to_string().contains("puts `b` before its parent `a`"));
-    assert!(run(&[(0, 2)]).unwrap_err().to_string().contains("machine 2 of 2"));
+    assert_eq!(
+        run(&[(0, 0), (0, 1), (1, 0), (2, 1)]).unwrap()["makespan_s"],
+        11.0
+    );
+    assert!(
+        run(&[(1, 0)])
+            .unwrap_err()
+            .to_string()
+            .contains("puts `b` before its parent `a`")
+    );
+    assert!(
+        run(&[(0, 2)])
+            .unwrap_err()
+            .to_string()
+            .contains("machine 2 of 2")
+    );
 
     let platform = file("send_s = 2\nreceive_s = 1\nmodel = 'logp'");
-    let sent_first = run_dag(file(FORK).path(), Some(platform.path()), Steps(&[(0, 0), (2, 1), (1, 0)]));
+    let sent_first = run_dag(
+        file(FORK).path(),
+        Some(platform.path()),
+        Steps(&[(0, 0), (2, 1), (1, 0)]),
+    );
     assert_eq!(sent_first.unwrap()["makespan_s"], 19.0);
 }
 
 #[test]
 fn generated_graphs_have_their_shapes() {
-    for (shape, tasks, edges) in
-        [("fork-join:10", 10, 16), ("tree:15", 15, 14), ("diamond:10", 9, 12), ("gauss:14", 14, 19)]
-    {
+    for (shape, tasks, edges) in [
+        ("fork-join:10", 10, 16),
+        ("tree:15", 15, 14),
+        ("diamond:10", 9, 12),
+        ("gauss:14", 14, 19),
+    ] {
         let graph = Sources::default().graph(shape.as_ref(), 1).unwrap();
-        assert_eq!((graph.tasks.len(), graph.edges.len()), (tasks, edges), "{shape}");
+        assert_eq!(
+            (graph.tasks.len(), graph.edges.len()),
+            (tasks, edges),
+            "{shape}"
+        );
     }
-    let random = |seed| Sources::default().graph("random:50".as_ref(), seed).unwrap();
+    let random = |seed| {
+        Sources::default()
+            .graph("random:50".as_ref(), seed)
+            .unwrap()
+    };
     assert!(random(1) == random(1) && random(1) != random(2));
 }
 
 fn graphs() -> impl Strategy<Value = Graph> {
     prop::collection::vec(
-        (0..9u8, prop::collection::vec((any::<prop::sample::Index>(), 0..9u8), 0..4)),
+        (
+            0..9u8,
+            prop::collection::vec((any::<prop::sample::Index>(), 0..9u8), 0..4),
+        ),
         1..14,
     )
     .prop_map(|tasks| {
-        let mut graph = Graph { sizes_are_times: true, ..Graph::default() };
+        let mut graph = Graph {
+            sizes_are_times: true,
+            ..Graph::default()
+        };
         for (child, (runtime, parents)) in tasks.into_iter().enumerate() {
             let parents = parents
                 .iter()
                 .filter(|_| child > 0)
                 .map(|(parent, size)| (parent.index(child), f64::from(*size)));
             let parents = std::collections::BTreeMap::from_iter(parents).into_iter();
-            graph.edges.extend(parents.map(|(parent, size)| Edge { parent, child, size }));
+            graph.edges.extend(parents.map(|(parent, size)| Edge {
+                parent,
+                child,
+                size,
+            }));
             graph.tasks.push(Task {
                 name: child.to_string(),
                 runtime_s: runtime.into(),

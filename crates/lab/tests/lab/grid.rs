@@ -8,7 +8,10 @@ const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/grid.
 
 pub fn stage(scenario: &str, seed: u64) -> Stage {
     let mut sources = Sources::default();
-    Scenario::read(file(scenario).path(), &mut sources).unwrap().stage(&mut sources, seed).unwrap()
+    Scenario::read(file(scenario).path(), &mut sources)
+        .unwrap()
+        .stage(&mut sources, seed)
+        .unwrap()
 }
 
 pub fn run(stage: &Stage, strategy: &str) -> Vec<Outcome> {
@@ -17,8 +20,15 @@ pub fn run(stage: &Stage, strategy: &str) -> Vec<Outcome> {
 
 #[test]
 fn the_broker_sends_a_job_to_the_site_that_is_free_and_keeps_its_promise() {
-    let busy =
-        trace(4, &[[1000, 900, 4, 900, 1], [1010, 50, 4, 100, 2], [1200, 5, 1, 5, 1], [9000, 5, 1, 5, 1]]);
+    let busy = trace(
+        4,
+        &[
+            [1000, 900, 4, 900, 1],
+            [1010, 50, 4, 100, 2],
+            [1200, 5, 1, 5, 1],
+            [9000, 5, 1, 5, 1],
+        ],
+    );
     let idle = trace(4, &[[5, 1, 1, 1, 1], [305, 1, 1, 1, 1]]);
     let stage = stage(
         &format!(
@@ -29,12 +39,28 @@ fn the_broker_sends_a_job_to_the_site_that_is_free_and_keeps_its_promise() {
         0,
     );
     assert_eq!(
-        Vec::from_iter(stage.jobs.iter().map(|job| (job.work.submit_s, job.deadline_s))),
-        [(0, None), (0, None), (10, Some(210)), (200, None), (300, Some(302))]
+        Vec::from_iter(
+            stage
+                .jobs
+                .iter()
+                .map(|job| (job.work.submit_s, job.deadline_s))
+        ),
+        [
+            (0, None),
+            (0, None),
+            (10, Some(210)),
+            (200, None),
+            (300, Some(302))
+        ]
     );
     let placed = run(&stage, "feira")[2];
     assert_eq!(
-        (placed.site, placed.start_s, placed.promised, placed.cost.to_string()),
+        (
+            placed.site,
+            placed.start_s,
+            placed.promised,
+            placed.cost.to_string()
+        ),
         (1, Some(10), true, "0.6".into())
     );
     assert_eq!(run(&stage, "home")[2].start_s, Some(900));
@@ -44,7 +70,10 @@ fn the_broker_sends_a_job_to_the_site_that_is_free_and_keeps_its_promise() {
 fn an_outage_reruns_what_it_cut_and_a_quick_site_is_quick() {
     let jobs = trace(1, &[[0, 100, 1, 100, 1], [500, 100, 1, 100, 1]]);
     let sites = "outages = [{at = '50s', length = '30s'}]\n[[site]]\ncpus = 1\nspeed = 2";
-    let stage = stage(&format!("every = 2\n[[site]]\ntrace = {:?}\n{sites}", jobs.path()), 0);
+    let stage = stage(
+        &format!("every = 2\n[[site]]\ntrace = {:?}\n{sites}", jobs.path()),
+        0,
+    );
     assert_eq!(run(&stage, "home")[0].end_s, Some(180));
     let outcomes = grid::run(&stage, &mut grid::Direct(To(1))).unwrap();
     assert_eq!(outcomes[1].end_s, Some(550));
@@ -56,7 +85,10 @@ fn every_strategy_ends_every_job_under_faults_and_the_broker_does_best() {
     for (seed, policy) in [(1, "fairshare"), (2, "conservative")] {
         let stage = stage(&example.replace("fairshare", policy), seed);
         let in_time = STRATEGIES.map(|(name, _)| Figures::of(&stage, &run(&stage, name)).in_time);
-        assert!(in_time[1..].iter().all(|other| *other < in_time[0]), "{in_time:?}");
+        assert!(
+            in_time[1..].iter().all(|other| *other < in_time[0]),
+            "{in_time:?}"
+        );
         assert_eq!(run(&stage, "feira"), run(&stage, "feira"));
     }
 }
@@ -73,7 +105,12 @@ impl Placement for To {
 fn a_strategy_in_rust_runs_and_is_held_to_the_rules() {
     let run = |site| run_grid(EXAMPLE.as_ref(), 0, To(site));
     assert_eq!(run(0).unwrap()["promised"], 1.0);
-    assert!(run(2).unwrap_err().to_string().contains("overbooked site 2"));
+    assert!(
+        run(2)
+            .unwrap_err()
+            .to_string()
+            .contains("overbooked site 2")
+    );
     assert!(run(3).unwrap_err().to_string().contains("from 0 to 2"));
 }
 
@@ -82,7 +119,12 @@ fn a_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
     // Under `sjf` the short third job passes the grid job, and then holds the site past the grid job's deadline.
     let unfair = trace(
         1,
-        &[[0, 1000, 1, 1000, 1], [10, 2000, 1, 2000, 2], [20, 1900, 1, 1900, 3], [9000, 1, 1, 1, 1]],
+        &[
+            [0, 1000, 1, 1000, 1],
+            [10, 2000, 1, 2000, 2],
+            [20, 1900, 1, 1900, 3],
+            [9000, 1, 1, 1, 1],
+        ],
     );
     let other = trace(1, &[[0, 1500, 1, 1500, 1], [9000, 1, 1, 1, 1]]);
     let sites = format!(
@@ -92,5 +134,8 @@ fn a_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
     );
     let stage = stage(&format!("every = 2\n{sites}"), 0);
     let outcome = run(&stage, "feira")[2];
-    assert_eq!((outcome.promised, outcome.moves, outcome.site, outcome.end_s), (true, 1, 1, Some(3500)));
+    assert_eq!(
+        (outcome.promised, outcome.moves, outcome.site, outcome.end_s),
+        (true, 1, 1, Some(3500))
+    );
 }

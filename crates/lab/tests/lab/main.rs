@@ -7,7 +7,12 @@ mod grid;
 use proptest::test_runner::{Config, RngSeed};
 
 fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 fn file(text: &str) -> tempfile::NamedTempFile {
@@ -18,8 +23,13 @@ fn file(text: &str) -> tempfile::NamedTempFile {
 
 /// A trace of jobs as submit time, run time, CPUs, limit and user.
 fn trace(cpus: u32, jobs: &[[i64; 5]]) -> tempfile::NamedTempFile {
-    let lines = jobs.iter().zip(1..).map(|([submit, runtime, cpus, limit, user], id)| {
-        format!("{id} {submit} 0 {runtime} {cpus} -1 -1 -1 {limit} -1 1 {user} -1 -1 -1 -1 -1 -1\n")
-    });
+    let lines = jobs
+        .iter()
+        .zip(1..)
+        .map(|([submit, runtime, cpus, limit, user], id)| {
+            format!(
+                "{id} {submit} 0 {runtime} {cpus} -1 -1 -1 {limit} -1 1 {user} -1 -1 -1 -1 -1 -1\n"
+            )
+        });
     file(&format!("; MaxProcs: {cpus}\n{}", String::from_iter(lines)))
 }

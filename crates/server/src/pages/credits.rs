@@ -26,7 +26,10 @@ const PRICE_STEPS: i64 = 200;
 
 pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Shown {
     let viewer = user.clone();
-    let body = app.hub.call(move |desk| body(desk, &viewer, &query)).await?;
+    let body = app
+        .hub
+        .call(move |desk| body(desk, &viewer, &query))
+        .await?;
     layout::page(&user, "/credits", "Credits", &live("credits", &body))
 }
 
@@ -34,25 +37,40 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
 pub fn rounded(credits: Credits) -> String {
     match credits.millionths() as f64 / 1e6 {
         large @ 1000.0.. => grouped(large),
-        small => format!("{small:.3e}").parse::<f64>().unwrap_or(small).to_string(),
+        small => format!("{small:.3e}")
+            .parse::<f64>()
+            .unwrap_or(small)
+            .to_string(),
     }
 }
 
 fn body(desk: &Desk, user: &User, query: &Query) -> Result<Markup, Error> {
     let account: Account = query.value("account").unwrap_or(user.name.clone());
     if !user.sees(desk, &account) {
-        return Err(Error::Forbidden("only an administrator may see another's credits".into()));
+        return Err(Error::Forbidden(
+            "only an administrator may see another's credits".into(),
+        ));
     }
     let balance = desk.broker.ledger.balance(&account)?;
-    let mut entries =
-        desk.store.statement(&account, query.value("before").unwrap_or(u64::MAX), true, ENTRIES + 1)?;
+    let mut entries = desk.store.statement(
+        &account,
+        query.value("before").unwrap_or(u64::MAX),
+        true,
+        ENTRIES + 1,
+    )?;
     let next = entries
         .split_off(entries.len().min(ENTRIES as usize))
         .first()
         .and(entries.last())
         .map(|last| last.id);
-    let (groups, pager) =
-        query.paged("groups", GROUPS, desk.broker.groups().iter().filter(|(name, _)| user.sees(desk, name)));
+    let (groups, pager) = query.paged(
+        "groups",
+        GROUPS,
+        desk.broker
+            .groups()
+            .iter()
+            .filter(|(name, _)| user.sees(desk, name)),
+    );
     let accounts = [&user.name]
         .into_iter()
         .chain(groups.iter().map(|(name, _)| *name))
@@ -86,7 +104,11 @@ fn row(entry: &Entry, account: &Account, user: &User) -> [Markup; 6] {
         || text("–"),
         |job| {
             // A lender earns from jobs that are not theirs to see.
-            if sign == "+" && !user.administrator { text(job) } else { link(&format!("/jobs/{job}"), job) }
+            if sign == "+" && !user.administrator {
+                text(job)
+            } else {
+                link(&format!("/jobs/{job}"), job)
+            }
         },
     );
     [
@@ -101,8 +123,11 @@ fn row(entry: &Entry, account: &Account, user: &User) -> [Markup; 6] {
 
 fn group(desk: &Desk, name: &Account, group: &Group, query: &Query) -> Result<Markup, Error> {
     let balance = desk.broker.ledger.balance(name)?;
-    let (members, pager) =
-        query.paged("members", MEMBERS, group.members.iter().filter(|(_, member)| !member.has_left));
+    let (members, pager) = query.paged(
+        "members",
+        MEMBERS,
+        group.members.iter().filter(|(_, member)| !member.has_left),
+    );
     let rows = members.into_iter().map(|(user, member)| {
         let [gave, earned, spent, share] = [
             member.gave,
@@ -129,9 +154,15 @@ fn group(desk: &Desk, name: &Account, group: &Group, query: &Query) -> Result<Ma
 
 /// The largest sites come first.
 fn prices(desk: &Desk, user: &User, query: &Query) -> Result<Markup, Error> {
-    let past = duration::parse(query.text("past")).unwrap_or(Span::DAY).clamp(Span::HOUR, Span::DAY * 90);
-    let mut sites =
-        Vec::from_iter(desk.broker.sites().values().filter(|site| site.profile.agent_policy.is_some()));
+    let past = duration::parse(query.text("past"))
+        .unwrap_or(Span::DAY)
+        .clamp(Span::HOUR, Span::DAY * 90);
+    let mut sites = Vec::from_iter(
+        desk.broker
+            .sites()
+            .values()
+            .filter(|site| site.profile.agent_policy.is_some()),
+    );
     sites.sort_by_cached_key(|site| Reverse(site.cpus()));
     let (shown, pager) = query.paged("sites", PRICED_SITES, sites.into_iter());
     let mut series = Vec::new();
@@ -151,9 +182,17 @@ fn prices(desk: &Desk, user: &User, query: &Query) -> Result<Markup, Error> {
             ),
         );
         prices.push((desk.now, price));
-        let steps = prices.windows(2).flat_map(|pair| [pair[0], (pair[1].0, pair[0].1), pair[1]]);
-        let points = steps.map(|(at, price)| (at.secs() as f64, price.millionths() as f64 / 1e6)).collect();
-        series.push(Series { name: site.profile.name.to_string(), points, filled: false });
+        let steps = prices
+            .windows(2)
+            .flat_map(|pair| [pair[0], (pair[1].0, pair[0].1), pair[1]]);
+        let points = steps
+            .map(|(at, price)| (at.secs() as f64, price.millionths() as f64 / 1e6))
+            .collect();
+        series.push(Series {
+            name: site.profile.name.to_string(),
+            points,
+            filled: false,
+        });
     }
     Ok(html! {
         @if series.is_empty() { (empty("No site has a price yet:", "feira site add NAME --price 1 --pricing demand")) } @else {

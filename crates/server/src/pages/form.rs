@@ -16,7 +16,10 @@ pub struct Form {
 
 impl Form {
     pub fn new(typed: Query) -> Self {
-        Self { typed, faults: BTreeMap::new() }
+        Self {
+            typed,
+            faults: BTreeMap::new(),
+        }
     }
 
     /// None for a field that is empty or at fault.
@@ -25,7 +28,9 @@ impl Form {
         name: &'static str,
         parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Option<T> {
-        let parsed = Some(self.typed.text(name).trim()).filter(|text| !text.is_empty()).map(parse)?;
+        let parsed = Some(self.typed.text(name).trim())
+            .filter(|text| !text.is_empty())
+            .map(parse)?;
         parsed.map_err(|fault| self.blame(name, fault)).ok()
     }
 
@@ -38,7 +43,11 @@ impl Form {
     }
 
     pub fn status(&self) -> StatusCode {
-        if self.is_sound() { StatusCode::OK } else { StatusCode::BAD_REQUEST }
+        if self.is_sound() {
+            StatusCode::OK
+        } else {
+            StatusCode::BAD_REQUEST
+        }
     }
 
     pub fn input(&self, name: &str, label: &str, example: &str) -> Markup {
@@ -75,7 +84,10 @@ impl Form {
     }
 
     fn marks(&self, name: &str) -> (Option<&str>, Option<String>) {
-        self.faults.get(name).map(|_| ("true", format!("{name}-fault"))).unzip()
+        self.faults
+            .get(name)
+            .map(|_| ("true", format!("{name}-fault")))
+            .unzip()
     }
 
     fn field(&self, name: &str, label: &str, control: &Markup) -> Markup {

@@ -39,11 +39,22 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
     let report = match chosen {
         Some((cpus, only, site)) => {
             let key = format!("history {site} {only:?} {:?}", user.zone);
-            app.pages.slow.get(key, report(app.clone(), site, only, cpus, user.zone.clone())).await
+            app.pages
+                .slow
+                .get(
+                    key,
+                    report(app.clone(), site, only, cpus, user.zone.clone()),
+                )
+                .await
         }
         None => nothing("NAME"),
     };
-    layout::page(&user, "/history", "History", &html! { (names) (live("report", &report)) })
+    layout::page(
+        &user,
+        "/history",
+        "History",
+        &html! { (names) (live("report", &report)) },
+    )
 }
 
 async fn report(

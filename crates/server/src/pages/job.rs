@@ -33,22 +33,36 @@ const TAIL_BYTES: usize = 64 << 10;
 const COMMAND_LETTERS: usize = 4000;
 const PIECES: usize = 200;
 
-pub async fn page(State(app): Shared, Viewer(user): Viewer, Path(id): Path<JobId>, query: Query) -> Shown {
+pub async fn page(
+    State(app): Shared,
+    Viewer(user): Viewer,
+    Path(id): Path<JobId>,
+    query: Query,
+) -> Shown {
     let viewer = user.clone();
-    let (title, body) = app.hub.call(move |desk| body(desk, &viewer, id, &query)).await?;
+    let (title, body) = app
+        .hub
+        .call(move |desk| body(desk, &viewer, id, &query))
+        .await?;
     layout::page(&user, "/jobs", &title, &body)
 }
 
 pub async fn cancel(State(app): Shared, Viewer(user): Viewer, Path(id): Path<JobId>) -> Shown {
-    app.hub.call(move |desk| jobs::stop(desk, &user, id)).await?;
+    app.hub
+        .call(move |desk| jobs::stop(desk, &user, id))
+        .await?;
     Ok(Redirect::to(&format!("/jobs/{id}")).into_response())
 }
 
 /// Both streams, in the order in which they arrived.
 pub async fn log(State(app): Shared, Viewer(user): Viewer, Path(id): Path<JobId>) -> Shown {
-    app.hub.call(move |desk| jobs::find(desk, &user, id).map(drop)).await?;
+    app.hub
+        .call(move |desk| jobs::find(desk, &user, id).map(drop))
+        .await?;
     let pages = futures_util::stream::try_unfold((app, Some(0)), move |(app, after)| async move {
-        let Some(after) = after else { return Ok::<_, Error>(None) };
+        let Some(after) = after else {
+            return Ok::<_, Error>(None);
+        };
         let page = app.read(move |store| store.log(id, after)).await?.0;
         Ok(Some((
             Vec::from_iter(page.chunks.into_iter().flat_map(|chunk| chunk.data)),
@@ -57,7 +71,10 @@ pub async fn log(State(app): Shared, Viewer(user): Viewer, Path(id): Path<JobId>
     });
     let headers = [
         (CONTENT_TYPE, "application/octet-stream".into()),
-        (CONTENT_DISPOSITION, format!("attachment; filename=job-{id}.log")),
+        (
+            CONTENT_DISPOSITION,
+            format!("attachment; filename=job-{id}.log"),
+        ),
     ];
     Ok((headers, Body::from_stream(pages)).into_response())
 }
@@ -69,24 +86,33 @@ pub async fn outputs(
 ) -> Shown {
     let mut response = jobs::send_outputs(&app, user, id, attempt).await?;
     let name = HeaderValue::try_from(format!("attachment; filename=job-{id}-{attempt}.tar"));
-    response.headers_mut().extend(name.ok().map(|name| (CONTENT_DISPOSITION, name)));
+    response
+        .headers_mut()
+        .extend(name.ok().map(|name| (CONTENT_DISPOSITION, name)));
     Ok(response)
 }
 
 fn body(desk: &Desk, user: &User, id: JobId, query: &Query) -> Result<(String, Markup), Error> {
     let (job, shown) = (jobs::find(desk, user, id)?, jobs::view(desk, user, id)?);
-    let mut attempts = desk.store.attempts(id, query.value("before").unwrap_or(u64::MAX), ATTEMPTS + 1)?;
+    let mut attempts =
+        desk.store
+            .attempts(id, query.value("before").unwrap_or(u64::MAX), ATTEMPTS + 1)?;
     attempts.reverse();
     let next = attempts
         .split_off(attempts.len().min(ATTEMPTS as usize))
         .first()
         .and(attempts.last())
         .map(|last| last.id.0);
-    let ((tail, is_cut), outputs) = (desk.store.log_tail(id, TAIL_BYTES)?, desk.store.outputs(id)?);
+    let ((tail, is_cut), outputs) = (
+        desk.store.log_tail(id, TAIL_BYTES)?,
+        desk.store.outputs(id)?,
+    );
     let (files, more_files) = query.paged("files", FILES, outputs.iter());
     let command = match desk.store.payload(id)?.program {
         Program::Script { text, .. } => text,
-        Program::Command(words) => shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
+        Program::Command(words) => {
+            shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+        }
     };
     let is_open = !shown.state.has_ended();
     let summary = html! {
@@ -126,13 +152,21 @@ fn body(desk: &Desk, user: &User, id: JobId, query: &Query) -> Result<(String, M
     Ok((format!("Job {id}: {}", shown.name), body))
 }
 
-fn summary(job: &wire::Job, usage: Option<&feira_core::model::monitor::Usage>, user: &User) -> Markup {
+fn summary(
+    job: &wire::Job,
+    usage: Option<&feira_core::model::monitor::Usage>,
+    user: &User,
+) -> Markup {
     let is_single = phrases::tasks(job.tasks).is_none() && job.sweep.is_none();
     let ran = job
         .started_at
         .filter(|_| is_single && !job.state.has_ended())
         .map_or(job.used, |at| feira_api::clock::now() - at);
-    let ran = if job.state.has_ended() { ran } else { ran.round_up(feira_core::Span::SECOND) };
+    let ran = if job.state.has_ended() {
+        ran
+    } else {
+        ran.round_up(feira_core::Span::SECOND)
+    };
     let used = html! {
         (ran.to_string()) @if is_single { " of " (job.time.to_string()) " " (gauge(Some((ran.secs_f64() / job.time.secs_f64()).min(1.0)))) } @else { " in all" }
         @if let Some(usage) = usage.filter(|_| is_single).and_then(phrases::usage) { small { (usage) } }
@@ -148,11 +182,28 @@ fn summary(job: &wire::Job, usage: Option<&feira_core::model::monitor::Usage>, u
                 html! { (job.user.as_str()) @if job.payer != job.user { ", paid by " (job.payer.as_str()) } },
             ),
         ),
-        ("Site", job.site.as_ref().map(|site| link(&format!("/windows?site={site}"), site))),
+        (
+            "Site",
+            job.site
+                .as_ref()
+                .map(|site| link(&format!("/windows?site={site}"), site)),
+        ),
         ("Promise", promise),
         ("Cost", Some(cost)),
-        ("Requested", Some(text(format!("{}, for up to {}", phrases::size(&job.resources), job.time)))),
-        ("Given", job.given.as_ref().map(|given| text(phrases::allocation(given)))),
+        (
+            "Requested",
+            Some(text(format!(
+                "{}, for up to {}",
+                phrases::size(&job.resources),
+                job.time
+            ))),
+        ),
+        (
+            "Given",
+            job.given
+                .as_ref()
+                .map(|given| text(phrases::allocation(given))),
+        ),
         ("Used", job.started_at.map(|_| used)),
         ("Submitted", Some(time(job.submitted_at, user))),
         ("Started", job.started_at.map(|at| time(at, user))),
@@ -180,11 +231,24 @@ fn attempt_rows(job: &Job, attempts: Vec<Attempt>, user: &User) -> Markup {
             or_dash(Some(attempt.used).filter(|used| *used > feira_core::Span::ZERO)),
         ]
     });
-    table(["Attempt", "State", "Site", "Id there", "Work", "Started", "Used#"], rows)
+    table(
+        [
+            "Attempt", "State", "Site", "Id there", "Work", "Started", "Used#",
+        ],
+        rows,
+    )
 }
 
 fn array(job: &wire::Job) -> Markup {
-    let TaskCounts { waiting, queued, running, completed, failed, timed_out, cancelled } = job.tasks;
+    let TaskCounts {
+        waiting,
+        queued,
+        running,
+        completed,
+        failed,
+        timed_out,
+        cancelled,
+    } = job.tasks;
     let counts = [
         ("completed", completed),
         ("failed", failed),
@@ -211,15 +275,32 @@ fn sweep(report: &SweepReport) -> Markup {
     let place = |number: wire::Number| {
         (number - progress.range.start).as_f64() / progress.range.size().as_f64() * PIECES as f64
     };
-    for (start, end) in report.covered.iter().map(|part| (place(part.start), place(part.end))) {
-        for (piece, share) in shares.iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize) {
+    for (start, end) in report
+        .covered
+        .iter()
+        .map(|part| (place(part.start), place(part.end)))
+    {
+        for (piece, share) in shares
+            .iter_mut()
+            .enumerate()
+            .take(end.ceil() as usize)
+            .skip(start as usize)
+        {
             *share += end.min(piece as f64 + 1.0) - start.max(piece as f64);
         }
     }
     let rates = report.machines.iter().take(MACHINES).filter_map(|machine| {
-        let name = machine.machine.as_ref().map(|name| format!("/{name}")).unwrap_or_default();
+        let name = machine
+            .machine
+            .as_ref()
+            .map(|name| format!("/{name}"))
+            .unwrap_or_default();
         Some((
-            format!("{}{name}{}", machine.site, if machine.gpu { " (GPU)" } else { "" }),
+            format!(
+                "{}{name}{}",
+                machine.site,
+                if machine.gpu { " (GPU)" } else { "" }
+            ),
             vec![machine.rate?],
         ))
     });

@@ -22,7 +22,9 @@ const JOBS: usize = 50;
 const EFFORT: usize = 2500;
 const STATES: [JobState; 7] = {
     use JobState::*;
-    [Waiting, Queued, Running, Completed, Failed, TimedOut, Cancelled]
+    [
+        Waiting, Queued, Running, Completed, Failed, TimedOut, Cancelled,
+    ]
 };
 
 pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Shown {
@@ -31,7 +33,9 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
         user: form.read("user", str::parse),
         name: form.read("name", str::parse),
         site: form.read("site", str::parse),
-        state: STATES.into_iter().find(|state| state.as_str() == query.text("state")),
+        state: STATES
+            .into_iter()
+            .find(|state| state.as_str() == query.text("state")),
         only_open: query.text("state") == "open",
         before: query.value("before"),
         reader: None,
@@ -40,11 +44,22 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
     let list = app
         .hub
         .call(move |desk| {
-            list(desk, &viewer, &JobFilter { reader: viewer.jobs(desk).reader, ..filter }, &query)
+            list(
+                desk,
+                &viewer,
+                &JobFilter {
+                    reader: viewer.jobs(desk).reader,
+                    ..filter
+                },
+                &query,
+            )
         })
         .await?;
     let labels = STATES.map(|state| state.as_str().replace('_', " "));
-    let states = STATES.iter().zip(&labels).map(|(state, label)| (state.as_str(), label.as_str()));
+    let states = STATES
+        .iter()
+        .zip(&labels)
+        .map(|(state, label)| (state.as_str(), label.as_str()));
     let body = html! {
         form.card.fields method="get" action="/jobs" {
             (form.select("state", "State", [("", "any"), ("open", "open")].into_iter().chain(states)))
@@ -53,14 +68,23 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
         }
         @if form.is_sound() { (live("jobs", &list)) }
     };
-    Ok(layout::document(form.status(), Some(&user), "/jobs", "Jobs", &body))
+    Ok(layout::document(
+        form.status(),
+        Some(&user),
+        "/jobs",
+        "Jobs",
+        &body,
+    ))
 }
 
 fn list(desk: &Desk, user: &User, filter: &JobFilter, query: &Query) -> Result<Markup, Error> {
     let stored;
     let (jobs, next) = if filter.only_open || filter.state.is_some_and(|state| !state.has_ended()) {
         let is_wanted = |job: &&Job| {
-            filter.admits(job) && filter.state.is_none_or(|state| desk.broker.state_of(job) == state)
+            filter.admits(job)
+                && filter
+                    .state
+                    .is_none_or(|state| desk.broker.state_of(job) == state)
         };
         let mut open = desk.broker.open_jobs().rev().filter(is_wanted);
         let jobs = Vec::from_iter(open.by_ref().take(JOBS));
@@ -70,8 +94,9 @@ fn list(desk: &Desk, user: &User, filter: &JobFilter, query: &Query) -> Result<M
         stored = desk.store.find_jobs(filter, JOBS, EFFORT)?;
         (Vec::from_iter(&stored.jobs), stored.next)
     };
-    let is_filtered =
-        ["state", "name", "user", "site", "before"].iter().any(|name| !query.text(name).is_empty());
+    let is_filtered = ["state", "name", "user", "site", "before"]
+        .iter()
+        .any(|name| !query.text(name).is_empty());
     Ok(html! {
         @match (jobs.is_empty(), next) {
             (false, _) => (rows(desk, user, jobs.into_iter())),
@@ -101,7 +126,19 @@ pub fn rows<'a>(desk: &Desk, user: &User, jobs: impl Iterator<Item = &'a Job>) -
             text(super::credits::rounded(job.progress.cost)),
         ]
     });
-    table(["Job", "Name", "State", "User", "Site", "Submitted", "Promised by", "Cost#"], rows)
+    table(
+        [
+            "Job",
+            "Name",
+            "State",
+            "User",
+            "Site",
+            "Submitted",
+            "Promised by",
+            "Cost#",
+        ],
+        rows,
+    )
 }
 
 pub fn verdict(promise: &Promise) -> Markup {

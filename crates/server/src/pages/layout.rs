@@ -34,12 +34,22 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let (status, _) = self.0.kind();
         let (title, text) = match self.0 {
-            Error::Unauthorized => {
-                ("Sign in", "Run `feira open` in a terminal, and follow the link that it prints.".into())
-            }
-            error => (status.canonical_reason().unwrap_or_default(), error.to_string()),
+            Error::Unauthorized => (
+                "Sign in",
+                "Run `feira open` in a terminal, and follow the link that it prints.".into(),
+            ),
+            error => (
+                status.canonical_reason().unwrap_or_default(),
+                error.to_string(),
+            ),
         };
-        document(status, None, "", title, &html! { p.empty { (words(&text)) } })
+        document(
+            status,
+            None,
+            "",
+            title,
+            &html! { p.empty { (words(&text)) } },
+        )
     }
 }
 
@@ -82,7 +92,12 @@ pub fn document(
             }
         }
     };
-    (status, [(header::CONTENT_TYPE, "text/html; charset=utf-8")], page.into_string()).into_response()
+    (
+        status,
+        [(header::CONTENT_TYPE, "text/html; charset=utf-8")],
+        page.into_string(),
+    )
+        .into_response()
 }
 
 /// A part that the script keeps current.
@@ -108,7 +123,10 @@ pub fn no_sites() -> Markup {
 }
 
 /// A name that ends in `#` heads a column of figures.
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [Markup; N]>) -> Markup {
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [Markup; N]>,
+) -> Markup {
     let figure = |column: usize| header[column].ends_with('#').then_some("figure");
     html! {
         div.table tabindex="0" { table {

@@ -51,13 +51,26 @@ pub async fn list(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
         form.card.fields method="get" action="/machines" { (form.input("site", "Site", "any")) button { "Filter" } }
         (live("machines", &listed.await?))
     };
-    Ok(layout::document(form.status(), Some(&user), "/machines", "Machines", &body))
+    Ok(layout::document(
+        form.status(),
+        Some(&user),
+        "/machines",
+        "Machines",
+        &body,
+    ))
 }
 
 fn row(machine: Machine) -> [Markup; 9] {
     let reading = machine.reading.as_ref();
     [
-        link(&format!("/machine?site={}&name={}", machine.site, encoded(&machine.name)), &machine.name),
+        link(
+            &format!(
+                "/machine?site={}&name={}",
+                machine.site,
+                encoded(&machine.name)
+            ),
+            &machine.name,
+        ),
         text(&machine.site),
         state(&machine),
         text(machine.cpus),
@@ -78,21 +91,48 @@ fn megabytes(size: u64) -> String {
 }
 
 pub async fn one(State(app): Shared, Viewer(user): Viewer, query: Query) -> Shown {
-    let unknown = || Error::NotFound("there is no such machine; `feira machines` lists them".into());
-    let (site, name): (SiteName, _) =
-        (query.value("site").ok_or_else(unknown)?, query.text("name").to_owned());
-    let (span, zone) = (duration::parse(query.text("past")).unwrap_or(Span::DAY), user.zone.clone());
-    let wanted =
-        signatures::Wanted { site: Some(site.clone()), machine: Some(name.clone()), ..Default::default() };
+    let unknown =
+        || Error::NotFound("there is no such machine; `feira machines` lists them".into());
+    let (site, name): (SiteName, _) = (
+        query.value("site").ok_or_else(unknown)?,
+        query.text("name").to_owned(),
+    );
+    let (span, zone) = (
+        duration::parse(query.text("past")).unwrap_or(Span::DAY),
+        user.zone.clone(),
+    );
+    let wanted = signatures::Wanted {
+        site: Some(site.clone()),
+        machine: Some(name.clone()),
+        ..Default::default()
+    };
     let found = app.hub.call(move |desk| {
         let found = desk.broker.site(&site)?;
-        let machine =
-            found.plan.inventory.machines.iter().find(|machine| machine.name == name).ok_or_else(unknown)?;
+        let machine = found
+            .plan
+            .inventory
+            .machines
+            .iter()
+            .find(|machine| machine.name == name)
+            .ok_or_else(unknown)?;
         let means = machines::readings(desk, &site, Some(&name), span).unwrap_or_default();
-        Ok((views::machine(found, machine, &Words { zone: &zone, now: desk.now }), means))
+        Ok((
+            views::machine(
+                found,
+                machine,
+                &Words {
+                    zone: &zone,
+                    now: desk.now,
+                },
+            ),
+            means,
+        ))
     });
     let (machine, means) = found.await?;
-    let weeks = signatures::weeks(&app, wanted).await.map(|weeks| weeks.0).unwrap_or_default();
+    let weeks = signatures::weeks(&app, wanted)
+        .await
+        .map(|weeks| weeks.0)
+        .unwrap_or_default();
     let body = html! {
         div.card { (facts([
             ("State", Some(state(&machine))),
@@ -119,8 +159,11 @@ fn readings(means: &[Means], user: &User) -> Markup {
                 [it.start_at, it.start_at + it.step].map(|at| (at.secs() as f64, mean))
             }))
         };
-        let series =
-            of.iter().map(|(name, of)| Series { name: (*name).into(), points: points(*of), filled: false });
+        let series = of.iter().map(|(name, of)| Series {
+            name: (*name).into(),
+            points: points(*of),
+            filled: false,
+        });
         let series = Vec::from_iter(series.filter(|series| !series.points.is_empty()));
         html! { @if !series.is_empty() { (chart(lines(title, &Axis::linear("", Unit::Date(user.zone.clone())), &unit, &series))) } }
     };

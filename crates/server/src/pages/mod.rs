@@ -48,10 +48,17 @@ pub struct Memory {
 }
 
 pub fn router(body_bytes: usize) -> Router<Arc<App>> {
-    let file = |kind: &'static str, text: String| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    let file = |kind: &'static str, text: String| {
+        get(async move || ([(header::CONTENT_TYPE, kind)], text))
+    };
     Router::new()
         .route("/", get(overview::page))
-        .route("/windows", get(windows::page).post(windows::submit).layer(DefaultBodyLimit::max(body_bytes)))
+        .route(
+            "/windows",
+            get(windows::page)
+                .post(windows::submit)
+                .layer(DefaultBodyLimit::max(body_bytes)),
+        )
         .route("/jobs", get(jobs::page))
         .route("/jobs/{id}", get(job::page))
         .route("/jobs/{id}/cancel", post(job::cancel))
@@ -67,15 +74,26 @@ pub fn router(body_bytes: usize) -> Router<Arc<App>> {
         .route("/sign-out", post(session::sign_out))
         .route(
             "/style.css",
-            file("text/css", [include_str!("style.css"), feira_charts::CHART_STYLE].concat()),
+            file(
+                "text/css",
+                [include_str!("style.css"), feira_charts::CHART_STYLE].concat(),
+            ),
         )
-        .route("/live.js", file("text/javascript", include_str!("live.js").into()))
-        .route("/icon.svg", file("image/svg+xml", include_str!("icon.svg").into()))
-        .layer(middleware::from_fn(async |request: Request, next: Next| -> Response {
-            let mut response = next.run(request).await;
-            response
-                .headers_mut()
-                .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
-            response
-        }))
+        .route(
+            "/live.js",
+            file("text/javascript", include_str!("live.js").into()),
+        )
+        .route(
+            "/icon.svg",
+            file("image/svg+xml", include_str!("icon.svg").into()),
+        )
+        .layer(middleware::from_fn(
+            async |request: Request, next: Next| -> Response {
+                let mut response = next.run(request).await;
+                response
+                    .headers_mut()
+                    .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+                response
+            },
+        ))
 }

@@ -9,7 +9,9 @@ use feira_core::work::job::{Job, JobState};
 use feira_formats::size::counted;
 use maud::{Markup, html};
 
-use super::layout::{self, Shown, badge, empty, gauge, link, live, or_dash, percent, table, text, tile};
+use super::layout::{
+    self, Shown, badge, empty, gauge, link, live, or_dash, percent, table, text, tile,
+};
 use super::query::Query;
 use super::session::Viewer;
 use super::{jobs, windows};
@@ -22,7 +24,10 @@ const JOBS: usize = 8;
 
 pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Shown {
     let viewer = user.clone();
-    let body = app.hub.call(move |desk| Ok(body(desk, &viewer, &query))).await?;
+    let body = app
+        .hub
+        .call(move |desk| Ok(body(desk, &viewer, &query)))
+        .await?;
     layout::page(&user, "/", "Overview", &live("overview", &body))
 }
 
@@ -31,21 +36,34 @@ fn body(desk: &Desk, user: &User, query: &Query) -> Markup {
     let mut sites = Vec::from_iter(broker.sites().values().filter(|site| !site.profile.removed));
     sites.sort_by_cached_key(|site| (!site.is_online(now), Reverse(site.cpus())));
     let online = || sites.iter().filter(|site| site.is_online(now));
-    let (cpus, free) =
-        online().fold((0, 0), |(cpus, free), site| (cpus + site.cpus(), free + site.plan.free_cpus(now)));
+    let (cpus, free) = online().fold((0, 0), |(cpus, free), site| {
+        (cpus + site.cpus(), free + site.plan.free_cpus(now))
+    });
     let records = || broker.sites().values().map(|site| site.profile.record.ever);
-    let (kept, missed) =
-        records().fold((0, 0), |(kept, missed), ever| (kept + ever.kept, missed + ever.missed));
+    let (kept, missed) = records().fold((0, 0), |(kept, missed), ever| {
+        (kept + ever.kept, missed + ever.missed)
+    });
     let open = Vec::from_iter(broker.open_jobs().rev().filter(|job| filter.admits(job)));
-    let running = open.iter().filter(|job| broker.state_of(job) == JobState::Running).count();
-    let is_at_risk =
-        |job: &&&Job| job.promise.as_ref().is_some_and(|promise| promise.at_risk || promise.deadline < now);
+    let running = open
+        .iter()
+        .filter(|job| broker.state_of(job) == JobState::Running)
+        .count();
+    let is_at_risk = |job: &&&Job| {
+        job.promise
+            .as_ref()
+            .is_some_and(|promise| promise.at_risk || promise.deadline < now)
+    };
     let at_risk = Vec::from_iter(open.iter().filter(is_at_risk).copied());
     let promised = open.iter().filter(|job| job.promise.is_some()).count();
     let balance = broker.ledger.balance(&user.name).unwrap_or_default();
     let (shown, pager) = query.paged("page", SITES, sites.iter().copied());
-    let share =
-        |part: u64, whole: u64| if whole == 0 { "–".into() } else { percent(part as f64 / whole as f64) };
+    let share = |part: u64, whole: u64| {
+        if whole == 0 {
+            "–".into()
+        } else {
+            percent(part as f64 / whole as f64)
+        }
+    };
     html! {
         div.tiles {
             (tile("Load", share(cpus - free, cpus), &text(format!("{} of {} CPUs, at {}", grouped((cpus - free) as f64), grouped(cpus as f64), counted(online().count() as u64, "site")))))
@@ -68,7 +86,13 @@ fn body(desk: &Desk, user: &User, query: &Query) -> Markup {
 }
 
 fn row(desk: &Desk, user: &User, site: &Site) -> [Markup; 9] {
-    let shown = crate::views::site(site, &crate::words::Words { zone: &user.zone, now: desk.now });
+    let shown = crate::views::site(
+        site,
+        &crate::words::Words {
+            zone: &user.zone,
+            now: desk.now,
+        },
+    );
     let load = 1.0 - site.plan.free_cpus(desk.now) as f64 / shown.cpus.max(1) as f64;
     let remark = shown.trouble.as_ref().or(shown.closed.as_ref());
     [
@@ -79,7 +103,11 @@ fn row(desk: &Desk, user: &User, site: &Site) -> [Markup; 9] {
         text(grouped(shown.cpus as f64)),
         text(shown.gpus),
         text(super::credits::rounded(site.price(desk.now))),
-        text(format!("{} of {}", shown.promises_kept, shown.promises_kept + shown.promises_missed)),
+        text(format!(
+            "{} of {}",
+            shown.promises_kept,
+            shown.promises_kept + shown.promises_missed
+        )),
         text(shown.owner),
     ]
 }

@@ -20,10 +20,16 @@ const POOLS: usize = 16;
 const DRAWN: usize = 24;
 
 pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Shown {
-    let (page, pool) =
-        (query.value::<u16>("page").unwrap_or(0), query.text("pool").chars().take(16).collect::<String>());
+    let (page, pool) = (
+        query.value::<u16>("page").unwrap_or(0),
+        query.text("pool").chars().take(16).collect::<String>(),
+    );
     let query = Query::read(format!("page={page}&pool={}", feira_api::encoded(&pool)).as_bytes());
-    let body = app.pages.slow.get(format!("pools {page} {pool}"), body(app.clone(), query)).await;
+    let body = app
+        .pages
+        .slow
+        .get(format!("pools {page} {pool}"), body(app.clone(), query))
+        .await;
     layout::page(
         &user,
         "/machines",
@@ -34,7 +40,12 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
 
 async fn body(app: Arc<App>, query: Query) -> Result<Markup, Error> {
     let found = app.hub.call(|desk| {
-        let read: usize = desk.broker.sites().values().map(|site| site.machines().len()).sum();
+        let read: usize = desk
+            .broker
+            .sites()
+            .values()
+            .map(|site| site.machines().len())
+            .sum();
         Ok((machines::standing_pools(desk, Weights::default()), read))
     });
     let (standing, read) = found.await?;
@@ -45,17 +56,32 @@ async fn body(app: Arc<App>, query: Query) -> Result<Markup, Error> {
         ));
     }
     if standing.is_empty() {
-        let pools = machines::divide(&app, usual_count(read), Method::default(), Weights::default()).await?.0;
+        let pools = machines::divide(
+            &app,
+            usual_count(read),
+            Method::default(),
+            Weights::default(),
+        )
+        .await?
+        .0;
         let (shown, pager) = query.paged("page", POOLS, pools.iter());
         let remark = "No workstation has joined with `feira agent --idle-only`, so this divides all machines. Each has its signature on its own page.";
         return Ok(html! { p.aside { (words(remark)) } (bars(&shown)) (pager) });
     }
     let (shown, pager) = query.paged("page", POOLS, standing.iter());
-    let chosen = standing.iter().find(|pool| pool.name == query.text("pool")).unwrap_or(shown[0]);
-    let weeks =
-        signatures::weeks(&app, signatures::Wanted { pool: Some(chosen.name.clone()), ..Default::default() })
-            .await?
-            .0;
+    let chosen = standing
+        .iter()
+        .find(|pool| pool.name == query.text("pool"))
+        .unwrap_or(shown[0]);
+    let weeks = signatures::weeks(
+        &app,
+        signatures::Wanted {
+            pool: Some(chosen.name.clone()),
+            ..Default::default()
+        },
+    )
+    .await?
+    .0;
     Ok(html! {
         (bars(&shown)) (pager)
         (query.choices("pool", shown.iter().map(|pool| (&*pool.name, &*pool.name))))
@@ -65,14 +91,19 @@ async fn body(app: Arc<App>, query: Query) -> Result<Markup, Error> {
 
 fn bars(pools: &[&Pool]) -> Markup {
     let rows = pools.iter().map(|pool| {
-        let mut parts =
-            Vec::from_iter(pool.machines.iter().map(|machine| (machine.name.clone(), machine.power)));
+        let mut parts = Vec::from_iter(
+            pool.machines
+                .iter()
+                .map(|machine| (machine.name.clone(), machine.power)),
+        );
         parts.sort_by(|one, other| other.1.total_cmp(&one.1));
         let rest = parts.split_off(parts.len().min(DRAWN));
-        parts.extend(
-            (!rest.is_empty())
-                .then(|| (format!("{} more", rest.len()), rest.iter().map(|(_, power)| power).sum())),
-        );
+        parts.extend((!rest.is_empty()).then(|| {
+            (
+                format!("{} more", rest.len()),
+                rest.iter().map(|(_, power)| power).sum(),
+            )
+        }));
         (pool.name.clone(), parts)
     });
     chart(stacked_bars(

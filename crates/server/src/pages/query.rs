@@ -40,7 +40,10 @@ impl Query {
 
     /// A link to the same page.
     pub fn with(&self, name: &str, value: impl ToString) -> String {
-        let others = self.0.iter().filter(|(other, value)| *other != name && !value.is_empty());
+        let others = self
+            .0
+            .iter()
+            .filter(|(other, value)| *other != name && !value.is_empty());
         format!(
             "?{}",
             form_urlencoded::Serializer::new(String::new())
@@ -58,7 +61,10 @@ impl Query {
         items: impl Iterator<Item = T> + Clone,
     ) -> (Vec<T>, Markup) {
         let all = items.clone().count();
-        let page = self.value(name).unwrap_or(0).min(all.saturating_sub(1) / size);
+        let page = self
+            .value(name)
+            .unwrap_or(0)
+            .min(all.saturating_sub(1) / size);
         let links = html! {
             @if all > size {
                 nav.pager aria-label="Pages" {
@@ -84,7 +90,11 @@ impl Query {
     }
 
     /// Links that each set `name` to a value with a label. The first stands for none.
-    pub fn choices<'a>(&self, name: &str, choices: impl IntoIterator<Item = (&'a str, &'a str)>) -> Markup {
+    pub fn choices<'a>(
+        &self,
+        name: &str,
+        choices: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Markup {
         let mut fresh = self.clone();
         fresh.0.remove("before");
         html! {

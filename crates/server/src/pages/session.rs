@@ -45,36 +45,80 @@ pub fn api() -> Routes {
 /// Makes a link that signs one browser in as the caller.
 #[utoipa::path(post, path = "/sign-ins", responses((status = OK, body = SignIn)))]
 async fn make_link(State(app): Shared, _: User, headers: HeaderMap) -> Answer<SignIn> {
-    let (code, zone) = (random_hex()?, zone_name(&headers).chars().take(100).collect());
-    let mut links = app.pages.links.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let (code, zone) = (
+        random_hex()?,
+        zone_name(&headers).chars().take(100).collect(),
+    );
+    let mut links = app
+        .pages
+        .links
+        .0
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
     let own = links.entry(token_hash(&headers)?).or_default();
-    own.insert(0, Link { hash: fingerprint(code.as_bytes()), zone, made_at: clock::now() });
-    own.truncate(16);
-    Ok(Json(SignIn { path: format!("/sign-in?code={code}") }))
-}
-
-pub async fn sign_in(State(app): Shared, headers: HeaderMap, query: Query) -> Result<Response, Failure> {
-    check_origin(&app, &headers)?;
-    let (hash, now) = (fingerprint(query.text("code").as_bytes()), clock::now());
-    let found = app.pages.links.0.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().find_map(
-        |(token, links)| {
-            links.retain(|link| now - link.made_at < LINK_HOLDS);
-            Some((token.clone(), links.remove(links.iter().position(|link| link.hash == hash)?).zone))
+    own.insert(
+        0,
+        Link {
+            hash: fingerprint(code.as_bytes()),
+            zone,
+            made_at: clock::now(),
         },
     );
-    let spent =
-        || Error::Forbidden("this link has been used or is too old; `feira open` makes a new one".into());
+    own.truncate(16);
+    Ok(Json(SignIn {
+        path: format!("/sign-in?code={code}"),
+    }))
+}
+
+pub async fn sign_in(
+    State(app): Shared,
+    headers: HeaderMap,
+    query: Query,
+) -> Result<Response, Failure> {
+    check_origin(&app, &headers)?;
+    let (hash, now) = (fingerprint(query.text("code").as_bytes()), clock::now());
+    let found = app
+        .pages
+        .links
+        .0
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .iter_mut()
+        .find_map(|(token, links)| {
+            links.retain(|link| now - link.made_at < LINK_HOLDS);
+            Some((
+                token.clone(),
+                links
+                    .remove(links.iter().position(|link| link.hash == hash)?)
+                    .zone,
+            ))
+        });
+    let spent = || {
+        Error::Forbidden(
+            "this link has been used or is too old; `feira open` makes a new one".into(),
+        )
+    };
     let ((token, zone), secret) = (found.ok_or_else(spent)?, random_hex().map_err(Error::from)?);
     let hash = fingerprint(secret.as_bytes());
     app.hub
-        .call(move |desk| Ok(desk.store.add_session(&hash, &token, &zone, now + SESSION_HOLDS, now)?))
+        .call(move |desk| {
+            Ok(desk
+                .store
+                .add_session(&hash, &token, &zone, now + SESSION_HOLDS, now)?)
+        })
         .await?;
     Ok(with_cookie(&app, &secret, SESSION_HOLDS))
 }
 
-pub async fn sign_out(State(app): Shared, _: Viewer, headers: HeaderMap) -> Result<Response, Failure> {
+pub async fn sign_out(
+    State(app): Shared,
+    _: Viewer,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
     let hash = cookie_hash(&app, &headers).unwrap_or_default();
-    app.hub.call(move |desk| Ok(desk.store.drop_session(&hash)?)).await?;
+    app.hub
+        .call(move |desk| Ok(desk.store.drop_session(&hash)?))
+        .await?;
     Ok(with_cookie(&app, "", Span::ZERO))
 }
 
@@ -91,26 +135,38 @@ impl FromRequestParts<Arc<App>> for Viewer {
         }
         let hash = cookie_hash(app, &parts.headers).ok_or(Error::Unauthorized)?;
         if is_a_change && !parts.headers.contains_key(ORIGIN) {
-            return Err(Error::Forbidden("this request does not say where it comes from".into()).into());
+            return Err(
+                Error::Forbidden("this request does not say where it comes from".into()).into(),
+            );
         }
-        let (token, zone) =
-            app.read(move |store| store.session(&hash, clock::now())).await?.0.ok_or(Error::Unauthorized)?;
+        let (token, zone) = app
+            .read(move |store| store.session(&hash, clock::now()))
+            .await?
+            .0
+            .ok_or(Error::Unauthorized)?;
         Ok(Self(app.caller(&token)?.user(&zone)?))
     }
 }
 
 /// SameSite is not enough: another port of the same host is the same site.
 fn check_origin(app: &App, headers: &HeaderMap) -> Result<(), Error> {
-    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let text = |name: &str| {
+        headers
+            .get(name)
+            .map(|value| value.to_str().unwrap_or_default())
+    };
     let is_own = |origin: &str| {
         origin == app.url
-            || origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(HOST.as_str()))
+            || origin
+                .split_once("://")
+                .is_some_and(|(_, host)| Some(host) == text(HOST.as_str()))
     };
     let is_sound = text(ORIGIN.as_str()).is_none_or(is_own)
         && matches!(text("sec-fetch-site"), None | Some("none" | "same-origin"));
     is_sound.then_some(()).ok_or_else(|| {
         Error::Forbidden(
-            "this request comes from another site; to follow a link, paste it into the address bar".into(),
+            "this request comes from another site; to follow a link, paste it into the address bar"
+                .into(),
         )
     })
 }
@@ -122,8 +178,14 @@ fn cookie_name(app: &App) -> String {
 
 fn cookie_hash(app: &App, headers: &HeaderMap) -> Option<String> {
     let name = cookie_name(app);
-    let lists = headers.get_all(COOKIE).iter().filter_map(|value| value.to_str().ok());
-    let cookie = lists.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name)?;
+    let lists = headers
+        .get_all(COOKIE)
+        .iter()
+        .filter_map(|value| value.to_str().ok());
+    let cookie = lists
+        .flat_map(Cookie::split_parse)
+        .flatten()
+        .find(|cookie| cookie.name() == name)?;
     Some(fingerprint(cookie.value().as_bytes()))
 }
 

@@ -39,14 +39,16 @@ impl Parts {
             let (made, turn) = (made.clone(), Arc::clone(&self.turn));
             tokio::spawn(async move {
                 let (_turn, began) = (turn.lock().await, Instant::now());
-                let part = make
-                    .await
-                    .unwrap_or_else(|error| html! { p.empty { (super::layout::words(&error.to_string())) } });
+                let part = make.await.unwrap_or_else(
+                    |error| html! { p.empty { (super::layout::words(&error.to_string())) } },
+                );
                 made.send_replace((Some(part), Some(began + began.elapsed() * HOLDS)));
             });
         }
         let mut news = made.subscribe();
-        tokio::time::timeout(PATIENCE, news.wait_for(|(_, old_at)| old_at.is_some())).await.ok();
+        tokio::time::timeout(PATIENCE, news.wait_for(|(_, old_at)| old_at.is_some()))
+            .await
+            .ok();
         let part = made.borrow().0.clone();
         part.unwrap_or_else(
             || html! { p.empty data-pace="1" { "This is being worked out, and appears here in a moment." } },
@@ -54,7 +56,10 @@ impl Parts {
     }
 
     fn find(&self, key: String) -> watch::Sender<(Option<Markup>, Option<Instant>)> {
-        let (mut parts, now) = (self.parts.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let (mut parts, now) = (
+            self.parts.lock().unwrap_or_else(PoisonError::into_inner),
+            Instant::now(),
+        );
         if parts.len() >= MOST_PARTS && !parts.contains_key(&key) {
             parts
                 .iter()
@@ -62,9 +67,10 @@ impl Parts {
                 .map(|(key, _)| key.clone())
                 .map(|key| parts.remove(&key));
         }
-        let part = parts
-            .entry(key)
-            .or_insert_with(|| Part { made: watch::Sender::new((None, Some(now))), asked_at: now });
+        let part = parts.entry(key).or_insert_with(|| Part {
+            made: watch::Sender::new((None, Some(now))),
+            asked_at: now,
+        });
         part.asked_at = now;
         part.made.clone()
     }

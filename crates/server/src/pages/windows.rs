@@ -39,43 +39,84 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
 pub async fn submit(State(app): Shared, Viewer(user): Viewer, Whole(body): Whole) -> Shown {
     let mut form = Form::new(Query::read(&body));
     let mut request = request(&mut form, &user);
-    let script = form.read("command", |text| Script::read(text.as_bytes()).map_err(|error| error.cause));
+    let script = form.read("command", |text| {
+        Script::read(text.as_bytes()).map_err(|error| error.cause)
+    });
     match &script {
-        None if form.typed.text("command").trim().is_empty() => form.blame("command", "say what to run"),
-        Some(script) if script.sbatch.is_some() || !script.feira.is_empty() => {
-            form.blame("command", "lines of options are read only by `feira submit SCRIPT`")
+        None if form.typed.text("command").trim().is_empty() => {
+            form.blame("command", "say what to run")
         }
+        Some(script) if script.sbatch.is_some() || !script.feira.is_empty() => form.blame(
+            "command",
+            "lines of options are read only by `feira submit SCRIPT`",
+        ),
         _ => {}
     }
-    let Some(script) = script.filter(|_| form.is_sound()) else { return show(&app, user, form, None).await };
+    let Some(script) = script.filter(|_| form.is_sound()) else {
+        return show(&app, user, form, None).await;
+    };
     let mut offer = form.typed.text("offer").split(' ');
-    request.site = offer.next().and_then(|site| site.parse().ok()).or(request.site);
-    request.budget = offer.next().and_then(|cost| cost.parse().ok()).filter(|cost| *cost > Credits::ZERO);
-    request.prefer = if offer.next() == Some("later") { Preference::Cost } else { Preference::Time };
-    request.needs.extend(script.calls_srun.then(|| "slurm".into()));
+    request.site = offer
+        .next()
+        .and_then(|site| site.parse().ok())
+        .or(request.site);
+    request.budget = offer
+        .next()
+        .and_then(|cost| cost.parse().ok())
+        .filter(|cost| *cost > Credits::ZERO);
+    request.prefer = if offer.next() == Some("later") {
+        Preference::Cost
+    } else {
+        Preference::Time
+    };
+    request
+        .needs
+        .extend(script.calls_srun.then(|| "slurm".into()));
     let first_word = script
         .text
         .lines()
         .find(|line| !line.starts_with('#'))
         .and_then(|line| line.split_whitespace().next());
-    request.name = request.name.or(first_word.map(|word| Program::Command(vec![word.into()]).name()));
-    let program =
-        Program::Script { name: "script".into(), text: script.text, args: Vec::new(), sbatch: false };
+    request.name = request
+        .name
+        .or(first_word.map(|word| Program::Command(vec![word.into()]).name()));
+    let program = Program::Script {
+        name: "script".into(),
+        text: script.text,
+        args: Vec::new(),
+        sbatch: false,
+    };
     let key = Some(form.typed.text("key").to_owned()).filter(|key| !key.is_empty());
-    match submit::take(&app, user.clone(), Submission { request, payload: Payload::of(program), key }).await {
+    match submit::take(
+        &app,
+        user.clone(),
+        Submission {
+            request,
+            payload: Payload::of(program),
+            key,
+        },
+    )
+    .await
+    {
         Ok(job) => Ok(Redirect::to(&format!("/jobs/{}", job.id)).into_response()),
         Err(error) => show(&app, user, form, Some(error)).await,
     }
 }
 
 fn request(form: &mut Form, user: &User) -> Request {
-    let count =
-        |text: &str| text.parse().ok().filter(|count| *count > 0).ok_or("write a whole number from 1 up");
+    let count = |text: &str| {
+        text.parse()
+            .ok()
+            .filter(|count| *count > 0)
+            .ok_or("write a whole number from 1 up")
+    };
     let gpus = form.read("gpus", size::gpus).unwrap_or_default();
     let resources = Shape {
         cpus: form.read("cpus", count),
         ntasks: form.read("ntasks", count),
-        memory: form.read("mem", size::memory_mb).map_or(Memory::Default, Memory::PerNodeMb),
+        memory: form
+            .read("mem", size::memory_mb)
+            .map_or(Memory::Default, Memory::PerNodeMb),
         gpus: gpus.count,
         gpu_type: gpus.kind,
         ..Shape::default()
@@ -89,7 +130,9 @@ fn request(form: &mut Form, user: &User) -> Request {
         resources,
         name: form.read("name", name),
         time: form.read("time", duration::limit).or(Some(Span::HOUR)),
-        deadline: form.read("deadline", |text| deadline::parse(text, clock::now(), &user.zone)),
+        deadline: form.read("deadline", |text| {
+            deadline::parse(text, clock::now(), &user.zone)
+        }),
         site: form.read("site", str::parse),
         payer: form.read("payer", str::parse),
         portable: true,
@@ -109,13 +152,29 @@ async fn show(app: &App, user: User, mut form: Form, mut trouble: Option<Error>)
         _ => None,
     };
     let quote = quote.map(|quote| quote.0);
-    let (viewer, typed, offers) =
-        (user.clone(), form.typed.clone(), quote.as_ref().map(|quote| quote.offers.clone()));
+    let (viewer, typed, offers) = (
+        user.clone(),
+        form.typed.clone(),
+        quote.as_ref().map(|quote| quote.offers.clone()),
+    );
     let drawn = app.hub.call(move |desk| {
         let groups = Vec::from_iter(
-            desk.broker.groups().keys().filter(|name| desk.broker.may_use(&viewer.name, name)).cloned(),
+            desk.broker
+                .groups()
+                .keys()
+                .filter(|name| desk.broker.may_use(&viewer.name, name))
+                .cloned(),
         );
-        Ok((timelines(desk, &viewer, &typed, request.site.as_ref(), &offers.unwrap_or_default()), groups))
+        Ok((
+            timelines(
+                desk,
+                &viewer,
+                &typed,
+                request.site.as_ref(),
+                &offers.unwrap_or_default(),
+            ),
+            groups,
+        ))
     });
     let (timelines, groups) = drawn.await?;
     let body = html! {
@@ -168,14 +227,22 @@ fn offers_table(quote: &Quote, user: &User) -> Markup {
 }
 
 /// Those with an offer come first, and then the largest.
-fn timelines(desk: &Desk, user: &User, query: &Query, only: Option<&SiteName>, offers: &[Offer]) -> Markup {
+fn timelines(
+    desk: &Desk,
+    user: &User,
+    query: &Query,
+    only: Option<&SiteName>,
+    offers: &[Offer],
+) -> Markup {
     let offers = &offers[..offers.len().min(OFFERS)];
-    let place = |site: &Site| offers.iter().position(|offer| offer.site == site.profile.name);
-    let sites = desk
-        .broker
-        .sites()
-        .values()
-        .filter(|site| site.is_online(desk.now) && only.is_none_or(|only| *only == site.profile.name));
+    let place = |site: &Site| {
+        offers
+            .iter()
+            .position(|offer| offer.site == site.profile.name)
+    };
+    let sites = desk.broker.sites().values().filter(|site| {
+        site.is_online(desk.now) && only.is_none_or(|only| *only == site.profile.name)
+    });
     let mut sites = Vec::from_iter(sites);
     sites.sort_by_cached_key(|site| (place(site).unwrap_or(usize::MAX), Reverse(site.cpus())));
     let (shown, pager) = query.paged("page", SITES, sites.into_iter());
@@ -191,8 +258,15 @@ fn timelines(desk: &Desk, user: &User, query: &Query, only: Option<&SiteName>, o
 }
 
 pub fn timeline(desk: &Desk, user: &User, site: &Site, days: u32, offer: Option<&Offer>) -> Markup {
-    let period = Period { start: desk.now, end: desk.now + Span::DAY * days };
-    let Occupancy { running, planned, reserved } = desk.broker.occupancy(site, period, STEPS);
+    let period = Period {
+        start: desk.now,
+        end: desk.now + Span::DAY * days,
+    };
+    let Occupancy {
+        running,
+        planned,
+        reserved,
+    } = desk.broker.occupancy(site, period, STEPS);
     let layers = Layers {
         start: period.start.secs() as f64,
         end: period.end.secs() as f64,
@@ -203,8 +277,13 @@ pub fn timeline(desk: &Desk, user: &User, site: &Site, days: u32, offer: Option<
             ("planned".into(), planned),
             ("reserved or down".into(), reserved),
         ],
-        marked: offer
-            .map(|offer| (offer.start_at.secs() as f64, offer.finish_by.secs() as f64, "your job".into())),
+        marked: offer.map(|offer| {
+            (
+                offer.start_at.secs() as f64,
+                offer.finish_by.secs() as f64,
+                "your job".into(),
+            )
+        }),
     };
     let title = format!(
         "{}: {} of {} CPUs free now",

@@ -48,7 +48,9 @@ impl Whose {
         let account = self.account.unwrap_or_else(|| user.name.clone());
         match user.sees(desk, &account) {
             true => balance_of(desk, account),
-            false => Err(Error::Forbidden("only an administrator may see another's credits".into())),
+            false => Err(Error::Forbidden(
+                "only an administrator may see another's credits".into(),
+            )),
         }
     }
 }
@@ -61,8 +63,15 @@ async fn list_users(State(app): Shared, _: Administrator) -> Answer<Vec<wire::Us
 
 /// Adds a user. For administrators.
 #[utoipa::path(post, path = "/users", request_body = NewUser, responses((status = OK, body = IssuedToken)))]
-async fn add_user(State(app): Shared, _: Administrator, Body(new): Body<NewUser>) -> Answer<IssuedToken> {
-    let NewUser { name, administrator } = new;
+async fn add_user(
+    State(app): Shared,
+    _: Administrator,
+    Body(new): Body<NewUser>,
+) -> Answer<IssuedToken> {
+    let NewUser {
+        name,
+        administrator,
+    } = new;
     app.issue(move |desk| {
         if !desk.store.add_user(&name, administrator)? {
             return Err(Error::Conflict(format!(
@@ -70,16 +79,25 @@ async fn add_user(State(app): Shared, _: Administrator, Body(new): Body<NewUser>
             )));
         }
         desk.broker.add_user(&name, desk.now);
-        Ok(Caller::User { name, administrator })
+        Ok(Caller::User {
+            name,
+            administrator,
+        })
     })
     .await
 }
 
 /// Revokes a user's token and gives a new one. For that user and administrators.
 #[utoipa::path(post, path = "/users/{name}/token", params(("name" = String, Path)), responses((status = OK, body = IssuedToken)))]
-async fn renew_user_token(State(app): Shared, user: User, Path(name): Path<Account>) -> Answer<IssuedToken> {
+async fn renew_user_token(
+    State(app): Shared,
+    user: User,
+    Path(name): Path<Account>,
+) -> Answer<IssuedToken> {
     if !user.acts_for(&name) {
-        return Err(Error::Forbidden("only an administrator may renew another's token".into()));
+        return Err(Error::Forbidden(
+            "only an administrator may renew another's token".into(),
+        ));
     }
     app.issue(move |desk| {
         let caller = find_user(desk, &name)?;
@@ -92,7 +110,11 @@ async fn renew_user_token(State(app): Shared, user: User, Path(name): Path<Accou
 
 /// Revokes a user's token and cancels their jobs. A new token brings them back. For administrators.
 #[utoipa::path(post, path = "/users/{name}/remove", params(("name" = String, Path)), responses((status = OK, body = Done)))]
-async fn remove_user(State(app): Shared, _: Administrator, Path(name): Path<Account>) -> Answer<Done> {
+async fn remove_user(
+    State(app): Shared,
+    _: Administrator,
+    Path(name): Path<Account>,
+) -> Answer<Done> {
     let removed = app.set_token(None, move |desk| {
         let caller = find_user(desk, &name)?;
         if name.as_str() == crate::ADMIN {
@@ -100,8 +122,11 @@ async fn remove_user(State(app): Shared, _: Administrator, Path(name): Path<Acco
                 "`{name}` is the broker's own user; `feira user token {name}` revokes its token"
             )));
         }
-        if let Some((room, _)) =
-            desk.store.rooms()?.iter().find(|(room, is_open)| *is_open && room.keeper == name)
+        if let Some((room, _)) = desk
+            .store
+            .rooms()?
+            .iter()
+            .find(|(room, is_open)| *is_open && room.keeper == name)
         {
             return Err(Error::Refused(format!(
                 "`{name}` has a room's token; run `feira room revoke {}` first",
@@ -116,16 +141,29 @@ async fn remove_user(State(app): Shared, _: Administrator, Path(name): Path<Acco
 }
 
 fn find_user(desk: &Desk, name: &Account) -> Result<Caller, Error> {
-    let found = desk.store.users()?.into_iter().find(|found| found.name == *name);
+    let found = desk
+        .store
+        .users()?
+        .into_iter()
+        .find(|found| found.name == *name);
     let found = found.ok_or_else(|| Error::NotFound(format!("there is no user `{name}`")))?;
-    Ok(Caller::User { name: found.name, administrator: found.administrator })
+    Ok(Caller::User {
+        name: found.name,
+        administrator: found.administrator,
+    })
 }
 
 /// Issues credits. For administrators.
 #[utoipa::path(post, path = "/credits/grant", request_body = Payment, responses((status = OK, body = Balance)))]
-async fn grant(State(app): Shared, _: Administrator, Body(payment): Body<Payment>) -> Answer<Balance> {
+async fn grant(
+    State(app): Shared,
+    _: Administrator,
+    Body(payment): Body<Payment>,
+) -> Answer<Balance> {
     let granted = app.hub.call(move |desk| {
-        desk.broker.ledger.grant(&payment.to, payment.amount, desk.now)?;
+        desk.broker
+            .ledger
+            .grant(&payment.to, payment.amount, desk.now)?;
         balance_of(desk, payment.to)
     });
     granted.await
@@ -135,7 +173,8 @@ async fn grant(State(app): Shared, _: Administrator, Body(payment): Body<Payment
 #[utoipa::path(post, path = "/credits/send", request_body = Payment, responses((status = OK, body = Balance)))]
 async fn send(State(app): Shared, user: User, Body(payment): Body<Payment>) -> Answer<Balance> {
     let sent = app.hub.call(move |desk| {
-        desk.broker.send(&user.name, &payment.to, payment.amount, desk.now)?;
+        desk.broker
+            .send(&user.name, &payment.to, payment.amount, desk.now)?;
         balance_of(desk, user.name)
     });
     sent.await
@@ -155,9 +194,18 @@ async fn statement(
     Query(whose): Query<Whose>,
     Query(page): Query<Page>,
 ) -> Answer<Vec<Entry>> {
-    let account = app.hub.call(move |desk| whose.balance(desk, &user)).await?.0.account;
-    let limit = page.limit.unwrap_or(LONGEST_STATEMENT).min(LONGEST_STATEMENT);
-    app.read(move |store| store.statement(&account, page.after.unwrap_or(0), false, limit)).await
+    let account = app
+        .hub
+        .call(move |desk| whose.balance(desk, &user))
+        .await?
+        .0
+        .account;
+    let limit = page
+        .limit
+        .unwrap_or(LONGEST_STATEMENT)
+        .min(LONGEST_STATEMENT);
+    app.read(move |store| store.statement(&account, page.after.unwrap_or(0), false, limit))
+        .await
 }
 
 /// Adds every entry up again, and compares the sums with the stored balances and holds.
@@ -173,5 +221,9 @@ async fn audit(State(app): Shared, user: User) -> Answer<Audit> {
 
 fn balance_of(desk: &Desk, account: Account) -> Answer<Balance> {
     let balance = desk.broker.ledger.balance(&account)?;
-    Ok(Json(Balance { account, available: balance.available, held: balance.held }))
+    Ok(Json(Balance {
+        account,
+        available: balance.available,
+        held: balance.held,
+    }))
 }

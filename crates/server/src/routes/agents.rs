@@ -6,8 +6,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use feira_api::wire::{
-    Done, InHand, Join, Joined, LONGEST_WAIT, Orders, Progress, Received, Release, SiteReport, Stream, Tried,
-    Work,
+    Done, InHand, Join, Joined, LONGEST_WAIT, Orders, Progress, Received, Release, SiteReport,
+    Stream, Tried, Work,
 };
 use feira_core::model::limits::NAME_BYTES;
 use feira_core::model::order::Place;
@@ -39,7 +39,12 @@ async fn join(State(app): Shared, Agent(site): Agent, Body(join): Body<Join>) ->
     let joined = app.hub.call(move |desk| {
         claim(desk, &site, &join.instance)?;
         let owner = desk.broker.sites()[&site].profile.owner.clone();
-        Ok(Json(Joined { site, owner, limits: desk.broker.limits(), release: Release::this() }))
+        Ok(Json(Joined {
+            site,
+            owner,
+            limits: desk.broker.limits(),
+            release: Release::this(),
+        }))
     });
     joined.await
 }
@@ -52,15 +57,27 @@ async fn schedule(
     instance: Instance,
     Body(mut report): Body<SiteReport>,
 ) -> Answer<Done> {
-    if let Some(Err(excess)) = report.schedule.as_ref().map(|schedule| schedule.check(&report.agent_policy)) {
+    if let Some(Err(excess)) = report
+        .schedule
+        .as_ref()
+        .map(|schedule| schedule.check(&report.agent_policy))
+    {
         (report.schedule, report.trouble) = (None, Some(excess.to_string()));
     }
     let taken = app.hub.call(move |desk| {
         instance.check(desk, &site)?;
         match report.schedule {
-            Some(schedule) => desk.broker.handle_schedule(&site, report.agent_policy, &schedule, desk.now),
+            Some(schedule) => {
+                desk.broker
+                    .handle_schedule(&site, report.agent_policy, &schedule, desk.now)
+            }
             None => {
-                let trouble = report.trouble.unwrap_or_default().chars().take(1000).collect();
+                let trouble = report
+                    .trouble
+                    .unwrap_or_default()
+                    .chars()
+                    .take(1000)
+                    .collect();
                 desk.broker.handle_trouble(&site, trouble, desk.now);
             }
         }
@@ -71,20 +88,39 @@ async fn schedule(
 
 /// What an agent should start and stop, as soon as there is anything.
 #[utoipa::path(post, path = "/agent/orders", request_body = InHand, responses((status = OK, body = Orders)))]
-async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHand>) -> Answer<Orders> {
-    let InHand { instance, attempts, cancelling, recalling, wait } = in_hand;
-    let [attempts, cancelling, recalling] = [attempts, cancelling, recalling].map(BTreeSet::from_iter);
+async fn orders(
+    State(app): Shared,
+    Agent(site): Agent,
+    Body(in_hand): Body<InHand>,
+) -> Answer<Orders> {
+    let InHand {
+        instance,
+        attempts,
+        cancelling,
+        recalling,
+        wait,
+    } = in_hand;
+    let [attempts, cancelling, recalling] =
+        [attempts, cancelling, recalling].map(BTreeSet::from_iter);
     let topic = Topic::Orders(site.clone());
     let look = move |desk: &mut Desk| {
         claim(desk, &site, &instance)?;
-        let is_new = desk.instances.insert(site.clone(), instance.clone()).as_ref() != Some(&instance);
-        let instructions = desk.broker.handle_call(&site, &attempts, &cancelling, &recalling, desk.now);
+        let is_new = desk
+            .instances
+            .insert(site.clone(), instance.clone())
+            .as_ref()
+            != Some(&instance);
+        let instructions =
+            desk.broker
+                .handle_call(&site, &attempts, &cancelling, &recalling, desk.now);
         let mut start = Vec::new();
         for order in instructions.start {
             let mut payload = desk.store.payload(order.job)?;
             payload.origin.take_if(|_| order.place != Place::Origin);
-            if let Some(program) =
-                payload.gpu_program.take().filter(|_| order.lease.is_some_and(|lease| lease.on_gpu))
+            if let Some(program) = payload
+                .gpu_program
+                .take()
+                .filter(|_| order.lease.is_some_and(|lease| lease.on_gpu))
             {
                 payload.program = program;
             }
@@ -105,9 +141,15 @@ async fn orders(State(app): Shared, Agent(site): Agent, Body(in_hand): Body<InHa
             trials: instructions.trials,
             wants_schedule,
         });
-        Ok(if reported { Look::Ready(orders) } else { Look::Stale(orders) })
+        Ok(if reported {
+            Look::Ready(orders)
+        } else {
+            Look::Stale(orders)
+        })
     };
-    app.hub.watch(topic, if wait { LONGEST_WAIT } else { Span::ZERO }, look).await
+    app.hub
+        .watch(topic, if wait { LONGEST_WAIT } else { Span::ZERO }, look)
+        .await
 }
 
 /// Takes an engine's word on a request that the broker has asked its agent to try.
@@ -120,7 +162,8 @@ async fn tried(
 ) -> Answer<Done> {
     let taken = app.hub.call(move |desk| {
         instance.check(desk, &site)?;
-        desk.broker.handle_trial_answer(&site, tried.key, tried.answer, desk.now);
+        desk.broker
+            .handle_trial_answer(&site, tried.key, tried.answer, desk.now);
         Ok(Json(Done {}))
     });
     taken.await
@@ -138,23 +181,42 @@ async fn report(
         instance.check(desk, &site)?;
         let id = progress.report.attempt;
         let Ok(attempt) = own(desk, &site, id) else {
-            return Ok(Json(Received { closed: true, ..Received::default() }));
+            return Ok(Json(Received {
+                closed: true,
+                ..Received::default()
+            }));
         };
         let Progress { mut report, log } = progress;
-        let received = desk.store.append_log(attempt, &log, desk.broker.limits().log_bytes)?;
+        let received = desk
+            .store
+            .append_log(attempt, &log, desk.broker.limits().log_bytes)?;
         if attempt.lease.is_some() {
-            let has_failed =
-                attempt.reported.pieces.iter().chain(&report.results).any(|result| !result.is_success());
+            let has_failed = attempt
+                .reported
+                .pieces
+                .iter()
+                .chain(&report.results)
+                .any(|result| !result.is_success());
             if let Some(ending) = report.ending.as_mut().filter(|_| has_failed) {
                 ending.note = desk.store.last_words(id)?.or(ending.note.take());
             }
-            if log.iter().any(|chunk| chunk.stream == Stream::Stdout && chunk.data.contains(&b'\n')) {
+            if log
+                .iter()
+                .any(|chunk| chunk.stream == Stream::Stdout && chunk.data.contains(&b'\n'))
+            {
                 desk.broker.handle_line(&site, id, desk.now);
             }
         }
         desk.broker.handle_report(&site, report, desk.now);
-        let results = desk.broker.attempt(id).map(|attempt| attempt.reported.results);
-        Ok(Json(Received { results: results.unwrap_or(0), closed: results.is_none(), ..received }))
+        let results = desk
+            .broker
+            .attempt(id)
+            .map(|attempt| attempt.reported.results);
+        Ok(Json(Received {
+            results: results.unwrap_or(0),
+            closed: results.is_none(),
+            ..received
+        }))
     });
     taken.await
 }
@@ -166,7 +228,10 @@ async fn inputs(
     Agent(site): Agent,
     Path(id): Path<AttemptId>,
 ) -> Result<Response, Error> {
-    let inputs = app.hub.call(move |desk| Ok(desk.store.payload(own(desk, &site, id)?.job)?.inputs)).await?;
+    let inputs = app
+        .hub
+        .call(move |desk| Ok(desk.store.payload(own(desk, &site, id)?.job)?.inputs))
+        .await?;
     let inputs = inputs.ok_or_else(|| Error::NotFound(format!("attempt {id} has no inputs")))?;
     files::send(&app.files.inputs(&inputs)).await
 }
@@ -189,24 +254,37 @@ async fn outputs(
     let others = app.hub.call(move |desk| {
         instance.check(desk, &site)?;
         let outputs = desk.store.outputs(own(desk, &site, id)?.job)?;
-        Ok(outputs.iter().filter(|output| output.attempt != id).map(|output| output.bytes).sum())
+        Ok(outputs
+            .iter()
+            .filter(|output| output.attempt != id)
+            .map(|output| output.bytes)
+            .sum())
     });
     let room = app.limits.files_bytes.saturating_sub(others.await?);
-    let bytes = app.files.receive(body, &app.files.outputs(id), room).await?;
-    app.hub.call(move |desk| Ok(desk.store.add_output(id, bytes)?)).await?;
+    let bytes = app
+        .files
+        .receive(body, &app.files.outputs(id), room)
+        .await?;
+    app.hub
+        .call(move |desk| Ok(desk.store.add_output(id, bytes)?))
+        .await?;
     Ok(Json(Done {}))
 }
 
 fn claim(desk: &mut Desk, site: &SiteName, instance: &str) -> Result<(), Error> {
     if instance.len() > NAME_BYTES {
-        return Err(Error::TooLarge(format!("an instance's name may have at most {NAME_BYTES} bytes")));
+        return Err(Error::TooLarge(format!(
+            "an instance's name may have at most {NAME_BYTES} bytes"
+        )));
     }
     desk.broker.site(site).map_err(|_| Error::Unauthorized)?;
     Ok(desk.broker.admit_agent(site, instance, desk.now)?)
 }
 
 fn own<'a>(desk: &'a Desk, site: &SiteName, id: AttemptId) -> Result<&'a Attempt, Error> {
-    let attempt =
-        desk.broker.attempt(id).filter(|attempt| attempt.site == *site && attempt.ordered_at.is_some());
+    let attempt = desk
+        .broker
+        .attempt(id)
+        .filter(|attempt| attempt.site == *site && attempt.ordered_at.is_some());
     attempt.ok_or_else(|| Error::NotFound(format!("`{site}` has no open attempt {id}")))
 }

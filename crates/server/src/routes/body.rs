@@ -29,11 +29,22 @@ impl FromRequest<Arc<App>> for Whole {
     type Rejection = Error;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Error> {
-        let stated =
-            request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        let stated = request
+            .headers()
+            .get(CONTENT_LENGTH)
+            .and_then(|length| length.to_str().ok()?.parse().ok());
         let is_chunked = request.headers().contains_key(TRANSFER_ENCODING);
-        turns::make_room(if is_chunked { UNSTATED_BYTES } else { stated.unwrap_or(0) }).await;
-        Ok(Self(Bytes::from_request(request, app).await.map_err(JsonRejection::from)?))
+        turns::make_room(if is_chunked {
+            UNSTATED_BYTES
+        } else {
+            stated.unwrap_or(0)
+        })
+        .await;
+        Ok(Self(
+            Bytes::from_request(request, app)
+                .await
+                .map_err(JsonRejection::from)?,
+        ))
     }
 }
 

@@ -58,7 +58,11 @@ impl User {
 
     /// The jobs that they may see.
     pub fn jobs(&self, desk: &Desk) -> JobFilter {
-        let groups = desk.broker.groups().keys().filter(|name| desk.broker.may_use(&self.name, name));
+        let groups = desk
+            .broker
+            .groups()
+            .keys()
+            .filter(|name| desk.broker.may_use(&self.name, name));
         JobFilter {
             reader: (!self.administrator).then(|| (self.name.clone(), groups.cloned().collect())),
             ..JobFilter::default()
@@ -67,7 +71,10 @@ impl User {
 
     /// A group's site is run by the member who added it, and by the group's manager.
     pub fn runs(&self, desk: &Desk, owner: &Account, keeper: &Account) -> bool {
-        let is_manager = desk.broker.group(owner).is_ok_and(|group| group.manager == self.name);
+        let is_manager = desk
+            .broker
+            .group(owner)
+            .is_ok_and(|group| group.manager == self.name);
         self.acts_for(owner) || self.sees(desk, owner) && (is_manager || *keeper == self.name)
     }
 
@@ -76,7 +83,8 @@ impl User {
         let owner = named.unwrap_or_else(|| self.name.clone());
         self.sees(desk, &owner).then_some(owner).ok_or_else(|| {
             Error::Forbidden(
-                "only an administrator may add a site for another owner than you or your groups".into(),
+                "only an administrator may add a site for another owner than you or your groups"
+                    .into(),
             )
         })
     }
@@ -91,7 +99,9 @@ impl FromRequestParts<Arc<App>> for Caller {
 }
 
 pub fn token_hash(headers: &HeaderMap) -> Result<String, Error> {
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let header = headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
     let token = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     token
         .and_then(|(_, token)| token.parse::<Token>().ok())
@@ -101,20 +111,34 @@ pub fn token_hash(headers: &HeaderMap) -> Result<String, Error> {
 
 /// The name that the caller gives to their time zone.
 pub fn zone_name(headers: &HeaderMap) -> &str {
-    headers.get(TIME_ZONE_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    headers
+        .get(TIME_ZONE_HEADER)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
 }
 
 impl App {
     /// Whose a token is. The request then counts as theirs.
     pub fn caller(&self, token_hash: &str) -> Result<Caller, Error> {
-        let known = self.tokens.read().unwrap_or_else(PoisonError::into_inner).get(token_hash).cloned();
-        known.inspect(|caller| self.shares.charge(caller)).ok_or(Error::Unauthorized)
+        let known = self
+            .tokens
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(token_hash)
+            .cloned();
+        known
+            .inspect(|caller| self.shares.charge(caller))
+            .ok_or(Error::Unauthorized)
     }
 }
 
 impl Caller {
     pub fn user(self, zone: &str) -> Result<User, Error> {
-        let Self::User { name, administrator } = self else {
+        let Self::User {
+            name,
+            administrator,
+        } = self
+        else {
             return Err(Error::Forbidden(
                 "this is a site's token, which only `feira agent --join` takes".into(),
             ));
@@ -122,7 +146,9 @@ impl Caller {
         Ok(User {
             name,
             administrator,
-            zone: TimeZone::get(zone).or_else(|_| TimeZone::posix(zone)).unwrap_or(TimeZone::UTC),
+            zone: TimeZone::get(zone)
+                .or_else(|_| TimeZone::posix(zone))
+                .unwrap_or(TimeZone::UTC),
         })
     }
 }
@@ -131,7 +157,9 @@ impl FromRequestParts<Arc<App>> for User {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
-        Caller::from_request_parts(parts, app).await?.user(zone_name(&parts.headers))
+        Caller::from_request_parts(parts, app)
+            .await?
+            .user(zone_name(&parts.headers))
     }
 }
 
@@ -152,9 +180,9 @@ impl FromRequestParts<Arc<App>> for Agent {
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
         match Caller::from_request_parts(parts, app).await? {
             Caller::Site(name) => Ok(Self(name)),
-            Caller::Room(_) => {
-                Err(Error::Forbidden("this is a room's token, which only enrols machines".into()))
-            }
+            Caller::Room(_) => Err(Error::Forbidden(
+                "this is a room's token, which only enrols machines".into(),
+            )),
             Caller::User { .. } => Err(Error::Forbidden(
                 "this is a user's token; an agent needs one from `feira site add`".into(),
             )),
@@ -165,7 +193,10 @@ impl FromRequestParts<Arc<App>> for Agent {
 impl Instance {
     /// Fails if another serves the site.
     pub fn check(&self, desk: &Desk, site: &SiteName) -> Result<(), Error> {
-        Ok(self.0.iter().try_for_each(|instance| desk.broker.check_agent(site, instance))?)
+        Ok(self
+            .0
+            .iter()
+            .try_for_each(|instance| desk.broker.check_agent(site, instance))?)
     }
 }
 
@@ -174,7 +205,9 @@ impl FromRequestParts<Arc<App>> for Instance {
 
     async fn from_request_parts(parts: &mut Parts, _: &Arc<App>) -> Result<Self, Error> {
         let header = parts.headers.get(INSTANCE_HEADER);
-        Ok(Self(header.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())))
+        Ok(Self(header.map(|value| {
+            String::from_utf8_lossy(value.as_bytes()).into_owned()
+        })))
     }
 }
 
@@ -182,7 +215,9 @@ impl<T: DeserializeOwned + Send> FromRequestParts<Arc<App>> for Path<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
-        Ok(Self(axum::extract::Path::from_request_parts(parts, app).await?.0))
+        Ok(Self(
+            axum::extract::Path::from_request_parts(parts, app).await?.0,
+        ))
     }
 }
 

@@ -24,8 +24,15 @@ pub fn routes() -> Routes {
 #[utoipa::path(get, path = "/groups", responses((status = OK, body = Vec<Group>)))]
 async fn list_groups(State(app): Shared, user: User) -> Answer<Vec<Group>> {
     let listed = app.hub.call(move |desk| {
-        let names = desk.broker.groups().keys().filter(|name| user.sees(desk, name));
-        names.map(|name| view(desk, name).map(|Json(group)| group)).collect::<Result<_, _>>().map(Json)
+        let names = desk
+            .broker
+            .groups()
+            .keys()
+            .filter(|name| user.sees(desk, name));
+        names
+            .map(|name| view(desk, name).map(|Json(group)| group))
+            .collect::<Result<_, _>>()
+            .map(Json)
     });
     listed.await
 }
@@ -108,5 +115,11 @@ fn view(desk: &Desk, name: &Account) -> Answer<Group> {
         share: group.share_of(user, balance.available + balance.held),
     });
     let (manager, members) = (group.manager.clone(), members.collect());
-    Ok(Json(Group { name: name.clone(), manager, available: balance.available, held: balance.held, members }))
+    Ok(Json(Group {
+        name: name.clone(),
+        manager,
+        available: balance.available,
+        held: balance.held,
+        members,
+    }))
 }

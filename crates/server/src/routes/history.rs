@@ -22,7 +22,10 @@ pub const LEARNED: u32 = 20_000;
 const PAGE: u32 = 10_000;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_history)).routes(routes!(import)).routes(routes!(feed))
+    Routes::new()
+        .routes(routes!(list_history))
+        .routes(routes!(import))
+        .routes(routes!(feed))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -36,9 +39,18 @@ struct Page {
 
 /// Job histories: all of the caller's sites', and elsewhere the caller's own jobs. An administrator sees all.
 #[utoipa::path(get, path = "/history", params(Page), responses((status = OK, body = HistoryPage)))]
-async fn list_history(State(app): Shared, user: User, Query(page): Query<Page>) -> Answer<HistoryPage> {
+async fn list_history(
+    State(app): Shared,
+    user: User,
+    Query(page): Query<Page>,
+) -> Answer<HistoryPage> {
     app.read(move |store| {
-        store.history(page.site.as_ref(), (!user.administrator).then_some(&user.name), page.after, PAGE)
+        store.history(
+            page.site.as_ref(),
+            (!user.administrator).then_some(&user.name),
+            page.after,
+            PAGE,
+        )
     })
     .await
 }
@@ -65,17 +77,34 @@ async fn import(
             "only the owner of `{site}` or an administrator may add to its history"
         )));
     }
-    take(&app, site, HistoryBatch { live: false, ..batch }, false).await
+    take(
+        &app,
+        site,
+        HistoryBatch {
+            live: false,
+            ..batch
+        },
+        false,
+    )
+    .await
 }
 
 /// Takes what is new in the history of the agent's site.
 #[utoipa::path(post, path = "/agent/history", request_body = HistoryBatch, responses((status = OK, body = Imported)))]
-async fn feed(State(app): Shared, Agent(site): Agent, Body(batch): Body<HistoryBatch>) -> Answer<Imported> {
+async fn feed(
+    State(app): Shared,
+    Agent(site): Agent,
+    Body(batch): Body<HistoryBatch>,
+) -> Answer<Imported> {
     take(&app, site, batch, true).await
 }
 
 async fn take(app: &App, site: SiteName, batch: HistoryBatch, followed: bool) -> Answer<Imported> {
-    let HistoryBatch { records, more, live } = batch;
+    let HistoryBatch {
+        records,
+        more,
+        live,
+    } = batch;
     if records.len() > HistoryBatch::MOST_RECORDS {
         return Err(Error::TooLarge(format!(
             "a batch may have at most {} records",
@@ -87,7 +116,12 @@ async fn take(app: &App, site: SiteName, batch: HistoryBatch, followed: bool) ->
     let stored = app.hub.call(move |desk| {
         let (mut imported, mut reported) = (Imported::default(), Vec::new());
         for record in records {
-            let record = Record { site: name.to_string(), ..record }.completed().shortened();
+            let record = Record {
+                site: name.to_string(),
+                ..record
+            }
+            .completed()
+            .shortened();
             let novelty = desk.store.add_record(&record, followed)?;
             *match novelty {
                 Novelty::New => &mut imported.added,

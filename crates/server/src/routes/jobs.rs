@@ -55,7 +55,8 @@ struct Patience {
 
 impl Patience {
     fn span(&self) -> Span {
-        self.wait_s.unwrap_or(if self.wait { LONGEST_WAIT } else { Span::ZERO })
+        self.wait_s
+            .unwrap_or(if self.wait { LONGEST_WAIT } else { Span::ZERO })
     }
 }
 
@@ -75,14 +76,27 @@ struct Cursor {
 #[utoipa::path(get, path = "/jobs", params(Page), responses((status = OK, body = Vec<Job>)))]
 async fn list_jobs(State(app): Shared, user: User, Query(page): Query<Page>) -> Answer<Vec<Job>> {
     let listed = app.hub.call(move |desk| {
-        let filter = JobFilter { only_open: !page.all, before: page.before, ..user.jobs(desk) };
+        let filter = JobFilter {
+            only_open: !page.all,
+            before: page.before,
+            ..user.jobs(desk)
+        };
         let found = desk.store.find_jobs(
             &filter,
             page.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST) as usize,
             usize::MAX,
         )?;
-        let words = Words { zone: &user.zone, now: desk.now };
-        Ok(Json(found.jobs.iter().map(|job| views::job(job, &desk.broker, &words)).collect()))
+        let words = Words {
+            zone: &user.zone,
+            now: desk.now,
+        };
+        Ok(Json(
+            found
+                .jobs
+                .iter()
+                .map(|job| views::job(job, &desk.broker, &words))
+                .collect(),
+        ))
     });
     listed.await
 }
@@ -105,8 +119,12 @@ async fn show_job(
     }
     let shown = app.hub.call(move |desk| {
         let job = view(desk, &user, id)?;
-        let attempts =
-            desk.store.attempts(id, u64::MAX, LONGEST_LIST)?.into_iter().map(views::attempt).collect();
+        let attempts = desk
+            .store
+            .attempts(id, u64::MAX, LONGEST_LIST)?
+            .into_iter()
+            .map(views::attempt)
+            .collect();
         Ok(Json(Job {
             command: Some(desk.store.payload(id)?.program.words()),
             attempts: Some(attempts),
@@ -119,7 +137,9 @@ async fn show_job(
 /// Stops a job. It ends once its site confirms that. An ended job is left as it is.
 #[utoipa::path(post, path = "/jobs/{id}/cancel", params(("id" = u64, Path)), responses((status = OK, body = Job)))]
 async fn cancel(State(app): Shared, user: User, Path(id): Path<JobId>) -> Answer<Job> {
-    app.hub.call(move |desk| stop(desk, &user, id).map(Json)).await
+    app.hub
+        .call(move |desk| stop(desk, &user, id).map(Json))
+        .await
 }
 
 pub fn stop(desk: &mut Desk, user: &User, id: JobId) -> Result<Job, Error> {
@@ -148,16 +168,31 @@ async fn log(
                 .zip(job.promise.as_ref())
                 .is_some_and(|(seen, promise)| seen != promise.at_risk)
             || cursor.state.is_some_and(|seen| seen != job.state);
-        let log = Json(Log { chunks: page.chunks, next: page.next, more: page.more, job });
-        Ok(if reported { Look::Ready(log) } else { Look::Stale(log) })
+        let log = Json(Log {
+            chunks: page.chunks,
+            next: page.next,
+            more: page.more,
+            job,
+        });
+        Ok(if reported {
+            Look::Ready(log)
+        } else {
+            Look::Stale(log)
+        })
     };
     app.hub.watch(Topic::Job(id), patience.span(), look).await
 }
 
 /// The archives that a portable job's attempts returned.
 #[utoipa::path(get, path = "/jobs/{id}/outputs", params(("id" = u64, Path)), responses((status = OK, body = Vec<Output>)))]
-async fn list_outputs(State(app): Shared, user: User, Path(id): Path<JobId>) -> Answer<Vec<Output>> {
-    app.hub.call(move |desk| outputs(desk, &user, id).map(Json)).await
+async fn list_outputs(
+    State(app): Shared,
+    user: User,
+    Path(id): Path<JobId>,
+) -> Answer<Vec<Output>> {
+    app.hub
+        .call(move |desk| outputs(desk, &user, id).map(Json))
+        .await
 }
 
 /// One of those archives.
@@ -175,7 +210,12 @@ async fn download_outputs(
     send_outputs(&app, user, id, attempt).await
 }
 
-pub async fn send_outputs(app: &App, user: User, id: JobId, attempt: AttemptId) -> Result<Response, Error> {
+pub async fn send_outputs(
+    app: &App,
+    user: User,
+    id: JobId,
+    attempt: AttemptId,
+) -> Result<Response, Error> {
     if !app
         .hub
         .call(move |desk| outputs(desk, &user, id))
@@ -183,24 +223,38 @@ pub async fn send_outputs(app: &App, user: User, id: JobId, attempt: AttemptId) 
         .iter()
         .any(|output| output.attempt == attempt)
     {
-        return Err(Error::NotFound(format!("job {id} has no outputs of attempt {attempt}")));
+        return Err(Error::NotFound(format!(
+            "job {id} has no outputs of attempt {attempt}"
+        )));
     }
     files::send(&app.files.outputs(attempt)).await
 }
 
 pub fn view(desk: &Desk, user: &User, id: JobId) -> Result<Job, Error> {
-    Ok(views::job(&*find(desk, user, id)?, &desk.broker, &Words { zone: &user.zone, now: desk.now }))
+    Ok(views::job(
+        &*find(desk, user, id)?,
+        &desk.broker,
+        &Words {
+            zone: &user.zone,
+            now: desk.now,
+        },
+    ))
 }
 
 pub fn check_control(desk: &Desk, user: &User, id: JobId) -> Result<(), Error> {
     let job = find(desk, user, id)?;
-    let is_manager = desk.broker.group(&job.payer).is_ok_and(|group| group.manager == user.name);
-    (user.acts_for(&job.user) || is_manager).then_some(()).ok_or_else(|| {
-        Error::Forbidden(format!(
-            "only its user or the manager of `{}` may cancel or pause job {id}",
-            job.payer
-        ))
-    })
+    let is_manager = desk
+        .broker
+        .group(&job.payer)
+        .is_ok_and(|group| group.manager == user.name);
+    (user.acts_for(&job.user) || is_manager)
+        .then_some(())
+        .ok_or_else(|| {
+            Error::Forbidden(format!(
+                "only its user or the manager of `{}` may cancel or pause job {id}",
+                job.payer
+            ))
+        })
 }
 
 fn outputs(desk: &Desk, user: &User, id: JobId) -> Result<Vec<Output>, Error> {

@@ -64,28 +64,58 @@ struct Division {
 
 /// The machines, by site, with their latest readings.
 #[utoipa::path(get, path = "/machines", params(Page), responses((status = OK, body = Vec<Machine>)))]
-async fn list_machines(State(app): Shared, user: User, Query(page): Query<Page>) -> Answer<Vec<Machine>> {
+async fn list_machines(
+    State(app): Shared,
+    user: User,
+    Query(page): Query<Page>,
+) -> Answer<Vec<Machine>> {
     let listed = app.hub.call(move |desk| {
-        page.site.iter().try_for_each(|name| site(desk, name).map(drop))?;
-        let sites = desk
-            .broker
-            .sites()
-            .values()
-            .filter(|it| page.site.as_ref().is_none_or(|only| *only == it.profile.name));
-        let machines =
-            sites.flat_map(|site| site.plan.inventory.machines.iter().map(move |machine| (site, machine)));
-        let shown = machines.skip(page.skip).take(page.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST));
-        let words = Words { zone: &user.zone, now: desk.now };
-        Ok(Json(shown.map(|(site, machine)| views::machine(site, machine, &words)).collect()))
+        page.site
+            .iter()
+            .try_for_each(|name| site(desk, name).map(drop))?;
+        let sites = desk.broker.sites().values().filter(|it| {
+            page.site
+                .as_ref()
+                .is_none_or(|only| *only == it.profile.name)
+        });
+        let machines = sites.flat_map(|site| {
+            site.plan
+                .inventory
+                .machines
+                .iter()
+                .map(move |machine| (site, machine))
+        });
+        let shown = machines
+            .skip(page.skip)
+            .take(page.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST));
+        let words = Words {
+            zone: &user.zone,
+            now: desk.now,
+        };
+        Ok(Json(
+            shown
+                .map(|(site, machine)| views::machine(site, machine, &words))
+                .collect(),
+        ))
     });
     listed.await
 }
 
 /// One machine's readings over time, oldest first.
 #[utoipa::path(get, path = "/readings", params(Past), responses((status = OK, body = Vec<Means>)))]
-async fn list_readings(State(app): Shared, _: User, Query(past): Query<Past>) -> Answer<Vec<Means>> {
+async fn list_readings(
+    State(app): Shared,
+    _: User,
+    Query(past): Query<Past>,
+) -> Answer<Vec<Means>> {
     let listed = app.hub.call(move |desk| {
-        readings(desk, &past.site, past.machine.as_deref(), past.span_s.unwrap_or(Span::DAY)).map(Json)
+        readings(
+            desk,
+            &past.site,
+            past.machine.as_deref(),
+            past.span_s.unwrap_or(Span::DAY),
+        )
+        .map(Json)
     });
     listed.await
 }
@@ -93,22 +123,50 @@ async fn list_readings(State(app): Shared, _: User, Query(past): Query<Past>) ->
 /// The link of each agent to the broker, and those between agents that probe each other.
 #[utoipa::path(get, path = "/links", responses((status = OK, body = Vec<Link>)))]
 async fn list_links(State(app): Shared, _: User) -> Answer<Vec<Link>> {
-    app.hub.call(|desk| Ok(Json(desk.broker.sites().values().flat_map(views::links).collect()))).await
+    app.hub
+        .call(|desk| {
+            Ok(Json(
+                desk.broker
+                    .sites()
+                    .values()
+                    .flat_map(views::links)
+                    .collect(),
+            ))
+        })
+        .await
 }
 
 /// Machines in pools of near-equal power.
 #[utoipa::path(get, path = "/pools", params(Division), responses((status = OK, body = Vec<Pool>)))]
-async fn list_pools(State(app): Shared, _: User, Query(division): Query<Division>) -> Answer<Vec<Pool>> {
-    let weights = division.weights.as_deref().map(str::parse::<Weights>).transpose();
-    let weights = weights.map_err(|error| Error::Invalid(error.to_string()))?.unwrap_or_default();
+async fn list_pools(
+    State(app): Shared,
+    _: User,
+    Query(division): Query<Division>,
+) -> Answer<Vec<Pool>> {
+    let weights = division
+        .weights
+        .as_deref()
+        .map(str::parse::<Weights>)
+        .transpose();
+    let weights = weights
+        .map_err(|error| Error::Invalid(error.to_string()))?
+        .unwrap_or_default();
     let Some(count) = division.count else {
-        return app.hub.call(move |desk| Ok(Json(standing_pools(desk, weights)))).await;
+        return app
+            .hub
+            .call(move |desk| Ok(Json(standing_pools(desk, weights))))
+            .await;
     };
     divide(&app, count, division.method.unwrap_or_default(), weights).await
 }
 
 /// Of every machine that has been read.
-pub async fn divide(app: &App, count: usize, method: Method, weights: Weights) -> Answer<Vec<Pool>> {
+pub async fn divide(
+    app: &App,
+    count: usize,
+    method: Method,
+    weights: Weights,
+) -> Answer<Vec<Pool>> {
     let fleet = app.hub.call(|desk| {
         let machines = desk.broker.sites().values().flat_map(|site| {
             site.machines()
@@ -122,7 +180,9 @@ pub async fn divide(app: &App, count: usize, method: Method, weights: Weights) -
         let powers = power::of_fleet(&fleet, weights);
         let places = pools::divide(&powers, count, method);
         let places = places.map_err(|error| Error::Invalid(error.to_string()))?;
-        Ok(Json(gather(places.into_iter().zip(names.into_iter().zip(powers)))))
+        Ok(Json(gather(
+            places.into_iter().zip(names.into_iter().zip(powers)),
+        )))
     });
     divided.await.map_err(std::io::Error::from)?
 }
@@ -141,17 +201,30 @@ pub fn readings(
     let site = site(desk, name)?;
     let found = machine.map_or(site.only_machine(), |machine| site.machines().get(machine));
     let found = found.ok_or_else(|| match machine {
-        Some(machine) => Error::NotFound(format!("`{name}` has no readings of a machine `{machine}`")),
-        None => {
-            Error::NotFound(format!("name one of the machines of `{name}`, which `feira machines` lists"))
+        Some(machine) => {
+            Error::NotFound(format!("`{name}` has no readings of a machine `{machine}`"))
         }
+        None => Error::NotFound(format!(
+            "name one of the machines of `{name}`, which `feira machines` lists"
+        )),
     })?;
-    let (step, _) = STEPS.into_iter().find(|(step, kept)| *step * *kept >= span).unwrap_or(STEPS[2]);
-    let mut periods =
-        desk.store.readings(name, &found.latest.name, step, (desk.now - span).round_down(step))?;
-    if let Some((start, open)) = found.open_period().map(|(start, open)| (start.round_down(step), open)) {
-        let before =
-            periods.pop_if(|(last, _)| *last == start).map_or_else(Rollup::default, |(_, before)| before);
+    let (step, _) = STEPS
+        .into_iter()
+        .find(|(step, kept)| *step * *kept >= span)
+        .unwrap_or(STEPS[2]);
+    let mut periods = desk.store.readings(
+        name,
+        &found.latest.name,
+        step,
+        (desk.now - span).round_down(step),
+    )?;
+    if let Some((start, open)) = found
+        .open_period()
+        .map(|(start, open)| (start.round_down(step), open))
+    {
+        let before = periods
+            .pop_if(|(last, _)| *last == start)
+            .map_or_else(Rollup::default, |(_, before)| before);
         periods.push((start, before.plus(open)));
     }
     let means = |(start_at, sums): (Instant, Rollup)| Means {

@@ -86,7 +86,8 @@ struct Description;
 
 pub fn router(app: Arc<App>) -> Router {
     // JSON spells a byte in at most six.
-    let body_bytes = usize::try_from(app.limits.script_bytes.saturating_mul(6)).unwrap_or(usize::MAX);
+    let body_bytes =
+        usize::try_from(app.limits.script_bytes.saturating_mul(6)).unwrap_or(usize::MAX);
     let api = Routes::new()
         .routes(routes!(status))
         .merge(accounts::routes())
@@ -105,22 +106,36 @@ pub fn router(app: Arc<App>) -> Router {
                 .merge(probes::routes())
                 .layer(DefaultBodyLimit::max(AGENT_BODY_BYTES)),
         );
-    let (router, mut description) =
-        Routes::with_openapi(Description::openapi()).nest("/api/v1", api).split_for_parts();
+    let (router, mut description) = Routes::with_openapi(Description::openapi())
+        .nest("/api/v1", api)
+        .split_for_parts();
 
     let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
-    description.components.get_or_insert_default().add_security_scheme("token", bearer);
-    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
-    let failure =
-        ResponseBuilder::new().description("Why it failed").content("application/json", problem).build();
+    description
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", bearer);
+    let problem = ContentBuilder::new()
+        .schema(Some(Ref::from_schema_name("Problem")))
+        .build();
+    let failure = ResponseBuilder::new()
+        .description("Why it failed")
+        .content("application/json", problem)
+        .build();
     for path in description.paths.paths.values_mut() {
         for operation in path.get.iter_mut().chain(&mut path.post) {
-            operation.responses.responses.insert("default".into(), failure.clone().into());
+            operation
+                .responses
+                .responses
+                .insert("default".into(), failure.clone().into());
         }
     }
     let description = Arc::new(description);
     router
-        .route("/api/v1/openapi.json", get(async move |_: Caller| Json(description)))
+        .route(
+            "/api/v1/openapi.json",
+            get(async move |_: Caller| Json(description)),
+        )
         .merge(crate::pages::router(body_bytes))
         .route("/metrics", get(metrics::metrics))
         .route("/health", get(async || "ok\n"))
@@ -131,7 +146,9 @@ pub fn router(app: Arc<App>) -> Router {
 
 /// Feira's own client asks only for routes that its release has, so it is told which release this is.
 async fn no_route(method: Method, uri: Uri, headers: HeaderMap) -> Error {
-    let client = headers.get(USER_AGENT).and_then(|value| value.to_str().ok()?.strip_prefix("feira/"));
+    let client = headers
+        .get(USER_AGENT)
+        .and_then(|value| value.to_str().ok()?.strip_prefix("feira/"));
     Error::NotFound(match client.filter(|version| *version != VERSION) {
         Some(client) => format!(
             "the broker is Feira {VERSION} and has no `{method} {}`, which Feira {client:.40} asks for; upgrade the broker",
@@ -163,7 +180,9 @@ impl App {
     ) -> Answer<IssuedToken> {
         let token = Token::generate(self.url.clone(), self.fingerprint.clone())?;
         self.set_token(Some(token.hash()), find).await?;
-        Ok(Json(IssuedToken { token: token.to_string() }))
+        Ok(Json(IssuedToken {
+            token: token.to_string(),
+        }))
     }
 
     async fn set_token(
@@ -199,7 +218,8 @@ impl App {
                 .values()
                 .any(|site| site.profile.agent_policy.is_some() && !site.has_schedule()))
         };
-        while clock::now() < self.started_at + CALLING_BACK && !self.has_all_schedules.load(Ordering::Relaxed)
+        while clock::now() < self.started_at + CALLING_BACK
+            && !self.has_all_schedules.load(Ordering::Relaxed)
         {
             match self.hub.call(awaited).await? {
                 true => tokio::time::sleep(Duration::from_millis(20)).await,

@@ -22,7 +22,9 @@ const MOST_CROSSINGS: usize = 1000;
 
 pub fn routes() -> Routes {
     let probes = Routes::new().routes(routes!(send_probe, take_probe));
-    Routes::new().routes(routes!(readings)).merge(probes.layer(DefaultBodyLimit::max(LARGEST_PROBE as usize)))
+    Routes::new()
+        .routes(routes!(readings))
+        .merge(probes.layer(DefaultBodyLimit::max(LARGEST_PROBE as usize)))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -44,21 +46,35 @@ async fn readings(
 ) -> Answer<Peers> {
     let taken = app.hub.call(move |desk| {
         instance.check(desk, &site)?;
-        let Readings { machines, crossings, probed } = readings;
+        let Readings {
+            machines,
+            crossings,
+            probed,
+        } = readings;
         desk.broker.handle_crossings(
             &site,
             &crossings[crossings.len().saturating_sub(MOST_CROSSINGS)..],
             desk.now,
         );
         desk.broker.handle_readings(&site, &machines, desk.now);
-        let Some(Probed { port, pass }) = probed.filter(|it| it.port > 0 && it.pass.len() <= NAME_BYTES)
+        let Some(Probed { port, pass }) =
+            probed.filter(|it| it.port > 0 && it.pass.len() <= NAME_BYTES)
         else {
             desk.peers.remove(&site);
             return Ok(Json(Peers::default()));
         };
         let address = SocketAddr::new(from.ip().to_canonical(), port);
-        desk.peers.insert(site.clone(), Peer { site: site.clone(), address, pass });
-        Ok(Json(Peers { peers: peers_of(desk, &site, address) }))
+        desk.peers.insert(
+            site.clone(),
+            Peer {
+                site: site.clone(),
+                address,
+                pass,
+            },
+        );
+        Ok(Json(Peers {
+            peers: peers_of(desk, &site, address),
+        }))
     });
     taken.await
 }
@@ -67,7 +83,9 @@ async fn readings(
 #[utoipa::path(get, path = "/agent/probe", params(Size), responses((status = OK, content_type = "application/octet-stream")))]
 async fn send_probe(_: Agent, Query(Size { bytes }): Query<Size>) -> Result<Vec<u8>, Error> {
     if bytes > LARGEST_PROBE {
-        return Err(Error::TooLarge(format!("a probe has at most {LARGEST_PROBE} bytes")));
+        return Err(Error::TooLarge(format!(
+            "a probe has at most {LARGEST_PROBE} bytes"
+        )));
     }
     // Zeros would pass too fast through a tunnel that compresses.
     let mut noise = vec![0; bytes as usize];
@@ -82,11 +100,22 @@ async fn take_probe(_: Agent, _: Whole) -> Json<Done> {
 }
 
 fn peers_of(desk: &Desk, site: &SiteName, own: SocketAddr) -> Vec<Peer> {
-    let others = desk.peers.range(site.clone()..).skip(1).chain(desk.peers.range(..site.clone()));
+    let others = desk
+        .peers
+        .range(site.clone()..)
+        .skip(1)
+        .chain(desk.peers.range(..site.clone()));
     // To an agent on another machine, a loopback address would mean its own.
     let reachable = others.filter(|(name, peer)| {
         peer.address.ip().is_loopback() == own.ip().is_loopback()
-            && desk.broker.sites().get(name).is_some_and(|other| other.is_online(desk.now))
+            && desk
+                .broker
+                .sites()
+                .get(name)
+                .is_some_and(|other| other.is_online(desk.now))
     });
-    reachable.take(PEERS).map(|(_, peer)| peer.clone()).collect()
+    reachable
+        .take(PEERS)
+        .map(|(_, peer)| peer.clone())
+        .collect()
 }

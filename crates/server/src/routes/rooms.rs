@@ -27,9 +27,18 @@ pub fn routes() -> Routes {
 #[utoipa::path(get, path = "/rooms", responses((status = OK, body = Vec<wire::Room>)))]
 async fn list_rooms(State(app): Shared, user: User) -> Answer<Vec<wire::Room>> {
     let listed = app.hub.call(move |desk| {
-        let rooms = desk.store.rooms()?.into_iter().filter(|(room, _)| user.sees(desk, &room.owner));
+        let rooms = desk
+            .store
+            .rooms()?
+            .into_iter()
+            .filter(|(room, _)| user.sees(desk, &room.owner));
         let views = rooms.map(|(Room { name, owner, .. }, open)| {
-            Ok(wire::Room { sites: desk.store.enrolled(&name)?, name, owner, open })
+            Ok(wire::Room {
+                sites: desk.store.enrolled(&name)?,
+                name,
+                owner,
+                open,
+            })
         });
         views.collect::<Result<_, _>>().map(Json)
     });
@@ -40,10 +49,19 @@ async fn list_rooms(State(app): Shared, user: User) -> Answer<Vec<wire::Room>> {
 #[utoipa::path(post, path = "/rooms", request_body = NewRoom, responses((status = OK, body = IssuedToken)))]
 async fn add_room(State(app): Shared, user: User, Body(new): Body<NewRoom>) -> Answer<IssuedToken> {
     app.issue(move |desk| {
-        let NewRoom { name, owner, policy } = new;
+        let NewRoom {
+            name,
+            owner,
+            policy,
+        } = new;
         let owner = user.as_owner(desk, owner)?;
         let policy = desk.broker.check_policy(&owner, policy)?;
-        if !desk.store.add_room(&Room { name: name.clone(), owner, keeper: user.name, policy })? {
+        if !desk.store.add_room(&Room {
+            name: name.clone(),
+            owner,
+            keeper: user.name,
+            policy,
+        })? {
             return Err(Error::Conflict(format!(
                 "`{name}` exists; `feira room token {name}` gives it a new token"
             )));
@@ -55,14 +73,24 @@ async fn add_room(State(app): Shared, user: User, Body(new): Body<NewRoom>) -> A
 
 /// Revokes a room's token and gives a new one. For its owner and administrators.
 #[utoipa::path(post, path = "/rooms/{name}/token", params(("name" = String, Path)), responses((status = OK, body = IssuedToken)))]
-async fn renew_room_token(State(app): Shared, user: User, Path(name): Path<SiteName>) -> Answer<IssuedToken> {
+async fn renew_room_token(
+    State(app): Shared,
+    user: User,
+    Path(name): Path<SiteName>,
+) -> Answer<IssuedToken> {
     app.issue(move |desk| owned(desk, &user, name)).await
 }
 
 /// Revokes a room's token. Its machines keep their own. For its owner and administrators.
 #[utoipa::path(post, path = "/rooms/{name}/revoke", params(("name" = String, Path)), responses((status = OK, body = Done)))]
-async fn revoke_room_token(State(app): Shared, user: User, Path(name): Path<SiteName>) -> Answer<Done> {
-    app.set_token(None, move |desk| owned(desk, &user, name)).await.map(|()| Json(Done {}))
+async fn revoke_room_token(
+    State(app): Shared,
+    user: User,
+    Path(name): Path<SiteName>,
+) -> Answer<Done> {
+    app.set_token(None, move |desk| owned(desk, &user, name))
+        .await
+        .map(|()| Json(Done {}))
 }
 
 /// Makes a site of a machine that has a room's token, and gives that site's token.
@@ -79,28 +107,43 @@ async fn enrol(
         ));
     };
     if instance.len() > NAME_BYTES {
-        return Err(Error::TooLarge(format!("an instance may have at most {NAME_BYTES} bytes")));
+        return Err(Error::TooLarge(format!(
+            "an instance may have at most {NAME_BYTES} bytes"
+        )));
     }
     app.issue(move |desk| {
         if let Some(site) = desk.store.enrolment(&name, &instance)? {
-            desk.broker
-                .site(&site)
-                .map_err(|_| Error::Forbidden(format!("this machine's site `{site}` was removed")))?;
+            desk.broker.site(&site).map_err(|_| {
+                Error::Forbidden(format!("this machine's site `{site}` was removed"))
+            })?;
             return Ok(Caller::Site(site));
         }
         if desk.store.enrolled(&name)?.len() >= MOST_MACHINES {
-            return Err(Error::TooLarge(format!("a room may have at most {MOST_MACHINES} machines")));
+            return Err(Error::TooLarge(format!(
+                "a room may have at most {MOST_MACHINES} machines"
+            )));
         }
-        let Room { owner, keeper, policy, .. } = find(desk, &name)?;
+        let Room {
+            owner,
+            keeper,
+            policy,
+            ..
+        } = find(desk, &name)?;
         let short = host.split('.').next().unwrap_or_default();
-        let plain: String =
-            short.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(63).collect();
+        let plain: String = short
+            .chars()
+            .filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c))
+            .take(63)
+            .collect();
         let stem = format!("{:.180}-{plain}", name.as_str());
-        let names = std::iter::once(stem.clone()).chain((2..).map(|count| format!("{stem}-{count}")));
-        let free =
-            names.filter_map(|text| text.parse().ok()).find(|site| !desk.broker.sites().contains_key(site));
+        let names =
+            std::iter::once(stem.clone()).chain((2..).map(|count| format!("{stem}-{count}")));
+        let free = names
+            .filter_map(|text| text.parse().ok())
+            .find(|site| !desk.broker.sites().contains_key(site));
         let site = free.expect("the names have no end");
-        desk.broker.add_site(&site, &owner, &keeper, policy, desk.now)?;
+        desk.broker
+            .add_site(&site, &owner, &keeper, policy, desk.now)?;
         desk.store.enrol(&name, &instance, &site)?;
         Ok(Caller::Site(site))
     })
@@ -108,15 +151,19 @@ async fn enrol(
 }
 
 fn find(desk: &Desk, name: &SiteName) -> Result<Room, Error> {
-    desk.store
-        .room(name)?
-        .ok_or_else(|| Error::NotFound(format!("there is no room `{name}`; `feira room list` lists them")))
+    desk.store.room(name)?.ok_or_else(|| {
+        Error::NotFound(format!(
+            "there is no room `{name}`; `feira room list` lists them"
+        ))
+    })
 }
 
 fn owned(desk: &Desk, user: &User, name: SiteName) -> Result<Caller, Error> {
     let room = find(desk, &name)?;
     match user.runs(desk, &room.owner, &room.keeper) {
         true => Ok(Caller::Room(name)),
-        false => Err(Error::Forbidden("only a room's owner or an administrator may change its token".into())),
+        false => Err(Error::Forbidden(
+            "only a room's owner or an administrator may change its token".into(),
+        )),
     }
 }

@@ -41,8 +41,15 @@ pub struct Wanted {
 
 /// A copy of what the core has learned, so that forecasting does not hold it up.
 enum Subject {
-    Machine { site: SiteName, name: String, learned: Box<Learned> },
-    Pool { name: String, members: Vec<(f64, Learned)> },
+    Machine {
+        site: SiteName,
+        name: String,
+        learned: Box<Learned>,
+    },
+    Pool {
+        name: String,
+        members: Vec<(f64, Learned)>,
+    },
 }
 
 struct Learned {
@@ -62,22 +69,42 @@ async fn list_signatures(
 
 pub async fn weeks(app: &App, wanted: Wanted) -> Answer<Vec<NamedWeek>> {
     let span = wanted.span_s.unwrap_or(Span::HOUR);
-    let (subjects, now) = app.hub.call(move |desk| Ok((subjects(desk, &wanted)?, desk.now))).await?;
-    let weeks = move || Json(subjects.into_iter().filter_map(|subject| subject.week(span, now)).collect());
-    Ok(tokio::task::spawn_blocking(weeks).await.map_err(std::io::Error::from)?)
+    let (subjects, now) = app
+        .hub
+        .call(move |desk| Ok((subjects(desk, &wanted)?, desk.now)))
+        .await?;
+    let weeks = move || {
+        Json(
+            subjects
+                .into_iter()
+                .filter_map(|subject| subject.week(span, now))
+                .collect(),
+        )
+    };
+    Ok(tokio::task::spawn_blocking(weeks)
+        .await
+        .map_err(std::io::Error::from)?)
 }
 
 fn subjects(desk: &mut Desk, wanted: &Wanted) -> Result<Vec<Subject>, Error> {
     let are_machines_named = wanted.site.is_some() || wanted.machine.is_some();
     if are_machines_named && wanted.pool.is_some() {
-        return Err(Error::Invalid("ask for a pool or for machines, not for both".into()));
+        return Err(Error::Invalid(
+            "ask for a pool or for machines, not for both".into(),
+        ));
     }
-    let mut pools = if are_machines_named { Vec::new() } else { standing_pools(desk, Weights::default()) };
+    let mut pools = if are_machines_named {
+        Vec::new()
+    } else {
+        standing_pools(desk, Weights::default())
+    };
     pools.retain(|pool| {
         !pool.machines.is_empty() && wanted.pool.as_ref().is_none_or(|only| *only == pool.name)
     });
     if let Some(name) = wanted.pool.as_ref().filter(|_| pools.is_empty()) {
-        return Err(Error::NotFound(format!("there is no pool `{name}`; `feira pools` lists them")));
+        return Err(Error::NotFound(format!(
+            "there is no pool `{name}`; `feira pools` lists them"
+        )));
     }
 
     let sites = match (&wanted.site, &wanted.pool) {
@@ -85,28 +112,57 @@ fn subjects(desk: &mut Desk, wanted: &Wanted) -> Result<Vec<Subject>, Error> {
         (None, Some(_)) => Vec::new(),
         (None, None) => desk.broker.sites().values().collect(),
     };
-    let machines = sites.into_iter().flat_map(|site| site.machines().values().map(move |it| (site, it)));
+    let machines = sites
+        .into_iter()
+        .flat_map(|site| site.machines().values().map(move |it| (site, it)));
     let mut machines = machines
-        .filter(|(site, machine)| wanted.machine.as_ref().is_none_or(|name| is_named(site, machine, name)))
+        .filter(|(site, machine)| {
+            wanted
+                .machine
+                .as_ref()
+                .is_none_or(|name| is_named(site, machine, name))
+        })
         .peekable();
-    if let Some(name) = wanted.machine.as_ref().filter(|_| machines.peek().is_none()) {
+    if let Some(name) = wanted
+        .machine
+        .as_ref()
+        .filter(|_| machines.peek().is_none())
+    {
         return Err(Error::NotFound(format!(
             "no machine `{name}` has been read; `feira machines` lists them"
         )));
     }
 
-    let machines = machines.skip(wanted.skip.saturating_sub(pools.len())).map(|(site, machine)| {
-        let (name, learned) = (machine.latest.name.clone(), Box::new(Learned::of(site, machine)));
-        Subject::Machine { site: site.profile.name.clone(), name, learned }
-    });
+    let machines = machines
+        .skip(wanted.skip.saturating_sub(pools.len()))
+        .map(|(site, machine)| {
+            let (name, learned) = (
+                machine.latest.name.clone(),
+                Box::new(Learned::of(site, machine)),
+            );
+            Subject::Machine {
+                site: site.profile.name.clone(),
+                name,
+                learned,
+            }
+        });
     let pools = pools.into_iter().skip(wanted.skip).map(|pool| {
         let members = pool.machines.iter().filter_map(|member| {
-            let site = desk.broker.sites().get(&member.name.parse::<SiteName>().ok()?)?;
+            let site = desk
+                .broker
+                .sites()
+                .get(&member.name.parse::<SiteName>().ok()?)?;
             Some((member.power, Learned::of(site, site.only_machine()?)))
         });
-        Subject::Pool { members: members.collect(), name: pool.name }
+        Subject::Pool {
+            members: members.collect(),
+            name: pool.name,
+        }
     });
-    Ok(pools.chain(machines).take(wanted.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST)).collect())
+    Ok(pools
+        .chain(machines)
+        .take(wanted.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST))
+        .collect())
 }
 
 fn is_named(site: &Site, machine: &MachineState, name: &str) -> bool {
@@ -118,7 +174,10 @@ fn is_named(site: &Site, machine: &MachineState, name: &str) -> bool {
 
 impl Learned {
     fn of(site: &Site, machine: &MachineState) -> Self {
-        Self { signature: machine.signature.clone(), seen: site.sighting(machine) }
+        Self {
+            signature: machine.signature.clone(),
+            seen: site.sighting(machine),
+        }
     }
 }
 
@@ -126,13 +185,31 @@ impl Subject {
     fn week(self, span: Span, now: Instant) -> Option<NamedWeek> {
         let week = |learned: &Learned| ComingWeek::of(&learned.signature, learned.seen, span, now);
         Some(match self {
-            Self::Machine { site, name, learned } => {
-                NamedWeek { name, site: Some(site), machines: None, week: week(&learned) }
-            }
+            Self::Machine {
+                site,
+                name,
+                learned,
+            } => NamedWeek {
+                name,
+                site: Some(site),
+                machines: None,
+                week: week(&learned),
+            },
             Self::Pool { name, members } => {
-                let weeks = Vec::from_iter(members.iter().map(|(power, learned)| (*power, week(learned))));
-                let week = ComingWeek::pooled(&Vec::from_iter(weeks.iter().map(|(power, it)| (*power, it))))?;
-                NamedWeek { name, site: None, machines: Some(members.len()), week }
+                let weeks = Vec::from_iter(
+                    members
+                        .iter()
+                        .map(|(power, learned)| (*power, week(learned))),
+                );
+                let week = ComingWeek::pooled(&Vec::from_iter(
+                    weeks.iter().map(|(power, it)| (*power, it)),
+                ))?;
+                NamedWeek {
+                    name,
+                    site: None,
+                    machines: Some(members.len()),
+                    week,
+                }
             }
         })
     }

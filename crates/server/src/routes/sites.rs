@@ -49,7 +49,10 @@ struct Which {
 #[utoipa::path(get, path = "/sites", responses((status = OK, body = Vec<Site>)))]
 async fn list_sites(State(app): Shared, user: User) -> Answer<Vec<Site>> {
     let listed = app.hub.call(move |desk| {
-        let words = Words { zone: &user.zone, now: desk.now };
+        let words = Words {
+            zone: &user.zone,
+            now: desk.now,
+        };
         Ok(Json(
             desk.broker
                 .sites()
@@ -65,10 +68,15 @@ async fn list_sites(State(app): Shared, user: User) -> Answer<Vec<Site>> {
 /// Adds a site, and gives its join token.
 #[utoipa::path(post, path = "/sites", request_body = NewSite, responses((status = OK, body = IssuedToken)))]
 async fn add_site(State(app): Shared, user: User, Body(new): Body<NewSite>) -> Answer<IssuedToken> {
-    let NewSite { name, owner, policy } = new;
+    let NewSite {
+        name,
+        owner,
+        policy,
+    } = new;
     app.issue(move |desk| {
         let owner = user.as_owner(desk, owner)?;
-        desk.broker.add_site(&name, &owner, &user.name, policy, desk.now)?;
+        desk.broker
+            .add_site(&name, &owner, &user.name, policy, desk.now)?;
         Ok(Caller::Site(name))
     })
     .await
@@ -96,18 +104,28 @@ async fn drain(
     Path(name): Path<SiteName>,
     Body(drain): Body<Drain>,
 ) -> Answer<Site> {
-    alter(&app, user, name, move |broker, name, now| broker.drain(name, Some(drain.reason), now)).await
+    alter(&app, user, name, move |broker, name, now| {
+        broker.drain(name, Some(drain.reason), now)
+    })
+    .await
 }
 
 /// Ends a drain, and tries the machines that are set aside again. For its owner and administrators.
 #[utoipa::path(post, path = "/sites/{name}/resume", params(("name" = String, Path)), responses((status = OK, body = Site)))]
 async fn resume(State(app): Shared, user: User, Path(name): Path<SiteName>) -> Answer<Site> {
-    alter(&app, user, name, |broker, name, now| broker.drain(name, None, now)).await
+    alter(&app, user, name, |broker, name, now| {
+        broker.drain(name, None, now)
+    })
+    .await
 }
 
 /// Revokes a site's token and gives a new one. For its owner and administrators.
 #[utoipa::path(post, path = "/sites/{name}/token", params(("name" = String, Path)), responses((status = OK, body = IssuedToken)))]
-async fn renew_site_token(State(app): Shared, user: User, Path(name): Path<SiteName>) -> Answer<IssuedToken> {
+async fn renew_site_token(
+    State(app): Shared,
+    user: User,
+    Path(name): Path<SiteName>,
+) -> Answer<IssuedToken> {
     app.issue(move |desk| {
         check_owner(desk, &user, &name)?;
         desk.broker.dismiss_agent(&name);
@@ -132,10 +150,14 @@ async fn remove_site(State(app): Shared, user: User, Path(name): Path<SiteName>)
 /// The windows of the sites that are online, the soonest first.
 #[utoipa::path(get, path = "/windows", params(Wanted), responses((status = OK, body = Vec<Window>)))]
 async fn windows(State(app): Shared, _: User, Query(wanted): Query<Wanted>) -> Answer<Vec<Window>> {
-    let filter = Filter { cpus: wanted.cpus.unwrap_or(1), time: wanted.time_s.unwrap_or_default() };
-    let Json(found) =
-        each_plan(&app, wanted.site, move |name, plan, now| Window::of_plan(name, plan, &filter, now))
-            .await?;
+    let filter = Filter {
+        cpus: wanted.cpus.unwrap_or(1),
+        time: wanted.time_s.unwrap_or_default(),
+    };
+    let Json(found) = each_plan(&app, wanted.site, move |name, plan, now| {
+        Window::of_plan(name, plan, &filter, now)
+    })
+    .await?;
     let mut windows = found.concat();
     windows.sort_by_key(|window| window.start_at);
     Ok(Json(windows))
@@ -162,7 +184,11 @@ async fn each_plan<T: Send + 'static>(
         let shown = sites.iter().filter(|(name, site)| {
             site.is_online(desk.now) && only.as_ref().is_none_or(|only| only == *name)
         });
-        Ok(Json(shown.map(|(name, site)| view(name.as_str(), &site.plan, desk.now)).collect()))
+        Ok(Json(
+            shown
+                .map(|(name, site)| view(name.as_str(), &site.plan, desk.now))
+                .collect(),
+        ))
     });
     viewed.await
 }
@@ -176,7 +202,13 @@ async fn alter(
     let changed = app.hub.call(move |desk| {
         check_owner(desk, &user, &name)?;
         change(&mut desk.broker, &name, desk.now)?;
-        Ok(Json(views::site(&desk.broker.sites()[&name], &Words { zone: &user.zone, now: desk.now })))
+        Ok(Json(views::site(
+            &desk.broker.sites()[&name],
+            &Words {
+                zone: &user.zone,
+                now: desk.now,
+            },
+        )))
     });
     changed.await
 }
@@ -184,7 +216,11 @@ async fn alter(
 fn check_owner(desk: &Desk, user: &User, name: &SiteName) -> Result<(), Error> {
     let site = desk.broker.site(name)?;
     let forbidden = || {
-        Error::Forbidden("only a site's owner or an administrator may change it or renew its token".into())
+        Error::Forbidden(
+            "only a site's owner or an administrator may change it or renew its token".into(),
+        )
     };
-    user.runs(desk, &site.profile.owner, &site.profile.keeper).then_some(()).ok_or_else(forbidden)
+    user.runs(desk, &site.profile.owner, &site.profile.keeper)
+        .then_some(())
+        .ok_or_else(forbidden)
 }

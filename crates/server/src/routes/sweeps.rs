@@ -13,14 +13,22 @@ use crate::error::{Answer, Error};
 use crate::sweeps;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(report)).routes(routes!(pause)).routes(routes!(resume))
+    Routes::new()
+        .routes(routes!(report))
+        .routes(routes!(pause))
+        .routes(routes!(resume))
 }
 
 /// A sweep's coverage, and its efficiency by machine.
 #[utoipa::path(get, path = "/jobs/{id}/sweep", operation_id = "sweep_report", params(("id" = u64, Path)), responses((status = OK, body = SweepReport)))]
 async fn report(State(app): Shared, user: User, Path(id): Path<JobId>) -> Answer<SweepReport> {
-    let found = app.hub.call(move |desk| Ok(sweeps::report(&*find(desk, &user, id)?, desk.now)));
-    found.await?.map(Json).ok_or_else(|| Error::Invalid(format!("job {id} is no sweep")))
+    let found = app
+        .hub
+        .call(move |desk| Ok(sweeps::report(&*find(desk, &user, id)?, desk.now)));
+    found
+        .await?
+        .map(Json)
+        .ok_or_else(|| Error::Invalid(format!("job {id} is no sweep")))
 }
 
 /// Gives a sweep no new leases. Those that it has run on, and its promise is given up.

@@ -25,13 +25,22 @@ impl Store {
         self.all(
             "SELECT name, administrator, removed FROM accounts WHERE body IS NULL ORDER BY name",
             [],
-            |row| Ok(wire::User { name: name(row, 0)?, administrator: row.get(1)?, removed: row.get(2)? }),
+            |row| {
+                Ok(wire::User {
+                    name: name(row, 0)?,
+                    administrator: row.get(1)?,
+                    removed: row.get(2)?,
+                })
+            },
         )
     }
 
     pub fn set_removed(&self, user: &Account, removed: bool) -> Result<()> {
-        self.execute("UPDATE accounts SET removed = ? WHERE name = ?", params![removed, user.as_str()])
-            .map(drop)
+        self.execute(
+            "UPDATE accounts SET removed = ? WHERE name = ?",
+            params![removed, user.as_str()],
+        )
+        .map(drop)
     }
 
     /// Whose each token is, by its hash.
@@ -40,7 +49,10 @@ impl Store {
             UNION ALL SELECT hash, NULL, NULL, name, 1 FROM rooms WHERE hash IS NOT NULL";
         self.all(sql, [], |row| {
             let caller = match row.get(2)? {
-                Some(administrator) => Caller::User { name: name(row, 1)?, administrator },
+                Some(administrator) => Caller::User {
+                    name: name(row, 1)?,
+                    administrator,
+                },
                 None if row.get(4)? => Caller::Room(name(row, 3)?),
                 None => Caller::Site(name(row, 3)?),
             };
@@ -55,11 +67,17 @@ impl Store {
             Caller::Site(name) => (None, Some(name.as_str())),
             Caller::Room(name) => {
                 return self
-                    .execute("UPDATE rooms SET hash = ? WHERE name = ?", params![hash, name.as_str()])
+                    .execute(
+                        "UPDATE rooms SET hash = ? WHERE name = ?",
+                        params![hash, name.as_str()],
+                    )
                     .map(drop);
             }
         };
-        self.execute("DELETE FROM tokens WHERE user = ? OR site = ?", params![user, site])?;
+        self.execute(
+            "DELETE FROM tokens WHERE user = ? OR site = ?",
+            params![user, site],
+        )?;
         self.execute(
             "INSERT INTO tokens (hash, user, site) SELECT ?1, ?2, ?3 WHERE ?1 IS NOT NULL",
             params![hash, user, site],
@@ -76,7 +94,8 @@ impl Store {
             signed(entry.amount.millionths()),
             entry.job.map(|job| signed(job.0)),
         ];
-        let sql = "INSERT INTO entries (at, kind, source, target, amount, job) VALUES (?, ?, ?, ?, ?, ?)";
+        let sql =
+            "INSERT INTO entries (at, kind, source, target, amount, job) VALUES (?, ?, ?, ?, ?, ?)";
         self.execute(sql, parameters).map(drop)
     }
 
@@ -94,11 +113,34 @@ impl Store {
                 "SELECT * FROM ({ENTRY} WHERE {column} = ?1 AND id {beyond} ?2 ORDER BY id {order} LIMIT ?3)"
             )
         };
-        let sql = format!("{} UNION {} ORDER BY id {order} LIMIT ?3", side("source"), side("target"));
-        self.all(&sql, params![account.as_str(), signed(from), limit], |row| {
-            let Entry { at, from, to, amount, job, .. } = entry(row)?;
-            Ok(wire::Entry { id: unsigned(row, 6)?, at, kind: row.get(1)?, from, to, amount, job })
-        })
+        let sql = format!(
+            "{} UNION {} ORDER BY id {order} LIMIT ?3",
+            side("source"),
+            side("target")
+        );
+        self.all(
+            &sql,
+            params![account.as_str(), signed(from), limit],
+            |row| {
+                let Entry {
+                    at,
+                    from,
+                    to,
+                    amount,
+                    job,
+                    ..
+                } = entry(row)?;
+                Ok(wire::Entry {
+                    id: unsigned(row, 6)?,
+                    at,
+                    kind: row.get(1)?,
+                    from,
+                    to,
+                    amount,
+                    job,
+                })
+            },
+        )
     }
 
     pub fn audit(&self) -> Result<wire::Audit> {
@@ -106,7 +148,9 @@ impl Store {
         self.all::<(), ()>(&format!("{ENTRY} ORDER BY id"), [], |row| {
             entry(row).map(|entry| audit.add(&entry))
         })?;
-        let open_jobs = self.all("SELECT id FROM jobs WHERE open", [], |row| unsigned(row, 0).map(JobId))?;
+        let open_jobs = self.all("SELECT id FROM jobs WHERE open", [], |row| {
+            unsigned(row, 0).map(JobId)
+        })?;
         let differences = audit.differences(&self.ledger()?, &open_jobs);
         Ok(wire::Audit {
             ok: differences.is_empty(),
@@ -122,9 +166,15 @@ fn entry(row: &Row<'_>) -> Result<Entry> {
     Ok(Entry {
         at: Instant::from_millis(row.get(0)?),
         kind: Deserialize::deserialize(kind).map_err(|error| damaged(1, error))?,
-        from: row.get_ref(2)?.as_str_or_null()?.map(|_| name(row, 2)).transpose()?,
+        from: row
+            .get_ref(2)?
+            .as_str_or_null()?
+            .map(|_| name(row, 2))
+            .transpose()?,
         to: name(row, 3)?,
         amount: Credits::from_millionths(unsigned(row, 4)?),
-        job: row.get::<_, Option<i64>>(5)?.map(|job| JobId(job.unsigned_abs())),
+        job: row
+            .get::<_, Option<i64>>(5)?
+            .map(|job| JobId(job.unsigned_abs())),
     })
 }

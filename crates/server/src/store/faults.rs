@@ -25,22 +25,36 @@ pub fn check(dir: &Path) -> anyhow::Result<()> {
         if store.one("PRAGMA user_version", [], |row| row.get(0))? == Some(0) {
             return Ok(Some("it holds nothing".to_owned()));
         }
-        let is_small = path.metadata().is_ok_and(|found| found.len() <= LARGEST_CHECKED);
+        let is_small = path
+            .metadata()
+            .is_ok_and(|found| found.len() <= LARGEST_CHECKED);
         let verdict = is_small.then(|| store.one("PRAGMA quick_check(1)", [], |row| row.get(0)));
-        Ok::<_, Error>(verdict.transpose()?.flatten().filter(|verdict: &String| verdict != "ok"))
+        Ok::<_, Error>(
+            verdict
+                .transpose()?
+                .flatten()
+                .filter(|verdict: &String| verdict != "ok"),
+        )
     };
     let cause = match path.metadata() {
         Err(error) => Some(error.to_string()),
         Ok(found) if found.len() < SMALLEST_PAGE => Some("it is empty".to_owned()),
         Ok(_) => look().map_err(|error| explain(error.into(), dir))?,
     };
-    cause.map_or(Ok(()), |cause| Err(damaged(cause.lines().last().unwrap_or_default(), dir)))
+    cause.map_or(Ok(()), |cause| {
+        Err(damaged(cause.lines().last().unwrap_or_default(), dir))
+    })
 }
 
 /// Adds the way out to an error that comes from damage.
 pub fn explain(error: anyhow::Error, dir: &Path) -> anyhow::Error {
-    let damage = error.chain().filter_map(|cause| cause.downcast_ref()).find(|cause| is_damage(cause));
-    damage.map(|cause| damaged(&cause.to_string(), dir)).unwrap_or(error)
+    let damage = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref())
+        .find(|cause| is_damage(cause));
+    damage
+        .map(|cause| damaged(&cause.to_string(), dir))
+        .unwrap_or(error)
 }
 
 /// For a user whose request met this error.
@@ -57,8 +71,10 @@ pub fn in_words(error: &Error) -> String {
 }
 
 fn is_damage(error: &Error) -> bool {
-    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-        || matches!(error, Error::FromSqlConversionFailure(..))
+    matches!(
+        error.sqlite_error_code(),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+    ) || matches!(error, Error::FromSqlConversionFailure(..))
 }
 
 fn damaged(cause: &str, dir: &Path) -> anyhow::Error {

@@ -22,9 +22,11 @@ impl Store {
         let body = to_json(record)?;
         let sql = r#"SELECT id, open, "end" IS ?, body = ? FROM history WHERE site = ? AND submit IS ? AND job = ?
             ORDER BY 3 DESC, 2 DESC LIMIT 1"#;
-        let nearest = self.one(sql, params![end, body, record.site, submit, record.job], |row| {
-            Ok((row.get::<_, i64>(0)?, row.get(1)?, row.get(2)?, row.get(3)?))
-        })?;
+        let nearest = self.one(
+            sql,
+            params![end, body, record.site, submit, record.job],
+            |row| Ok((row.get::<_, i64>(0)?, row.get(1)?, row.get(2)?, row.get(3)?)),
+        )?;
         let replaced = match nearest {
             Some((id, true, _, false)) => Some(id),
             Some((_, _, same_end, _)) if same_end || record.is_open() => return Ok(Novelty::Known),
@@ -34,7 +36,11 @@ impl Store {
             r#"REPLACE INTO history (id, site, job, submit, "end", open, user, followed, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"#,
             params![replaced, record.site, record.job, submit, end, record.is_open(), record.user, followed, body],
         )?;
-        Ok(if replaced.is_some() { Novelty::Changed } else { Novelty::New })
+        Ok(if replaced.is_some() {
+            Novelty::Changed
+        } else {
+            Novelty::New
+        })
     }
 
     /// Those of one site or of all that `reader` may see: their own, and all at their own sites. With no reader, all.
@@ -48,10 +54,15 @@ impl Store {
         let sql = "SELECT id, body FROM history NOT INDEXED WHERE id > ?1 AND (?2 IS NULL OR site = ?2)
             AND (?3 IS NULL OR user = ?3 AND NOT followed OR site IN (SELECT name FROM sites WHERE body ->> 'owner' = ?3))
             ORDER BY id LIMIT ?4";
-        let parameters =
-            params![signed(after), site.map(SiteName::as_str), reader.map(Account::as_str), most];
-        let rows: Vec<(u64, Record)> =
-            self.all(sql, parameters, |row| Ok((unsigned(row, 0)?, json(row, 1)?)))?;
+        let parameters = params![
+            signed(after),
+            site.map(SiteName::as_str),
+            reader.map(Account::as_str),
+            most
+        ];
+        let rows: Vec<(u64, Record)> = self.all(sql, parameters, |row| {
+            Ok((unsigned(row, 0)?, json(row, 1)?))
+        })?;
         Ok(HistoryPage {
             next: rows.last().map(|(id, _)| *id),
             records: rows.into_iter().map(|(_, record)| record).collect(),
@@ -60,15 +71,26 @@ impl Store {
 
     /// The last to be submitted, in their order. Open ones whose end will never be told are left out.
     /// With a `user`, only those that they ran through Feira or that were imported under their name.
-    pub fn latest_records(&self, site: &SiteName, user: Option<&Account>, most: u32) -> Result<Vec<Record>> {
+    pub fn latest_records(
+        &self,
+        site: &SiteName,
+        user: Option<&Account>,
+        most: u32,
+    ) -> Result<Vec<Record>> {
         let sql = "SELECT body FROM (SELECT submit, id, body FROM history WHERE site = ?1 AND (followed OR NOT open)
             AND (?2 IS NULL OR user = ?2 AND NOT followed) ORDER BY submit DESC LIMIT ?3) ORDER BY submit, id";
-        self.all(sql, params![site.as_str(), user.map(Account::as_str), most], |row| json(row, 0))
+        self.all(
+            sql,
+            params![site.as_str(), user.map(Account::as_str), most],
+            |row| json(row, 0),
+        )
     }
 
     pub fn sites_with_history(&self) -> Result<Vec<SiteName>> {
-        self.all("SELECT name FROM sites WHERE EXISTS (SELECT 1 FROM history WHERE site = name)", [], |row| {
-            name(row, 0)
-        })
+        self.all(
+            "SELECT name FROM sites WHERE EXISTS (SELECT 1 FROM history WHERE site = name)",
+            [],
+            |row| name(row, 0),
+        )
     }
 }

@@ -18,7 +18,10 @@ impl Store {
                 None => self.execute("DELETE FROM machines WHERE site = ? AND name = ?", [site.as_str(), name])?,
             };
         }
-        changes.periods.iter().try_for_each(|period| self.roll_up(period))
+        changes
+            .periods
+            .iter()
+            .try_for_each(|period| self.roll_up(period))
     }
 
     /// The periods of one length that start at `from` or later, oldest first.
@@ -39,7 +42,9 @@ impl Store {
 
     fn roll_up(&self, period: &ClosedPeriod) -> Result<()> {
         let sql = "SELECT id FROM machines WHERE site = ? AND name = ?";
-        let Some(id) = self.one(sql, [period.site.as_str(), &period.machine], |row| row.get::<_, i64>(0))?
+        let Some(id) = self.one(sql, [period.site.as_str(), &period.machine], |row| {
+            row.get::<_, i64>(0)
+        })?
         else {
             return Ok(());
         };
@@ -73,16 +78,37 @@ mod tests {
     #[test]
     fn readings_are_averaged_and_take_bounded_room() {
         let store = Store::open(":memory:".as_ref()).unwrap();
-        store.execute("INSERT INTO machines (site, name, body) VALUES ('lab', 'pc', '{}')", []).unwrap();
+        store
+            .execute(
+                "INSERT INTO machines (site, name, body) VALUES ('lab', 'pc', '{}')",
+                [],
+            )
+            .unwrap();
         let site: SiteName = "lab".parse().unwrap();
         for half_hour in 0..400 * 48 {
-            let rollup =
-                Rollup::of(&Reading { owner_cpu: Some(f64::from(half_hour % 2)), ..Reading::default() });
+            let rollup = Rollup::of(&Reading {
+                owner_cpu: Some(f64::from(half_hour % 2)),
+                ..Reading::default()
+            });
             let start = Instant::default() + Span::MINUTE * 30 * half_hour;
-            store.roll_up(&ClosedPeriod { site: site.clone(), machine: "pc".into(), start, rollup }).unwrap();
+            store
+                .roll_up(&ClosedPeriod {
+                    site: site.clone(),
+                    machine: "pc".into(),
+                    start,
+                    rollup,
+                })
+                .unwrap();
         }
-        let kept = STEPS.map(|(step, _)| store.readings(&site, "pc", step, Instant::default()).unwrap());
+        let kept = STEPS.map(|(step, _)| {
+            store
+                .readings(&site, "pc", step, Instant::default())
+                .unwrap()
+        });
         assert_eq!(kept.each_ref().map(Vec::len), [48, 336, 366]);
-        assert_eq!((kept[1][0].1.owner_cpu.mean(), kept[1][0].1.memory.mean()), (Some(0.5), None));
+        assert_eq!(
+            (kept[1][0].1.owner_cpu.mean(), kept[1][0].1.memory.mean()),
+            (Some(0.5), None)
+        );
     }
 }

@@ -60,7 +60,9 @@ impl Store {
 
     /// One unchanging view of what is committed, for long reads beside the writer.
     pub fn snapshot(path: &Path) -> Result<Self> {
-        let store = Self { connection: Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? };
+        let store = Self {
+            connection: Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?,
+        };
         store.begin()?;
         Ok(store)
     }
@@ -68,7 +70,9 @@ impl Store {
     /// Writes what is committed to a new file, beside a writer that goes on.
     pub fn copy(from: &Path, to: &Path) -> Result<()> {
         let connection = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        connection.execute("VACUUM INTO ?", [to.to_string_lossy()]).map(drop)
+        connection
+            .execute("VACUUM INTO ?", [to.to_string_lossy()])
+            .map(drop)
     }
 
     pub fn begin(&self) -> Result<()> {
@@ -94,7 +98,10 @@ impl Store {
         parameters: impl Params,
         read: impl FnOnce(&Row<'_>) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.connection.prepare_cached(sql)?.query_row(parameters, read).optional()
+        self.connection
+            .prepare_cached(sql)?
+            .query_row(parameters, read)
+            .optional()
     }
 
     fn all<T, C: FromIterator<T>>(
@@ -103,23 +110,36 @@ impl Store {
         parameters: impl Params,
         read: impl FnMut(&Row<'_>) -> Result<T>,
     ) -> Result<C> {
-        self.connection.prepare_cached(sql)?.query_map(parameters, read)?.collect()
+        self.connection
+            .prepare_cached(sql)?
+            .query_map(parameters, read)?
+            .collect()
     }
 }
 
 fn to_json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+    serde_json::to_string(value)
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }
 
 fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
     serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| damaged(column, error))
 }
 
-fn name<T: FromStr<Err = feira_core::model::ids::NameError>>(row: &Row<'_>, column: usize) -> Result<T> {
-    row.get_ref(column)?.as_str()?.parse().map_err(|error| damaged(column, error))
+fn name<T: FromStr<Err = feira_core::model::ids::NameError>>(
+    row: &Row<'_>,
+    column: usize,
+) -> Result<T> {
+    row.get_ref(column)?
+        .as_str()?
+        .parse()
+        .map_err(|error| damaged(column, error))
 }
 
-fn damaged(column: usize, error: impl std::error::Error + Send + Sync + 'static) -> rusqlite::Error {
+fn damaged(
+    column: usize,
+    error: impl std::error::Error + Send + Sync + 'static,
+) -> rusqlite::Error {
     rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into())
 }
 
@@ -129,5 +149,7 @@ fn signed(number: u64) -> i64 {
 }
 
 fn unsigned(row: &Row<'_>, column: usize) -> Result<u64> {
-    row.get::<_, i64>(column)?.try_into().map_err(|error| damaged(column, error))
+    row.get::<_, i64>(column)?
+        .try_into()
+        .map_err(|error| damaged(column, error))
 }

@@ -26,19 +26,27 @@ impl Store {
 
     /// Each with whether it has a token.
     pub fn rooms(&self) -> Result<Vec<(Room, bool)>> {
-        self.all("SELECT body, hash IS NOT NULL FROM rooms ORDER BY name", [], |row| {
-            Ok((json(row, 0)?, row.get(1)?))
-        })
+        self.all(
+            "SELECT body, hash IS NOT NULL FROM rooms ORDER BY name",
+            [],
+            |row| Ok((json(row, 0)?, row.get(1)?)),
+        )
     }
 
     pub fn room(&self, name: &SiteName) -> Result<Option<Room>> {
-        self.one("SELECT body FROM rooms WHERE name = ?", [name.as_str()], |row| json(row, 0))
+        self.one(
+            "SELECT body FROM rooms WHERE name = ?",
+            [name.as_str()],
+            |row| json(row, 0),
+        )
     }
 
     pub fn enrolled(&self, room: &SiteName) -> Result<Vec<SiteName>> {
-        self.all("SELECT site FROM enrolments WHERE room = ? ORDER BY site", [room.as_str()], |row| {
-            name(row, 0)
-        })
+        self.all(
+            "SELECT site FROM enrolments WHERE room = ? ORDER BY site",
+            [room.as_str()],
+            |row| name(row, 0),
+        )
     }
 
     pub fn enrolment(&self, room: &SiteName, instance: &str) -> Result<Option<SiteName>> {
@@ -48,6 +56,7 @@ impl Store {
 
     pub fn enrol(&self, room: &SiteName, instance: &str, site: &SiteName) -> Result<()> {
         let sql = "INSERT INTO enrolments (room, instance, site) VALUES (?, ?, ?)";
-        self.execute(sql, [room.as_str(), instance, site.as_str()]).map(drop)
+        self.execute(sql, [room.as_str(), instance, site.as_str()])
+            .map(drop)
     }
 }

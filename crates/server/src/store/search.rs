@@ -29,20 +29,32 @@ pub struct Found {
 impl JobFilter {
     /// For a job that is in memory. Its state is the caller's to check.
     pub fn admits(&self, job: &Job) -> bool {
-        self.reader.as_ref().is_none_or(|(user, groups)| job.user == *user || groups.contains(&job.payer))
+        self.reader
+            .as_ref()
+            .is_none_or(|(user, groups)| job.user == *user || groups.contains(&job.payer))
             && self.user.as_ref().is_none_or(|user| job.user == *user)
             && self.name.as_ref().is_none_or(|name| job.name() == name)
-            && self.site.as_ref().is_none_or(|site| job.site() == Some(site))
+            && self
+                .site
+                .as_ref()
+                .is_none_or(|site| job.site() == Some(site))
             && self.before.is_none_or(|before| job.id.0 < before)
     }
 
     /// Columns, each with a value, that together hold every job which passes.
     fn leads(&self) -> Vec<(&str, &str)> {
-        let named = [("name", self.name.as_deref()), ("user", self.user.as_ref().map(Account::as_str))];
-        let others =
-            [("site", self.site.as_ref().map(SiteName::as_str)), ("state", self.state.map(JobState::as_str))];
+        let named = [
+            ("name", self.name.as_deref()),
+            ("user", self.user.as_ref().map(Account::as_str)),
+        ];
+        let others = [
+            ("site", self.site.as_ref().map(SiteName::as_str)),
+            ("state", self.state.map(JobState::as_str)),
+        ];
         let first = |columns: [(&'static str, Option<_>); 2]| {
-            columns.into_iter().find_map(|(column, value)| Some((column, value?)))
+            columns
+                .into_iter()
+                .find_map(|(column, value)| Some((column, value?)))
         };
         match (first(named), &self.reader) {
             _ if self.only_open => vec![("open", "")],
@@ -97,8 +109,18 @@ impl Store {
         ids.sort_unstable_by(|one, other| other.cmp(one));
         ids.dedup();
         ids.retain(|id| Some(*id) >= reached);
-        let next = if ids.len() > most { ids[..most].last().copied() } else { reached };
-        let jobs = ids.into_iter().take(most).filter_map(|id| self.job(feira_core::JobId(id)).transpose());
-        Ok(Found { jobs: jobs.collect::<Result<_>>()?, next })
+        let next = if ids.len() > most {
+            ids[..most].last().copied()
+        } else {
+            reached
+        };
+        let jobs = ids
+            .into_iter()
+            .take(most)
+            .filter_map(|id| self.job(feira_core::JobId(id)).transpose());
+        Ok(Found {
+            jobs: jobs.collect::<Result<_>>()?,
+            next,
+        })
     }
 }

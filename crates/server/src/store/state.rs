@@ -10,30 +10,45 @@ use rusqlite::{Result, params};
 
 use super::{Store, json, name, signed, to_json, unsigned};
 
-const RECENT_JOBS: &str =
-    "SELECT body FROM (SELECT id, body FROM jobs WHERE NOT open ORDER BY id DESC LIMIT 2000) ORDER BY id";
+const RECENT_JOBS: &str = "SELECT body FROM (SELECT id, body FROM jobs WHERE NOT open ORDER BY id DESC LIMIT 2000) ORDER BY id";
 
 impl Store {
     pub fn load(&self) -> Result<Saved> {
         let last = |table: &str| {
-            self.one(&format!("SELECT coalesce(max(id), 0) FROM {table}"), [], |row| unsigned(row, 0))
+            self.one(
+                &format!("SELECT coalesce(max(id), 0) FROM {table}"),
+                [],
+                |row| unsigned(row, 0),
+            )
         };
         Ok(Saved {
             ledger: self.ledger()?,
-            groups: self.all("SELECT name, body FROM accounts WHERE body IS NOT NULL", [], |row| {
-                Ok((name(row, 0)?, json(row, 1)?))
+            groups: self.all(
+                "SELECT name, body FROM accounts WHERE body IS NOT NULL",
+                [],
+                |row| Ok((name(row, 0)?, json(row, 1)?)),
+            )?,
+            removed_users: self.all("SELECT name FROM accounts WHERE removed", [], |row| {
+                name(row, 0)
             })?,
-            removed_users: self.all("SELECT name FROM accounts WHERE removed", [], |row| name(row, 0))?,
             allowed_at: self
-                .one("SELECT at FROM rounds WHERE name = 'allowance'", [], |row| row.get(0))?
+                .one(
+                    "SELECT at FROM rounds WHERE name = 'allowance'",
+                    [],
+                    |row| row.get(0),
+                )?
                 .map(Instant::from_millis)
                 .unwrap_or_default(),
-            sites: self
-                .all("SELECT body, inventory FROM sites", [], |row| Ok((json(row, 0)?, json(row, 1)?)))?,
-            machines: self
-                .all("SELECT site, body FROM machines", [], |row| Ok((name(row, 0)?, json(row, 1)?)))?,
+            sites: self.all("SELECT body, inventory FROM sites", [], |row| {
+                Ok((json(row, 0)?, json(row, 1)?))
+            })?,
+            machines: self.all("SELECT site, body FROM machines", [], |row| {
+                Ok((name(row, 0)?, json(row, 1)?))
+            })?,
             open_jobs: self.all("SELECT body FROM jobs WHERE open", [], |row| json(row, 0))?,
-            open_attempts: self.all("SELECT body FROM attempts WHERE open", [], |row| json(row, 0))?,
+            open_attempts: self.all("SELECT body FROM attempts WHERE open", [], |row| {
+                json(row, 0)
+            })?,
             recent_jobs: self.all(RECENT_JOBS, [], |row| json(row, 0))?,
             last_job: JobId(last("jobs")?.unwrap_or(0)),
             last_attempt: AttemptId(last("attempts")?.unwrap_or(0)),
@@ -41,12 +56,25 @@ impl Store {
     }
 
     pub(super) fn ledger(&self) -> Result<Ledger> {
-        let credits = |row: &rusqlite::Row<'_>, column| unsigned(row, column).map(Credits::from_millionths);
+        let credits =
+            |row: &rusqlite::Row<'_>, column| unsigned(row, column).map(Credits::from_millionths);
         let balances = self.all("SELECT name, available, held FROM accounts", [], |row| {
-            Ok((name(row, 0)?, Balance { available: credits(row, 1)?, held: credits(row, 2)? }))
+            Ok((
+                name(row, 0)?,
+                Balance {
+                    available: credits(row, 1)?,
+                    held: credits(row, 2)?,
+                },
+            ))
         })?;
         let holds = self.all("SELECT job, payer, amount FROM holds", [], |row| {
-            Ok((JobId(unsigned(row, 0)?), Hold { payer: name(row, 1)?, left: credits(row, 2)? }))
+            Ok((
+                JobId(unsigned(row, 0)?),
+                Hold {
+                    payer: name(row, 1)?,
+                    left: credits(row, 2)?,
+                },
+            ))
         })?;
         Ok(Ledger::restore(balances, holds))
     }
@@ -59,7 +87,10 @@ impl Store {
             )?;
         }
         if let Some(at) = changes.allowed_at {
-            self.execute("REPLACE INTO rounds (name, at) VALUES ('allowance', ?)", [at.millis()])?;
+            self.execute(
+                "REPLACE INTO rounds (name, at) VALUES ('allowance', ?)",
+                [at.millis()],
+            )?;
         }
         for site in changes.profiles.iter().map(|name| &broker.sites()[name]) {
             self.execute(
@@ -69,9 +100,17 @@ impl Store {
         }
         for name in &changes.inventories {
             let inventory = to_json(&broker.sites()[name].plan.inventory)?;
-            self.execute("UPDATE sites SET inventory = ? WHERE name = ?", params![inventory, name.as_str()])?;
+            self.execute(
+                "UPDATE sites SET inventory = ? WHERE name = ?",
+                params![inventory, name.as_str()],
+            )?;
         }
-        for job in changes.jobs.iter().filter_map(|&id| broker.job(id)).chain(&changes.ended_jobs) {
+        for job in changes
+            .jobs
+            .iter()
+            .filter_map(|&id| broker.job(id))
+            .chain(&changes.ended_jobs)
+        {
             self.execute(
                 "INSERT INTO jobs (id, user, payer, name, site, state, open, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
                  ON CONFLICT DO UPDATE SET site = excluded.site, state = excluded.state, open = excluded.open, body = excluded.body",
@@ -92,8 +131,11 @@ params![
             let sql = "UPDATE payloads SET body = json_remove(body, '$.origin.env') WHERE job = ?";
             self.execute(sql, [signed(job.id.0)])?;
         }
-        for attempt in
-            changes.attempts.iter().filter_map(|&id| broker.attempt(id)).chain(&changes.ended_attempts)
+        for attempt in changes
+            .attempts
+            .iter()
+            .filter_map(|&id| broker.attempt(id))
+            .chain(&changes.ended_attempts)
         {
             self.execute(
                 "INSERT INTO attempts (id, job, open, body) VALUES (?, ?, ?, ?)
@@ -106,10 +148,17 @@ params![
                 ],
             )?;
         }
-        for lease in changes.ended_attempts.iter().filter(|attempt| attempt.lease.is_some()) {
-            let job =
-                broker.job(lease.job).or_else(|| changes.ended_jobs.iter().find(|job| job.id == lease.job));
-            let first_line_only = job.and_then(|job| job.request.sweep).is_some_and(|search| search.first);
+        for lease in changes
+            .ended_attempts
+            .iter()
+            .filter(|attempt| attempt.lease.is_some())
+        {
+            let job = broker
+                .job(lease.job)
+                .or_else(|| changes.ended_jobs.iter().find(|job| job.id == lease.job));
+            let first_line_only = job
+                .and_then(|job| job.request.sweep)
+                .is_some_and(|search| search.first);
             self.settle_log(lease, first_line_only, broker.limits().log_bytes)?;
         }
         for record in &changes.records {
@@ -122,16 +171,26 @@ params![
     fn save_entries(&self, changes: &Changes, ledger: &Ledger) -> Result<()> {
         let entries = &changes.entries;
         entries.iter().try_for_each(|entry| self.add_entry(entry))?;
-        for account in
-            entries.iter().flat_map(|entry| entry.from.iter().chain([&entry.to])).collect::<BTreeSet<_>>()
+        for account in entries
+            .iter()
+            .flat_map(|entry| entry.from.iter().chain([&entry.to]))
+            .collect::<BTreeSet<_>>()
         {
             let Balance { available, held } = ledger.balance(account).unwrap_or_default();
             self.execute(
                 "UPDATE accounts SET available = ?, held = ? WHERE name = ?",
-                params![signed(available.millionths()), signed(held.millionths()), account.as_str()],
+                params![
+                    signed(available.millionths()),
+                    signed(held.millionths()),
+                    account.as_str()
+                ],
             )?;
         }
-        for job in entries.iter().filter_map(|entry| entry.job).collect::<BTreeSet<_>>() {
+        for job in entries
+            .iter()
+            .filter_map(|entry| entry.job)
+            .collect::<BTreeSet<_>>()
+        {
             match ledger.hold_of(job) {
                 Some(Hold { payer, left }) => self.execute(
                     "REPLACE INTO holds (job, payer, amount) VALUES (?, ?, ?)",

@@ -43,7 +43,12 @@ impl Links {
         answer
     }
 
-    pub fn download(&self, client: &Client, path: &str, file: &mut std::fs::File) -> anyhow::Result<()> {
+    pub fn download(
+        &self,
+        client: &Client,
+        path: &str,
+        file: &mut std::fs::File,
+    ) -> anyhow::Result<()> {
         let seconds = self.watch(timed(|| client.download(path, file)))?;
         let bytes = file.metadata()?.len();
         if bytes >= SMALLEST_TRANSFER {
@@ -68,7 +73,9 @@ impl Links {
     /// Takes back those that did not arrive.
     pub fn put_back(&self, crossings: Vec<Crossing>) {
         let newer = std::mem::replace(&mut *self.lock(), crossings);
-        newer.into_iter().for_each(|crossing| self.note(crossing.peer, crossing.kind));
+        newer
+            .into_iter()
+            .for_each(|crossing| self.note(crossing.peer, crossing.kind));
     }
 
     /// Probes the broker, and the peers that it last named. `on_news` is called once a link's throughput is known.
@@ -84,7 +91,8 @@ impl Links {
             if is_due(broker.round_trip, BETWEEN_ROUND_TRIPS) {
                 let fetch = |bytes| {
                     Ok(self.watch(
-                        client.download(&format!("/agent/probe?bytes={bytes}"), &mut std::io::sink()),
+                        client
+                            .download(&format!("/agent/probe?bytes={bytes}"), &mut std::io::sink()),
                     )?)
                 };
                 if self.probe(None, &mut broker, fetch).unwrap_or(false) {
@@ -92,12 +100,18 @@ impl Links {
                     self.probe_upwards(client).ok();
                 }
             }
-            for Peer { site, address, pass } in peers.into_iter().take(MOST_PEERS) {
+            for Peer {
+                site,
+                address,
+                pass,
+            } in peers.into_iter().take(MOST_PEERS)
+            {
                 let tried = tried.entry(site.clone()).or_default();
                 if is_due(tried.round_trip, BETWEEN_ROUND_TRIPS) {
                     tried.round_trip = Some(Instant::now());
-                    let probed = peers::Call::open(address, &pass)
-                        .and_then(|mut call| self.probe(Some(&site), tried, |bytes| call.fetch(bytes)));
+                    let probed = peers::Call::open(address, &pass).and_then(|mut call| {
+                        self.probe(Some(&site), tried, |bytes| call.fetch(bytes))
+                    });
                     match probed {
                         Ok(true) => on_news(),
                         Ok(false) => {}
@@ -133,7 +147,9 @@ impl Links {
         let (bytes, seconds) = doubling(|bytes| {
             let zeros = tempfile::tempfile()?;
             zeros.set_len(bytes)?;
-            Ok(self.watch(client.upload::<IgnoredAny>("/agent/probe", zeros)).map(drop)?)
+            Ok(self
+                .watch(client.upload::<IgnoredAny>("/agent/probe", zeros))
+                .map(drop)?)
         })?;
         self.note(None, CrossingKind::Sent { bytes, seconds });
         Ok(())

@@ -31,7 +31,10 @@ pub fn listen(port: u16, broker_url: &str) -> anyhow::Result<Probed> {
     };
     let listener = TcpListener::bind(&hosts.map(|host| SocketAddr::new(host, port))[..])
         .with_context(|| format!("cannot listen on port {port}; choose another `--probe-port`"))?;
-    let probed = Probed { port: listener.local_addr()?.port(), pass: random_hex()? };
+    let probed = Probed {
+        port: listener.local_addr()?.port(),
+        pass: random_hex()?,
+    };
     let pass = probed.pass.clone();
     std::thread::Builder::new().spawn(move || {
         for stream in listener.incoming() {
@@ -46,7 +49,10 @@ pub fn listen(port: u16, broker_url: &str) -> anyhow::Result<Probed> {
 
 impl Call {
     pub fn open(address: SocketAddr, pass: &str) -> anyhow::Result<Self> {
-        let mut call = Self::new(TcpStream::connect_timeout(&address, GREETING * 3)?, LONGEST_CALL)?;
+        let mut call = Self::new(
+            TcpStream::connect_timeout(&address, GREETING * 3)?,
+            LONGEST_CALL,
+        )?;
         call.write_all(pass.as_bytes())?;
         Ok(call)
     }
@@ -60,7 +66,10 @@ impl Call {
 
     fn new(stream: TcpStream, patience: Duration) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self { stream, until: Instant::now() + patience })
+        Ok(Self {
+            stream,
+            until: Instant::now() + patience,
+        })
     }
 
     fn answer(mut self, pass: &str) -> io::Result<()> {
@@ -76,7 +85,9 @@ impl Call {
             let mut size = [0; 4];
             self.read_exact(&mut size)?;
             let bytes = u64::from(u32::from_be_bytes(size));
-            let Some(left) = allowance.checked_sub(bytes) else { break };
+            let Some(left) = allowance.checked_sub(bytes) else {
+                break;
+            };
             allowance = left;
             io::copy(&mut io::repeat(0).take(bytes + 1), &mut self)?;
         }
@@ -114,7 +125,8 @@ mod tests {
     #[test]
     fn only_a_bounded_probe_that_brings_the_pass_is_answered() {
         let Probed { port, pass } = listen(0, "http://127.0.0.1:1").unwrap();
-        let fetch = |pass: &str, bytes| Call::open((Ipv4Addr::LOCALHOST, port).into(), pass)?.fetch(bytes);
+        let fetch =
+            |pass: &str, bytes| Call::open((Ipv4Addr::LOCALHOST, port).into(), pass)?.fetch(bytes);
         assert!(fetch(&"0".repeat(pass.len()), 0).is_err());
         assert!(fetch(&pass, LARGEST_PROBE * 2 + 1).is_err());
         fetch(&pass, LARGEST_PROBE).unwrap();

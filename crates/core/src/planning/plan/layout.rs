@@ -23,30 +23,59 @@ impl Plan {
                 }
             }
         }
-        let until = |end| Period { start: now, end: if end > now { end } else { now + OVERDUE } };
+        let until = |end| Period {
+            start: now,
+            end: if end > now { end } else { now + OVERDUE },
+        };
         for job in &schedule.running {
             for share in &job.shares {
-                let longest = longest.get(share.machine as usize).copied().flatten().unwrap_or(UNLIMITED);
+                let longest = longest
+                    .get(share.machine as usize)
+                    .copied()
+                    .flatten()
+                    .unwrap_or(UNLIMITED);
                 let period = until(job.until.unwrap_or(now + longest));
                 self.timeline.take(share.machine, period, share.resources);
-                self.gpu_types.apply(share, job.gpu_type.as_deref(), period, Timeline::take);
+                self.gpu_types
+                    .apply(share, job.gpu_type.as_deref(), period, Timeline::take);
                 self.running.push((period, share.resources.cpus.into()));
             }
             if let Some(attempt) = job.attempt {
                 let period = job.until.map(until).unwrap_or_default();
                 let (shares, gpu_type) = (job.shares.clone(), job.gpu_type.clone());
-                self.listed.insert(attempt, Slot { period, shares, gpu_type, ..Slot::default() });
+                self.listed.insert(
+                    attempt,
+                    Slot {
+                        period,
+                        shares,
+                        gpu_type,
+                        ..Slot::default()
+                    },
+                );
             }
         }
         for (place, quota) in (0..).zip(&schedule.quotas) {
-            self.allowance.take(place, until(quota.free_at.unwrap_or(now + Span::DAY)), allowed(quota.used));
+            self.allowance.take(
+                place,
+                until(quota.free_at.unwrap_or(now + Span::DAY)),
+                allowed(quota.used),
+            );
         }
-        for (place, _) in (0..).zip(&schedule.inventory.machines).filter(|(_, machine)| machine.down) {
+        for (place, _) in (0..)
+            .zip(&schedule.inventory.machines)
+            .filter(|(_, machine)| machine.down)
+        {
             self.withhold(place, until(Instant::NEVER));
         }
         for reservation in schedule.reservations.iter().chain(&schedule.powered_down) {
             for &machine in &reservation.machines {
-                self.withhold(machine, Period { start: reservation.start, end: reservation.end });
+                self.withhold(
+                    machine,
+                    Period {
+                        start: reservation.start,
+                        end: reservation.end,
+                    },
+                );
             }
         }
     }
@@ -63,37 +92,68 @@ impl Plan {
         self.gaps = gaps;
 
         // A new job is looked at once the queue is shorter than the engine's depth.
-        let depth = self.inventory.traits.depth.map_or(usize::MAX, |depth| depth.max(1) as usize);
+        let depth = self
+            .inventory
+            .traits
+            .depth
+            .map_or(usize::MAX, |depth| depth.max(1) as usize);
         let must_start = (pending.len() + 1).saturating_sub(depth);
         if must_start == 0 {
             return;
         }
         starts.sort_unstable();
-        let cpus: f64 = self.inventory.machines.iter().map(|machine| f64::from(machine.capacity.cpus)).sum();
+        let cpus: f64 = self
+            .inventory
+            .machines
+            .iter()
+            .map(|machine| f64::from(machine.capacity.cpus))
+            .sum();
         let unplanned = back.iter().take(must_start.saturating_sub(front.len()));
         let work = unplanned.map(|job| {
             self.limit_of(job).secs_f64()
                 * job.shape.total_cpus() as f64
                 * f64::from(job.array_tasks.unwrap_or(1))
         });
-        let last_start = starts.iter().take(must_start).next_back().copied().unwrap_or(now);
+        let last_start = starts
+            .iter()
+            .take(must_start)
+            .next_back()
+            .copied()
+            .unwrap_or(now);
         let reached_at = last_start + Span::from_secs_f64(work.sum::<f64>() / cpus.max(1.0));
 
         let partitions = &self.inventory.partitions;
-        let queued_in: BTreeSet<u32> = pending.iter().flat_map(|job| &job.partitions).copied().collect();
-        let queued_in = queued_in.iter().filter_map(|&place| partitions.get(place as usize));
-        let wanted: BTreeSet<u32> = queued_in.flat_map(|partition| &partition.machines).copied().collect();
+        let queued_in: BTreeSet<u32> = pending
+            .iter()
+            .flat_map(|job| &job.partitions)
+            .copied()
+            .collect();
+        let queued_in = queued_in
+            .iter()
+            .filter_map(|&place| partitions.get(place as usize));
+        let wanted: BTreeSet<u32> = queued_in
+            .flat_map(|partition| &partition.machines)
+            .copied()
+            .collect();
         for (partition, reached) in partitions.iter().zip(&mut self.reached_at) {
-            if partition.machines.iter().any(|machine| wanted.contains(machine)) {
+            if partition
+                .machines
+                .iter()
+                .any(|machine| wanted.contains(machine))
+            {
                 *reached = reached_at;
             }
         }
     }
 
     fn limit_of(&self, job: &Pending) -> Span {
-        let partition =
-            job.partitions.first().and_then(|&place| self.inventory.partitions.get(place as usize));
-        job.limit.or(partition.and_then(|partition| partition.max_time)).unwrap_or(UNLIMITED)
+        let partition = job
+            .partitions
+            .first()
+            .and_then(|&place| self.inventory.partitions.get(place as usize));
+        job.limit
+            .or(partition.and_then(|partition| partition.max_time))
+            .unwrap_or(UNLIMITED)
     }
 
     /// Puts one queued job on the timeline, and returns its start.
@@ -102,17 +162,26 @@ impl Plan {
         if let Some(tasks @ 2..) = job.array_tasks {
             return self.lay_out_array(job, tasks, limit, now);
         }
-        let planned = job.planned.as_ref().filter(|planned| !planned.machines.is_empty());
+        let planned = job
+            .planned
+            .as_ref()
+            .filter(|planned| !planned.machines.is_empty());
         let slot = match planned {
             Some(planned) if self.inventory.traits.plans_whole_machines => {
                 self.as_planned(job, planned, limit, now)
             }
             _ => {
-                let routes =
-                    job.partitions.iter().map(|&partition| Route { partition, association: job.association });
+                let routes = job.partitions.iter().map(|&partition| Route {
+                    partition,
+                    association: job.association,
+                });
                 let slots = routes.filter_map(|route| self.fit(route, &job.shape, limit, now, now));
                 let mut slot = slots.min_by_key(|slot| slot.period.start)?;
-                slot.period.start = slot.period.start.round_down(self.inventory.traits.resolution).max(now);
+                slot.period.start = slot
+                    .period
+                    .start
+                    .round_down(self.inventory.traits.resolution)
+                    .max(now);
                 slot
             }
         };
@@ -135,18 +204,39 @@ impl Plan {
                 .stretches(machine, now)
                 .take_while(|next| next.period.start <= start + resolution);
             let before: Vec<_> = before.collect();
-            let last_rise = before.windows(2).rfind(|pair| !pair[0].free.holds(pair[1].free))?;
+            let last_rise = before
+                .windows(2)
+                .rfind(|pair| !pair[0].free.holds(pair[1].free))?;
             Some(last_rise[1].period.start)
         });
-        let blocked_from = frees_up.max().map_or(start, |end| end.min(start)).round_down(resolution).max(now);
-        let cpus = job.shape.total_cpus().div_ceil(planned.machines.len() as u64).min(u32::MAX.into()) as u32;
-        let resources = Resources { cpus, memory_mb: 0, gpus: job.shape.gpus };
+        let blocked_from = frees_up
+            .max()
+            .map_or(start, |end| end.min(start))
+            .round_down(resolution)
+            .max(now);
+        let cpus = job
+            .shape
+            .total_cpus()
+            .div_ceil(planned.machines.len() as u64)
+            .min(u32::MAX.into()) as u32;
+        let resources = Resources {
+            cpus,
+            memory_mb: 0,
+            gpus: job.shape.gpus,
+        };
         Slot {
             partition: job.partitions.first().copied().unwrap_or_default(),
             association: job.association,
             gpu_type: job.shape.gpu_type.clone(),
-            period: Period { start: blocked_from, end: start + limit },
-            shares: planned.machines.iter().map(|&machine| Share { machine, resources }).collect(),
+            period: Period {
+                start: blocked_from,
+                end: start + limit,
+            },
+            shares: planned
+                .machines
+                .iter()
+                .map(|&machine| Share { machine, resources })
+                .collect(),
             blocks_machines: true,
             ..Slot::default()
         }
@@ -154,25 +244,44 @@ impl Plan {
 
     /// An engine tells the plan of an array's last task alone. So each machine is cut where a task
     /// could first fit on it, for as many rounds as the array needs.
-    fn lay_out_array(&mut self, job: &Pending, tasks: u32, limit: Span, now: Instant) -> Option<Instant> {
+    fn lay_out_array(
+        &mut self,
+        job: &Pending,
+        tasks: u32,
+        limit: Span,
+        now: Instant,
+    ) -> Option<Instant> {
         let mut first_fits = BTreeSet::new();
         let mut side_by_side = 1;
-        for partition in
-            job.partitions.iter().filter_map(|&place| self.inventory.partitions.get(place as usize))
+        for partition in job
+            .partitions
+            .iter()
+            .filter_map(|&place| self.inventory.partitions.get(place as usize))
         {
             let demand = Demand::new(&job.shape, partition, &self.inventory);
             side_by_side = side_by_side.max(demand.side_by_side());
             for &machine in &partition.machines {
-                let enough = |free| demand.tasks_on(machine, free) >= demand.least_tasks_on_a_machine();
-                let start = self.timeline.first_fit(machine, Period::onwards(now), limit, enough);
+                let enough =
+                    |free| demand.tasks_on(machine, free) >= demand.least_tasks_on_a_machine();
+                let start = self
+                    .timeline
+                    .first_fit(machine, Period::onwards(now), limit, enough);
                 first_fits.extend(start.map(|start| (start, machine)));
             }
         }
         let rounds = tasks.div_ceil(side_by_side);
         for &(start, machine) in &first_fits {
             let blocked_from = start.round_down(self.inventory.traits.resolution).max(now);
-            self.block(machine, Period { start: blocked_from, end: start + limit * rounds });
+            self.block(
+                machine,
+                Period {
+                    start: blocked_from,
+                    end: start + limit * rounds,
+                },
+            );
         }
-        first_fits.first().map(|(start, _)| *start + limit * (rounds - 1))
+        first_fits
+            .first()
+            .map(|(start, _)| *start + limit * (rounds - 1))
     }
 }

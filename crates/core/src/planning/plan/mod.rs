@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use self::gpu_types::GpuTypes;
 use crate::model::request::Shape;
-use crate::model::schedule::{Counted, Inventory, Quota, Reservation, Resources, Route, Schedule, Share};
+use crate::model::schedule::{
+    Counted, Inventory, Quota, Reservation, Resources, Route, Schedule, Share,
+};
 use crate::planning::fit::Demand;
 use crate::planning::timeline::{Period, Timeline};
 use crate::{AttemptId, Instant, Span};
@@ -74,17 +76,26 @@ impl Slot {
     }
 
     pub fn cpus(&self) -> u64 {
-        self.shares.iter().map(|share| u64::from(share.resources.cpus)).sum()
+        self.shares
+            .iter()
+            .map(|share| u64::from(share.resources.cpus))
+            .sum()
     }
 
     pub fn route(&self) -> Route {
-        Route { partition: self.partition, association: self.association }
+        Route {
+            partition: self.partition,
+            association: self.association,
+        }
     }
 
     fn counts_as(&self, counted: Counted) -> Resources {
         let minutes = (self.period.end - self.period.start).count_of(Span::MINUTE);
         let sum = |of: fn(Resources) -> u64| {
-            self.shares.iter().map(|share| of(share.resources)).fold(0, u64::saturating_add)
+            self.shares
+                .iter()
+                .map(|share| of(share.resources))
+                .fold(0, u64::saturating_add)
         };
         allowed(match counted {
             Counted::Jobs => (!self.shares.is_empty() || self.in_pilot).into(),
@@ -99,7 +110,10 @@ impl Slot {
 }
 
 fn allowed(amount: u64) -> Resources {
-    Resources { memory_mb: amount, ..Resources::default() }
+    Resources {
+        memory_mb: amount,
+        ..Resources::default()
+    }
 }
 
 impl Plan {
@@ -107,7 +121,11 @@ impl Plan {
         let inventory = schedule.inventory.clone();
         let mut plan = Self {
             timeline: Timeline::new(inventory.machines.iter().map(|machine| machine.capacity)),
-            listed: schedule.pending.iter().filter_map(|job| Some((job.attempt?, Slot::default()))).collect(),
+            listed: schedule
+                .pending
+                .iter()
+                .filter_map(|job| Some((job.attempt?, Slot::default())))
+                .collect(),
             gpu_types: GpuTypes::new(&inventory.machines),
             out_of_line: schedule.out_of_line.iter().copied().collect(),
             running: Vec::new(),
@@ -117,7 +135,12 @@ impl Plan {
             reached_at: vec![now; inventory.partitions.len()],
             quotas: schedule.quotas.clone(),
             allowance: Timeline::new(schedule.quotas.iter().map(|quota| allowed(quota.limit))),
-            reservations: schedule.reservations.iter().filter(|found| found.end > now).cloned().collect(),
+            reservations: schedule
+                .reservations
+                .iter()
+                .filter(|found| found.end > now)
+                .cloned()
+                .collect(),
             inventory,
         };
         plan.lay_out_the_present(schedule, now);
@@ -151,7 +174,10 @@ impl Plan {
                 from = from.max(self.allowance.first_fit(place, starts, length, enough)?);
             }
             if from <= slot.period.start {
-                let gaps = self.gaps.as_ref().filter(|_| may_pass && slot.period.start > now);
+                let gaps = self
+                    .gaps
+                    .as_ref()
+                    .filter(|_| may_pass && slot.period.start > now);
                 let gap_at = gaps
                     .and_then(|gaps| self.first_period(gaps, route, shape, length, now))
                     .map(|period| period.start)
@@ -159,7 +185,10 @@ impl Plan {
                 let gap = gaps
                     .filter(|_| self.fills_gaps && gap_at == Some(now))
                     .and_then(|gaps| self.fit_on(gaps, route, shape, length, now));
-                return Some(Slot { gap_at, ..gap.unwrap_or(slot) });
+                return Some(Slot {
+                    gap_at,
+                    ..gap.unwrap_or(slot)
+                });
             }
         }
     }
@@ -176,7 +205,10 @@ impl Plan {
         if self.quotas_of(route).next().is_some() || self.fills_gaps && from <= now {
             return Some(self.earliest(route, shape, limit, from, now)?.period);
         }
-        let (length, from) = (self.length(limit), from.max(self.reached_at(route.partition)));
+        let (length, from) = (
+            self.length(limit),
+            from.max(self.reached_at(route.partition)),
+        );
         self.first_period(&self.timeline, route, shape, length, from)
     }
 
@@ -205,24 +237,37 @@ impl Plan {
         let slot = self.listed.remove(&attempt);
         // What is given back may never have been among the gaps.
         let gaps = self.gaps.take();
-        slot.iter().for_each(|slot| self.apply(slot, Timeline::give));
+        slot.iter()
+            .for_each(|slot| self.apply(slot, Timeline::give));
         self.gaps = gaps;
         slot.is_some()
     }
 
     /// When a job that joins a partition's queue now will first be looked at.
     pub fn reached_at(&self, partition: u32) -> Instant {
-        self.reached_at.get(partition as usize).copied().unwrap_or(Instant::NEVER)
+        self.reached_at
+            .get(partition as usize)
+            .copied()
+            .unwrap_or(Instant::NEVER)
     }
 
     /// What a partition's quotas allow one more job of the usual association throughout a period.
     pub fn allowed(&self, partition: u32, counted: Counted, period: Period) -> u64 {
-        let quotas = self.quotas_of(partition.into()).filter(|(_, quota)| quota.counts == counted);
-        quotas.map(|(place, _)| self.allowance.free(place, period).memory_mb).min().unwrap_or(u64::MAX)
+        let quotas = self
+            .quotas_of(partition.into())
+            .filter(|(_, quota)| quota.counts == counted);
+        quotas
+            .map(|(place, _)| self.allowance.free(place, period).memory_mb)
+            .min()
+            .unwrap_or(u64::MAX)
     }
 
     /// The instants after `now` at which a partition's quotas change.
-    pub fn quota_changes(&self, partition: u32, now: Instant) -> impl Iterator<Item = Instant> + '_ {
+    pub fn quota_changes(
+        &self,
+        partition: u32,
+        now: Instant,
+    ) -> impl Iterator<Item = Instant> + '_ {
         let stretches = self
             .quotas_of(partition.into())
             .flat_map(move |(place, _)| self.allowance.stretches(place, now).skip(1));
@@ -230,7 +275,13 @@ impl Plan {
     }
 
     /// A quota that the job exceeds by itself.
-    pub fn exceeded_quota(&self, route: Route, shape: &Shape, limit: Span, now: Instant) -> Option<&Quota> {
+    pub fn exceeded_quota(
+        &self,
+        route: Route,
+        shape: &Shape,
+        limit: Span,
+        now: Instant,
+    ) -> Option<&Quota> {
         self.quotas_of(route).next()?;
         let slot = self.fit(route, shape, self.length(limit), now, now)?;
         let mut quotas = self.quotas_of(route).map(|(_, quota)| quota);
@@ -238,16 +289,23 @@ impl Plan {
     }
 
     pub fn is_reserved_before(&self, time: Instant) -> bool {
-        self.reservations.iter().any(|reservation| reservation.start < time)
+        self.reservations
+            .iter()
+            .any(|reservation| reservation.start < time)
     }
 
     /// The places of the machines that are down, or reserved at any time in a period.
     pub fn out_of_service(&self, period: Period) -> BTreeSet<u32> {
-        let down =
-            (0..).zip(&self.inventory.machines).filter(|(_, machine)| machine.down).map(|(place, _)| place);
-        let overlapping =
-            self.reservations.iter().filter(|found| found.start < period.end && found.end > period.start);
-        down.chain(overlapping.flat_map(|found| found.machines.iter().copied())).collect()
+        let down = (0..)
+            .zip(&self.inventory.machines)
+            .filter(|(_, machine)| machine.down)
+            .map(|(place, _)| place);
+        let overlapping = self
+            .reservations
+            .iter()
+            .filter(|found| found.start < period.end && found.end > period.start);
+        down.chain(overlapping.flat_map(|found| found.machines.iter().copied()))
+            .collect()
     }
 
     pub fn free_cpus(&self, at: Instant) -> u64 {
@@ -267,10 +325,19 @@ impl Plan {
     }
 
     fn quotas_of(&self, route: Route) -> impl Iterator<Item = (u32, &Quota)> {
-        (0..).zip(&self.quotas).filter(move |(_, quota)| quota.holds_for(route))
+        (0..)
+            .zip(&self.quotas)
+            .filter(move |(_, quota)| quota.holds_for(route))
     }
 
-    fn fit(&self, route: Route, shape: &Shape, length: Span, from: Instant, now: Instant) -> Option<Slot> {
+    fn fit(
+        &self,
+        route: Route,
+        shape: &Shape,
+        length: Span,
+        from: Instant,
+        now: Instant,
+    ) -> Option<Slot> {
         let slot = self.fit_on(&self.timeline, route, shape, length, from)?;
         Some(Slot {
             blocks_machines: self.inventory.traits.plans_whole_machines && slot.period.start > now,
@@ -286,7 +353,10 @@ impl Plan {
         length: Span,
         from: Instant,
     ) -> Option<Slot> {
-        let (demand, timeline) = (self.demand(route, shape)?, self.gpu_types.narrow(timeline, shape, from));
+        let (demand, timeline) = (
+            self.demand(route, shape)?,
+            self.gpu_types.narrow(timeline, shape, from),
+        );
         let period = demand.first_period(&timeline, from, length)?;
         Some(Slot {
             partition: route.partition,
@@ -306,36 +376,61 @@ impl Plan {
         length: Span,
         from: Instant,
     ) -> Option<Period> {
-        self.demand(route, shape)?.first_period(&self.gpu_types.narrow(timeline, shape, from), from, length)
+        self.demand(route, shape)?.first_period(
+            &self.gpu_types.narrow(timeline, shape, from),
+            from,
+            length,
+        )
     }
 
     fn demand<'a>(&'a self, route: Route, shape: &'a Shape) -> Option<Demand<'a>> {
-        Some(Demand::new(shape, self.inventory.partitions.get(route.partition as usize)?, &self.inventory))
+        Some(Demand::new(
+            shape,
+            self.inventory.partitions.get(route.partition as usize)?,
+            &self.inventory,
+        ))
     }
 
     fn apply(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
         for share in &slot.shares {
-            let resources = if slot.blocks_machines { self.capacity(share.machine) } else { share.resources };
+            let resources = if slot.blocks_machines {
+                self.capacity(share.machine)
+            } else {
+                share.resources
+            };
             change(&mut self.timeline, share.machine, slot.period, resources);
-            self.gpu_types.apply(share, slot.gpu_type.as_deref(), slot.period, change);
-            self.gaps.iter_mut().for_each(|gaps| change(gaps, share.machine, slot.period, resources));
+            self.gpu_types
+                .apply(share, slot.gpu_type.as_deref(), slot.period, change);
+            self.gaps
+                .iter_mut()
+                .for_each(|gaps| change(gaps, share.machine, slot.period, resources));
         }
     }
 
     fn count(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
         for (place, quota) in (0..).zip(&self.quotas) {
             if quota.holds_for(slot.route()) {
-                change(&mut self.allowance, place, slot.period, slot.counts_as(quota.counts));
+                change(
+                    &mut self.allowance,
+                    place,
+                    slot.period,
+                    slot.counts_as(quota.counts),
+                );
             }
         }
     }
 
     fn capacity(&self, machine: u32) -> Resources {
-        self.inventory.machines.get(machine as usize).map(|machine| machine.capacity).unwrap_or_default()
+        self.inventory
+            .machines
+            .get(machine as usize)
+            .map(|machine| machine.capacity)
+            .unwrap_or_default()
     }
 
     pub(crate) fn withhold(&mut self, machine: u32, period: Period) {
-        self.withheld.push((period, self.capacity(machine).cpus.into()));
+        self.withheld
+            .push((period, self.capacity(machine).cpus.into()));
         self.block(machine, period);
     }
 

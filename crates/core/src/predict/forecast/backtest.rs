@@ -73,9 +73,15 @@ pub fn replay(lives: &[Life]) -> Vec<Expected> {
     let mut forecaster = Forecaster::default();
     let mut expected = vec![Expected::default(); lives.len()];
     for (time, moment, place) in moments(lives) {
-        if let Some(forecast) = forecaster.witness(place.into(), &lives[place as usize], moment, time) {
+        if let Some(forecast) =
+            forecaster.witness(place.into(), &lives[place as usize], moment, time)
+        {
             let (runtime, wait) = (forecast.run_time.likely, forecast.wait);
-            expected[place as usize] = Expected { runtime, wait: wait.median(), wait_bound: wait.bound() };
+            expected[place as usize] = Expected {
+                runtime,
+                wait: wait.median(),
+                wait_bound: wait.bound(),
+            };
         }
     }
     expected
@@ -93,16 +99,22 @@ pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
             Moment::Submit if submitted < lives.len() / 8 => submitted += 1,
             Moment::Submit => {
                 if let Some(actual) = life.runtime.filter(|runtime| *runtime > Span::ZERO) {
-                    let forecasts = [Some(expected.runtime), Some(last_two.forecast(user, limit)), limit];
+                    let forecasts = [
+                        Some(expected.runtime),
+                        Some(last_two.forecast(user, limit)),
+                        limit,
+                    ];
                     run_times
                         .iter_mut()
                         .zip(forecasts)
                         .for_each(|(pairs, forecast)| pairs.extend(forecast.zip(Some(actual))));
                 }
-                let percentile =
-                    sorted_waits.get((sorted_waits.len() * 95).div_ceil(100).saturating_sub(1)).copied();
-                for (pairs, bound) in
-                    bounds.iter_mut().zip([expected.wait_bound, percentile.unwrap_or_default()])
+                let percentile = sorted_waits
+                    .get((sorted_waits.len() * 95).div_ceil(100).saturating_sub(1))
+                    .copied();
+                for (pairs, bound) in bounds
+                    .iter_mut()
+                    .zip([expected.wait_bound, percentile.unwrap_or_default()])
                 {
                     pairs.extend(life.start.map(|start| (bound, start - life.submit)));
                 }
@@ -111,8 +123,9 @@ pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
                 let wait = time - life.submit;
                 last_waits.push_back(wait);
                 sorted_waits.insert(sorted_waits.partition_point(|other| *other < wait), wait);
-                if let Some(oldest) =
-                    (last_waits.len() > LAST_WAITS).then(|| last_waits.pop_front()).flatten()
+                if let Some(oldest) = (last_waits.len() > LAST_WAITS)
+                    .then(|| last_waits.pop_front())
+                    .flatten()
                 {
                     sorted_waits.remove(sorted_waits.partition_point(|other| *other < oldest));
                 }
@@ -125,7 +138,9 @@ pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
         }
     }
     let [forecast, last_two, request] = run_times.map(|pairs| {
-        let accuracy = mean(&pairs, |forecast, actual| forecast.min(actual) / forecast.max(actual))?;
+        let accuracy = mean(&pairs, |forecast, actual| {
+            forecast.min(actual) / forecast.max(actual)
+        })?;
         Some(RunTimeScore {
             accuracy,
             mean_error_s: mean(&pairs, |forecast, actual| (forecast - actual).abs())?,
@@ -135,13 +150,25 @@ pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
         let coverage = mean(&pairs, |bound, wait| f64::from(u8::from(wait <= bound)))?;
         Some(BoundScore {
             coverage,
-            pinball_loss_s: mean(&pairs, |bound, wait| (0.95 * (wait - bound)).max(0.05 * (bound - wait)))?,
+            pinball_loss_s: mean(&pairs, |bound, wait| {
+                (0.95 * (wait - bound)).max(0.05 * (bound - wait))
+            })?,
         })
     });
-    Scores { jobs: lives.len(), forecast, last_two, request, bound, recent_percentile }
+    Scores {
+        jobs: lives.len(),
+        forecast,
+        last_two,
+        request,
+        bound,
+        recent_percentile,
+    }
 }
 
 fn mean(pairs: &[(Span, Span)], of: impl Fn(f64, f64) -> f64) -> Option<f64> {
-    let sum: f64 = pairs.iter().map(|(forecast, actual)| of(forecast.secs_f64(), actual.secs_f64())).sum();
+    let sum: f64 = pairs
+        .iter()
+        .map(|(forecast, actual)| of(forecast.secs_f64(), actual.secs_f64()))
+        .sum();
     (!pairs.is_empty()).then(|| sum / pairs.len() as f64)
 }

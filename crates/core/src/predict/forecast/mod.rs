@@ -80,7 +80,9 @@ pub struct Life {
 /// FNV-1a, which is the same on every machine and in every release.
 pub fn hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
     const BASIS: u64 = 0xcbf2_9ce4_8422_2325;
-    bytes.into_iter().fold(BASIS, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)) ^ BASIS
+    bytes.into_iter().fold(BASIS, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    }) ^ BASIS
 }
 
 impl Sketch {
@@ -107,10 +109,22 @@ impl Life {
             limit: record.time_limit.filter(|limit| *limit > Span::ZERO),
             ..Sketch::new(&record.user, &record.name, &record.queue)
         };
-        let start = record.start.or(record.runtime.map(|_| submit)).map(|start| start.max(submit));
-        let end = record.end.or(start.zip(record.runtime).map(|(start, runtime)| start + runtime));
+        let start = record
+            .start
+            .or(record.runtime.map(|_| submit))
+            .map(|start| start.max(submit));
+        let end = record.end.or(start
+            .zip(record.runtime)
+            .map(|(start, runtime)| start + runtime));
         let end = end.map(|end| end.max(start.unwrap_or(submit)));
-        Some(Self { sketch, submit, start, end, runtime: record.runtime, fate: record.state })
+        Some(Self {
+            sketch,
+            submit,
+            start,
+            end,
+            runtime: record.runtime,
+            fate: record.state,
+        })
     }
 }
 
@@ -118,9 +132,14 @@ impl Life {
 /// is told nothing, since the order within it is unknown.
 pub fn moments(lives: &[Life]) -> Vec<(Instant, Moment, u32)> {
     let each = (0..).zip(lives).flat_map(|(place, life)| {
-        let times =
-            [(Some(life.submit), Moment::Submit), (life.start, Moment::Start), (life.end, Moment::End)];
-        times.into_iter().filter_map(move |(time, moment)| Some((time?, moment, place)))
+        let times = [
+            (Some(life.submit), Moment::Submit),
+            (life.start, Moment::Start),
+            (life.end, Moment::End),
+        ];
+        times
+            .into_iter()
+            .filter_map(move |(time, moment)| Some((time?, moment, place)))
     });
     let mut moments: Vec<_> = each.collect();
     moments.sort_unstable();
@@ -136,7 +155,12 @@ impl Forecaster {
     /// What a job submitted now could expect. Nothing is noted.
     pub fn forecast(&self, sketch: &Sketch, now: Instant) -> Forecast {
         let run_time = self.run_times.forecast(sketch, now);
-        Forecast { run_time, wait: self.waits.forecast(&self.state.features(sketch, run_time.mean, now)) }
+        Forecast {
+            run_time,
+            wait: self
+                .waits
+                .forecast(&self.state.features(sketch, run_time.mean, now)),
+        }
     }
 
     /// Whether it has seen enough waits for its forecasts of them to be shown.
@@ -157,7 +181,13 @@ impl Forecaster {
         let run_time = self.run_times.submit(serial, sketch, now);
         let features = self.state.features(&sketch, run_time.mean, now);
         let wait = self.waits.submit(serial, sketch.user, features, now);
-        let job = Open { serial, sketch, expected: run_time.mean, submit: now, start: None };
+        let job = Open {
+            serial,
+            sketch,
+            expected: run_time.mean,
+            submit: now,
+            start: None,
+        };
         self.state.submit(&job);
         self.open.insert(key, job);
         self.by_age.insert(serial, key);
@@ -176,7 +206,9 @@ impl Forecaster {
     /// `runtime` is absent for a job that never ran.
     pub fn end(&mut self, key: u64, runtime: Option<Span>, fate: Option<Fate>, now: Instant) {
         self.now = self.now.max(Some(now));
-        let Some(job) = self.open.remove(&key) else { return };
+        let Some(job) = self.open.remove(&key) else {
+            return;
+        };
         self.by_age.remove(&job.serial);
         self.state.end(&job);
         if job.start.is_none() {
@@ -186,7 +218,13 @@ impl Forecaster {
     }
 
     /// Takes one moment of a life, and returns the forecast if it is the first.
-    pub fn witness(&mut self, key: u64, life: &Life, moment: Moment, now: Instant) -> Option<Forecast> {
+    pub fn witness(
+        &mut self,
+        key: u64,
+        life: &Life,
+        moment: Moment,
+        now: Instant,
+    ) -> Option<Forecast> {
         match moment {
             Moment::Submit if !self.open.contains_key(&key) => {
                 return Some(self.submit(key, life.sketch, now));
@@ -202,7 +240,10 @@ impl Forecaster {
     pub fn learn(&mut self, records: &[Record]) {
         let keyed = records.iter().filter_map(|record| {
             let life = Life::of(record)?;
-            Some((hash(record.job.bytes().chain(life.submit.millis().to_le_bytes())), life))
+            Some((
+                hash(record.job.bytes().chain(life.submit.millis().to_le_bytes())),
+                life,
+            ))
         });
         let (keys, lives): (Vec<u64>, Vec<Life>) = keyed.unzip();
         for (time, moment, place) in moments(&lives) {

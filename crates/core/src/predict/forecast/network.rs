@@ -31,7 +31,9 @@ impl Network {
     /// One that gives `bias` for any features.
     pub fn new(bias: Outputs, random: &mut impl Rng) -> Self {
         Self {
-            into_hidden: std::array::from_fn(|_| std::array::from_fn(|_| random.random_range(-0.25..0.25))),
+            into_hidden: std::array::from_fn(|_| {
+                std::array::from_fn(|_| random.random_range(-0.25..0.25))
+            }),
             hidden_bias: [0.0; HIDDEN],
             into_outputs: [[0.0; OUTPUTS]; HIDDEN],
             direct: [[0.0; OUTPUTS]; FEATURES],
@@ -42,7 +44,11 @@ impl Network {
     pub fn pass(&self, features: &Features) -> Pass {
         let hidden = combine(self.hidden_bias, &self.into_hidden, features).map(|sum| sum.max(0.0));
         Pass {
-            outputs: combine(combine(self.bias, &self.direct, features), &self.into_outputs, &hidden),
+            outputs: combine(
+                combine(self.bias, &self.direct, features),
+                &self.into_outputs,
+                &hidden,
+            ),
             hidden,
         }
     }
@@ -51,14 +57,27 @@ impl Network {
     pub fn learn(&mut self, features: &Features, pass: &Pass, step: &Outputs) {
         let back: [f32; HIDDEN] = std::array::from_fn(|unit| match pass.hidden[unit] > 0.0 {
             true => {
-                self.into_outputs[unit].iter().zip(step).map(|(weight, step)| weight * step).sum::<f32>()
+                self.into_outputs[unit]
+                    .iter()
+                    .zip(step)
+                    .map(|(weight, step)| weight * step)
+                    .sum::<f32>()
                     * HIDDEN_GAIN
             }
             false => 0.0,
         });
-        self.into_outputs.iter_mut().zip(pass.hidden).for_each(|(weights, value)| add(weights, step, value));
-        self.direct.iter_mut().zip(features).for_each(|(weights, value)| add(weights, step, *value));
-        self.into_hidden.iter_mut().zip(features).for_each(|(weights, value)| add(weights, &back, *value));
+        self.into_outputs
+            .iter_mut()
+            .zip(pass.hidden)
+            .for_each(|(weights, value)| add(weights, step, value));
+        self.direct
+            .iter_mut()
+            .zip(features)
+            .for_each(|(weights, value)| add(weights, step, *value));
+        self.into_hidden
+            .iter_mut()
+            .zip(features)
+            .for_each(|(weights, value)| add(weights, &back, *value));
         add(&mut self.bias, step, 1.0);
         add(&mut self.hidden_bias, &back, 1.0);
     }
@@ -66,10 +85,18 @@ impl Network {
     /// Moves each weight a share of the way to the other's.
     pub fn approach(&mut self, other: &Self, share: f32) {
         let towards = |own: &mut [f32], other: &[f32]| {
-            own.iter_mut().zip(other).for_each(|(own, other)| *own += (other - *own) * share)
+            own.iter_mut()
+                .zip(other)
+                .for_each(|(own, other)| *own += (other - *own) * share)
         };
-        towards(self.into_hidden.as_flattened_mut(), other.into_hidden.as_flattened());
-        towards(self.into_outputs.as_flattened_mut(), other.into_outputs.as_flattened());
+        towards(
+            self.into_hidden.as_flattened_mut(),
+            other.into_hidden.as_flattened(),
+        );
+        towards(
+            self.into_outputs.as_flattened_mut(),
+            other.into_outputs.as_flattened(),
+        );
         towards(self.direct.as_flattened_mut(), other.direct.as_flattened());
         towards(&mut self.hidden_bias, &other.hidden_bias);
         towards(&mut self.bias, &other.bias);
@@ -81,11 +108,16 @@ fn combine<const IN: usize, const OUT: usize>(
     weights: &[[f32; OUT]; IN],
     values: &[f32; IN],
 ) -> [f32; OUT] {
-    weights.iter().zip(values).for_each(|(weights, value)| add(&mut sums, weights, *value));
+    weights
+        .iter()
+        .zip(values)
+        .for_each(|(weights, value)| add(&mut sums, weights, *value));
     sums
 }
 
 #[inline(always)]
 fn add<const N: usize>(sums: &mut [f32; N], agent_policy: &[f32; N], times: f32) {
-    sums.iter_mut().zip(agent_policy).for_each(|(sum, term)| *sum += term * times);
+    sums.iter_mut()
+        .zip(agent_policy)
+        .for_each(|(sum, term)| *sum += term * times);
 }

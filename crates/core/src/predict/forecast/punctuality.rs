@@ -11,8 +11,10 @@ use crate::Span;
 
 const INPUTS: usize = 7;
 /// With these, a job that fits the plan has a chance of 0.97, and one that does not has next to none.
-const PRIOR: [[f64; INPUTS]; 2] =
-    [[-3.5, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], [3.4761, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]];
+const PRIOR: [[f64; INPUTS]; 2] = [
+    [-3.5, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0],
+    [3.4761, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0],
+];
 const LEARNING_RATE: f64 = 0.02;
 /// Shorter spans are all alike to it.
 const GRAIN: Span = Span::from_secs(300);
@@ -38,18 +40,27 @@ pub struct Punctuality {
 
 impl Default for Punctuality {
     fn default() -> Self {
-        Self { weights: PRIOR, gaps_filled: 0.5 }
+        Self {
+            weights: PRIOR,
+            gaps_filled: 0.5,
+        }
     }
 }
 
 impl Prospect {
     fn inputs(&self, slack: Span) -> [f64; INPUTS] {
-        let margin =
-            |wait: Span| ((slack + GRAIN).secs_f64() / (wait + GRAIN).secs_f64()).ln().clamp(-3.0, 3.0);
-        let forecast = self.forecast.map_or(0.5, |wait| wait.chance_within(slack)).clamp(0.005, 0.995);
+        let margin = |wait: Span| {
+            ((slack + GRAIN).secs_f64() / (wait + GRAIN).secs_f64())
+                .ln()
+                .clamp(-3.0, 3.0)
+        };
+        let forecast = self
+            .forecast
+            .map_or(0.5, |wait| wait.chance_within(slack))
+            .clamp(0.005, 0.995);
         let length = ((slack + GRAIN).secs_f64() / 3600.0).ln() / 2.0;
-        let [fits_a_gap, is_open] =
-            [slack >= self.gap_wait, self.planned_wait == Span::ZERO].map(|holds| f64::from(u8::from(holds)));
+        let [fits_a_gap, is_open] = [slack >= self.gap_wait, self.planned_wait == Span::ZERO]
+            .map(|holds| f64::from(u8::from(holds)));
         [
             1.0,
             length,
@@ -88,7 +99,11 @@ impl Punctuality {
         let suffices = |slack| self.chance(prospect, Span::from_millis(slack)) >= chance;
         while high - low > 1 {
             let middle = low.midpoint(high);
-            *if suffices(middle) { &mut high } else { &mut low } = middle;
+            *if suffices(middle) {
+                &mut high
+            } else {
+                &mut low
+            } = middle;
         }
         suffices(high).then(|| Span::from_millis(high))
     }
@@ -102,18 +117,28 @@ impl Punctuality {
         slacks: impl Iterator<Item = Span>,
     ) {
         for slack in slacks.filter(|slack| started || *slack < waited) {
-            let (weights, inputs) =
-                (&mut self.weights[usize::from(slack >= prospect.planned_wait)], prospect.inputs(slack));
+            let (weights, inputs) = (
+                &mut self.weights[usize::from(slack >= prospect.planned_wait)],
+                prospect.inputs(slack),
+            );
             let error = f64::from(u8::from(waited <= slack)) - logistic(weights, inputs);
             weights
                 .iter_mut()
                 .zip(inputs)
                 .for_each(|(weight, input)| *weight += LEARNING_RATE * error * input);
-            weights[1..6].iter_mut().for_each(|weight| *weight = weight.max(0.0));
+            weights[1..6]
+                .iter_mut()
+                .for_each(|weight| *weight = weight.max(0.0));
         }
     }
 }
 
 fn logistic(weights: &[f64; INPUTS], inputs: [f64; INPUTS]) -> f64 {
-    1.0 / (1.0 + (-weights.iter().zip(inputs).map(|(weight, input)| weight * input).sum::<f64>()).exp())
+    1.0 / (1.0
+        + (-weights
+            .iter()
+            .zip(inputs)
+            .map(|(weight, input)| weight * input)
+            .sum::<f64>())
+        .exp())
 }

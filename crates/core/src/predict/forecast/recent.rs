@@ -11,7 +11,10 @@ pub struct Recent<V, const MOST: usize> {
 
 impl<V, const MOST: usize> Default for Recent<V, MOST> {
     fn default() -> Self {
-        Self { values: BTreeMap::new(), uses: 0 }
+        Self {
+            values: BTreeMap::new(),
+            uses: 0,
+        }
     }
 }
 

@@ -132,8 +132,18 @@ impl RunTimes {
         }
         self.lessons += usize::from(!proposals.is_empty());
         let pause = pause_scale(self.users.touch(sketch.user).submitted_at.replace(now), now);
-        self.open
-            .insert(key, Lesson { past: Past { sketch, submit: now, pause, ..Past::default() }, proposals });
+        self.open.insert(
+            key,
+            Lesson {
+                past: Past {
+                    sketch,
+                    submit: now,
+                    pause,
+                    ..Past::default()
+                },
+                proposals,
+            },
+        );
         forecast
     }
 
@@ -149,7 +159,9 @@ impl RunTimes {
 
     /// `runtime` is absent for a job that never ran.
     pub fn end(&mut self, key: u64, runtime: Option<Span>, fate: Option<Fate>, now: Instant) {
-        let Some(Lesson { past, proposals }) = self.open.remove(&key) else { return };
+        let Some(Lesson { past, proposals }) = self.open.remove(&key) else {
+            return;
+        };
         self.lessons -= usize::from(!proposals.is_empty());
         let user = self.users.touch(past.sketch.user);
         user.running.retain(|(other, ..)| *other != key);
@@ -159,12 +171,21 @@ impl RunTimes {
             Some(Fate::Cancelled) => 2,
             _ => 0,
         };
-        let past = Past { end: now, seconds: seconds(runtime).max(1.0), fate, ..past };
+        let past = Past {
+            end: now,
+            seconds: seconds(runtime).max(1.0),
+            fate,
+            ..past
+        };
         user.ended.truncate(KEPT - 1);
         user.ended.push_front(past);
         let alike = self.by_limit.touch(limit_key(&past.sketch));
         // One user's burst takes two places at most.
-        let own = alike.iter().enumerate().filter(|(_, other)| other.sketch.user == past.sketch.user).nth(1);
+        let own = alike
+            .iter()
+            .enumerate()
+            .filter(|(_, other)| other.sketch.user == past.sketch.user)
+            .nth(1);
         alike.remove(own.map_or(KEPT_BY_LIMIT - 1, |(place, _)| place));
         alike.push_front(past);
         self.learn(&proposals, past.seconds);
@@ -174,8 +195,9 @@ impl RunTimes {
     fn propose(&self, sketch: &Sketch, now: Instant) -> Vec<Proposal> {
         let nobody = User::default();
         let user = self.users.get(sketch.user).unwrap_or(&nobody);
-        let running_since =
-            |alike: &dyn Fn(&Sketch) -> bool| user.running.iter().find(|(_, other, _)| alike(other));
+        let running_since = |alike: &dyn Fn(&Sketch) -> bool| {
+            user.running.iter().find(|(_, other, _)| alike(other))
+        };
         let running = running_since(&|other| other == sketch)
             .or_else(|| running_since(&|other| other.limit == sketch.limit));
         let setting = Setting {
@@ -204,13 +226,18 @@ impl RunTimes {
             let rank = (age, ranks[nearness]);
             ranks[nearness] += 1;
             proposals.push(setting.proposal(
-                if nearness == 3 { Source::Twin } else { Source::Own },
+                if nearness == 3 {
+                    Source::Twin
+                } else {
+                    Source::Own
+                },
                 past,
                 past.seconds,
                 rank,
             ));
-            if let Some(limit) =
-                other.limit.filter(|_| other.limit != sketch.limit && sketch.limit.is_some() && rank.1 < 6)
+            if let Some(limit) = other
+                .limit
+                .filter(|_| other.limit != sketch.limit && sketch.limit.is_some() && rank.1 < 6)
             {
                 proposals.push(setting.proposal(
                     Source::OwnShare,
@@ -221,13 +248,35 @@ impl RunTimes {
             }
         }
         let others = self.by_limit.get(limit_key(sketch)).into_iter().flatten();
-        for (age, past) in others.filter(|past| past.sketch.user != sketch.user).enumerate() {
+        for (age, past) in others
+            .filter(|past| past.sketch.user != sketch.user)
+            .enumerate()
+        {
             proposals.push(setting.proposal(Source::Other, past, past.seconds, (age, age)));
         }
-        let top = if sketch.limit.is_some() { setting.limit } else { 14_400.0 };
-        let blank = Past { sketch: *sketch, submit: now, end: now, ..Past::default() };
-        for (place, seconds) in
-            [top, top * 0.7, top * 0.45, top * 0.25, top * 0.1, 300.0, 60.0, 15.0].into_iter().enumerate()
+        let top = if sketch.limit.is_some() {
+            setting.limit
+        } else {
+            14_400.0
+        };
+        let blank = Past {
+            sketch: *sketch,
+            submit: now,
+            end: now,
+            ..Past::default()
+        };
+        for (place, seconds) in [
+            top,
+            top * 0.7,
+            top * 0.45,
+            top * 0.25,
+            top * 0.1,
+            300.0,
+            60.0,
+            15.0,
+        ]
+        .into_iter()
+        .enumerate()
         {
             proposals.push(setting.proposal(Source::Fixed, &blank, seconds, (place, ranks[3])));
         }
@@ -238,9 +287,14 @@ impl RunTimes {
     /// They add up to 1.
     fn weights(&self, proposals: &[Proposal]) -> Vec<f32> {
         let scores = proposals.iter().map(|proposal| {
-            let learned =
-                self.worth.iter().zip(proposal.traits).map(|(worth, value)| worth[usize::from(value)][0]);
-            (proposal.prior + learned.sum::<f32>()).clamp(-40.0, 40.0).exp()
+            let learned = self
+                .worth
+                .iter()
+                .zip(proposal.traits)
+                .map(|(worth, value)| worth[usize::from(value)][0]);
+            (proposal.prior + learned.sum::<f32>())
+                .clamp(-40.0, 40.0)
+                .exp()
         });
         let mut weights: Vec<f32> = scores.collect();
         let sum: f32 = weights.iter().sum();
@@ -257,12 +311,21 @@ impl RunTimes {
                 .map(|(proposal, weight)| (f64::from(proposal.seconds), f64::from(*weight)))
         };
         // A choice c scores the sum of w × v / c over the lesser proposals, and of w × c / v over the greater.
-        let (mut lesser, mut greater) = (0.0, weighted().map(|(value, weight)| weight / value).sum::<f64>());
+        let (mut lesser, mut greater) = (
+            0.0,
+            weighted()
+                .map(|(value, weight)| weight / value)
+                .sum::<f64>(),
+        );
         let (mut best, mut likely, mut high, mut share) = (0.0, 0.0, 0.0, 0.0);
         for (value, weight) in weighted() {
             (lesser, greater) = (lesser + weight * value, greater - weight / value);
             let score = lesser / value + greater * value;
-            (best, likely) = if score > best { (score, value) } else { (best, likely) };
+            (best, likely) = if score > best {
+                (score, value)
+            } else {
+                (best, likely)
+            };
             high = if share < 0.95 { value } else { high };
             share += weight;
         }
@@ -270,8 +333,16 @@ impl RunTimes {
             Span::from_secs(seconds.round() as i64)
                 .min(sketch.limit.unwrap_or(crate::model::limits::LONGEST_TIME))
         };
-        let basis = self.users.get(sketch.user).map_or(0, |user| user.ended.len());
-        RunTime { likely: span(likely), mean: span(lesser), high: span(high), basis }
+        let basis = self
+            .users
+            .get(sketch.user)
+            .map_or(0, |user| user.ended.len());
+        RunTime {
+            likely: span(likely),
+            mean: span(lesser),
+            high: span(high),
+            basis,
+        }
     }
 
     /// One step of AdaGrad towards the proposals that came near.
@@ -280,8 +351,11 @@ impl RunTimes {
         let nearness = |proposal: &Proposal| {
             (proposal.seconds.min(actual) / proposal.seconds.max(actual)).powi(4) + 0.04
         };
-        let total: f32 =
-            proposals.iter().zip(&weights).map(|(proposal, weight)| weight * nearness(proposal)).sum();
+        let total: f32 = proposals
+            .iter()
+            .zip(&weights)
+            .map(|(proposal, weight)| weight * nearness(proposal))
+            .sum();
         for (proposal, weight) in proposals.iter().zip(weights) {
             let gradient = weight * (nearness(proposal) / total - 1.0);
             if gradient.abs() > 0.002 {
@@ -298,7 +372,13 @@ impl RunTimes {
 
 impl Setting<'_> {
     /// `age` is the place of the proposing job among the user's, and `rank` its place among those as near as it.
-    fn proposal(&self, source: Source, past: &Past, value: f32, (age, rank): (usize, usize)) -> Proposal {
+    fn proposal(
+        &self,
+        source: Source,
+        past: &Past,
+        value: f32,
+        (age, rank): (usize, usize),
+    ) -> Proposal {
         let (sketch, other) = (self.sketch, &past.sketch);
         let value = value.min(self.limit).max(1.0);
         let same = [
@@ -317,10 +397,17 @@ impl Setting<'_> {
                     + if share < 0.1 { 4 } else { 0 }
             }
         };
-        let ratio =
-            |one: f32, other: f32| if one == other { 0 } else { 1 + doublings(one / other * 16.0).min(8) };
+        let ratio = |one: f32, other: f32| {
+            if one == other {
+                0
+            } else {
+                1 + doublings(one / other * 16.0).min(8)
+            }
+        };
         let size = doublings(value).min(21) / 2;
-        let outlived = self.elapsed.map_or(0, |elapsed| 1 + doublings(elapsed / value * 16.0).min(6));
+        let outlived = self
+            .elapsed
+            .map_or(0, |elapsed| 1 + doublings(elapsed / value * 16.0).min(6));
         let since_submit = doublings(seconds(self.now - past.submit) / 8.0).min(20);
         let hour = ((self.now - past.submit).secs() + 1800) / 3600 % 24;
         let fixed = source == Source::Fixed;
@@ -342,7 +429,11 @@ impl Setting<'_> {
             by_source(ratio(other.cpus as f32, sketch.cpus as f32)),
             by_source(outlived),
             by_source(past.fate * 11 + size),
-            if fixed { 0 } else { 1 + self.pause * 8 + past.pause + 64 * u8::from(source == Source::Twin) },
+            if fixed {
+                0
+            } else {
+                1 + self.pause * 8 + past.pause + 64 * u8::from(source == Source::Twin)
+            },
             self.thought * 11 + size + 88 * u8::from(age == 0 && !fixed),
             self.last_fate * 48 + share * 2 + u8::from(self.elapsed.is_some()),
             by_source(hour.min(24 - hour) as u8 * 2 + u8::from(since_submit > 12)),
@@ -354,7 +445,11 @@ impl Setting<'_> {
             }
             Source::Other | Source::Fixed => -2.0,
         };
-        Proposal { seconds: value, prior, traits }
+        Proposal {
+            seconds: value,
+            prior,
+            traits,
+        }
     }
 }
 
@@ -373,5 +468,7 @@ fn pause_scale(last: Option<Instant>, now: Instant) -> u8 {
 }
 
 fn limit_key(sketch: &Sketch) -> u64 {
-    sketch.limit.map_or(0, |limit| limit.millis().unsigned_abs())
+    sketch
+        .limit
+        .map_or(0, |limit| limit.millis().unsigned_abs())
 }

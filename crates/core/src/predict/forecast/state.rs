@@ -60,7 +60,9 @@ pub fn unscaled(value: f32) -> f32 {
 
 fn keys(sketch: &Sketch) -> [u64; GROUPS] {
     let size = u64::from(sketch.cpus.max(1).ilog2());
-    let length = sketch.limit.map_or(0, |limit| 1 + u64::from(limit.secs().max(1).ilog2()) * 2 / 3);
+    let length = sketch.limit.map_or(0, |limit| {
+        1 + u64::from(limit.secs().max(1).ilog2()) * 2 / 3
+    });
     [0, sketch.user, sketch.queue, size, size / 2 * 64 + length]
 }
 
@@ -70,8 +72,11 @@ impl Open {
     }
 
     fn ends(&self, start: Instant) -> [(Instant, u64); 2] {
-        [self.expected, self.sketch.limit.unwrap_or(self.expected * 4)]
-            .map(|length| (start + length, self.serial))
+        [
+            self.expected,
+            self.sketch.limit.unwrap_or(self.expected * 4),
+        ]
+        .map(|length| (start + length, self.serial))
     }
 }
 
@@ -94,7 +99,11 @@ impl QueueState {
             for (mean, rate) in group.waits.iter_mut().zip([1.0, 0.25, 0.03]) {
                 *mean += (wait - *mean) * if is_first { 1.0 } else { rate };
             }
-            group.worst = if is_first { wait } else { wait.max(group.worst - 0.02) };
+            group.worst = if is_first {
+                wait
+            } else {
+                wait.max(group.worst - 0.02)
+            };
         });
         for (ends, end) in self.ends.iter_mut().zip(job.ends(now)) {
             ends.insert(end, job.sketch.cpus);
@@ -102,7 +111,9 @@ impl QueueState {
     }
 
     pub fn end(&mut self, job: &Open) {
-        let Some(start) = job.start else { return self.each_group(job, |group| group.stop_waiting(job)) };
+        let Some(start) = job.start else {
+            return self.each_group(job, |group| group.stop_waiting(job));
+        };
         self.each_group(job, |group| {
             group.running_cpus = (group.running_cpus - i64::from(job.sketch.cpus)).max(0)
         });
@@ -146,9 +157,11 @@ impl QueueState {
             needed.last().map_or(-1.0, |((end, _), _)| span(*end - now))
         });
         let user = groups[1];
-        let day = (now.secs().rem_euclid(86_400) as f32 / 86_400.0 * std::f32::consts::TAU).sin_cos();
-        let week =
-            (now.secs().rem_euclid(7 * 86_400) as f32 / (7.0 * 86_400.0) * std::f32::consts::TAU).sin_cos();
+        let day =
+            (now.secs().rem_euclid(86_400) as f32 / 86_400.0 * std::f32::consts::TAU).sin_cos();
+        let week = (now.secs().rem_euclid(7 * 86_400) as f32 / (7.0 * 86_400.0)
+            * std::f32::consts::TAU)
+            .sin_cos();
         let others = [
             (cpus as f32 / size as f32).ln() / 4.0 + 1.0,
             share(cpus) * 2.0 - 0.5,
@@ -184,14 +197,21 @@ impl QueueState {
     }
 
     fn each_group(&mut self, job: &Open, mut change: impl FnMut(&mut Group)) {
-        self.groups.iter_mut().zip(keys(&job.sketch)).for_each(|(groups, key)| change(groups.touch(key)));
+        self.groups
+            .iter_mut()
+            .zip(keys(&job.sketch))
+            .for_each(|(groups, key)| change(groups.touch(key)));
     }
 }
 
 impl Group {
     fn stop_waiting(&mut self, job: &Open) {
         if self.waiting.remove(&job.serial).is_some() {
-            self.work = if self.waiting.is_empty() { 0.0 } else { (self.work - job.work()).max(0.0) };
+            self.work = if self.waiting.is_empty() {
+                0.0
+            } else {
+                (self.work - job.work()).max(0.0)
+            };
         }
     }
 }

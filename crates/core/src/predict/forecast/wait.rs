@@ -78,18 +78,27 @@ impl Wait {
 
     /// The chance of a start within `span`.
     pub fn chance_within(&self, span: Span) -> f64 {
-        let share = self.share_below(scaled(span.secs_f64() as f32)).clamp(1e-6, 1.0 - 1e-6);
+        let share = self
+            .share_below(scaled(span.secs_f64() as f32))
+            .clamp(1e-6, 1.0 - 1e-6);
         logistic((share / (1.0 - share)).ln() - self.caution).into()
     }
 
     fn new(outputs: &Outputs) -> Self {
         let mut parts: [[f32; 3]; PARTS] = std::array::from_fn(|part| {
             let [weight, centre, spread] = [0, 1, 2].map(|place| outputs[part * 3 + place]);
-            [weight.clamp(-20.0, 20.0).exp(), centre * 0.5, 0.04 + 0.6 * logistic(spread)]
+            [
+                weight.clamp(-20.0, 20.0).exp(),
+                centre * 0.5,
+                0.04 + 0.6 * logistic(spread),
+            ]
         });
         let sum: f32 = parts.iter().map(|part| part[0]).sum();
         parts.iter_mut().for_each(|part| part[0] /= sum);
-        Self { parts, caution: 0.0 }
+        Self {
+            parts,
+            caution: 0.0,
+        }
     }
 
     fn class(&self) -> usize {
@@ -97,14 +106,21 @@ impl Wait {
     }
 
     fn share_below(&self, value: f32) -> f32 {
-        self.parts.iter().map(|[weight, centre, spread]| weight * logistic((value - centre) / spread)).sum()
+        self.parts
+            .iter()
+            .map(|[weight, centre, spread]| weight * logistic((value - centre) / spread))
+            .sum()
     }
 
     fn quantile(&self, level: f32) -> Span {
         let (mut low, mut high) = (scaled(0.0), scaled(90.0 * 86_400.0));
         for _ in 0..9 {
             let middle = (low + high) / 2.0;
-            *if self.share_below(middle) < level { &mut low } else { &mut high } = middle;
+            *if self.share_below(middle) < level {
+                &mut low
+            } else {
+                &mut high
+            } = middle;
         }
         Span::from_secs(unscaled(high) as i64)
     }
@@ -123,13 +139,20 @@ impl Wait {
                 false => [weight * (1.0 - below), below / spread, below * z / spread],
             }
         });
-        let total = agent_policy.iter().map(|term| term[0]).sum::<f32>().max(f32::MIN_POSITIVE);
+        let total = agent_policy
+            .iter()
+            .map(|term| term[0])
+            .sum::<f32>()
+            .max(f32::MIN_POSITIVE);
         std::array::from_fn(|place| {
             let ([weight, _, spread], [likelihood, by_centre, by_spread]) =
                 (self.parts[place / 3], agent_policy[place / 3]);
             let (blame, width) = (likelihood / total, (spread - 0.04) / 0.6);
-            [blame - weight, blame * by_centre * 0.5, blame * by_spread * 0.6 * width * (1.0 - width)]
-                [place % 3]
+            [
+                blame - weight,
+                blame * by_centre * 0.5,
+                blame * by_spread * 0.6 * width * (1.0 - width),
+            ][place % 3]
                 .clamp(-3.0, 3.0)
         })
     }
@@ -139,7 +162,8 @@ impl Default for Waits {
     fn default() -> Self {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
         // At first it expects anything from a start at once to a wait of a day.
-        let bias = std::array::from_fn(|place| [0.0, [-1.8, -0.5, 1.0, 2.2][place / 3], -0.5][place % 3]);
+        let bias =
+            std::array::from_fn(|place| [0.0, [-1.8, -0.5, 1.0, 2.2][place / 3], -0.5][place % 3]);
         let network = Box::new(Network::new(bias, &mut random));
         Self {
             learner: network.clone(),
@@ -162,15 +186,21 @@ impl Waits {
 
     pub fn forecast(&self, features: &Features) -> Wait {
         let wait = Wait::new(&self.network.pass(features).outputs);
-        Wait { caution: self.caution[wait.class()], ..wait }
+        Wait {
+            caution: self.caution[wait.class()],
+            ..wait
+        }
     }
 
     /// Serials must ascend.
     pub fn submit(&mut self, serial: u64, user: u64, features: Features, now: Instant) -> Wait {
         self.judge(now);
         let (last, burst) = self.bursts.touch(user);
-        *burst =
-            if now - std::mem::replace(last, now) < Span::MINUTE * 2 { burst.saturating_add(1) } else { 1 };
+        *burst = if now - std::mem::replace(last, now) < Span::MINUTE * 2 {
+            burst.saturating_add(1)
+        } else {
+            1
+        };
         // A burst of a thousand jobs is one event, and must not push all others out of the store.
         let is_kept = *burst <= 8 || burst.is_multiple_of(burst.isqrt());
         if is_kept {
@@ -181,10 +211,16 @@ impl Waits {
             if self.samples.len() == STORED {
                 self.samples.pop_front();
             }
-            self.samples.push_back(Sample { serial, features, submit: now, left: None });
+            self.samples.push_back(Sample {
+                serial,
+                features,
+                submit: now,
+                left: None,
+            });
         }
         if self.unjudged.len() < MOST_UNJUDGED {
-            self.unjudged.push(Reverse((now + wait.bound(), serial, wait.class())));
+            self.unjudged
+                .push(Reverse((now + wait.bound(), serial, wait.class())));
             self.waiting.insert(serial);
         }
         wait
@@ -195,7 +231,10 @@ impl Waits {
         self.judge(now);
         self.waiting.remove(&serial);
         self.starts += u64::from(started);
-        if let Ok(place) = self.samples.binary_search_by_key(&serial, |sample| sample.serial) {
+        if let Ok(place) = self
+            .samples
+            .binary_search_by_key(&serial, |sample| sample.serial)
+        {
             self.samples[place].left = Some((now, started));
         }
     }
@@ -206,7 +245,8 @@ impl Waits {
         {
             self.unjudged.pop();
             let missed = f32::from(u8::from(self.waiting.remove(&serial)));
-            self.caution[class] = (self.caution[class] + CORRECTION * (missed - MISSES)).clamp(-0.5, 2.0);
+            self.caution[class] =
+                (self.caution[class] + CORRECTION * (missed - MISSES)).clamp(-0.5, 2.0);
         }
     }
 
@@ -218,9 +258,13 @@ impl Waits {
             let sample = &self.samples[count - 1 - age.min(count - 1)];
             let (left, started) = sample.left.unwrap_or((now, false));
             let pass = self.learner.pass(&sample.features);
-            let gradient =
-                Wait::new(&pass.outputs).gradient(scaled((left - sample.submit).secs_f64() as f32), started);
-            self.learner.learn(&sample.features, &pass, &gradient.map(|part| part * LEARNING_RATE));
+            let gradient = Wait::new(&pass.outputs)
+                .gradient(scaled((left - sample.submit).secs_f64() as f32), started);
+            self.learner.learn(
+                &sample.features,
+                &pass,
+                &gradient.map(|part| part * LEARNING_RATE),
+            );
         }
         if self.random.random_ratio(1, 4) {
             self.network.approach(&self.learner, 0.08);

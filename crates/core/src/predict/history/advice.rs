@@ -31,10 +31,15 @@ impl Report {
     /// Within each kind, what matters most comes first.
     pub fn advice(&self) -> Vec<Advice<'_>> {
         let asks_too_long = |group: &Group| {
-            group.limit_for_95.zip(group.median_limit).is_some_and(|(needed, asked)| needed * 2 <= asked)
+            group
+                .limit_for_95
+                .zip(group.median_limit)
+                .is_some_and(|(needed, asked)| needed * 2 <= asked)
         };
         let unused = |share: Option<f64>, below: f64, group: &Group| {
-            share.filter(|share| *share < below).map(|share| group.cpu_hours * (1.0 - share))
+            share
+                .filter(|share| *share < below)
+                .map(|share| group.cpu_hours * (1.0 - share))
         };
         let too_long = |group: &Group| asks_too_long(group).then_some(group.unused_cpu_hours);
         let too_short = |group: &Group| {
@@ -43,36 +48,65 @@ impl Report {
         };
         let mut advice = Vec::new();
         advice.extend(foremost(&self.by_user, too_long).map(Advice::ShorterLimit));
-        advice.extend(foremost(&self.by_name, too_long).take(2).map(Advice::ShorterLimitForName));
-        advice.extend(foremost(&self.by_user, too_short).take(2).map(Advice::LongerLimit));
+        advice.extend(
+            foremost(&self.by_name, too_long)
+                .take(2)
+                .map(Advice::ShorterLimitForName),
+        );
+        advice.extend(
+            foremost(&self.by_user, too_short)
+                .take(2)
+                .map(Advice::LongerLimit),
+        );
         advice.extend(
             foremost(&self.by_user, |user| unused(user.memory_used, 0.25, user))
                 .take(2)
                 .map(Advice::LessMemory),
         );
         advice.extend(
-            foremost(&self.by_user, |user| unused(user.cpu_used, 0.5, user)).take(2).map(Advice::FewerCpus),
+            foremost(&self.by_user, |user| unused(user.cpu_used, 0.5, user))
+                .take(2)
+                .map(Advice::FewerCpus),
         );
 
         let busy = || {
-            self.by_queue.iter().filter(|queue| queue.jobs * 20 >= self.jobs && queue.median_wait.is_some())
+            self.by_queue
+                .iter()
+                .filter(|queue| queue.jobs * 20 >= self.jobs && queue.median_wait.is_some())
         };
-        let ends =
-            busy().max_by_key(|queue| queue.median_wait).zip(busy().min_by_key(|queue| queue.median_wait));
+        let ends = busy()
+            .max_by_key(|queue| queue.median_wait)
+            .zip(busy().min_by_key(|queue| queue.median_wait));
         let differ = |(slow, quick): &(&Group, &Group)| {
-            slow.median_wait >= quick.median_wait.map(|wait| crate::Span::HOUR.max(wait * 10))
+            slow.median_wait
+                >= quick
+                    .median_wait
+                    .map(|wait| crate::Span::HOUR.max(wait * 10))
         };
-        advice.extend(ends.filter(differ).map(|(slow, quick)| Advice::OtherQueue(slow, quick)));
+        advice.extend(
+            ends.filter(differ)
+                .map(|(slow, quick)| Advice::OtherQueue(slow, quick)),
+        );
         let parts = self.usage.iter().flat_map(|usage| &usage.idle_parts);
-        advice.extend(parts.into_iter().rfind(|part| part.share_of_time >= 0.2).map(Advice::UseTheWindows));
+        advice.extend(
+            parts
+                .into_iter()
+                .rfind(|part| part.share_of_time >= 0.2)
+                .map(Advice::UseTheWindows),
+        );
         advice
     }
 }
 
 /// The groups to which `weight` gives one, the heaviest first.
-fn foremost(groups: &[Group], weight: impl Fn(&Group) -> Option<f64>) -> impl Iterator<Item = &Group> {
+fn foremost(
+    groups: &[Group],
+    weight: impl Fn(&Group) -> Option<f64>,
+) -> impl Iterator<Item = &Group> {
     let large = groups.iter().filter(|group| group.jobs >= ENOUGH_JOBS);
-    let mut weighed: Vec<_> = large.filter_map(|group| Some((weight(group)?, group))).collect();
+    let mut weighed: Vec<_> = large
+        .filter_map(|group| Some((weight(group)?, group)))
+        .collect();
     weighed.sort_by(|a, b| b.0.total_cmp(&a.0));
     weighed.into_iter().take(NAMED).map(|(_, group)| group)
 }

@@ -67,7 +67,15 @@ impl Fate {
 
     /// As JSON and CSV spell it.
     pub fn as_str(self) -> &'static str {
-        ["queued", "running", "completed", "failed", "timed_out", "cancelled", "requeued"][self as usize]
+        [
+            "queued",
+            "running",
+            "completed",
+            "failed",
+            "timed_out",
+            "cancelled",
+            "requeued",
+        ][self as usize]
     }
 }
 
@@ -82,7 +90,9 @@ impl Record {
         match (self.start, self.end, self.runtime) {
             (Some(start), Some(end), None) => self.runtime = Some(end - start),
             (Some(start), None, Some(runtime)) => self.end = Some(start + runtime),
-            (None, Some(end), Some(runtime)) if runtime > Span::ZERO => self.start = Some(end - runtime),
+            (None, Some(end), Some(runtime)) if runtime > Span::ZERO => {
+                self.start = Some(end - runtime)
+            }
             _ => {}
         }
         self
@@ -90,7 +100,13 @@ impl Record {
 
     /// With its texts cut to the length of a name.
     pub fn shortened(mut self) -> Self {
-        for text in [&mut self.site, &mut self.job, &mut self.user, &mut self.queue, &mut self.name] {
+        for text in [
+            &mut self.site,
+            &mut self.job,
+            &mut self.user,
+            &mut self.queue,
+            &mut self.name,
+        ] {
             text.truncate(text.floor_char_boundary(crate::model::limits::NAME_BYTES));
         }
         self

@@ -12,8 +12,9 @@ use crate::{Instant, Span};
 /// The most users, queues and names in each list: those with the most CPU time.
 const MOST_GROUPS: usize = 1000;
 /// The limits that people ask for, in minutes. Beyond them come whole days.
-const USUAL_LIMITS: [u32; 17] =
-    [5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 360, 480, 720, 1080, 1440, 2160];
+const USUAL_LIMITS: [u32; 17] = [
+    5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 360, 480, 720, 1080, 1440, 2160,
+];
 
 /// Takes records one by one, and keeps the little of each that a report needs.
 #[derive(Debug, Default)]
@@ -93,16 +94,25 @@ pub struct Group {
 impl Tally {
     pub fn add(&mut self, record: &Record) {
         let seconds = |span: Option<Span>| span.map_or(f32::NAN, |span| span.secs_f64() as f32);
-        let size = |size: Option<u64>| size.filter(|size| *size > 0).map_or(f32::NAN, |size| size as f32);
+        let size = |size: Option<u64>| {
+            size.filter(|size| *size > 0)
+                .map_or(f32::NAN, |size| size as f32)
+        };
         let texts = [&record.user, &record.queue, &record.name];
         let labels = std::array::from_fn(|kind| {
             let (labels, next) = (&mut self.labels[kind], texts[kind]);
             let count = labels.len() as u32;
-            labels.get(next).copied().unwrap_or_else(|| *labels.entry(next.clone()).or_insert(count))
+            labels
+                .get(next)
+                .copied()
+                .unwrap_or_else(|| *labels.entry(next.clone()).or_insert(count))
         });
         let limit = record.time_limit.filter(|limit| *limit > Span::ZERO);
         // Not every history tells a timeout from a failure, or from a success.
-        let at_its_limit = record.runtime.zip(limit).is_some_and(|(runtime, limit)| runtime >= limit);
+        let at_its_limit = record
+            .runtime
+            .zip(limit)
+            .is_some_and(|(runtime, limit)| runtime >= limit);
         self.jobs.push(Job {
             labels,
             cpus: record.cpus.unwrap_or(0),
@@ -115,24 +125,41 @@ impl Tally {
             cpu_time: seconds(record.cpu_time.filter(|time| *time > Span::ZERO)),
             timed_out: record.state == Some(Fate::TimedOut) || at_its_limit,
         });
-        *self.states.entry(record.state.map_or("unknown", Fate::as_str)).or_default() += 1;
+        *self
+            .states
+            .entry(record.state.map_or("unknown", Fate::as_str))
+            .or_default() += 1;
 
         let cpus = i64::from(record.cpus.unwrap_or(0));
         let mut change = |at: Option<Instant>, running, waiting| {
-            self.changes.extend(at.map(|at| Level { at, running, waiting }))
+            self.changes.extend(at.map(|at| Level {
+                at,
+                running,
+                waiting,
+            }))
         };
-        if let Some(left) = record.start.or(record.end).filter(|_| record.submit.is_some()) {
+        if let Some(left) = record
+            .start
+            .or(record.end)
+            .filter(|_| record.submit.is_some())
+        {
             change(record.submit.min(Some(left)), 0, cpus);
             change(Some(left), 0, -cpus);
         }
         if record.start.is_some() && (record.end.is_some() || record.is_open()) {
             change(record.start, cpus, 0);
-            change(record.end.map(|end| end.max(record.start.unwrap_or(end))), -cpus, 0);
+            change(
+                record.end.map(|end| end.max(record.start.unwrap_or(end))),
+                -cpus,
+                0,
+            );
         }
         self.first_end = self.first_end.into_iter().chain(record.end).min();
         self.first_start = self.first_start.into_iter().chain(record.start).min();
-        (self.last_submit, self.last_end) =
-            (self.last_submit.max(record.submit), self.last_end.max(record.end));
+        (self.last_submit, self.last_end) = (
+            self.last_submit.max(record.submit),
+            self.last_end.max(record.end),
+        );
     }
 
     /// `cpus` is the site's size, if it is known.
@@ -142,32 +169,62 @@ impl Tally {
         let period = |start: Option<Instant>, end: Option<Instant>| {
             start.zip(end).map(|(start, end)| Period { start, end })
         };
-        let (whole, sure) =
-            (period(self.first_start, self.last_end), period(self.first_end, self.last_submit));
-        let covered = sure.filter(|sure| sure.end - sure.start >= Span::DAY).or(whole);
-        let Self { mut jobs, labels, changes, states, .. } = self;
+        let (whole, sure) = (
+            period(self.first_start, self.last_end),
+            period(self.first_end, self.last_submit),
+        );
+        let covered = sure
+            .filter(|sure| sure.end - sure.start >= Span::DAY)
+            .or(whole);
+        let Self {
+            mut jobs,
+            labels,
+            changes,
+            states,
+            ..
+        } = self;
 
         let mut cells = BTreeMap::<(i32, i32), u64>::new();
-        for job in jobs.iter().filter(|job| job.limit > 0.0 && job.runtime >= 0.0) {
+        for job in jobs
+            .iter()
+            .filter(|job| job.limit > 0.0 && job.runtime >= 0.0)
+        {
             let cell = |seconds: f32| (seconds.max(1.0).log2() * 2.0).round() as i32;
-            *cells.entry((cell(job.limit), cell(job.runtime))).or_default() += 1;
+            *cells
+                .entry((cell(job.limit), cell(job.runtime)))
+                .or_default() += 1;
         }
         let centre = |cell: i32| (f64::from(cell) / 2.0).exp2();
-        let size_class =
-            |job: &Job| job.cpus.checked_sub(1).map(|less| less.checked_ilog(4).map_or(0, |power| power + 1));
+        let size_class = |job: &Job| {
+            job.cpus
+                .checked_sub(1)
+                .map(|less| less.checked_ilog(4).map_or(0, |power| power + 1))
+        };
         jobs.sort_unstable_by_key(size_class);
-        let by_size = jobs.chunk_by(|a, b| size_class(a) == size_class(b)).filter_map(|jobs| {
-            let most = 4u64.pow(size_class(&jobs[0])?);
-            Some(Group::of(if most == 1 { "1".into() } else { format!("{}-{most}", most / 4 + 1) }, jobs))
-        });
+        let by_size = jobs
+            .chunk_by(|a, b| size_class(a) == size_class(b))
+            .filter_map(|jobs| {
+                let most = 4u64.pow(size_class(&jobs[0])?);
+                Some(Group::of(
+                    if most == 1 {
+                        "1".into()
+                    } else {
+                        format!("{}-{most}", most / 4 + 1)
+                    },
+                    jobs,
+                ))
+            });
         let by_size = by_size.collect();
         let [by_user, by_queue, by_name] = [0, 1, 2].map(|kind| {
-            let names: BTreeMap<u32, &String> =
-                labels[kind].iter().map(|(name, place)| (*place, name)).collect();
+            let names: BTreeMap<u32, &String> = labels[kind]
+                .iter()
+                .map(|(name, place)| (*place, name))
+                .collect();
             jobs.sort_unstable_by_key(|job| job.labels[kind]);
             let chunks = jobs.chunk_by(|a, b| a.labels[kind] == b.labels[kind]);
-            let mut chunks: Vec<_> =
-                chunks.map(|jobs| (cpu_hours(jobs), names[&jobs[0].labels[kind]], jobs)).collect();
+            let mut chunks: Vec<_> = chunks
+                .map(|jobs| (cpu_hours(jobs), names[&jobs[0].labels[kind]], jobs))
+                .collect();
             chunks.retain(|(_, name, _)| !name.is_empty());
             chunks.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.2.len().cmp(&a.2.len())));
             chunks
@@ -197,12 +254,21 @@ impl Tally {
 impl Group {
     fn of(name: String, jobs: &[Job]) -> Self {
         let quantile = |level: f64, of: &dyn Fn(&Job) -> f32| {
-            let mut values: Vec<f32> = jobs.iter().map(of).filter(|value| value.is_finite()).collect();
+            let mut values: Vec<f32> = jobs
+                .iter()
+                .map(of)
+                .filter(|value| value.is_finite())
+                .collect();
             let place = ((values.len() as f64 * level).ceil() as usize).checked_sub(1)?;
-            Some(f64::from(*values.select_nth_unstable_by(place, f32::total_cmp).1))
+            Some(f64::from(
+                *values.select_nth_unstable_by(place, f32::total_cmp).1,
+            ))
         };
         let span = |level, of: &dyn Fn(&Job) -> f32| quantile(level, of).map(Span::from_secs_f64);
-        let measured = || jobs.iter().filter(|job| job.cpu_time > 0.0 && job.runtime > 0.0 && job.cpus > 0);
+        let measured = || {
+            jobs.iter()
+                .filter(|job| job.cpu_time > 0.0 && job.runtime > 0.0 && job.cpus > 0)
+        };
         let held = sum(measured().map(|job| job.runtime * job.cpus as f32));
         Self {
             name,
@@ -228,8 +294,12 @@ impl Group {
 
 /// The first of the limits that people ask for which is at least this long.
 pub fn usual_limit(needed: Span) -> Span {
-    let mut usual = USUAL_LIMITS.into_iter().map(|minutes| Span::MINUTE * minutes);
-    usual.find(|limit| *limit >= needed).unwrap_or(needed.round_up(Span::DAY))
+    let mut usual = USUAL_LIMITS
+        .into_iter()
+        .map(|minutes| Span::MINUTE * minutes);
+    usual
+        .find(|limit| *limit >= needed)
+        .unwrap_or(needed.round_up(Span::DAY))
 }
 
 fn cpu_hours(jobs: &[Job]) -> f64 {
@@ -238,5 +308,7 @@ fn cpu_hours(jobs: &[Job]) -> f64 {
 
 /// Of those that are known.
 fn sum(values: impl Iterator<Item = f32>) -> f64 {
-    values.filter(|value| value.is_finite()).fold(0.0, |sum, value| sum + f64::from(value))
+    values
+        .filter(|value| value.is_finite())
+        .fold(0.0, |sum, value| sum + f64::from(value))
 }

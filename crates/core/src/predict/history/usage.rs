@@ -66,7 +66,10 @@ impl Usage {
     pub fn new(mut changes: Vec<Level>, period: Period, size: Option<u64>) -> Option<Self> {
         let length = Some((period.end - period.start).secs_f64()).filter(|length| *length > 0.0)?;
         changes.sort_unstable_by_key(|change| change.at);
-        let mut levels = vec![Level { at: period.start, ..Level::default() }];
+        let mut levels = vec![Level {
+            at: period.start,
+            ..Level::default()
+        }];
         for change in changes.iter().take_while(|change| change.at < period.end) {
             let last = levels.pop()?;
             levels.extend((change.at > last.at).then_some(last));
@@ -76,9 +79,18 @@ impl Usage {
                 waiting: last.waiting + change.waiting,
             });
         }
-        let peak = levels.iter().map(|level| level.running).max().filter(|peak| *peak > 0)?.unsigned_abs();
+        let peak = levels
+            .iter()
+            .map(|level| level.running)
+            .max()
+            .filter(|peak| *peak > 0)?
+            .unsigned_abs();
         let cpus = size.unwrap_or(peak);
-        let ends = levels.iter().skip(1).map(|next| next.at).chain([period.end]);
+        let ends = levels
+            .iter()
+            .skip(1)
+            .map(|next| next.at)
+            .chain([period.end]);
         let stretches: Vec<(Level, Instant)> = levels.iter().copied().zip(ends).collect();
         let idle = stretches.iter().map(|(level, end)| IdleWindow {
             start_at: level.at,
@@ -92,7 +104,12 @@ impl Usage {
             .zip(&levels)
             .filter(|(_, level)| level.waiting > 0)
             .map(|(window, _)| window.cpu_seconds());
-        let mut parts = vec![cpus.div_ceil(20), cpus.div_ceil(10), cpus.div_ceil(4), cpus.div_ceil(2)];
+        let mut parts = vec![
+            cpus.div_ceil(20),
+            cpus.div_ceil(10),
+            cpus.div_ceil(4),
+            cpus.div_ceil(2),
+        ];
         parts.dedup();
         Some(Self {
             start_at: period.start,
@@ -108,7 +125,10 @@ impl Usage {
             idle_while_jobs_waited: share(wasted.fold(0.0, |sum, part| sum + part)),
             points: points(&stretches, period),
             idle_windows: largest(&idle),
-            idle_parts: parts.into_iter().map(|cpus| idle_part(&idle, cpus, length)).collect(),
+            idle_parts: parts
+                .into_iter()
+                .map(|cpus| idle_part(&idle, cpus, length))
+                .collect(),
         })
     }
 }
@@ -121,20 +141,30 @@ impl IdleWindow {
 
 fn points(stretches: &[(Level, Instant)], period: Period) -> Vec<Point> {
     let step = Span::from_millis((period.end - period.start).millis() / i64::from(POINTS) + 1);
-    let starts = (0..POINTS).map(|place| period.start + step * place).take_while(|start| *start < period.end);
+    let starts = (0..POINTS)
+        .map(|place| period.start + step * place)
+        .take_while(|start| *start < period.end);
     let points = starts.map(|at| {
         let until = (at + step).min(period.end);
         let within = stretches[stretches.partition_point(|(_, end)| *end <= at)..]
             .iter()
             .take_while(|(level, _)| level.at < until);
-        within.fold(Point { at, running_cpus: 0.0, waiting_cpus: 0.0 }, |sum, (level, end)| {
-            let share = (until.min(*end) - at.max(level.at)).secs_f64() / (until - at).secs_f64();
+        within.fold(
             Point {
                 at,
-                running_cpus: sum.running_cpus + level.running as f64 * share,
-                waiting_cpus: sum.waiting_cpus + level.waiting as f64 * share,
-            }
-        })
+                running_cpus: 0.0,
+                waiting_cpus: 0.0,
+            },
+            |sum, (level, end)| {
+                let share =
+                    (until.min(*end) - at.max(level.at)).secs_f64() / (until - at).secs_f64();
+                Point {
+                    at,
+                    running_cpus: sum.running_cpus + level.running as f64 * share,
+                    waiting_cpus: sum.waiting_cpus + level.waiting as f64 * share,
+                }
+            },
+        )
     });
     points.collect()
 }
@@ -142,21 +172,28 @@ fn points(stretches: &[(Level, Instant)], period: Period) -> Vec<Point> {
 /// Of the rectangles under the curve of idle CPUs.
 fn largest(idle: &[IdleWindow]) -> Vec<IdleWindow> {
     let (mut open, mut closed) = (Vec::<IdleWindow>::new(), Vec::new());
-    let last = idle.last().map(|last| IdleWindow { start_at: last.end_at, cpus: 0, ..*last });
+    let last = idle.last().map(|last| IdleWindow {
+        start_at: last.end_at,
+        cpus: 0,
+        ..*last
+    });
     for next in idle.iter().chain(&last) {
         let mut start_at = next.start_at;
         while let Some(higher) = open.pop_if(|higher| higher.cpus >= next.cpus) {
             start_at = higher.start_at;
-            closed
-                .extend((higher.cpus > next.cpus).then_some(IdleWindow { end_at: next.start_at, ..higher }));
+            closed.extend((higher.cpus > next.cpus).then_some(IdleWindow {
+                end_at: next.start_at,
+                ..higher
+            }));
         }
         open.push(IdleWindow { start_at, ..*next });
     }
     closed.sort_by(|a, b| b.cpu_seconds().total_cmp(&a.cpu_seconds()));
     let mut named = Vec::<IdleWindow>::new();
     for window in closed {
-        let is_apart =
-            named.iter().all(|other| other.end_at <= window.start_at || other.start_at >= window.end_at);
+        let is_apart = named
+            .iter()
+            .all(|other| other.end_at <= window.start_at || other.start_at >= window.end_at);
         named.extend((is_apart && named.len() < WINDOWS_NAMED).then_some(window));
     }
     named

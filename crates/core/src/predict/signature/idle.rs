@@ -52,17 +52,25 @@ impl IdleModel {
 
     /// The chance that a machine which is idle at `start` stays so for `hours`.
     pub fn stays(&self, start: f64, hours: f64) -> f64 {
-        let through = |hours| parts(start, hours).map(|(slot, part)| kept(self.coming(slot), part)).product();
+        let through = |hours| {
+            parts(start, hours)
+                .map(|(slot, part)| kept(self.coming(slot), part))
+                .product()
+        };
         let weeks = (hours / WEEK as f64).floor();
-        let whole: f64 = if weeks > 0.0 { through(WEEK as f64) } else { 1.0 };
+        let whole: f64 = if weeks > 0.0 {
+            through(WEEK as f64)
+        } else {
+            1.0
+        };
         whole.powf(weeks) * through(hours % WEEK as f64)
     }
 
     /// An owner who is always there at this hour has seldom been seen to come in it, but will not stay away.
     fn coming(&self, slot: usize) -> f64 {
         let ([was_idle, _], [was_busy, went]) = (self.comes.counts(slot), self.goes.counts(slot));
-        let stayed =
-            f64::from(was_busy.saturating_sub(went)) / f64::from(was_idle + was_busy + u32::from(UNIT));
+        let stayed = f64::from(was_busy.saturating_sub(went))
+            / f64::from(was_idle + was_busy + u32::from(UNIT));
         self.comes.chance(slot, PRIOR[0], stayed.powi(2))
     }
 }
@@ -70,7 +78,10 @@ impl IdleModel {
 impl Changes {
     fn add(&mut self, slot: usize, could_change: bool, changed: bool) {
         self.by_slot.resize(WEEK, [0; 2]);
-        for (place, counts) in [could_change, could_change && changed].into_iter().enumerate() {
+        for (place, counts) in [could_change, could_change && changed]
+            .into_iter()
+            .enumerate()
+        {
             self.overall[place] = self.overall[place] * FADING + f32::from(counts);
             let count = &mut self.by_slot[slot][place];
             *count = (*count - count.div_ceil(8)).saturating_add(UNIT * u8::from(counts));
@@ -78,13 +89,17 @@ impl Changes {
     }
 
     fn counts(&self, slot: usize) -> [u32; 2] {
-        self.by_slot.get(slot).map_or([0; 2], |counts| counts.map(u32::from))
+        self.by_slot
+            .get(slot)
+            .map_or([0; 2], |counts| counts.map(u32::from))
     }
 
     /// The chance of a change in this hour of the week. Its few samples lean on those of the same hour of
     /// like days, and these on the machine's, or on `least` if that is more.
     fn chance(&self, slot: usize, prior: f64, least: f64) -> f64 {
-        let lean = |[tries, changes]: [f64; 2], doubt: f64, on: f64| (changes + doubt * on) / (tries + doubt);
+        let lean = |[tries, changes]: [f64; 2], doubt: f64, on: f64| {
+            (changes + doubt * on) / (tries + doubt)
+        };
 
         let in_hours = |counts: [u32; 2]| counts.map(|count| f64::from(count) / f64::from(UNIT));
         let like_days = if slot < 5 * 24 { 0..5 } else { 5..7 };
@@ -92,19 +107,32 @@ impl Changes {
             .map(|day| self.counts(day * 24 + slot % 24))
             .fold([0; 2], |sum, day| [sum[0] + day[0], sum[1] + day[1]]);
         let overall = lean(self.overall.map(f64::from), DOUBT[0], prior).max(least);
-        lean(in_hours(self.counts(slot)), DOUBT[2], lean(in_hours(daily), DOUBT[1], overall)).min(1.0)
+        lean(
+            in_hours(self.counts(slot)),
+            DOUBT[2],
+            lean(in_hours(daily), DOUBT[1], overall),
+        )
+        .min(1.0)
     }
 }
 
 /// The chance of no change in a part of an hour.
 fn kept(chance: f64, part: f64) -> f64 {
-    if part < 1.0 { (1.0 - chance).powf(part) } else { 1.0 - chance }
+    if part < 1.0 {
+        (1.0 - chance).powf(part)
+    } else {
+        1.0 - chance
+    }
 }
 
 /// The hours of the week that a stretch of time touches, with how much of each.
 fn parts(start: f64, hours: f64) -> impl Iterator<Item = (usize, f64)> {
     let (first, into) = (slot(start.floor() as i64), start - start.floor());
     let end = into + hours;
-    (0..end.ceil() as usize)
-        .map(move |step| ((first + step) % WEEK, end.min(step as f64 + 1.0) - into.max(step as f64)))
+    (0..end.ceil() as usize).map(move |step| {
+        (
+            (first + step) % WEEK,
+            end.min(step as f64 + 1.0) - into.max(step as f64),
+        )
+    })
 }

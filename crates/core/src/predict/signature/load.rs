@@ -46,7 +46,11 @@ struct Vote {
 
 impl Loads {
     pub fn add(&mut self, hour: i64, load: f64) {
-        let step = if self.recent.is_empty() { 1 } else { (hour - self.newest).min(KEPT as i64) };
+        let step = if self.recent.is_empty() {
+            1
+        } else {
+            (hour - self.newest).min(KEPT as i64)
+        };
         // The clocks went back, and this hour has been.
         if step < 1 {
             return;
@@ -62,24 +66,40 @@ impl Loads {
         let (yesterday, other_day) = (self.error(&[DAY]), self.error(&[WEEK - DAY, WEEK + DAY]));
         let daily = gain(self.error(&[WEEK - 7, WEEK + 12]), other_day)
             .or_else(|| gain(self.error(&[DAY - 7, DAY + 12]), yesterday));
-        let [daily, weekly, steadiness] =
-            [daily, gain(other_day, self.error(&[WEEK])), gain(yesterday, other_day)]
-                .map(|gain| gain.unwrap_or(1.0));
+        let [daily, weekly, steadiness] = [
+            daily,
+            gain(other_day, self.error(&[WEEK])),
+            gain(yesterday, other_day),
+        ]
+        .map(|gain| gain.unwrap_or(1.0));
 
         let fading = |age: f64, memory: f64| memory / (memory + age).powi(2);
         let vote = |age: usize| {
             let (load, hours) = (self.at(age)?, age as f64);
             let weights = [
                 fading(hours, MEMORIES[0] * steadiness),
-                PLAIN_WEIGHTS[0] * daily.powi(2) * DAY as f64 * fading(hours, MEMORIES[1] * steadiness),
+                PLAIN_WEIGHTS[0]
+                    * daily.powi(2)
+                    * DAY as f64
+                    * fading(hours, MEMORIES[1] * steadiness),
                 PLAIN_WEIGHTS[1] * (daily * weekly).powi(2) * (-hours / MEMORIES[2]).exp(),
             ];
-            Some(Vote { load, age_in_day: (age % DAY) as u8, age_in_week: (age % WEEK) as u8, weights })
+            Some(Vote {
+                load,
+                age_in_day: (age % DAY) as u8,
+                age_in_week: (age % WEEK) as u8,
+                weights,
+            })
         };
         let mut votes: Vec<Vote> = (0..self.recent.len()).filter_map(vote).collect();
         votes.sort_by(|one, other| one.load.total_cmp(&other.load));
         let (level, caution) = (self.median(0..DAY), 0.5 / weekly.max(1.0).powi(4));
-        (!votes.is_empty()).then_some(Forecast { loads: self, votes, level, caution })
+        (!votes.is_empty()).then_some(Forecast {
+            loads: self,
+            votes,
+            level,
+            caution,
+        })
     }
 
     fn at(&self, age: usize) -> Option<f64> {
@@ -89,8 +109,10 @@ impl Loads {
     /// How far off the load of so many hours before has been. None if that has not been tried for a day.
     fn error(&self, lags: &[usize]) -> Option<f64> {
         let of_lag = |&lag: &usize| {
-            let misses = (lag..self.recent.len()).filter_map(|age| Some(self.at(age)? - self.at(age - lag)?));
-            let (sum, count) = misses.fold((0.0, 0), |(sum, count), miss| (sum + miss.abs(), count + 1));
+            let misses = (lag..self.recent.len())
+                .filter_map(|age| Some(self.at(age)? - self.at(age - lag)?));
+            let (sum, count) =
+                misses.fold((0.0, 0), |(sum, count), miss| (sum + miss.abs(), count + 1));
             (count >= DAY).then(|| sum / count as f64 + 1.0 / STEPS)
         };
         Some(lags.iter().map(of_lag).sum::<Option<f64>>()? / lags.len() as f64)
@@ -109,7 +131,8 @@ impl Forecast<'_> {
         let age = (slot(self.loads.newest) + WEEK - wanted) % WEEK;
         let voted = self.voted(age);
         let same_hour = self.loads.median((age % DAY..2 * WEEK).step_by(DAY));
-        let mut lately = [self.level, same_hour, self.loads.at(age % DAY)].map(|load| load.unwrap_or(voted));
+        let mut lately =
+            [self.level, same_hour, self.loads.at(age % DAY)].map(|load| load.unwrap_or(voted));
         lately.sort_by(f64::total_cmp);
         voted + self.caution * (lately[1] - voted)
     }

@@ -45,7 +45,9 @@ impl Signature {
             return;
         }
         let step = self.latest.map(|latest| hour - latest);
-        if step > Some(load::KEPT as i64) && self.stray.replace(hour).is_none_or(|stray| stray >= hour) {
+        if step > Some(load::KEPT as i64)
+            && self.stray.replace(hour).is_none_or(|stray| stray >= hour)
+        {
             return;
         }
         if (-FURTHEST_ZONE..=FURTHEST_ZONE).contains(&utc_offset_s) {
@@ -60,7 +62,9 @@ impl Signature {
     /// The load to expect in each hour of the coming week, from Monday 00:00 on the machine's clock.
     pub fn week(&self) -> Vec<Option<f64>> {
         let forecast = self.loads.forecast();
-        (0..WEEK).map(|slot| forecast.as_ref().map(|forecast| forecast.in_slot(slot))).collect()
+        (0..WEEK)
+            .map(|slot| forecast.as_ref().map(|forecast| forecast.in_slot(slot)))
+            .collect()
     }
 
     /// The chance that the machine is idle at `start` and stays so for `span`.
@@ -76,11 +80,13 @@ impl Signature {
 
     /// The chance of being idle at `start`, given that of being so `before`.
     fn idle_at(&self, start: Instant, before: Instant, chance_before: f64) -> f64 {
-        self.idle_model.idle_at(self.local(start), self.local(before), chance_before)
+        self.idle_model
+            .idle_at(self.local(start), self.local(before), chance_before)
     }
 
     fn stays(&self, start: Instant, span: Span) -> f64 {
-        self.idle_model.stays(self.local(start), span.secs_f64() / 3600.0)
+        self.idle_model
+            .stays(self.local(start), span.secs_f64() / 3600.0)
     }
 
     fn local(&self, at: Instant) -> f64 {
@@ -96,9 +102,12 @@ impl Signature {
 /// The mean of machines' loads or chances, each given as (power, value) and weighted by its power. None if
 /// there is no power.
 pub fn pooled(values: impl IntoIterator<Item = (f64, f64)>) -> Option<f64> {
-    let usable = values.into_iter().filter(|(power, _)| power.is_finite() && *power > 0.0);
-    let (sum, total) =
-        usable.fold((0.0, 0.0), |(sum, total), (power, value)| (sum + power * value, total + power));
+    let usable = values
+        .into_iter()
+        .filter(|(power, _)| power.is_finite() && *power > 0.0);
+    let (sum, total) = usable.fold((0.0, 0.0), |(sum, total), (power, value)| {
+        (sum + power * value, total + power)
+    });
     (total > 0.0).then(|| sum / total)
 }
 

@@ -46,7 +46,11 @@ impl ComingWeek {
         Self {
             utc_offset_s: signature.utc_offset_s,
             hours: signature.hours,
-            load: signature.week().into_iter().map(|load| load.map(rounded)).collect(),
+            load: signature
+                .week()
+                .into_iter()
+                .map(|load| load.map(rounded))
+                .collect(),
             idle_chance,
             idle_chance_now,
             span,
@@ -59,16 +63,27 @@ impl ComingWeek {
         let mut offsets: Vec<i32> = known.map(|(_, week)| week.utc_offset_s).collect();
         offsets.sort_unstable();
         let first = machines.first()?.1;
-        let utc_offset_s = offsets.get(offsets.len() / 2).copied().unwrap_or(first.utc_offset_s);
+        let utc_offset_s = offsets
+            .get(offsets.len() / 2)
+            .copied()
+            .unwrap_or(first.utc_offset_s);
         let mean = |value: &dyn Fn(&Self) -> Option<f64>| {
-            pooled(machines.iter().filter_map(|(power, week)| Some((*power, value(week)?)))).map(rounded)
+            pooled(
+                machines
+                    .iter()
+                    .filter_map(|(power, week)| Some((*power, value(week)?))),
+            )
+            .map(rounded)
         };
         let by_hour = |list: fn(&Self) -> &[Option<f64>]| {
-            let shift = |week: &Self| week.utc_offset_s.div_euclid(3600) - utc_offset_s.div_euclid(3600);
+            let shift =
+                |week: &Self| week.utc_offset_s.div_euclid(3600) - utc_offset_s.div_euclid(3600);
             let hours = 0..WEEK as i32;
             hours
                 .map(|hour| {
-                    mean(&|week| *list(week).get((hour + shift(week)).rem_euclid(WEEK as i32) as usize)?)
+                    mean(&|week| {
+                        *list(week).get((hour + shift(week)).rem_euclid(WEEK as i32) as usize)?
+                    })
                 })
                 .collect()
         };
@@ -84,7 +99,9 @@ impl ComingWeek {
 
     /// The load in the hour of `at`, when the clock is `utc_offset_s` ahead of UTC.
     pub fn load_at(&self, at: Instant, utc_offset_s: i32) -> Option<f64> {
-        *self.load.get(slot(at.secs().div_euclid(3600) + i64::from(utc_offset_s.div_euclid(3600))))?
+        *self.load.get(slot(
+            at.secs().div_euclid(3600) + i64::from(utc_offset_s.div_euclid(3600)),
+        ))?
     }
 }
 

@@ -23,12 +23,20 @@ pub(super) fn divide(units: &[Units], count: usize) -> Vec<Pool> {
     let mut rest = singles(units);
     let mut full = take_full(&mut rest, count);
     let mut pools = vec![Pool::default(); count - full.len()];
-    deal(units, rest.iter().map(|single| single.machines[0]).collect(), &mut pools);
+    deal(
+        units,
+        rest.iter().map(|single| single.machines[0]).collect(),
+        &mut pools,
+    );
     if pools.len() > 1 && rest.len() > pools.len() {
         // A handful of machines has few partitions to try.
         let effort = EFFORT.min(rest.len().saturating_pow(3).saturating_mul(100));
-        pools = Search { units, effort, random: Xoshiro256PlusPlus::seed_from_u64(0) }
-            .improve(pools, extremes(&full).1);
+        pools = Search {
+            units,
+            effort,
+            random: Xoshiro256PlusPlus::seed_from_u64(0),
+        }
+        .improve(pools, extremes(&full).1);
     }
     full.append(&mut pools);
     full
@@ -51,7 +59,9 @@ impl Search<'_> {
         // Where no two pools can do better, three or more often can: upset a few, and let them settle again.
         while self.effort > 0 && unevenness(&best).1 > close_enough {
             let mut trial = best.clone();
-            self.effort = self.effort.saturating_sub(self.units.len() + OVERHEAD * trial.len());
+            self.effort = self
+                .effort
+                .saturating_sub(self.units.len() + OVERHEAD * trial.len());
             self.upset(&mut trial);
             self.upset(&mut trial);
             self.settle(&mut trial, close_enough);
@@ -64,7 +74,8 @@ impl Search<'_> {
 
     /// Trades until the pools are even, or a long run of tries has found nothing.
     fn settle(&mut self, pools: &mut [Pool], close_enough: Units) {
-        let mut ranked: BTreeSet<(Units, usize)> = pools.iter().map(|pool| pool.total).zip(0..).collect();
+        let mut ranked: BTreeSet<(Units, usize)> =
+            pools.iter().map(|pool| pool.total).zip(0..).collect();
         let mut failures = 0;
         while self.effort > 0 && failures < 6 * pools.len() {
             let (&(least, weakest), &(most, strongest)) =
@@ -92,7 +103,9 @@ impl Search<'_> {
     /// Makes the trade that leaves the two closest, among some machines of each. False if none helps.
     fn trade(&mut self, [one, other]: [&mut Pool; 2]) -> bool {
         let (given, taken) = (self.offers(one), self.offers(other));
-        self.effort = self.effort.saturating_sub(OVERHEAD + given.len() + taken.len());
+        self.effort = self
+            .effort
+            .saturating_sub(OVERHEAD + given.len() + taken.len());
         let gap = one.total - other.total;
         let (mut closest, mut best) = (gap.abs(), None);
         let (mut i, mut j) = (0, 0);
@@ -104,7 +117,8 @@ impl Search<'_> {
             i += usize::from(after > 0);
             j += usize::from(after <= 0);
         }
-        best.map(|(give, take)| self.exchange(one, give, other, take)).is_some()
+        best.map(|(give, take)| self.exchange(one, give, other, take))
+            .is_some()
     }
 
     /// Draws some of the pool's machines, and lists their subsets from the weakest.
@@ -112,9 +126,18 @@ impl Search<'_> {
         let offered = pool.machines.len().min(ON_OFFER);
         self.draw(pool, offered);
         let mut subsets = Vec::with_capacity(1 << offered);
-        subsets.push(Subset { total: 0, places: 0 });
+        subsets.push(Subset {
+            total: 0,
+            places: 0,
+        });
         for (place, &machine) in pool.machines.iter().rev().take(offered).enumerate() {
-            add_to_each(&mut subsets, Subset { total: self.units[machine], places: 1 << place });
+            add_to_each(
+                &mut subsets,
+                Subset {
+                    total: self.units[machine],
+                    places: 1 << place,
+                },
+            );
         }
         subsets
     }
@@ -122,7 +145,8 @@ impl Search<'_> {
     /// Brings `count` random machines to the pool's end.
     fn draw(&mut self, pool: &mut Pool, count: usize) {
         for place in (0..pool.machines.len()).rev().take(count) {
-            pool.machines.swap(place, self.random.random_range(0..=place));
+            pool.machines
+                .swap(place, self.random.random_range(0..=place));
         }
     }
 
@@ -137,15 +161,24 @@ impl Search<'_> {
 
     fn exchange(&self, one: &mut Pool, give: u16, other: &mut Pool, take: u16) {
         let (given, taken) = (self.withdraw(one, give), self.withdraw(other, take));
-        given.into_iter().for_each(|machine| other.add(machine, self.units));
-        taken.into_iter().for_each(|machine| one.add(machine, self.units));
+        given
+            .into_iter()
+            .for_each(|machine| other.add(machine, self.units));
+        taken
+            .into_iter()
+            .for_each(|machine| one.add(machine, self.units));
     }
 
     fn withdraw(&self, pool: &mut Pool, places: u16) -> Vec<usize> {
         let size = pool.machines.len();
         let chosen = (0..ON_OFFER).filter(|place| places >> place & 1 == 1);
-        let machines: Vec<_> = chosen.map(|place| pool.machines.swap_remove(size - 1 - place)).collect();
-        pool.total -= machines.iter().map(|&machine| self.units[machine]).sum::<Units>();
+        let machines: Vec<_> = chosen
+            .map(|place| pool.machines.swap_remove(size - 1 - place))
+            .collect();
+        pool.total -= machines
+            .iter()
+            .map(|&machine| self.units[machine])
+            .sum::<Units>();
         machines
     }
 
@@ -167,7 +200,10 @@ fn add_to_each(subsets: &mut Vec<Subset>, machine: Subset) {
     subsets.extend_from_within(..);
     while with > 0 {
         let Subset { total, places } = subsets[with - 1];
-        let joined = Subset { total: total + machine.total, places: places | machine.places };
+        let joined = Subset {
+            total: total + machine.total,
+            places: places | machine.places,
+        };
         if without > 0 && subsets[without - 1].total > joined.total {
             subsets[without + with - 1] = subsets[without - 1];
             without -= 1;
@@ -179,5 +215,7 @@ fn add_to_each(subsets: &mut Vec<Subset>, machine: Subset) {
 }
 
 fn extremes(pools: &[Pool]) -> (Units, Units) {
-    pools.iter().fold((Units::MAX, 0), |(least, most), pool| (least.min(pool.total), most.max(pool.total)))
+    pools.iter().fold((Units::MAX, 0), |(least, most), pool| {
+        (least.min(pool.total), most.max(pool.total))
+    })
 }

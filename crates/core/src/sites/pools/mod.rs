@@ -20,7 +20,10 @@ pub fn divide(powers: &[f64], count: usize, method: Method) -> Result<Vec<usize>
         return Err(BadCount::None);
     }
     if count > powers.len() {
-        return Err(BadCount::TooMany { pools: count, machines: powers.len() });
+        return Err(BadCount::TooMany {
+            pools: count,
+            machines: powers.len(),
+        });
     }
     let units = in_units(powers);
     let pools = match method {
@@ -49,8 +52,14 @@ pub fn totals(powers: &[f64], pools: &[usize]) -> Vec<f64> {
 /// The largest total less the smallest, as a share of their mean.
 pub fn spread(totals: &[f64]) -> f64 {
     let mean = totals.iter().sum::<f64>() / totals.len() as f64;
-    let (least, most) = totals.iter().fold((f64::MAX, 0.0), |(least, most), &t| (t.min(least), t.max(most)));
-    if mean > 0.0 { (most - least) / mean } else { 0.0 }
+    let (least, most) = totals.iter().fold((f64::MAX, 0.0), |(least, most), &t| {
+        (t.min(least), t.max(most))
+    });
+    if mean > 0.0 {
+        (most - least) / mean
+    } else {
+        0.0
+    }
 }
 
 /// As many pools as each has machines, more or less.
@@ -81,7 +90,10 @@ impl FromStr for Method {
 
     fn from_str(text: &str) -> Result<Self, BadMethod> {
         let named = |method: &Self| method.to_string().eq_ignore_ascii_case(text);
-        [Self::Balanced, Self::Hierarchical].into_iter().find(named).ok_or(BadMethod)
+        [Self::Balanced, Self::Hierarchical]
+            .into_iter()
+            .find(named)
+            .ok_or(BadMethod)
     }
 }
 
@@ -98,7 +110,9 @@ impl fmt::Display for Method {
 pub enum BadCount {
     #[error("the count of pools is 0: ask for at least 1")]
     None,
-    #[error("more pools ({pools}) than machines ({machines}): every pool needs a machine, so ask for fewer")]
+    #[error(
+        "more pools ({pools}) than machines ({machines}): every pool needs a machine, so ask for fewer"
+    )]
     TooMany { pools: usize, machines: usize },
 }
 
@@ -107,9 +121,17 @@ type Units = i64;
 
 fn in_units(powers: &[f64]) -> Vec<Units> {
     const FLEET: f64 = (1u64 << 60) as f64;
-    let sound = powers.iter().map(|&power| if (0.0..1e200).contains(&power) { power } else { 0.0 });
+    let sound = powers.iter().map(|&power| {
+        if (0.0..1e200).contains(&power) {
+            power
+        } else {
+            0.0
+        }
+    });
     let total = sound.clone().sum::<f64>().max(f64::MIN_POSITIVE);
-    sound.map(|power| (power / total * FLEET) as Units).collect()
+    sound
+        .map(|power| (power / total * FLEET) as Units)
+        .collect()
 }
 
 #[derive(Clone, Default)]
@@ -129,8 +151,11 @@ impl Pool {
 fn deal(units: &[Units], mut machines: Vec<usize>, pools: &mut [Pool]) {
     machines.sort_unstable_by_key(|&machine| (Reverse(units[machine]), machine));
     let rank = |pool: &Pool, index| Reverse((pool.total, pool.machines.len(), index));
-    let mut weakest: BinaryHeap<_> =
-        pools.iter().enumerate().map(|(index, pool)| rank(pool, index)).collect();
+    let mut weakest: BinaryHeap<_> = pools
+        .iter()
+        .enumerate()
+        .map(|(index, pool)| rank(pool, index))
+        .collect();
     for machine in machines {
         let mut first = weakest.peek_mut().expect("there is a pool");
         let Reverse((_, _, index)) = *first;
@@ -142,7 +167,9 @@ fn deal(units: &[Units], mut machines: Vec<usize>, pools: &mut [Pool]) {
 fn membership(pools: &[Pool], machines: usize) -> Vec<usize> {
     let mut membership = vec![0; machines];
     for (index, pool) in pools.iter().enumerate() {
-        pool.machines.iter().for_each(|&machine| membership[machine] = index);
+        pool.machines
+            .iter()
+            .for_each(|&machine| membership[machine] = index);
     }
     membership
 }
@@ -162,8 +189,13 @@ fn take_full(groups: &mut Vec<Pool>, mut count: usize) -> Vec<Pool> {
 
 /// Each machine as a group of its own, the weakest first.
 fn singles(units: &[Units]) -> Vec<Pool> {
-    let mut groups: Vec<_> =
-        (0..).zip(units).map(|(machine, &total)| Pool { total, machines: vec![machine] }).collect();
+    let mut groups: Vec<_> = (0..)
+        .zip(units)
+        .map(|(machine, &total)| Pool {
+            total,
+            machines: vec![machine],
+        })
+        .collect();
     groups.sort_by_key(|group| group.total);
     groups
 }

@@ -15,7 +15,12 @@ pub fn regroup(powers: &[f64], before: &[Option<usize>], count: usize) -> Vec<us
     let mut pools = vec![Pool::default(); count];
     let mut homeless = Vec::new();
     for machine in 0..units.len() {
-        match before.get(machine).copied().flatten().and_then(|pool| pools.get_mut(pool)) {
+        match before
+            .get(machine)
+            .copied()
+            .flatten()
+            .and_then(|pool| pools.get_mut(pool))
+        {
             Some(pool) => pool.add(machine, &units),
             None => homeless.push(machine),
         }
@@ -24,7 +29,12 @@ pub fn regroup(powers: &[f64], before: &[Option<usize>], count: usize) -> Vec<us
     let mut homes = membership(&pools, units.len());
 
     let tolerance = units.iter().sum::<Units>() / count as Units / TOLERANCE;
-    let members = |pool: &Pool| pool.machines.iter().map(|&machine| (units[machine], machine)).collect();
+    let members = |pool: &Pool| {
+        pool.machines
+            .iter()
+            .map(|&machine| (units[machine], machine))
+            .collect()
+    };
     let mut members: Vec<Members> = pools.iter().map(members).collect();
     let ranks = pools.iter().enumerate().map(|(index, pool)| Rank {
         total: pool.total,
@@ -33,13 +43,18 @@ pub fn regroup(powers: &[f64], before: &[Option<usize>], count: usize) -> Vec<us
     });
     let mut takers: BTreeSet<Rank> = ranks.collect();
     // A pool of one machine has nothing to spare, however strong it is.
-    let mut givers: BTreeSet<Rank> = takers.iter().filter(|rank| rank.size > 1).copied().collect();
+    let mut givers: BTreeSet<Rank> = takers
+        .iter()
+        .filter(|rank| rank.size > 1)
+        .copied()
+        .collect();
     while let (Some(&strong), Some(&weak)) = (givers.last(), takers.first()) {
         let gap = strong.total - weak.total;
         if gap <= tolerance && weak.size > 0 {
             break;
         }
-        let Some(Trade { give, take }) = trade(&members[strong.index], &members[weak.index], gap) else {
+        let Some(Trade { give, take }) = trade(&members[strong.index], &members[weak.index], gap)
+        else {
             break;
         };
         for (rank, leaves, joins) in [(strong, Some(give), take), (weak, take, Some(give))] {
@@ -53,7 +68,11 @@ pub fn regroup(powers: &[f64], before: &[Option<usize>], count: usize) -> Vec<us
                 total += member.0;
                 homes[member.1] = rank.index;
             }
-            let after = Rank { total, size: pool.len(), ..rank };
+            let after = Rank {
+                total,
+                size: pool.len(),
+                ..rank
+            };
             takers.remove(&rank);
             givers.remove(&rank);
             takers.insert(after);
@@ -83,7 +102,10 @@ struct Trade {
 fn trade(strong: &Members, weak: &Members, gap: Units) -> Option<Trade> {
     let &largest = strong.last()?;
     if 2 * largest.0 <= gap {
-        return Some(Trade { give: largest, take: None });
+        return Some(Trade {
+            give: largest,
+            take: None,
+        });
     }
     let gain = |Trade { give, take }: &Trade| match take {
         None => gap - (gap - 2 * give.0).abs(),
@@ -91,9 +113,19 @@ fn trade(strong: &Members, weak: &Members, gap: Units) -> Option<Trade> {
     };
     let nearest = |take: Option<Member>| {
         let ideal = (take.map_or(0, |take| take.0) + gap / 2, 0);
-        let around = strong.range(..ideal).next_back().into_iter().chain(strong.range(ideal..).next());
+        let around = strong
+            .range(..ideal)
+            .next_back()
+            .into_iter()
+            .chain(strong.range(ideal..).next());
         around.map(move |&give| Trade { give, take })
     };
-    let best = weak.iter().copied().map(Some).chain([None]).flat_map(nearest).max_by_key(gain)?;
+    let best = weak
+        .iter()
+        .copied()
+        .map(Some)
+        .chain([None])
+        .flat_map(nearest)
+        .max_by_key(gain)?;
     (gain(&best) > gap / 16 || weak.is_empty()).then_some(best)
 }

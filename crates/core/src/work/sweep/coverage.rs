@@ -49,13 +49,19 @@ impl Taken {
     }
 
     fn fresh(part: Part) -> Self {
-        Self { part, failures: None }
+        Self {
+            part,
+            failures: None,
+        }
     }
 }
 
 impl Coverage {
     pub fn of(range: Part) -> Self {
-        Self { todo: RangeSet::from_iter([range.range()]), ..Self::default() }
+        Self {
+            todo: RangeSet::from_iter([range.range()]),
+            ..Self::default()
+        }
     }
 
     pub fn covered(&self) -> impl Iterator<Item = Part> {
@@ -63,12 +69,18 @@ impl Coverage {
     }
 
     pub fn gaps(&self, range: Part) -> Vec<Part> {
-        self.covered.gaps(&range.range()).map(|gap| Part::from(&gap)).collect()
+        self.covered
+            .gaps(&range.range())
+            .map(|gap| Part::from(&gap))
+            .collect()
     }
 
     /// How many numbers wait that have not failed.
     pub fn waiting(&self) -> f64 {
-        self.todo.iter().map(|range| Part::from(range).size().as_f64()).sum()
+        self.todo
+            .iter()
+            .map(|range| Part::from(range).size().as_f64())
+            .sum()
     }
 
     pub fn has_work(&self) -> bool {
@@ -81,18 +93,31 @@ impl Coverage {
 
     /// About `size` numbers that have not failed, the lowest that can be had in one piece.
     pub fn next(&self, size: Number) -> Option<Taken> {
-        let fitting = self.todo.iter().map(Part::from).find(|part| part.size() >= size.half());
+        let fitting = self
+            .todo
+            .iter()
+            .map(Part::from)
+            .find(|part| part.size() >= size.half());
         let whole = fitting.or_else(|| self.largest())?;
         let (part, rest) = whole.split(size);
         // A sliver would cost a lease of its own.
-        Some(Taken::fresh(if rest.size() < size.half().half() { whole } else { part }))
+        Some(Taken::fresh(if rest.size() < size.half().half() {
+            whole
+        } else {
+            part
+        }))
     }
 
     /// The next part to narrow down, unless it is far larger than `size`: then its beginning.
     pub fn suspect(&self, size: Number) -> Option<Taken> {
         let (&start, suspect) = self.next_suspect()?;
         Some(Taken {
-            part: Part { start, end: suspect.end }.split(size + size).0,
+            part: Part {
+                start,
+                end: suspect.end,
+            }
+            .split(size + size)
+            .0,
             failures: Some(suspect.failures),
         })
     }
@@ -100,7 +125,8 @@ impl Coverage {
     /// At most `size` numbers of the largest part that waits, from the share `offset` of it on.
     pub fn sample(&self, size: Number, offset: f64) -> Option<Taken> {
         let whole = self.largest()?;
-        let skipped = Number::about(whole.size().as_f64() * offset + 1.0).min(whole.size()) - Number::ONE;
+        let skipped =
+            Number::about(whole.size().as_f64() * offset + 1.0).min(whole.size()) - Number::ONE;
         Some(Taken::fresh(whole.split(skipped).1.split(size).0))
     }
 
@@ -118,7 +144,15 @@ impl Coverage {
     pub fn put_back(&mut self, Taken { part, failures }: Taken) {
         match failures {
             _ if part.is_empty() => {}
-            Some(failures) => _ = self.suspects.insert(part.start, Suspect { end: part.end, failures }),
+            Some(failures) => {
+                _ = self.suspects.insert(
+                    part.start,
+                    Suspect {
+                        end: part.end,
+                        failures,
+                    },
+                )
+            }
             None => self.todo.insert(part.range()),
         }
     }
@@ -126,9 +160,15 @@ impl Coverage {
     /// Its first `size` numbers have been searched, and the rest go back.
     pub fn cover(&mut self, taken: Taken, size: Number) {
         let (done, rest) = taken.part.split(size);
-        assert!(!self.covered.overlaps(&done.range()), "{done} would count twice");
+        assert!(
+            !self.covered.overlaps(&done.range()),
+            "{done} would count twice"
+        );
         self.covered.insert(done.range());
-        self.put_back(Taken { part: rest, ..taken });
+        self.put_back(Taken {
+            part: rest,
+            ..taken
+        });
         if taken.is_suspect() {
             self.futile = 0;
         }
@@ -138,16 +178,26 @@ impl Coverage {
         self.futile += u32::from(failures.is_some());
         let (first, second) = part.split(part.size().half());
         match failures.unwrap_or(0) + 1 {
-            _ if !first.is_empty() => {
-                [first, second].into_iter().for_each(|part| self.put_back(Taken { part, failures: Some(0) }))
-            }
+            _ if !first.is_empty() => [first, second].into_iter().for_each(|part| {
+                self.put_back(Taken {
+                    part,
+                    failures: Some(0),
+                })
+            }),
             TRIES.. => self.failed.insert(part.range()),
-            failures => self.put_back(Taken { part, failures: Some(failures) }),
+            failures => self.put_back(Taken {
+                part,
+                failures: Some(failures),
+            }),
         }
     }
 
     fn largest(&self) -> Option<Part> {
-        self.todo.iter().rev().map(Part::from).max_by_key(|part| part.size())
+        self.todo
+            .iter()
+            .rev()
+            .map(Part::from)
+            .max_by_key(|part| part.size())
     }
 
     fn next_suspect(&self) -> Option<(&Number, &Suspect)> {

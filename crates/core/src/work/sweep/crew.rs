@@ -68,14 +68,24 @@ impl Crew {
 
     /// The least that one number takes, as far as is known.
     pub(crate) fn least_time(&self) -> Span {
-        self.rate().map_or(self.too_short, |rate| self.startup + Span::from_secs_f64(1.0 / rate))
+        self.rate().map_or(self.too_short, |rate| {
+            self.startup + Span::from_secs_f64(1.0 / rate)
+        })
     }
 
     /// The work to put into its next lease, in a sweep of this age that would end in `left` if all ended together.
     pub fn lease_time(&self, is_dedicated: bool, age: Span, left: Span) -> Span {
-        let usual = if is_dedicated { DEDICATED_LEASE } else { QUEUED_LEASE };
-        let usual = usual.max(self.overhead() * AMPLE).max(Span::from_millis(age.millis() / AGE_PER_LEASE));
-        let last = Span::from_millis(left.millis() / 2).max(self.overhead() * LEAST).min(left);
+        let usual = if is_dedicated {
+            DEDICATED_LEASE
+        } else {
+            QUEUED_LEASE
+        };
+        let usual = usual
+            .max(self.overhead() * AMPLE)
+            .max(Span::from_millis(age.millis() / AGE_PER_LEASE));
+        let last = Span::from_millis(left.millis() / 2)
+            .max(self.overhead() * LEAST)
+            .min(left);
         usual.min(last.max(self.overhead()))
     }
 
@@ -98,9 +108,15 @@ impl Crew {
 
     /// Learns from the pieces of a lease that succeeded.
     pub(crate) fn learn(&mut self, lease: Lease, results: &[TaskResult], delay: Span) {
-        let timed =
-            || lease.pieces().zip(results).map(|(piece, result)| (piece.size().as_f64(), result.used));
-        let Some((size, used)) = timed().max_by(|one, other| one.0.total_cmp(&other.0)) else { return };
+        let timed = || {
+            lease
+                .pieces()
+                .zip(results)
+                .map(|(piece, result)| (piece.size().as_f64(), result.used))
+        };
+        let Some((size, used)) = timed().max_by(|one, other| one.0.total_cmp(&other.0)) else {
+            return;
+        };
         let quickest = timed().map(|(_, used)| used).fold(used, Span::min);
         if self.rate().is_none() {
             // The quickest piece had at least one number's work in it.
@@ -112,9 +128,16 @@ impl Crew {
         let delay = delay.min(self.delay * 4 + Span::SECOND);
         self.delay = Span::from_millis(self.delay.millis().midpoint(delay.millis()));
         // A piece that was mostly start-up gives only a lower bound, from which the next lease grows.
-        let seconds = (used - self.startup).secs_f64().max(used.secs_f64() / 2.0).max(0.001);
+        let seconds = (used - self.startup)
+            .secs_f64()
+            .max(used.secs_f64() / 2.0)
+            .max(0.001);
         let kept = 0.25_f64.powf(seconds / self.seconds);
-        let kept = if size >= self.numbers * 4.0 { 0.0 } else { kept };
+        let kept = if size >= self.numbers * 4.0 {
+            0.0
+        } else {
+            kept
+        };
         (self.numbers, self.seconds) = (self.numbers * kept + size, self.seconds * kept + seconds);
         self.failures = 0;
     }
@@ -123,9 +146,12 @@ impl Crew {
     pub(crate) fn handle_timeout(&mut self, part: Part, limit: Span) {
         match self.rate() {
             Some(rate) => {
-                self.numbers = self.seconds * rate.min(part.size().as_f64() / limit.secs_f64() / 2.0)
+                self.numbers =
+                    self.seconds * rate.min(part.size().as_f64() / limit.secs_f64() / 2.0)
             }
-            None => (self.timeouts, self.too_short) = (self.timeouts + 1, self.too_short.max(limit)),
+            None => {
+                (self.timeouts, self.too_short) = (self.timeouts + 1, self.too_short.max(limit))
+            }
         }
     }
 

@@ -53,18 +53,35 @@ pub fn choose(means: &[Means], bounds: Bounds) -> Choice {
         if let Some(left) = bounds.time {
             let share = (crew.rate * (left.secs_f64() / MARGIN - crew.lead.secs_f64()))
                 .clamp(0.0, bounds.numbers - filled);
-            (filled, filled_cost) = ((filled + share).min(bounds.numbers), filled_cost + share * crew.price);
+            (filled, filled_cost) = (
+                (filled + share).min(bounds.numbers),
+                filled_cost + share * crew.price,
+            );
             credits = if is_in_time { filled_cost } else { credits };
         }
         // Crews of about one price go together.
-        if means.get(place + 1).is_none_or(|next| next.price > crew.price * 1.05) {
-            choices.push(Choice { crews: place + 1, time, credits: credits * MARGIN, is_in_time });
+        if means
+            .get(place + 1)
+            .is_none_or(|next| next.price > crew.price * 1.05)
+        {
+            choices.push(Choice {
+                crews: place + 1,
+                time,
+                credits: credits * MARGIN,
+                is_in_time,
+            });
         }
     }
     let (cheapest, fastest) = (choices[0], choices[choices.len() - 1]);
     match bounds.time {
-        Some(_) => choices.into_iter().find(|choice| choice.is_in_time).unwrap_or(fastest),
+        Some(_) => choices
+            .into_iter()
+            .find(|choice| choice.is_in_time)
+            .unwrap_or(fastest),
         None if bounds.is_thrifty => cheapest,
-        None => choices.into_iter().rfind(|choice| choice.credits <= bounds.credits).unwrap_or(cheapest),
+        None => choices
+            .into_iter()
+            .rfind(|choice| choice.credits <= bounds.credits)
+            .unwrap_or(cheapest),
     }
 }

@@ -75,9 +75,14 @@ impl Tally {
 
     /// Its times in a sweep that has ended, or has not.
     pub fn times_until(&self, end: Option<Instant>) -> Times {
-        let (Some(first_at), Some(end)) = (self.first_at, end) else { return self.times };
+        let (Some(first_at), Some(end)) = (self.first_at, end) else {
+            return self.times;
+        };
         let slots = self.times.total().secs_f64() / (self.last_at - first_at).secs_f64().max(0.001);
-        Times { idle: Span::from_secs_f64((end - self.last_at).secs_f64() * slots), ..self.times }
+        Times {
+            idle: Span::from_secs_f64((end - self.last_at).secs_f64() * slots),
+            ..self.times
+        }
     }
 
     /// Adds a lease that held a slot from `from` until `now`.
@@ -94,7 +99,9 @@ impl Tally {
 
 impl Times {
     pub fn total(self) -> Span {
-        self.losses().iter().fold(self.useful, |total, (_, time)| total + *time)
+        self.losses()
+            .iter()
+            .fold(self.useful, |total, (_, time)| total + *time)
     }
 
     fn losses(self) -> [(Bottleneck, Span); 5] {
@@ -111,21 +118,48 @@ impl Times {
 impl Efficiency {
     /// Each machine's time weighs by its rate. One that has none counts as the slowest.
     pub fn of(machines: &[(Option<f64>, Times)]) -> Option<Self> {
-        let slowest = machines.iter().filter_map(|(rate, _)| *rate).reduce(f64::min)?;
+        let slowest = machines
+            .iter()
+            .filter_map(|(rate, _)| *rate)
+            .reduce(f64::min)?;
         let weighed = |time: &dyn Fn(Times) -> Span| {
             Vec::from_iter(
-                machines.iter().map(|(rate, times)| rate.unwrap_or(slowest) * time(*times).secs_f64()),
+                machines
+                    .iter()
+                    .map(|(rate, times)| rate.unwrap_or(slowest) * time(*times).secs_f64()),
             )
         };
-        let all = weighed(&Times::total).iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        let all = weighed(&Times::total)
+            .iter()
+            .sum::<f64>()
+            .max(f64::MIN_POSITIVE);
         let share = weighed(&|times| times.useful).iter().sum::<f64>() / all;
-        let causes = Times::default().losses().into_iter().enumerate().map(|(cause, (bottleneck, _))| {
-            let losses = weighed(&|times| times.losses()[cause].1);
-            let worst = (0..losses.len()).max_by(|one, other| losses[*one].total_cmp(&losses[*other]));
-            Self { share, bottleneck, lost: losses.iter().sum::<f64>() / all, worst: worst.unwrap_or(0) }
-        });
+        let causes =
+            Times::default()
+                .losses()
+                .into_iter()
+                .enumerate()
+                .map(|(cause, (bottleneck, _))| {
+                    let losses = weighed(&|times| times.losses()[cause].1);
+                    let worst = (0..losses.len())
+                        .max_by(|one, other| losses[*one].total_cmp(&losses[*other]));
+                    Self {
+                        share,
+                        bottleneck,
+                        lost: losses.iter().sum::<f64>() / all,
+                        worst: worst.unwrap_or(0),
+                    }
+                });
         let greatest = causes.max_by(|one, other| one.lost.total_cmp(&other.lost))?;
-        let computing = Self { bottleneck: Bottleneck::Computing, lost: share, ..greatest };
-        Some(if greatest.lost < NOTABLE { computing } else { greatest })
+        let computing = Self {
+            bottleneck: Bottleneck::Computing,
+            lost: share,
+            ..greatest
+        };
+        Some(if greatest.lost < NOTABLE {
+            computing
+        } else {
+            greatest
+        })
     }
 }

@@ -90,8 +90,16 @@ pub struct Progress {
 impl Sweep {
     pub fn new(search: Search, request: &Request) -> Self {
         let is_bound = request.deadline.is_some() || request.budget.is_some();
-        let stage = if is_bound { Stage::Measuring } else { Stage::Searching };
-        Self { coverage: Coverage::of(search.range), stage, ..Self::default() }
+        let stage = if is_bound {
+            Stage::Measuring
+        } else {
+            Stage::Searching
+        };
+        Self {
+            coverage: Coverage::of(search.range),
+            stage,
+            ..Self::default()
+        }
     }
 
     pub fn crew(&self, site: &SiteName, on_gpu: bool) -> Option<&Crew> {
@@ -105,10 +113,18 @@ impl Sweep {
     }
 
     pub fn progress(&self, now: Instant) -> Progress {
-        let mut progress = Progress { left: self.coverage.waiting(), ..Progress::default() };
+        let mut progress = Progress {
+            left: self.coverage.waiting(),
+            ..Progress::default()
+        };
         for held in self.open.values().filter(|held| !held.is_copied) {
-            let (seconds, ran) = (held.time.secs_f64().max(0.001), held.started_at.map(|at| now - at));
-            let done = ran.map_or(0.0, |ran| held.numbers * (ran.secs_f64() / seconds).min(1.0));
+            let (seconds, ran) = (
+                held.time.secs_f64().max(0.001),
+                held.started_at.map(|at| now - at),
+            );
+            let done = ran.map_or(0.0, |ran| {
+                held.numbers * (ran.secs_f64() / seconds).min(1.0)
+            });
             progress.under_way += done;
             progress.left += (held.taken.part.size().as_f64() - done).max(0.0);
             progress.rate += ran.map_or(0.0, |_| held.numbers / seconds);
@@ -125,10 +141,14 @@ impl Sweep {
     /// Whether the program is far slower than when it was promised, on every crew that has worked since. That is
     /// no site's fault, as a job's running past its limit is not.
     pub(crate) fn has_slowed(&self) -> bool {
-        let rates = self.crews().filter_map(|(.., crew)| crew.rate().zip(crew.promised_rate));
+        let rates = self
+            .crews()
+            .filter_map(|(.., crew)| crew.rate().zip(crew.promised_rate));
         let mut changed = rates.filter(|(rate, promised)| rate != promised).peekable();
         let is_all_at_work = self.crews().all(|(.., crew)| !crew.is_spare);
-        is_all_at_work && changed.peek().is_some() && changed.all(|(rate, promised)| rate * 3.0 < promised)
+        is_all_at_work
+            && changed.peek().is_some()
+            && changed.all(|(rate, promised)| rate * 3.0 < promised)
     }
 
     pub(crate) fn crews_mut(&mut self) -> impl Iterator<Item = &mut Crew> {
@@ -136,6 +156,8 @@ impl Sweep {
     }
 
     pub(crate) fn crew_mut(&mut self, site: &SiteName, on_gpu: bool) -> &mut Crew {
-        self.crews[usize::from(on_gpu)].entry(site.clone()).or_default()
+        self.crews[usize::from(on_gpu)]
+            .entry(site.clone())
+            .or_default()
     }
 }

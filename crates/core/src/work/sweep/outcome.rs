@@ -48,23 +48,34 @@ pub enum Stop {
 
 impl Sweep {
     pub(crate) fn handle_start(&mut self, id: AttemptId, at: Instant) {
-        self.open.get_mut(&id).into_iter().for_each(|held| held.started_at = Some(at));
+        self.open
+            .get_mut(&id)
+            .into_iter()
+            .for_each(|held| held.started_at = Some(at));
     }
 
     /// Returns when the line will be a hit, if it is its lease's first.
     pub(crate) fn handle_line(&mut self, id: AttemptId, now: Instant) -> Option<Instant> {
-        let held = self.open.get_mut(&id).filter(|held| held.printed_at.is_none())?;
+        let held = self
+            .open
+            .get_mut(&id)
+            .filter(|held| held.printed_at.is_none())?;
         held.printed_at = Some(now);
         Some(now + TRUSTED_AFTER)
     }
 
     pub(crate) fn has_printed(&self, id: AttemptId) -> bool {
-        self.open.get(&id).is_some_and(|held| held.printed_at.is_some())
+        self.open
+            .get(&id)
+            .is_some_and(|held| held.printed_at.is_some())
     }
 
     /// The running lease whose line came first, and when that is a hit.
     pub(crate) fn first_line(&self) -> Option<(Instant, AttemptId)> {
-        self.open.iter().filter_map(|(id, held)| Some((held.printed_at? + TRUSTED_AFTER, *id))).min()
+        self.open
+            .iter()
+            .filter_map(|(id, held)| Some((held.printed_at? + TRUSTED_AFTER, *id)))
+            .min()
     }
 
     /// Whether no later lease holds the same part.
@@ -81,14 +92,22 @@ impl Sweep {
     ) -> Option<Vec<AttemptId>> {
         let held = self.let_go(id);
         let counts = held.is_some() && ended.fate == Fate::Searched;
-        let from =
-            held.as_ref().map_or(now - ended.used, |held| held.free_at.min(now - ended.used - ended.staging));
+        let from = held.as_ref().map_or(now - ended.used, |held| {
+            held.free_at.min(now - ended.used - ended.staging)
+        });
         let pieces = ended.lease.pieces().take(ended.results.len());
         let numbers: Number = pieces.map(|piece| piece.size()).sum();
 
         let crew = self.crew_mut(ended.site, ended.lease.on_gpu);
         // Inputs cross the link only for a site's first leases.
-        let delay = now - from - ended.used - if crew.rate().is_none() { ended.staging } else { Span::ZERO };
+        let delay = now
+            - from
+            - ended.used
+            - if crew.rate().is_none() {
+                ended.staging
+            } else {
+                Span::ZERO
+            };
         let mut times = Times {
             waiting: now - from - ended.used - ended.staging,
             staging: ended.staging,
@@ -110,7 +129,10 @@ impl Sweep {
         }
 
         let held = held?;
-        let copies = self.open.iter().filter(|(_, other)| other.taken.part == held.taken.part);
+        let copies = self
+            .open
+            .iter()
+            .filter(|(_, other)| other.taken.part == held.taken.part);
         let copies = Vec::from_iter(copies.map(|(id, _)| *id));
         if counts {
             copies.iter().for_each(|id| _ = self.let_go(*id));
@@ -145,7 +167,10 @@ impl Sweep {
         let words = match &ended.fate {
             Fate::Searched | Fate::Returned => return false,
             Fate::Failed(words) => words.clone(),
-            &Fate::TimedOut { limit, could_be_longer } => {
+            &Fate::TimedOut {
+                limit,
+                could_be_longer,
+            } => {
                 crew.handle_timeout(part, limit);
                 if could_be_longer && !is_proven {
                     return false;
@@ -155,7 +180,11 @@ impl Sweep {
         };
         crew.handle_failure(now);
         self.failures += u32::from(is_proven && !held.taken.is_suspect());
-        let failed = ended.lease.pieces().nth(ended.results.len().saturating_sub(1)).unwrap_or(part);
+        let failed = ended
+            .lease
+            .pieces()
+            .nth(ended.results.len().saturating_sub(1))
+            .unwrap_or(part);
         self.last_error = Some(format!("{failed} at `{}`: {words}", ended.site));
         is_proven
     }

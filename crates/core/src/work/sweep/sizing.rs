@@ -62,36 +62,69 @@ impl Sweep {
         }
         let grant = |taken: Taken| {
             let time = crew.time_for(taken.part).unwrap_or_default();
-            let lease = Lease { part: taken.part, is_ladder: false, on_gpu: opening.on_gpu };
+            let lease = Lease {
+                part: taken.part,
+                is_ladder: false,
+                on_gpu: opening.on_gpu,
+            };
             // A single number cannot be made any smaller, so it gets all the time there is.
             let usual = if taken.part.size() == Number::ONE {
                 opening.longest
             } else {
                 time * LIMIT_TIMES + Span::MINUTE
             };
-            Grant { lease, limit: usual.min(opening.longest), recalls: None, taken, time, copies: None }
+            Grant {
+                lease,
+                limit: usual.min(opening.longest),
+                recalls: None,
+                taken,
+                time,
+                copies: None,
+            }
         };
         if !self.coverage.has_work() {
             let (id, held) = self.straggler(crew, opening, now)?;
-            let (recalls, copies) =
-                if held.started_at.is_none() { (Some(id), None) } else { (None, Some(id)) };
-            return Some(Grant { recalls, copies, ..grant(held.taken) });
+            let (recalls, copies) = if held.started_at.is_none() {
+                (Some(id), None)
+            } else {
+                (None, Some(id))
+            };
+            return Some(Grant {
+                recalls,
+                copies,
+                ..grant(held.taken)
+            });
         }
-        let (lead, left) = (opening.start - now + crew.overhead(), self.time_left(opening, now));
-        let nimblest = self.crews().filter(|(.., other)| other.leases > 0 && other.rate().is_some());
+        let (lead, left) = (
+            opening.start - now + crew.overhead(),
+            self.time_left(opening, now),
+        );
+        let nimblest = self
+            .crews()
+            .filter(|(.., other)| other.leases > 0 && other.rate().is_some());
         if lead > left * 2
-            && nimblest.map(|(.., other)| other.overhead()).any(|other| lead > (left + other) * 4)
+            && nimblest
+                .map(|(.., other)| other.overhead())
+                .any(|other| lead > (left + other) * 4)
         {
             return None;
         }
-        let time = crew.lease_time(opening.is_dedicated, now - self.began_at.unwrap_or(now), left - lead);
+        let time = crew.lease_time(
+            opening.is_dedicated,
+            now - self.began_at.unwrap_or(now),
+            left - lead,
+        );
         let size = Number::about(rate * time.secs_f64().min(opening.longest.secs_f64() / 3.0));
         // What has failed goes to a sound crew if there is one, lest a broken machine condemn good numbers.
-        let is_a_better_judge =
-            |other: &Crew| other.is_sound() && (other.leases > 0 || now < crew.failed_at + Span::SECOND);
-        let may_judge = crew.failures == 0 || !self.crews().any(|(.., other)| is_a_better_judge(other));
+        let is_a_better_judge = |other: &Crew| {
+            other.is_sound() && (other.leases > 0 || now < crew.failed_at + Span::SECOND)
+        };
+        let may_judge =
+            crew.failures == 0 || !self.crews().any(|(.., other)| is_a_better_judge(other));
         let taken = match self.coverage.suspect(size).filter(|_| may_judge) {
-            None if self.failures >= SCATTERING => self.coverage.sample(size, offset(self.failures)),
+            None if self.failures >= SCATTERING => {
+                self.coverage.sample(size, offset(self.failures))
+            }
             None => self.coverage.next(size),
             suspect => suspect,
         };
@@ -123,7 +156,11 @@ impl Sweep {
             site: opening.site.clone(),
             on_gpu: opening.on_gpu,
             taken: grant.taken,
-            numbers: if grant.lease.is_ladder { 0.0 } else { grant.taken.part.size().as_f64() },
+            numbers: if grant.lease.is_ladder {
+                0.0
+            } else {
+                grant.taken.part.size().as_f64()
+            },
             time: grant.time,
             most_cost: cost,
             ordered_at: now,
@@ -140,22 +177,43 @@ impl Sweep {
 
     fn ladder(&self, crew: &Crew, opening: Opening<'_>, now: Instant) -> Option<Grant> {
         // A program that has failed here is tried once at a time.
-        let most = if opening.is_dedicated { u32::MAX } else { QUEUED_LADDERS };
+        let most = if opening.is_dedicated {
+            u32::MAX
+        } else {
+            QUEUED_LADDERS
+        };
         if crew.leases >= if crew.failures > 0 { 1 } else { most } {
             return None;
         }
         let slots = self.open.len() as f64 + f64::from(opening.slots);
-        let fastest =
-            self.crews[usize::from(opening.on_gpu)].values().filter_map(Crew::rate).reduce(f64::max);
+        let fastest = self.crews[usize::from(opening.on_gpu)]
+            .values()
+            .filter_map(Crew::rate)
+            .reduce(f64::max);
         let ample = fastest.map_or(LARGEST_LADDER, |rate| rate * 64.0);
         let size = Number::about((self.coverage.waiting() / slots / 4.0).min(ample));
         // What has failed is left to the measured crews, until none of them has come for it.
-        let is_forsaken =
-            || self.open.is_empty() && self.crews().all(|(.., other)| now >= other.failed_at + Span::SECOND);
-        let suspect = || self.coverage.suspect(Number::about(ample)).filter(|_| is_forsaken());
-        let taken = self.coverage.sample(size, offset(crew.failures)).or_else(suspect)?;
+        let is_forsaken = || {
+            self.open.is_empty()
+                && self
+                    .crews()
+                    .all(|(.., other)| now >= other.failed_at + Span::SECOND)
+        };
+        let suspect = || {
+            self.coverage
+                .suspect(Number::about(ample))
+                .filter(|_| is_forsaken())
+        };
+        let taken = self
+            .coverage
+            .sample(size, offset(crew.failures))
+            .or_else(suspect)?;
         Some(Grant {
-            lease: Lease { part: taken.part, is_ladder: true, on_gpu: opening.on_gpu },
+            lease: Lease {
+                part: taken.part,
+                is_ladder: true,
+                on_gpu: opening.on_gpu,
+            },
             limit: crew.ladder_limit().min(opening.longest),
             recalls: None,
             taken,
@@ -182,16 +240,22 @@ impl Sweep {
     }
 
     /// The open lease from which this slot would save the most time, if it would save a third.
-    fn straggler(&self, crew: &Crew, opening: Opening<'_>, now: Instant) -> Option<(AttemptId, &OpenLease)> {
+    fn straggler(
+        &self,
+        crew: &Crew,
+        opening: Opening<'_>,
+        now: Instant,
+    ) -> Option<(AttemptId, &OpenLease)> {
         let lead = opening.start - now + crew.delay;
         let gain = |held: &OpenLease| {
             let own = crew.time_for(held.taken.part)?;
             let (theirs, ours) = match held.started_at {
                 // Its part can be shared out anew, so only the waits compare.
                 // One that was given this instant stays, or slots could take it from each other for ever.
-                None if held.copy == 0 && held.ordered_at < now => {
-                    ((held.free_at - now).max(now - held.ordered_at), lead + Span::SECOND)
-                }
+                None if held.copy == 0 && held.ordered_at < now => (
+                    (held.free_at - now).max(now - held.ordered_at),
+                    lead + Span::SECOND,
+                ),
                 None => return None,
                 // One that is well overdue is taken to need as long again.
                 Some(at) if (now - at) * 4 > held.time * 5 => (now - at, lead + own),
@@ -200,9 +264,14 @@ impl Sweep {
             (theirs * 2 > ours * 3 && (held.started_at.is_none() || own * 2 <= opening.longest))
                 .then(|| theirs - ours)
         };
-        let candidates = self.open.iter().filter(|(_, held)| !held.is_copied && held.copy < MOST_COPIES);
+        let candidates = self
+            .open
+            .iter()
+            .filter(|(_, held)| !held.is_copied && held.copy < MOST_COPIES);
         let gains = candidates.filter_map(|(id, held)| Some((gain(held)?, *id, held)));
-        gains.max_by_key(|(gain, ..)| *gain).map(|(_, id, held)| (id, held))
+        gains
+            .max_by_key(|(gain, ..)| *gain)
+            .map(|(_, id, held)| (id, held))
     }
 }
 

@@ -33,7 +33,10 @@ pub enum Turn {
 
 impl Attempt {
     pub fn new(id: AttemptId, follower: Follower, received: Option<Received>) -> Self {
-        let told = Report { attempt: id, ..Report::default() };
+        let told = Report {
+            attempt: id,
+            ..Report::default()
+        };
         Self {
             id,
             follower,
@@ -69,12 +72,16 @@ impl Attempt {
             self.follower.handle_listing(&jobs, begun_at);
         }
         while self.ending.is_none() {
-            let (trace, now) = (engine.spools[&self.id].trace(scene), engine.clock.read(scene));
+            let (trace, now) = (
+                engine.spools[&self.id].trace(scene),
+                engine.clock.read(scene),
+            );
             match self.follower.step(&trace, now) {
                 Step::Wait => break,
                 Step::Submit => {
                     let order = engine.spools[&self.id].order.clone().unwrap();
-                    self.follower.handle_submitted(engine.submit(&order, scene), now);
+                    self.follower
+                        .handle_submitted(engine.submit(&order, scene), now);
                 }
                 Step::Seal(ending) => self.seal(ending, engine, scene),
                 Step::Stop if engine.cancel(self.id, scene) => self.follower.handle_stopped(now),
@@ -112,7 +119,13 @@ impl Attempt {
     }
 
     fn report(&mut self, engine: &Engine, scene: &mut Scene) {
-        let (spool, mut told) = (&engine.spools[&self.id], Report { attempt: self.id, ..Report::default() });
+        let (spool, mut told) = (
+            &engine.spools[&self.id],
+            Report {
+                attempt: self.id,
+                ..Report::default()
+            },
+        );
         self.follower.describe(&mut told);
         if let Some(Trace::Running { started_at }) = spool.claim {
             (told.started_at, told.waiting_for) = (Some(started_at), None);
@@ -120,9 +133,13 @@ impl Attempt {
         let mut report = told.clone();
         if let Some(received) = self.received.filter(|_| spool.claim.is_some()) {
             let known = (received.results as usize).min(spool.results.len());
-            let skipped =
-                if scene.has(Plant::AgentRepeatsResults) && self.ending.is_some() { 0 } else { known };
-            (report.results_before, report.results) = (received.results, spool.results[skipped..].to_vec());
+            let skipped = if scene.has(Plant::AgentRepeatsResults) && self.ending.is_some() {
+                0
+            } else {
+                known
+            };
+            (report.results_before, report.results) =
+                (received.results, spool.results[skipped..].to_vec());
             report.ending = self.ending.clone();
         }
         if self.received.is_none()
@@ -130,8 +147,10 @@ impl Attempt {
             || !report.results.is_empty()
             || told != self.told
         {
-            self.awaited =
-                Some((scene.call(Caller::Agent(engine.place), Ask::Report(Box::new(report))), told));
+            self.awaited = Some((
+                scene.call(Caller::Agent(engine.place), Ask::Report(Box::new(report))),
+                told,
+            ));
         }
     }
 }

@@ -97,21 +97,49 @@ impl Auditor {
     pub fn handle_acknowledgement(&mut self, id: JobId, request: &Request, store: &Store) {
         self.count("jobs acknowledged");
         if store.job(id).is_none_or(|job| job.request != *request) {
-            self.find(Check::NoJobLost, format!("job {id} was acknowledged, and is not in the store"));
+            self.find(
+                Check::NoJobLost,
+                format!("job {id} was acknowledged, and is not in the store"),
+            );
         }
     }
 
     pub fn handle_runner_start(&mut self, site: &SiteName, id: u64, order: &Order) {
-        self.runners.insert(id, (site.clone(), order.attempt, order.resources.cpus_per_task()));
-        let is_wanted = |id| !self.attempts.get(id).is_some_and(|truth| truth.is_written_off);
-        let here = self.runners.values().filter(|(at, attempt, _)| at == site && is_wanted(attempt));
+        self.runners.insert(
+            id,
+            (site.clone(), order.attempt, order.resources.cpus_per_task()),
+        );
+        let is_wanted = |id| {
+            !self
+                .attempts
+                .get(id)
+                .is_some_and(|truth| truth.is_written_off)
+        };
+        let here = self
+            .runners
+            .values()
+            .filter(|(at, attempt, _)| at == site && is_wanted(attempt));
         let cpus: u32 = here.map(|(.., cpus)| cpus).sum();
-        let mut after = self.jobs.get(&order.job).into_iter().flat_map(|job| &job.request.after);
+        let mut after = self
+            .jobs
+            .get(&order.job)
+            .into_iter()
+            .flat_map(|job| &job.request.after);
         if after.any(|first| self.jobs[first].has_completed != Some(true)) {
-            self.find(Check::NotRunEarly, format!("job {} runs before one that it comes after", order.job));
+            self.find(
+                Check::NotRunEarly,
+                format!("job {} runs before one that it comes after", order.job),
+            );
         }
-        if self.capacities.get(site).is_some_and(|capacity| cpus > *capacity) {
-            self.find(Check::NotOverbooked, format!("{site} runs work of {cpus} CPUs"));
+        if self
+            .capacities
+            .get(site)
+            .is_some_and(|capacity| cpus > *capacity)
+        {
+            self.find(
+                Check::NotOverbooked,
+                format!("{site} runs work of {cpus} CPUs"),
+            );
         }
     }
 
@@ -128,17 +156,28 @@ impl Auditor {
             !job.request.no_retry
                 && (truth.killed_in == Some(task) || truth.is_written_off && job.request.portable)
         };
-        let without_cause = runs.iter().filter(|id| !self.attempts.get(id).is_some_and(is_excused)).count();
+        let without_cause = runs
+            .iter()
+            .filter(|id| !self.attempts.get(id).is_some_and(is_excused))
+            .count();
         if without_cause > 1 {
             let words = format!("task {task} of job {} runs in {runs:?}", order.job);
             return self.find(Check::NotRunTwice, words);
         }
-        let what = if runs.len() > 1 { "tasks run again" } else { "tasks run" };
+        let what = if runs.len() > 1 {
+            "tasks run again"
+        } else {
+            "tasks run"
+        };
         self.count(what);
     }
 
     pub fn handle_task_end(&mut self, attempt: AttemptId, numbers: Range<u64>, succeeded: bool) {
-        self.attempts.entry(attempt).or_default().results.push((numbers, succeeded));
+        self.attempts
+            .entry(attempt)
+            .or_default()
+            .results
+            .push((numbers, succeeded));
     }
 
     pub fn handle_kill(&mut self, attempt: AttemptId, task: u64) {
@@ -147,30 +186,61 @@ impl Auditor {
     }
 
     pub fn handle_commit(&mut self, changes: &Changes, store: &Store, now: i64) {
-        for job in changes.jobs.iter().map(|id| &store.open_jobs[id]).chain(&changes.ended_jobs) {
-            let new = || Dossier { request: job.request.clone(), ..Dossier::default() };
+        for job in changes
+            .jobs
+            .iter()
+            .map(|id| &store.open_jobs[id])
+            .chain(&changes.ended_jobs)
+        {
+            let new = || Dossier {
+                request: job.request.clone(),
+                ..Dossier::default()
+            };
             let known = self.jobs.entry(job.id).or_insert_with(new);
             if known.request.name != job.request.name || known.has_completed.is_some() {
-                self.find(Check::NoJobLost, format!("the record of job {} is written over", job.id));
+                self.find(
+                    Check::NoJobLost,
+                    format!("the record of job {} is written over", job.id),
+                );
             }
         }
-        changes.ended_attempts.iter().for_each(|attempt| self.check_attempt(attempt, now));
-        changes.ended_jobs.iter().for_each(|job| self.check_job(job));
-        self.books.check(store, &changes.ended_jobs, &mut self.findings);
-        for (site, &capacity) in self.capacities.iter().filter(|_| !changes.attempts.is_empty()) {
-            let ordered =
-                store.open_attempts.values().filter(|it| it.site == *site && it.ordered_at.is_some());
-            let cpus: u32 =
-                ordered.map(|attempt| self.jobs[&attempt.job].request.resources.cpus_per_task()).sum();
+        changes
+            .ended_attempts
+            .iter()
+            .for_each(|attempt| self.check_attempt(attempt, now));
+        changes
+            .ended_jobs
+            .iter()
+            .for_each(|job| self.check_job(job));
+        self.books
+            .check(store, &changes.ended_jobs, &mut self.findings);
+        for (site, &capacity) in self
+            .capacities
+            .iter()
+            .filter(|_| !changes.attempts.is_empty())
+        {
+            let ordered = store
+                .open_attempts
+                .values()
+                .filter(|it| it.site == *site && it.ordered_at.is_some());
+            let cpus: u32 = ordered
+                .map(|attempt| self.jobs[&attempt.job].request.resources.cpus_per_task())
+                .sum();
             if cpus > capacity {
-                self.findings.push((Check::NotOverbooked, format!("{site} has orders for {cpus} CPUs")));
+                self.findings.push((
+                    Check::NotOverbooked,
+                    format!("{site} has orders for {cpus} CPUs"),
+                ));
             }
         }
     }
 
     pub fn finish(&mut self, store: &Store, are_sites_idle: bool) {
         let open = Vec::from_iter(
-            self.jobs.iter().filter(|(_, job)| job.has_completed.is_none()).map(|(id, _)| *id),
+            self.jobs
+                .iter()
+                .filter(|(_, job)| job.has_completed.is_none())
+                .map(|(id, _)| *id),
         );
         if !(open.is_empty() && store.open_attempts.is_empty() && are_sites_idle) {
             let attempts = store.open_attempts.keys();
@@ -182,9 +252,22 @@ impl Auditor {
     }
 
     fn check_attempt(&mut self, attempt: &Attempt, now: i64) {
-        let (id, outcome) = (attempt.id, attempt.reported.ending.as_ref().map(|ending| ending.outcome));
-        let (truth, job) = (self.attempts.entry(id).or_default(), self.jobs.get_mut(&attempt.job).unwrap());
-        let is_silent = self.heard_at.get(&attempt.site).is_none_or(|at| now - at >= SILENCE_MS);
+        let (id, outcome) = (
+            attempt.id,
+            attempt
+                .reported
+                .ending
+                .as_ref()
+                .map(|ending| ending.outcome),
+        );
+        let (truth, job) = (
+            self.attempts.entry(id).or_default(),
+            self.jobs.get_mut(&attempt.job).unwrap(),
+        );
+        let is_silent = self
+            .heard_at
+            .get(&attempt.site)
+            .is_none_or(|at| now - at >= SILENCE_MS);
         truth.is_written_off = match outcome {
             Some(Outcome::Lost) => is_silent,
             Some(Outcome::Cancelled) => is_silent || attempt.lease.is_some(),
@@ -192,12 +275,18 @@ impl Auditor {
             _ => false,
         };
         let is_a_lease = attempt.lease.is_some();
-        let claimed =
-            if is_a_lease && !attempt.reported.counts { 0 } else { attempt.reported.results as usize };
-        let mut is_sound = !std::mem::replace(&mut truth.is_closed, true) && claimed <= truth.results.len();
+        let claimed = if is_a_lease && !attempt.reported.counts {
+            0
+        } else {
+            attempt.reported.results as usize
+        };
+        let mut is_sound =
+            !std::mem::replace(&mut truth.is_closed, true) && claimed <= truth.results.len();
         for (numbers, succeeded) in truth.results.iter().take(claimed) {
             is_sound &= *succeeded || !is_a_lease;
-            is_sound &= numbers.clone().all(|number| job.counted.insert(number, *succeeded).is_none());
+            is_sound &= numbers
+                .clone()
+                .all(|number| job.counted.insert(number, *succeeded).is_none());
         }
         let what = match outcome {
             _ if truth.is_written_off => "attempts written off",
@@ -215,38 +304,56 @@ impl Auditor {
 
     fn check_job(&mut self, job: &Job) {
         let (id, request, counts) = (job.id, &job.request, job.progress.counts);
-        let tasks = request.array.as_ref().map_or(1, |array| array.ranges[0].count);
+        let tasks = request
+            .array
+            .as_ref()
+            .map_or(1, |array| array.ranges[0].count);
         let has_completed = counts.completed == tasks;
         self.jobs.get_mut(&id).unwrap().has_completed = Some(has_completed);
 
-        let succeeded = self.jobs[&id].counted.iter().filter(|(_, succeeded)| **succeeded).map(|(it, _)| *it);
+        let succeeded = self.jobs[&id]
+            .counted
+            .iter()
+            .filter(|(_, succeeded)| **succeeded)
+            .map(|(it, _)| *it);
         let is_true = match job.progress.sweep.as_ref().zip(request.sweep) {
             Some((sweep, search)) => {
-                let covered =
-                    sweep.coverage.covered().flat_map(|it| it.start.as_f64() as u64..it.end.as_f64() as u64);
+                let covered = sweep
+                    .coverage
+                    .covered()
+                    .flat_map(|it| it.start.as_f64() as u64..it.end.as_f64() as u64);
                 let is_whole = succeeded.clone().eq(0..search.range.end.as_f64() as u64);
                 covered.eq(succeeded) && (is_whole || !has_completed)
             }
             None => succeeded.count() == counts.completed as usize,
         };
-        if !is_true || counts.completed + counts.failed + counts.timed_out + counts.cancelled != tasks {
+        if !is_true
+            || counts.completed + counts.failed + counts.timed_out + counts.cancelled != tasks
+        {
             self.find(
                 Check::CountedOnce,
                 format!("job {id} ended with {counts:?}, which is not what was done"),
             );
         }
 
-        let is_orphaned = request.after.iter().any(|first| self.jobs[first].has_completed == Some(false));
+        let is_orphaned = request
+            .after
+            .iter()
+            .any(|first| self.jobs[first].has_completed == Some(false));
         let may_be_refused =
             request.sweep.is_some() && (request.deadline.is_some() || request.budget.is_some());
-        let may_fail =
-            self.has_faults || may_be_refused || request.name.iter().any(|it| self.unsound.contains(it));
+        let may_fail = self.has_faults
+            || may_be_refused
+            || request.name.iter().any(|it| self.unsound.contains(it));
         if counts.cancelled > 0 && !is_orphaned && !self.cancelled.contains(&id)
             || counts.failed + counts.timed_out > 0 && !may_fail
         {
             self.find(
                 Check::NoJobLost,
-                format!("job {id} ended with {counts:?} without cause: {:?}", job.progress.note),
+                format!(
+                    "job {id} ended with {counts:?} without cause: {:?}",
+                    job.progress.note
+                ),
             );
         }
         self.count(match () {
@@ -256,7 +363,11 @@ impl Auditor {
             _ => "jobs failed",
         });
         if let Some(kept) = job.promise.as_ref().and_then(|promise| promise.kept) {
-            self.count(if kept { "promises kept" } else { "promises missed" });
+            self.count(if kept {
+                "promises kept"
+            } else {
+                "promises missed"
+            });
         }
     }
 }

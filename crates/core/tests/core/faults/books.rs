@@ -30,13 +30,17 @@ impl Books {
         if self.read == store.entries.len() && ended.is_empty() {
             return;
         }
-        store.entries[self.read..].iter().for_each(|entry| self.add(entry, findings));
+        store.entries[self.read..]
+            .iter()
+            .for_each(|entry| self.add(entry, findings));
         self.read = store.entries.len();
 
         let mut total = 0;
         for (name, sums) in &self.accounts {
-            let stored =
-                store.balances.get(name).map(|it| [it.available, it.held].map(|it| it.millionths() as i64));
+            let stored = store
+                .balances
+                .get(name)
+                .map(|it| [it.available, it.held].map(|it| it.millionths() as i64));
             total += stored.iter().flatten().sum::<i64>();
             if stored != Some(*sums) {
                 findings.push((
@@ -46,21 +50,42 @@ impl Books {
             }
         }
         if total != self.issued {
-            findings.push((Check::CreditsConserved, format!("{total} exist of {} issued", self.issued)));
+            findings.push((
+                Check::CreditsConserved,
+                format!("{total} exist of {} issued", self.issued),
+            ));
         }
         for job in ended {
             let hold = self.holds.entry(job.id).or_default();
             hold.is_closed = true;
             if hold.charged != job.progress.cost.millionths() as i64 {
-                findings.push((Check::CreditsConserved, format!("job {} was not charged its cost", job.id)));
+                findings.push((
+                    Check::CreditsConserved,
+                    format!("job {} was not charged its cost", job.id),
+                ));
             }
-            if job.request.budget.is_some_and(|budget| hold.charged > budget.millionths() as i64) {
-                findings
-                    .push((Check::CreditsConserved, format!("job {} was charged past its budget", job.id)));
+            if job
+                .request
+                .budget
+                .is_some_and(|budget| hold.charged > budget.millionths() as i64)
+            {
+                findings.push((
+                    Check::CreditsConserved,
+                    format!("job {} was charged past its budget", job.id),
+                ));
             }
         }
-        for (id, Hold { left, is_closed, .. }) in &self.holds {
-            let stored = store.holds.get(id).map_or(0, |hold| hold.left.millionths() as i64);
+        for (
+            id,
+            Hold {
+                left, is_closed, ..
+            },
+        ) in &self.holds
+        {
+            let stored = store
+                .holds
+                .get(id)
+                .map_or(0, |hold| hold.left.millionths() as i64);
             if stored != *left || *is_closed && *left != 0 {
                 findings.push((
                     Check::HoldsClosedOnce,
@@ -84,11 +109,21 @@ impl Books {
         self.accounts.entry(entry.to.clone()).or_default()[to] += amount;
         let Some(job) = entry.job else { return };
         let hold = self.holds.entry(job).or_default();
-        hold.left += if entry.kind == Kind::Hold { amount } else { -amount };
-        hold.charged += if entry.kind == Kind::Charge { amount } else { 0 };
+        hold.left += if entry.kind == Kind::Hold {
+            amount
+        } else {
+            -amount
+        };
+        hold.charged += if entry.kind == Kind::Charge {
+            amount
+        } else {
+            0
+        };
         if hold.is_closed || hold.left < 0 {
-            findings
-                .push((Check::HoldsClosedOnce, format!("{entry:?} draws on a hold that is closed or spent")));
+            findings.push((
+                Check::HoldsClosedOnce,
+                format!("{entry:?} draws on a hold that is closed or spent"),
+            ));
         }
         hold.is_closed |= entry.kind == Kind::Release;
     }

@@ -24,8 +24,14 @@ struct Grid {
 /// Stops at the first event after which the auditor has found something.
 pub fn run(seed: u64, plant: Option<Plant>, tells_all: bool) -> Auditor {
     let mut scene = Scene::new(seed, plant);
-    if catch_unwind(AssertUnwindSafe(|| Grid::new(&mut scene).play(&mut scene, tells_all))).is_err() {
-        scene.auditor.find(Check::NoPanic, "see the panic's message".into());
+    if catch_unwind(AssertUnwindSafe(|| {
+        Grid::new(&mut scene).play(&mut scene, tells_all)
+    }))
+    .is_err()
+    {
+        scene
+            .auditor
+            .find(Check::NoPanic, "see the panic's message".into());
     }
     scene.auditor
 }
@@ -45,24 +51,43 @@ impl Grid {
         (0..3 + scene.below(6)).for_each(|_| scene.within(busy, Event::Submit));
         (0..scene.below(3)).for_each(|_| scene.within(busy + Span::MINUTE, Event::Cancel));
         (0..scene.severity * 2).for_each(|_| scene.within(busy + Span::MINUTE, Event::Mishap));
-        let hub = Hub::new(agents.iter().map(|agent| agent.engine.name.clone()).collect(), scene);
-        Self { hub, agents, users: Users::default() }
+        let hub = Hub::new(
+            agents
+                .iter()
+                .map(|agent| agent.engine.name.clone())
+                .collect(),
+            scene,
+        );
+        Self {
+            hub,
+            agents,
+            users: Users::default(),
+        }
     }
 
     fn play(mut self, scene: &mut Scene, tells_all: bool) {
         while scene.auditor.findings.is_empty() {
             let event = scene.advance(self.hub.wake_at);
             if tells_all {
-                println!("{:.3} {event:?}", (scene.now - (scene.calm_at - STORM)).secs_f64());
+                println!(
+                    "{:.3} {event:?}",
+                    (scene.now - (scene.calm_at - STORM)).secs_f64()
+                );
             }
             match event {
                 Some(event) => self.handle(event, scene),
                 None => self.hub.transact(None, scene),
             }
             let is_idle = || self.users.is_idle() && self.agents.iter().all(Agent::is_idle);
-            let is_over = scene.now > scene.calm_at && self.hub.store.open_jobs.is_empty() && is_idle();
+            let is_over =
+                scene.now > scene.calm_at && self.hub.store.open_jobs.is_empty() && is_idle();
             if is_over || scene.now > scene.calm_at + GRACE {
-                self.hub.store.open_jobs.values().filter(|_| tells_all).for_each(|job| println!("{job:?}"));
+                self.hub
+                    .store
+                    .open_jobs
+                    .values()
+                    .filter(|_| tells_all)
+                    .for_each(|job| println!("{job:?}"));
                 return scene.auditor.finish(&self.hub.store, is_idle());
             }
         }
@@ -71,12 +96,16 @@ impl Grid {
     fn handle(&mut self, event: Event, scene: &mut Scene) {
         match event {
             Event::Call(call) => self.hub.transact(Some(call), scene),
-            Event::Answer { to: Caller::User, serial, answer } => {
-                self.users.handle_answer(serial, answer, &self.hub, scene)
-            }
-            Event::Answer { to: Caller::Agent(site), serial, answer } => {
-                self.agents[site].handle_answer(serial, answer, scene)
-            }
+            Event::Answer {
+                to: Caller::User,
+                serial,
+                answer,
+            } => self.users.handle_answer(serial, answer, &self.hub, scene),
+            Event::Answer {
+                to: Caller::Agent(site),
+                serial,
+                answer,
+            } => self.agents[site].handle_answer(serial, answer, scene),
             Event::NewOrders(site) => self.hub.handle_news(site, scene),
             Event::BrokerStarts => self.hub.start(scene),
             Event::AgentStarts(site) => self.agents[site].start(scene),
@@ -97,7 +126,10 @@ impl Grid {
     /// A fault that comes from outside, and not in the course of a step.
     fn mishap(&mut self, scene: &mut Scene) {
         let site = scene.below(self.agents.len() as u64) as usize;
-        let (agent, until) = (&mut self.agents[site], scene.now + scene.up_to(Span::MINUTE * 4));
+        let (agent, until) = (
+            &mut self.agents[site],
+            scene.now + scene.up_to(Span::MINUTE * 4),
+        );
         let what = match scene.below(9) {
             0 => {
                 self.hub.crash(scene);

@@ -46,20 +46,41 @@ impl Hub {
         for site in &sites {
             let price = Credits::from_millionths(scene.pick(&[0, 1_000_000, 1_000_000, 1_700_000]));
             let owner = name(scene.pick(&USERS));
-            let policy = SitePolicy { price: Some(price), ..SitePolicy::default() };
+            let policy = SitePolicy {
+                price: Some(price),
+                ..SitePolicy::default()
+            };
             broker.add_site(site, &owner, &owner, policy, now).unwrap();
         }
-        let market = scene.pick(&[Market::default(), Market::default(), Market::Auction, Market::Tender]);
+        let market = scene.pick(&[
+            Market::default(),
+            Market::default(),
+            Market::Auction,
+            Market::Tender,
+        ]);
         broker.rules.market = market;
         let (store, known, waiting) = Default::default();
-        let mut hub = Self { store, clock, wake_at: scene.now, broker: None, market, sites, known, waiting };
+        let mut hub = Self {
+            store,
+            clock,
+            wake_at: scene.now,
+            broker: None,
+            market,
+            sites,
+            known,
+            waiting,
+        };
         hub.save(&mut broker, scene);
         hub.broker = Some(broker);
         hub
     }
 
     pub fn start(&mut self, scene: &mut Scene) {
-        let mut broker = Broker::restore(self.store.load(scene), Limits::default(), self.clock.read(scene));
+        let mut broker = Broker::restore(
+            self.store.load(scene),
+            Limits::default(),
+            self.clock.read(scene),
+        );
         broker.rules.market = self.market;
         (self.broker, self.wake_at) = (Some(broker), scene.now);
     }
@@ -77,9 +98,14 @@ impl Hub {
     /// One transaction, for a request or for the time alone.
     pub fn transact(&mut self, call: Option<Call>, scene: &mut Scene) {
         let Some(mut broker) = self.broker.take() else {
-            return call.into_iter().for_each(|call| scene.fail(call.from, call.serial));
+            return call
+                .into_iter()
+                .for_each(|call| scene.fail(call.from, call.serial));
         };
-        let (now, caller) = (self.clock.read(scene), call.as_ref().map(|call| (call.from, call.serial)));
+        let (now, caller) = (
+            self.clock.read(scene),
+            call.as_ref().map(|call| (call.from, call.serial)),
+        );
         let is_doomed = scene.strikes(300, "broker crashes before a commit");
         broker.tick(now);
         if !is_doomed {
@@ -91,13 +117,16 @@ impl Hub {
         }
         let crashes = is_doomed || scene.strikes(300, "broker crashes before an answer");
         match (caller, answer) {
-            (Some((to, serial)), Some(answer)) if !crashes || scene.has(Plant::AnswerBeforeCommit) => {
+            (Some((to, serial)), Some(answer))
+                if !crashes || scene.has(Plant::AnswerBeforeCommit) =>
+            {
                 scene.answer(to, serial, answer)
             }
             (Some((to, serial)), _) if crashes => scene.fail(to, serial),
             _ => {}
         }
-        self.wake_at = scene.now + (broker.wake_at().min(now + Span::MINUTE) - now).max(SHORTEST_SLEEP);
+        self.wake_at =
+            scene.now + (broker.wake_at().min(now + Span::MINUTE) - now).max(SHORTEST_SLEEP);
         self.broker = Some(broker);
         if crashes {
             self.crash(scene);
@@ -106,7 +135,9 @@ impl Hub {
 
     /// Looks again at a site's open requests for orders.
     pub fn handle_news(&mut self, site: usize, scene: &mut Scene) {
-        let open = self.waiting.extract_if(.., |(call, _)| call.from == Caller::Agent(site));
+        let open = self
+            .waiting
+            .extract_if(.., |(call, _)| call.from == Caller::Agent(site));
         for (call, _) in Vec::from_iter(open.filter(|(_, until)| *until > scene.now)) {
             self.transact(Some(call), scene);
         }
@@ -116,14 +147,23 @@ impl Hub {
         broker.check_invariants().unwrap();
         let changes = broker.take_changes();
         self.store.save(&changes, broker, scene);
-        scene.auditor.handle_commit(&changes, &self.store, scene.now.millis());
-        for site in (0..self.sites.len()).filter(|&site| changes.orders.contains(&self.sites[site])) {
+        scene
+            .auditor
+            .handle_commit(&changes, &self.store, scene.now.millis());
+        for site in (0..self.sites.len()).filter(|&site| changes.orders.contains(&self.sites[site]))
+        {
             scene.after(Span::ZERO, Event::NewOrders(site));
         }
     }
 
     /// None if the request stays open.
-    fn serve(&mut self, broker: &mut Broker, call: Call, now: Instant, scene: &mut Scene) -> Option<Answer> {
+    fn serve(
+        &mut self,
+        broker: &mut Broker,
+        call: Call,
+        now: Instant,
+        scene: &mut Scene,
+    ) -> Option<Answer> {
         let place = match call.from {
             Caller::Agent(place) => place,
             Caller::User => 0,
@@ -131,12 +171,23 @@ impl Hub {
         let site = &self.sites[place];
         match call.ask {
             Ask::Submit(user, request) => {
-                if let Some(job) = self.store.jobs().find(|job| job.request.name == request.name) {
+                if let Some(job) = self
+                    .store
+                    .jobs()
+                    .find(|job| job.request.name == request.name)
+                {
                     return Some(Answer::Taken(job.id));
                 }
                 let state = |id| Some((id, self.store.ended_jobs.get(&id)?.final_state()?));
                 let ended = request.after.iter().copied().filter_map(state).collect();
-                let taken = broker.submit(Submission { user, request: *request, ended }, now);
+                let taken = broker.submit(
+                    Submission {
+                        user,
+                        request: *request,
+                        ended,
+                    },
+                    now,
+                );
                 return Some(taken.map_or(Answer::Done, Answer::Taken));
             }
             Ask::Cancel(job) => broker.cancel(job, now),
@@ -146,20 +197,38 @@ impl Hub {
                     (agent_policy, Some(schedule)) => {
                         broker.handle_schedule(site, agent_policy, &schedule, now)
                     }
-                    (_, None) => broker.handle_trouble(site, "the engine does not answer".into(), now),
+                    (_, None) => {
+                        broker.handle_trouble(site, "the engine does not answer".into(), now)
+                    }
                 }
             }
             Ask::Orders([ref in_hand, ref cancelling, ref recalling]) => {
                 scene.auditor.handle_contact(site, scene.now.millis());
                 let told = broker.handle_call(site, in_hand, cancelling, recalling, now);
-                let Instructions { start, cancel, recall, missing, .. } = &told;
+                let Instructions {
+                    start,
+                    cancel,
+                    recall,
+                    missing,
+                    ..
+                } = &told;
                 let is_news = start.len() + cancel.len() + recall.len() + missing.len() > 0;
-                let answer = Answer::Orders { told, wants_schedule: !broker.sites()[site].has_schedule() };
+                let answer = Answer::Orders {
+                    told,
+                    wants_schedule: !broker.sites()[site].has_schedule(),
+                };
                 if self.known.insert(place) || is_news {
                     return Some(answer);
                 }
                 // If news comes first, the agent no longer listens for this.
-                scene.after(LONGEST_WAIT, Event::Answer { to: call.from, serial: call.serial, answer });
+                scene.after(
+                    LONGEST_WAIT,
+                    Event::Answer {
+                        to: call.from,
+                        serial: call.serial,
+                        answer,
+                    },
+                );
                 self.waiting.retain(|(_, until)| *until > scene.now);
                 self.waiting.push((call, scene.now + LONGEST_WAIT));
                 return None;
@@ -168,7 +237,10 @@ impl Hub {
                 let id = report.attempt;
                 broker.handle_report(site, *report, now);
                 let results = broker.attempt(id).map(|attempt| attempt.reported.results);
-                let received = Received { results: results.unwrap_or(0), closed: results.is_none() };
+                let received = Received {
+                    results: results.unwrap_or(0),
+                    closed: results.is_none(),
+                };
                 return Some(Answer::Received(received));
             }
         }

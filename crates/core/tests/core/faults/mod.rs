@@ -26,8 +26,12 @@ const SEEDS: Range<u64> = 0..400;
 #[test]
 fn nothing_is_lost_or_done_twice_under_faults() {
     let seeds = std::env::var("FEIRA_SEEDS").map_or(SEEDS, |text| {
-        let range = text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
-        range.filter(|range: &Range<u64>| !range.is_empty()).expect("FEIRA_SEEDS is a range such as 0..1000")
+        let range = text
+            .split_once("..")
+            .and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+        range
+            .filter(|range: &Range<u64>| !range.is_empty())
+            .expect("FEIRA_SEEDS is a range such as 0..1000")
     });
     let (mut tally, mut failed) = (BTreeMap::<_, u64>::new(), 0);
     for seed in seeds.clone() {
@@ -36,7 +40,10 @@ fn nothing_is_lost_or_done_twice_under_faults() {
             println!("seed {seed}: {check:?}: {words}");
             failed += 1;
         }
-        auditor.tally.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+        auditor
+            .tally
+            .into_iter()
+            .for_each(|(what, count)| *tally.entry(what).or_default() += count);
     }
     println!("seeds {seeds:?}: {tally:#?}");
     assert_eq!(failed, 0, "so many seeds failed");
@@ -79,7 +86,10 @@ fn the_seeds_reach_every_fault_and_every_fate() {
 #[test]
 fn a_seed_repeats_its_run() {
     for seed in 0..5 {
-        assert_eq!(grid::run(seed, None, false).tally, grid::run(seed, None, false).tally);
+        assert_eq!(
+            grid::run(seed, None, false).tally,
+            grid::run(seed, None, false).tally
+        );
     }
 }
 
@@ -99,7 +109,10 @@ fn the_auditor_catches_each_planted_fault() {
     ];
     for (plant, check) in plants {
         let is_caught = |seed: &u64| {
-            grid::run(*seed, Some(plant), false).findings.iter().any(|(found, _)| *found == check)
+            grid::run(*seed, Some(plant), false)
+                .findings
+                .iter()
+                .any(|(found, _)| *found == check)
         };
         let seed = SEEDS.into_iter().find(is_caught);
         println!("{plant:?} breaks {check:?} at seed {seed:?}");

@@ -45,7 +45,10 @@ pub enum Answer {
     Error,
     Done,
     Taken(JobId),
-    Orders { told: Instructions, wants_schedule: bool },
+    Orders {
+        told: Instructions,
+        wants_schedule: bool,
+    },
     Received(Received),
 }
 
@@ -79,12 +82,23 @@ impl Scene {
         if self.is_cut(to) || self.strikes(40, "messages lost") {
             return self.fail(to, serial);
         }
-        let most = if self.strikes(40, "messages late") { TIMEOUT } else { LATENCY };
+        let most = if self.strikes(40, "messages late") {
+            TIMEOUT
+        } else {
+            LATENCY
+        };
         self.within(most, Event::Answer { to, serial, answer });
     }
 
     pub fn fail(&mut self, to: Caller, serial: u64) {
-        self.within(TIMEOUT, Event::Answer { to, serial, answer: Answer::Error });
+        self.within(
+            TIMEOUT,
+            Event::Answer {
+                to,
+                serial,
+                answer: Answer::Error,
+            },
+        );
     }
 
     fn is_cut(&self, caller: Caller) -> bool {

@@ -36,45 +36,77 @@ pub struct Runner {
 
 impl Spool {
     pub fn trace(&self, scene: &Scene) -> Trace {
-        let end = self.end.as_ref().filter(|(_, shows_at)| *shows_at <= scene.now).map(|(end, _)| end);
-        end.or(self.claim.as_ref()).cloned().unwrap_or(Trace::Unclaimed)
+        let end = self
+            .end
+            .as_ref()
+            .filter(|(_, shows_at)| *shows_at <= scene.now)
+            .map(|(end, _)| end);
+        end.or(self.claim.as_ref())
+            .cloned()
+            .unwrap_or(Trace::Unclaimed)
     }
 }
 
 impl Runner {
     /// None if the attempt is over, has expired or has been claimed.
     pub fn claim(spool: &mut Spool, started_at: Instant, scene: &mut Scene) -> Option<Self> {
-        let order = spool.order.clone().filter(|order| started_at <= order.expires_at)?;
+        let order = spool
+            .order
+            .clone()
+            .filter(|order| started_at <= order.expires_at)?;
         if spool.claim.is_some() && !scene.has(Plant::RunnerIgnoresClaim) {
             scene.auditor.count("claims lost by a runner");
             return None;
         }
         spool.claim = Some(Trace::Running { started_at });
-        Some(Self { order, results: Vec::new(), task: None, since: scene.now })
+        Some(Self {
+            order,
+            results: Vec::new(),
+            task: None,
+            since: scene.now,
+        })
     }
 
     /// Records the task under way, and starts the next. Returns how long that takes, if there is one.
     pub fn go_on(&mut self, spool: &mut Spool, scene: &mut Scene) -> Option<Span> {
         if let Some(result) = self.task.take() {
             let succeeded = result.exit_code == 0 && !result.timed_out;
-            scene.auditor.handle_task_end(self.order.attempt, self.numbers()?, succeeded);
+            scene
+                .auditor
+                .handle_task_end(self.order.attempt, self.numbers()?, succeeded);
             self.results.push(result);
             spool.results.push(result);
         }
-        let (order, ran) = (&self.order, self.results.iter().fold(Span::ZERO, |ran, it| ran + it.used));
+        let (order, ran) = (
+            &self.order,
+            self.results
+                .iter()
+                .fold(Span::ZERO, |ran, it| ran + it.used),
+        );
         let (goes_on, limit) = match order.lease {
-            Some(_) => (Lease::goes_on(&self.results, order.limit), order.limit - ran),
-            None => (self.results.is_empty() || ran + order.task_limit <= order.limit, order.task_limit),
+            Some(_) => (
+                Lease::goes_on(&self.results, order.limit),
+                order.limit - ran,
+            ),
+            None => (
+                self.results.is_empty() || ran + order.task_limit <= order.limit,
+                order.task_limit,
+            ),
         };
-        let numbers =
-            self.numbers().filter(|_| goes_on && self.results.len() < order.tasks.count as usize)?;
+        let numbers = self
+            .numbers()
+            .filter(|_| goes_on && self.results.len() < order.tasks.count as usize)?;
         let program = scene.programs[&order.name];
         let time = program.time * (numbers.end - numbers.start) as u32;
         let exit_code = program.bad.is_some_and(|bad| numbers.contains(&bad)).into();
         if order.lease.is_none() {
             scene.auditor.handle_task_start(order, numbers.start);
         }
-        self.task = Some(TaskResult { exit_code, timed_out: time > limit, used: time.min(limit) });
+        self.task = Some(TaskResult {
+            exit_code,
+            timed_out: time > limit,
+            used: time.min(limit),
+        });
         self.since = scene.now;
         Some(time.min(limit))
     }
@@ -82,7 +114,9 @@ impl Runner {
     /// The place of the first task that has no result, or the numbers of that piece of a lease.
     pub fn numbers(&self) -> Option<std::ops::Range<u64>> {
         let place = u64::from(self.order.tasks.first) + self.results.len() as u64;
-        let Some(lease) = self.order.lease else { return Some(place..place + 1) };
+        let Some(lease) = self.order.lease else {
+            return Some(place..place + 1);
+        };
         let piece = lease.pieces().nth(self.results.len())?;
         Some(piece.start.as_f64() as u64..piece.end.as_f64() as u64)
     }

@@ -110,7 +110,10 @@ impl Scene {
 
     /// Moves on to the next event, or to `until` if that comes first.
     pub fn advance(&mut self, until: Instant) -> Option<Event> {
-        let next = self.events.first_entry().filter(|next| next.key().0 < until);
+        let next = self
+            .events
+            .first_entry()
+            .filter(|next| next.key().0 < until);
         self.now = next.as_ref().map_or(until, |next| next.key().0);
         next.map(|next| next.remove())
     }

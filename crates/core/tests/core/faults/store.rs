@@ -54,16 +54,30 @@ impl Store {
             through_json(&mut saved.open_attempts);
             through_json(&mut saved.recent_jobs);
         }
-        for job in saved.open_jobs.iter_mut().filter(|_| scene.has(Plant::StoreForgetsCoverage)) {
-            job.progress.sweep = job.request.sweep.map(|search| Box::new(Sweep::new(search, &job.request)));
+        for job in saved
+            .open_jobs
+            .iter_mut()
+            .filter(|_| scene.has(Plant::StoreForgetsCoverage))
+        {
+            job.progress.sweep = job
+                .request
+                .sweep
+                .map(|search| Box::new(Sweep::new(search, &job.request)));
         }
         saved
     }
 
     pub fn save(&mut self, changes: &Changes, broker: &Broker, scene: &Scene) {
         for name in &changes.profiles {
-            let inventory = self.sites.remove(name).map(|(_, inventory)| inventory).unwrap_or_default();
-            self.sites.insert(name.clone(), (broker.sites()[name].profile.clone(), inventory));
+            let inventory = self
+                .sites
+                .remove(name)
+                .map(|(_, inventory)| inventory)
+                .unwrap_or_default();
+            self.sites.insert(
+                name.clone(),
+                (broker.sites()[name].profile.clone(), inventory),
+            );
         }
         for name in &changes.inventories {
             self.sites.get_mut(name).unwrap().1 = broker.sites()[name].plan.inventory.clone();
@@ -76,22 +90,30 @@ impl Store {
             self.ended_jobs.insert(job.id, job.clone());
         }
         for &id in &changes.attempts {
-            self.open_attempts.insert(id, broker.attempt(id).unwrap().clone());
+            self.open_attempts
+                .insert(id, broker.attempt(id).unwrap().clone());
             self.last_attempt = self.last_attempt.max(id);
         }
         for attempt in &changes.ended_attempts {
             self.open_attempts.remove(&attempt.id);
             self.last_attempt = self.last_attempt.max(attempt.id);
         }
-        changes.entries.iter().for_each(|entry| self.save_entry(entry, &broker.ledger, scene));
+        changes
+            .entries
+            .iter()
+            .for_each(|entry| self.save_entry(entry, &broker.ledger, scene));
     }
 
     fn save_entry(&mut self, entry: &Entry, ledger: &Ledger, scene: &Scene) {
         let is_repeated = entry.kind == Kind::Release && scene.has(Plant::StoreRepeatsReleases);
-        self.entries.extend(std::iter::repeat_n(entry.clone(), 1 + usize::from(is_repeated)));
+        self.entries.extend(std::iter::repeat_n(
+            entry.clone(),
+            1 + usize::from(is_repeated),
+        ));
         let is_skipped = entry.kind == Kind::Charge && scene.has(Plant::StoreSkipsEarnings);
         for account in entry.from.iter().chain((!is_skipped).then_some(&entry.to)) {
-            self.balances.insert(account.clone(), ledger.balance(account).unwrap());
+            self.balances
+                .insert(account.clone(), ledger.balance(account).unwrap());
         }
         let Some(job) = entry.job else { return };
         match ledger.hold_of(job) {

@@ -35,11 +35,18 @@ impl Users {
         let limit = Span::from_secs(scene.pick(&[10, 40, 120]));
         let mut request = Request {
             name: Some(key.clone()),
-            resources: Shape { cpus: Some(scene.pick(&[1, 1, 2])), ..Shape::default() },
+            resources: Shape {
+                cpus: Some(scene.pick(&[1, 1, 2])),
+                ..Shape::default()
+            },
             time: Some(limit),
             portable: user > 0 || !scene.one_in(3),
             no_retry: scene.one_in(4),
-            prefer: if scene.one_in(6) { Preference::Cost } else { Preference::Time },
+            prefer: if scene.one_in(6) {
+                Preference::Cost
+            } else {
+                Preference::Time
+            },
             ..Request::default()
         };
         request.filesystem = (!request.portable).then(|| FILESYSTEM.into());
@@ -47,23 +54,44 @@ impl Users {
             request.deadline = Some(hub.clock.read(scene) + limit + scene.up_to(Span::MINUTE * 8));
             request.best_effort = scene.one_in(2);
         }
-        let own = Vec::from_iter(self.jobs.iter().filter(|(_, whose)| *whose == user).map(|(id, _)| *id));
+        let own = Vec::from_iter(
+            self.jobs
+                .iter()
+                .filter(|(_, whose)| *whose == user)
+                .map(|(id, _)| *id),
+        );
         if !own.is_empty() && scene.one_in(3) {
             request.after.push(scene.pick(&own));
         }
         let (count, time) = match scene.below(12) {
             0 => {
                 let count = 1 + scene.below(100);
-                let range = Part { start: 0u128.into(), end: u128::from(count).into() };
-                request.sweep = Some(Search { range, first: false, gpu_slots: false });
-                request.budget = scene.one_in(4).then(|| Credits::from_millionths(scene.below(200_000)));
+                let range = Part {
+                    start: 0u128.into(),
+                    end: u128::from(count).into(),
+                };
+                request.sweep = Some(Search {
+                    range,
+                    first: false,
+                    gpu_slots: false,
+                });
+                request.budget = scene
+                    .one_in(4)
+                    .then(|| Credits::from_millionths(scene.below(200_000)));
                 request.no_retry = false;
                 (count, scene.up_to(Span::SECOND * 2))
             }
             1..4 => {
-                let ranges = vec![IndexRange { first: 0, step: 1, count: 2 + scene.below(10) as u32 }];
+                let ranges = vec![IndexRange {
+                    first: 0,
+                    step: 1,
+                    count: 2 + scene.below(10) as u32,
+                }];
                 let count = ranges[0].count.into();
-                request.array = Some(Array { ranges, at_once: scene.one_in(4).then_some(2) });
+                request.array = Some(Array {
+                    ranges,
+                    at_once: scene.one_in(4).then_some(2),
+                });
                 (count, scene.up_to(Span::SECOND * 8))
             }
             _ => (1, scene.up_to(limit + Span::SECOND)),
@@ -89,7 +117,9 @@ impl Users {
         match (self.awaited.remove(&serial), answer) {
             (Some(ask), Answer::Error) => self.ask(ask, scene),
             (Some(Ask::Submit(user, request)), Answer::Taken(id)) => {
-                scene.auditor.handle_acknowledgement(id, &request, &hub.store);
+                scene
+                    .auditor
+                    .handle_acknowledgement(id, &request, &hub.store);
                 self.jobs.push((id, usize::from(user.as_str() != USERS[0])));
             }
             _ => {}
@@ -97,6 +127,7 @@ impl Users {
     }
 
     fn ask(&mut self, ask: Ask, scene: &mut Scene) {
-        self.awaited.insert(scene.call(Caller::User, ask.clone()), ask);
+        self.awaited
+            .insert(scene.call(Caller::User, ask.clone()), ask);
     }
 }

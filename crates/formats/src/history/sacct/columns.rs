@@ -25,7 +25,10 @@ const KINDS: [(Kind, &str); 7] = [
     ),
     (Kind::Id, "jobid jobidraw"),
     (Kind::Time, "submit eligible start end"),
-    (Kind::Duration, "elapsed timelimit totalcpu usercpu systemcpu cputime suspended"),
+    (
+        Kind::Duration,
+        "elapsed timelimit totalcpu usercpu systemcpu cputime suspended",
+    ),
     (
         Kind::Count,
         "elapsedraw timelimitraw cputimeraw ncpus alloccpus reqcpus nnodes allocnodes ntasks uid gid priority exitcode derivedexitcode",
@@ -37,8 +40,16 @@ const KINDS: [(Kind, &str); 7] = [
     ),
 ];
 /// The words with which Slurm leaves a time or a limit open.
-pub const NO_VALUE: [&str; 8] =
-    ["", "Unknown", "None", "N/A", "UNLIMITED", "Partition_Limit", "INVALID", "NOT_SET"];
+pub const NO_VALUE: [&str; 8] = [
+    "",
+    "Unknown",
+    "None",
+    "N/A",
+    "UNLIMITED",
+    "Partition_Limit",
+    "INVALID",
+    "NOT_SET",
+];
 /// How many ways to place a row's surplus separators are tried.
 const MOST_TRIES: u32 = 20_000;
 
@@ -59,12 +70,19 @@ struct Search<'a> {
 }
 
 fn kind_of(name: &str) -> Option<Kind> {
-    KINDS.iter().find(|(_, names)| names.split(' ').any(|known| known == name)).map(|(kind, _)| *kind)
+    KINDS
+        .iter()
+        .find(|(_, names)| names.split(' ').any(|known| known == name))
+        .map(|(kind, _)| *kind)
 }
 
 /// `JobName%30` is `jobname`.
 fn plain(name: &str) -> String {
-    name.split('%').next().unwrap_or_default().trim().to_lowercase()
+    name.split('%')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase()
 }
 
 pub fn is_known(name: &str) -> bool {
@@ -77,7 +95,10 @@ impl Columns {
         // `sacct -p` ends each line with the separator.
         while names.pop_if(|name| name.is_empty()).is_some() {}
         Self {
-            kinds: names.iter().map(|name| kind_of(name).unwrap_or(Kind::Word)).collect(),
+            kinds: names
+                .iter()
+                .map(|name| kind_of(name).unwrap_or(Kind::Word))
+                .collect(),
             names,
             used: Vec::new(),
         }
@@ -96,28 +117,54 @@ impl Columns {
 
     /// Whether a row that lacks the last column can be told from one whose fields have shifted.
     pub fn ends_after_a_typed_column(&self) -> bool {
-        matches!(self.kinds[..], [.., Kind::Time | Kind::Duration, Kind::Word | Kind::Text])
+        matches!(
+            self.kinds[..],
+            [.., Kind::Time | Kind::Duration, Kind::Word | Kind::Text]
+        )
     }
 
     pub fn is_header(&self, fields: &[&str]) -> bool {
-        fields.iter().zip(&self.names).all(|(field, name)| field.trim().eq_ignore_ascii_case(name))
+        fields
+            .iter()
+            .zip(&self.names)
+            .all(|(field, name)| field.trim().eq_ignore_ascii_case(name))
     }
 
     /// Checks fields that stand one in each column.
     pub fn check(&self, fields: &[&str]) -> Result<(), String> {
-        match fields.iter().zip(&self.kinds).position(|(field, kind)| !kind.holds(field)) {
-            Some(place) => Err(format!("{} cannot be {}", self.names[place], quoted(fields[place]))),
+        match fields
+            .iter()
+            .zip(&self.kinds)
+            .position(|(field, kind)| !kind.holds(field))
+        {
+            Some(place) => Err(format!(
+                "{} cannot be {}",
+                self.names[place],
+                quoted(fields[place])
+            )),
             None => Ok(()),
         }
     }
 
     /// The fields that each column takes, if only one reading of a row with too many makes sense.
     pub fn realign(&self, fields: &[&str]) -> Result<Vec<Range<usize>>, String> {
-        let mut search = Search { columns: self, fields, spans: Vec::new(), found: None, tries: 0 };
-        let counts = format!("it has {} fields for {} columns", fields.len(), self.count());
+        let mut search = Search {
+            columns: self,
+            fields,
+            spans: Vec::new(),
+            found: None,
+            tries: 0,
+        };
+        let counts = format!(
+            "it has {} fields for {} columns",
+            fields.len(),
+            self.count()
+        );
         match search.go_on(0) {
             true => search.found.ok_or(counts),
-            false => Err(format!("{counts}, and more than one could hold the separator")),
+            false => Err(format!(
+                "{counts}, and more than one could hold the separator"
+            )),
         }
     }
 }
@@ -128,14 +175,26 @@ impl Search<'_> {
         self.tries += 1;
         let (column, fields) = (self.spans.len(), self.fields);
         let Some(&kind) = self.columns.kinds.get(column) else {
-            let Self { columns, spans, found, .. } = self;
+            let Self {
+                columns,
+                spans,
+                found,
+                ..
+            } = self;
             let agrees = |found: &[Range<usize>]| {
-                columns.used.iter().all(|&place| fields[found[place].clone()] == fields[spans[place].clone()])
+                columns
+                    .used
+                    .iter()
+                    .all(|&place| fields[found[place].clone()] == fields[spans[place].clone()])
             };
             return at < fields.len() || agrees(found.get_or_insert_with(|| spans.clone()));
         };
         let spare = fields.len() - at - (self.columns.count() - column);
-        let widths = 1..=if kind == Kind::Text { 1 + spare } else { usize::from(kind.holds(fields[at])) };
+        let widths = 1..=if kind == Kind::Text {
+            1 + spare
+        } else {
+            usize::from(kind.holds(fields[at]))
+        };
         self.tries < MOST_TRIES
             && widths.into_iter().all(|width| {
                 self.spans.push(at..at + width);
@@ -150,7 +209,11 @@ impl Kind {
     fn holds(self, field: &str) -> bool {
         let field = field.trim_matches(' ');
         let bytes = field.as_bytes();
-        let made_of = |others: &[u8]| bytes.iter().all(|byte| byte.is_ascii_digit() || others.contains(byte));
+        let made_of = |others: &[u8]| {
+            bytes
+                .iter()
+                .all(|byte| byte.is_ascii_digit() || others.contains(byte))
+        };
         let has_digit_first = bytes.first().is_some_and(u8::is_ascii_digit);
         match self {
             Self::Text => true,
@@ -160,15 +223,19 @@ impl Kind {
                     || field.contains("_[") && has_digit_first
             }
             Self::Time => {
-                bytes.len() >= 8 && has_digit_first && made_of(b"-:T /.+ZAPM") || NO_VALUE.contains(&field)
+                bytes.len() >= 8 && has_digit_first && made_of(b"-:T /.+ZAPM")
+                    || NO_VALUE.contains(&field)
             }
             Self::Duration => {
-                has_digit_first && bytes.contains(&b':') && made_of(b"-:.") || NO_VALUE.contains(&field)
+                has_digit_first && bytes.contains(&b':') && made_of(b"-:.")
+                    || NO_VALUE.contains(&field)
             }
             Self::Count => has_digit_first && made_of(b".:KM") || NO_VALUE.contains(&field),
             Self::State => {
                 !has_digit_first
-                    && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_ +".contains(byte))
+                    && bytes
+                        .iter()
+                        .all(|byte| byte.is_ascii_alphanumeric() || b"_ +".contains(byte))
             }
         }
     }

@@ -58,28 +58,48 @@ pub(in crate::history) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<
         }
         sink.put(("job", number), record(&job))
     })?;
-    if found { Ok(()) } else { Err(detect::unknown()) }
+    if found {
+        Ok(())
+    } else {
+        Err(detect::unknown())
+    }
 }
 
 fn number(value: &Value) -> Option<i64> {
     let is_set = value["set"] != false && value["infinite"] != true;
-    value.as_i64().or(value["number"].as_i64().filter(|_| is_set)).filter(|number| *number >= 0)
+    value
+        .as_i64()
+        .or(value["number"].as_i64().filter(|_| is_set))
+        .filter(|number| *number >= 0)
 }
 
 /// How much of a resource a list holds.
 fn amount(list: &Value, kind: &str) -> Option<i64> {
-    let is_gpu =
-        |item: &Value| item["name"].as_str().is_some_and(|name| name.split(':').next() == Some("gpu"));
-    let items =
-        list.as_array()?.iter().filter(|item| item["type"] == kind && (kind != "gres" || is_gpu(item)));
+    let is_gpu = |item: &Value| {
+        item["name"]
+            .as_str()
+            .is_some_and(|name| name.split(':').next() == Some("gpu"))
+    };
+    let items = list
+        .as_array()?
+        .iter()
+        .filter(|item| item["type"] == kind && (kind != "gres" || is_gpu(item)));
     items.filter_map(|item| number(&item["count"])).max()
 }
 
 fn record(job: &Job) -> Result<Record, String> {
-    let text = |value: &Value| value.as_str().or(value[0].as_str()).unwrap_or_default().to_owned();
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .or(value[0].as_str())
+            .unwrap_or_default()
+            .to_owned()
+    };
     let small = |value: &Value| number(value).filter(|number| *number < NO_NUMBER);
     let time = |key: &str| match &job.time[key] {
-        value @ (Value::Null | Value::Number(_) | Value::Object(_)) => Ok(small(value).and_then(unix_time)),
+        value @ (Value::Null | Value::Number(_) | Value::Object(_)) => {
+            Ok(small(value).and_then(unix_time))
+        }
         _ => Err(format!("its {key} is no time")),
     };
     let id = number(&job.job_id).ok_or("it has no job_id")?;
@@ -87,10 +107,18 @@ fn record(job: &Job) -> Result<Record, String> {
     let held = |kind| amount(&job.tres["allocated"], kind).or(amount(&job.tres["requested"], kind));
     let count = |amount: Option<i64>| amount.and_then(|amount| u32::try_from(amount).ok());
     let ran = time("start")?.is_some() && job.nodes != "None assigned";
-    let peaks = job.steps.iter().flatten().filter_map(|step| amount(&step.tres.requested.total, "mem"));
+    let peaks = job
+        .steps
+        .iter()
+        .flatten()
+        .filter_map(|step| amount(&step.tres.requested.total, "mem"));
     Ok(Record {
         site: text(&job.cluster),
-        job: match (array, small(&job.array["task_id"]), text(&job.array["task"])) {
+        job: match (
+            array,
+            small(&job.array["task_id"]),
+            text(&job.array["task"]),
+        ) {
             (Some(array), Some(task), _) => format!("{array}_{task}"),
             (Some(array), None, tasks) if !tasks.is_empty() => format!("{array}_[{tasks}]"),
             _ => id.to_string(),
@@ -101,7 +129,9 @@ fn record(job: &Job) -> Result<Record, String> {
         submit: time("submission")?,
         start: time("start")?.filter(|_| ran),
         end: time("end")?,
-        runtime: number(&job.time["elapsed"]).filter(|_| ran).map(Span::from_secs),
+        runtime: number(&job.time["elapsed"])
+            .filter(|_| ran)
+            .map(Span::from_secs),
         cpus: count(held("cpu").or(number(&job.required["CPUs"]))),
         nodes: count(held("node")),
         gpus: count(held("gres").or(held("cpu").and(Some(0)))),
@@ -110,7 +140,9 @@ fn record(job: &Job) -> Result<Record, String> {
             .filter(|minutes| *minutes > 0)
             .map(|minutes| Span::from_secs(minutes * 60)),
         state: super::fate(&text(&job.state["current"])),
-        used_memory_mb: peaks.max().map(|bytes| bytes.unsigned_abs().div_ceil(1 << 20)),
+        used_memory_mb: peaks
+            .max()
+            .map(|bytes| bytes.unsigned_abs().div_ceil(1 << 20)),
         cpu_time: number(&job.time["total"]["seconds"]).map(Span::from_secs),
     })
 }

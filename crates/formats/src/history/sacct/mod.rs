@@ -48,8 +48,8 @@ pub fn fate(state: &str) -> Option<Fate> {
         "PENDING" | "PD" => Fate::Queued,
         "RUNNING" | "R" | "SUSPENDED" | "S" | "COMPLETING" | "CONFIGURING" => Fate::Running,
         "COMPLETED" | "CD" => Fate::Completed,
-        "FAILED" | "F" | "NODE_FAIL" | "NF" | "BOOT_FAIL" | "BF" | "OUT_OF_MEMORY" | "OOM" | "DEADLINE"
-        | "DL" => Fate::Failed,
+        "FAILED" | "F" | "NODE_FAIL" | "NF" | "BOOT_FAIL" | "BF" | "OUT_OF_MEMORY" | "OOM"
+        | "DEADLINE" | "DL" => Fate::Failed,
         "TIMEOUT" | "TO" => Fate::TimedOut,
         "CANCELLED" | "CA" | "REVOKED" | "RV" => Fate::Cancelled,
         "REQUEUED" | "RQ" | "PREEMPTED" | "PR" | "RESIZING" | "RS" => Fate::Requeued,
@@ -71,11 +71,17 @@ fn header_separator(line: &str) -> Option<&str> {
         .map(|name| name.trim_matches(['"', ' ']))
         .collect();
     let known = names.iter().filter(|name| columns::is_known(name)).count();
-    let all_are_words = names.iter().all(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    let all_are_words = names
+        .iter()
+        .all(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric()));
     (known >= 2 && all_are_words).then_some(separator)
 }
 
-pub(super) fn read(input: &mut Input<'_>, options: &Options, sink: &mut Sink<'_>) -> Result<(), ReadError> {
+pub(super) fn read(
+    input: &mut Input<'_>,
+    options: &Options,
+    sink: &mut Sink<'_>,
+) -> Result<(), ReadError> {
     let table = Table::find(input, options)?;
     let mut job: Option<(u64, Record)> = None;
     let mut unread = VecDeque::<Unread>::new();
@@ -85,8 +91,11 @@ pub(super) fn read(input: &mut Input<'_>, options: &Options, sink: &mut Sink<'_>
         let mut row = table.row(&line);
         if matches!(row, Err(Fault::Bad(_))) && line.contains(&table.separator) {
             let joined = (0..unread.len().min(MOST_STARTS)).rev().find_map(|first| {
-                let lines: Vec<&str> =
-                    unread.range(first..).map(|line| &*line.text).chain([&*line]).collect();
+                let lines: Vec<&str> = unread
+                    .range(first..)
+                    .map(|line| &*line.text)
+                    .chain([&*line])
+                    .collect();
                 Some((first, table.row(&lines.join("\n")).ok()?))
             });
             if let Some((first, joined)) = joined {
@@ -96,7 +105,9 @@ pub(super) fn read(input: &mut Input<'_>, options: &Options, sink: &mut Sink<'_>
         }
         match row {
             Ok(Row::Nothing) => continue,
-            Err(Fault::Fatal(cause)) => return Err(ReadError::Unusable(format!("line {number}: {cause}"))),
+            Err(Fault::Fatal(cause)) => {
+                return Err(ReadError::Unusable(format!("line {number}: {cause}")));
+            }
             Err(Fault::Bad(cause)) => {
                 let line = Unread {
                     number,
@@ -126,24 +137,40 @@ pub(super) fn read(input: &mut Input<'_>, options: &Options, sink: &mut Sink<'_>
                     .try_for_each(|(number, job)| sink.put(("line", number), Ok(job)))?;
             }
         }
-        unread.drain(..).for_each(|line| sink.skip(("line", line.number), &line.cause));
+        unread
+            .drain(..)
+            .for_each(|line| sink.skip(("line", line.number), &line.cause));
         (bytes, separators) = (0, 0);
     }
-    unread.iter().for_each(|line| sink.skip(("line", line.number), &line.cause));
-    job.into_iter().try_for_each(|(number, job)| sink.put(("line", number), Ok(job)))
+    unread
+        .iter()
+        .for_each(|line| sink.skip(("line", line.number), &line.cause));
+    job.into_iter()
+        .try_for_each(|(number, job)| sink.put(("line", number), Ok(job)))
 }
 
 impl Table {
     /// Takes the file's header, and what stands above it, or else the columns that the user named.
     fn find(input: &mut Input<'_>, options: &Options) -> Result<Self, ReadError> {
         let head = input.head().into_owned();
-        let lines = || head.split(['\n', '\r']).map(str::trim_end).filter(|line| !line.is_empty());
-        let header = lines().take(200).find_map(|line| Some((line, header_separator(line)?)));
+        let lines = || {
+            head.split(['\n', '\r'])
+                .map(str::trim_end)
+                .filter(|line| !line.is_empty())
+        };
+        let header = lines()
+            .take(200)
+            .find_map(|line| Some((line, header_separator(line)?)));
         let (mut columns, separator, first) = match (header, &options.columns) {
             (Some((header, separator)), _) => {
-                while input.line()?.is_some_and(|(_, line)| line.trim_end() != header) {}
-                let names: Vec<_> =
-                    header.split(separator).map(|name| name.trim_matches(['"', ' '])).collect();
+                while input
+                    .line()?
+                    .is_some_and(|(_, line)| line.trim_end() != header)
+                {}
+                let names: Vec<_> = header
+                    .split(separator)
+                    .map(|name| name.trim_matches(['"', ' ']))
+                    .collect();
                 (Columns::new(&names), separator, header)
             }
             (None, Some(names)) => {
@@ -153,14 +180,17 @@ impl Table {
                     )));
                 }
                 let first = lines().next().unwrap_or_default();
-                let separator = ["|", "\t", ";", ","].into_iter().find(|separator| first.contains(separator));
+                let separator = ["|", "\t", ";", ","]
+                    .into_iter()
+                    .find(|separator| first.contains(separator));
                 (Columns::new(names), separator.unwrap_or("|"), first)
             }
             (None, None) => return Err(ReadError::Unusable(NEEDS_COLUMNS.into())),
         };
         Ok(Self {
             reader: Reader::new(&mut columns, options.calendar()),
-            is_terminated: first.ends_with(separator) && first.matches(separator).count() >= columns.count(),
+            is_terminated: first.ends_with(separator)
+                && first.matches(separator).count() >= columns.count(),
             has_header: header.is_some(),
             separator: separator.to_owned(),
             columns,
@@ -169,7 +199,10 @@ impl Table {
 
     fn row(&self, line: &str) -> Result<Row, Fault> {
         let (count, separator) = (self.columns.count(), self.separator.as_str());
-        let line = line.strip_suffix(separator).filter(|_| self.is_terminated).unwrap_or(line);
+        let line = line
+            .strip_suffix(separator)
+            .filter(|_| self.is_terminated)
+            .unwrap_or(line);
         let unquoted;
         let mut fields = Vec::with_capacity(count + 1);
         match *separator.as_bytes() {
@@ -199,12 +232,18 @@ impl Table {
         }
         if fields.len() > count {
             let spans = self.columns.realign(&fields).map_err(Fault::Bad)?;
-            let joined: Vec<Cow<'_, str>> =
-                spans.into_iter().map(|span| fields[span].join(separator).into()).collect();
-            return self.reader.read(&joined.iter().map(|field| &**field).collect::<Vec<_>>());
+            let joined: Vec<Cow<'_, str>> = spans
+                .into_iter()
+                .map(|span| fields[span].join(separator).into())
+                .collect();
+            return self
+                .reader
+                .read(&joined.iter().map(|field| &**field).collect::<Vec<_>>());
         }
         // Where output with no header was added to over time, the older rows lack the newest column.
-        if fields.len() + usize::from(!self.has_header && self.columns.ends_after_a_typed_column()) < count {
+        if fields.len() + usize::from(!self.has_header && self.columns.ends_after_a_typed_column())
+            < count
+        {
             return Err(miscounted(fields.len()));
         }
         self.columns.check(&fields).map_err(Fault::Bad)?;

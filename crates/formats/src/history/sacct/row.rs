@@ -64,8 +64,12 @@ impl Step {
 
 impl Reader {
     pub fn new(columns: &mut Columns, calendar: Calendar) -> Self {
-        let mut places =
-            |names: &str| names.split(' ').filter_map(|name| columns.select(name)).collect::<Vec<_>>();
+        let mut places = |names: &str| {
+            names
+                .split(' ')
+                .filter_map(|name| columns.select(name))
+                .collect::<Vec<_>>()
+        };
         Self {
             calendar,
             id: places("jobid jobidraw"),
@@ -92,21 +96,34 @@ impl Reader {
     pub fn read(&self, fields: &[&str]) -> Result<Row, Fault> {
         let field = |place: &usize| fields.get(*place).map(|field| field.trim_matches(' '));
         let text = |places: &[usize]| {
-            places.iter().filter_map(field).find(|text| !text.is_empty()).unwrap_or_default()
+            places
+                .iter()
+                .filter_map(field)
+                .find(|text| !text.is_empty())
+                .unwrap_or_default()
         };
         let given = |places: &[usize]| Some(text(places)).filter(|text| !NO_VALUE.contains(text));
-        let count =
-            |places: &[usize]| places.iter().filter_map(field).filter_map(scaled).find(|count| *count > 0);
+        let count = |places: &[usize]| {
+            places
+                .iter()
+                .filter_map(field)
+                .filter_map(scaled)
+                .find(|count| *count > 0)
+        };
         let peak = given(&self.peak).and_then(|size| size::bytes(size).ok());
-        let used_memory_mb =
-            peak.map(|bytes| bytes.saturating_mul(count(&self.tasks).unwrap_or(1).into()).div_ceil(1 << 20));
+        let used_memory_mb = peak.map(|bytes| {
+            bytes
+                .saturating_mul(count(&self.tasks).unwrap_or(1).into())
+                .div_ceil(1 << 20)
+        });
         // A spreadsheet can write a job's id as its first step's, but a step has no user.
         let id = text(&self.id);
         let id = id
             .strip_suffix(".0")
             .filter(|_| !text(&self.user).is_empty() && !text(&self.queue).is_empty())
             .unwrap_or(id);
-        if id.contains('.') || id.is_empty() && !self.user.is_empty() && text(&self.user).is_empty() {
+        if id.contains('.') || id.is_empty() && !self.user.is_empty() && text(&self.user).is_empty()
+        {
             return Ok(Row::Step(Step {
                 job: id.split('.').next().unwrap_or_default().to_owned(),
                 used_memory_mb,
@@ -114,31 +131,53 @@ impl Reader {
         }
 
         let time = |place: usize| {
-            let Some(text) = given(&self.times[place]) else { return Ok(None) };
+            let Some(text) = given(&self.times[place]) else {
+                return Ok(None);
+            };
             // A small number is a spreadsheet's count of days.
             let time = self.calendar.time(text).and_then(|time| {
-                if (1..1_000_000).contains(&time.secs()) { Err(TimeError::Malformed) } else { Ok(time) }
+                if (1..1_000_000).contains(&time.secs()) {
+                    Err(TimeError::Malformed)
+                } else {
+                    Ok(time)
+                }
             });
             time.map(Some).map_err(|cause| {
-                let words = format!("{} {} {cause}", ["submit", "start", "end"][place], quoted(text));
-                if cause == TimeError::Ambiguous { Fault::Fatal(words) } else { Fault::Bad(words) }
+                let words = format!(
+                    "{} {} {cause}",
+                    ["submit", "start", "end"][place],
+                    quoted(text)
+                );
+                if cause == TimeError::Ambiguous {
+                    Fault::Fatal(words)
+                } else {
+                    Fault::Bad(words)
+                }
             })
         };
         let span = |places: &[usize], read: fn(&str) -> Option<Span>| {
             given(places)
-                .map(|text| read(text).ok_or_else(|| Fault::Bad(format!("{} is no duration", quoted(text)))))
+                .map(|text| {
+                    read(text).ok_or_else(|| Fault::Bad(format!("{} is no duration", quoted(text))))
+                })
                 .transpose()
         };
         let cpu_time = |place: usize| span(&self.cpu_time[place], duration::seconds_or_clock);
-        let (start, end, runtime) = (time(1)?, time(2)?, span(&self.elapsed, duration::seconds_or_clock)?);
+        let (start, end, runtime) = (
+            time(1)?,
+            time(2)?,
+            span(&self.elapsed, duration::seconds_or_clock)?,
+        );
         // A job that was cancelled in the queue has the time of that as its start, or none.
-        let has_no_start = start.is_none() && !self.times[1].is_empty() && runtime == Some(Span::ZERO);
+        let has_no_start =
+            start.is_none() && !self.times[1].is_empty() && runtime == Some(Span::ZERO);
         let ran = !has_no_start && text(&self.node_list) != "None assigned";
 
         let (tres, tres_nodes) = trackable(text(&self.tres));
         let cpus = count(&self.cpus).or(Some(tres.cpus).filter(|cpus| *cpus > 0));
         let nodes = count(&self.nodes).or(tres_nodes);
-        let by_gres = given(&self.gres).map(|list| gpus(list).count.saturating_mul(nodes.unwrap_or(1)));
+        let by_gres =
+            given(&self.gres).map(|list| gpus(list).count.saturating_mul(nodes.unwrap_or(1)));
         Ok(Row::Job(Box::new(Record {
             site: text(&self.site).to_owned(),
             job: id.to_owned(),
@@ -155,17 +194,22 @@ impl Reader {
             memory_mb: Some(tres.memory_mb)
                 .filter(|size| *size > 0)
                 .or_else(|| asked_memory(text(&self.memory), cpus, nodes)),
-            time_limit: span(&self.limit[0], duration::slurm)?.or(span(&self.limit[1], duration::slurm)?),
+            time_limit: span(&self.limit[0], duration::slurm)?
+                .or(span(&self.limit[1], duration::slurm)?),
             state: super::fate(text(&self.state)),
             used_memory_mb,
-            cpu_time: cpu_time(0)?.or(cpu_time(1)?.zip(cpu_time(2)?).map(|(user, system)| user + system)),
+            cpu_time: cpu_time(0)?.or(cpu_time(1)?
+                .zip(cpu_time(2)?)
+                .map(|(user, system)| user + system)),
         })))
     }
 }
 
 /// `12`, or `1.50K` as `--units` leaves it.
 fn scaled(text: &str) -> Option<u32> {
-    text.parse().ok().or_else(|| size::bytes(text).ok()?.try_into().ok())
+    text.parse()
+        .ok()
+        .or_else(|| size::bytes(text).ok()?.try_into().ok())
 }
 
 /// The resources and the nodes in `cpu=6,mem=6G,node=2,gres/gpu=1`.
