@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{Cursor, sink};
 
 use feira_core::model::number::Number;
-use feira_core::sites::{pools, power};
+use feira_core::model::weights::Weights;
+use feira_core::sites::pools;
 use feira_core::{Account, Credits, JobId};
 use feira_formats::cells::{Calendar, DateOrder};
 use feira_formats::history::{self, Options, summary, swf, table};
@@ -39,10 +40,7 @@ pub fn values(bytes: &[u8]) {
         text.parse::<Number>(),
     );
     let _ = (text.parse::<Account>(), text.parse::<JobId>());
-    let _ = (
-        text.parse::<power::Weights>(),
-        text.parse::<pools::Method>(),
-    );
+    let _ = (text.parse::<Weights>(), text.parse::<pools::Method>());
     if let Ok(credits) = text.parse::<Credits>() {
         assert!(credits.to_string().parse::<Credits>().is_ok());
     }

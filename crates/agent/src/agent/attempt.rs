@@ -273,8 +273,7 @@ impl Attempt {
     fn stage_in(&self, agent: &Agent, room: &Room) -> anyhow::Result<()> {
         let Self { spool, spec, .. } = self;
         let path = format!("/agent/attempts/{}/inputs", self.id());
-        let download =
-            |file: &mut _| Ok(agent.monitor.links.download(&agent.client, &path, file)?);
+        let download = |file: &mut _| agent.monitor.links.download(&agent.client, &path, file);
         let inputs = || staging::inputs(spec, room, download);
         match agent.driver.transfers_files(&spec.order) {
             true => travel::pack(spool, spec, room, agent.limits.files_bytes, inputs),
