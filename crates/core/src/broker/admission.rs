@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Broker;
 use super::auction::HoldTerms;
+use crate::market::accounts::Spendable;
 use crate::market::rules::Market;
 use crate::model::limits::{LONGEST_TIME, NAME_BYTES};
 use crate::model::request::{Preference, Request};
@@ -56,7 +57,10 @@ impl Broker {
         }
         self.compare_speeds();
         let payer = request.payer.as_ref().unwrap_or(user);
-        let (available, is_capped) = self.spendable(user, payer)?;
+        let Spendable {
+            credits: available,
+            is_capped,
+        } = self.spendable(user, payer)?;
         let (not_before, unpromised) = self.look_back(submission, now)?;
         let ask = Ask {
             user,
@@ -137,10 +141,11 @@ impl Broker {
             &quote,
             best,
             &job.request,
-            self.spendable(&job.user, &job.payer)?.0,
+            self.spendable(&job.user, &job.payer)?.credits,
         );
         self.ledger.hold(job.id, &job.payer, max_cost, now)?;
-        self.note_member(&job.payer, &job.user, |member| member.held += max_cost);
+        self.accounts
+            .note_member(&job.payer, &job.user, |member| member.held += max_cost);
 
         let promise = job
             .request

@@ -13,6 +13,7 @@ const ROUNDING: f64 = 1e-6;
 impl Broker {
     /// It reads every job and attempt, so it is for simulations and tests.
     pub fn check_invariants(&self) -> Result<(), Broken> {
+        self.accounts.check_invariants(&self.ledger)?;
         self.jobs.check_invariants()?;
         self.attempts.check_invariants()?;
 

@@ -324,7 +324,7 @@ impl Broker {
     pub(super) fn funds(&self, job: &Job) -> Credits {
         let spendable = self
             .spendable(&job.user, &job.payer)
-            .map_or(Credits::ZERO, |(spendable, _)| spendable);
+            .map_or(Credits::ZERO, |spendable| spendable.credits);
         (job.max_cost + spendable).min(job.request.budget.unwrap_or(Credits::MAX)) - spoken_for(job)
     }
 
@@ -337,7 +337,8 @@ impl Broker {
             job.user.clone(),
         );
         if more > Credits::ZERO && self.ledger.hold(id, &payer, more, now).is_ok() {
-            self.note_member(&payer, &user, |member| member.held += more);
+            self.accounts
+                .note_member(&payer, &user, |member| member.held += more);
             self.jobs.edit(id).max_cost += more;
         }
     }

@@ -37,6 +37,7 @@ pub use orders::Instructions;
 pub use watch::Notice;
 pub use workstations::{Member, Pools};
 
+use crate::market::accounts::Accounts;
 use crate::market::group::Group;
 use crate::market::ledger::{Entry, Ledger};
 use crate::market::rules::Rules;
@@ -58,9 +59,7 @@ pub struct Broker {
     pub ledger: Ledger,
     pub rules: Rules,
     limits: Limits,
-    groups: BTreeMap<Account, Group>,
-    allowed_at: Instant,
-    removed_users: BTreeSet<Account>,
+    accounts: Accounts,
     sites: BTreeMap<SiteName, Site>,
     jobs: OpenJobs,
     attempts: OpenAttempts,
@@ -132,9 +131,7 @@ impl Broker {
         let sites = saved.sites.into_iter();
         let mut broker = Self {
             ledger: saved.ledger,
-            groups: saved.groups,
-            removed_users: saved.removed_users,
-            allowed_at: saved.allowed_at,
+            accounts: Accounts::restore(saved.groups, saved.removed_users, saved.allowed_at),
             limits,
             sites: sites
                 .map(|(profile, inventory)| {
@@ -213,6 +210,7 @@ impl Broker {
         let mut changes = std::mem::take(&mut self.changes);
         changes.jobs = self.jobs.take_changed();
         changes.attempts = self.attempts.take_changed();
+        changes.groups = self.accounts.take_changed();
         changes.entries = self.ledger.take_entries();
         changes
     }

@@ -125,13 +125,14 @@ impl Broker {
         );
         let available = self
             .spendable(&user, &payer)
-            .map_or(Credits::ZERO, |(available, _)| available);
+            .map_or(Credits::ZERO, |spendable| spendable.credits);
         if more > available || self.ledger.hold(id, &payer, more, now).is_err() {
             return Err(format!(
                 "that may cost {more} credits more, and `{payer}` has {available} available"
             ));
         }
-        self.note_member(&payer, &user, |member| member.held += more);
+        self.accounts
+            .note_member(&payer, &user, |member| member.held += more);
         self.jobs.edit(id).max_cost = needed;
         Ok(())
     }

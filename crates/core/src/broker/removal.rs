@@ -93,12 +93,12 @@ impl Broker {
                 self.end_finished_jobs(id, now, now);
             }
         }
-        self.removed_users.insert(user.clone());
+        self.accounts.remove_user(user);
         self.dispatch(now);
         Ok(())
     }
 
     pub fn readmit_user(&mut self, user: &Account) {
-        self.removed_users.remove(user);
+        self.accounts.readmit_user(user);
     }
 }

@@ -45,7 +45,8 @@ impl Broker {
         let Profile { owner, keeper, .. } = &self.sites[site].profile;
         let (owner, keeper) = (owner.clone(), keeper.clone());
         let paid = self.ledger.charge(job, &owner, amount, now);
-        self.note_member(&owner, &keeper, |member| member.earned += paid);
+        self.accounts
+            .note_member(&owner, &keeper, |member| member.earned += paid);
         paid
     }
 
@@ -85,7 +86,7 @@ impl Broker {
 
         self.settle_promise(&mut job, now);
         self.ledger.release(id, now);
-        self.note_member(&job.payer, &job.user, |member| {
+        self.accounts.note_member(&job.payer, &job.user, |member| {
             (member.held, member.spent) =
                 (member.held - job.max_cost, member.spent + job.progress.cost);
         });

@@ -1,5 +1,6 @@
 //! Credits and prices: the ledger, groups' accounts, and what a site asks for a job.
 
+pub(crate) mod accounts;
 pub(crate) mod billing;
 pub mod group;
 pub mod ledger;
