@@ -22,6 +22,8 @@ impl Exit {
     pub const FAILED: Self = Self(1);
     pub const USAGE: Self = Self(2);
     pub const REFUSED: Self = Self(3);
+    /// Of an agent over SSH whose site the last one still has: `EX_TEMPFAIL`.
+    pub const SITE_TAKEN: Self = Self(75);
     /// Of `run` alone, as is the next.
     pub const TIME_LIMIT: Self = Self(124);
     pub const NOT_RUN: Self = Self(125);

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::Context;
 use serde::de::DeserializeOwned;
 
-pub use crate::lock::{Holder, claim, holder, release};
+pub use crate::lock::{Holder, Taken, claim, holder, release};
 
 /// The filesystems that several hosts mount at once, by the number that Linux has for each.
 const SHARED_FILESYSTEMS: [(u32, &str); 12] = [

@@ -29,6 +29,11 @@ pub struct Holder {
     beats: bool,
 }
 
+/// Another process holds the directory.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Taken(String);
+
 /// Makes a private directory, and keeps it for one `role` until this process ends. The file must stay open.
 pub fn claim(dir: &Path, role: &str) -> anyhow::Result<File> {
     make_private_dir(dir)?;
@@ -46,11 +51,11 @@ pub fn claim(dir: &Path, role: &str) -> anyhow::Result<File> {
             .ok()
             .flatten()
             .map(|it| format!(", as process {} on `{}`", it.pid, it.host));
-        bail!(
+        bail!(Taken(format!(
             "another {role} is running in {}{}",
             dir.display(),
             which.unwrap_or_default()
-        )
+        )))
     }
 
     let beats = locked.is_err() || shared_filesystem(dir).is_some();

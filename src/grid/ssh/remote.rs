@@ -65,7 +65,7 @@ pub fn serve(home: &Home) -> anyhow::Result<Exit> {
 
     crate::grid::begin_service(false);
     let (token, url, socket) = (Some(token), Some(url), Some(socket));
-    feira_agent::serve(Start {
+    let served = feira_agent::serve(Start {
         home: home.dir.clone(),
         token,
         site: None,
@@ -73,6 +73,35 @@ pub fn serve(home: &Home) -> anyhow::Result<Exit> {
         url,
         socket,
         contact: Contact::OverSsh,
-    })?;
-    Ok(Exit::DONE)
+    });
+    match served {
+        Err(error) if is_taken(&error) => {
+            output::remark(format!("{error:#}"));
+            Ok(Exit::SITE_TAKEN)
+        }
+        served => served.map(|()| Exit::DONE),
+    }
+}
+
+/// Whether another agent has the directory, or has the site at the broker.
+fn is_taken(error: &anyhow::Error) -> bool {
+    let is_a_conflict = matches!(error.downcast_ref(), Some(feira_api::Error::Rejected { kind, .. }) if kind == "conflict");
+    is_a_conflict || error.is::<feira_api::host::Taken>()
+}
+
+#[cfg(test)]
+mod tests {
+    use feira_api::host::claim;
+
+    use super::is_taken;
+
+    #[test]
+    fn held_directory_counts_as_taken_and_an_unusable_one_does_not() {
+        let dir = tempfile::tempdir().unwrap();
+        let _held = claim(dir.path(), "agent").unwrap();
+        assert!(is_taken(&claim(dir.path(), "agent").unwrap_err()));
+        assert!(!is_taken(
+            &claim("/dev/null/x".as_ref(), "agent").unwrap_err()
+        ));
+    }
 }

@@ -56,7 +56,7 @@ pub fn keep(home: &Home, site: &feira_core::SiteName) -> anyhow::Result<Exit> {
             );
         }
         // The last agent has the site until it notices that its connection is dead.
-        if matches!(status, Some(1..255)) && !words.contains("another agent") {
+        if matches!(status, Some(1..255)) && status != Some(Exit::SITE_TAKEN.0.into()) {
             bail!(
                 "at `{}`: {}",
                 route.host,
