@@ -10,7 +10,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, CommandFactory};
 use feira_api::wire::{Status, Submission};
 use feira_core::model::limits::Limits;
-use feira_core::model::request::{Payload, Preference, Program, Request, SiteSettings};
+use feira_core::model::request::{Payload, Preference, Program, Request, SLURM, SiteSettings};
 use feira_formats::bytes::{from_text, to_text};
 use feira_formats::script::{
     Dialect, Sbatch, Script, line_that_acts_on_the_array, needs_a_job_of_its_own,
@@ -335,7 +335,7 @@ fn request(
         needs: options
             .needs
             .into_iter()
-            .chain(needs.calls_srun.then(|| "slurm".to_owned()))
+            .chain(needs.calls_srun.then(|| SLURM.to_owned()))
             .collect(),
         site: options.site,
         partition: options.partition.or(sbatch.partition.clone()),

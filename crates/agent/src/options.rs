@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use feira_core::agent::owner::Manners;
 use feira_core::model::order::{Order, Place};
+use feira_core::model::request::SLURM;
 use feira_core::model::request::SiteSettings;
 use feira_core::model::schedule::{AgentPolicy, Contact};
 use feira_core::planning::pilots::Policy;
@@ -73,7 +74,7 @@ impl Engine {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Local => "local",
-            Self::Slurm => "slurm",
+            Self::Slurm => SLURM,
             Self::HtCondor => "htcondor",
             Self::GridEngine => "gridengine",
             Self::Pbs => "pbs",

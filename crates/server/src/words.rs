@@ -5,6 +5,7 @@ use feira_core::broker::{Expectation, Rejection, Wait};
 use feira_core::model::limits::UNLIMITED;
 use feira_core::model::monitor::Presence;
 use feira_core::model::request::Request;
+use feira_core::model::request::SLURM;
 use feira_core::quoting::prospects::Sooner;
 use feira_core::quoting::quote::{Offer, Refusal, Remark};
 use feira_core::sites::availability::Unavailable;
@@ -140,7 +141,7 @@ impl Words<'_> {
             Refusal::OtherFilesystem { filesystem } => format!(
                 "does not share your filesystem (it has `{filesystem}`); add `--send`, `--anywhere` or `--dir {site}:PATH`"
             ),
-            Refusal::MissingTag { tag } if tag == "slurm" => {
+            Refusal::MissingTag { tag } if tag == SLURM => {
                 "has no Slurm, which `srun` or `--needs slurm` asks for".into()
             }
             Refusal::MissingTag { tag } => format!("does not have `{tag}`"),

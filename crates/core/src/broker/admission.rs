@@ -181,7 +181,7 @@ impl Broker {
         let first_slot = best.lanes.iter().map(|lane| lane.slot.period.start).min();
         let not_before =
             first_slot.filter(|_| matches!(best.remark, Some(Remark::Later | Remark::Quieter)));
-        let id = self.file_job(Job {
+        let id = self.jobs.add(Job {
             promise,
             max_cost,
             quoted,
@@ -216,11 +216,6 @@ impl Broker {
             .filter(|first| self.jobs.contains(first))
             .collect();
         job
-    }
-
-    pub(super) fn file_job(&mut self, job: Job) -> JobId {
-        self.jobs.add(job);
-        self.jobs.last_id()
     }
 
     fn ask_sites(&mut self, ask: Ask<'_>, now: Instant) -> Quote {

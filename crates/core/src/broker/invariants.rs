@@ -75,13 +75,13 @@ impl Broker {
             "a site's open CPU-hours are those of its attempts",
         )?;
 
-        let is_ready = |id| {
+        let is_at_its_rank = |id| {
             self.jobs
                 .get(&id)
                 .is_some_and(|job| site.queue.holds(job.rank(), id))
         };
         ensure(
-            site.queue.in_turn().all(is_ready),
+            site.queue.in_turn().all(is_at_its_rank),
             "a site's queue holds open jobs, each at its rank",
         )
     }

@@ -85,7 +85,7 @@ impl Broker {
         let sweep = Some(Box::new(Sweep::new(search, request)));
         let mut job = self.new_job(submission.user, submission.request, now);
         (job.max_rate, job.progress.sweep) = (Credits::MAX, sweep);
-        let id = self.file_job(job);
+        let id = self.jobs.add(job);
         self.reviews.insert(id, now + SHORTEST_REVIEW);
         self.enqueue(id);
         self.dispatch(now);

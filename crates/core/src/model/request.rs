@@ -10,6 +10,9 @@ use crate::model::tasks::Array;
 use crate::model::weights::Weights;
 use crate::{Account, Credits, Instant, JobId, SiteName, Span};
 
+/// The name of Slurm's driver, which is also the tag that a job needs if it calls `srun`.
+pub const SLURM: &str = "slurm";
+
 /// The resources, time and terms of a job. Every field has a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -323,7 +326,7 @@ impl Request {
 
     /// A pilot's allocation is no job's own, so `srun` cannot use it.
     pub fn avoids_pilots(&self) -> bool {
-        self.unbatched || self.needs.iter().any(|need| need == "slurm")
+        self.unbatched || self.needs.iter().any(|need| need == SLURM)
     }
 
     /// How many tasks the array has; 1 for a plain job.

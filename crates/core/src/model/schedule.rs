@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::request::{Memory, Shape};
+use crate::model::request::{Memory, SLURM, Shape};
 use crate::{Account, AttemptId, Instant, Span};
 
 /// A site at one instant: what it has, and what runs, waits or is reserved there.
@@ -318,7 +318,7 @@ pub enum Contact {
 
 impl AgentPolicy {
     pub fn is_slurm(&self) -> bool {
-        self.driver == "slurm"
+        self.driver == SLURM
     }
 
     pub fn takes_slurm_options(&self, user: &Account) -> bool {

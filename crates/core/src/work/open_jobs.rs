@@ -70,10 +70,11 @@ impl OpenJobs {
         self.last_turn
     }
 
-    pub fn add(&mut self, job: Job) {
+    pub fn add(&mut self, job: Job) -> JobId {
         self.last_id = job.id;
         self.changed.insert(job.id);
         self.file(Box::new(job));
+        self.last_id
     }
 
     /// A job to change and to store. Its promise and what it awaits have methods of their own.
@@ -206,8 +207,7 @@ mod tests {
             Instant::default(),
         );
         job.progress.awaits.extend(awaits);
-        jobs.add(job);
-        jobs.last_id()
+        jobs.add(job)
     }
 
     fn promise(deadline: Instant) -> Option<Promise> {

@@ -2,22 +2,22 @@
 
 mod call;
 mod gridengine;
-mod habits;
 mod options;
 mod pbs;
 mod qsub;
 mod sbatch;
 mod sizes;
 mod sizing;
+mod slurm_use;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 pub use call::SbatchCall;
-pub use habits::{line_that_acts_on_the_array, needs_a_job_of_its_own};
 pub use sbatch::{Export, Sbatch};
 pub use sizing::{GpuRequest, Sizing};
+pub use slurm_use::{line_that_acts_on_the_array, needs_a_job_of_its_own};
 
 /// A script as a job carries it.
 #[derive(Clone, Debug, Default, PartialEq)]

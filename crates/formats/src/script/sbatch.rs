@@ -355,6 +355,7 @@ impl Written {
 }
 
 /// The runner gets a signal that is for the script, as in `B:USR1@60`. It cannot catch some, and keeps others for itself.
+/// The numbers are Linux's for the signals in the runner's `CAUGHT`.
 fn can_be_passed_on(value: &str) -> bool {
     let value = value.to_ascii_uppercase();
     let Some((_, rest)) = value

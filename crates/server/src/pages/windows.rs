@@ -10,7 +10,7 @@ use feira_api::wire::{Offer, Quote, Submission};
 use feira_charts::{Axis, Layers, Unit, areas, grouped};
 use feira_core::broker::Occupancy;
 use feira_core::model::limits::NAME_BYTES;
-use feira_core::model::request::{Memory, Payload, Preference, Program, Request, Shape};
+use feira_core::model::request::{Memory, Payload, Preference, Program, Request, SLURM, Shape};
 use feira_core::planning::timeline::Period;
 use feira_core::sites::site::Site;
 use feira_core::{Credits, SiteName, Span};
@@ -71,7 +71,7 @@ pub async fn submit(State(app): Shared, Viewer(user): Viewer, Whole(body): Whole
     };
     request
         .needs
-        .extend(script.calls_srun.then(|| "slurm".into()));
+        .extend(script.calls_srun.then(|| SLURM.into()));
     let first_word = script
         .text
         .lines()
