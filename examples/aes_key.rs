@@ -1,4 +1,5 @@
-//! Recovers the last bits of the AES-128 sample key of FIPS-197, appendix B, from its plaintext and ciphertext.
+//! Recovers the last bits of the AES-128 sample key of FIPS-197, appendix B, from its plaintext and
+//! ciphertext.
 //!
 //!     cargo build --release --examples
 //!     feira sweep --range 0..2^24 --first -- target/release/examples/aes_key {start} {end}

@@ -1,4 +1,5 @@
-//! Counts the primes from START up to, and without, END, with a sieve that works through the range in segments.
+//! Counts the primes from START up to, and without, END, with a sieve that works through the range
+//! in segments.
 //!
 //!     cargo build --release --examples
 //!     feira sweep --range 0..1e9 -- target/release/examples/primes {start} {end} | awk '{ n += $1 } END { print n }'

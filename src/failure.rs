@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use feira_agent::files::archive::TooLarge;
 use feira_api::Error;
 
 use crate::home::Home;
@@ -22,9 +21,9 @@ impl Exit {
     pub const FAILED: Self = Self(1);
     pub const USAGE: Self = Self(2);
     pub const REFUSED: Self = Self(3);
-    /// Of an agent over SSH whose site the last one still has: `EX_TEMPFAIL`.
+    /// The status of an agent over SSH whose site the last one still has: `EX_TEMPFAIL`.
     pub const SITE_TAKEN: Self = Self(75);
-    /// Of `run` alone, as is the next.
+    /// The status of a job that reached its time limit. Only `run` gives this and the next.
     pub const TIME_LIMIT: Self = Self(124);
     pub const NOT_RUN: Self = Self(125);
 
@@ -32,7 +31,7 @@ impl Exit {
         if done { Self::DONE } else { Self::FAILED }
     }
 
-    /// As a shell reports a program that a signal ended.
+    /// The status by which a shell reports a program that a signal ended.
     pub fn of_signal(signal: i32) -> Self {
         Self(128 + signal as u8)
     }
@@ -76,7 +75,7 @@ pub fn report(error: &anyhow::Error, passes_on: bool) -> Exit {
         {
             (Exit::USAGE, "")
         }
-        _ if error.is::<Usage>() || error.is::<TooLarge>() => (Exit::USAGE, ""),
+        _ if error.is::<Usage>() => (Exit::USAGE, ""),
         _ => (Exit::FAILED, ""),
     };
     output::remark(format!("{error:#}{hint}"));

@@ -104,7 +104,8 @@ impl Home {
         )
     }
 
-    /// The stored login, with `FEIRA_URL` and `FEIRA_TOKEN` over it. None if there is none of the three.
+    /// The stored login, with `FEIRA_URL` and `FEIRA_TOKEN` over it. None if there is none of the
+    /// three.
     pub fn login(&self) -> anyhow::Result<Option<Login>> {
         let stored = self.stored_login()?;
         let url = variable("FEIRA_URL").or(stored.as_ref().map(|login| login.url.clone()));
@@ -159,7 +160,7 @@ impl Login {
     }
 }
 
-/// None if it is unset or empty.
+/// A variable's value, or None if it is unset or empty.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

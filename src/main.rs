@@ -23,10 +23,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use feira_core::JobId;
+use feira_core::Account;
 
 use crate::failure::Exit;
 use crate::home::Home;
+use crate::jobs::Target;
 use crate::output::Format;
 
 const EXAMPLES: &str = "\
@@ -37,8 +38,8 @@ Examples:
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused.";
 
-/// Say what to run and by when. Feira finds a free window on your clusters and workstations, promises a
-/// time and a price, and keeps its word or charges nothing.
+/// Say what to run and by when. Feira finds a free window on your clusters and workstations,
+/// promises a time and a price, and keeps its word or charges nothing.
 #[derive(Parser)]
 #[command(name = "feira", version, after_help = EXAMPLES)]
 struct Arguments {
@@ -52,47 +53,50 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a job, stream its output and exit with its status
-    Run(jobs::Wanted),
+    Run(jobs::Run),
     /// Submit a job and print its id
     Submit(jobs::Wanted),
     /// Ask where, when and for how much a job would run
     Quote(jobs::Asked),
     /// Spread a search over a range of numbers across all machines
     Sweep(Box<sweep::Arguments>),
-    /// Show a job, and why it waits
-    Job { id: JobId },
+    /// Submit a job again, or only its failed tasks, and print the new id
+    Retry(jobs::Again),
+    /// Show a job and why it waits, or one of its tasks
+    Job {
+        /// A job, or one of its tasks as 12_7
+        id: Target,
+    },
+    /// List a job's tasks
+    Tasks(jobs::Listing),
     /// List your open jobs
     Jobs {
         /// Ended ones too
         #[arg(short, long)]
         all: bool,
     },
-    /// Wait for jobs to end; exit 0 if all completed
+    /// Wait for jobs or tasks to end; exit 0 if all completed
     Wait {
         #[arg(required = true, value_name = "ID")]
-        ids: Vec<JobId>,
+        ids: Vec<Target>,
     },
-    /// Stop jobs
+    /// Stop jobs or tasks
     Cancel {
         #[arg(required = true, value_name = "ID")]
-        ids: Vec<JobId>,
+        ids: Vec<Target>,
     },
     /// Print what a job has printed
-    Logs {
-        id: JobId,
-        /// Go on until the job ends
-        #[arg(short, long)]
-        follow: bool,
-    },
+    Logs(jobs::Logs),
     /// Copy a portable job's output files here
-    Fetch {
-        id: JobId,
-        #[arg(default_value = ".")]
-        dir: PathBuf,
-        /// Replace files that are in the way
-        #[arg(long)]
-        force: bool,
+    Fetch(jobs::Fetch),
+    /// Show how much of your quota your files and logs take
+    Storage {
+        /// Whose, for an administrator [default: yours]
+        #[arg(long, value_name = "NAME")]
+        user: Option<Account>,
     },
+    /// Remove ended jobs' files and logs, at the broker and at the sites
+    Clean(jobs::Cleaning),
     /// Sign in to the dashboard, with a link that works once
     Open {
         /// Only print the link
@@ -203,8 +207,12 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Jobs { all } => jobs::list(&client()?, all, format),
         Command::Wait { ids } => jobs::wait(&client()?, &ids, format),
         Command::Cancel { ids } => jobs::cancel(&client()?, &ids, format),
-        Command::Logs { id, follow } => jobs::logs(&client()?, id, follow),
-        Command::Fetch { id, dir, force } => jobs::fetch(&client()?, id, &dir, force, format),
+        Command::Retry(again) => jobs::retry(again, format),
+        Command::Tasks(listing) => jobs::tasks(&client()?, &listing, format),
+        Command::Logs(wanted) => jobs::logs(&client()?, &wanted),
+        Command::Fetch(wanted) => jobs::fetch(&client()?, wanted, format),
+        Command::Storage { user } => jobs::storage(&client()?, user, format),
+        Command::Clean(wanted) => jobs::clean(&client()?, wanted, format),
         Command::Open { no_browser } => grid::open::open(&client()?, no_browser, format),
         Command::Windows(wanted) => windows::show(wanted, format),
         Command::Machines(wanted) => machines::readings::machines(&client()?, wanted, format),
@@ -250,9 +258,9 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         } => feira_agent::runner::run(&dir).map(Exit),
         Command::Runner {
             dir,
-            confine: Some(place),
+            confine: Some(index),
             ..
-        } => feira_agent::runner::confine(&dir, place).map(Exit),
+        } => feira_agent::runner::confine(&dir, index).map(Exit),
     }
 }
 

@@ -19,7 +19,8 @@ use crate::failure::Exit;
 
 const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-/// Where a long result goes. A file is replaced only once the result is whole, so it may be an input too.
+/// Where a long result goes. A file is replaced only once the result is whole, so it may be an
+/// input too.
 pub struct Sink {
     writer: BufWriter<Box<dyn Write>>,
     draft: Option<(TempPath, PathBuf)>,
@@ -264,7 +265,7 @@ pub fn save_page(page: &Page, path: Option<&Path>) -> anyhow::Result<()> {
     std::fs::write(path, page.html()).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Only nothing is drawn as nothing, and only all as all.
+/// The bar for a share. Only nothing is drawn as nothing, and only all as all.
 pub fn bar(share: f64) -> char {
     BARS[if share > 0.9999 {
         8

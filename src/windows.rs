@@ -223,8 +223,8 @@ fn chart(outlooks: &[Outlook]) -> String {
     }
     let labels = (0..first.free_cpus.len() as u32)
         .step_by(LABEL_EVERY)
-        .map(|place| {
-            let time = (first.start_at + first.step * place)
+        .map(|index| {
+            let time = (first.start_at + first.step * index)
                 .timestamp()
                 .to_zoned_datetime(TimeZone::system());
             format!("{:LABEL_EVERY$}", time.strftime("%H:%M").to_string())

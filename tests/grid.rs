@@ -43,7 +43,8 @@ impl Grid {
         }
     }
 
-    /// With nothing running, for another account, which gets a copy of the program that it can reach.
+    /// With nothing running, for another account, which gets a copy of the program that it can
+    /// reach.
     pub fn of_account(id: u32) -> Self {
         let mut grid = Self::bare();
         // By another process, since a file that this one holds open for writing could not be run.

@@ -1,4 +1,5 @@
-//! What a job inherits from its submitter, and from Slurm's conventions, at a site that has no Slurm.
+//! What a job inherits from its submitter, and from Slurm's conventions, at a site that has no
+//! Slurm.
 
 use crate::grid::Grid;
 

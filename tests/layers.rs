@@ -4,8 +4,19 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
-const CORE: [&str; 9] = [
-    "model", "planning", "agent", "predict", "sites", "work", "market", "quoting", "broker",
+const CORE: [&str; 12] = [
+    "model",
+    "files",
+    "planning",
+    "agent",
+    "predict",
+    "sites",
+    "work",
+    "market",
+    "quoting",
+    "dispatch",
+    "lifecycle",
+    "broker",
 ];
 const AGENT: [&str; 11] = [
     "options",
@@ -21,7 +32,30 @@ const AGENT: [&str; 11] = [
     "agent",
 ];
 
-/// The components that a text names by a path from outside its own. rustfmt keeps `crate::` beside the first name.
+const SERVER: [&str; 19] = [
+    "caller",
+    "store",
+    "error",
+    "certificate",
+    "backup",
+    "files",
+    "upgrade",
+    "logs",
+    "tasks",
+    "notifier",
+    "turns",
+    "connections",
+    "words",
+    "sweeps",
+    "views",
+    "hub",
+    "operations",
+    "routes",
+    "pages",
+];
+
+/// The components that a text names by a path from outside its own. rustfmt keeps `crate::` beside
+/// the first name.
 fn named<'a>(text: &str, components: &[&'a str]) -> Vec<&'a str> {
     let grouped = text
         .split("use crate::{")
@@ -76,6 +110,11 @@ fn components_of_the_core_import_only_earlier_ones() {
 #[test]
 fn components_of_the_agent_import_only_earlier_ones() {
     assert_eq!(backward_imports("crates/agent/src", &AGENT), [""; 0]);
+}
+
+#[test]
+fn modules_of_the_server_import_only_earlier_ones() {
+    assert_eq!(backward_imports("crates/server/src", &SERVER), [""; 0]);
 }
 
 #[test]

@@ -193,10 +193,17 @@ fn no_token_reaches_a_job() {
 }
 
 #[test]
-fn log_is_cut_at_its_limit_with_a_note() {
+fn log_that_is_cut_at_its_limit_has_a_note_and_is_no_success() {
     let grid = Grid::up("--max-log 1K");
     let said = grid
         .feira("run -- seq 100000")
-        .fails(0, "the log is cut here");
+        .fails(125, "the log is cut here");
     assert_eq!(said.out.len(), 1024);
+    grid.feira("wait 1").fails(1, "its log is cut");
+    grid.feira("sweep --range 0..100000 -- seq {start} {end}")
+        .fails(1, "past the limit of a log");
+
+    grid.write("job.sh", "#SBATCH --output=whole\nseq 100000\n");
+    grid.ok(&format!("wait {}", grid.ok("submit job.sh")));
+    assert_eq!(grid.read("whole").lines().count(), 100_000);
 }

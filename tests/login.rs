@@ -1,4 +1,5 @@
-//! Login nodes: nothing runs on one by accident, and several may share a home. The engines and `ssh` are stand-ins.
+//! Login nodes: nothing runs on one by accident, and several may share a home. The engines and
+//! `ssh` are stand-ins.
 
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
@@ -13,7 +14,8 @@ case "$*" in
 *partition) echo PartitionName=main Default=YES Nodes=n1 State=UP ;;
 esac
 "#;
-/// Notes its arguments, and runs the command here with `far` as its home. While `refusal` is there, it says that and fails.
+/// Notes its arguments, and runs the command here with `far` as its home. While `refusal` is there,
+/// it says that and fails.
 const SSH: &str = r#"#!/bin/bash
 here=${0%/bin/ssh}; echo "$*" >> $here/calls
 [[ $* == *'-O '* ]] && exit 1

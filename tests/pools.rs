@@ -14,7 +14,8 @@ fn totals(pools: &Value) -> Vec<f64> {
         .collect()
 }
 
-/// Whether `signature` evicts less than both rivals, and gives the weakest more work than `fastest` does.
+/// Whether `signature` evicts less than both rivals, and gives the weakest more work than `fastest`
+/// does.
 fn check_placement(result: &Value) {
     let figure = |name: &str| [0, 1, 2].map(|place| result["rows"][place][name].as_f64().unwrap());
     let ([ours, fastest, random], work) = (figure("evictions"), figure("weakest_quarter_work"));
@@ -95,7 +96,8 @@ fn signatures_keep_jobs_from_owners_with_habits() {
         "room.csv",
         &format!("name,cores,ghz\n{}", String::from_iter(hosts)),
     );
-    // Each owner works eight hours a day, from an hour of their own, and one machine is off for a while.
+    // Each owner works eight hours a day, from an hour of their own, and one machine is off for a
+    // while.
     let known = (0..8).flat_map(|host| (0..17 * 24).map(move |hour| (host, hour)));
     let loads = known
         .filter(|(host, hour)| *host != 3 || !(350..365).contains(hour))

@@ -1,4 +1,5 @@
-//! What it costs the broker to keep in touch with workstations. Each makes a real agent's calls at its pace, and runs nothing.
+//! What it costs the broker to keep in touch with workstations. Each makes a real agent's calls at
+//! its pace, and runs nothing.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};

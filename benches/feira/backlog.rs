@@ -19,7 +19,8 @@ impl Busy {
         Self(grid, id)
     }
 
-    /// Each client waits for its answer before it sends the next. Every job has a key, as those of `feira submit` do.
+    /// Each client waits for its answer before it sends the next. Every job has a key, as those of
+    /// `feira submit` do.
     fn submit(&self, jobs: u32) {
         let (address, token) = (&self.0.address(), &self.0.login("token"));
         let client = |first: u32| {

@@ -1,4 +1,5 @@
-//! A connection that stays open and costs its caller little, so that the broker is what is measured.
+//! A connection that stays open and costs its caller little, so that the broker is what is
+//! measured.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -18,7 +19,8 @@ impl Caller {
         }
     }
 
-    /// `line` is the method and the path. None if the broker has gone; any answer but 200 is a panic.
+    /// `line` is the method and the path. None if the broker has gone; any answer but 200 is a
+    /// panic.
     pub fn call(&mut self, line: &str, body: &str) -> Option<Vec<u8>> {
         let request = format!(
             "{line} HTTP/1.1\r\nHost: feira\r\nAuthorization: Bearer {}\r\nContent-Length: {}\r\n\r\n{body}",

@@ -1,7 +1,9 @@
-//! Promises at a busy centre: the Slurm of `testbed/centre` in `FEIRA_TESTBED`, for `FEIRA_MINUTES` (60) with `FEIRA_SEED` (1).
+//! Promises at a busy centre: the Slurm of `testbed/centre` in `FEIRA_TESTBED`, for `FEIRA_MINUTES`
+//! (60) with `FEIRA_SEED` (1).
 //!
-//! Other users arrive at random, and with Feira's jobs ask for all of the default partition. Their account has ten
-//! times the shares of Feira's, which so sinks below them as it runs. Each job of Feira's is due in three times its limit.
+//! Other users arrive at random, and with Feira's jobs ask for all of the default partition. Their
+//! account has ten times the shares of Feira's, which so sinks below them as it runs. Each job of
+//! Feira's is due in three times its limit.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -7,7 +7,8 @@ use crate::grid::Grid;
 
 pub const POLL: std::time::Duration = std::time::Duration::from_secs(30);
 
-/// A site of 32-CPU machines under somebody else's engine, with running and waiting jobs that together number ten a machine.
+/// A site of 32-CPU machines under somebody else's engine, with running and waiting jobs that
+/// together number ten a machine.
 pub struct Cluster {
     agent: Client,
     report: Value,
@@ -57,7 +58,8 @@ impl Cluster {
     }
 }
 
-/// Runs one paid job, and copies it with its payload, attempt, entries and record until there are so many. The broker is left stopped.
+/// Runs one paid job, and copies it with its payload, attempt, entries and record until there are
+/// so many. The broker is left stopped.
 pub fn fill_with_ended_jobs(grid: &Grid, count: u32) {
     grid.ok("up --listen 127.0.0.1:0 --driver local --trust ana");
     let token = grid.ok("user add ana");

@@ -1,5 +1,5 @@
-//! A key search of about a minute as a sweep, against the same program run directly on every core; and the
-//! broker's memory under a small and a vast range.
+//! A key search of about a minute as a sweep, against the same program run directly on every core;
+//! and the broker's memory under a small and a vast range.
 
 use std::path::Path;
 use std::process::{Command, Stdio};

@@ -22,6 +22,10 @@ mod pages;
 mod pilots;
 mod process;
 mod quotes;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/relay.rs"]
+mod relay;
+mod tasks;
 mod timing;
 
 type Benchmark = (&'static str, fn());
@@ -31,6 +35,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("speed/latency", overhead::latency),
     ("speed/submits", backlog::submits),
     ("speed/waiting-tasks", backlog::waiting_tasks),
+    ("speed/million-tasks", tasks::million),
+    ("speed/shared-data", tasks::shared_data),
     ("speed/quotes", quotes::measure),
     ("speed/restart", backlog::restart),
     ("speed/agents", agents::measure),

@@ -6,25 +6,55 @@ use std::process::Command;
 use crate::grid::{Grid, Said};
 use crate::timing::{percentile, timed};
 
+/// Starts `/bin/true` so often from two threads, with the environment of the grid's commands, since
+/// each variable slows a start.
+fn bare_loop(grid: &Grid, tasks: u32) {
+    let half = || {
+        let mut command = grid.command_of("/bin/true".as_ref(), "");
+        (0..tasks / 2).for_each(|_| assert!(command.status().unwrap().success()));
+    };
+    std::thread::scope(|threads| {
+        threads.spawn(half);
+        half();
+    });
+}
+
 pub fn array() {
     println!(
-        "| Tasks | `xargs -P2` | Feira | Ratio |\n|{}",
-        " --- |".repeat(4)
+        "| Tasks | Kind | A bare loop | Feira | Ratio |\n|{}",
+        " --- |".repeat(5)
     );
     let grid = Grid::up("--cpus 2");
+    let kinds = [
+        ("in place", "run", "/bin/true"),
+        (
+            "portable, with a result",
+            "run --per-task",
+            "/bin/sh -c 'echo $FEIRA_JOB_ID $FEIRA_TASK_ID >out'",
+        ),
+    ];
     for tasks in [1000, 10_000] {
-        // With the same environment, since each variable slows a start.
-        let plain = format!("-c 'seq {tasks} | xargs -P2 -n1 /bin/true'");
-        let rounds = [(); 5].map(|()| {
-            let plain = timed(|| Said::of(&mut grid.command_of("sh".as_ref(), &plain)).ok());
-            [
-                plain,
-                timed(|| grid.ok(&format!("run --array 1-{tasks} -- /bin/true"))),
-            ]
-        });
-        let [plain, ours] = [0, 1].map(|side| percentile(&rounds.map(|round| round[side]), 50));
-        let ratio = percentile(&rounds.map(|[plain, ours]| ours / plain), 50);
-        println!("| {tasks} | {plain:.2} s | {ours:.2} s | {ratio:.2} |");
+        for (kind, run, command) in kinds {
+            let rounds = [(); 5].map(|()| {
+                let (dir, line) = (
+                    tempfile::tempdir_in(grid.path("cwd")).unwrap().keep(),
+                    format!("{run} --array 1-{tasks} -- {command}"),
+                );
+                let ours = timed(|| Said::of(grid.command(&line).current_dir(&dir)).ok());
+                assert_eq!(
+                    dir.read_dir().unwrap().count(),
+                    if kind == "in place" {
+                        0
+                    } else {
+                        tasks as usize
+                    }
+                );
+                [timed(|| bare_loop(&grid, tasks)), ours]
+            });
+            let [bare, ours] = [0, 1].map(|side| percentile(&rounds.map(|round| round[side]), 50));
+            let ratio = percentile(&rounds.map(|[bare, ours]| ours / bare), 50);
+            println!("| {tasks} | {kind} | {bare:.2} s | {ours:.2} s | {ratio:.2} |");
+        }
     }
 }
 

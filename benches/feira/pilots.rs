@@ -1,5 +1,5 @@
-//! 2,000 trivial tasks on the Slurm testbed's `alpha`, whose directory is in `FEIRA_TESTBED`: as Slurm's own jobs, and
-//! through pilots, which must first be submitted.
+//! 2,000 trivial tasks on the Slurm testbed's `alpha`, whose directory is in `FEIRA_TESTBED`: as
+//! Slurm's own jobs, and through pilots, which must first be submitted.
 
 use std::process::Command;
 

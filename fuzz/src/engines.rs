@@ -1,4 +1,5 @@
-//! What the engines' programs print. An input holds one poll, with a line of `%%` between its listings.
+//! What the engines' programs print. An input holds one poll, with a line of `%%` between its
+//! listings.
 
 use std::collections::BTreeSet;
 

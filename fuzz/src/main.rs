@@ -1,4 +1,5 @@
-//! Feeds damaged text to the group of parsers that `FEIRA_FUZZ` names. `fuzz/run` builds and starts it.
+//! Feeds damaged text to the group of parsers that `FEIRA_FUZZ` names. `fuzz/run` builds and starts
+//! it.
 
 #![no_main]
 
@@ -32,15 +33,15 @@ static PLACES: Mutex<(BTreeSet<String>, Option<String>)> = Mutex::new((BTreeSet:
 /// libFuzzer would stop at the first panic, which then hides all the others.
 fn carry_on_after_panics() {
     panic::set_hook(Box::new(|panic| {
-        let place = panic
+        let index = panic
             .location()
             .map(ToString::to_string)
             .unwrap_or_default()
             .replace('/', "-");
         let (seen, unsaved) = &mut *PLACES.lock().unwrap();
-        if seen.insert(place.clone()) {
+        if seen.insert(index.clone()) {
             eprintln!("{panic}");
-            *unsaved = Some(place);
+            *unsaved = Some(index);
         }
     }));
 }
@@ -52,9 +53,9 @@ libfuzzer_sys::fuzz_target!(
     },
     |bytes: &[u8]| {
         if panic::catch_unwind(|| GROUP(bytes)).is_err()
-            && let Some(place) = PLACES.lock().unwrap().1.take()
+            && let Some(index) = PLACES.lock().unwrap().1.take()
         {
-            fs::write(format!("found/panic{place}"), bytes).unwrap();
+            fs::write(format!("found/panic{index}"), bytes).unwrap();
         }
     }
 );

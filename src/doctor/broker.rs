@@ -1,6 +1,6 @@
 //! The checks that ask the broker.
 
-use feira_api::wire::{Quote, Site, Status};
+use feira_api::wire::{Quote, QuoteRequest, Site, Status};
 use feira_api::{Client, Error, clock};
 use feira_core::Span;
 use feira_core::model::request::Request;
@@ -21,7 +21,7 @@ pub struct Session {
     pub login: Login,
     pub client: Client,
     status: Status,
-    /// By this machine's clock, from the question to the answer.
+    /// The time from the question to the answer, by this machine's clock.
     asked: Period,
 }
 
@@ -140,7 +140,7 @@ pub fn in_place(Session { client, login, .. }: &Session) -> Option<Finding> {
             ..Request::default()
         };
         client
-            .post::<Quote>("/quotes", &request)
+            .post::<Quote>("/quotes", &QuoteRequest(request))
             .is_ok_and(|quote| !quote.offers.is_empty())
     };
     (has_offers(true) && !has_offers(false)).then(|| {

@@ -81,7 +81,7 @@ pub fn filesystems(home: &Home, served: &Served) -> Vec<Finding> {
     findings
 }
 
-/// One that is not there yet is judged by where it would be made.
+/// Checks a directory. One that is not there yet is judged by where it would be made.
 fn directory(dir: &Path, choose: &str) -> Finding {
     let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(dir);
     let free_bytes = || {

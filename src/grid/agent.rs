@@ -16,12 +16,13 @@ use super::options::{SiteOptions, Starter};
 use crate::failure::Exit;
 use crate::home::{Home, variable};
 
-/// In which `up` hands an agent its options, as JSON.
+/// The variable in which `up` hands an agent its options, as JSON.
 pub const OPTIONS_VARIABLE: &str = "FEIRA_AGENT_OPTIONS";
 
 #[derive(Args)]
 pub struct Agent {
-    /// The token from `feira site add` or `feira room add`, or a file that holds it; it is remembered [env: FEIRA_JOIN]
+    /// The token from `feira site add` or `feira room add`, or a file that holds it; it is
+    /// remembered [env: FEIRA_JOIN]
     #[arg(long, value_name = "TOKEN")]
     join: Option<String>,
     /// Which remembered site to serve, if there are several
@@ -30,7 +31,8 @@ pub struct Agent {
     /// Where this machine reaches the broker, if not at the token's address
     #[arg(long)]
     url: Option<String>,
-    /// Report, hand on what has been ordered, and exit; for cron, with its period as --poll [default: 5m]
+    /// Report, hand on what has been ordered, and exit; for cron, with its period as --poll
+    /// [default: 5m]
     #[arg(long)]
     once: bool,
     #[command(flatten)]

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::failure::usage;
 
-/// In `FEIRA_HOME`, unless another is named.
+/// The file's name in `FEIRA_HOME`, which is read unless another is named.
 pub const FILE: &str = "feira.toml";
 
 #[derive(Default, Deserialize)]
@@ -23,6 +23,9 @@ pub struct Config {
     pub max_array: Option<u32>,
     pub max_files: Option<Size>,
     pub max_log: Option<Size>,
+    pub max_stored: Option<Size>,
+    pub max_open_jobs: Option<u64>,
+    pub keep_files: Option<Length>,
     /// A program and its arguments.
     pub notify: Vec<String>,
     market: Market,
@@ -39,7 +42,8 @@ struct Allowance {
 }
 
 impl Config {
-    /// With its text. A named file must be there, and the usual one need not.
+    /// Reads the file, and gives it with its text. A named file must be there, and the usual one
+    /// need not.
     pub fn read(named: Option<&Path>, home: &Path) -> anyhow::Result<(Self, String)> {
         let usual = home.join(FILE);
         let Some(path) = named.or(usual.exists().then_some(&usual)) else {
@@ -57,6 +61,14 @@ impl Config {
             .is_some_and(|allowance| allowance.every.0 < Span::SECOND)
         {
             return Err(fault(&"an allowance comes at most every second"));
+        }
+        if config
+            .keep_files
+            .is_some_and(|length| length.0 < Span::SECOND)
+        {
+            return Err(fault(
+                &"`keep_files` is at least a second; to keep files for ever, leave it out",
+            ));
         }
         if config.tls_cert.is_some() != config.tls_key.is_some() {
             return Err(fault(&"`tls_cert` and `tls_key` go together"));

@@ -13,7 +13,8 @@ pub mod sites;
 mod ssh;
 pub mod up;
 
-/// Starts the log of a broker or an agent. One that is `detached` outlives the terminal that started it.
+/// Starts the log of a broker or an agent. One that is `detached` outlives the terminal that
+/// started it.
 fn begin_service(detached: bool) {
     if detached {
         rustix::process::setsid().ok();

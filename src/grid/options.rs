@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use feira_agent::drivers::{Found, find_engine};
 use feira_agent::{Engine, IdleOnly, Options};
-use feira_core::agent::owner::Manners;
+use feira_core::agent::owner::IdlePolicy;
 use feira_core::planning::pilots::Policy;
 use feira_core::{Account, Span};
 use feira_formats::duration;
@@ -19,7 +19,8 @@ use crate::failure::usage;
 #[serde(default)]
 #[command(next_help_heading = "Site (with none of these, those of the last start hold)")]
 pub struct SiteOptions {
-    /// What runs the jobs [default: that of the last start, or else the machine's engine if it has one]
+    /// What runs the jobs [default: that of the last start, or else the machine's engine if it has
+    /// one]
     #[arg(long, value_parser = engine_parser())]
     pub driver: Option<Engine>,
     /// The CPUs to offer with the local driver; may exceed the hardware
@@ -43,6 +44,9 @@ pub struct SiteOptions {
     /// Where portable jobs get their directories; on a cluster, one that the nodes share
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
+    /// The most of jobs' inputs that is kept there for later jobs [default: 20G]
+    #[arg(long, value_name = "SIZE", value_parser = feira_formats::size::bytes)]
+    cache_size: Option<u64>,
     /// Jobs submitted from a filesystem of this name run in place [default: the host name]
     #[arg(long, value_name = "NAME")]
     filesystem: Option<String>,
@@ -79,7 +83,8 @@ pub struct SiteOptions {
     /// Work only while the machine's owner is away, at the lowest priority
     #[arg(long)]
     idle_only: bool,
-    /// How long the keyboard, the mouse and terminals must rest before the owner is away [default: 5m]
+    /// How long the keyboard, the mouse and terminals must rest before the owner is away [default:
+    /// 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "idle_only")]
     idle_after: Option<Span>,
     /// How many CPUs other programs must keep busy to count as the owner [default: 0.5]
@@ -91,7 +96,8 @@ pub struct SiteOptions {
     /// How long a job stays paused for the owner before it leaves [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "idle_only")]
     move_after: Option<Span>,
-    /// Measure the links to other agents that give this too, and answer their probes here; 0 picks a port
+    /// Measure the links to other agents that give this too, and answer their probes here; 0 picks
+    /// a port
     #[arg(long, value_name = "PORT")]
     probe_port: Option<u16>,
 }
@@ -107,7 +113,8 @@ pub enum Starter {
 }
 
 impl SiteOptions {
-    /// With none given, those of the `last` start. Otherwise these take their place, but the driver stays unless one is named.
+    /// The options to start with. With none given, they are those of the `last` start. Otherwise
+    /// these take their place, but the driver stays unless one is named.
     pub fn resolve(self, last: Option<Options>, starter: Starter) -> anyhow::Result<Options> {
         match last {
             Some(last) if self == Self::default() => Ok(last),
@@ -173,9 +180,9 @@ impl SiteOptions {
                 "`--idle-only` is for a workstation; add `--driver local`",
             ));
         }
-        let usual = Manners::default();
+        let usual = IdlePolicy::default();
         let idle_only = IdleOnly {
-            manners: Manners {
+            idle_policy: IdlePolicy {
                 idle_after: self.idle_after.unwrap_or(usual.idle_after),
                 owner_cpus: self.owner_cpu.unwrap_or(usual.owner_cpus),
                 move_after: self.move_after.unwrap_or(usual.move_after),
@@ -191,6 +198,7 @@ impl SiteOptions {
             no_sandbox: self.no_sandbox,
             share: existing(self.share)?,
             work_dir: self.work_dir.map(std::path::absolute).transpose()?,
+            cache_bytes: self.cache_size,
             filesystem: self.filesystem,
             has: self.has,
             preludes: existing(self.prelude)?,

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use feira_api::host::host_name;
+use feira_core::Span;
 use feira_core::model::limits::Limits;
 use feira_formats::settings::Size;
-use feira_formats::size;
+use feira_formats::{duration, size};
 use feira_server::{CertificateFiles, Options};
 
 use super::config::Config;
@@ -56,6 +57,15 @@ pub struct Settings {
     /// Where a job's log is cut [default: 1G]
     #[arg(long, value_name = "SIZE", value_parser = size::bytes)]
     max_log: Option<u64>,
+    /// The files and logs of one user, past which their new work is refused [default: 100G]
+    #[arg(long, value_name = "SIZE", value_parser = size::bytes)]
+    max_stored: Option<u64>,
+    /// The most open jobs of one user [default: 1000000]
+    #[arg(long, value_name = "N")]
+    max_open_jobs: Option<u64>,
+    /// Remove a job's files and log this long after its end [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = duration::limit)]
+    keep_files: Option<Span>,
 }
 
 impl Settings {
@@ -79,6 +89,9 @@ impl Settings {
             ("max-array", number(self.max_array.map(u64::from))),
             ("max-files", number(self.max_files)),
             ("max-log", number(self.max_log)),
+            ("max-stored", number(self.max_stored)),
+            ("max-open-jobs", number(self.max_open_jobs)),
+            ("keep-files", self.keep_files.map(|span| span.to_string())),
         ];
         options
             .into_iter()
@@ -128,7 +141,16 @@ pub fn serve(
                 .unwrap_or(usual.array_tasks),
             files_bytes: size(settings.max_files, config.max_files).unwrap_or(usual.files_bytes),
             log_bytes: size(settings.max_log, config.max_log).unwrap_or(usual.log_bytes),
+            stored_bytes: size(settings.max_stored, config.max_stored)
+                .unwrap_or(usual.stored_bytes),
+            open_jobs: settings
+                .max_open_jobs
+                .or(config.max_open_jobs)
+                .unwrap_or(usual.open_jobs),
         },
+        keep_files: settings
+            .keep_files
+            .or(config.keep_files.map(|length| length.0)),
         rules: config.rules(),
         url: settings.url.or(config.url),
         notify: config.notify,

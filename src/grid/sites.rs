@@ -34,8 +34,8 @@ pub enum Command {
     },
     /// Revoke a site's token and take it off the grid
     Remove { name: SiteName },
-    #[command(hide = true)]
-    Tether { name: SiteName },
+    #[command(name = "tether", hide = true)]
+    KeepSession { name: SiteName },
     /// Change a site's prices and bounds; what has been quoted holds
     Set {
         name: SiteName,
@@ -71,7 +71,7 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "CREDITS")]
     gpu_price: Option<Credits>,
     /// With `demand`, the price follows how booked a period is [at first: fixed]
-    #[arg(long, value_parser = ["fixed", "demand"])]
+    #[arg(long, value_parser = Pricing::NAMES.map(|(name, _)| name))]
     pricing: Option<String>,
     /// For a CPU-hour of an idle period [at first: half the price]
     #[arg(long, value_name = "CREDITS")]
@@ -107,13 +107,10 @@ impl From<PolicyOptions> for SitePolicy {
             lend_longest,
             max_cpu_hours,
         } = terms;
-        let pricing = pricing.map(|name| {
-            if name == "demand" {
-                Pricing::Demand
-            } else {
-                Pricing::Fixed
-            }
-        });
+        let pricing = Pricing::NAMES
+            .into_iter()
+            .find(|(name, _)| Some(*name) == pricing.as_deref());
+        let pricing = pricing.map(|(_, model)| model);
         Self {
             price,
             memory_price,
@@ -168,7 +165,7 @@ pub fn perform(home: &Home, command: Command, format: Format) -> anyhow::Result<
         Command::Connect { name, options } => {
             return ssh::connect(home, client, &name, *options, None).and_then(|()| done());
         }
-        Command::Tether { name } => return ssh::tether::keep(home, &name),
+        Command::KeepSession { name } => return ssh::session::keep(home, &name),
         Command::Remove { name } => {
             client.post::<Done>(&format!("/sites/{name}/remove"), &())?;
             ssh::disconnect(home, &name, true)?;

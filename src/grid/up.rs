@@ -43,7 +43,7 @@ pub fn up(home: &Home, up: Up, format: Format) -> anyhow::Result<Exit> {
     let login = start(home, up)?;
     for (site, _) in ssh::sites(home)
         .into_iter()
-        .filter(|(_, is_tethered)| !is_tethered)
+        .filter(|(_, is_connected)| !is_connected)
     {
         if let Err(error) =
             ssh::connect(home, &login.client()?, &site, SiteOptions::default(), None)

@@ -37,11 +37,11 @@ pub fn run(
     let (mut lives, mut rows) = (Vec::new(), Vec::new());
     let mut by_site = BTreeMap::<String, Vec<usize>>::new();
     reading.each(&files, false, |record| {
-        let place = Life::of(&record)
+        let index = Life::of(&record)
             .map(|life| lives.push(life))
             .map(|()| lives.len() - 1);
-        by_site.entry(record.site).or_default().extend(place);
-        rows.push((record.job, place));
+        by_site.entry(record.site).or_default().extend(index);
+        rows.push((record.job, index));
         Ok(())
     })?;
     if lives.is_empty() && !rows.is_empty() {
@@ -50,12 +50,12 @@ pub fn run(
         ));
     }
     let mut expected = vec![Expected::default(); lives.len()];
-    for places in by_site.values() {
-        let own: Vec<Life> = places.iter().map(|&place| lives[place]).collect();
-        places
+    for indices in by_site.values() {
+        let own: Vec<Life> = indices.iter().map(|&index| lives[index]).collect();
+        indices
             .iter()
             .zip(backtest::replay(&own))
-            .for_each(|(&place, found)| expected[place] = found);
+            .for_each(|(&index, found)| expected[index] = found);
     }
 
     if let Some(path) = &out {
@@ -68,8 +68,8 @@ pub fn run(
             "wait_bound_s",
         ])
         .map_err(into_io)?;
-        for (job, place) in &rows {
-            let found = place.map(|place| expected[place]);
+        for (job, index) in &rows {
+            let found = index.map(|index| expected[index]);
             let seconds = [
                 found.map(|it| it.runtime),
                 found.map(|it| it.wait),

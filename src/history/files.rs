@@ -64,7 +64,8 @@ impl Reading {
         }
     }
 
-    /// Hands over every job of the files, and remarks on bad rows. With `name_sites`, a job of no site gets its file's name.
+    /// Hands over every job of the files, and remarks on bad rows. With `name_sites`, a job of no
+    /// site gets its file's name.
     pub fn each(
         &self,
         paths: &[PathBuf],

@@ -32,7 +32,8 @@ pub enum Command {
         /// Write to this file [default: standard output]
         #[arg(short, long, value_name = "FILE")]
         out: Option<PathBuf>,
-        /// The value of the `site` column [default: the cluster that the file names, or the file's name]
+        /// The value of the `site` column [default: the cluster that the file names, or the file's
+        /// name]
         #[arg(long, value_name = "NAME")]
         site: Option<String>,
         /// Add the columns `used_memory_mb` and `cpu_time_s`

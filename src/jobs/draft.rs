@@ -1,16 +1,15 @@
-//! From a command line and a script to a submission. If an option is set twice, the command line wins, then
-//! `#FEIRA` lines, then `SBATCH_*` variables, then an engine's lines.
+//! From a command line and a script to a submission. If an option is set twice, the command line
+//! wins, then `#FEIRA` lines, then `SBATCH_*` variables, then an engine's lines.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, CommandFactory};
-use feira_api::wire::{Status, Submission};
+use feira_api::wire::{Items, Status, Submission};
 use feira_core::model::limits::Limits;
-use feira_core::model::request::{Payload, Preference, Program, Request, SLURM, SiteSettings};
+use feira_core::model::request::{Payload, Program, Request, SLURM};
 use feira_formats::bytes::{from_text, to_text};
 use feira_formats::script::{
     Dialect, Sbatch, Script, line_that_acts_on_the_array, needs_a_job_of_its_own,
@@ -18,6 +17,7 @@ use feira_formats::script::{
 use feira_formats::size;
 use feira_formats::slurm::sbatch;
 
+use super::inputs::Sending;
 use super::options::JobOptions;
 use super::submitter;
 use crate::failure::usage;
@@ -37,7 +37,7 @@ pub struct Wanted {
 /// A job that has not been sent. Its filesystem is absent unless an option named one.
 pub struct Draft {
     pub submission: Submission,
-    pub send: Vec<PathBuf>,
+    pub sending: Sending,
 }
 
 /// What a job's program shows of itself beyond its options.
@@ -221,8 +221,7 @@ fn draft(
     program: Program,
     needs: Needs,
 ) -> anyhow::Result<Draft> {
-    let portable = options.anywhere || !options.send.is_empty() || !options.fetch.is_empty();
-    feira_agent::globs(&options.fetch).map_err(usage)?;
+    let portable = options.is_portable();
     if portable && sbatch.dir.is_some() {
         return Err(usage(
             "a portable job runs in a fresh directory; remove the line that sets one, such as `#SBATCH --chdir`, or use `--dir SITE:PATH`",
@@ -242,38 +241,35 @@ fn draft(
         std::path::absolute(from_text(path)).map_or_else(|_| path.to_owned(), to_text)
     });
 
-    let (origin, mut env) = submitter::surroundings(&sbatch, portable)?;
-    env.extend(options.env.iter().cloned());
-    let (send, key, fetch) = (
-        options.send.clone(),
-        options.key.clone(),
-        options.fetch.clone(),
-    );
-    let request = request(options, &sbatch, &program, needs, portable);
-    if request.array.is_some() && sbatch.value("input").is_some_and(|path| path.contains('%')) {
+    let (origin, env) = submitter::surroundings(&sbatch, portable)?;
+    let request = request(&sbatch, &program, needs);
+    let has_a_pattern_for_input = sbatch.value("input").is_some_and(|path| path.contains('%'));
+    let payload = Payload {
+        env,
+        origin,
+        log_files: sbatch.log_files,
+        ..Payload::of(program)
+    };
+    let draft = Draft::of(
+        Submission {
+            request,
+            payload,
+            items: Items::default(),
+            key: None,
+        },
+        options,
+    )?;
+
+    if draft.submission.request.array.is_some() && has_a_pattern_for_input {
         return Err(usage(
             "`--input`: Slurm cannot fill in `%` for Feira's tasks; redirect the input inside the script",
         ));
     }
-    let payload = Payload {
-        env,
-        origin,
-        fetch,
-        log_files: sbatch.log_files,
-        ..Payload::of(program)
-    };
-    Ok(Draft {
-        submission: Submission {
-            request,
-            payload,
-            key,
-        },
-        send,
-    })
+    Ok(draft)
 }
 
 /// Sets Feira's own sizes as `sbatch`'s command line would.
-fn lay_over(sbatch: &mut Sbatch, options: &JobOptions) -> Result<(), String> {
+pub fn lay_over(sbatch: &mut Sbatch, options: &JobOptions) -> Result<(), String> {
     let sizes = [
         (
             "time",
@@ -290,6 +286,9 @@ fn lay_over(sbatch: &mut Sbatch, options: &JobOptions) -> Result<(), String> {
     if options.exclusive {
         sbatch.overrule("exclusive", None)?;
     }
+    if options.stdin.is_some() {
+        sbatch.remove("input");
+    }
     if options.no_retry {
         sbatch.overrule("no-requeue", None)?;
     }
@@ -299,66 +298,21 @@ fn lay_over(sbatch: &mut Sbatch, options: &JobOptions) -> Result<(), String> {
         .try_for_each(|gpus| sbatch.overrule_gpus(gpus))
 }
 
-fn request(
-    options: JobOptions,
-    sbatch: &Sbatch,
-    program: &Program,
-    needs: Needs,
-    portable: bool,
-) -> Request {
+/// What an engine's lines and the program itself ask for.
+fn request(sbatch: &Sbatch, program: &Program, needs: Needs) -> Request {
     let is_a_batch_script = needs.is_for_sbatch && matches!(program, Program::Script { .. });
-    let mut at = BTreeMap::<_, SiteSettings>::new();
-    options
-        .dir
-        .into_iter()
-        .for_each(|dir| at.entry(dir.site).or_default().dir = Some(dir.value));
-    options
-        .prelude
-        .into_iter()
-        .for_each(|file| at.entry(file.site).or_default().preludes.push(file.value));
-    options.engine_arg.into_iter().for_each(|word| {
-        at.entry(word.site)
-            .or_default()
-            .engine_args
-            .push(word.value)
-    });
     Request {
-        name: options
-            .name
-            .or(sbatch.name.clone())
-            .or_else(|| Some(program.name())),
+        name: sbatch.name.clone().or_else(|| Some(program.name())),
         resources: sbatch.sizing.shape(),
-        time: options.time.or(sbatch.time),
+        time: sbatch.time,
         min_time: sbatch.min_time,
-        array: options.array.or(sbatch.array.clone()),
-        sweep: None,
-        needs: options
-            .needs
-            .into_iter()
-            .chain(needs.calls_srun.then(|| SLURM.to_owned()))
-            .collect(),
-        site: options.site,
-        partition: options.partition.or(sbatch.partition.clone()),
-        after: options.after,
-        deadline: options.deadline,
-        confidence: options.confidence,
-        firm: options.firm,
-        best_effort: options.best_effort,
-        budget: options.budget,
-        payer: options.payer,
-        prefer: if options.prefer.as_deref() == Some("cost") {
-            Preference::Cost
-        } else {
-            Preference::Time
-        },
+        array: sbatch.array.clone(),
+        needs: Vec::from_iter(needs.calls_srun.then(|| SLURM.to_owned())),
+        partition: sbatch.partition.clone(),
         no_retry: sbatch.no_requeue,
         unbatched: needs.needs_its_own_job || FOR_ONE_JOB.iter().any(|name| sbatch.has(name)),
-        profile: options.profile,
-        portable,
-        input_bytes: 0,
-        filesystem: options.filesystem,
-        at,
         sbatch: is_a_batch_script.then(|| sbatch.carried()),
         slurm_options: sbatch.passed_on(),
+        ..Request::default()
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::{Parser, value_parser};
 use feira_api::clock;
+use feira_core::model::limits::MOST_TRIES;
 use feira_core::model::tasks::Array;
 use feira_core::model::weights::Weights;
 use feira_core::{Account, Credits, Instant, JobId, SiteName, Span};
@@ -12,10 +13,13 @@ use feira_formats::size::{self, Gpus};
 use feira_formats::{Malformed, array, deadline, duration};
 use jiff::tz::TimeZone;
 
+use super::target::whole_job;
+
 #[derive(Parser, Clone, Default)]
 #[command(about = None, long_about = None)]
 pub struct JobOptions {
-    /// The time limit: 90s, 1h30m, 2d, or as in Slurm [default: 1h, or Slurm's own for a script that it runs]
+    /// The time limit: 90s, 1h30m, 2d, or as in Slurm [default: 1h, or Slurm's own for a script
+    /// that it runs]
     #[arg(short, long, value_name = "DURATION", value_parser = duration::limit, help_heading = "Size")]
     pub time: Option<Span>,
     /// Parallel tasks, on any nodes [default: 1]
@@ -39,6 +43,9 @@ pub struct JobOptions {
     /// Run it once for each index, which it finds in FEIRA_TASK_ID
     #[arg(short, long, value_name = "1-100[:STEP][%LIMIT]", value_parser = array::parse, help_heading = "Size")]
     pub array: Option<Array>,
+    /// Run it once for each line, which it finds in FEIRA_ITEM and in place of the argument {item}
+    #[arg(long, value_name = "FILE", help_heading = "Size")]
+    pub each: Option<PathBuf>,
 
     /// Have it ended by then, or refuse it: 2h, 18:00, 'fri 18:00', '2027-01-08 18:00'
     #[arg(long, value_name = "WHEN", value_parser = local_deadline, help_heading = "Promise and price")]
@@ -76,15 +83,22 @@ pub struct JobOptions {
         help_heading = "Place"
     )]
     pub needs: Vec<String>,
-    /// What makes a machine powerful for it: cpu, memory, io, gpu, or weights such as cpu=1,memory=2
+    /// What makes a machine powerful for it: cpu, memory, io, gpu, or weights such as
+    /// cpu=1,memory=2
     #[arg(long, value_name = "KIND", help_heading = "Place")]
     pub profile: Option<Weights>,
     /// Run in a fresh directory at any site, with this file or directory in it
     #[arg(long, value_name = "PATH", help_heading = "Place")]
     pub send: Vec<PathBuf>,
+    /// As --send, but read-only, shared by all tasks at a site, and never returned
+    #[arg(long, value_name = "PATH", help_heading = "Place")]
+    pub data: Vec<PathBuf>,
     /// Run in a fresh directory, and return these files [default: all that it makes or changes]
     #[arg(long, value_name = "GLOB", help_heading = "Place")]
     pub fetch: Vec<String>,
+    /// Run in a fresh directory, and fetch each task's files into a directory of its own
+    #[arg(long, help_heading = "Place")]
+    pub per_task: bool,
     /// Run in a fresh directory at any site
     #[arg(long, help_heading = "Place")]
     pub anywhere: bool,
@@ -105,11 +119,23 @@ pub struct JobOptions {
     #[arg(short = 'J', long, alias = "job-name")]
     pub name: Option<String>,
     /// Start once this job has completed
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = whole_job)]
     pub after: Vec<JobId>,
+    /// Start once this job has ended, in whatever way
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = whole_job)]
+    pub after_any: Vec<JobId>,
+    /// Its standard input; `-` is that of feira [default: empty]
+    #[arg(long, value_name = "FILE")]
+    pub stdin: Option<PathBuf>,
     /// Set a variable
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub env: Vec<(String, String)>,
+    /// Run a task that fails again, up to N times in all [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MOST_TRIES)))]
+    pub max_tries: Option<u32>,
+    /// Give a task that ran out of memory or time this many times as much at its next try
+    #[arg(long, value_name = "FACTOR", value_parser = factor)]
+    pub grow: Option<f64>,
     /// Never run it a second time, even if an attempt is lost
     #[arg(long)]
     pub no_retry: bool,
@@ -126,6 +152,11 @@ pub struct AtSite {
 }
 
 impl JobOptions {
+    /// Whether these options have the job run in a fresh directory.
+    pub fn is_portable(&self) -> bool {
+        self.anywhere || self.per_task || self.send.len() + self.data.len() + self.fetch.len() > 0
+    }
+
     /// These options, and those of `base` that they do not set. Lists add up.
     pub fn over(self, base: Self) -> Self {
         Self {
@@ -137,6 +168,7 @@ impl JobOptions {
             gpus: self.gpus.or(base.gpus),
             exclusive: self.exclusive || base.exclusive,
             array: self.array.or(base.array),
+            each: self.each.or(base.each),
             deadline: self.deadline.or(base.deadline),
             confidence: self.confidence.or(base.confidence),
             firm: self.firm || base.firm,
@@ -149,7 +181,9 @@ impl JobOptions {
             needs: joined(base.needs, self.needs),
             profile: self.profile.or(base.profile),
             send: joined(base.send, self.send),
+            data: joined(base.data, self.data),
             fetch: joined(base.fetch, self.fetch),
+            per_task: self.per_task || base.per_task,
             anywhere: self.anywhere || base.anywhere,
             dir: joined(base.dir, self.dir),
             prelude: joined(base.prelude, self.prelude),
@@ -157,7 +191,11 @@ impl JobOptions {
             filesystem: self.filesystem.or(base.filesystem),
             name: self.name.or(base.name),
             after: joined(base.after, self.after),
+            after_any: joined(base.after_any, self.after_any),
+            stdin: self.stdin.or(base.stdin),
             env: joined(base.env, self.env),
+            max_tries: self.max_tries.or(base.max_tries),
+            grow: self.grow.or(base.grow),
             no_retry: self.no_retry || base.no_retry,
             key: self.key.or(base.key),
         }
@@ -182,6 +220,13 @@ fn chance(text: &str) -> Result<f64, &'static str> {
     chance
         .filter(|chance| *chance > 0.0 && *chance <= 1.0)
         .ok_or("write a chance as 0.9 or 90%")
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    let factor = text.trim().trim_end_matches('x').parse().ok();
+    factor
+        .filter(|factor: &f64| factor.is_finite())
+        .ok_or("write a factor as 2 or 1.5")
 }
 
 fn at_site(text: &str) -> anyhow::Result<AtSite> {

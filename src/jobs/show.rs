@@ -2,17 +2,25 @@
 
 use feira_api::Client;
 use feira_api::wire::{Attempt, Job, Promise};
-use feira_core::{Credits, JobId};
+use feira_core::Credits;
 use feira_reports::jobs::{allocation, grade, size, tasks, usage, verdict};
 
+use super::target::{Shown, Target};
 use crate::failure::Exit;
 use crate::output::{self, Format, full_time, or_dash, short_time};
 
 /// The most attempts in the table. JSON has more.
 const ATTEMPTS_SHOWN: usize = 10;
 
-pub fn show(client: &Client, id: JobId, format: Format) -> anyhow::Result<Exit> {
-    format.show(&client.get(&format!("/jobs/{id}"))?, describe)
+/// What is said of a job whose log has reached the limit.
+pub const LOG_IS_CUT: &str =
+    "its log is cut at the broker's limit, so some of its output is not kept there";
+
+pub fn show(client: &Client, target: Target, format: Format) -> anyhow::Result<Exit> {
+    format.show(&target.look(client, false)?, |shown| match shown {
+        Shown::Job(job) => describe(job),
+        Shown::Task(task) => super::tasks::describe(task),
+    })
 }
 
 pub fn list(client: &Client, all: bool, format: Format) -> anyhow::Result<Exit> {
@@ -86,6 +94,7 @@ pub fn outcome(job: &Job) -> String {
             .map(|(start, end)| format!(" after {}", end - start)),
         tasks(job.tasks).map(|tasks| format!(" ({tasks})")),
         job.reason.as_ref().map(|reason| format!(": {reason}")),
+        (job.log_cut && job.sweep.is_none()).then(|| format!("; {LOG_IS_CUT}")),
         job.promise
             .as_ref()
             .and_then(|promise| promise.kept)
@@ -111,7 +120,7 @@ fn describe(job: &Job) -> String {
         .as_ref()
         .map(|id| format!(" (there, {id})"))
         .unwrap_or_default();
-    let failed: Vec<_> = job.failed_tasks.iter().map(u64::to_string).collect();
+    let paths = job.paths.clone().unwrap_or_default();
     let cost = match job.state.has_ended() {
         true => format!("{} credits", job.cost),
         false => format!("{} credits so far, {} at most", job.cost, job.max_cost),
@@ -128,6 +137,23 @@ fn describe(job: &Job) -> String {
             job.command
                 .as_ref()
                 .and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok()),
+        ),
+        (
+            "directory",
+            paths
+                .dir
+                .or_else(|| job.portable.then(|| "a fresh one for each task".into())),
+        ),
+        ("output to", paths.output.clone()),
+        (
+            "errors to",
+            paths
+                .error
+                .filter(|path| Some(path) != paths.output.as_ref()),
+        ),
+        (
+            "returns",
+            job.portable.then(|| returns(&paths.fetch, paths.per_task)),
         ),
         (
             "asks for",
@@ -150,22 +176,17 @@ fn describe(job: &Job) -> String {
         ),
         ("tasks", tasks(job.tasks)),
         ("sweep", job.sweep.as_ref().map(crate::sweep::standing)),
-        (
-            "failed tasks",
-            (!failed.is_empty()).then(|| failed.join(",")),
-        ),
+        ("failed tasks", failed_tasks(job)),
         ("submitted", Some(full_time(job.submitted_at))),
         ("started", job.started_at.map(full_time)),
         ("ended", job.ended_at.map(full_time)),
         ("exit code", job.exit_code.map(|code| code.to_string())),
+        ("used", job.usage.as_ref().and_then(usage)),
         (
-            "used",
-            job.attempts
-                .iter()
-                .flatten()
-                .rev()
-                .find_map(|attempt| usage(attempt.usage.as_ref()?)),
+            "log",
+            job.log_cut.then(|| "cut at the broker's limit".into()),
         ),
+        ("cleaned", paths.cleaned_at.map(full_time)),
         ("cost", Some(cost)),
         (
             "payer",
@@ -179,6 +200,38 @@ fn describe(job: &Job) -> String {
             attempts(&all[all.len().saturating_sub(ATTEMPTS_SHOWN)..])
         ),
     }
+}
+
+fn returns(patterns: &[String], is_per_task: bool) -> String {
+    let files = if patterns.is_empty() {
+        "all that it makes or changes".into()
+    } else {
+        patterns.join(" ")
+    };
+    files
+        + if is_per_task {
+            ", in a directory for each task"
+        } else {
+            ""
+        }
+}
+
+fn failed_tasks(job: &Job) -> Option<String> {
+    let named = job
+        .failed_tasks
+        .iter()
+        .map(u64::to_string)
+        .reduce(|list, index| list + "," + &index)?;
+    Some(
+        match (job.tasks.failed + job.tasks.timed_out).saturating_sub(job.failed_tasks.len() as u32)
+        {
+            0 => named,
+            more => format!(
+                "{named} and {more} more, which `feira tasks {}` lists",
+                job.id
+            ),
+        },
+    )
 }
 
 fn attempts(attempts: &[Attempt]) -> String {

@@ -12,7 +12,7 @@ use feira_formats::slurm;
 
 type Variables = BTreeMap<String, String>;
 
-/// Those of this process's variables that set an option of `sbatch`.
+/// This process's variables that set an option of `sbatch`.
 pub fn sbatch_variables() -> Vec<(String, String)> {
     own_variables()
         .into_iter()
@@ -20,7 +20,8 @@ pub fn sbatch_variables() -> Vec<(String, String)> {
         .collect()
 }
 
-/// Where a job that is not portable comes from, and the variables that any job is to have wherever it runs.
+/// Where a job that is not portable comes from, and the variables that any job is to have wherever
+/// it runs.
 pub fn surroundings(
     sbatch: &Sbatch,
     portable: bool,
@@ -62,7 +63,8 @@ pub fn surroundings(
     Ok((Some(origin), named))
 }
 
-fn own_variables() -> Variables {
+/// This process's variables, less those that hold a token.
+pub fn own_variables() -> Variables {
     let all = std::env::vars_os().map(|(name, value)| (to_text(name), to_text(value)));
     all.filter(|(name, value)| !is_secret(name, value))
         .collect()

@@ -115,9 +115,9 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
         title: format!("Each as it was given, and over {} seeds", seeds.len()),
         blocks: Vec::new(),
     };
-    for (place, cell) in cells().enumerate() {
+    for (index, cell) in cells().enumerate() {
         page.blocks.extend(
-            (cell[0].metric == rows[0].metric || place == 0)
+            (cell[0].metric == rows[0].metric || index == 0)
                 .then(|| Block::Heading(cell[0].workload.clone())),
         );
         page.blocks.push(table(cell));

@@ -22,9 +22,11 @@ const MOST_BOOKINGS: usize = 20_000;
 
 #[derive(Args, Serialize)]
 pub struct Wanted {
-    /// WfFormat, DAX, STG or a table of costs; or random:N, fork-join:N, tree:N, diamond:N or gauss:N
+    /// WfFormat, DAX, STG or a table of costs; or random:N, fork-join:N, tree:N, diamond:N or
+    /// gauss:N
     graph: PathBuf,
-    /// heft, cpop, peft, etf, dls, minmin, maxmin, sufferage, duplication, list, best, or exec:COMMAND
+    /// heft, cpop, peft, etf, dls, minmin, maxmin, sufferage, duplication, list, best, or
+    /// exec:COMMAND
     #[arg(long, default_value = "heft")]
     algorithm: String,
     /// How often the plan is replayed with `--noise`
@@ -65,7 +67,8 @@ pub struct Setting {
     /// Under logp, how long a message holds each of them
     #[arg(long, value_name = "SECONDS", allow_hyphen_values = true)]
     overhead: Option<f64>,
-    /// For `list`, with tie-breaks: rank, level, path, earliest, longest, shortest, children, random
+    /// For `list`, with tie-breaks: rank, level, path, earliest, longest, shortest, children,
+    /// random
     #[arg(
         long,
         value_name = "NAME,…",
@@ -243,12 +246,12 @@ fn charts(problem: &Problem, plan: &Plan, robustness: Option<Robustness>) -> Vec
     ))];
 
     if problem.tasks() <= MOST_NODES {
-        let (mut places, mut machines) = (vec![0; problem.tasks()], vec![0; problem.tasks()]);
+        let (mut indices, mut machines) = (vec![0; problem.tasks()], vec![0; problem.tasks()]);
         problem
             .order()
             .iter()
             .enumerate()
-            .for_each(|(place, &task)| places[task] = place);
+            .for_each(|(index, &task)| indices[task] = index);
         plan.runs().for_each(|run| machines[run.task] = run.machine);
         let nodes = problem.order().iter().map(|&task| Node {
             label: problem.name(task).to_owned(),
@@ -256,7 +259,7 @@ fn charts(problem: &Problem, plan: &Plan, robustness: Option<Robustness>) -> Vec
             parents: problem
                 .parents(task)
                 .iter()
-                .map(|(parent, _)| places[*parent])
+                .map(|(parent, _)| indices[*parent])
                 .collect(),
         });
         let legend =

@@ -134,10 +134,7 @@ fn tables(found: &Figures) -> Vec<Block> {
             ("Promised", found.kept.map(|_| percent(found.promised))),
             ("Promises kept", found.kept.map(percent)),
             ("Moved", (found.moved > 0).then(|| count(found.moved))),
-            (
-                "Credits paid",
-                Some(grouped(found.cost.millionths() as f64 / 1e6)),
-            ),
+            ("Credits paid", Some(grouped(found.cost.as_f64()))),
             (
                 "Mean wait of the sites' own jobs",
                 Some(seconds(found.own_mean_wait_s)),
@@ -164,7 +161,8 @@ fn write(rows: &mut Rows<'_>, stage: &Stage, outcomes: &[Outcome]) -> csv::Resul
         .iter()
         .zip(outcomes)
         .try_for_each(|(job, outcome)| {
-            let [home, site] = [job.home, outcome.site].map(|place| &stage.sites[place].workload);
+            let [home, site] =
+                [job.home, outcome.site].map(|position| &stage.sites[position].workload);
             rows.serialize((
                 (
                     as_text(&home.name),
@@ -201,8 +199,8 @@ fn charts(stage: &Stage, outcomes: &[Outcome]) -> Vec<Block> {
         &Axis::logarithmic("wait", Unit::Seconds),
         lists,
     )];
-    for (place, site) in stage.sites.iter().enumerate() {
-        let here = Vec::from_iter(all().filter(|(_, outcome)| outcome.site == place));
+    for (position, site) in stage.sites.iter().enumerate() {
+        let here = Vec::from_iter(all().filter(|(_, outcome)| outcome.site == position));
         let runs = here.iter().map(|(job, outcome)| check::Run {
             submit_s: outcome.queued_s,
             start_s: outcome.start_s.unwrap_or_default(),

@@ -126,10 +126,10 @@ fn charts(rows: &[Figures]) -> Vec<Block> {
             .sum::<f64>()
             .max(f64::MIN_POSITIVE);
         let mut points = vec![(0.0, 0.0)];
-        for (place, machine) in row.machines.iter().enumerate() {
+        for (index, machine) in row.machines.iter().enumerate() {
             points.push((
-                (place + 1) as f64 / row.machines.len() as f64,
-                points[place].1 + machine.credits / all,
+                (index + 1) as f64 / row.machines.len() as f64,
+                points[index].1 + machine.credits / all,
             ));
         }
         Series {

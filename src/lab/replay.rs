@@ -70,10 +70,10 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let runs = || Vec::from_iter(batch::runs(&workload, &starts));
     let charts = || {
         let (runs, jobs) = (runs(), &workload.jobs);
-        let about = |place: usize| {
+        let about = |index: usize| {
             (
-                format!("job {}", workload.id_of(&jobs[place])),
-                jobs[place].user as usize,
+                format!("job {}", workload.id_of(&jobs[index])),
+                jobs[index].user as usize,
             )
         };
         let waits = Vec::from_iter(runs.iter().map(|run| (run.start_s - run.submit_s) as f64));

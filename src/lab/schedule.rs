@@ -16,16 +16,16 @@ const MOST_BOOKINGS: usize = 20_000;
 /// Each run's CPUs: the lowest that are free when it starts.
 pub fn numbered_cpus(cpus: u32, runs: &[Run]) -> Vec<Vec<Range<u32>>> {
     let mut by_start = Vec::from_iter(0..runs.len());
-    by_start.sort_by_key(|&place| runs[place].start_s);
+    by_start.sort_by_key(|&index| runs[index].start_s);
     let (mut free, mut ends) = (
         BTreeMap::from([(0, cpus)]),
         BinaryHeap::<Reverse<(i64, usize)>>::new(),
     );
     let mut held = vec![Vec::<Range<u32>>::new(); runs.len()];
-    for place in by_start {
+    for index in by_start {
         while let Some(&Reverse((_, ended))) = ends
             .peek()
-            .filter(|Reverse((end_s, _))| *end_s <= runs[place].start_s)
+            .filter(|Reverse((end_s, _))| *end_s <= runs[index].start_s)
         {
             ends.pop();
             for range in &held[ended] {
@@ -40,32 +40,33 @@ pub fn numbered_cpus(cpus: u32, runs: &[Run]) -> Vec<Vec<Range<u32>>> {
                 free.insert(start, end.unwrap_or(range.end));
             }
         }
-        let mut wanted = runs[place].cpus;
+        let mut wanted = runs[index].cpus;
         while wanted > 0
             && let Some((start, end)) = free.pop_first()
         {
             let taken = wanted.min(end - start);
-            held[place].push(start..start + taken);
+            held[index].push(start..start + taken);
             free.extend((start + taken < end).then_some((start + taken, end)));
             wanted -= taken;
         }
-        ends.push(Reverse((runs[place].end_s, place)));
+        ends.push(Reverse((runs[index].end_s, index)));
     }
     held
 }
 
-/// Its Gantt chart, and its use and queue over time. `about` gives a run's name and colour.
+/// A schedule's charts: its Gantt chart, and its use and queue over time. `about` gives a run's
+/// name and colour.
 pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize)) -> Vec<Block> {
     let first_s = runs.iter().map(|run| run.submit_s).min().unwrap_or(0);
     let held = numbered_cpus(cpus, runs);
     let mut by_start = Vec::from_iter(0..runs.len());
-    by_start.sort_by_key(|&place| runs[place].start_s);
+    by_start.sort_by_key(|&index| runs[index].start_s);
     let (mut bookings, mut shown) = (Vec::new(), 0);
-    for place in by_start {
+    for index in by_start {
         if bookings.len() >= MOST_BOOKINGS {
             break;
         }
-        let (run, (name, colour)) = (runs[place], about(place));
+        let (run, (name, colour)) = (runs[index], about(index));
         let [start, end, wait] = [
             run.start_s - first_s,
             run.end_s - first_s,
@@ -78,7 +79,7 @@ pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize))
             brief_duration(end - start),
             brief_duration(wait)
         );
-        bookings.extend(held[place].iter().map(|lanes| Booking {
+        bookings.extend(held[index].iter().map(|lanes| Booking {
             start,
             end,
             lanes: lanes.clone(),

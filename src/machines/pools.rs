@@ -24,7 +24,8 @@ const WIDEST: usize = 60;
 
 #[derive(Args)]
 pub struct Wanted {
-    /// An inventory with the columns name, cores, ghz, memory_gb, disk_gb, network_gbps and gpus [default: the broker's machines]
+    /// An inventory with the columns name, cores, ghz, memory_gb, disk_gb, network_gbps and gpus
+    /// [default: the broker's machines]
     #[arg(long, value_name = "CSV")]
     from: Option<PathBuf>,
     /// How many pools [default: the square root of the file's machines, or the broker's own pools]
@@ -33,7 +34,8 @@ pub struct Wanted {
     /// balanced or hierarchical
     #[arg(long, default_value_t)]
     method: Method,
-    /// cpu, memory, io or gpu, or weights as in cpu=2,disk=1, where a component that is not named weighs 0
+    /// cpu, memory, io or gpu, or weights as in cpu=2,disk=1, where a component that is not named
+    /// weighs 0
     #[arg(long, alias = "profile", default_value_t)]
     weights: Weights,
     /// Write a report with a chart, as one file

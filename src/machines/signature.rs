@@ -20,12 +20,13 @@ use crate::output::{self, Format, Sink};
 
 /// Up to so many machines each get their maps, in a terminal and in a page.
 const MAPS: [usize; 2] = [3, 24];
-/// So many are listed in a terminal.
+/// How many machines are listed in a terminal.
 const LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Wanted {
-    /// Learn from a trace of `time,host,cpu`, plain or gzip, or with `-` from standard input [default: ask the broker]
+    /// Learn from a trace of `time,host,cpu`, plain or gzip, or with `-` from standard input
+    /// [default: ask the broker]
     #[arg(long, value_name = "CSV")]
     from: Option<PathBuf>,
     /// Write the next 168 hours' loads to this file, or with `-` to standard output
@@ -46,7 +47,8 @@ pub struct Wanted {
     /// Give the chance of staying idle for so long
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration::parse)]
     span: Span,
-    /// The zone of the trace's hosts, and of its times that name none: Europe/Lisbon, UTC, +01:00 [default: this machine's]
+    /// The zone of the trace's hosts, and of its times that name none: Europe/Lisbon, UTC, +01:00
+    /// [default: this machine's]
     #[arg(long, value_name = "ZONE", value_parser = zone, allow_hyphen_values = true, requires = "from")]
     timezone: Option<TimeZone>,
     /// How a date such as 01/02/2027 is meant

@@ -108,13 +108,13 @@ fn arguments<T: clap::Parser>(program: &str, words: &[String]) -> anyhow::Result
 fn options(source: &str, words: &[String]) -> anyhow::Result<JobOptions> {
     let options: JobOptions =
         read_options(words).map_err(|cause| usage(format!("{source}: {cause}")))?;
-    match options
-        .key
-        .as_ref()
-        .map(|_| "--key")
-        .or(options.array.as_ref().map(|_| "--array"))
-    {
-        Some(option) => Err(usage(format!(
+    let unfit = [
+        ("--key", options.key.is_some()),
+        ("--array", options.array.is_some()),
+        ("--each", options.each.is_some()),
+    ];
+    match unfit.iter().find(|(_, is_given)| *is_given) {
+        Some((option, _)) => Err(usage(format!(
             "{source}: remove `{option}`; each call of a shim is one new job"
         ))),
         None => Ok(options),
@@ -136,7 +136,8 @@ fn send(draft: Draft) -> anyhow::Result<JobId> {
     Ok(jobs::send(&login, &client, draft)?.id)
 }
 
-/// Does not wait for the jobs to end. Returns the broker's words on each id that is no job of the user's.
+/// Does not wait for the jobs to end. Returns the broker's words on each id that is no job of the
+/// user's.
 fn cancel(ids: &[JobId]) -> anyhow::Result<Vec<Error>> {
     let client = Home::find()?.client()?;
     let cancel_some = |ids: &[JobId]| {

@@ -32,7 +32,8 @@ pub fn submit(words: &[String]) -> anyhow::Result<Exit> {
     )?)?)
 }
 
-/// Snakemake gives up the workflow if this fails, so a job counts as running while the broker is away.
+/// Snakemake gives up the workflow if this fails, so a job counts as running while the broker is
+/// away.
 pub fn status(words: &[String]) -> anyhow::Result<Exit> {
     let [id] = ids(words)?[..] else {
         return Err(usage("name the id of one job"));

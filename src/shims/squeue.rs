@@ -177,7 +177,8 @@ pub fn list(words: &[String]) -> anyhow::Result<Exit> {
     output::write(String::from_iter(header.into_iter().chain(rows)).as_bytes()).map(|()| Exit::DONE)
 }
 
-/// All that are open, since tools take a missing job for ended, and of the latest those that just ended.
+/// All that are open, since tools take a missing job for ended, and of the latest those that just
+/// ended.
 fn own_jobs(client: &Client) -> Result<Vec<Job>, Error> {
     let status: Status = client.get("/status")?;
     let mut jobs = BTreeMap::new();

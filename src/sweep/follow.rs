@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::report;
 use crate::failure::{Exit, is_closed_output, usage};
-use crate::jobs::{self, persist};
+use crate::jobs::{self, Replacing, persist};
 use crate::output::{self, Format};
 
 const BAR_STEPS: u64 = 1000;
@@ -41,15 +41,15 @@ impl<'a> Follower<'a> {
     pub fn detach(self) -> anyhow::Result<Exit> {
         let job = self.follow(false)?;
         if job.sweep.as_ref().is_some_and(|sweep| sweep.refused) {
-            return self.conclude(&job);
+            return self.conclude(&job, true);
         }
         self.format.show(&job, |job| job.id.to_string())
     }
 
     /// Waits, and cancels the sweep at a signal or when its output is closed.
-    pub fn own(self) -> anyhow::Result<Exit> {
+    pub fn own(self, replacing: Replacing) -> anyhow::Result<Exit> {
         let signal = jobs::cancel_on_signal(self.client.clone(), self.id)?;
-        match self.wait() {
+        match self.wait(replacing) {
             Err(error) if is_closed_output(&error) => {
                 self.client
                     .post::<Job>(&format!("/jobs/{}/cancel", self.id), &())?;
@@ -62,10 +62,10 @@ impl<'a> Follower<'a> {
         }
     }
 
-    pub fn wait(&self) -> anyhow::Result<Exit> {
+    pub fn wait(&self, replacing: Replacing) -> anyhow::Result<Exit> {
         let job = self.follow(true)?;
-        jobs::bring_home(self.client, &job)?;
-        self.conclude(&job)
+        let has_its_files = jobs::bring_home(self.client, &job, replacing)?;
+        self.conclude(&job, has_its_files)
     }
 
     fn follow(&self, to_the_end: bool) -> anyhow::Result<Job> {
@@ -77,6 +77,7 @@ impl<'a> Follower<'a> {
                 next,
                 more,
                 job,
+                ..
             } = persist(None, || {
                 self.client
                     .get(&format!("/jobs/{id}/log?after={after}&wait={wait}"))
@@ -144,7 +145,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn conclude(&self, job: &Job) -> anyhow::Result<Exit> {
+    fn conclude(&self, job: &Job, has_its_files: bool) -> anyhow::Result<Exit> {
         let report: SweepReport = persist(None, || {
             self.client.get(&format!("/jobs/{}/sweep", self.id))
         })?;
@@ -159,7 +160,7 @@ impl<'a> Follower<'a> {
         Ok(if report.progress.refused {
             Exit::REFUSED
         } else {
-            Exit::done_if(job.state == JobState::Completed)
+            Exit::done_if(job.state == JobState::Completed && has_its_files && !job.log_cut)
         })
     }
 }

@@ -13,7 +13,7 @@ pub use report::standing;
 
 use crate::failure::{Exit, usage};
 use crate::home::Home;
-use crate::jobs::{self, Draft, Wanted};
+use crate::jobs::{self, Replacing, Wanted};
 use crate::output::{self, Format};
 use follow::Follower;
 
@@ -39,6 +39,9 @@ pub struct Arguments {
     /// Print the id and return; with a deadline or a budget, once it is promised or refused
     #[arg(long)]
     detach: bool,
+    /// Replace any file that is in the way of one that it returns
+    #[arg(long, conflicts_with = "detach")]
+    force: bool,
     /// What GPUs run, in quotes, while CPUs run the command; --gpus is then for these alone
     #[arg(long, value_name = "COMMAND")]
     gpu_command: Option<String>,
@@ -71,7 +74,7 @@ pub fn perform(mut arguments: Arguments, format: Format) -> anyhow::Result<Exit>
         format.show(&job, |_| String::new())
     };
     match command {
-        Command::Follow { id } => Follower::new(&client, id, format).wait(),
+        Command::Follow { id } => Follower::new(&client, id, format).wait(Replacing::None),
         Command::Report { id } => {
             format.show(&client.get(&format!("/jobs/{id}/sweep"))?, report::describe)
         }
@@ -81,7 +84,7 @@ pub fn perform(mut arguments: Arguments, format: Format) -> anyhow::Result<Exit>
             "is paused; the leases that it has run to their ends",
         ),
         Command::Resume { id } => tell(id, "resume", "goes on"),
-        Command::Cancel { id } => jobs::cancel(&client, &[id], format),
+        Command::Cancel { id } => jobs::cancel(&client, &[id.into()], format),
     }
 }
 
@@ -90,14 +93,17 @@ fn start(arguments: Arguments, format: Format) -> anyhow::Result<Exit> {
         range,
         first,
         detach,
+        force,
         gpu_command,
         wanted,
         ..
     } = arguments;
-    let Draft {
-        mut submission,
-        send,
-    } = wanted.draft()?;
+    let mut draft = wanted.draft()?;
+    let (replacing, has_no_input) = (
+        Replacing::for_a_run(&draft, force),
+        draft.sending.stdin.is_none(),
+    );
+    let submission = &mut draft.submission;
     let gpu_words = gpu_command
         .map(|line| shlex::split(&line).ok_or_else(|| usage("`--gpu-command` has an open quote")));
     let (payload, gpu_words) = (&mut submission.payload, gpu_words.transpose()?);
@@ -122,11 +128,15 @@ fn start(arguments: Arguments, format: Format) -> anyhow::Result<Exit> {
 
     let login = jobs::log_in_or_start()?;
     let client = login.client()?;
-    let id = jobs::send(&login, &client, Draft { submission, send })?.id;
+    let id = jobs::send(&login, &client, draft)?.id;
+    if has_no_input {
+        jobs::remark_on_waiting_input();
+    }
+
     let follower = Follower::new(&client, id, format);
     if detach {
         follower.detach()
     } else {
-        follower.own()
+        follower.own(replacing)
     }
 }

@@ -155,7 +155,8 @@ enum Compared {
         was_forecast: bool,
     },
     Held,
-    /// Its node could not start it. In Slurm 26.05 that befalls `--export=NONE` for a user with no login shell.
+    /// Its node could not start it. In Slurm 26.05 that befalls `--export=NONE` for a user with no
+    /// login shell.
     HeldAtLaunch,
     CouldNeverRun,
     Refused,
@@ -208,7 +209,8 @@ fn compare(centre: &Centre, grid: &Grid, header: &str, before: &str) -> Compared
     let expected = fate(centre, grid, direct_id, "direct");
     centre.empty_the_queue();
 
-    // Slurm holds a job that is past a limit without looking for its nodes. Its own trial looks, and Feira believes that.
+    // Slurm holds a job that is past a limit without looking for its nodes. Its own trial looks,
+    // and Feira believes that.
     let tried = shell("sbatch --test-only job.sh");
     if expected.fields["JobState"] == "PENDING" && tried.code != 0 {
         check_refusal(&tried, &shell("$feira submit job.sh"));
@@ -260,7 +262,8 @@ fn compare(centre: &Centre, grid: &Grid, header: &str, before: &str) -> Compared
     Compared::Ran { was_forecast }
 }
 
-/// Slurm's first line names the cause. Its last is often only a summary, which a trial words otherwise.
+/// Slurm's first line names the cause. Its last is often only a summary, which a trial words
+/// otherwise.
 fn check_refusal(direct: &Said, brokered: &Said) {
     let first = direct
         .err

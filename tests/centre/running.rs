@@ -1,4 +1,5 @@
-//! What a running job has around it, and what Slurm may do to it: signals, time, preemption and requeueing.
+//! What a running job has around it, and what Slurm may do to it: signals, time, preemption and
+//! requeueing.
 
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ fn script(grid: &Grid, header: &str, body: &str) {
     );
 }
 
-/// Starts `job.sh` both ways at once, each in a directory of its own, and returns what each wrote to `out`.
+/// Starts `job.sh` both ways at once, each in a directory of its own, and returns what each wrote
+/// to `out`.
 fn both_ways(grid: &Grid, before: &str) -> [String; 2] {
     let line = format!(
         "{before}\nmkdir direct brokered; (cd direct; sbatch --wait ../job.sh) & cd brokered; $feira run ../job.sh && wait $!"

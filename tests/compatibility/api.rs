@@ -1,5 +1,6 @@
-//! Today's API against the description that each release served: what a program could send then is still taken, and
-//! what it could read is still there. Schemas are compared by their structure, whatever their names.
+//! Today's API against the description that each release served: what a program could send then is
+//! still taken, and what it could read is still there. Schemas are compared by their structure,
+//! whatever their names.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -10,7 +11,10 @@ use serde_json::{Value, json};
 use crate::grid::Grid;
 
 /// What has changed under a new protocol number, by which an older agent is told to upgrade.
-const ENDED_BY_A_PROTOCOL: [&str; 2] = [
+const ENDED_BY_A_PROTOCOL: [&str; 5] = [
+    "GET /api/v1/agent/attempts/{id}/inputs gives application/x-tar",
+    "GET /api/v1/agent/attempts/{id}/inputs gives application/x-tar is never null",
+    "POST /api/v1/agent/attempts/{id}/outputs takes application/octet-stream",
     "POST /api/v1/agent/orders gives application/json.start[].order.resources.cpus is never null",
     "POST /api/v1/agent/orders gives application/json.start[].order.resources.ntasks is never null",
 ];
@@ -27,7 +31,8 @@ enum Way {
 struct Facts {
     /// What a program may rely on. None of these may go.
     guarantees: BTreeSet<String>,
-    /// The fields that a request must have, each with its parent. No parent that was there may get a new one.
+    /// The fields that a request must have, each with its parent. No parent that was there may get
+    /// a new one.
     demands: BTreeSet<(String, String)>,
 }
 
@@ -132,7 +137,10 @@ impl Facts {
             }
             self.add_value(&path, of_the_field, way, description);
         }
-        for item in items(&schema["items"]).chain(items(&schema["additionalProperties"])) {
+        // `additionalProperties` is the schema of a map's values, or else says whether there are
+        // any.
+        let values = items(&schema["additionalProperties"]).filter(|values| values.is_object());
+        for item in items(&schema["items"]).chain(values) {
             self.add_value(&format!("{name}[]"), item, way, description);
         }
         for part in items(&schema["oneOf"]).chain(items(&schema["allOf"])) {

@@ -1,4 +1,5 @@
-//! The commands, their options and their values. It is a module of the program, which alone has its parser.
+//! The commands, their options and their values. It is a module of the program, which alone has its
+//! parser.
 
 mod snapshot;
 

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use crate::grid::{Grid, Said};
 use crate::http::Reply;
 
-/// Stands before the grid's broker as one of another release, which changes the answer of each route.
-/// Returns the options with which an agent joins it.
+/// Stands before the grid's broker as one of another release, which changes the answer of each
+/// route. Returns the options with which an agent joins it.
 fn other_broker(grid: &Grid, change: impl Fn(&str, &mut Value) + Clone + Send + 'static) -> String {
     let token = grid.ok("site add desk");
     let broker = Client::new(&grid.login("url"), &token).unwrap();
@@ -119,6 +119,33 @@ fn broker_works_with_a_later_agent_or_says_which_side_to_upgrade() {
     });
     call("reports", json!({"report": report, "log": []})).unwrap();
     assert_eq!(grid.job(&id)["state"], "completed");
+}
+
+#[test]
+fn broker_refuses_a_job_with_a_field_that_it_does_not_know_however_deep() {
+    let grid = Grid::up("--no-site");
+    let script = json!({"script": {"name": "s", "text": "true", "args": [], "sbatch": false, "shell": "zsh"}});
+    let command = json!({"command": ["true"]});
+    for (request, program, field) in [
+        (json!({"licences": 1}), &command, "`licences`"),
+        (
+            json!({"resources": {"cores": 2}}),
+            &command,
+            "`request.resources.cores`",
+        ),
+        (json!({}), &script, "`payload.program.shell`"),
+    ] {
+        let job = json!({"request": request, "payload": {"program": program}});
+        let refusal = grid
+            .client()
+            .post::<Value>("/jobs", &job)
+            .unwrap_err()
+            .to_string();
+        assert!(
+            refusal.contains(&format!("unknown field {field}")) && refusal.contains("upgrade"),
+            "{refusal}"
+        );
+    }
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-/// Fails if a recorded line is not among today's. With `FEIRA_RECORD` set, it then records the new ones.
+/// Fails if a recorded line is not among today's. With `FEIRA_RECORD` set, it then records the new
+/// ones.
 pub fn check(name: &str, today: &BTreeSet<String>) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/compatibility")

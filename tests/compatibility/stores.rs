@@ -63,6 +63,17 @@ fn open(dir: &Path) {
     );
     grid.ok("fetch 1");
     assert_eq!(grid.read("result"), "42\n");
+    for job in grid.api("/jobs?all=true").as_array().unwrap() {
+        let tasks = grid.json(&format!("tasks {}", job["id"]));
+        for (state, count) in job["tasks"].as_object().unwrap() {
+            let in_state = tasks
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|task| task["state"] == *state);
+            assert_eq!(*count, in_state.count(), "{job} has {tasks}");
+        }
+    }
     assert_eq!(
         Client::new(&url, text("user_token"))
             .unwrap()

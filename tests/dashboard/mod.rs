@@ -149,7 +149,7 @@ fn users_see_only_their_own_and_their_text_stays_text() {
         });
         assert!(!get(&grid, path, &ana).body.contains("secret</"), "{path}");
     }
-    for path in ["/jobs/1/log", "/jobs/1/outputs/1"] {
+    for path in ["/jobs/1/log", "/jobs/1/archive"] {
         let file = get(&grid, path, &admin);
         assert!(
             file.body.contains("<b>")

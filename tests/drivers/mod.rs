@@ -1,4 +1,5 @@
-//! The one suite that every driver passes. An engine's file describes it, and calls [`suite::check`].
+//! The one suite that every driver passes. An engine's file describes it, and calls
+//! [`suite::check`].
 
 mod gridengine;
 mod htcondor;
@@ -36,11 +37,13 @@ pub struct Engine {
     pub changers: &'static [&'static str],
     /// The options of a job that leaves no room for another.
     pub filling: &'static str,
-    /// A line of shell that prints a line for each job that waits or runs. None if the broker keeps the queue.
+    /// A line of shell that prints a line for each job that waits or runs. None if the broker keeps
+    /// the queue.
     pub queue: Option<&'static str>,
 }
 
-/// An engine as a site of a grid. Its agent reaches it through wrappers that count calls and can fail.
+/// An engine as a site of a grid. Its agent reaches it through wrappers that count calls and can
+/// fail.
 pub struct Site<'a> {
     pub grid: &'a Grid,
     pub engine: &'a Engine,
@@ -98,7 +101,8 @@ impl<'a> Site<'a> {
                 .unwrap();
         }
         if engine.account.is_some() {
-            // By another process, since a file that a forked child holds open for writing cannot be run.
+            // By another process, since a file that a forked child holds open for writing cannot be
+            // run.
             Said::of(
                 Command::new("cp")
                     .arg(env!("CARGO_BIN_EXE_feira"))

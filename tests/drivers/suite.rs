@@ -46,7 +46,8 @@ pub fn check(engine: &Engine) {
     }
     cancel_while_queued(&site, doomed);
 
-    // The agent is killed with one job running and one waiting, and the first ends while it is away.
+    // The agent is killed with one job running and one waiting, and the first ends while it is
+    // away.
     drop(agent);
     grid.write("go", "");
     until("the running job has ended", || {

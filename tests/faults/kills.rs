@@ -43,8 +43,8 @@ impl Victim {
     }
 }
 
-/// Submits a job for each turn, and asks again with the same key until it has an answer. Returns the
-/// acknowledged ids, each with its count of tasks.
+/// Submits a job for each turn, and asks again with the same key until it has an answer. Returns
+/// the acknowledged ids, each with its count of tasks.
 fn submit(grid: &Grid, client: &Client, turns: Receiver<()>) -> BTreeMap<u64, u64> {
     let script = "echo $FEIRA_JOB_ID ${FEIRA_TASK_ID:-0} >> $RUNS; echo ran";
     let payload = json!({"program": {"command": ["sh", "-c", script]}, "env": {"RUNS": grid.path("cwd/runs")}});

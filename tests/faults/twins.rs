@@ -54,7 +54,7 @@ fn second_agent_with_a_token_gets_nothing_of_the_first_even_from_a_broker_that_s
             json!({"report": {"attempt": attempt, "ending": ending}, "log": []}),
         ),
         ("readings", json!({"machines": []})),
-        (&format!("attempts/{attempt}/outputs"), Value::Null),
+        (&format!("attempts/{attempt}/outputs"), json!([])),
     ] {
         let answer = twin.post::<Value>(&format!("/agent/{route}"), &body);
         assert!(

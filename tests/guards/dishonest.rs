@@ -1,12 +1,12 @@
 //! A site that has a real token, and lies.
 
 use serde_json::{Value, json};
-use tar::{EntryType, Header};
 
-use super::{Caller, assert_is_sound, job_at, site_report};
+use super::{Caller, assert_is_sound, file, job_at, site_report};
 use crate::grid::Grid;
 
-/// Of an attempt that ran so many tasks for so long each, and then was cut short after as long again.
+/// Of an attempt that ran so many tasks for so long each, and then was cut short after as long
+/// again.
 fn report(attempt: u64, tasks: usize, used_s: f64, outcome: &str) -> Value {
     let results = vec![json!({"exit_code": 0, "timed_out": false, "used_s": used_s}); tasks];
     let ending = json!({"at": "2020-01-01T00:00:00Z", "outcome": outcome, "cut_short_s": used_s});
@@ -70,7 +70,7 @@ fn site_neither_reads_nor_touches_the_job_of_another() {
     );
     assert_eq!(
         shady
-            .send("POST /api/v1/agent/attempts/1/outputs", "lies")
+            .send("POST /api/v1/agent/attempts/1/outputs", "[]")
             .status,
         404
     );
@@ -98,52 +98,105 @@ fn returned_files_stay_in_the_fetch_directory() {
         Caller::user(&grid, "ana"),
         Caller::user(&grid, "liar").site("shady"),
     );
-    ana.post("/jobs", job_at("shady"));
-    site.orders();
     grid.write("notes", "mine");
-    grid.write("into/kept", "");
-    std::os::unix::fs::symlink("..", grid.path("cwd/into/up")).unwrap();
-    let fetch = |entries: &[(&str, EntryType)]| {
-        let mut archive = tar::Builder::new(Vec::new());
-        for (name, kind) in entries {
-            let mut header = Header::new_ustar();
-            // `set_path` would refuse these names.
-            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
-            header.set_entry_type(*kind);
-            header
-                .set_link_name(if kind.is_symlink() { ".." } else { "../notes" })
-                .unwrap();
-            header.set_size(4);
-            header.set_mode(0o644);
-            header.set_cksum();
-            archive.append(&header, &b"lies"[..]).unwrap();
-        }
-        let archive = String::from_utf8(archive.into_inner().unwrap()).unwrap();
-        assert_eq!(
-            site.send("POST /api/v1/agent/attempts/1/outputs", &archive)
-                .status,
-            200
+    let link =
+        |path: &str, target: &str| json!({"path": path, "kind": {"link": {"target": target}}});
+    let fetch = |entries: &[Value]| {
+        let job = ana.post("/jobs", job_at("shady"))["id"].take();
+        let attempt = site.orders()["start"][0]["order"]["attempt"]
+            .as_u64()
+            .unwrap();
+        site.upload(
+            &format!("/agent/attempts/{attempt}/outputs/contents"),
+            "lies",
+        )
+        .unwrap();
+        let files = Value::from_iter(
+            entries
+                .iter()
+                .map(|entry| json!({"position": 0, "entry": entry})),
         );
-        grid.as_user(&ana.token, "fetch --force 1 into")
+        let status = site
+            .send(
+                &format!("POST /api/v1/agent/attempts/{attempt}/outputs"),
+                &files.to_string(),
+            )
+            .status;
+        site.post("/agent/reports", report(attempt, 1, 1.0, "finished"));
+        (
+            status,
+            grid.as_user(&ana.token, &format!("fetch --force {job} into")),
+        )
     };
+
     let absolute = grid.path("cwd/notes");
-    for entries in [
-        &[("../notes", EntryType::Regular)][..],
-        &[(absolute.to_str().unwrap(), EntryType::Regular)],
-        &[
-            ("link", EntryType::Symlink),
-            ("link/notes", EntryType::Regular),
-        ],
-        &[("link", EntryType::Link), ("link", EntryType::Regular)],
+    for outside in [
+        file("../notes", "lies"),
+        file(absolute.to_str().unwrap(), "lies"),
+        link("up", ".."),
+        link("up", "/"),
     ] {
-        fetch(entries).fails(1, "no plain file inside its directory");
+        assert_eq!(fetch(&[outside]).0, 400);
     }
-    fetch(&[("up/notes", EntryType::Regular)]).fails(1, "cannot write");
-    fetch(&[("notes", EntryType::Regular)]);
+    fetch(&[link("here", "."), file("here/notes", "lies")])
+        .1
+        .fails(1, "not fetched");
+    fetch(&[link(".feira-partial/name", "../notes")])
+        .1
+        .fails(1, "Feira's own");
+
+    // Each of these links stays inside by itself, but the second would lie where the first leads.
+    fetch(&[link("a/up", "..")]).1.ok();
+    fetch(&[link("a/up/out", "..")])
+        .1
+        .fails(1, "would lead out");
+    fetch(&[file("a/up/out/notes", "lies"), file("notes", "lies")])
+        .1
+        .ok();
     assert_eq!(
         [grid.read("notes"), grid.read("into/notes")],
         ["mine", "lies"]
     );
+}
+
+#[test]
+fn digest_gives_no_right_to_a_content() {
+    let grid = Grid::up("--no-site");
+    let [ana, spy] = ["ana", "spy"].map(|name| Caller::user(&grid, name));
+    let (_honest, shady) = (Caller::admin(&grid).site("honest"), spy.site("shady"));
+    let secret = file("secret", "the secret");
+    let content = &secret["kind"]["file"]["content"];
+    ana.upload("/contents", "the secret").unwrap();
+    let mut job = job_at("honest");
+    job["payload"]["inputs"] = ana.post("/inputs", json!({"files": [secret]}))["id"].take();
+    ana.post("/jobs", job.clone());
+    assert_eq!(ana.post("/contents/missing", json!([content])), json!([]));
+
+    spy.post("/jobs", job_at("shady"));
+    let attempt = shady.orders()["start"][0]["order"]["attempt"].take();
+    let wanted = json!([{"content": content, "offset": 0}]);
+    assert_eq!(spy.post("/contents/missing", json!([content])), wanted);
+    for (caller, route, body) in [
+        (&spy, "/inputs".to_owned(), json!({"files": [secret]})),
+        (&spy, "/jobs".to_owned(), job),
+        (&spy, "/jobs/1/contents".to_owned(), wanted.clone()),
+        (&spy, "/jobs/2/contents".to_owned(), wanted.clone()),
+        (
+            &shady,
+            format!("/agent/attempts/{attempt}/inputs/contents"),
+            wanted.clone(),
+        ),
+        (
+            &shady,
+            format!("/agent/attempts/{attempt}/outputs"),
+            json!([{"position": 0, "entry": secret}]),
+        ),
+    ] {
+        let status = caller
+            .send(&format!("POST /api/v1{route}"), &body.to_string())
+            .status;
+        assert!([400, 404].contains(&status), "{route}: {status}");
+    }
 }
 
 #[test]

@@ -28,6 +28,9 @@ fn command_line_refuses_each_excess_in_128_mib() {
     for (line, words) in [
         ("submit huge", "4 MiB"),
         ("submit --send huge -- true", "past the limit"),
+        ("submit --data huge -- true", "past the limit"),
+        ("submit --stdin huge -- true", "past the limit"),
+        ("submit --each huge -- true", "32 MiB"),
         (
             "submit --array 0-4000000000 -- true",
             "at most 1000000 tasks",
@@ -119,8 +122,16 @@ fn broker_refuses_each_excess_in_512_mib() {
     );
     assert_eq!(site.send("POST /api/v1/agent/schedule", &dense).status, 413);
 
+    let mut head = tar::Header::new_gnu();
+    head.set_path("huge").unwrap();
+    head.set_mode(0o644);
+    head.set_size(1 << 32);
+    head.set_cksum();
+    let mut upload = ana.begin("POST /api/v1/files", 1 << 40);
+    upload.write_all(head.as_bytes()).unwrap();
+    assert!(answer(&upload).starts_with("HTTP/1.1 413"));
+
     let endless = [
-        (&ana, "/api/v1/files"),
         (&ana, "/api/v1/groups"),
         (&ana, "/api/v1/jobs"),
         (&ana, "/windows"),

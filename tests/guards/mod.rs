@@ -1,4 +1,5 @@
-//! What the broker withstands: callers in the wrong role, sites that lie, input past its limits, and floods.
+//! What the broker withstands: callers in the wrong role, sites that lie, input past its limits,
+//! and floods.
 
 mod dishonest;
 mod floods;
@@ -11,6 +12,9 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
+use feira_api::wire::Remainder;
+use feira_files::bundle;
+use feira_files::entry::content_of_bytes;
 use serde_json::{Value, json};
 
 use crate::grid::{Grid, Said};
@@ -71,6 +75,16 @@ impl<'a> Caller<'a> {
         )
     }
 
+    /// Sends some bytes to a route that takes contents.
+    fn upload(&self, route: &str, bytes: &'static str) -> Result<Value, feira_api::Error> {
+        let content = content_of_bytes(bytes.as_bytes());
+        let bundle = bundle::pack(vec![Remainder { content, offset: 0 }], move |_| {
+            Ok(Box::new(bytes.as_bytes()))
+        });
+        feira_api::Client::new(&self.grid.login("url"), &self.token)?
+            .send_stream(route, bundle.unwrap())
+    }
+
     fn header(&self) -> String {
         if self.token.is_empty() {
             String::new()
@@ -120,6 +134,12 @@ impl<'a> Caller<'a> {
 fn json_of(reply: &Reply) -> Value {
     assert_eq!(reply.status, 200, "{}", reply.body);
     serde_json::from_str(&reply.body).unwrap()
+}
+
+/// The entry of a file that holds these bytes.
+fn file(path: &str, bytes: &str) -> Value {
+    let content = content_of_bytes(bytes.as_bytes());
+    json!({"path": path, "kind": {"file": {"content": content, "mode": 0o644, "modified_at": "2020-01-01T00:00:00Z"}}})
 }
 
 /// Of one idle machine that is lent to all.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Caller, assert_is_sound, job_at, json_of, site_report};
+use super::{Caller, assert_is_sound, file, job_at, site_report};
 use crate::grid::Grid;
 
 const USERS: [&str; 4] = ["other", "member", "owner", "admin"];
@@ -100,12 +100,18 @@ fn each_route_serves_its_roles_and_refuses_the_others() {
     let mut job = job_at("here");
     (job["request"]["name"], job["request"]["payer"]) = (json!(PRIVATE), json!("lab"));
     job["payload"]["program"]["command"] = json!([PRIVATE, "{start}", "{end}"]);
-    job["payload"]["inputs"] = json_of(&owner.send("POST /api/v1/files", PRIVATE))["id"].take();
+    owner.upload("/contents", PRIVATE).unwrap();
+    job["payload"]["inputs"] =
+        owner.post("/inputs", json!({"files": [file(PRIVATE, PRIVATE)]}))["id"].take();
     owner.post("/jobs", job.clone());
     job["request"]["sweep"] = json!({"range": {"start": "0", "end": "1000"}});
     job["request"]["budget"] = json!("1000");
     owner.post("/jobs", job);
     assert!(site.orders().to_string().contains(PRIVATE));
+    site.post(
+        "/agent/attempts/1/outputs",
+        json!([{"position": 0, "entry": file(PRIVATE, PRIVATE)}]),
+    );
 
     let roles = [
         (
@@ -130,6 +136,7 @@ fn each_route_serves_its_roles_and_refuses_the_others() {
                 [row.request, row.body].map(|text| fill(text, &owner, &format!("{role}{number}")));
             let reply = caller.send(&request, &body);
             let expected: &[u16] = match *role {
+                role if row.serves(role) && row.body == "NO BUNDLE" => &[400],
                 role if row.serves(role) => &[200, 303],
                 "nobody" => &[401],
                 _ => &[403, 404, 422],

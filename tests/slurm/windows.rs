@@ -69,7 +69,8 @@ fn probe_random_queues(cluster: &Cluster, nodes: u32, seeds: std::ops::Range<u64
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed * 10 + u64::from(nodes));
         fill_at_random(cluster, nodes, &mut random);
         for probe in 0..PROBES_PER_QUEUE {
-            // Most random jobs do not fit, so all but one probe of a queue look for a size that does.
+            // Most random jobs do not fit, so all but one probe of a queue look for a size that
+            // does.
             let mut draw = || {
                 let (cpus, minutes) = (
                     random.random_range(1..=8),

@@ -4,8 +4,8 @@ use rustix::process::Signal;
 
 use crate::grid::{Grid, Running, lives, signal, until};
 
-/// The variable shortens Snakemake's pause between looks at its jobs.
-/// A shell hands on an ignored SIGINT to what it starts in the background, and Python then never hears one.
+/// The variable shortens Snakemake's pause between looks at its jobs. A shell hands on an ignored
+/// SIGINT to what it starts in the background, and Python then never hears one.
 const SNAKEMAKE: &str = "CI=true exec env --default-signal=INT snakemake \
     --jobs 2 --scheduler greedy --seconds-between-status-checks 1 \
     --executor cluster-generic --cluster-generic-submit-cmd feira-snakemake-submit \
@@ -77,7 +77,8 @@ fn snakemake_cancels_its_jobs_when_interrupted() {
         );
         grid.read("pid").ends_with('\n')
     });
-    // Snakemake does not cancel the jobs that it is asking about, so the interrupt comes in a pause.
+    // Snakemake does not cancel the jobs that it is asking about, so the interrupt comes in a
+    // pause.
     let checks = grid.read("checks");
     until("Snakemake has asked", || grid.read("checks") != checks);
     until("Snakemake pauses", || is_at_rest(snakemake.0.id()));

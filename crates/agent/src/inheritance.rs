@@ -1,4 +1,5 @@
-//! What a job that runs in place inherits from its submitter beside variables: the umask and the soft limits.
+//! What a job that runs in place inherits from its submitter beside variables: the umask and the
+//! soft limits.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -74,7 +75,8 @@ pub fn run_as_submitter(dir: &Path, words: &[OsString]) -> anyhow::Result<u8> {
 }
 
 impl SoftLimits {
-    /// None goes past this process's hard limit.
+    /// The limits that the job was submitted with. None of them goes past this process's hard
+    /// limit.
     pub fn of(origin: &Origin) -> Self {
         let changes = LIMITS.iter().filter_map(|&(name, resource)| {
             let own = getrlimit(resource);

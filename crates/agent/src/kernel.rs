@@ -1,4 +1,5 @@
-//! The calls that only Linux has, beside those of the sandbox. `elsewhere` has the same names for other systems.
+//! The calls that only Linux has, beside those of the sandbox. `elsewhere` has the same names for
+//! other systems.
 
 use rustix::process::{Pid, Signal, getpid, set_child_subreaper, set_parent_process_death_signal};
 

@@ -4,7 +4,7 @@
 
 mod agent;
 pub mod drivers;
-pub mod files;
+mod files;
 pub mod inheritance;
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod kernel;
@@ -16,7 +16,6 @@ pub mod runner;
 
 pub use agent::state::{remembered_options, remembered_sites, state_dir};
 pub use agent::{Start, last_options, serve};
-pub use files::staging::globs;
 pub use options::{Engine, IdleOnly, Options};
 
 /// Whether an agent can run on this system.

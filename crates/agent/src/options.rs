@@ -2,10 +2,8 @@
 
 use std::path::PathBuf;
 
-use feira_core::agent::owner::Manners;
-use feira_core::model::order::{Order, Place};
+use feira_core::agent::owner::IdlePolicy;
 use feira_core::model::request::SLURM;
-use feira_core::model::request::SiteSettings;
 use feira_core::model::schedule::{AgentPolicy, Contact};
 use feira_core::planning::pilots::Policy;
 use feira_core::{Account, Span};
@@ -24,6 +22,8 @@ pub struct Options {
     /// What strangers' jobs may read beside the system's directories.
     pub share: Vec<PathBuf>,
     pub work_dir: Option<PathBuf>,
+    /// The most that the site keeps of inputs that no attempt needs.
+    pub cache_bytes: Option<u64>,
     pub filesystem: Option<String>,
     pub has: Vec<String>,
     pub preludes: Vec<PathBuf>,
@@ -43,7 +43,8 @@ pub struct Options {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct IdleOnly {
-    pub manners: Manners,
+    #[serde(rename = "manners")]
+    pub idle_policy: IdlePolicy,
     /// The owner counts as there while it exists.
     pub owner_file: Option<PathBuf>,
 }
@@ -108,14 +109,4 @@ impl Options {
             engine_args: self.engine_args.clone(),
         }
     }
-}
-
-/// Why an order may not run on these terms. The broker checks the same, but the agent decides.
-pub(crate) fn objection(agent_policy: &AgentPolicy, order: &Order) -> Option<String> {
-    let plain = order.place == Place::Fresh
-        && order.settings == SiteSettings::default()
-        && order.sbatch.is_none()
-        && order.slurm_options.is_empty();
-    let welcome = agent_policy.trusted.contains(&order.user) || agent_policy.lends && plain;
-    (!welcome).then(|| format!("its agent does not trust `{}`", order.user))
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::blocking::{Body, RequestBuilder, Response};
 use reqwest::{Method, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -57,7 +57,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the same call may succeed later. A proxy answers 408 when it has waited too long, and 429 when it is busy.
+    /// Whether the same call may succeed later. A proxy answers 408 when it has waited too long,
+    /// and 429 when it is busy.
     pub fn is_transient(&self) -> bool {
         matches!(
             self,
@@ -119,7 +120,8 @@ impl Client {
         if let Some(socket) = socket {
             builder = builder.unix_socket(socket.to_owned());
         }
-        // Plain HTTP takes this way too, which saves reading the system's certificates at each start.
+        // Plain HTTP takes this way too, which saves reading the system's certificates at each
+        // start.
         if plain || token.fingerprint.is_some() {
             let fingerprint = token.fingerprint.as_deref().unwrap_or_default();
             let tls =
@@ -137,7 +139,8 @@ impl Client {
         })
     }
 
-    /// Has the broker write the times in its sentences in this zone (`Europe/Lisbon`) instead of UTC.
+    /// Has the broker write the times in its sentences in this zone (`Europe/Lisbon`) instead of
+    /// UTC.
     #[must_use]
     pub fn with_time_zone(mut self, zone: &str) -> Self {
         self.headers.insert(TIME_ZONE_HEADER, zone.to_owned());
@@ -183,6 +186,43 @@ impl Client {
             .copy_to(sink)
             .map(drop)
             .map_err(|error| self.unreachable(&error))
+    }
+
+    /// Internal to Feira. Sends a body of any length, and reads the answer.
+    #[doc(hidden)]
+    pub fn send_stream<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: impl Read + Send + 'static,
+    ) -> Result<T, Error> {
+        self.json(
+            self.request(Method::POST, path)
+                .timeout(TRANSFER_TIMEOUT)
+                .body(Body::new(body)),
+        )
+    }
+
+    /// Internal to Feira. Sends JSON, and gives the answer's bytes as they come.
+    #[doc(hidden)]
+    pub fn post_for_stream<B: Serialize>(
+        &self,
+        path: &str,
+        body: &B,
+    ) -> Result<impl Read + use<B>, Error> {
+        self.send(
+            self.request(Method::POST, path)
+                .timeout(TRANSFER_TIMEOUT)
+                .json(body),
+        )
+    }
+
+    /// Internal to Feira. The error of an answer that broke off.
+    #[doc(hidden)]
+    pub fn cut(&self, cause: &dyn std::fmt::Display) -> Error {
+        Error::Unreachable {
+            url: self.url.clone(),
+            cause: cause.to_string(),
+        }
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -16,7 +16,8 @@ pub fn in_full(time: Instant, zone: &TimeZone) -> String {
         .to_string()
 }
 
-/// `18:00:05` on the day of `now`, `Fri 18:00` in the six days after, and `2027-01-08 18:00` otherwise.
+/// `18:00:05` on the day of `now`, `Fri 18:00` in the six days after, and `2027-01-08 18:00`
+/// otherwise.
 pub fn in_short(time: Instant, now: Instant, zone: &TimeZone) -> String {
     let local = time.timestamp().to_zoned_datetime(zone.clone());
     let today = now.timestamp().to_zoned_datetime(zone.clone()).date();

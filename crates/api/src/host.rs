@@ -42,7 +42,8 @@ pub fn host_name() -> String {
         .into_owned()
 }
 
-/// The kind of filesystem that a directory is on, if other hosts may mount it too. Only Linux tells.
+/// The kind of filesystem that a directory is on, if other hosts may mount it too. Only Linux
+/// tells.
 pub fn shared_filesystem(dir: &Path) -> Option<&'static str> {
     let found = rustix::fs::statfs(dir)
         .ok()
@@ -66,7 +67,7 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// None if the file is not there.
+/// Reads a file of JSON, or gives None if the file is not there.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
     let read = || match fs::read(path) {
         Err(error)

@@ -23,6 +23,7 @@ pub use client::encoded;
 #[doc(hidden)]
 pub mod clock;
 #[doc(hidden)]
+pub mod fields;
 pub mod host;
 #[doc(hidden)]
 pub mod token;

@@ -1,7 +1,8 @@
 //! Keeping a directory for one process, also among login nodes that share a home.
 //!
-//! A file lock does that on one host. On a shared filesystem a lock may fail, or hold only on the host that took
-//! it, as on Lustre with `localflock`. There the holder also touches the lock file at a steady beat.
+//! A file lock does that on one host. On a shared filesystem a lock may fail, or hold only on the
+//! host that took it, as on Lustre with `localflock`. There the holder also touches the lock file
+//! at a steady beat.
 
 use std::fs::{File, TryLockError};
 use std::io::Write;
@@ -34,7 +35,8 @@ pub struct Holder {
 #[error("{0}")]
 pub struct Taken(String);
 
-/// Makes a private directory, and keeps it for one `role` until this process ends. The file must stay open.
+/// Makes a private directory, and keeps it for one `role` until this process ends. The file must
+/// stay open.
 pub fn claim(dir: &Path, role: &str) -> anyhow::Result<File> {
     make_private_dir(dir)?;
     let cannot_write = || format!("cannot write in {}", dir.display());
@@ -79,7 +81,7 @@ pub fn claim(dir: &Path, role: &str) -> anyhow::Result<File> {
     Ok(lock)
 }
 
-/// None if no living process has the directory.
+/// The process that has the directory, or None if no living one does.
 pub fn holder(dir: &Path) -> Option<Holder> {
     let path = dir.join(LOCK_FILE);
     match File::open(&path).ok()?.try_lock_shared() {
@@ -122,7 +124,8 @@ fn is_held_by_a_beat(path: &Path, locks_work: bool) -> bool {
     false
 }
 
-/// A holder that no lock shows, with its last beat. On its own host, more is known of it than the beat.
+/// A holder that no lock shows, with its last beat. On its own host, more is known of it than the
+/// beat.
 fn beating(path: &Path, locks_work: bool) -> Option<(Holder, SystemTime)> {
     let holder = read_json::<Holder>(path)
         .ok()?

@@ -16,7 +16,7 @@ const VARIABLES: [&str; 2] = ["FEIRA_TOKEN", "FEIRA_JOIN"];
 #[derive(Clone, PartialEq, Eq)]
 pub struct Token {
     pub url: String,
-    /// Of the broker's generated certificate, if it has one.
+    /// The fingerprint of the broker's generated certificate, if it has one.
     pub fingerprint: Option<String>,
     secret: String,
 }

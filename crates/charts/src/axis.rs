@@ -53,7 +53,7 @@ pub struct Axis {
 #[derive(Clone, Debug)]
 pub enum Unit {
     Number,
-    /// From 0 to 1.
+    /// A share, from 0 to 1.
     Share,
     Seconds,
     /// Unix seconds.
@@ -113,7 +113,7 @@ impl Axis {
 }
 
 impl Scale<'_> {
-    /// From 0 at its start to 1 at its end.
+    /// Where a value lies on the axis, from 0 at its start to 1 at its end.
     pub fn place(&self, value: f64) -> f64 {
         let bent = |value: f64| {
             if self.axis.logarithmic {
@@ -125,7 +125,7 @@ impl Scale<'_> {
         (bent(value) - bent(self.low)) / (bent(self.high) - bent(self.low))
     }
 
-    /// At most about `most` values, each with its label.
+    /// The ticks: at most about `most` values, each with its label.
     pub fn ticks(&self, most: u32) -> Vec<(f64, String)> {
         let Self { axis, low, high } = *self;
         let least_step = (high - low) / f64::from(most);

@@ -21,7 +21,7 @@ pub struct Chart {
 pub const CHART_STYLE: &str = include_str!("chart.css");
 
 impl Chart {
-    /// One that `stands_alone` carries its style.
+    /// Draws the chart. One that `stands_alone` carries its style.
     pub fn svg(&self, stands_alone: bool) -> Markup {
         html! {
             svg.chart xmlns="http://www.w3.org/2000/svg" viewBox=(format!("0 0 {WIDTH} {}", self.height)) role="img" aria-label=(self.title) {
@@ -41,13 +41,13 @@ pub struct Frame {
     pub bottom: f64,
 }
 
-/// To a tenth of a point, which keeps files small.
+/// Rounds to a tenth of a point, which keeps files small.
 pub fn tenth(value: f64) -> f64 {
     (value * 10.0).round() / 10.0
 }
 
 impl Frame {
-    /// With room for a legend of `names`, and `left` for the labels of the upright axis.
+    /// A frame with room for a legend of `names`, and `left` for the labels of the upright axis.
     pub fn new(left: f64, height: f64, names: &[&str]) -> Self {
         let top = 44.0
             + legend_places(names)
@@ -120,7 +120,7 @@ impl Frame {
     }
 }
 
-/// At most `most` characters, none of which XML forbids.
+/// A text cut to at most `most` characters, none of which XML forbids.
 pub fn shortened(text: &str, most: usize) -> String {
     let mut letters = text.chars().map(|c| if c.is_control() { ' ' } else { c });
     let kept: String = letters.by_ref().take(most).collect();

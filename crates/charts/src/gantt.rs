@@ -37,8 +37,8 @@ pub fn gantt(title: &str, lane: &str, lanes: u32, bookings: &[Booking]) -> Chart
     let body = html! {
         (frame.level_axis(&xs))
         @if lanes > NAMED_LANES { (frame.upright_axis(&ys)) } @else {
-            @for place in 0..lanes {
-                text x=(frame.left - 8.0) y=(frame.y(&ys, f64::from(place) + 0.5) + 4.0) text-anchor="end" { (lane) " " (place) }
+            @for index in 0..lanes {
+                text x=(frame.left - 8.0) y=(frame.y(&ys, f64::from(index) + 0.5) + 4.0) text-anchor="end" { (lane) " " (index) }
             }
         }
         svg.zoom x=(frame.left) y=(frame.top) width=(frame.right - frame.left) height=(frame.bottom - frame.top)

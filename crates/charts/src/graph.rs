@@ -7,15 +7,15 @@ use crate::frame::{COLOURS, Chart, Frame, LETTER, shortened, tenth};
 #[derive(Clone, Debug)]
 pub struct Node {
     pub label: String,
-    /// A place in the legend.
+    /// An index into the legend.
     pub colour: usize,
-    /// Places of nodes that come before this one.
+    /// The indices of the nodes that come before this one.
     pub parents: Vec<usize>,
 }
 
 pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
     let (mut depths, mut layers) = (Vec::<usize>::new(), Vec::<Vec<usize>>::new());
-    for (place, node) in nodes.iter().enumerate() {
+    for (index, node) in nodes.iter().enumerate() {
         let depth = node
             .parents
             .iter()
@@ -23,7 +23,7 @@ pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
             .max()
             .unwrap_or(0);
         layers.resize(layers.len().max(depth + 1), Vec::new());
-        layers[depth].push(place);
+        layers[depth].push(index);
         depths.push(depth);
     }
     let legend = if legend.len() <= COLOURS { legend } else { &[] };
@@ -41,12 +41,12 @@ pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
                 / nodes[node].parents.len().max(1) as f64
         };
         layer.sort_by_cached_key(|&node| pull(node) as u64);
-        let room = (frame.right - frame.left) / layer.len() as f64;
-        for (place, &node) in layer.iter().enumerate() {
+        let space = (frame.right - frame.left) / layer.len() as f64;
+        for (index, &node) in layer.iter().enumerate() {
             spots[node] = (
-                tenth(frame.left + room * (place as f64 + 0.5)),
+                tenth(frame.left + space * (index as f64 + 0.5)),
                 tenth(frame.top + 14.0 + row * depth as f64),
-                room,
+                space,
             );
         }
     }
@@ -60,17 +60,17 @@ pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
     let class = |colour: usize| format!("mark c{}", colour % COLOURS);
     let body = html! {
         path.edge d=(edges) {}
-        @for (node, (x, y, room)) in nodes.iter().zip(spots) {
-            circle class=(class(node.colour)) cx=(x) cy=(y) r=(tenth((room.min(row) * 0.4).clamp(1.5, 8.0))) { title { (shortened(&node.label, 200)) } }
-            @if room > 60.0 && row > 20.0 {
-                text x=(x + 11.0) y=(y + 4.0) font-size="11" { (shortened(&node.label, ((room / 2.0 + 14.0) / LETTER) as usize)) }
+        @for (node, (x, y, space)) in nodes.iter().zip(spots) {
+            circle class=(class(node.colour)) cx=(x) cy=(y) r=(tenth((space.min(row) * 0.4).clamp(1.5, 8.0))) { title { (shortened(&node.label, 200)) } }
+            @if space > 60.0 && row > 20.0 {
+                text x=(x + 11.0) y=(y + 4.0) font-size="11" { (shortened(&node.label, ((space / 2.0 + 14.0) / LETTER) as usize)) }
             }
         }
     };
     frame.chart(
         title,
         legend,
-        |place| html! { circle class=(class(place)) cx="16" cy="6" r="6" {} },
+        |index| html! { circle class=(class(index)) cx="16" cy="6" r="6" {} },
         body,
     )
 }

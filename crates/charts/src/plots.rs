@@ -5,7 +5,7 @@ use maud::html;
 use crate::axis::Axis;
 use crate::frame::{COLOURS, Chart, Frame, LETTER, shortened, tenth};
 
-/// So that no line is told from another by its colour alone.
+/// Patterns of dashes, so that no line is told from another by its colour alone.
 const DASHES: [&str; 5] = ["none", "7 3", "2 3", "10 3 2 3", "14 4"];
 
 /// One line.
@@ -29,23 +29,23 @@ pub fn lines(title: &str, level: &Axis, upright: &Axis, series: &[Series]) -> Ch
         .filter(|_| series.len() > 1)
         .collect();
     let frame = Frame::new(84.0, 240.0, &names);
-    let line = |place: usize, path: &str| html! { path class=(format!("line c{}", place % COLOURS)) stroke-dasharray=(DASHES[place % DASHES.len()]) d=(path) {} };
+    let line = |index: usize, path: &str| html! { path class=(format!("line c{}", index % COLOURS)) stroke-dasharray=(DASHES[index % DASHES.len()]) d=(path) {} };
     let body = html! {
         (frame.level_axis(&xs))
         (frame.upright_axis(&ys))
-        @for (place, series) in series.iter().enumerate() {
+        @for (index, series) in series.iter().enumerate() {
             @if let Some((first, last)) = series.points.first().zip(series.points.last()) {
                 @let corners: Vec<_> = series.points.iter().map(|(x, y)| format!("{} {}", frame.x(&xs, *x), frame.y(&ys, *y))).collect();
                 @let path = format!("M{}", corners.join("L"));
                 @if series.filled {
                     @let closed = format!("{path}L{} {}H{}Z", frame.x(&xs, last.0), frame.bottom, frame.x(&xs, first.0));
-                    path class=(format!("area c{}", place % COLOURS)) d=(closed) {}
+                    path class=(format!("area c{}", index % COLOURS)) d=(closed) {}
                 }
-                (line(place, &path))
+                (line(index, &path))
             }
         }
     };
-    frame.chart(title, &names, |place| line(place, "M0 6H24"), body)
+    frame.chart(title, &names, |index| line(index, "M0 6H24"), body)
 }
 
 /// One row for each label, with one bar for each of `names`.
@@ -65,15 +65,15 @@ pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>
         row_height * rows.len() as f64,
         legend,
     );
-    let class = |place: usize| format!("mark c{}", place % COLOURS);
+    let class = |index: usize| format!("mark c{}", index % COLOURS);
     let body = html! {
         (frame.level_axis(&xs))
         @for (row, (label, values)) in rows.iter().enumerate() {
             @let top = frame.top + row_height * row as f64;
             text x=(frame.left - 8.0) y=(top + row_height / 2.0 + 4.0) text-anchor="end" { (shortened(label, 28)) }
-            @for (place, value) in values.iter().enumerate().filter(|(_, value)| value.is_finite()) {
-                @let (end, y) = (frame.x(&xs, *value), top + 5.0 + BAR * place as f64);
-                rect class=(class(place)) x=(frame.left) y=(y) width=(tenth(end - frame.left).max(1.0)) height=(BAR - 2.0) {}
+            @for (index, value) in values.iter().enumerate().filter(|(_, value)| value.is_finite()) {
+                @let (end, y) = (frame.x(&xs, *value), top + 5.0 + BAR * index as f64);
+                rect class=(class(index)) x=(frame.left) y=(y) width=(tenth(end - frame.left).max(1.0)) height=(BAR - 2.0) {}
                 text x=(end + 5.0) y=(y + 10.5) font-size="11" { (level.written(*value)) }
             }
         }
@@ -81,7 +81,7 @@ pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>
     frame.chart(
         title,
         legend,
-        |place| html! { rect class=(class(place)) width="24" height="12" {} },
+        |index| html! { rect class=(class(index)) width="24" height="12" {} },
         body,
     )
 }

@@ -1,4 +1,5 @@
-//! Charts of the parts of a whole. Each part has a pattern or an edge, so that nothing rests on colour alone.
+//! Charts of the parts of a whole. Each part has a pattern or an edge, so that nothing rests on
+//! colour alone.
 
 use maud::{Markup, html};
 
@@ -54,21 +55,21 @@ pub fn areas(
         )
     }));
     let body = html! {
-        defs { @for (place, strokes) in PATTERNS.iter().enumerate() {
-            pattern id=(format!("hatch{place}")) width="8" height="8" patternUnits="userSpaceOnUse" { path.hatch d=(strokes) {} }
+        defs { @for (index, strokes) in PATTERNS.iter().enumerate() {
+            pattern id=(format!("hatch{index}")) width="8" height="8" patternUnits="userSpaceOnUse" { path.hatch d=(strokes) {} }
         } }
         rect.blank x=(frame.left) y=(frame.top) width=(frame.right - frame.left) height=(frame.bottom - frame.top) {}
         (frame.level_axis(&xs)) (frame.upright_axis(&ys))
-        @for (place, outline) in outlines.iter().enumerate().rev() { (layer(place, outline)) }
+        @for (index, outline) in outlines.iter().enumerate().rev() { (layer(index, outline)) }
         @if let Some((from, until, name)) = marked.as_ref().filter(|(from, ..)| from < end) {
             @let (left, right) = (frame.x(&xs, from.max(*start)), frame.x(&xs, until.min(*end)));
             rect.marked x=(left) y=(frame.top) width=(tenth(right - left).max(3.0)) height=(frame.bottom - frame.top) {}
             text x=(left.min(frame.right - 120.0)) y=(frame.top - 5.0) font-weight="600" { (shortened(name, 20)) }
         }
     };
-    let sample = |place| {
-        if place < layers.len() {
-            layer(place, "M0 0H24V12H0Z")
+    let sample = |index| {
+        if index < layers.len() {
+            layer(index, "M0 0H24V12H0Z")
         } else {
             html! { rect.blank width="24" height="12" {} }
         }
@@ -76,10 +77,10 @@ pub fn areas(
     frame.chart(title, &names, sample, body)
 }
 
-fn layer(place: usize, outline: &str) -> Markup {
+fn layer(index: usize, outline: &str) -> Markup {
     html! {
-        path class=(format!("mark c{}", [0, 4, 7][place % 3])) d=(outline) {}
-        path fill=(format!("url(#hatch{})", place % PATTERNS.len())) d=(outline) {}
+        path class=(format!("mark c{}", [0, 4, 7][index % 3])) d=(outline) {}
+        path fill=(format!("url(#hatch{})", index % PATTERNS.len())) d=(outline) {}
     }
 }
 
@@ -106,9 +107,9 @@ pub fn stacked_bars(title: &str, level: &Axis, rows: &[(String, Vec<(String, f64
             @let top = frame.top + ROW * row as f64;
             text x=(frame.left - 8.0) y=(top + 19.0) text-anchor="end" { (shortened(label, 28)) }
             @let ends = parts.iter().scan(0.0, |end, (name, size)| { *end += size; Some((name, *size, *end)) });
-            @for (place, (name, size, end)) in ends.enumerate() {
+            @for (index, (name, size, end)) in ends.enumerate() {
                 @let (left, right) = (frame.x(&xs, end - size), frame.x(&xs, end));
-                rect class=(format!("part c{}", (row + place) % COLOURS)) x=(left) y=(top + 3.0) width=(tenth(right - left)) height=(ROW - 6.0) {
+                rect class=(format!("part c{}", (row + index) % COLOURS)) x=(left) y=(top + 3.0) width=(tenth(right - left)) height=(ROW - 6.0) {
                     title { (shortened(name, 200)) ": " (level.written(size)) }
                 }
                 @if let letters @ 3.. = ((right - left - 14.0) / LETTER) as usize {
@@ -127,11 +128,11 @@ pub fn strip(title: &str, across: &str, shares: &[f64]) -> Chart {
         Frame::new(30.0, 44.0, &[]),
     );
     let (xs, width) = (level.over([1.0]), frame.right - frame.left);
-    let corners = shares.iter().enumerate().map(|(place, share)| {
+    let corners = shares.iter().enumerate().map(|(index, share)| {
         format!(
             "V{}H{}",
             tenth(frame.bottom - 44.0 * share.clamp(0.0, 1.0)),
-            frame.x(&xs, (place + 1) as f64 / shares.len() as f64)
+            frame.x(&xs, (index + 1) as f64 / shares.len() as f64)
         )
     });
     let body = html! {

@@ -4,6 +4,9 @@
 
 pub mod agent;
 pub mod broker;
+pub mod dispatch;
+pub mod files;
+mod lifecycle;
 pub mod market;
 pub mod model;
 pub mod planning;

@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     // Steps of the golden ratio fill the interval evenly, and the powers then span a factor of 150.
     let powers = Vec::from_iter(
-        (0..100_000).map(|place| (5.0 * (f64::from(place) * 0.618_033_988_75).fract()).exp()),
+        (0..100_000).map(|index| (5.0 * (f64::from(index) * 0.618_033_988_75).fract()).exp()),
     );
     for count in [16, 316, 10_000] {
         row("100,000 made up", &powers, count)?;

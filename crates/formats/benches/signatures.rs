@@ -181,7 +181,8 @@ impl Host {
         }
     }
 
-    /// Whether it was idle at the start of `now`, and throughout the question's period. None across a gap.
+    /// Whether it was idle at the start of `now`, and throughout the question's period. None across
+    /// a gap.
     fn answer(&self, now: usize, (wait, span): (usize, usize)) -> Option<(bool, bool)> {
         // In hourly means, to be idle at an instant is to have been so in the hour that it ends.
         let was_idle = |start: usize, span| {
@@ -197,7 +198,8 @@ impl Host {
     fn question(&self, signature: &Signature, now: usize, bins: &mut [Bin]) {
         for (wait, span) in QUESTIONS {
             let answer = |now| self.answer(now, (wait, span));
-            // Of a busy machine with no wait, the answer is plainly no, and would flatter the score.
+            // Of a busy machine with no wait, the answer is plainly no, and would flatter the
+            // score.
             let Some((idle_now, idle)) = answer(now).filter(|(idle_now, _)| *idle_now || wait > 0)
             else {
                 continue;

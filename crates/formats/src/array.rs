@@ -55,7 +55,7 @@ mod tests {
     #[test]
     fn lists_steps_and_limits_are_read() {
         let array = parse("20, 0-10:4,12-13%2").unwrap();
-        let indices: Vec<_> = (0..).map_while(|place| array.index(place)).collect();
+        let indices: Vec<_> = (0..).map_while(|position| array.index(position)).collect();
         assert_eq!(
             (indices, array.at_once),
             (vec![0, 4, 8, 12, 13, 20], Some(2))

@@ -1,5 +1,6 @@
-//! Scripts, arguments, paths and variables are bytes, and JSON carries only Unicode. So a byte that is not
-//! UTF-8 travels as a private-use character, U+10FF80 to U+10FFFF, and is a byte again where the job runs.
+//! Scripts, arguments, paths and variables are bytes, and JSON carries only Unicode. So a byte that
+//! is not UTF-8 travels as a private-use character, U+10FF80 to U+10FFFF, and is a byte again where
+//! the job runs.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -7,7 +8,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 /// The character that stands for a byte is this plus the byte.
 const BASE: u32 = 0x10_FF00;
 
-/// UTF-8 stays as it is, but for the few characters that stand for bytes: those go as their own four.
+/// UTF-8 stays as it is, but for the few characters that stand for bytes: those go as their own
+/// four.
 pub fn to_text(bytes: impl AsRef<OsStr>) -> String {
     let mut text = String::new();
     for chunk in bytes.as_ref().as_bytes().utf8_chunks() {

@@ -1,4 +1,5 @@
-//! Numbers, times and text in the cells of a table, as programs write them and spreadsheets save them.
+//! Numbers, times and text in the cells of a table, as programs write them and spreadsheets save
+//! them.
 
 use std::borrow::Cow;
 
@@ -110,7 +111,8 @@ impl Calendar {
     }
 }
 
-/// A number, perhaps with its thousands set apart. `decimal_comma` decides only what `1,234` and `1.234` are.
+/// A number, perhaps with its thousands set apart. `decimal_comma` decides only what `1,234` and
+/// `1.234` are.
 pub fn number(text: &str, decimal_comma: bool) -> Option<f64> {
     if let Ok(whole) = text.parse::<i64>() {
         return Some(whole as f64);

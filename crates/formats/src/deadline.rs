@@ -16,7 +16,8 @@ const WEEKDAYS: [&str; 7] = [
     "saturday",
     "sunday",
 ];
-/// Only those in which day and month cannot be taken for each other.
+/// The forms of a date that are read: only those in which day and month cannot be taken for each
+/// other.
 const DATE_FORMS: [&str; 7] = [
     "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y",
 ];
@@ -118,7 +119,7 @@ fn clock_time(word: &str) -> Option<Time> {
 mod tests {
     use super::*;
 
-    /// On Wednesday 2027-01-06 at 10:00 in Central Europe.
+    /// Reads a deadline on Wednesday 2027-01-06 at 10:00 in Central Europe.
     fn read(text: &str) -> Result<String, String> {
         let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         let now: jiff::Timestamp = "2027-01-06T09:00Z".parse().unwrap();

@@ -43,7 +43,8 @@ pub(crate) fn slurm(text: &str) -> Option<Span> {
     })
 }
 
-/// Seconds, `M:S` or `H:M:S`, as PBS and Grid Engine write them, and as Slurm writes CPU time. Fractions are dropped.
+/// Seconds, `M:S` or `H:M:S`, as PBS and Grid Engine write them, and as Slurm writes CPU time.
+/// Fractions are dropped.
 pub(crate) fn seconds_or_clock(text: &str) -> Option<Span> {
     let whole = text.split_once('.').map_or(text, |(whole, _)| whole);
     if whole.contains(':') {

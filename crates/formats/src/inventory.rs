@@ -36,13 +36,13 @@ pub struct Inventory {
 struct Doubt {
     machine: usize,
     column: usize,
-    /// With a decimal point, and with a decimal comma.
+    /// The number as read with a decimal point, and with a decimal comma.
     readings: [f64; 2],
 }
 
 /// With no column of names, the machines are numbered.
 pub fn read(bytes: impl Read) -> Result<Inventory, ReadError> {
-    let is_header = |header: &Header<9>| header.places[..SIZES].iter().any(Option::is_some);
+    let is_header = |header: &Header<9>| header.positions[..SIZES].iter().any(Option::is_some);
     let mut sheet = Sheet::open(Input::open(bytes, LONGEST_LINE)?, COLUMNS, is_header)?
         .ok_or_else(|| {
             ReadError::Unusable(format!(

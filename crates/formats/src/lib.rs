@@ -13,6 +13,7 @@ pub mod history;
 pub mod htcondor;
 pub mod input;
 pub mod inventory;
+pub mod items;
 pub mod load;
 pub mod pbs;
 pub mod qsub;
@@ -23,6 +24,7 @@ pub mod sheet;
 pub mod size;
 pub mod slurm;
 pub mod snakemake;
+mod submitted;
 
 /// Why a typed value cannot be read, with the way to write it. The caller shows the value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

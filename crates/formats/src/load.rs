@@ -22,7 +22,8 @@ const PARTS: f64 = 1e9;
 /// A spreadsheet's numbers for the days from 1998 to 2067.
 const DAY_NUMBERS: Range<Instant> = Instant::from_secs(36_000)..Instant::from_secs(61_200);
 
-/// For each host, the start of each hour that has samples and their mean from 0 to 1, in order of time.
+/// For each host, the start of each hour that has samples and their mean from 0 to 1, in order of
+/// time.
 pub type Traces = BTreeMap<String, Vec<(Instant, f64)>>;
 
 struct Sample {
@@ -47,10 +48,12 @@ struct Scale {
     first_above: String,
 }
 
-/// Reads samples at any interval and in any order, as shares of 1 or as percents. An empty load is a gap.
+/// Reads samples at any interval and in any order, as shares of 1 or as percents. An empty load is
+/// a gap.
 pub fn read(bytes: impl Read, calendar: &Calendar) -> Result<Traces, ReadError> {
     let unusable = |cause: &str| ReadError::Unusable(cause.into());
-    let is_header = |header: &Header<3>| header.places[TIME].and(header.places[CPU]).is_some();
+    let is_header =
+        |header: &Header<3>| header.positions[TIME].and(header.positions[CPU]).is_some();
     let mut sheet = Sheet::open(Input::open(bytes, LONGEST_LINE)?, COLUMNS, is_header)?
         .ok_or_else(|| unusable("it has no header with the columns `time`, `host` and `cpu`"))?;
     let mut hosts: BTreeMap<String, BTreeMap<Instant, Hour>> = BTreeMap::new();

@@ -37,13 +37,13 @@ pub fn parse(text: &str) -> Result<Part, Malformed> {
 fn sum(text: &str) -> Result<Number, Malformed> {
     let mut total = Number::ZERO;
     for signed in text.split('+') {
-        for (place, term) in signed.split('-').enumerate() {
-            let term = if term.is_empty() && place == 0 && signed.len() > 1 {
+        for (index, term) in signed.split('-').enumerate() {
+            let term = if term.is_empty() && index == 0 && signed.len() > 1 {
                 Number::ZERO
             } else {
                 product(term)?
             };
-            total = match place {
+            total = match index {
                 0 if term <= Number::MAX - total => total + term,
                 1.. if term <= total => total - term,
                 _ => return Err(NumberError.into()),

@@ -1,5 +1,5 @@
-//! A CSV file with named columns, also as a spreadsheet saves it: any separator, order or letter case, a
-//! title above the header, and empty rows.
+//! A CSV file with named columns, also as a spreadsheet saves it: any separator, order or letter
+//! case, a title above the header, and empty rows.
 
 use std::borrow::Cow;
 use std::io::{self, Read};
@@ -14,7 +14,7 @@ const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// Where a file has each of the columns that its reader knows.
 pub struct Header<const N: usize> {
     names: [&'static str; N],
-    pub places: [Option<usize>; N],
+    pub positions: [Option<usize>; N],
     /// The first of them that it has twice.
     repeated: Option<&'static str>,
     width: usize,
@@ -29,14 +29,15 @@ pub struct Sheet<'a, const N: usize> {
     lines_above: u64,
 }
 
-/// One row. Its cells go by the places of their names in the reader's list.
+/// One row. Its cells go by the indices of their names in the reader's list.
 pub struct Row<'a, const N: usize> {
     pub line: u64,
     header: &'a Header<N>,
     record: &'a ByteRecord,
 }
 
-/// Ends the input where one row has taken more than a line may, as after a quote that is never closed.
+/// Ends the input where one row has taken more than a line may, as after a quote that is never
+/// closed.
 struct Metered<'a> {
     input: Input<'a>,
     left: usize,
@@ -50,7 +51,7 @@ impl<const N: usize> Header<N> {
                 .iter()
                 .map(|cell| plain_name(cell))
                 .collect();
-            let place = |name: &str| cells.iter().position(|cell| *cell == plain_name(name));
+            let position = |name: &str| cells.iter().position(|cell| *cell == plain_name(name));
             let repeated = names.into_iter().find(|name| {
                 cells
                     .iter()
@@ -60,7 +61,7 @@ impl<const N: usize> Header<N> {
             });
             Self {
                 names,
-                places: names.map(place),
+                positions: names.map(position),
                 repeated,
                 width: cells.len(),
                 separator,
@@ -74,7 +75,7 @@ impl<const N: usize> Header<N> {
     }
 
     pub fn found(&self) -> usize {
-        self.places.iter().flatten().count()
+        self.positions.iter().flatten().count()
     }
 }
 
@@ -131,7 +132,8 @@ impl<'a, const N: usize> Sheet<'a, N> {
                 return Err(too_long(first_line, most));
             }
             if !self.record.as_slice().trim_ascii().is_empty() {
-                // The reader counts the empty lines before a row, and the line feed of a pair, as part of it.
+                // The reader counts the empty lines before a row, and the line feed of a pair, as
+                // part of it.
                 let within = memchr::memchr_iter(b'\n', self.record.as_slice()).count() as u64;
                 let line =
                     first_line.max(self.lines_above + self.reader.position().line() - within - 1);
@@ -150,7 +152,7 @@ impl<const N: usize> Row<'_, N> {
     pub fn check_width(&self) -> Result<(), String> {
         let needed = self
             .header
-            .places
+            .positions
             .iter()
             .flatten()
             .max()
@@ -172,8 +174,8 @@ impl<const N: usize> Row<'_, N> {
 
     /// Empty if the file has no such column.
     pub fn text(&self, column: usize) -> Cow<'_, str> {
-        let cell = self.header.places[column]
-            .and_then(|place| self.record.get(place))
+        let cell = self.header.positions[column]
+            .and_then(|position| self.record.get(position))
             .unwrap_or_default();
         match String::from_utf8_lossy(cell) {
             Cow::Borrowed(text) => cells::from_text(text.trim()).into(),

@@ -27,7 +27,7 @@ struct Properties {
 /// What a rule asks for, as Feira's options.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rule {
-    /// From its name, its threads and Snakemake's own resources.
+    /// The options that come from its name, its threads and Snakemake's own resources.
     pub standard: Vec<String>,
     /// The resource `feira`.
     pub feira: Vec<String>,

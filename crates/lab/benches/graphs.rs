@@ -1,4 +1,5 @@
-//! Scores the task-graph algorithms against `reference.csv` and `stg/optimal.csv` in a directory, and times them.
+//! Scores the task-graph algorithms against `reference.csv` and `stg/optimal.csv` in a directory,
+//! and times them.
 //!
 //!     cargo bench -p feira-lab --bench graphs -- /path/to/workflows
 

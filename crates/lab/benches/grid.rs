@@ -1,4 +1,5 @@
-//! Scores the strategies on a grid of some traces, and the broker where sites are unfair, fail and report late.
+//! Scores the strategies on a grid of some traces, and the broker where sites are unfair, fail and
+//! report late.
 //!
 //!     cargo bench -p feira-lab --bench grid -- A.swf B.swf C.swf
 

@@ -1,4 +1,5 @@
-//! Scores the placements among idle workstations on an inventory and some load traces, as means over five seeds.
+//! Scores the placements among idle workstations on an inventory and some load traces, as means
+//! over five seeds.
 //!
 //!     cargo bench -p feira-lab --bench pools -- INVENTORY.csv DEMAND LOAD.csv…
 
@@ -33,13 +34,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let studies = (0..SEEDS)
             .map(|seed| pools::study(&Stage::new(&inventory, &traces, design, seed.into())?));
         let studies = studies.collect::<Result<Vec<_>, _>>()?;
-        for (place, (strategy, _)) in STRATEGIES.iter().enumerate() {
+        for (index, (strategy, _)) in STRATEGIES.iter().enumerate() {
             let mean = |of: fn(&Figures) -> f64| {
-                studies.iter().map(|rows| of(&rows[place])).sum::<f64>() / f64::from(SEEDS)
+                studies.iter().map(|rows| of(&rows[index])).sum::<f64>() / f64::from(SEEDS)
             };
             let wins = |rows: &&Vec<Figures>| {
                 rows.iter()
-                    .filter(|row| row.evictions <= rows[place].evictions)
+                    .filter(|row| row.evictions <= rows[index].evictions)
                     .count()
                     == 1
             };

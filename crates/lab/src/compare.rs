@@ -11,7 +11,8 @@ use crate::{Error, mean, percentile};
 
 /// One workload. With no seed it is as it was given; a seed makes another that is like it.
 pub trait Subject: Sync {
-    /// The first is the one by which policies win. Each has a name, and whether more of it is better.
+    /// The first is the one by which policies win. Each has a name, and whether more of it is
+    /// better.
     fn metrics(&self) -> &'static [(&'static str, bool)];
     fn run(&self, policy: &str, seed: Option<u64>) -> Result<Vec<f64>, Error>;
 }
@@ -39,7 +40,7 @@ pub struct Row {
     pub workload: String,
     pub policy: String,
     pub metric: &'static str,
-    /// On the workload as it was given.
+    /// The value on the workload as it was given.
     pub value: f64,
     /// Over the seeds, with the interval that holds 95% of them.
     pub mean: f64,
@@ -72,8 +73,8 @@ pub fn compare(
         .iter()
         .zip(results.chunks(draws.len() * policies.len()))
     {
-        for (place, &(metric, more_is_better)) in subject.metrics().iter().enumerate() {
-            let values = Vec::from_iter(results.iter().map(|result| result[place]));
+        for (position, &(metric, more_is_better)) in subject.metrics().iter().enumerate() {
+            let values = Vec::from_iter(results.iter().map(|result| result[position]));
             for (index, (policy, own)) in
                 policies.iter().zip(values.chunks(draws.len())).enumerate()
             {

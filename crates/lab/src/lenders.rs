@@ -24,13 +24,13 @@ pub(crate) fn broker(rules: Rules, now: Instant) -> (Broker, Account) {
 /// Adds a machine as a site with an owner of its own, at one credit for a CPU-hour.
 pub(crate) fn add(
     broker: &mut Broker,
-    place: usize,
+    index: usize,
     cpus: u32,
     agent_policy: &AgentPolicy,
     now: Instant,
 ) -> (SiteName, Account) {
     // The broker settles ties by name, so the names must not be in the order of the places.
-    let name = format!("m{}", &blake3::hash(&place.to_le_bytes()).to_hex()[..16]);
+    let name = format!("m{}", &blake3::hash(&index.to_le_bytes()).to_hex()[..16]);
     let (site, owner) = name
         .parse()
         .ok()

@@ -23,6 +23,7 @@ pub mod sweep;
 #[doc(hidden)]
 pub mod workload;
 
+mod agent;
 mod lenders;
 
 use rand::SeedableRng;

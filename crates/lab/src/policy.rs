@@ -1,5 +1,5 @@
-//! A policy of your own, as a Rust trait. Each `run_` function gives the figures that the matching `feira lab`
-//! command prints with `--json`, after the schedule has passed the same checks.
+//! A policy of your own, as a Rust trait. Each `run_` function gives the figures that the matching
+//! `feira lab` command prints with `--json`, after the schedule has passed the same checks.
 //!
 //! ```no_run
 //! use feira_lab::policy::{BatchPolicy, Decision, Error, Site, run_replay};
@@ -47,7 +47,8 @@ pub enum Error {
     Policy(String),
 }
 
-/// As `feira lab replay`. `cpus` is by default the trace's, and `estimate` is as for `--estimate`.
+/// Runs a policy as `feira lab replay` does. `cpus` is by default the trace's, and `estimate` is as
+/// for `--estimate`.
 pub fn run_replay(
     trace: &Path,
     cpus: Option<u32>,
@@ -59,7 +60,7 @@ pub fn run_replay(
     Ok(json!(batch::Figures::of(&workload, &starts)))
 }
 
-/// As `feira lab grid --scenario`.
+/// Runs a policy as `feira lab grid --scenario` does.
 pub fn run_grid(scenario: &Path, seed: u64, mut policy: impl Placement) -> Result<Value, Error> {
     let mut sources = Sources::default();
     let stage = grid::Scenario::read(scenario, &mut sources)?.stage(&mut sources, seed)?;
@@ -67,7 +68,8 @@ pub fn run_grid(scenario: &Path, seed: u64, mut policy: impl Placement) -> Resul
     Ok(json!(grid::Figures::of(&stage, &outcomes)))
 }
 
-/// As `feira lab dag --platform`. A graph that holds its own costs needs no platform.
+/// Runs a policy as `feira lab dag --platform` does. A graph that holds its own costs needs no
+/// platform.
 pub fn run_dag(
     graph: &Path,
     platform: Option<&Path>,

@@ -28,7 +28,8 @@ pub struct Program {
 }
 
 impl Program {
-    /// Starts the program if `name` is `exec:COMMAND`. The command is split as a shell would, but no shell runs it.
+    /// Starts the program if `name` is `exec:COMMAND`. The command is split as a shell would, but
+    /// no shell runs it.
     pub fn named(name: &str, patience: Duration) -> Result<Option<Self>, Error> {
         let Some(command) = name.strip_prefix("exec:") else {
             return Ok(None);

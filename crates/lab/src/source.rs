@@ -26,9 +26,9 @@ pub struct Sources {
 #[derive(Clone, Debug, Serialize)]
 pub struct Source {
     pub file: String,
-    /// Of its bytes as they are stored.
+    /// The digest of the file's bytes as they are stored.
     pub blake3: String,
-    /// Its bad rows: how many, and the first with their causes.
+    /// The file's bad rows: how many, and the first with their causes.
     #[serde(skip)]
     pub bad_rows: (u64, Vec<String>),
 }

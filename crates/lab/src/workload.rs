@@ -1,4 +1,5 @@
-//! The jobs of one site: from a trace by the laboratory's conventions, from a trace's weeks drawn anew, or made up.
+//! The jobs of one site: from a trace by the laboratory's conventions, from a trace's weeks drawn
+//! anew, or made up.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ const WEEK_S: i64 = 7 * DAY_S;
 const LATEST_S: i64 = 100_000_000_000;
 const MOST_SYNTHETIC_JOBS: f64 = 10_000_000.0;
 
-/// Its jobs are in the order of submit time, and each fits the site.
+/// A site's jobs. They are in the order of submit time, and each fits the site.
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
     pub name: String,
@@ -24,7 +25,7 @@ pub struct Workload {
     pub jobs: Vec<Work>,
     /// Jobs that cannot be simulated, and bad rows.
     pub skipped: u64,
-    /// Where the ids are texts, a job's `id` is a place here.
+    /// Where the ids are texts, a job's `id` is an index into this.
     ids: Arc<Vec<String>>,
 }
 
@@ -126,7 +127,7 @@ impl Intake {
 }
 
 impl Workload {
-    /// Of a site that has no jobs of its own.
+    /// The workload of a site that has no jobs of its own.
     pub fn idle(cpus: u32) -> Self {
         Self {
             cpus,
@@ -134,14 +135,15 @@ impl Workload {
         }
     }
 
-    /// As the trace has it.
+    /// A job's id, as the trace has it.
     pub fn id_of(&self, job: &Work) -> Cow<'_, str> {
         self.ids
             .get(job.id as usize)
             .map_or_else(|| job.id.to_string().into(), Into::into)
     }
 
-    /// As many weeks as it has, each drawn from all of them. Weeks with no job count for nothing.
+    /// A workload of as many weeks as this has, each drawn from all of them. Weeks with no job
+    /// count for nothing.
     pub fn resampled(&self, seed: u64) -> Self {
         let first = self.jobs.first().map_or(0, |job| job.submit_s);
         let week_of = |job: &Work| (job.submit_s - first) / WEEK_S;
@@ -165,8 +167,9 @@ impl Workload {
         }
     }
 
-    /// Each user repeats one kind of job. Sizes are powers of two up to half of the site, run times are spread
-    /// evenly in their logarithm from a minute to eight hours, and most jobs arrive by day.
+    /// Each user repeats one kind of job. Sizes are powers of two up to half of the site, run times
+    /// are spread evenly in their logarithm from a minute to eight hours, and most jobs arrive by
+    /// day.
     pub fn synthetic(name: String, cpus: u32, wanted: Synthetic, seed: u64) -> Result<Self, Error> {
         let Synthetic { days, load, users } = wanted;
         if !(days > 0.0 && days <= 36_500.0 && load > 0.0 && load <= 10.0 && cpus > 0)

@@ -88,7 +88,7 @@ fn use_blocks(usage: &Usage, zone: &TimeZone) -> Vec<Block> {
             .points
             .iter()
             .enumerate()
-            .map(|(place, point)| (point.at.secs() as f64, of(place)))
+            .map(|(index, point)| (point.at.secs() as f64, of(index)))
             .collect(),
         filled,
     };
@@ -98,11 +98,11 @@ fn use_blocks(usage: &Usage, zone: &TimeZone) -> Vec<Block> {
         usage.cpus as f64,
     );
     let running = [
-        series("in use", true, &|place| usage.points[place].running_cpus),
+        series("in use", true, &|index| usage.points[index].running_cpus),
         series("all", false, &|_| size),
     ];
-    let waiting = [series("waiting", true, &|place| {
-        usage.points[place].waiting_cpus
+    let waiting = [series("waiting", true, &|index| {
+        usage.points[index].waiting_cpus
     })];
     let parts = usage
         .idle_parts

@@ -47,37 +47,25 @@ pub fn usage(usage: &Usage) -> Option<String> {
     Some(Vec::from_iter(parts.into_iter().flatten()).join(", ")).filter(|words| !words.is_empty())
 }
 
-/// None for a job of one task.
-pub fn tasks(counts: TaskCounts) -> Option<String> {
-    let TaskCounts {
-        waiting,
-        queued,
-        running,
-        completed,
-        failed,
-        timed_out,
-        cancelled,
-    } = counts;
-    let counts = [
-        (completed, "completed"),
-        (failed, "failed"),
-        (timed_out, "timed out"),
-        (cancelled, "cancelled"),
-        (running, "running"),
-        (queued, "queued"),
-        (waiting, "waiting"),
+/// The states in which a job has tasks, in words, each with how many.
+pub fn task_states(counts: TaskCounts) -> impl Iterator<Item = (&'static str, u32)> {
+    let states = [
+        ("completed", counts.completed),
+        ("failed", counts.failed),
+        ("timed out", counts.timed_out),
+        ("cancelled", counts.cancelled),
+        ("running", counts.running),
+        ("queued", counts.queued),
+        ("waiting", counts.waiting),
     ];
-    let parts: Vec<_> = counts
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, state)| format!("{count} {state}"))
-        .collect();
-    (counts
-        .iter()
-        .map(|(count, _)| u64::from(*count))
-        .sum::<u64>()
-        > 1)
-    .then(|| parts.join(", "))
+    states.into_iter().filter(|(_, count)| *count > 0)
+}
+
+/// A job's tasks by state, unless it has only one.
+pub fn tasks(counts: TaskCounts) -> Option<String> {
+    let all: u64 = task_states(counts).map(|(_, count)| u64::from(count)).sum();
+    let parts = task_states(counts).map(|(state, count)| format!("{count} {state}"));
+    (all > 1).then(|| Vec::from_iter(parts).join(", "))
 }
 
 pub fn size(shape: &Shape) -> String {

@@ -7,7 +7,8 @@ use feira_formats::size::counted;
 
 const DAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
-/// Up to `maps` signatures are each drawn. Of more, the pools and the mean are, and the busiest are listed.
+/// Up to `maps` signatures are each drawn. Of more, the pools and the mean are, and the busiest are
+/// listed.
 pub fn report(signatures: &[NamedWeek], maps: usize, listed: usize) -> Page {
     let mut blocks = Vec::new();
     if signatures.len() <= maps {

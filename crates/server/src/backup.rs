@@ -13,7 +13,8 @@ use crate::{ADMIN_TOKEN_FILE, DATABASE_FILE, certificate};
 
 const END: &str = "end";
 
-/// The broker may be running. The store is copied first, so every file that it names is there already.
+/// The broker may be running. The store is copied first, so every file that it names is there
+/// already.
 pub fn write(dir: &Path, to: impl Write) -> anyhow::Result<()> {
     let database = dir.join(DATABASE_FILE);
     ensure!(

@@ -19,7 +19,8 @@ pub struct CertificateFiles {
 
 pub(crate) struct Tls {
     config: Arc<ServerConfig>,
-    /// Of a generated certificate. Clients check a given one against their own authorities.
+    /// The fingerprint of a generated certificate. Clients check a given one against their own
+    /// authorities.
     pub fingerprint: Option<String>,
 }
 

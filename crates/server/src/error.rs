@@ -5,8 +5,12 @@ use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use feira_api::wire::{Problem, VERSION};
-use feira_core::broker::Rejection;
+use feira_core::files::tree::TreeError;
 use feira_core::market::ledger::LedgerError;
+use feira_core::quoting::rejection::Rejection;
+use feira_files::archive::NoArchive;
+use feira_files::partial::ReceiveError;
+use serde_json::error::Category;
 
 pub type Answer<T> = Result<Json<T>, Error>;
 
@@ -38,6 +42,13 @@ pub enum Error {
 }
 
 impl Error {
+    /// The error for JSON that is sound, but is not what this release takes.
+    pub fn not_understood(cause: impl std::fmt::Display) -> Self {
+        Self::Invalid(format!(
+            "{cause}; the broker is Feira {VERSION}, so upgrade it if the request is a later release's"
+        ))
+    }
+
     pub fn kind(&self) -> (StatusCode, &'static str) {
         match self {
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid"),
@@ -87,17 +98,47 @@ impl From<Rejection> for Error {
     }
 }
 
+impl From<TreeError> for Error {
+    fn from(error: TreeError) -> Self {
+        match error {
+            TreeError::TooMany => Self::TooLarge(error.to_string()),
+            _ => Self::Invalid(error.to_string()),
+        }
+    }
+}
+
+impl From<NoArchive> for Error {
+    fn from(error: NoArchive) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<ReceiveError> for Error {
+    fn from(error: ReceiveError) -> Self {
+        match error {
+            ReceiveError::Disk(error) => Self::Files(error),
+            ReceiveError::NothingToResume => Self::Conflict(error.to_string()),
+            ReceiveError::Cut(_) | ReceiveError::Mismatch(_) => Self::Invalid(error.to_string()),
+        }
+    }
+}
+
 impl From<JsonRejection> for Error {
     fn from(rejection: JsonRejection) -> Self {
         match rejection.status() {
             StatusCode::PAYLOAD_TOO_LARGE => {
                 Self::TooLarge("the request is larger than the broker takes".into())
             }
-            _ if rejection.body_text().contains("unknown field") => Self::Invalid(format!(
-                "{}; the broker is Feira {VERSION}, so upgrade it if the field is a later release's",
-                rejection.body_text()
-            )),
             _ => Self::Invalid(rejection.body_text()),
+        }
+    }
+}
+
+impl From<serde_path_to_error::Error<serde_json::Error>> for Error {
+    fn from(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
+        match error.inner().classify() {
+            Category::Data => Self::not_understood(error),
+            _ => Self::Invalid(format!("the request is not JSON: {}", error.inner())),
         }
     }
 }

@@ -1,89 +1,127 @@
-//! The archives of inputs and outputs, which lie beside the database. The broker never opens one.
+//! The contents that are too large for the database. Each is a file beside it, under its digest.
 
-use std::fs;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Cursor, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use axum::body::Body;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
-use feira_core::AttemptId;
-use futures_util::StreamExt;
-use tokio::io::AsyncWriteExt;
-use tokio_util::io::ReaderStream;
+use feira_api::token::digest;
+use feira_api::wire::Remainder;
+use feira_core::Instant;
+use feira_core::model::files::{Content, Digest};
+use feira_files::bundle::Source;
+use feira_files::partial::{Arrived, Partials, SMALL_BYTES};
 
 use crate::error::Error;
+use crate::store::{Holder, Role, Store};
 
 #[derive(Clone)]
 pub struct Files {
-    dir: PathBuf,
+    pub dir: PathBuf,
 }
 
 impl Files {
     pub fn open(broker_dir: &Path) -> io::Result<Self> {
         let dir = broker_dir.join("files");
-        let partial = dir.join("partial");
-        if partial.exists() {
-            fs::remove_dir_all(&partial)?;
-        }
-        fs::create_dir_all(partial)?;
+        fs::create_dir_all(dir.join("partial"))?;
         Ok(Self { dir })
     }
 
-    /// `id` is one that the broker made.
-    pub fn inputs(&self, id: &str) -> PathBuf {
-        self.dir.join(format!("inputs-{id}.tar"))
-    }
-
-    pub fn outputs(&self, attempt: AttemptId) -> PathBuf {
-        self.dir.join(format!("outputs-{attempt}.tar"))
-    }
-
-    /// Writes a body to `path`, whole or not at all, and returns its size.
-    pub async fn receive(&self, body: Body, path: &Path, most: u64) -> Result<u64, Error> {
-        let (file, partial) =
-            tempfile::NamedTempFile::new_in(self.dir.join("partial"))?.into_parts();
-        let mut file = tokio::fs::File::from_std(file);
-        let mut chunks = body.into_data_stream();
-        let mut size = 0;
-        while let Some(chunk) = chunks.next().await {
-            let chunk =
-                chunk.map_err(|error| Error::Invalid(format!("the upload broke off: {error}")))?;
-            size += chunk.len() as u64;
-            if size > most {
-                return Err(Error::TooLarge(format!(
-                    "the files are past the limit of {}",
-                    feira_formats::size::in_words(most)
-                )));
-            }
-            file.write_all(&chunk).await?;
+    /// The transfers that a holder has begun. Nobody goes on with another's.
+    pub fn partials(&self, Holder { user, job }: &Holder) -> Partials {
+        let name = job.map_or_else(
+            || format!("user-{:x}", digest(user.as_str().as_bytes())),
+            |job| format!("job-{job}"),
+        );
+        Partials {
+            dir: self.dir.join("partial").join(name),
         }
-        file.flush().await?;
-        file.sync_all().await?;
-        partial.persist(path).map_err(io::Error::from)?;
-        tokio::fs::File::open(&self.dir).await?.sync_all().await?;
-        Ok(size)
     }
-}
 
-pub async fn send(path: &Path) -> Result<Response, Error> {
-    let file = tokio::fs::File::open(path)
-        .await
-        .map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => {
-                Error::NotFound("the broker no longer has these files".into())
+    /// Those of some contents that a holder does not have, in this role or else in any. A backup
+    /// may lack a file that was cleaned away while it was being made, so each is looked for.
+    pub fn lacking(
+        &self,
+        store: &Store,
+        contents: Vec<Content>,
+        holder: &Holder,
+        role: Option<Role>,
+    ) -> rusqlite::Result<Vec<Content>> {
+        let mut lacking = Vec::new();
+        for content in contents {
+            let is_there = || content.size <= SMALL_BYTES || self.path(content.digest).exists();
+            if !(store.holds(content, holder, role)? && is_there()) {
+                lacking.push(content);
             }
-            _ => error.into(),
-        })?;
-    let size = file.metadata().await?.len().to_string();
-    let headers = [
-        (header::CONTENT_TYPE, "application/x-tar".to_owned()),
-        (header::CONTENT_LENGTH, size),
-        (header::CONTENT_DISPOSITION, "attachment".to_owned()),
-    ];
-    Ok((
-        headers,
-        Body::from_stream(ReaderStream::with_capacity(file, 1 << 16)),
-    )
-        .into_response())
+        }
+        Ok(lacking)
+    }
+
+    /// Keeps contents that have arrived, in the store's open transaction.
+    pub fn keep(
+        &self,
+        store: &Store,
+        arrivals: Vec<(Content, Arrived)>,
+        holder: &Holder,
+        role: Role,
+        now: Instant,
+    ) -> Result<(), Error> {
+        let mut has_a_new_file = false;
+        for (content, arrived) in arrivals {
+            match arrived {
+                Arrived::Small(bytes) => store.add_content(content, Some(&bytes))?,
+                Arrived::Large(draft) => {
+                    fs::rename(&draft.path, self.path(content.digest))?;
+                    has_a_new_file = true;
+                    store.add_content(content, None)?;
+                }
+            }
+            store.hold(content.digest, holder, role, now)?;
+        }
+        if has_a_new_file {
+            File::open(&self.dir)?.sync_all()?;
+        }
+        Ok(())
+    }
+
+    /// The bytes of a content from an offset on.
+    pub fn read(
+        &self,
+        store: &Store,
+        Remainder { content, offset }: Remainder,
+    ) -> io::Result<Source> {
+        if let Some(bytes) = store.data(content.digest).map_err(io::Error::other)? {
+            let mut bytes = Cursor::new(bytes);
+            bytes.set_position(offset);
+            return Ok(Box::new(bytes));
+        }
+        let mut file = File::open(self.path(content.digest))?;
+        file.seek(SeekFrom::Start(offset))?;
+        Ok(Box::new(file))
+    }
+
+    /// Removes the files of contents that nobody holds, outside a transaction.
+    pub fn collect_garbage(&self, store: &Store) -> rusqlite::Result<()> {
+        let garbage = store.garbage()?;
+        for digest in &garbage {
+            fs::remove_file(self.path(*digest)).ok();
+        }
+        if garbage.is_empty() {
+            Ok(())
+        } else {
+            store.forget_garbage()
+        }
+    }
+
+    /// Removes the transfers that were cut and have not gone on.
+    pub fn expire_partials(&self) {
+        let dir = self.dir.join("partial");
+        for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
+            Partials { dir: entry.path() }.expire();
+        }
+        Partials { dir }.expire();
+    }
+
+    fn path(&self, digest: Digest) -> PathBuf {
+        self.dir.join(digest.to_string())
+    }
 }

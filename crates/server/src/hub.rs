@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use feira_api::clock;
 use feira_api::wire::{LONGEST_WAIT, Peer};
-use feira_core::broker::{Broker, Notice};
+use feira_core::broker::Broker;
 use feira_core::market::rules::Rules;
 use feira_core::model::limits::Limits;
+use feira_core::work::notice::Notice;
 use feira_core::{Instant, JobId, SiteName, Span};
 use tokio::sync::{oneshot, watch};
 
@@ -26,20 +27,20 @@ use crate::store::Store;
 const LARGEST_BATCH: usize = 256;
 /// Keeps a fault that lasts, such as a full disk, from taking a whole CPU.
 const AFTER_A_FAULT: Duration = Duration::from_millis(100);
-/// How long uploaded inputs are kept once no open job needs them.
+/// How long an upload is kept that no job has.
 const INPUTS_KEPT: Span = Span::DAY;
 
 /// How often the sites' prices are noted.
 const PRICES_HOLD: Span = Span::from_secs(300);
 
-/// The handle by which routes reach the core.
+/// The handle by which operations reach the core.
 pub struct Hub {
-    errands: Sender<Errand>,
+    calls: Sender<Call>,
     watchers: Watchers,
 }
 
-/// What a request works on, inside a transaction.
-pub struct Desk {
+/// What the core's thread owns. A request works on it inside a transaction.
+pub struct Writer {
     pub broker: Broker,
     pub store: Store,
     pub now: Instant,
@@ -48,13 +49,15 @@ pub struct Desk {
     /// Where those agents answer probes that have opted in.
     pub peers: BTreeMap<SiteName, Peer>,
     pub commits: Commits,
+    /// Whether this transaction has removed files or logs, whose room is to be freed after it.
+    pub has_removed: bool,
     priced_at: Instant,
     news: BTreeSet<Topic>,
     notices: Vec<Notice>,
 }
 
-/// Since the broker started.
-#[derive(Default)]
+/// The store's transactions since the broker started.
+#[derive(Clone, Copy, Default)]
 pub struct Commits {
     pub count: u64,
     pub failures: u64,
@@ -73,14 +76,14 @@ pub enum Topic {
 /// What a waiting request found.
 pub enum Look<T> {
     Ready(T),
-    /// To be answered only if there is no news in time.
+    /// An answer to give only if there is no news in time.
     Stale(T),
 }
 
 type Watchers = Arc<Mutex<BTreeMap<Topic, watch::Sender<()>>>>;
 type Reply = Box<dyn FnOnce(Result<(), &str>) + Send>;
-/// Returns its reply, and the store's error if it met one.
-type Errand = Box<dyn FnOnce(&mut Desk) -> (Reply, Option<String>) + Send>;
+/// One request's work. It returns its reply, and the store's error if it met one.
+type Call = Box<dyn FnOnce(&mut Writer) -> (Reply, Option<String>) + Send>;
 
 impl Hub {
     pub fn start(
@@ -93,35 +96,36 @@ impl Hub {
         let now = clock::now();
         let mut broker = Broker::restore(store.load()?, limits, now);
         broker.rules = rules;
-        let desk = Desk {
+        let writer = Writer {
             broker,
             store,
             now,
             instances: BTreeMap::new(),
             peers: BTreeMap::new(),
             commits: Commits::default(),
+            has_removed: false,
             priced_at: now - PRICES_HOLD + Span::SECOND * 5,
             news: BTreeSet::new(),
             notices: Vec::new(),
         };
-        let (errands, inbox) = mpsc::channel();
+        let (calls, inbox) = mpsc::channel();
         let watchers = Watchers::default();
         let shared = watchers.clone();
         std::thread::Builder::new()
             .name("core".into())
-            .spawn(move || desk.run(&inbox, &shared, &files, &notifier))?;
-        Ok(Self { errands, watchers })
+            .spawn(move || writer.run(&inbox, &shared, &files, &notifier))?;
+        Ok(Self { calls, watchers })
     }
 
     /// Runs `work` on the core, and returns its result once its changes are on disk.
-    pub async fn call<T: Send + 'static>(
+    pub async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Desk) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&mut Writer) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let turn = crate::turns::take(1).await;
         let (sender, receiver) = oneshot::channel();
-        let errand: Errand = Box::new(move |desk| {
-            let result = work(desk);
+        let call: Call = Box::new(move |writer| {
+            let result = work(writer);
             let fault = result
                 .as_ref()
                 .err()
@@ -134,7 +138,7 @@ impl Hub {
             });
             (reply, fault)
         });
-        self.errands.send(errand).ok();
+        self.calls.send(call).ok();
         receiver.await.unwrap_or_else(|_| {
             Err(Error::Unavailable(
                 "the broker met a fault; its log says more".into(),
@@ -142,17 +146,26 @@ impl Hub {
         })
     }
 
+    /// Copies something out of the core's memory. `copy` gets no store, since a query would hold
+    /// the writer up: what is stored is read from a snapshot.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        copy: impl FnOnce(&Broker, Instant) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.write(|writer| copy(&writer.broker, writer.now)).await
+    }
+
     /// Calls `look` again at each news of a topic, until it is ready or `wait` is over.
     pub async fn watch<T: Send + 'static>(
         &self,
         topic: Topic,
         wait: Span,
-        look: impl FnOnce(&mut Desk) -> Result<Look<T>, Error> + Clone + Send + 'static,
+        look: impl FnOnce(&mut Writer) -> Result<Look<T>, Error> + Clone + Send + 'static,
     ) -> Result<T, Error> {
         let mut news = lock(&self.watchers).entry(topic).or_default().subscribe();
         let until = tokio::time::Instant::now() + Duration::from(wait.min(LONGEST_WAIT));
         loop {
-            match self.call(look.clone()).await? {
+            match self.write(look.clone()).await? {
                 Look::Stale(_)
                     if wait > Span::ZERO
                         && tokio::time::timeout_at(until, news.changed()).await.is_ok() => {}
@@ -162,11 +175,11 @@ impl Hub {
     }
 }
 
-impl Desk {
+impl Writer {
     /// Writes the core's changes into the open transaction.
     pub fn save(&mut self) -> Result<(), Error> {
         let changes = self.broker.take_changes();
-        self.store.save(&changes, &self.broker)?;
+        self.store.save(&changes, &self.broker, self.now)?;
         self.notices.extend(changes.notices);
         let jobs = changes
             .jobs
@@ -181,9 +194,14 @@ impl Desk {
         Ok(())
     }
 
+    /// Has a site's open request for orders look again.
+    pub fn wake_agent(&mut self, site: &SiteName) {
+        self.news.insert(Topic::Orders(site.clone()));
+    }
+
     fn run(
         mut self,
-        inbox: &Receiver<Errand>,
+        inbox: &Receiver<Call>,
         watchers: &Watchers,
         files: &Files,
         notifier: &Notifier,
@@ -206,6 +224,9 @@ impl Desk {
             self.commits.count += 1;
             self.commits.failures += u64::from(committed.is_err());
             self.commits.time += began.elapsed();
+            if std::mem::take(&mut self.has_removed) && committed.is_ok() {
+                self.free_room(files);
+            }
             for reply in replies {
                 reply(committed.as_ref().map_err(String::as_str).copied());
             }
@@ -233,20 +254,34 @@ impl Desk {
             if self.now >= tidy_at {
                 tidy_at = self.now + Span::MINUTE;
                 lock(watchers).retain(|_, topic| topic.receiver_count() > 0);
-                for id in self
+                files.expire_partials();
+                files.collect_garbage(&self.store).ok();
+                if self
                     .store
-                    .drop_unused_inputs(self.now - INPUTS_KEPT)
-                    .unwrap_or_default()
+                    .drop_unused_uploads(None, self.now - INPUTS_KEPT)
+                    .unwrap_or(false)
                 {
-                    std::fs::remove_file(files.inputs(&id)).ok();
+                    self.free_room(files);
                 }
             }
         }
     }
 
+    fn free_room(&self, files: &Files) {
+        if let Err(error) = files
+            .collect_garbage(&self.store)
+            .and_then(|()| self.store.shrink())
+        {
+            tracing::warn!(
+                "cannot free the room of what was removed: {}",
+                Error::from(error)
+            );
+        }
+    }
+
     fn transact(
         &mut self,
-        batch: impl Iterator<Item = Errand>,
+        batch: impl Iterator<Item = Call>,
         replies: &mut Vec<Reply>,
     ) -> Result<(), String> {
         let words = |error: Error| error.to_string();
@@ -255,9 +290,9 @@ impl Desk {
         self.broker.tick(self.now);
         self.note_prices().map_err(Error::from).map_err(words)?;
         self.save().map_err(words)?;
-        for errand in batch {
+        for call in batch {
             self.now = clock::now();
-            let (reply, fault) = errand(self);
+            let (reply, fault) = call(self);
             replies.push(reply);
             fault.map_or_else(|| self.save().map_err(words), Err)?;
         }

@@ -3,17 +3,22 @@
 //! Internal to Feira: nothing here is a stable interface.
 
 pub mod backup;
+mod caller;
 mod certificate;
 mod connections;
 mod error;
 mod files;
 mod hub;
+mod logs;
 mod notifier;
+mod operations;
 mod pages;
 mod routes;
 mod store;
 mod sweeps;
+mod tasks;
 mod turns;
+mod upgrade;
 mod views;
 mod words;
 
@@ -23,19 +28,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use feira_api::clock;
 use feira_api::host::{claim, host_name, write_private};
 use feira_api::token::Token;
+use feira_core::Span;
 use feira_core::market::rules::Rules;
 use feira_core::model::limits::Limits;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use certificate::CertificateFiles;
 
+use crate::caller::Caller;
 use crate::files::Files;
 use crate::hub::Hub;
 use crate::notifier::Notifier;
-use crate::routes::{App, Caller};
+use crate::operations::{App, Settings};
 use crate::store::Store;
 
 /// The file in the broker's directory that holds a token of the user `admin`.
@@ -52,6 +58,8 @@ pub struct Options {
     pub certificate: Option<CertificateFiles>,
     pub limits: Limits,
     pub rules: Rules,
+    /// How long after a job's end its files and its log are removed, if they ever are.
+    pub keep_files: Option<Span>,
     /// A program and its arguments, run for each promise that is at risk or missed.
     pub notify: Vec<String>,
 }
@@ -84,6 +92,7 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
         certificate,
         limits,
         rules,
+        keep_files,
         notify,
     } = options;
     if let Some(filesystem) = feira_api::host::shared_filesystem(&dir) {
@@ -137,28 +146,24 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
         &dir,
         Token::generate(url.clone(), fingerprint.clone())?,
     )?;
-    let files = Files::open(&dir)?;
-    let app = Arc::new(App {
-        tokens: store.tokens()?.into(),
-        hub: Hub::start(
-            store,
-            files.clone(),
-            limits,
-            rules,
-            Notifier::start(notify)?,
-        )?,
-        market: rules.market,
-        started_at: clock::now(),
-        has_all_schedules: false.into(),
-        learning: Default::default(),
-        pages: Default::default(),
-        shares: Default::default(),
-        url: url.clone(),
+    let (files, tokens) = (Files::open(&dir)?, store.tokens()?);
+    upgrade::run(&store, &files).context("cannot bring the store up to date")?;
+    let hub = Hub::start(
+        store,
+        files.clone(),
+        limits,
+        rules,
+        Notifier::start(notify)?,
+    )?;
+    let settings = Settings {
         database,
-        files,
+        url: url.clone(),
         fingerprint,
         limits,
-    });
+        market: rules.market,
+        keep_files,
+    };
+    let app = Arc::new(App::new(settings, hub, files, tokens));
 
     let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(async {
@@ -172,8 +177,9 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
             local_url,
             admin_token,
         })?;
-        tokio::spawn(routes::recall(app.clone()));
-        let service = routes::router(app).into_make_service_with_connect_info::<SocketAddr>();
+        tokio::spawn(operations::history::learn_all(app.clone()));
+        tokio::spawn(operations::storage::expire_for_ever(app.clone()));
+        let service = router(app).into_make_service_with_connect_info::<SocketAddr>();
         let server = connections::server(listener)?;
         let serving = async {
             match tls {
@@ -195,6 +201,16 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
     });
     runtime.shutdown_background();
     served
+}
+
+fn router(app: Arc<App>) -> axum::Router {
+    // JSON spells a byte in at most six.
+    let body_bytes = app.settings.limits.script_bytes.saturating_mul(6);
+    let body_bytes = usize::try_from(body_bytes).unwrap_or(usize::MAX);
+    routes::router(body_bytes)
+        .merge(pages::router(body_bytes))
+        .layer(axum::middleware::from_fn(connections::guard))
+        .with_state(app)
 }
 
 /// Keeps the secret in the file if it is still valid, and gives it today's address.

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use feira_core::broker::Notice;
+use feira_core::work::notice::Notice;
 
 /// The most notices that wait for the command, and how long it may take over one.
 const MOST_WAITING: usize = 10_000;

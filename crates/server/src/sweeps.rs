@@ -11,7 +11,7 @@ pub fn progress(job: &Job, now: Instant) -> Option<Sweep> {
     let (sweep, search) = job.sweep().zip(job.request.sweep)?;
     let covered: Number = sweep.coverage.covered().map(|part| part.size()).sum();
     let (going, size) = (sweep.progress(now), search.range.size().as_f64());
-    let (done, rate) = match job.progress.ended_at {
+    let (done, rate) = match job.ended_at() {
         Some(end) => (
             covered.as_f64(),
             covered.as_f64() / (end - sweep.began_at.unwrap_or(end)).secs_f64().max(0.001),
@@ -26,7 +26,7 @@ pub fn progress(job: &Job, now: Instant) -> Option<Sweep> {
         left: (going.rate > 0.0).then(|| Span::from_secs_f64(going.left / going.rate)),
         leases_done: sweep.successes,
         leases_running: going.running,
-        measuring: sweep.stage == Stage::Measuring && job.progress.ended_at.is_none(),
+        measuring: sweep.stage == Stage::Measuring && job.ended_at().is_none(),
         refused: sweep.stage == Stage::Refused,
         paused: sweep.is_paused,
         first: search.first,
@@ -36,8 +36,9 @@ pub fn progress(job: &Job, now: Instant) -> Option<Sweep> {
 
 pub fn report(job: &Job, now: Instant) -> Option<SweepReport> {
     let (sweep, progress) = job.sweep().zip(progress(job, now))?;
-    let machines = sweep.crews().flat_map(|(site, gpu, crew)| {
-        crew.machines
+    let machines = sweep.worker_groups().flat_map(|(site, gpu, workers)| {
+        workers
+            .machines
             .iter()
             .map(move |(machine, tally)| SweepMachine {
                 site: site.clone(),
@@ -46,7 +47,7 @@ pub fn report(job: &Job, now: Instant) -> Option<SweepReport> {
                 leases: tally.leases,
                 numbers: tally.numbers,
                 rate: tally.rate(),
-                times: tally.times_until(job.progress.ended_at),
+                times: tally.times_until(job.ended_at()),
             })
     });
     let mut machines = Vec::from_iter(machines);

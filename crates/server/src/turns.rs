@@ -1,6 +1,8 @@
-//! Each caller's share of the broker, so that a flood waits behind itself and not in front of the others.
+//! Each caller's share of the broker, so that a flood waits behind itself and not in front of the
+//! others.
 //!
-//! A request holds turns only while it has work at the core or the store, so one that waits for news holds none.
+//! A request holds turns only while it has work at the core or the store, so one that waits for
+//! news holds none.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -8,16 +10,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::routes::Caller;
+use crate::caller::Caller;
 
 /// The most requests of one caller that are at the core's thread at one time.
 const TURNS: u32 = 128;
-/// A request takes one more turn for each so many bytes of its body, since it gives the core more to do.
+/// A request takes one more turn for each so many bytes of its body, since it gives the core more
+/// to do.
 const BYTES_OF_A_TURN: u64 = 16 << 10;
 /// What a read of the store counts as, since it has a thread to itself.
 pub const OF_A_READ: u32 = TURNS / 8;
-/// The most that one caller's large bodies have together, in MiB. The largest is read whatever its size.
-const ROOM_MB: u32 = 64;
+/// The most that one caller's large bodies have together, in MiB. The largest is read whatever its
+/// size.
+const MEMORY_MB: u32 = 64;
+/// The most transfers of one caller at one time, since each has a thread to itself.
+const TRANSFERS: u32 = 8;
 
 #[derive(Default)]
 pub struct Shares(Mutex<BTreeMap<Caller, Share>>);
@@ -25,7 +31,8 @@ pub struct Shares(Mutex<BTreeMap<Caller, Share>>);
 #[derive(Clone)]
 struct Share {
     turns: Arc<Semaphore>,
-    room: Arc<Semaphore>,
+    memory: Arc<Semaphore>,
+    transfers: Arc<Semaphore>,
 }
 
 /// What the request that is being served has of its caller's share.
@@ -33,7 +40,7 @@ struct Share {
 struct Held {
     share: Option<Share>,
     turns_of_the_body: u32,
-    _room: Option<OwnedSemaphorePermit>,
+    _memory: Option<OwnedSemaphorePermit>,
 }
 
 tokio::task_local! {
@@ -43,12 +50,13 @@ tokio::task_local! {
 impl Shares {
     /// Counts the request that is being served as this caller's.
     pub fn charge(&self, caller: &Caller) {
-        let [turns, room] =
-            [TURNS, ROOM_MB].map(|count| move || Arc::new(Semaphore::new(count as usize)));
+        let [turns, memory, transfers] = [TURNS, MEMORY_MB, TRANSFERS]
+            .map(|count| move || Arc::new(Semaphore::new(count as usize)));
         let mut shares = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let share = shares.entry(caller.clone()).or_insert_with(|| Share {
             turns: turns(),
-            room: room(),
+            memory: memory(),
+            transfers: transfers(),
         });
         with_held(|held| held.share = Some(share.clone()));
     }
@@ -69,16 +77,22 @@ pub async fn take(turns: u32) -> Option<OwnedSemaphorePermit> {
         .ok()
 }
 
+/// Waits until the caller may begin another transfer.
+pub async fn take_for_a_transfer() -> Option<OwnedSemaphorePermit> {
+    let transfers = with_held(|held| Some(held.share.as_ref()?.transfers.clone()))??;
+    transfers.acquire_owned().await.ok()
+}
+
 /// Waits until the caller may have a body of this size in memory, for the rest of the request.
-pub async fn make_room(bytes: u64) -> Option<()> {
-    let room = with_held(|held| Some(held.share.as_ref()?.room.clone()))??;
-    let room = room
-        .acquire_many_owned((bytes >> 20).min(ROOM_MB.into()) as u32)
+pub async fn reserve_memory(bytes: u64) -> Option<()> {
+    let memory = with_held(|held| Some(held.share.as_ref()?.memory.clone()))??;
+    let memory = memory
+        .acquire_many_owned((bytes >> 20).min(MEMORY_MB.into()) as u32)
         .await
         .ok();
     with_held(|held| {
-        (held._room, held.turns_of_the_body) =
-            (room, (bytes / BYTES_OF_A_TURN).min(TURNS.into()) as u32);
+        (held._memory, held.turns_of_the_body) =
+            (memory, (bytes / BYTES_OF_A_TURN).min(TURNS.into()) as u32);
     })
 }
 
@@ -98,7 +112,7 @@ mod tests {
         let ask = |site: &str, bytes| {
             let request = async {
                 shares.charge(&Caller::Site(site.parse().unwrap()));
-                make_room(bytes).await;
+                reserve_memory(bytes).await;
                 take(1).await
             };
             serve(request).now_or_never().map(Option::unwrap)

@@ -1,13 +1,17 @@
 //! The core's records as the API shows them.
 
 use feira_api::wire;
-use feira_core::broker::{Broker, Submission};
+use feira_core::Instant;
+use feira_core::broker::Broker;
+use feira_core::model::request::{LogFiles, Payload};
 use feira_core::model::schedule::Machine;
 use feira_core::quoting::quote::Quote;
+use feira_core::quoting::submission::Submission;
 use feira_core::sites::availability::Unavailable;
 use feira_core::sites::site::Site;
 use feira_core::work::attempt::Attempt;
 use feira_core::work::job::{Job, JobState};
+use feira_formats::slurm::LogName;
 
 use crate::words::Words;
 
@@ -35,10 +39,10 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
         engine_id: progress.engine_id.clone().filter(|_| single),
         submitted_at: job.submitted_at,
         started_at: progress.started_at,
-        ended_at: progress.ended_at,
+        ended_at: job.ended_at(),
         exit_code: progress.exit_code,
         cost: progress.cost,
-        max_cost: job.max_cost,
+        max_cost: job.contract.hold,
         promise: promise(job, words),
         tasks: standing.tasks,
         failed_tasks: progress.failed_tasks.clone(),
@@ -46,7 +50,11 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
         given: progress.given.clone(),
         time: request.limit(),
         used: progress.used,
+        usage: broker.usage_of(job),
         portable: request.portable,
+        max_tries: request.max_tries.filter(|tries| *tries > 1),
+        log_cut: progress.is_log_cut,
+        lacks_files: job.lacks_files(),
         sweep: crate::sweeps::progress(job, words.now),
         remarks: job
             .site()
@@ -54,39 +62,93 @@ pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
             .into_iter()
             .collect(),
         command: None,
+        paths: None,
         attempts: None,
     }
 }
 
 pub fn promise(job: &Job, words: &Words<'_>) -> Option<wire::Promise> {
-    let progress = &job.progress;
-    job.promise.as_ref().map(|promise| wire::Promise {
+    let promise = job.promise().or(job.contract.settled.as_deref());
+    promise.map(|promise| wire::Promise {
         deadline: promise.deadline,
         grade: promise.grade,
         confidence: rounded(promise.confidence),
-        at_risk: promise.at_risk && progress.ended_at.is_none(),
+        at_risk: promise.is_at_risk() && job.ended_at().is_none(),
         kept: promise
             .kept
-            .or((progress.ended_at.is_none() && words.now > promise.deadline).then_some(false)),
+            .or((job.ended_at().is_none() && words.now > promise.deadline).then_some(false)),
     })
+}
+
+/// Where a job runs and writes. `latest` is its latest attempt.
+pub fn paths(
+    job: &Job,
+    payload: &Payload,
+    latest: Option<&Attempt>,
+    cleaned_at: Option<Instant>,
+) -> wire::Paths {
+    let is_at_one_place = !job.request.portable || !job.is_spread();
+    let as_run = latest
+        .filter(|_| is_at_one_place)
+        .and_then(|it| it.reported.usage.as_ref()?.dir.clone());
+    let at_its_site = || job.request.at.get(job.progress.site.as_ref()?)?.dir.clone();
+    let dir = as_run
+        .or_else(at_its_site)
+        .or_else(|| Some(payload.origin.as_ref()?.dir.clone()));
+
+    // The user's and the host's names are known only at the site.
+    let name = LogName {
+        job: job.id.0,
+        index: None,
+        name: job.name(),
+        user: "%u",
+        host: "%N",
+    };
+    let path_of = |pattern: &String| {
+        let file = if job.request.array.is_some() {
+            pattern.clone()
+        } else {
+            name.fill(pattern)
+        };
+        let in_dir = dir
+            .as_ref()
+            .filter(|_| !job.request.portable && !file.starts_with(['/', '~']));
+        in_dir.map_or(file.clone(), |dir| {
+            format!("{}/{file}", dir.trim_end_matches('/'))
+        })
+    };
+    let LogFiles { output, error, .. } = &payload.log_files;
+    wire::Paths {
+        output: output.as_ref().map(path_of),
+        error: error.as_ref().or(output.as_ref()).map(path_of),
+        fetch: payload.fetch.clone(),
+        per_task: payload.per_task,
+        dir,
+        cleaned_at,
+    }
 }
 
 pub fn attempt(attempt: Attempt) -> wire::Attempt {
     let state = attempt.phase().as_str().to_owned();
-    let (covered, reported) = (attempt.covered(), attempt.reported);
+    let (covered, started_at, ending) = (
+        attempt.covered(),
+        attempt.started_at(),
+        attempt.ending().cloned(),
+    );
+    let reported = attempt.reported;
     wire::Attempt {
         id: attempt.id,
         site: attempt.site,
         engine_id: reported.engine_id,
         state,
-        tasks: attempt.tasks.count,
-        lease: attempt.lease.map(|lease| lease.part),
+        tasks: attempt.unit.tasks().count,
+        lease: attempt.unit.lease().map(|lease| lease.part),
         covered,
-        started_at: reported.started_at,
-        ended_at: reported.ending.as_ref().map(|ending| ending.at),
+        started_at,
+        ended_at: ending.as_ref().map(|ending| ending.at),
         used: reported.used,
         usage: reported.usage,
-        note: reported.ending.and_then(|ending| ending.note),
+        note: ending.and_then(|ending| ending.note),
     }
 }
 
@@ -101,9 +163,7 @@ pub fn quote(
     // What a site adds to its submissions is its owner's business.
     let sent = |site: &Site| {
         let is_trusted = site
-            .profile
-            .agent_policy
-            .as_ref()
+            .agent_policy()
             .is_some_and(|agent_policy| agent_policy.trusted.contains(user));
         let answer = site
             .trial_answer(user, request)
@@ -112,7 +172,7 @@ pub fn quote(
     };
     let offers = quote.offers.iter().zip(expected).map(|(offer, expected)| {
         let site = &broker.sites()[&offer.site];
-        let partition = &site.plan.inventory.partitions[offer.access.route.partition as usize];
+        let partition = &site.plan().inventory.partitions[offer.access.route.partition as usize];
         wire::Offer {
             site: offer.site.clone(),
             partition: Some(partition.name.clone()).filter(|name| !name.is_empty()),
@@ -152,14 +212,14 @@ pub fn quote(
 
 pub fn site(site: &Site, words: &Words<'_>) -> wire::Site {
     let now = words.now;
-    let (profile, machines) = (&site.profile, &site.plan.inventory.machines);
+    let (profile, machines) = (site.profile(), &site.plan().inventory.machines);
     let (agent_policy, policy) = (profile.agent_policy.as_ref(), &profile.policy);
     wire::Site {
         name: profile.name.clone(),
         owner: profile.owner.clone(),
         driver: agent_policy.map(|agent_policy| agent_policy.driver.clone()),
         online: site.is_online(now),
-        reported_at: site.reported_at,
+        reported_at: site.reported_at(),
         machines: machines.len() as u64,
         cpus: site.cpus(),
         gpus: machines
@@ -184,7 +244,7 @@ pub fn site(site: &Site, words: &Words<'_>) -> wire::Site {
         promises_made: profile.record.made,
         promises_kept: profile.record.ever.kept,
         promises_missed: profile.record.ever.missed,
-        trouble: site.trouble.clone(),
+        trouble: site.trouble().map(str::to_owned),
         idle_only: site.is_workstation(),
         drained: profile.drained.is_some(),
         closed: site
@@ -210,7 +270,7 @@ pub fn machine(site: &Site, machine: &Machine, words: &Words<'_>) -> wire::Machi
         None => "up",
     };
     wire::Machine {
-        site: site.profile.name.clone(),
+        site: site.name().clone(),
         name: machine.name.clone(),
         state: state.into(),
         reason: unavailability.map(|unavailability| words.unavailability(&unavailability)),
@@ -223,7 +283,7 @@ pub fn machine(site: &Site, machine: &Machine, words: &Words<'_>) -> wire::Machi
             .unwrap_or_default(),
         speed: watched.and_then(|watched| watched.latest.speed),
         idle_only: site.is_workstation(),
-        stretch: 1.0 + f64::from(site.slower_percent) / 100.0,
+        stretch: 1.0 + f64::from(site.kind().slower_percent()) / 100.0,
         read_at: watched.and_then(|watched| watched.read_at),
         // The last reading of a machine that has gone tells nothing of it now.
         reading: watched
@@ -232,9 +292,9 @@ pub fn machine(site: &Site, machine: &Machine, words: &Words<'_>) -> wire::Machi
     }
 }
 
-/// Its site's name, with its own where the site has several.
+/// A machine's name: its site's, with its own where the site has several.
 pub fn machine_name(site: &Site, machine: &str) -> String {
-    let name = &site.profile.name;
+    let name = site.name();
     if site.machines().len() == 1 {
         name.to_string()
     } else {
@@ -243,7 +303,7 @@ pub fn machine_name(site: &Site, machine: &str) -> String {
 }
 
 pub fn links(site: &Site) -> impl Iterator<Item = wire::Link> {
-    let profile = &site.profile;
+    let profile = site.profile();
     let peers = profile
         .peers
         .iter()

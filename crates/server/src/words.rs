@@ -1,13 +1,15 @@
 //! The core's reasons as sentences, with times in the reader's zone.
 
 use feira_api::clock;
-use feira_core::broker::{Expectation, Rejection, Wait};
+use feira_core::dispatch::standing::Wait;
 use feira_core::model::limits::UNLIMITED;
 use feira_core::model::monitor::Presence;
 use feira_core::model::request::Request;
 use feira_core::model::request::SLURM;
+use feira_core::quoting::expectation::Expectation;
 use feira_core::quoting::prospects::Sooner;
 use feira_core::quoting::quote::{Offer, Refusal, Remark};
+use feira_core::quoting::rejection::Rejection;
 use feira_core::sites::availability::Unavailable;
 use feira_core::sites::machine_state::Fault;
 use feira_core::sites::site::Site;
@@ -15,6 +17,7 @@ use feira_core::{Account, Instant, SiteName, Span};
 use feira_formats::size::{counted, in_words};
 use jiff::tz::TimeZone;
 
+use crate::caller::User;
 use crate::error::Error;
 
 /// Who reads, and when.
@@ -23,7 +26,14 @@ pub struct Words<'a> {
     pub now: Instant,
 }
 
-impl Words<'_> {
+impl<'a> Words<'a> {
+    pub fn of(user: &'a User, now: Instant) -> Self {
+        Self {
+            zone: &user.zone,
+            now,
+        }
+    }
+
     pub fn rejection(&self, rejection: Rejection, request: &Request) -> Error {
         match rejection {
             Rejection::NoOffer(refusals) => Error::Refused(self.advice(&refusals, request)),
@@ -402,12 +412,11 @@ impl Words<'_> {
         request: &Request,
         site: &Site,
     ) -> Vec<String> {
-        let partition = &site.plan.inventory.partitions[offer.access.route.partition as usize].name;
+        let partition =
+            &site.plan().inventory.partitions[offer.access.route.partition as usize].name;
         let is_slurms = request.sbatch.is_some()
             && site
-                .profile
-                .agent_policy
-                .as_ref()
+                .agent_policy()
                 .is_some_and(|it| it.takes_slurm_options(user));
         let limit = match request.time {
             None if is_slurms && offer.access.limit >= UNLIMITED => {
@@ -448,12 +457,13 @@ impl Words<'_> {
             Some(site.ignored_options(user, request)).filter(|options| !options.is_empty())?;
         Some(format!(
             "`{}` ignores `{}`, which only Slurm sites that trust you are given",
-            site.profile.name,
+            site.profile().name,
             options.join(" ")
         ))
     }
 
-    /// What an offer rests on, where that is less than usual, after the `choices` that were made for it.
+    /// What an offer rests on, where that is less than usual, after the `choices` that were made
+    /// for it.
     pub fn note(&self, offer: &Offer, choices: Vec<String>) -> Option<String> {
         let pace = offer.access.pace;
         let notes = [

@@ -1,7 +1,7 @@
 //! Sites that are reached through the user's own `ssh`, for a broker that no cluster can reach.
 
 pub mod remote;
-pub mod tether;
+pub mod session;
 mod tunnel;
 
 use std::fs::{self, File};
@@ -16,7 +16,7 @@ use feira_api::Client;
 use feira_api::host::{holder, make_private_dir, read_json, write_private};
 use feira_api::token::digest;
 use feira_core::SiteName;
-use remote::Errand;
+use remote::AgentSpec;
 use serde::{Deserialize, Serialize};
 
 use super::options::SiteOptions;
@@ -64,7 +64,8 @@ pub struct Route {
     program: String,
     /// Whether the program is a copy of this one, and so is renewed with it.
     is_copied: bool,
-    errand: Errand,
+    #[serde(rename = "errand")]
+    spec: AgentSpec,
 }
 
 impl Route {
@@ -82,7 +83,7 @@ impl Route {
             remote_dir: wanted.remote_dir.trim_start_matches("~/").to_owned(),
             is_copied: wanted.remote_program.is_none(),
             program: wanted.remote_program.unwrap_or_default(),
-            errand: Errand {
+            spec: AgentSpec {
                 token: String::new(),
                 url: String::new(),
                 options: wanted.options,
@@ -117,7 +118,7 @@ impl Route {
         site: &SiteName,
         token: Option<String>,
     ) -> anyhow::Result<()> {
-        self.errand.token = token.unwrap_or(self.errand.token);
+        self.spec.token = token.unwrap_or(self.spec.token);
         write_private(
             &self.dir.join(ROUTE_FILE),
             &serde_json::to_vec_pretty(&self)?,
@@ -149,8 +150,9 @@ impl Route {
         if checked.context("cannot run `ssh`")?.success() {
             return Ok(());
         }
-        // The connection stays in the background, and must not hold this command's output open. So it writes to a
-        // file, from which a banner or an instruction for signing in is shown as it comes.
+        // The connection stays in the background, and must not hold this command's output open. So
+        // it writes to a file, from which a banner or an instruction for signing in is shown as it
+        // comes.
         let log = self.dir.join("ssh.log");
         fs::remove_file(self.dir.join("control")).ok();
         let mut command = self.ssh(&["-MNf", "-o", "ControlPersist=no"]);
@@ -190,7 +192,8 @@ impl Route {
             .ok();
     }
 
-    /// A copy is named by its content, so that running jobs keep the one that they were started with.
+    /// A copy is named by its content, so that running jobs keep the one that they were started
+    /// with.
     fn install(&mut self) -> anyhow::Result<()> {
         let own = std::env::current_exe()?;
         let name = format!("feira-{:016x}", digest(&fs::read(&own)?));
@@ -242,8 +245,8 @@ impl Route {
         Ok(command)
     }
 
-    /// `ssh` takes an option's first value. So what Feira needs comes before the user's arguments, and what it
-    /// prefers comes after them.
+    /// `ssh` takes an option's first value. So what Feira needs comes before the user's arguments,
+    /// and what it prefers comes after them.
     fn ssh(&self, options: &[&str]) -> Command {
         let mut command = Command::new("ssh");
         // A socket's path must be short, so it is named from its own directory.
@@ -251,7 +254,8 @@ impl Route {
             .current_dir(&self.dir)
             .args(options)
             .args(["-S", "control"]);
-        // OpenSSH before 7.6 has no `RemoteCommand`, and later ones refuse it beside a command of Feira's.
+        // OpenSSH before 7.6 has no `RemoteCommand`, and later ones refuse it beside a command of
+        // Feira's.
         command.args(["-o", "IgnoreUnknown=*", "-o", "RemoteCommand=none"]);
         command
             .args(&self.ssh_args)
@@ -292,7 +296,8 @@ fn with_full_paths(arguments: Vec<String>) -> io::Result<Vec<String>> {
     in_full.collect()
 }
 
-/// Signs in again if need be, renews the program there, and starts the agent anew, with other options if any are given.
+/// Signs in again if need be, renews the program there, and starts the agent anew, with other
+/// options if any are given.
 pub fn connect(
     home: &Home,
     client: &Client,
@@ -302,15 +307,15 @@ pub fn connect(
 ) -> anyhow::Result<()> {
     let mut route = Route::load(home, site)?;
     if options != SiteOptions::default() {
-        options.driver = options.driver.or(route.errand.options.driver);
-        route.errand.options = options;
+        options.driver = options.driver.or(route.spec.options.driver);
+        route.spec.options = options;
     }
     route.sign_in()?;
     route.install()?;
     route.open(home, client, site, token)
 }
 
-/// The sites that were added over SSH from this home, each with whether its tether runs.
+/// The sites that were added over SSH from this home, each with whether its session is kept.
 pub fn sites(home: &Home) -> Vec<(SiteName, bool)> {
     let dirs = fs::read_dir(home.dir.join("ssh"))
         .into_iter()

@@ -19,7 +19,7 @@ pub const GREETING: &str = "feira tunnel 1";
 
 /// The first line that the agent reads, so that the token is in no command line.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Errand {
+pub struct AgentSpec {
     pub token: String,
     pub url: String,
     pub options: SiteOptions,
@@ -29,7 +29,7 @@ pub fn serve(home: &Home) -> anyhow::Result<Exit> {
     output::write(format!("\n{GREETING}\n").as_bytes())?;
     let mut line = String::new();
     io::stdin().lock().take(1 << 20).read_line(&mut line)?;
-    let Errand {
+    let AgentSpec {
         token,
         url,
         options,

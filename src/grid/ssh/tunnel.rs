@@ -1,7 +1,8 @@
-//! Any number of connections over the standard input and output of one `ssh`, since many centres forbid forwarding.
+//! Any number of connections over the standard input and output of one `ssh`, since many centres
+//! forbid forwarding.
 //!
-//! A frame is a connection's number, a length, and so many bytes. One with no bytes closes its connection, and those of
-//! connection 0 only show that the other end is there.
+//! A frame is a connection's number, a length, and so many bytes. One with no bytes closes its
+//! connection, and those of connection 0 only show that the other end is there.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -71,7 +72,8 @@ impl Tunnel {
         });
     }
 
-    /// Delivers frames until the input ends. With a `broker`, a new number is a new connection to that address, and to no other.
+    /// Delivers frames until the input ends. With a `broker`, a new number is a new connection to
+    /// that address, and to no other.
     pub fn deliver(self: &Arc<Self>, mut input: impl Read, broker: Option<&str>) -> io::Error {
         let mut buffer = vec![0; FRAME_BYTES];
         loop {

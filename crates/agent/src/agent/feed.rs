@@ -32,7 +32,7 @@ pub struct Feed {
 /// What survives a restart.
 #[derive(Serialize, Deserialize)]
 struct Mark {
-    /// Of the pseudonyms. It never leaves the site.
+    /// The key of the pseudonyms. It never leaves the site.
     key: String,
     sent_until: Instant,
 }
@@ -102,7 +102,7 @@ impl Feed {
     /// A pseudonym's letters stand for a name's letters, so that `run-17` and `run-18` stay alike.
     fn masked(&self, record: Record) -> Record {
         if Some(&*record.user) == user_name() {
-            let name = if record.name.starts_with("feira-") {
+            let name = if super::label::is_feiras(&record.name) {
                 ENGINE_JOB_NAME.to_owned()
             } else {
                 record.name

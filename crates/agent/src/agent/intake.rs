@@ -1,25 +1,27 @@
 //! Taking attempts in hand: from the broker's orders, and from the agent that ran before.
 
-use std::time::Duration;
+use std::sync::{MutexGuard, PoisonError};
 use std::{fs, thread};
 
 use anyhow::{Context, bail};
 use feira_api::clock;
-use feira_api::wire::{InHand, Progress, Received, Work};
-use feira_core::AttemptId;
-use feira_core::agent::follow::Follower;
-use feira_core::model::order::{Ending, Outcome, Place, Report};
+use feira_api::wire::{Assignment, InHand, Progress, Received};
+use feira_core::agent::Obstacle;
+use feira_core::model::order::{Place, Skip};
+use feira_core::{AttemptId, JobId};
+use serde_json::Value;
 
 use super::Agent;
-use crate::agent::attempt::Attempt;
-use crate::agent::orders::{self, Heard};
+use crate::agent::effects::AttemptFiles;
+use crate::agent::orders::{self, RawOrders};
 use crate::files::disk;
-use crate::files::spool::{Room, RunSpec, Spool};
+use crate::files::spool::{RunSpec, Spool};
+use crate::files::workspace::Workspace;
 
 /// What came of asking for orders.
 pub(super) struct Taken {
     pub is_news: bool,
-    /// False if the broker has forgotten the site's schedule.
+    /// Whether the broker still knows the site's schedule.
     pub is_known: bool,
 }
 
@@ -29,34 +31,43 @@ impl Agent {
         for entry in fs::read_dir(&self.attempts_dir)? {
             let spool = Spool { dir: entry?.path() };
             let Some(spec) = spool.spec()? else { continue };
-            if spec.engine != self.memory.options.driver {
+            if spec.engine != self.state.options.driver {
                 bail!(
                     "job {} is still open here; start with `--driver {}`",
                     spec.order.job,
                     spec.engine.as_str()
                 );
             }
-            self.driver.adopt(&spool.token(), &spool.dir);
-            let follower = Follower::resumed(&spec.order, self.driver.patience(), clock::now());
-            self.table.insert(Attempt::new(spool, spec, follower, None));
+            self.driver.adopt(&spool.label(), &spool.dir);
+            let (order, files) = (spec.order.clone(), AttemptFiles::new(spool, spec));
+            self.table.insert(order.attempt, files, |core| {
+                core.resume(&order, clock::now())
+            });
         }
         Ok(())
     }
 
     pub(super) fn take_orders(&self, wait: bool) -> Result<Taken, feira_api::Error> {
-        let [attempts, cancelling, recalling] = self.table.ids();
+        let hand = self.table.read(|core| core.in_hand());
         let in_hand = InHand {
-            instance: self.memory.instance.clone(),
-            attempts,
-            cancelling,
-            recalling,
+            instance: self.state.instance.clone(),
+            attempts: Vec::from_iter(hand.attempts),
+            cancelling: Vec::from_iter(hand.cancelling),
+            recalling: Vec::from_iter(hand.recalling),
+            skipping: hand.skipping,
+            cleaned: self.cleaned().clone(),
             wait,
         };
-        let Heard { start, orders } = self
-            .monitor
-            .links
-            .watch(self.client.post("/agent/orders", &in_hand))?;
-        let is_news = !(start.is_empty() && orders.cancel.is_empty() && orders.recall.is_empty());
+        let answer = self.client.post("/agent/orders", &in_hand);
+        let RawOrders { start, orders } = self.monitor.links.watch(answer)?;
+        let stops = orders.cancel.len() + orders.recall.len() + orders.skip.len();
+        let is_news = start.len() + stops + orders.clean.len() > 0;
+
+        self.clean(&orders.clean);
+        *self.cleaned() = orders.clean.iter().map(|cleaning| cleaning.job).collect();
+        for skip in &orders.skip {
+            self.pass_on(skip);
+        }
         if orders.wants_schedule {
             self.monitor.handle_forgotten();
             self.poll_now.try_send(()).ok();
@@ -64,112 +75,134 @@ impl Agent {
         for trial in orders.trials {
             self.trials.try_send(trial).ok();
         }
-        for id in orders.cancel {
-            self.table.post(id, |mail| mail.cancel = true);
+        self.table
+            .tell(|core| core.call_off(&orders.cancel, &orders.recall));
+
+        let mut not_taken =
+            Vec::from_iter(orders.missing.iter().map(|id| (*id, Obstacle::NoRecord)));
+        for sent in &start {
+            let id = AttemptId(sent["order"]["attempt"].as_u64().unwrap_or_default());
+            not_taken.extend(self.take_order(sent).err().map(|obstacle| (id, obstacle)));
         }
-        for id in orders.recall {
-            self.table.post(id, |mail| mail.recall = true);
-        }
-        let ended = |attempt, outcome, words| {
-            let ending = Some(Ending::at(clock::now(), outcome, Some(words)));
-            Report {
-                attempt,
-                ending,
-                ..Report::default()
-            }
-        };
-        let missing = orders.missing.into_iter();
-        let mut reports = Vec::from_iter(
-            missing.map(|id| ended(id, Outcome::Lost, "its agent has no record of it".into())),
-        );
-        for mut sent in start {
-            let attempt = AttemptId(sent["order"]["attempt"].as_u64().unwrap_or_default());
-            reports.push(
-                match orders::read(&mut sent).map(|work| self.accept(work)) {
-                    Ok(Ok(())) => continue,
-                    Ok(Err(error)) if disk::is_full(&error) => {
-                        let words = format!(
-                            "its agent's disk is full; make room in {}",
-                            self.attempts_dir.display()
-                        );
-                        Report {
-                            attempt,
-                            waiting_for: Some(words),
-                            ..Report::default()
-                        }
-                    }
-                    Ok(Err(error)) => ended(attempt, Outcome::Lost, format!("{error:#}")),
-                    Err(words) => {
-                        tracing::warn!("job {}: {words}", sent["order"]["job"]);
-                        ended(attempt, Outcome::Refused, words)
-                    }
-                },
-            );
-        }
-        // The broker repeats at once an order that still waits.
-        let pause = if reports.iter().any(|report| report.ending.is_none()) {
-            disk::PAUSE
-        } else {
-            Duration::ZERO
-        };
-        for report in reports
-            .into_iter()
-            .filter(|report| !self.table.holds(report.attempt))
-        {
-            self.client.post::<Received>(
-                "/agent/reports",
-                &Progress {
-                    report,
-                    log: Vec::new(),
-                },
-            )?;
-        }
-        thread::sleep(pause);
+        self.excuse(not_taken)?;
         Ok(Taken {
             is_news,
             is_known: !orders.wants_schedule,
         })
     }
 
-    /// Writes an order down before anything is done about it.
-    fn accept(&self, Work { order, payload }: Work) -> anyhow::Result<()> {
-        // The expiry sets it apart from an attempt of the same number under an earlier store.
-        let serial = order.expires_at.millis() & 0xff_ffff;
-        let token = format!(
-            "feira-{}-{}-{:.6}{serial:06x}",
-            order.job, order.attempt, self.memory.instance
-        );
-        let spool = Spool {
-            dir: self.attempts_dir.join(&token),
-        };
-        if self.table.holds(order.attempt) || spool.claim()?.is_some() {
-            bail!("its agent has run it before");
+    fn cleaned(&self) -> MutexGuard<'_, Vec<JobId>> {
+        self.cleaned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Tells an attempt's runner which of its tasks have been cancelled.
+    fn pass_on(&self, skip: &Skip) {
+        if let Some(label) = self.table.label_of(skip.attempt) {
+            let spool = Spool {
+                dir: self.attempts_dir.join(label),
+            };
+            if let Err(error) = spool.write_skipped(&skip.positions) {
+                tracing::warn!("a cancelled task runs on: {error:#}");
+            }
         }
-        let follower = Follower::new(&order, self.driver.patience());
+        self.table.tell(|core| core.handle_skip(skip));
+    }
+
+    fn take_order(&self, sent: &Value) -> Result<(), Obstacle> {
+        let work = orders::read(sent).map_err(|words| {
+            tracing::warn!("job {}: {words}", sent["order"]["job"]);
+            Obstacle::Unreadable { words }
+        })?;
+        let order = work.order.clone();
+        let files = self
+            .write_down(work)
+            .map_err(|error| match disk::is_full(&error) {
+                true => Obstacle::DiskFull {
+                    words: format!(
+                        "its agent's disk is full; make room in {}",
+                        self.attempts_dir.display()
+                    ),
+                },
+                false => Obstacle::Unwritable {
+                    words: format!("{error:#}"),
+                },
+            })?;
+
+        let files = files.ok_or(Obstacle::RanBefore)?;
+        self.table.insert(order.attempt, files, |core| {
+            core.accept(&order, clock::now())
+        });
+        Ok(())
+    }
+
+    /// Tells the broker of the attempts that it waits for in vain.
+    fn excuse(&self, not_taken: Vec<(AttemptId, Obstacle)>) -> Result<(), feira_api::Error> {
+        let is_disk_full = not_taken
+            .iter()
+            .any(|(_, obstacle)| matches!(obstacle, Obstacle::DiskFull { .. }));
+        for (id, obstacle) in not_taken {
+            if let Some(report) = self
+                .table
+                .read(|core| core.excuse(id, obstacle, clock::now()))
+            {
+                self.client.post::<Received>(
+                    "/agent/reports",
+                    &Progress {
+                        report,
+                        log: Vec::new(),
+                    },
+                )?;
+            }
+        }
+        // The broker repeats at once an order that still waits.
+        if is_disk_full {
+            thread::sleep(disk::PAUSE);
+        }
+        Ok(())
+    }
+
+    /// Writes an order down before anything is done about it. None if the attempt is in hand, or
+    /// has been.
+    fn write_down(
+        &self,
+        Assignment {
+            order,
+            payload,
+            items,
+            skip,
+        }: Assignment,
+    ) -> anyhow::Result<Option<AttemptFiles>> {
+        let label = super::label::of(&order, &self.state.instance);
+        let spool = Spool {
+            dir: self.attempts_dir.join(&label),
+        };
+        if self.table.read(|core| core.holds(order.attempt)) || spool.claim()?.is_some() {
+            return Ok(None);
+        }
+
         let spec = RunSpec {
-            site: self.memory.site.clone(),
-            engine: self.memory.options.driver,
+            site: self.state.site.clone(),
+            engine: self.state.options.driver,
             stranger: (!self.agent_policy.trusted.contains(&order.user))
                 .then(|| self.stranger.clone()),
-            room: (order.place == Place::Fresh).then(|| Room(self.work_dir.join(&token))),
-            preludes: self.memory.options.preludes.clone(),
+            workspace: (order.place == Place::Fresh).then(|| Workspace(self.work_dir.join(&label))),
+            preludes: self.state.options.preludes.clone(),
             kill_wait: self.driver.kill_wait(),
             log_bytes: self.limits.log_bytes,
             site_env: self.env.clone(),
-            idle_only: self.memory.options.idle_only.clone(),
+            idle_only: self.state.options.idle_only.clone(),
             order,
             payload,
+            items,
         };
+        if !skip.is_empty() {
+            fs::create_dir_all(&spool.dir)?;
+            spool.write_skipped(&skip)?;
+        }
         spool
             .write_spec(&spec)
             .context("its agent cannot write the order down")?;
         self.driver.announce(&spec.order, &spool.dir);
-        self.table.insert(Attempt::new(
-            spool,
-            spec,
-            follower,
-            Some(Received::default()),
-        ));
-        Ok(())
+        Ok(Some(AttemptFiles::new(spool, spec)))
     }
 }

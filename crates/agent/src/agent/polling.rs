@@ -1,8 +1,8 @@
-//! The agent's rounds: reading the engine, sending its schedule and history, and tidying up.
+//! The agent's rounds: reading the engine, and sending its schedule and history.
 
 use std::sync::mpsc::Receiver;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use feira_api::clock;
 use feira_api::wire::{Done, SiteReport};
@@ -12,21 +12,20 @@ use feira_core::model::schedule::Contact;
 use super::Agent;
 use crate::agent::feed::Feed;
 use crate::drivers::Survey;
-use crate::files::staging;
 
 /// Accounting is asked less often than the queue.
 const POLLS_PER_FEED: u32 = 10;
 /// How often an agent that runs once lists the queue again while an attempt is in doubt.
 const DOUBT_POLL: Span = Span::from_secs(5);
-/// At most this many short listings are made between two polls, and none within a second of the last.
+/// At most this many short listings are made between two polls, and none within a second of the
+/// last.
 const LISTINGS_PER_POLL: i64 = 6;
 /// How long an engine takes to note that a job's runner has exited.
 const NOTING: Duration = Duration::from_millis(200);
-/// How long an ended attempt's directory is kept.
-const KEPT: Duration = Duration::from_secs(7 * 86_400);
 
 impl Agent {
-    /// Reports, takes orders and hands them on, and returns as soon as all can be left to the next run.
+    /// Reports, takes orders and hands them on, and returns as soon as all can be left to the next
+    /// run.
     pub(super) fn serve_once(&self, feed: Option<Feed>) -> anyhow::Result<()> {
         let (until, mut poll_at) = (
             clock::now() + self.agent_policy.poll.max(Span::MINUTE * 2),
@@ -39,7 +38,7 @@ impl Agent {
                     .map_or(Ok(()), |trouble| Err(anyhow::anyhow!(trouble)))?;
                 poll_at = clock::now() + DOUBT_POLL;
             }
-            let was_settled = self.table.is_settled();
+            let was_settled = self.table.read(|core| core.is_settled());
             if !self.take_orders(false)?.is_news && was_settled || clock::now() > until {
                 break;
             }
@@ -69,19 +68,20 @@ impl Agent {
         }
     }
 
-    /// Lists the agent's own jobs while any attempt's end waits for the engine's word. One listing serves them all.
+    /// Lists the agent's own jobs while any attempt's end waits for the engine's word. One listing
+    /// serves them all.
     pub(super) fn list_when_asked(&self, asked: &Receiver<()>) {
         let pause = Span::from_millis(self.agent_policy.poll.millis() / LISTINGS_PER_POLL)
             .max(Span::SECOND);
         while asked.recv().is_ok() {
             thread::sleep(NOTING);
-            let (ours, begun_at) = (self.table.tokens(), clock::now());
+            let (ours, begun_at) = (self.table.labels(), clock::now());
             // A job that is not listed is left to the poll, which also asks accounting.
-            for (token, jobs) in self.driver.own_jobs().unwrap_or_default() {
-                ours.get(&token).inspect(|&&id| {
+            for (label, jobs) in self.driver.own_jobs().unwrap_or_default() {
+                if let Some(&id) = ours.get(&label) {
                     self.table
-                        .post(id, |mail| mail.listing = Some((jobs, begun_at)))
-                });
+                        .tell(|core| core.handle_listing(id, jobs, begun_at));
+                }
             }
             thread::sleep(pause.into());
             asked.try_recv().ok();
@@ -105,6 +105,7 @@ impl Agent {
             agent_policy: self.agent_policy.clone(),
             schedule,
             trouble,
+            cached: self.cache.largest(),
         };
         match self.client.post::<Done>("/agent/schedule", &report) {
             Err(error) if !error.is_transient() => {
@@ -132,11 +133,11 @@ impl Agent {
     }
 
     fn poll(&self) -> anyhow::Result<Survey> {
-        let (ours, begun_at) = (self.table.tokens(), clock::now());
+        let (ours, begun_at) = (self.table.labels(), clock::now());
         let mut survey = self.driver.survey(&ours)?;
         let gone: Vec<String> = ours
             .keys()
-            .filter(|token| !survey.jobs.contains_key(*token))
+            .filter(|label| !survey.jobs.contains_key(*label))
             .cloned()
             .collect();
         if !gone.is_empty() {
@@ -144,15 +145,10 @@ impl Agent {
                 .jobs
                 .extend(self.driver.account(&gone).unwrap_or_default());
         }
-        // What an agent that was killed has left. The table is read again, since attempts may have come meanwhile.
-        let (in_hand, mark) = (self.table.tokens(), format!("{:.6}", self.memory.instance));
-        let is_ours = |name: &str| {
-            name.starts_with("feira-")
-                && name
-                    .rsplit('-')
-                    .next()
-                    .is_some_and(|end| end.starts_with(&mark))
-        };
+        // What an agent that was killed has left. The table is read again, since attempts may have
+        // come meanwhile.
+        let in_hand = self.table.labels();
+        let is_ours = |name: &str| super::label::is_of_instance(name, &self.state.instance);
         for name in survey
             .reservations
             .iter()
@@ -160,29 +156,11 @@ impl Agent {
         {
             self.driver.release(name).ok();
         }
-        for (token, id) in ours {
-            let jobs = survey.jobs.remove(&token).unwrap_or_default();
+        for (label, id) in ours {
+            let jobs = survey.jobs.remove(&label).unwrap_or_default();
             self.table
-                .post(id, |mail| mail.listing = Some((jobs, begun_at)));
+                .tell(|core| core.handle_listing(id, jobs, begun_at));
         }
         Ok(survey)
-    }
-
-    /// Removes what is left of attempts that ended long ago.
-    fn tidy(&self) {
-        staging::drop_shared_inputs(&self.work_dir);
-        let open = self.table.tokens();
-        for entry in fs::read_dir(&self.attempts_dir)
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            if staging::is_older(&entry.path(), KEPT)
-                && !open.contains_key(&*entry.file_name().to_string_lossy())
-            {
-                staging::remove(&self.work_dir.join(entry.file_name()));
-                fs::remove_dir_all(entry.path()).ok();
-            }
-        }
     }
 }

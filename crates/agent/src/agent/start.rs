@@ -15,8 +15,9 @@ use feira_core::model::schedule::Contact;
 use super::trials::WAITING_TRIALS;
 use super::{Agent, WORKERS};
 use crate::agent::feed::Feed;
-use crate::agent::state::{self, Enrolment, Memory};
+use crate::agent::state::{self, AgentState, Enrolment};
 use crate::agent::table::Table;
+use crate::files::cache::{self, Cache};
 use crate::files::spool::Stranger;
 use crate::monitor::Monitor;
 use crate::pilots::Pilots;
@@ -40,17 +41,17 @@ pub struct Start {
 /// Serves a site until the broker revokes its token. The process may be killed at any moment.
 pub fn serve(start: Start) -> anyhow::Result<()> {
     anyhow::ensure!(crate::CAN_SERVE, crate::NEEDS_LINUX);
-    let known = Memory::all(&start.home)?;
+    let known = AgentState::all(&start.home)?;
     let remembered = recall(&known, start.token.as_ref(), start.site.as_ref())?;
     let mut token: Token = match (&start.token, remembered) {
         (
             Some(token),
             None
-            | Some(Memory {
+            | Some(AgentState {
                 enrolment: None, ..
             }),
         ) => token.clone(),
-        (_, Some(memory)) => memory.token.parse()?,
+        (_, Some(state)) => state.token.parse()?,
         (None, None) => {
             bail!(
                 "no site has been served from here; give `--join TOKEN` from `feira site add NAME`"
@@ -59,7 +60,7 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     };
     // The filesystem keeps its name when the agent moves to another login node.
     let filesystem = remembered
-        .and_then(|memory| memory.options.filesystem.clone())
+        .and_then(|state| state.options.filesystem.clone())
         .unwrap_or_else(host::host_name);
     let mut options = start.options;
     options.filesystem.get_or_insert(filesystem);
@@ -80,8 +81,8 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
 
     let url = start.url.unwrap_or_else(|| token.url.clone());
     let mut client = Client::through(start.socket.as_deref(), &url, &token.to_string())?;
-    let mut instance = remembered.map_or_else(random_hex, |memory| Ok(memory.instance.clone()))?;
-    let mut enrolment = remembered.and_then(|memory| memory.enrolment.clone());
+    let mut instance = remembered.map_or_else(random_hex, |state| Ok(state.instance.clone()))?;
+    let mut enrolment = remembered.and_then(|state| state.enrolment.clone());
     let joined = match remembered {
         Some(_) if start.contact == Contact::EachPoll => join(&client, &instance)?,
         Some(_) => persist(|| join(&client, &instance))?,
@@ -111,8 +112,8 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let dir = std::path::absolute(state::state_dir(&start.home, &joined.site))?;
     let _lock = host::claim(&dir, "agent")?;
     host::make_private_dir(&dir.join("attempts"))?;
-    let owner = remembered.map_or(joined.owner, |memory| memory.owner.clone());
-    let memory = Memory {
+    let owner = remembered.map_or(joined.owner, |state| state.owner.clone());
+    let state = AgentState {
         site: joined.site,
         token: token.to_string(),
         owner,
@@ -124,16 +125,17 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let (poll_now, polls) = mpsc::sync_channel(1);
     let (list_now, listings) = mpsc::sync_channel(1);
     let (trials, waiting_trials) = mpsc::sync_channel(WAITING_TRIALS);
-    let options = &memory.options;
+    let options = &state.options;
     let hidden = std::env::home_dir()
         .into_iter()
         .chain([std::path::absolute(&start.home)?]);
-    let work_dir = memory.work_dir(&dir)?;
-    let agent_policy = options.agent_policy(&memory.owner, start.contact);
+    let work_dir = state.work_dir(&dir)?;
+    let agent_policy = options.agent_policy(&state.owner, start.contact);
     let driver = match options.pilots {
         Some(policy) => Box::new(Pilots::start(driver, policy, agent_policy.poll, &dir)?),
         None => driver,
     };
+    let machine = feira_core::agent::Agent::new(agent_policy.clone(), driver.patience());
     let agent = Arc::new(Agent {
         monitor: Monitor::start(&client, options, &work_dir)?,
         client,
@@ -150,9 +152,11 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
                 .collect(),
         },
         env: drivers::environment(),
-        table: Table::default(),
+        table: Table::new(machine),
+        cache: Cache::open(&work_dir, options.cache_bytes.unwrap_or(cache::USUAL_BYTES))?,
+        cleaned: Default::default(),
         transfers: Default::default(),
-        memory: memory.clone(),
+        state: state.clone(),
         driver,
         work_dir,
         poll_now,
@@ -160,10 +164,10 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         trials,
     });
     agent.resume()?;
-    memory.save(&dir)?;
+    state.save(&dir)?;
     tracing::info!(
         "serving `{}` with the {} driver, for {}",
-        memory.site,
+        state.site,
         agent.agent_policy.driver,
         agent.client.url()
     );
@@ -171,14 +175,14 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     for worker in std::iter::repeat_n(Arc::clone(&agent), WORKERS) {
         thread::Builder::new().spawn(move || {
             loop {
-                let (mut attempt, mail) = worker.table.take();
-                let due = attempt.attend(&worker, mail);
-                worker.table.put_back(attempt, due);
+                let (mut attempt, mut files) = worker.table.take();
+                files.look(&mut attempt, &worker);
+                worker.table.put_back(attempt, files);
             }
         })?;
     }
-    let feed = (!agent.agent_policy.dedicated && !memory.options.no_history)
-        .then(|| Feed::open(&dir, memory.owner.clone()))
+    let feed = (!agent.agent_policy.dedicated && !state.options.no_history)
+        .then(|| Feed::open(&dir, state.owner.clone()))
         .transpose()?;
     if start.contact == Contact::EachPoll {
         return agent.serve_once(feed);
@@ -195,9 +199,10 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     }
     loop {
         let taken = persist(|| agent.take_orders(true));
-        // A broker that has started again may be of another release, which would explain an error too.
+        // A broker that has started again may be of another release, which would explain an error
+        // too.
         if !taken.as_ref().is_ok_and(|taken| taken.is_known) {
-            agree(&persist(|| join(&agent.client, &memory.instance))?)?;
+            agree(&persist(|| join(&agent.client, &state.instance))?)?;
         }
         taken?;
     }
@@ -217,30 +222,31 @@ fn agree(joined: &Joined) -> anyhow::Result<()> {
     Release::agree(&Release::this(), &joined.release).map_err(anyhow::Error::msg)
 }
 
-/// The options with which an agent last served the site that it would serve now, for this token or this name.
+/// The options with which an agent last served the site that it would serve now, for this token or
+/// this name.
 pub fn last_options(
     home: &Path,
     token: Option<&Token>,
     site: Option<&SiteName>,
 ) -> anyhow::Result<Option<Options>> {
-    Ok(recall(&Memory::all(home)?, token, site)?.map(|memory| memory.options.clone()))
+    Ok(recall(&AgentState::all(home)?, token, site)?.map(|state| state.options.clone()))
 }
 
 fn recall<'a>(
-    known: &'a [Memory],
+    known: &'a [AgentState],
     token: Option<&Token>,
     site: Option<&SiteName>,
-) -> anyhow::Result<Option<&'a Memory>> {
-    let fits = |memory: &&Memory| match (token, site) {
+) -> anyhow::Result<Option<&'a AgentState>> {
+    let fits = |state: &&AgentState| match (token, site) {
         (Some(token), _) => {
-            memory
+            state
                 .token
                 .parse()
                 .is_ok_and(|known: Token| known.hash() == token.hash())
-                || memory.enrolment == Some(Enrolment::with(token))
+                || state.enrolment == Some(Enrolment::with(token))
         }
-        (None, Some(site)) => *site == memory.site,
-        (None, None) => memory
+        (None, Some(site)) => *site == state.site,
+        (None, None) => state
             .enrolment
             .as_ref()
             .is_none_or(|room| room.host == host::host_name()),
@@ -249,7 +255,7 @@ fn recall<'a>(
         [] => Ok(None),
         [only] => Ok(Some(only)),
         ref several => {
-            let names: Vec<_> = several.iter().map(|memory| memory.site.as_str()).collect();
+            let names: Vec<_> = several.iter().map(|state| state.site.as_str()).collect();
             bail!(
                 "several sites are served from here; add `--site` with one of {}",
                 names.join(", ")

@@ -1,4 +1,5 @@
-//! An agent's directory. It holds plain files only, so it is safe on NFS and can move between login nodes.
+//! An agent's directory. It holds plain files only, so it is safe on NFS and can move between login
+//! nodes.
 
 use std::fs;
 use std::io::Write;
@@ -16,11 +17,11 @@ use crate::Options;
 const AGENTS_DIR: &str = "agents";
 /// No site has such a name.
 const SEED_FILE: &str = ".seed";
-const MEMORY_FILE: &str = "agent.json";
+const STATE_FILE: &str = "agent.json";
 
 /// What an agent remembers between starts.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Memory {
+pub struct AgentState {
     pub site: SiteName,
     pub token: String,
     /// The site's owner when it joined, whom the agent trusts whatever the broker says later.
@@ -30,7 +31,8 @@ pub struct Memory {
     pub enrolment: Option<Enrolment>,
 }
 
-/// How a site came from a room's token. The host sets it apart where a room's machines share one home.
+/// How a site came from a room's token. The host sets it apart where a room's machines share one
+/// home.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
     room_hash: String,
@@ -38,7 +40,7 @@ pub struct Enrolment {
 }
 
 impl Enrolment {
-    /// Of this machine.
+    /// This machine's enrolment in a room.
     pub fn with(room: &Token) -> Self {
         Self {
             room_hash: room.hash(),
@@ -46,7 +48,8 @@ impl Enrolment {
         }
     }
 
-    /// The same for one host and one home, so that an enrolment whose answer was lost makes no second site.
+    /// The same for one host and one home, so that an enrolment whose answer was lost makes no
+    /// second site.
     pub fn instance(&self, home: &Path) -> anyhow::Result<String> {
         let (dir, path) = (home.join(AGENTS_DIR), home.join(AGENTS_DIR).join(SEED_FILE));
         make_private_dir(&dir)?;
@@ -65,8 +68,8 @@ impl Enrolment {
     }
 }
 
-impl Memory {
-    /// Of every site that has been served from `home`.
+impl AgentState {
+    /// The state of every site that has been served from `home`.
     pub fn all(home: &Path) -> anyhow::Result<Vec<Self>> {
         let dirs = fs::read_dir(home.join(AGENTS_DIR))
             .into_iter()
@@ -77,11 +80,11 @@ impl Memory {
     }
 
     pub fn of(dir: &Path) -> anyhow::Result<Option<Self>> {
-        read_json(&dir.join(MEMORY_FILE))
+        read_json(&dir.join(STATE_FILE))
     }
 
     pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
-        write_private(&dir.join(MEMORY_FILE), &serde_json::to_vec_pretty(self)?)
+        write_private(&dir.join(STATE_FILE), &serde_json::to_vec_pretty(self)?)
     }
 
     /// Where portable jobs get their directories.
@@ -121,15 +124,15 @@ pub fn state_dir(home: &Path, site: &SiteName) -> PathBuf {
     home.join(AGENTS_DIR).join(site.as_str())
 }
 
-/// Those of the last start, if the site has been served from `home`.
+/// The options of the last start, if the site has been served from `home`.
 pub fn remembered_options(home: &Path, site: &SiteName) -> anyhow::Result<Option<Options>> {
-    Ok(Memory::of(&state_dir(home, site))?.map(|memory| memory.options))
+    Ok(AgentState::of(&state_dir(home, site))?.map(|state| state.options))
 }
 
 /// The sites that have been served from `home`, each with the options of its last start.
 pub fn remembered_sites(home: &Path) -> anyhow::Result<Vec<(SiteName, Options)>> {
-    Ok(Memory::all(home)?
+    Ok(AgentState::all(home)?
         .into_iter()
-        .map(|memory| (memory.site, memory.options))
+        .map(|state| (state.site, state.options))
         .collect())
 }

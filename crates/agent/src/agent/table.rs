@@ -1,159 +1,109 @@
-//! The attempts in hand, and which of them to look at next. A few workers serve any number of attempts,
-//! since login nodes limit a user's threads.
+//! The core's agent behind a lock, with each attempt's files. A few workers serve any number of
+//! attempts, since login nodes limit a user's threads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use feira_api::clock;
-use feira_core::model::engine::EngineJob;
-use feira_core::{AttemptId, Instant};
+use feira_core::AttemptId;
+use feira_core::agent::Agent as CoreAgent;
+use feira_core::agent::attempt::Attempt;
 
-use crate::agent::attempt::Attempt;
+use crate::agent::effects::AttemptFiles;
 
-#[derive(Default)]
+/// The attempts in hand, shared between the agent's threads.
 pub struct Table {
     rows: Mutex<Rows>,
+    /// Tells a worker that an attempt may be due sooner than it waits for.
     changed: Condvar,
 }
 
-/// What has come in for an attempt since it was last looked at.
-#[derive(Default)]
-pub struct Mail {
-    pub cancel: bool,
-    pub recall: bool,
-    pub listing: Option<(Vec<EngineJob>, Instant)>,
-}
-
-#[derive(Default)]
 struct Rows {
-    by_id: BTreeMap<AttemptId, Row>,
-    /// Those that no worker has.
-    by_time: BTreeSet<(Instant, AttemptId)>,
-}
-
-struct Row {
-    token: String,
-    /// Absent while a worker has it.
-    attempt: Option<Attempt>,
-    due: Instant,
-    mail: Mail,
+    core: CoreAgent,
+    /// The name of each attempt's directory and engine job.
+    labels: BTreeMap<AttemptId, String>,
+    /// The files of the attempts that no worker has.
+    files: BTreeMap<AttemptId, AttemptFiles>,
 }
 
 impl Table {
-    pub fn insert(&self, attempt: Attempt) {
-        let (id, due) = (attempt.id(), clock::now());
-        let mut rows = self.lock();
-        rows.by_id.insert(
-            id,
-            Row {
-                token: attempt.token(),
-                attempt: Some(attempt),
-                due,
-                mail: Mail::default(),
-            },
-        );
-        rows.by_time.insert((due, id));
+    pub fn new(core: CoreAgent) -> Self {
+        let rows = Rows {
+            core,
+            labels: BTreeMap::new(),
+            files: BTreeMap::new(),
+        };
+        Self {
+            rows: Mutex::new(rows),
+            changed: Condvar::new(),
+        }
+    }
+
+    pub fn read<T>(&self, question: impl FnOnce(&CoreAgent) -> T) -> T {
+        question(&self.lock().core)
+    }
+
+    /// Gives the state machine an input, and has what that makes due looked at.
+    pub fn tell(&self, input: impl FnOnce(&mut CoreAgent)) {
+        input(&mut self.lock().core);
         self.changed.notify_one();
     }
 
-    pub fn holds(&self, id: AttemptId) -> bool {
-        self.lock().by_id.contains_key(&id)
+    /// Keeps the files of an attempt that `take_in_hand` gives to the state machine.
+    pub fn insert(
+        &self,
+        id: AttemptId,
+        files: AttemptFiles,
+        take_in_hand: impl FnOnce(&mut CoreAgent),
+    ) {
+        let mut rows = self.lock();
+        take_in_hand(&mut rows.core);
+        rows.labels.insert(id, files.label());
+        rows.files.insert(id, files);
+        self.changed.notify_one();
     }
 
-    /// The attempts in hand, those of them that are being cancelled, and those that are to be given back.
-    pub fn ids(&self) -> [Vec<AttemptId>; 3] {
+    pub fn labels(&self) -> BTreeMap<String, AttemptId> {
         let rows = self.lock();
-        let those = |is_one: fn(&Mail) -> bool| {
-            rows.by_id
-                .iter()
-                .filter(|(_, row)| is_one(&row.mail))
-                .map(|(id, _)| *id)
-                .collect()
-        };
-        [
-            those(|_| true),
-            those(|mail| mail.cancel),
-            those(|mail| mail.recall),
-        ]
-    }
-
-    pub fn is_settled(&self) -> bool {
-        self.lock().by_id.values().all(|row| {
-            let Mail {
-                cancel,
-                recall,
-                listing,
-            } = &row.mail;
-            !cancel
-                && !recall
-                && listing.is_none()
-                && row.attempt.as_ref().is_some_and(Attempt::is_settled)
-        })
-    }
-
-    pub fn tokens(&self) -> BTreeMap<String, AttemptId> {
-        self.lock()
-            .by_id
+        rows.labels
             .iter()
-            .map(|(id, row)| (row.token.clone(), *id))
+            .map(|(id, label)| (label.clone(), *id))
             .collect()
     }
 
-    /// Leaves mail for an attempt, if it is in hand, and has it looked at now.
-    pub fn post(&self, id: AttemptId, write: impl FnOnce(&mut Mail)) {
-        let rows = &mut *self.lock();
-        let Some(row) = rows.by_id.get_mut(&id) else {
-            return;
-        };
-        write(&mut row.mail);
-        let was = std::mem::take(&mut row.due);
-        if rows.by_time.remove(&(was, id)) {
-            rows.by_time.insert((row.due, id));
-            self.changed.notify_one();
-        }
+    pub fn label_of(&self, id: AttemptId) -> Option<String> {
+        self.lock().labels.get(&id).cloned()
     }
 
     /// Waits for an attempt to fall due.
-    pub fn take(&self) -> (Attempt, Mail) {
+    pub fn take(&self) -> (Box<Attempt>, AttemptFiles) {
         let mut rows = self.lock();
         loop {
-            let (now, due) = (
-                clock::now(),
-                rows.by_time.first().map_or(Instant::NEVER, |(due, _)| *due),
-            );
-            if due > now {
-                rows = self
-                    .changed
-                    .wait_timeout(rows, (due - now).into())
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .0;
-            } else if let Some((_, id)) = rows.by_time.pop_first()
-                && let Some(row) = rows.by_id.get_mut(&id)
-                && let Some(attempt) = row.attempt.take()
-            {
-                row.due = Instant::NEVER;
+            let now = clock::now();
+            if let Some(attempt) = rows.core.take_due(now) {
+                let files = rows
+                    .files
+                    .remove(&attempt.id())
+                    .expect("an attempt at rest has its files");
                 // Another worker must now watch for the next one.
                 self.changed.notify_one();
-                return (
-                    attempt,
-                    Mail {
-                        listing: row.mail.listing.take(),
-                        ..row.mail
-                    },
-                );
+                return (attempt, files);
             }
+            let pause = rows.core.wake_at() - now;
+            (rows, _) = self
+                .changed
+                .wait_timeout(rows, pause.into())
+                .unwrap_or_else(PoisonError::into_inner);
         }
     }
 
-    /// Takes an attempt back until `due`, or for good if there is none.
-    pub fn put_back(&self, attempt: Attempt, due: Option<Instant>) {
-        let (id, rows) = (attempt.id(), &mut *self.lock());
-        match rows.by_id.get_mut(&id).zip(due) {
-            Some((row, due)) => {
-                (row.due, row.attempt) = (row.due.min(due), Some(attempt));
-                rows.by_time.insert((row.due, id));
-            }
-            None => drop(rows.by_id.remove(&id)),
+    pub fn put_back(&self, attempt: Box<Attempt>, files: AttemptFiles) {
+        let (id, mut rows) = (attempt.id(), self.lock());
+        rows.core.put_back(attempt);
+        if rows.core.holds(id) {
+            rows.files.insert(id, files);
+        } else {
+            rows.labels.remove(&id);
         }
     }
 

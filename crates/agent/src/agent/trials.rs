@@ -2,12 +2,11 @@
 
 use std::sync::mpsc::Receiver;
 
-use feira_api::wire::{Done, Tried};
+use feira_api::wire::{Done, Trial, Tried};
 use feira_core::model::order::Order;
-use feira_core::model::trial::{Trial, TrialAnswer, TrialVerdict};
+use feira_core::model::trial::{TrialAnswer, TrialVerdict};
 
 use super::Agent;
-use crate::options::objection;
 
 /// The most trials that wait for their turn. One that finds no room goes unanswered.
 pub const WAITING_TRIALS: usize = 128;
@@ -29,7 +28,7 @@ impl Agent {
     }
 
     fn try_out(&self, order: &Order) -> TrialAnswer {
-        match objection(&self.agent_policy, order) {
+        match self.agent_policy.objection(order) {
             Some(words) => TrialAnswer {
                 sent: String::new(),
                 verdict: TrialVerdict::Refused { words },

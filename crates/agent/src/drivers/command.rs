@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Answer {
     pub success: bool,
     pub stdout: String,
-    /// On one line.
+    /// What it wrote to standard error, on one line.
     pub stderr: String,
 }
 

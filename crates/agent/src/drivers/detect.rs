@@ -13,7 +13,8 @@ const SUBMITTERS: [&str; 6] = [
     "pjsub",
     "llsubmit",
 ];
-/// Each with the batch system that sets it inside a job. Grid Engine's own id has too common a name.
+/// Each with the batch system that sets it inside a job. Grid Engine's own id has too common a
+/// name.
 const JOB_MARKS: [(&str, &str); 6] = [
     ("FEIRA_JOB_ID", "Feira"),
     ("SLURM_JOB_ID", "Slurm"),

@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, bail};
 use feira_api::clock;
-use feira_core::agent::follow::Patience;
 use feira_core::model::engine::{EngineJob, Submitted};
 use feira_core::model::order::Order;
 use feira_core::model::trial::TrialAnswer;
@@ -18,10 +17,10 @@ use feira_core::{AttemptId, Instant, Span};
 use feira_formats::gridengine::{self, Cell, Environment, Job, Listings, Queues, qsub, states};
 
 use super::command::is_on_the_path;
-use super::qsub::{Client, PATIENCE, Submission};
+use super::qsub::{Client, Submission};
 use super::{Driver, Launch, Survey};
 use crate::Options;
-use crate::files::spool::read_part;
+use crate::files::disk::read_part;
 
 const PROGRAMS: [&str; 7] = [
     "qsub", "qstat", "qdel", "qhost", "qconf", "qselect", "qrstat",
@@ -193,19 +192,20 @@ impl Driver for GridEngine {
         }
     }
 
-    fn cancel(&self, token: &str) -> anyhow::Result<()> {
+    fn cancel(&self, label: &str) -> anyhow::Result<()> {
         self.client
-            .read_any("qdel", &[token], &["does not exist", "already in deletion"])
+            .read_any("qdel", &[label], &["does not exist", "already in deletion"])
             .map(drop)
     }
 
-    /// From the file, since `qacct` reads all of it for each job.
-    fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
+    /// The accounting records of these attempts. They are read from the file, since `qacct` reads
+    /// all of it for each job.
+    fn account(&self, labels: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
         let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
         let is_wanted = |line: &&str| {
             line.split(':')
                 .nth(4)
-                .is_some_and(|name| tokens.iter().any(|it| it == name))
+                .is_some_and(|name| labels.iter().any(|it| it == name))
         };
         for (record, job) in tail("accounting")?
             .lines()
@@ -243,14 +243,6 @@ impl Driver for GridEngine {
         };
         Ok(records.filter(within).map(Record::shortened).collect())
     }
-
-    fn patience(&self) -> Patience {
-        PATIENCE
-    }
-
-    fn longest_pause(&self) -> Span {
-        Span::SECOND
-    }
 }
 
 /// A file that the cell shares with its clients. The default root is Debian's.
@@ -273,7 +265,7 @@ fn tail(name: &str) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// From the first line that starts after `offset`, or from the very start.
+/// The records from the first line that starts after `offset`, or from the very start.
 fn records_from(mut file: &File, offset: u64) -> io::Result<impl Iterator<Item = Record>> {
     file.seek(SeekFrom::Start(offset))?;
     let lines = BufReader::new(file)

@@ -1,4 +1,5 @@
-//! An HTCondor pool as a site, through the command-line programs of an access point and with a plain user's rights.
+//! An HTCondor pool as a site, through the command-line programs of an access point and with a
+//! plain user's rights.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,7 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, bail};
 use feira_api::clock;
-use feira_core::agent::follow::Patience;
 use feira_core::model::engine::{EngineJob, Submitted};
 use feira_core::model::order::Order;
 use feira_core::model::trial::{TrialAnswer, TrialVerdict};
@@ -105,11 +105,11 @@ impl HtCondor {
     }
 
     /// Anybody can give a job the name of one of ours.
-    fn ours(&self, tokens: &str) -> String {
+    fn ours(&self, labels: &str) -> String {
         format!(
             "Owner == {} && stringListMember(JobBatchName, {})",
             quoted(self.user),
-            quoted(tokens)
+            quoted(labels)
         )
     }
 
@@ -135,7 +135,7 @@ impl HtCondor {
         }
         let description = Description {
             order: launch.order,
-            token: launch.token,
+            label: launch.label,
             command: &command,
             site_commands: &self.engine_args,
             transfer: travels.then_some(Transfer {
@@ -176,7 +176,7 @@ impl Driver for HtCondor {
         let schedule = pool.schedule(attempt_of, clock::now());
         Ok(Survey {
             nodes: pool.observations(&schedule, crate::machine::utc_offset_s()),
-            jobs: by_token(jobs.iter().filter(|job| attempt_of(job).is_some())),
+            jobs: by_label(jobs.iter().filter(|job| attempt_of(job).is_some())),
             schedule,
             ..Survey::default()
         })
@@ -190,7 +190,7 @@ impl Driver for HtCondor {
         let command = ["feira", "runner"].map(str::to_owned);
         let description = Description {
             order,
-            token: "feira",
+            label: "feira",
             command: &command,
             site_commands: &self.engine_args,
             transfer: None,
@@ -225,8 +225,8 @@ impl Driver for HtCondor {
         }
     }
 
-    fn cancel(&self, token: &str) -> anyhow::Result<()> {
-        let ours = self.ours(token);
+    fn cancel(&self, label: &str) -> anyhow::Result<()> {
+        let ours = self.ours(label);
         let Err(error) = read(program(&self.env, "condor_rm").args(["-constraint", &ours])) else {
             return Ok(());
         };
@@ -236,14 +236,14 @@ impl Driver for HtCondor {
         if left.is_empty() { Ok(()) } else { Err(error) }
     }
 
-    fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
+    fn account(&self, labels: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
         let arguments = [
             "-scanlimit",
             SEARCHED,
             "-constraint",
-            &self.ours(&tokens.join(",")),
+            &self.ours(&labels.join(",")),
         ];
-        Ok(by_token(
+        Ok(by_label(
             self.list("condor_history", JOB_ATTRIBUTES, &arguments)?
                 .iter(),
         ))
@@ -278,21 +278,9 @@ impl Driver for HtCondor {
         }
         Ok(records)
     }
-
-    fn patience(&self) -> Patience {
-        // NFS may keep a directory's listing for a minute.
-        Patience {
-            arrival: Span::from_secs(10),
-            files: Span::MINUTE,
-        }
-    }
-
-    fn longest_pause(&self) -> Span {
-        Span::SECOND
-    }
 }
 
-/// Of the job in which this process runs.
+/// The id of the job in which this process runs.
 pub fn own_job_id() -> Option<String> {
     own_ad("_CONDOR_JOB_AD")?.job_id()
 }
@@ -314,7 +302,7 @@ fn program(env: &BTreeMap<String, String>, name: &str) -> Command {
     command
 }
 
-fn by_token<'a>(ads: impl Iterator<Item = &'a Ad>) -> BTreeMap<String, Vec<EngineJob>> {
+fn by_label<'a>(ads: impl Iterator<Item = &'a Ad>) -> BTreeMap<String, Vec<EngineJob>> {
     let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
     for ad in ads {
         jobs.entry(ad.text("JobBatchName").to_owned())

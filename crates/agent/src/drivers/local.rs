@@ -29,9 +29,9 @@ const LOCK_FILE: &str = "alive";
 
 pub struct Local {
     inventory: Inventory,
-    /// Those that jobs may get. None on a machine that has no GPU at all.
+    /// The GPUs that jobs may get. None on a machine that has no GPU at all.
     gpus: Option<Vec<Gpu>>,
-    /// The directories of the attempts that may have a runner, by token.
+    /// The directories of the attempts that may have a runner, by label.
     dirs: Mutex<BTreeMap<String, PathBuf>>,
 }
 
@@ -70,7 +70,8 @@ impl Local {
         }
     }
 
-    /// Gives an attempt GPUs that no living runner has. Its directory keeps them, for any later agent to see.
+    /// Gives an attempt GPUs that no living runner has. Its directory keeps them, for any later
+    /// agent to see.
     fn give_gpus(&self, launch: &Launch<'_>) -> io::Result<Option<Vec<Gpu>>> {
         let Some(mut free) = self.gpus.clone() else {
             return Ok(None);
@@ -94,7 +95,7 @@ impl Local {
             dir: launch.dir.to_owned(),
         }
         .write_gpus(given)?;
-        dirs.insert(launch.token.to_owned(), launch.dir.to_owned());
+        dirs.insert(launch.label.to_owned(), launch.dir.to_owned());
         Ok(Some(given.to_vec()))
     }
 
@@ -113,12 +114,12 @@ impl Driver for Local {
         dirs.retain(|_, dir| is_alive(dir));
         let living = dirs
             .iter()
-            .filter(|(token, _)| ours.contains_key(*token))
-            .map(|(token, dir)| {
+            .filter(|(label, _)| ours.contains_key(*label))
+            .map(|(label, dir)| {
                 let id = runner_of(dir)
                     .map(|pid| pid.as_raw_pid().to_string())
                     .unwrap_or_default();
-                (token.clone(), vec![EngineJob::new(id, EngineState::Active)])
+                (label.clone(), vec![EngineJob::new(id, EngineState::Active)])
             });
         let schedule = Schedule {
             taken_at: clock::now(),
@@ -155,7 +156,7 @@ impl Driver for Local {
         };
         match start() {
             Ok(mut child) => {
-                self.adopt(launch.token, launch.dir);
+                self.adopt(launch.label, launch.dir);
                 let id = child.id().to_string();
                 let wait =
                     move || (launch.on_exit)(child.wait().is_ok_and(|status| status.success()));
@@ -169,11 +170,11 @@ impl Driver for Local {
         }
     }
 
-    fn cancel(&self, token: &str) -> anyhow::Result<()> {
-        let dir = self.dirs().get(token).cloned();
+    fn cancel(&self, label: &str) -> anyhow::Result<()> {
+        let dir = self.dirs().get(label).cloned();
         match dir.filter(|dir| is_alive(dir)) {
             Some(dir) => drop(runner_of(&dir).map(|pid| kill_process(pid, Signal::TERM))),
-            None => kill_marked(token),
+            None => kill_marked(label),
         }
         Ok(())
     }
@@ -182,16 +183,12 @@ impl Driver for Local {
         Ok(BTreeMap::new())
     }
 
-    fn adopt(&self, token: &str, dir: &Path) {
-        self.dirs().insert(token.to_owned(), dir.to_owned());
+    fn adopt(&self, label: &str, dir: &Path) {
+        self.dirs().insert(label.to_owned(), dir.to_owned());
     }
 
     fn patience(&self) -> Patience {
-        Patience::default()
-    }
-
-    fn longest_pause(&self) -> Span {
-        Span::from_millis(200)
+        Patience::LOCAL
     }
 }
 

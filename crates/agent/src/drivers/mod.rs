@@ -35,15 +35,18 @@ pub trait Driver: Send + Sync {
     /// What the machine or the cluster calls itself.
     fn name(&self) -> anyhow::Result<String>;
 
-    /// One listing of the whole site. `ours` gives the attempt of each token that the agent has in hand.
+    /// One listing of the whole site. `ours` gives the attempt of each label that the agent has in
+    /// hand.
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey>;
 
-    /// The engine's jobs of the agent's own user, by name, where that is far less work for it than a survey.
+    /// The engine's jobs of the agent's own user, by name, where that is far less work for it than
+    /// a survey.
     fn own_jobs(&self) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
         Ok(BTreeMap::new())
     }
 
-    /// What the engine would be given for an order, and whether it would take it if it can be asked. Nothing runs.
+    /// What the engine would be given for an order, and whether it would take it if it can be
+    /// asked. Nothing runs.
     fn try_out(&self, _order: &Order) -> TrialAnswer {
         TrialAnswer {
             sent: String::new(),
@@ -66,8 +69,8 @@ pub trait Driver: Send + Sync {
     /// Hands an attempt to the engine.
     fn submit(&self, launch: Launch<'_>) -> Submitted;
 
-    /// Stops every engine job that carries `token`. It is no error if there is none.
-    fn cancel(&self, token: &str) -> anyhow::Result<()>;
+    /// Stops every engine job that carries `label`. It is no error if there is none.
+    fn cancel(&self, label: &str) -> anyhow::Result<()>;
 
     /// Fails unless the agent may have the engine reserve machines.
     fn check_reserving(&self) -> anyhow::Result<()> {
@@ -76,13 +79,14 @@ pub trait Driver: Send + Sync {
         )
     }
 
-    /// Deletes the reservation that was made for the attempt of this token.
-    fn release(&self, _token: &str) -> anyhow::Result<()> {
+    /// Deletes the reservation that was made for the attempt of this label.
+    fn release(&self, _label: &str) -> anyhow::Result<()> {
         Ok(())
     }
 
-    /// What accounting says of jobs that have left the queue, by token, in one call. It may lag or be off.
-    fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>>;
+    /// What accounting says of jobs that have left the queue, by label, in one call. It may lag or
+    /// be off.
+    fn account(&self, labels: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>>;
 
     /// Everybody's jobs that waited or ran in a period, as far as the engine keeps and shows them.
     fn history(&self, _period: Period) -> anyhow::Result<Vec<Record>> {
@@ -90,19 +94,19 @@ pub trait Driver: Send + Sync {
     }
 
     /// Tells the driver of an attempt that an earlier agent may have submitted.
-    fn adopt(&self, _token: &str, _dir: &Path) {}
+    fn adopt(&self, _label: &str, _dir: &Path) {}
 
-    fn patience(&self) -> Patience;
-
-    /// The longest pause between looks at an attempt's files.
-    fn longest_pause(&self) -> Span;
+    /// How far the engine's news can lag.
+    fn patience(&self) -> Patience {
+        Patience::CLUSTER
+    }
 }
 
 /// What one poll of an engine found.
 #[derive(Debug, Default)]
 pub struct Survey {
     pub schedule: Schedule,
-    /// The engine's jobs for each of our tokens. A repeated submission can give a token several.
+    /// The engine's jobs for each of our labels. A repeated submission can give a label several.
     pub jobs: BTreeMap<String, Vec<EngineJob>>,
     /// The names of all that the engine has.
     pub reservations: Vec<String>,
@@ -112,17 +116,19 @@ pub struct Survey {
 
 /// An attempt that is ready for its engine.
 pub struct Launch<'a> {
-    /// Unique to the attempt, written down before any submission, and fit to be an engine job's name.
-    pub token: &'a str,
+    /// Unique to the attempt, written down before any submission, and fit to be an engine job's
+    /// name.
+    pub label: &'a str,
     pub order: &'a Order,
-    /// The attempt's own directory in the agent's state. The runner's own output goes to `runner.log` in it.
+    /// The attempt's own directory in the agent's state. The runner's own output goes to
+    /// `runner.log` in it.
     pub dir: &'a Path,
     /// The program and arguments that start the runner.
     pub runner: &'a [OsString],
     pub env: &'a BTreeMap<String, String>,
     /// Where the tasks run, if the engine may be told.
     pub job_dir: Option<&'a Path>,
-    /// Of a job that runs in place.
+    /// Where the job was submitted, if it runs in place.
     pub origin: Option<&'a Origin>,
     /// A driver that sees the runner exit calls this, with whether it exited by itself.
     pub on_exit: Box<dyn FnOnce(bool) + Send>,
@@ -172,11 +178,12 @@ pub(crate) fn own_machine(engine: Engine) -> Option<String> {
     match engine {
         Engine::Slurm => std::env::var("SLURMD_NODENAME").ok(),
         Engine::HtCondor => htcondor::own_slot(),
-        _ => None,
+        Engine::Local | Engine::GridEngine | Engine::Pbs => None,
     }
 }
 
-/// The site's environment: this process's, without Feira's own variables and those of an enclosing job.
+/// The site's environment: this process's, without Feira's own variables and those of an enclosing
+/// job.
 pub fn environment() -> BTreeMap<String, String> {
     let texts = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));

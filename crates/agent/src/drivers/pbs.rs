@@ -1,11 +1,11 @@
-//! An OpenPBS or PBS Professional server as a site, through its command-line programs and with a plain user's rights.
+//! An OpenPBS or PBS Professional server as a site, through its command-line programs and with a
+//! plain user's rights.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use feira_api::clock;
-use feira_core::agent::follow::Patience;
 use feira_core::model::engine::{EngineJob, Submitted};
 use feira_core::model::order::Order;
 use feira_core::model::trial::TrialAnswer;
@@ -15,7 +15,7 @@ use feira_core::{AttemptId, Span};
 use feira_formats::pbs::{Listings, Object, qsub, states};
 
 use super::command::is_on_the_path;
-use super::qsub::{Client, PATIENCE, Submission};
+use super::qsub::{Client, Submission};
 use super::{Driver, Launch, Survey};
 use crate::Options;
 
@@ -137,7 +137,8 @@ impl Driver for Pbs {
                 };
             }
         };
-        // The script writes `runner.log` itself, since PBS would copy it there only after the job's end.
+        // The script writes `runner.log` itself, since PBS would copy it there only after the job's
+        // end.
         let fixed = &["-j", "oe", "-o", "/dev/null"];
         self.client.submit(
             &launch,
@@ -150,17 +151,17 @@ impl Driver for Pbs {
         )
     }
 
-    fn cancel(&self, token: &str) -> anyhow::Result<()> {
+    fn cancel(&self, label: &str) -> anyhow::Result<()> {
         let listed = self
             .client
-            .read("qselect", &["-N", token, "-u", self.client.user])?;
+            .read("qselect", &["-N", label, "-u", self.client.user])?;
         match &Vec::from_iter(listed.split_whitespace())[..] {
             [] => Ok(()),
             ids => self.client.read_any("qdel", ids, &GONE).map(drop),
         }
     }
 
-    fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
+    fn account(&self, labels: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
         let lately = format!("-tm.ge.{}", states::stamp(clock::now() - Span::DAY));
         let listed = self.finished(&["-u", self.client.user, &lately])?;
         let ids = Vec::from_iter(listed.split_whitespace().rev().take(IDS_PER_CALL));
@@ -168,7 +169,7 @@ impl Driver for Pbs {
         for job in self
             .details(&ids)?
             .iter()
-            .filter(|job| tokens.iter().any(|token| token == job.job_name()))
+            .filter(|job| labels.iter().any(|label| label == job.job_name()))
         {
             jobs.entry(job.job_name().to_owned())
                 .or_default()
@@ -190,13 +191,5 @@ impl Driver for Pbs {
             );
         }
         Ok(records)
-    }
-
-    fn patience(&self) -> Patience {
-        PATIENCE
-    }
-
-    fn longest_pause(&self) -> Span {
-        Span::SECOND
     }
 }

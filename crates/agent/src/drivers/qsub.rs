@@ -1,4 +1,5 @@
-//! What the drivers of Grid Engine and PBS share: calling their programs, and handing a script to `qsub`.
+//! What the drivers of Grid Engine and PBS share: calling their programs, and handing a script to
+//! `qsub`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -7,8 +8,6 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, bail};
-use feira_core::Span;
-use feira_core::agent::follow::Patience;
 use feira_core::model::engine::Submitted;
 use feira_core::model::order::Order;
 use feira_core::model::schedule::Inventory;
@@ -18,12 +17,6 @@ use feira_formats::qsub;
 use super::command::{call, is_on_the_path, read};
 use super::{Driver, Launch, user_name};
 use crate::Options;
-
-/// NFS may keep a directory's listing for a minute.
-pub const PATIENCE: Patience = Patience {
-    arrival: Span::from_secs(10),
-    files: Span::MINUTE,
-};
 
 pub struct Client {
     env: BTreeMap<String, String>,
@@ -82,7 +75,8 @@ impl Client {
         read(self.program(name).args(arguments))
     }
 
-    /// For a program that fails, in words that hold one of `harmless`, when there is nothing to list or to do.
+    /// Runs a program that fails when there is nothing to list or to do. A failure that holds one
+    /// of `harmless` is taken for that.
     pub fn read_any(
         &self,
         name: &str,
@@ -109,7 +103,7 @@ impl Client {
             .unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(inventory.clone()));
     }
 
-    /// That of the last poll, or of a poll now if there has been none.
+    /// The inventory of the last poll, or of a poll now if there has been none.
     pub fn inventory(&self, driver: &dyn Driver) -> anyhow::Result<Arc<Inventory>> {
         let known = self
             .inventory
@@ -141,7 +135,8 @@ impl Client {
         }
     }
 
-    /// There is no `-V`, since both engines show a job's variables to others. The runner has the site's in its spec.
+    /// There is no `-V`, since both engines show a job's variables to others. The runner has the
+    /// site's in its spec.
     pub fn submit(&self, launch: &Launch<'_>, submission: Submission) -> Submitted {
         let quoted = |word: &OsStr| Some(shlex::try_quote(word.to_str()?).ok()?.into_owned());
         let runner: Option<Vec<_>> = launch.runner.iter().map(|word| quoted(word)).collect();
@@ -158,7 +153,7 @@ impl Client {
             .args(submission.request)
             .args(qsub::engine_arguments(&self.engine_args, launch.order));
         command
-            .args(["-N", launch.token, "-r", "n", "-S", "/bin/sh"])
+            .args(["-N", launch.label, "-r", "n", "-S", "/bin/sh"])
             .args(submission.fixed);
         match call(&mut command, &script) {
             Ok(answer) => (submission.outcome)(answer.success, &answer.stdout, &answer.stderr),

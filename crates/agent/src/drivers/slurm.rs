@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, bail};
 use feira_api::clock;
 use feira_api::token::random_hex;
-use feira_core::agent::follow::Patience;
 use feira_core::model::engine::{EngineJob, Submitted};
 use feira_core::model::order::{Order, Reserve};
 use feira_core::model::request::Origin;
@@ -107,8 +106,9 @@ impl Slurm {
         is_chosen() || config_path().is_some() && is_on_the_path("sbatch")
     }
 
-    /// Whether `sbatch` is here, and may find its configuration by itself: in DNS, or where it was built to look.
-    /// A distribution's client beside a controller that has none has been installed and never set up.
+    /// Whether `sbatch` is here, and may find its configuration by itself: in DNS, or where it was
+    /// built to look. A distribution's client beside a controller that has none has been installed
+    /// and never set up.
     pub fn may_be_configless() -> bool {
         let is_packaged = |path: &Path| {
             path.canonicalize()
@@ -193,7 +193,8 @@ impl Slurm {
         }))))
     }
 
-    /// It is no fault if it is there from an earlier try. Slurm deletes one that stands unused for five minutes.
+    /// It is no fault if it is there from an earlier try. Slurm deletes one that stands unused for
+    /// five minutes.
     fn reserve(&self, name: &str, nodes: &str, after: Span, length: Span) -> anyhow::Result<()> {
         let mut command = self.program("scontrol");
         command.args([
@@ -214,7 +215,8 @@ impl Slurm {
             .map(drop)
     }
 
-    /// A centre may close these listings to users. Jobs are then judged as under the agent's usual account.
+    /// A centre may close these listings to users. Jobs are then judged as under the agent's usual
+    /// account.
     fn accounts(&self, config: &Config) -> Accounts {
         let Some(user) = user_name().filter(|_| config.enforces_limits()) else {
             return Accounts::default();
@@ -274,7 +276,8 @@ impl Slurm {
         jobs
     }
 
-    /// What Slurm is asked for an order. The cluster's name is looked up only for a job that names a cluster.
+    /// What Slurm is asked for an order. The cluster's name is looked up only for a job that names
+    /// a cluster.
     fn arguments(&self, order: &Order) -> Result<Vec<String>, Submitted> {
         let cluster = match sbatch::clusters(
             &[&order.slurm_options[..], &order.settings.engine_args].concat(),
@@ -295,8 +298,9 @@ impl Slurm {
         command
     }
 
-    /// `sbatch` as the submitter would have called it, so that Slurm hands the job what it takes from its caller.
-    /// The site's variables fill in, since `sbatch` may need them. The runner takes those out again.
+    /// `sbatch` as the submitter would have called it, so that Slurm hands the job what it takes
+    /// from its caller. The site's variables fill in, since `sbatch` may need them. The runner
+    /// takes those out again.
     fn sbatch_as_submitter(&self, launch: &Launch<'_>, origin: &Origin) -> Command {
         let mut command = Command::new(&launch.runner[0]);
         command
@@ -306,7 +310,8 @@ impl Slurm {
             .arg(real("sbatch").get_program());
         command.env_clear().envs(&self.env);
         if let Some(env) = &origin.env {
-            // The variables that set options are among the order's arguments by now, and Feira's own would mislead the runner.
+            // The variables that set options are among the order's arguments by now, and Feira's
+            // own would mislead the runner.
             let is_for_sbatch = |name: &str| {
                 !(slurm::is_of_the_site(name)
                     || Sbatch::is_set_by(name)
@@ -320,7 +325,8 @@ impl Slurm {
         command
     }
 
-    /// The argument that puts an attempt in the reservation made for it. The broker watches one that has got none.
+    /// The argument that puts an attempt in the reservation made for it. The broker watches one
+    /// that has got none.
     fn reservation_for(&self, launch: &Launch<'_>) -> Option<String> {
         let Reserve {
             machines,
@@ -332,7 +338,7 @@ impl Slurm {
             format!("Nodes={}", machines.join(",")),
         );
         let made = self.reserve(
-            launch.token,
+            launch.label,
             &nodes,
             start - clock::now(),
             (*end_at - start).max(launch.order.limit),
@@ -344,7 +350,7 @@ impl Slurm {
             )
         });
         made.ok()
-            .map(|()| format!("--reservation={}", launch.token))
+            .map(|()| format!("--reservation={}", launch.label))
     }
 }
 
@@ -438,7 +444,8 @@ impl Driver for Slurm {
         TrialAnswer { sent, verdict }
     }
 
-    /// By the settings that are at hand, so that an order never waits for Slurm.
+    /// Slurm's `KillWait`, by the settings that are at hand, so that an order never waits for
+    /// Slurm.
     fn kill_wait(&self) -> Option<Span> {
         let settings = self
             .settings
@@ -460,7 +467,7 @@ impl Driver for Slurm {
         arguments.extend(sbatch::exclusion(launch.order, &self.engine_args));
         let log = sbatch::literal_path(&to_text(launch.dir.join("runner.log")));
         arguments.extend([
-            format!("--job-name={}", launch.token),
+            format!("--job-name={}", launch.label),
             format!("--output={log}"),
             format!("--error={log}"),
         ]);
@@ -489,10 +496,10 @@ impl Driver for Slurm {
         }
     }
 
-    fn cancel(&self, token: &str) -> anyhow::Result<()> {
+    fn cancel(&self, label: &str) -> anyhow::Result<()> {
         read(self.program("scancel").args([
             "--quiet",
-            &format!("--name={token}"),
+            &format!("--name={label}"),
             &format!("--user={}", self.uid),
         ]))
         .map(drop)
@@ -508,15 +515,15 @@ impl Driver for Slurm {
         )
     }
 
-    fn release(&self, token: &str) -> anyhow::Result<()> {
+    fn release(&self, label: &str) -> anyhow::Result<()> {
         read(
             self.program("scontrol")
-                .args(["delete", &format!("ReservationName={token}")]),
+                .args(["delete", &format!("ReservationName={label}")]),
         )
         .map(drop)
     }
 
-    fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
+    fn account(&self, labels: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
         let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
         if self.settings()?.config.has_accounting() {
             let mut command = self.sacct();
@@ -528,7 +535,7 @@ impl Driver for Slurm {
             ]);
             command.args([
                 format!("--uid={}", self.uid),
-                format!("--name={}", tokens.join(",")),
+                format!("--name={}", labels.join(",")),
             ]);
             for (name, job) in states::accounted(&read(&mut command)?) {
                 jobs.entry(name.to_owned()).or_default().push(job);
@@ -563,18 +570,6 @@ impl Driver for Slurm {
             })?;
         }
         Ok(records)
-    }
-
-    fn patience(&self) -> Patience {
-        // NFS may keep a directory's listing for a minute.
-        Patience {
-            arrival: Span::from_secs(10),
-            files: Span::MINUTE,
-        }
-    }
-
-    fn longest_pause(&self) -> Span {
-        Span::SECOND
     }
 }
 

@@ -1,6 +1,9 @@
-//! A full disk, which is waited out, since it says nothing of the job.
+//! Files that another process is writing, and a full disk, which is waited out since it says
+//! nothing of the job.
 
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub const PAUSE: Duration = Duration::from_millis(500);
@@ -30,4 +33,16 @@ pub fn with_room(write: impl Fn() -> anyhow::Result<()>) -> anyhow::Result<()> {
             written => return written,
         }
     }
+}
+
+/// Some bytes of a file, and none if it is not there yet.
+pub fn read_part(path: &Path, offset: u64, most: u64) -> io::Result<Vec<u8>> {
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        file => file?,
+    };
+    file.seek(SeekFrom::Start(offset))?;
+    let mut bytes = Vec::new();
+    file.take(most).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

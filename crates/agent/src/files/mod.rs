@@ -1,7 +1,12 @@
-//! An attempt's files: its spool, its inputs and outputs, and their way to a machine with no shared filesystem.
+//! An attempt's files: its spool, its inputs and outputs, the site's cache, and their way to a
+//! machine with no shared filesystem.
 
-pub mod archive;
-pub(crate) mod disk;
-pub(crate) mod spool;
-pub(crate) mod staging;
-pub(crate) mod travel;
+pub mod cache;
+pub mod contents;
+pub mod disk;
+pub mod outputs;
+pub mod results;
+pub mod spool;
+pub mod staging;
+pub mod travel;
+pub mod workspace;

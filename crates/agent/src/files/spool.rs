@@ -1,18 +1,22 @@
 //! An attempt's directory in the agent's state: all that passes between the agent and the runner.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use feira_api::wire::Stream;
+use feira_api::wire::{OrderFields, Stream};
+use feira_core::agent::effect::Claim;
 use feira_core::agent::follow::Trace;
 use feira_core::model::monitor::Usage;
-use feira_core::model::order::{Allocation, Order, TaskResult};
+use feira_core::model::order::Order;
 use feira_core::model::request::Payload;
 use feira_core::{SiteName, Span};
 use serde::{Deserialize, Serialize};
 
+use crate::files::disk::read_part;
+use crate::files::results::Results;
+use crate::files::workspace::Workspace;
 use crate::machine::gpus::Gpu;
 use crate::{Engine, IdleOnly};
 use feira_api::host::{read_json, write_private};
@@ -24,8 +28,8 @@ pub const USAGE_FILE: &str = "usage.json";
 pub const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// The id of the user and the group `nobody`.
 const NOBODY: u32 = 65534;
-/// A result is one line of this many bytes, so that the agent can go on from any of them.
-const RESULT_BYTES: usize = 24;
+pub const SKIP_FILE: &str = "skip.json";
+const STAGED_FILE: &str = "staged.json";
 
 pub struct Spool {
     pub dir: PathBuf,
@@ -34,14 +38,19 @@ pub struct Spool {
 /// All that the runner needs. It holds no token.
 #[derive(Serialize, Deserialize)]
 pub struct RunSpec {
+    #[serde(with = "OrderFields")]
     pub order: Order,
     pub payload: Payload,
+    /// The items of the order's tasks, if the job has any.
+    #[serde(default)]
+    pub items: Vec<String>,
     pub site: SiteName,
     pub engine: Engine,
-    /// Absent for a user whom the site trusts.
+    /// How the job is confined. Absent for a user whom the site trusts.
     pub stranger: Option<Stranger>,
-    /// For a portable job.
-    pub room: Option<Room>,
+    /// Where a portable job runs.
+    #[serde(rename = "room")]
+    pub workspace: Option<Workspace>,
     pub preludes: Vec<PathBuf>,
     /// How long the site lets a job live after SIGTERM, if its engine has a setting for that.
     #[serde(default)]
@@ -62,44 +71,23 @@ pub struct Stranger {
     pub hidden: Vec<PathBuf>,
 }
 
-/// A portable attempt's own place. The job writes in its two subdirectories, and cannot replace them.
-#[derive(Serialize, Deserialize)]
-pub struct Room(pub PathBuf);
-
-/// Who has the right to run the attempt.
-#[derive(Serialize, Deserialize)]
-pub struct Claim {
-    pub trace: Trace,
-    /// Of the runner. For the local driver it is the runner's process id.
-    pub engine_id: Option<String>,
-    /// How often the engine had requeued the job when this runner started. Set only where the engine may
-    /// requeue it again or name another cause for its end, and so has the last word.
-    #[serde(default)]
-    pub run: Option<u32>,
-    #[serde(default)]
-    pub given: Option<Allocation>,
-}
-
 impl RunSpec {
+    /// Where the script and the inputs go: a place that the job can read.
+    pub fn shelf<'a>(&'a self, spool: &'a Spool) -> &'a Path {
+        self.workspace
+            .as_ref()
+            .map_or(&spool.dir, |workspace| &workspace.0)
+    }
+
     /// The user and group id that the job takes, if not the agent's.
     pub fn account(&self) -> Option<u32> {
         (self.stranger.is_some() && rustix::process::geteuid().is_root()).then_some(NOBODY)
     }
 }
 
-impl Room {
-    pub fn files(&self) -> PathBuf {
-        self.0.join("files")
-    }
-
-    pub fn tmp(&self) -> PathBuf {
-        self.0.join("tmp")
-    }
-}
-
 impl Spool {
     /// The directory's name, which the engine's job carries too.
-    pub fn token(&self) -> String {
+    pub fn label(&self) -> String {
         self.dir
             .file_name()
             .unwrap_or_default()
@@ -112,17 +100,18 @@ impl Spool {
         write_private(&self.dir.join("brief.json"), &serde_json::to_vec(spec)?)
     }
 
-    /// None once the attempt has been cleared.
+    /// What is to be run, or None once the attempt has been cleared.
     pub fn spec(&self) -> anyhow::Result<Option<RunSpec>> {
         read_json(&self.dir.join("brief.json"))
     }
 
-    /// False if the claim was taken.
+    /// Claims the attempt, and says whether the claim was still free.
     pub fn take_claim(&self, claim: &Claim) -> anyhow::Result<bool> {
         self.create(CLAIM_FILE, claim)
     }
 
-    /// The same for a runner that its engine has started again. Each restart has a claim of its own.
+    /// The same for a runner that its engine has started again. Each restart has a claim of its
+    /// own.
     pub fn take_restart(&self, run: u32, claim: &Claim) -> anyhow::Result<bool> {
         self.create(&restart_file(run), claim)
     }
@@ -131,22 +120,22 @@ impl Spool {
         read_json(&self.dir.join(restart_file(run)))
     }
 
-    /// Removes what the last runner said of its end, which a restart makes void. Returns for how long the job had run.
+    /// Removes what the last runner said of its end, which a restart makes void. Returns for how
+    /// long the job had run.
     pub fn forget_end(&self) -> anyhow::Result<Span> {
         let cut_short = match self.end()? {
             Some(Trace::Stopped { cut_short, .. }) => cut_short,
             _ => Span::ZERO,
         };
         let used = self
-            .results(0)?
+            .results()
+            .read(0, usize::MAX)?
             .iter()
             .fold(cut_short, |sum, result| sum + result.used);
-        for path in [self.dir.join(END_FILE), self.results_path()]
-            .into_iter()
-            .filter(|path| path.exists())
-        {
-            fs::remove_file(path)?;
+        if self.dir.join(END_FILE).exists() {
+            fs::remove_file(self.dir.join(END_FILE))?;
         }
+        self.results().forget()?;
         Ok(used)
     }
 
@@ -187,26 +176,31 @@ impl Spool {
         fs::write(self.dir.join("gpus.json"), serde_json::to_vec(gpus)?)
     }
 
-    /// Those that the local driver has given it. None on a machine that has none.
+    /// The GPUs that the local driver has given the attempt. None on a machine that has none.
     pub fn gpus(&self) -> Option<Vec<Gpu>> {
         read_json(&self.dir.join("gpus.json")).ok()?
     }
 
-    pub fn results_path(&self) -> PathBuf {
-        self.dir.join("results")
+    pub fn results(&self) -> Results<'_> {
+        Results(&self.dir)
     }
 
-    /// The results after the first `skip`.
-    pub fn results(&self, skip: u32) -> io::Result<Vec<TaskResult>> {
-        let bytes = read_part(
-            &self.results_path(),
-            u64::from(skip) * RESULT_BYTES as u64,
-            u64::MAX,
-        )?;
-        Ok(bytes
-            .chunks_exact(RESULT_BYTES)
-            .map_while(read_result)
-            .collect())
+    pub fn is_staged(&self) -> bool {
+        self.dir.join(STAGED_FILE).exists()
+    }
+
+    pub fn mark_staged(&self) -> io::Result<()> {
+        fs::write(self.dir.join(STAGED_FILE), "{}")
+    }
+
+    pub fn write_skipped(&self, positions: &BTreeSet<u32>) -> anyhow::Result<()> {
+        write_private(&self.dir.join(SKIP_FILE), &serde_json::to_vec(positions)?)
+    }
+
+    /// Whether the task at a position has been cancelled.
+    pub fn is_skipped(&self, position: u32) -> bool {
+        let skipped = read_json::<BTreeSet<u32>>(&self.dir.join(SKIP_FILE));
+        skipped.is_ok_and(|skipped| skipped.is_some_and(|skipped| skipped.contains(&position)))
     }
 
     pub fn log_path(&self, stream: Stream) -> PathBuf {
@@ -223,7 +217,7 @@ impl Spool {
         [
             stdout,
             stderr,
-            self.results_path(),
+            self.results().path(),
             self.dir.join(USAGE_FILE),
             self.dir.join(END_FILE),
         ]
@@ -256,34 +250,4 @@ impl Spool {
 
 fn restart_file(run: u32) -> String {
     format!("claim-{run}.json")
-}
-
-pub fn result_line(result: TaskResult) -> String {
-    format!(
-        "{:03} {} {:017}\n",
-        result.exit_code,
-        u8::from(result.timed_out),
-        result.used.millis()
-    )
-}
-
-fn read_result(line: &[u8]) -> Option<TaskResult> {
-    let mut fields = str::from_utf8(line).ok()?.split_whitespace();
-    Some(TaskResult {
-        exit_code: fields.next()?.parse().ok()?,
-        timed_out: fields.next()? == "1",
-        used: Span::from_millis(fields.next()?.parse().ok()?),
-    })
-}
-
-/// Nothing if the file is not there yet.
-pub fn read_part(path: &Path, offset: u64, most: u64) -> io::Result<Vec<u8>> {
-    let mut file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        file => file?,
-    };
-    file.seek(SeekFrom::Start(offset))?;
-    let mut bytes = Vec::new();
-    file.take(most).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

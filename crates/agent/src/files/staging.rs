@@ -1,208 +1,198 @@
-//! A portable attempt's directory: filling it with inputs, packing its outputs, and removing it in time.
+//! An attempt's inputs at its site, from which each task gets a fresh directory.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Seek;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io;
+use std::os::unix::fs::{lchown, symlink};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
-use cap_std::ambient_authority;
-use cap_std::fs::Dir;
-use globset::{GlobBuilder, GlobSet};
+use anyhow::{Context, ensure};
+use feira_api::host::{read_json, write_private};
+use feira_core::files::tree;
+use feira_core::model::files::{FileEntry, FileKind, Inputs};
+use feira_files::entry::{finish_file, set_mode, under};
+use feira_formats::bytes::from_text;
 use walkdir::WalkDir;
 
-use crate::files::archive::{self, Packer};
-use crate::files::spool::{Room, RunSpec, Spool};
-use feira_api::host::{make_private_dir, read_json, write_private};
+use crate::files::contents::{Contents, is_intact, is_sealed, seal};
+use crate::files::spool::RunSpec;
+use crate::files::workspace::{Workspace, remove};
 
-const STAGED_FILE: &str = "staged.json";
-const SHARED_DIR: &str = "inputs";
-const SHARED_KEPT: Duration = Duration::from_secs(6 * 3600);
+pub const LIST_FILE: &str = "inputs.json";
+pub const CONTENTS_DIR: &str = "contents";
 
-/// The size and modification time of each input, by path.
-type Staged = BTreeMap<String, (u64, i64, i64)>;
-
-/// What a portable attempt returns.
-pub struct Outputs {
-    pub archive: Option<File>,
-    /// For the user, if something was left out.
-    pub note: Option<String>,
+/// The inputs of one attempt, in a directory that its runner can read.
+pub struct Staged {
+    pub inputs: Inputs,
+    pub contents: Contents,
+    /// The paths at which the shared data begins.
+    data_tops: Vec<String>,
 }
 
-/// Makes the room, and notes what is in it before the job runs. `inputs` is called if the job has any.
-pub fn fill(
-    spool: &Spool,
-    spec: &RunSpec,
-    room: &Room,
-    inputs: impl FnOnce() -> anyhow::Result<File>,
-) -> anyhow::Result<()> {
-    if spool.dir.join(STAGED_FILE).exists() {
-        return Ok(());
-    }
-    let files = room.files();
-    for (dir, mode) in [(&room.0, 0o755), (&files, 0o700), (&room.tmp(), 0o700)] {
-        fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
-        fs::set_permissions(dir, fs::Permissions::from_mode(mode))?;
-    }
-    if spec.payload.inputs.is_some() {
-        archive::unpack(inputs()?, &files, true)?;
-    }
-    let mut staged = Staged::new();
-    for entry in WalkDir::new(&room.0).min_depth(1) {
-        let entry = entry?;
-        if let Some(id) = spec.account() {
-            std::os::unix::fs::lchown(entry.path(), Some(id), Some(id))?;
-        }
-        if let Ok(name) = entry.path().strip_prefix(&files) {
-            staged.insert(
-                name.to_string_lossy().into_owned(),
-                stamp(&entry.path().symlink_metadata()?),
-            );
+impl Staged {
+    pub fn new(inputs: Inputs, shelf: &Path) -> Self {
+        Self {
+            data_tops: tree::tops(&inputs.data)
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
+            contents: Contents {
+                dir: shelf.join(CONTENTS_DIR),
+            },
+            inputs,
         }
     }
-    write_private(&spool.dir.join(STAGED_FILE), &serde_json::to_vec(&staged)?)
-}
 
-/// Where a site keeps the archive of inputs that all attempts of an array or a sweep share.
-pub fn shared_inputs(spec: &RunSpec) -> Option<PathBuf> {
-    let id = spec
-        .payload
-        .inputs
-        .as_ref()
-        .filter(|_| spec.order.array.is_some() || spec.order.lease.is_some())?;
-    Some(
-        spec.room
-            .as_ref()?
-            .0
-            .with_file_name(SHARED_DIR)
-            .join(blake3::hash(id.as_bytes()).to_hex().as_str()),
-    )
-}
-
-/// Removes those that no attempt has needed for some hours.
-pub fn drop_shared_inputs(work_dir: &Path) {
-    for entry in fs::read_dir(work_dir.join(SHARED_DIR))
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
-        if is_older(&entry.path(), SHARED_KEPT) {
-            fs::remove_file(entry.path()).ok();
-        }
-    }
-}
-
-pub fn is_older(path: &Path, age: Duration) -> bool {
-    path.metadata()
-        .and_then(|it| it.modified())
-        .is_ok_and(|at| at.elapsed().is_ok_and(|its| its > age))
-}
-
-/// The archive of an attempt's inputs. `download` fills it, unless the site has kept it from another attempt.
-pub fn inputs(
-    spec: &RunSpec,
-    room: &Room,
-    download: impl FnOnce(&mut File) -> anyhow::Result<()>,
-) -> anyhow::Result<File> {
-    let shared = shared_inputs(spec);
-    if let Some(kept) = shared.as_ref().and_then(|path| File::open(path).ok()) {
-        return Ok(kept.set_modified(SystemTime::now()).map(|()| kept)?);
-    }
-    let mut inputs = tempfile::NamedTempFile::new_in(&room.0)?;
-    download(inputs.as_file_mut())?;
-    inputs.rewind()?;
-    let Some(shared) = shared else {
-        return Ok(inputs.into_file());
-    };
-    make_private_dir(&room.0.with_file_name(SHARED_DIR))?;
-    inputs.as_file().sync_all()?;
-    Ok(inputs.persist(shared)?)
-}
-
-/// Packs the files that the job's globs match, or else those that it made or changed.
-pub fn stage_out(spool: &Spool, spec: &RunSpec, room: &Room, most: u64) -> anyhow::Result<Outputs> {
-    let staged: Staged = read_json(&spool.dir.join(STAGED_FILE))?.unwrap_or_default();
-    let globs = globs(&spec.payload.fetch)?;
-    let files = room.files();
-    let dir = Dir::open_ambient_dir(&files, ambient_authority())?;
-    let mut packer = Packer::new(tempfile::tempfile_in(&room.0)?, most);
-    let (mut packed, mut left_out) = (false, Vec::new());
-    for entry in WalkDir::new(&files).sort_by_file_name() {
-        let path = match &entry {
-            Ok(entry) if entry.file_type().is_dir() => continue,
-            Ok(entry) => entry.path(),
-            Err(error) => error.path().unwrap_or(&files),
+    /// What has been staged for an attempt, or None if it has inputs and no list of them.
+    pub fn open(spec: &RunSpec, shelf: &Path) -> anyhow::Result<Option<Self>> {
+        let inputs = match spec.payload.inputs {
+            Some(_) => read_json(&shelf.join(LIST_FILE))?,
+            None => Some(Inputs::default()),
         };
-        let name = path.strip_prefix(&files)?;
-        let wanted = match globs.is_empty() {
-            true => {
-                staged.get(&*name.to_string_lossy()).copied()
-                    != path.symlink_metadata().ok().as_ref().map(stamp)
+        Ok(inputs.map(|inputs| Self::new(inputs, shelf)))
+    }
+
+    pub fn save(&self, shelf: &Path) -> anyhow::Result<()> {
+        write_private(&shelf.join(LIST_FILE), &serde_json::to_vec(&self.inputs)?)
+    }
+
+    /// Lays out the shared data and the first task's directory, which so cost the job none of its
+    /// time.
+    pub fn prepare(&self, workspace: &Workspace, account: Option<u32>) -> anyhow::Result<()> {
+        fs::create_dir_all(&workspace.0)
+            .with_context(|| format!("cannot make {}", workspace.0.display()))?;
+        set_mode(&workspace.0, 0o755)?;
+        for dir in [workspace.data(), workspace.task_dir(0)] {
+            remove(&dir);
+        }
+        if !self.inputs.data.is_empty() {
+            self.lay_out_data(&workspace.data())
+                .context("cannot lay out the job's data")?;
+        }
+        renew_tmp(workspace, account)?;
+        self.fill(workspace, 0, account)
+    }
+
+    /// Makes a task's directory, with the inputs as they were sent.
+    pub fn fill(
+        &self,
+        workspace: &Workspace,
+        number: u32,
+        account: Option<u32>,
+    ) -> anyhow::Result<()> {
+        let dir = workspace.task_dir(number);
+        make_dir(&dir)?;
+        for entry in &self.inputs.files {
+            self.copy(entry, &dir)
+                .with_context(|| format!("cannot write the input `{}`", entry.path))?;
+        }
+        for top in &self.data_tops {
+            symlink(under(&workspace.data(), top), with_its_parents(&dir, top)?)?;
+        }
+
+        if account.is_some() {
+            for entry in WalkDir::new(&dir) {
+                lchown(entry?.path(), account, account)?;
             }
-            false => name.ancestors().any(|part| globs.is_match(part)),
+        }
+        for FileEntry { path, kind } in self.inputs.files.iter().rev() {
+            if let FileKind::Directory { mode } = kind {
+                set_mode(&under(&dir, path), *mode)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The file that each task reads as its standard input.
+    pub fn stdin(&self) -> io::Result<Option<File>> {
+        let path = self
+            .inputs
+            .stdin
+            .map(|content| self.contents.path(content.digest));
+        path.map(File::open).transpose()
+    }
+
+    /// Whether all that the tasks share is as it was sent.
+    pub fn is_intact(&self, workspace: Option<&Workspace>) -> bool {
+        let is_as_sent = |data: &Path, FileEntry { path, kind }: &FileEntry| match kind {
+            FileKind::File { content, .. } => is_intact(&under(data, path), *content),
+            FileKind::Directory { .. } => under(data, path)
+                .symlink_metadata()
+                .is_ok_and(|found| is_sealed(&found)),
+            FileKind::Link { .. } => true,
         };
-        if !wanted {
-            continue;
-        }
-        // The directory handle follows no link that leads outside it.
-        let plain = dir.metadata(name).is_ok_and(|found| found.is_file());
-        match plain.then(|| dir.open(name).ok()).flatten() {
-            Some(file) => packed = packer.add(name, file.into_std()).map(|()| true)?,
-            None => left_out.push(name.display().to_string()),
-        }
+        let has_its_data = workspace.map(Workspace::data).is_none_or(|data| {
+            self.inputs
+                .data
+                .iter()
+                .all(|entry| is_as_sent(&data, entry))
+        });
+        has_its_data
+            && self
+                .inputs
+                .stdin
+                .is_none_or(|content| self.contents.has(content))
     }
-    let note = match &left_out[..] {
-        [] if packed || globs.is_empty() => None,
-        [] => Some(format!(
-            "no file matches `--fetch {}`",
-            spec.payload.fetch.join(" ")
-        )),
-        names => Some(format!(
-            "not returned, as no plain file inside the job's directory: {}",
-            names[..names.len().min(5)].join(", ")
-        )),
-    };
-    Ok(Outputs {
-        archive: packed.then(|| packer.finish()).transpose()?,
-        note,
-    })
+
+    fn copy(&self, FileEntry { path, kind }: &FileEntry, dir: &Path) -> anyhow::Result<()> {
+        let to = with_its_parents(dir, path)?;
+        match kind {
+            FileKind::File {
+                content,
+                mode,
+                modified_at,
+            } => {
+                reflink_copy::reflink_or_copy(self.contents.path(content.digest), &to)?;
+                ensure!(
+                    self.contents.has(*content),
+                    "a task has changed the site's copy of it"
+                );
+                finish_file(&File::open(&to)?, *mode, *modified_at)?;
+            }
+            FileKind::Directory { .. } => fs::create_dir_all(to)?,
+            FileKind::Link { target } => symlink(from_text(target), to)?,
+        }
+        Ok(())
+    }
+
+    fn lay_out_data(&self, data: &Path) -> io::Result<()> {
+        for FileEntry { path, kind } in &self.inputs.data {
+            let to = with_its_parents(data, path)?;
+            match kind {
+                FileKind::File { content, mode, .. } => {
+                    self.contents.link(*content, &to)?;
+                    if mode & 0o100 != 0 {
+                        set_mode(&to, 0o555)?;
+                    }
+                }
+                FileKind::Directory { .. } => fs::create_dir_all(to)?,
+                FileKind::Link { target } => symlink(from_text(target), to)?,
+            }
+        }
+        for entry in WalkDir::new(data).contents_first(true) {
+            let entry = entry?;
+            if entry.file_type().is_dir() {
+                seal(&File::open(entry.path())?)?;
+            }
+        }
+        Ok(())
+    }
 }
 
-/// As in a shell, `*` stops at a slash and `**` does not.
-pub fn globs(patterns: &[String]) -> anyhow::Result<GlobSet> {
-    let mut set = GlobSet::builder();
-    for pattern in patterns {
-        let plain = pattern.trim_start_matches("./").trim_end_matches('/');
-        if pattern.starts_with('/') || plain.split('/').any(|part| part == "..") {
-            anyhow::bail!("`{pattern}` leads outside the job's directory; name files inside it");
-        }
-        let plain = if matches!(plain, "" | ".") {
-            "**"
-        } else {
-            plain
-        };
-        set.add(GlobBuilder::new(plain).literal_separator(true).build()?);
-    }
-    Ok(set.build()?)
+/// Gives the next task an empty home.
+pub fn renew_tmp(workspace: &Workspace, account: Option<u32>) -> anyhow::Result<()> {
+    remove(&workspace.tmp());
+    make_dir(&workspace.tmp())?;
+    Ok(lchown(workspace.tmp(), account, account)?)
 }
 
-/// Removes a job's directory, whatever modes the job gave its parts.
-pub fn remove(room: &Path) {
-    let mut dirs = vec![room.to_owned()];
-    while let Some(dir) = dirs.pop() {
-        fs::set_permissions(&dir, fs::Permissions::from_mode(0o700)).ok();
-        let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
-        dirs.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
-    }
-    fs::remove_dir_all(room).ok();
+fn make_dir(dir: &Path) -> anyhow::Result<()> {
+    let made =
+        std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700).create(dir);
+    made.with_context(|| format!("cannot make {}", dir.display()))
 }
 
-fn stamp(found: &fs::Metadata) -> (u64, i64, i64) {
-    (found.len(), found.mtime(), found.mtime_nsec())
+/// Where an entry goes under a directory, once the directories above it are there.
+fn with_its_parents(dir: &Path, path: &str) -> io::Result<PathBuf> {
+    fs::create_dir_all(under(dir, tree::parents(path).next().unwrap_or_default()))?;
+    Ok(under(dir, path))
 }

@@ -1,67 +1,63 @@
-//! A portable attempt on a machine that shares no filesystem with its agent. The engine carries one directory of
-//! the spool out, and another back. Results come back with the outputs, so no task counts whose files were lost.
+//! A portable attempt on a machine that shares no filesystem with its agent. The engine carries one
+//! directory of the spool out, and another back. Results come back with the outputs, so no task
+//! counts whose files were lost.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{BufReader, BufWriter};
 use std::path::Path;
 
 use anyhow::Context;
 use feira_api::host::{read_json, write_private};
+use feira_files::archive::Writer;
 use serde::{Deserialize, Serialize};
 
-use crate::files::spool::{PLAIN_PATH, Room, RunSpec, Spool};
-use crate::files::staging::{self, Outputs};
+use crate::files::contents::seal;
+use crate::files::outputs::{Collector, Harvest};
+use crate::files::spool::{PLAIN_PATH, RunSpec, Spool};
+use crate::files::staging::{CONTENTS_DIR, LIST_FILE, Staged};
+use crate::files::workspace::{Workspace, numbered, remove};
 
 pub const OUT: &str = "out";
 pub const BACK: &str = "back";
 const TICKET: &str = "ticket.json";
 const MANIFEST: &str = "manifest.json";
-const INPUTS: &str = "inputs.tar";
-const OUTPUTS: &str = "outputs.tar";
 
 /// What the runner needs beside its spec.
 #[derive(Serialize, Deserialize)]
-struct Ticket {
-    token: String,
-    files_bytes: u64,
+struct TransferSpec {
+    #[serde(rename = "token")]
+    label: String,
 }
 
-/// What comes back. The engine writes its files in place and in any order, so their sizes tell when all are there.
+/// What comes back. The engine writes its files in place and in any order, so their sizes tell when
+/// all are there.
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     sizes: BTreeMap<String, u64>,
-    note: Option<String>,
+    /// Which of its files could not come back, for each task that has run.
+    #[serde(default)]
+    faults: BTreeMap<u32, Option<String>>,
 }
 
 /// An attempt in its machine's scratch directory.
-pub struct Visit {
+pub struct Scratch {
     pub spool: Spool,
     pub spec: RunSpec,
-    files_bytes: u64,
 }
 
 /// An attempt's files, all of which have come back.
 pub struct Returned {
     pub spool: Spool,
-    note: Option<String>,
+    faults: BTreeMap<u32, Option<String>>,
 }
 
 pub fn is_packed(dir: &Path) -> bool {
     dir.join(OUT).join(TICKET).exists()
 }
 
-/// Does nothing if the attempt has been packed before.
-pub fn pack(
-    spool: &Spool,
-    spec: &RunSpec,
-    room: &Room,
-    files_bytes: u64,
-    inputs: impl FnOnce() -> anyhow::Result<File>,
-) -> anyhow::Result<()> {
-    if is_packed(&spool.dir) {
-        return Ok(());
-    }
+/// Readies the directory that goes out. The inputs' contents are in it already.
+pub fn pack(spool: &Spool, spec: &RunSpec) -> anyhow::Result<()> {
     let out = Spool {
         dir: spool.dir.join(OUT),
     };
@@ -70,67 +66,74 @@ pub fn pack(
     (light.site_env, light.payload.origin) = (BTreeMap::new(), None);
     out.write_spec(&light)?;
     fs::create_dir_all(spool.dir.join(BACK))?;
-    for (place, path) in spec.preludes.iter().enumerate() {
-        fs::copy(path, out.dir.join(prelude(place)))
+    for (index, path) in spec.preludes.iter().enumerate() {
+        fs::copy(path, out.dir.join(prelude(index)))
             .with_context(|| format!("cannot read the prelude {}", path.display()))?;
     }
-    if spec.payload.inputs.is_some() {
-        fs::create_dir_all(&room.0)?;
-        io::copy(&mut inputs()?, &mut File::create(out.dir.join(INPUTS))?)?;
-    }
-    let ticket = Ticket {
-        token: spool.token(),
-        files_bytes,
+    let transfer = TransferSpec {
+        label: spool.label(),
     };
-    write_private(&out.dir.join(TICKET), &serde_json::to_vec(&ticket)?)
+    write_private(&out.dir.join(TICKET), &serde_json::to_vec(&transfer)?)
 }
 
-impl Visit {
-    /// Makes a spool and a room beside the directory that came.
+impl Scratch {
+    /// Makes a spool and a workspace beside the directory that came.
     pub fn unpack(out: &Path) -> anyhow::Result<Self> {
         let out = std::path::absolute(out)?;
-        let Ticket { token, files_bytes } =
+        let TransferSpec { label } =
             read_json(&out.join(TICKET))?.context("its files have not come")?;
         let spool = Spool {
-            dir: out.with_file_name(token),
+            dir: out.with_file_name(label),
         };
         fs::rename(&out, &spool.dir)?;
         let mut spec = spool.spec()?.context("its spec has not come")?;
-        let room = Room(out.with_file_name("room"));
+        let workspace = Workspace(out.with_file_name("room"));
         spec.preludes = (0..spec.preludes.len())
-            .map(|place| spool.dir.join(prelude(place)))
+            .map(|index| spool.dir.join(prelude(index)))
             .collect();
-        spec.site_env
-            .insert("HOME".into(), room.tmp().to_string_lossy().into_owned());
+        spec.site_env.insert(
+            "HOME".into(),
+            workspace.tmp().to_string_lossy().into_owned(),
+        );
         spec.site_env.insert("PATH".into(), PLAIN_PATH.into());
         // The scratch directory holds the key to the agent's files.
         if let Some(stranger) = &mut spec.stranger {
             stranger.hidden.extend(out.parent().map(Path::to_owned));
         }
-        let inputs = spool.dir.join(INPUTS);
-        staging::fill(&spool, &spec, &room, || Ok(File::open(&inputs)?))?;
-        fs::remove_file(inputs).ok();
-        spec.room = Some(room);
+        fs::create_dir_all(&workspace.0)?;
+        if spec.payload.inputs.is_some() {
+            take_inputs(&spool.dir, &workspace)?;
+        }
+        let staged = Staged::open(&spec, &workspace.0)?.context("its inputs have not come")?;
+        staged.prepare(&workspace, spec.account())?;
+
+        spec.workspace = Some(workspace);
         spool.write_spec(&spec)?;
-        Ok(Self {
-            spool,
-            spec,
-            files_bytes,
-        })
+        Ok(Self { spool, spec })
     }
 
     /// Puts the log, the results, the ending and the outputs where the engine takes them from.
     pub fn send_back(&self) -> anyhow::Result<()> {
-        let Self { spool, spec, .. } = self;
-        let room = spec.room.as_ref().context("the job has no directory")?;
-        let Outputs { archive, note } = staging::stage_out(spool, spec, room, self.files_bytes)
-            .unwrap_or_else(|error| Outputs {
-                archive: None,
-                note: Some(format!("its outputs are lost: {error:#}")),
-            });
-        let back = spool.dir.with_file_name(BACK);
-        if let Some(mut archive) = archive {
-            io::copy(&mut archive, &mut File::create(back.join(OUTPUTS))?)?;
+        let Self { spool, spec } = self;
+        let workspace = spec
+            .workspace
+            .as_ref()
+            .context("the job has no directory")?;
+        let staged = Staged::open(spec, &workspace.0)?.context("its list of inputs is gone")?;
+        let collector = Collector::new(workspace, &staged.inputs, &spec.payload.fetch)?;
+
+        // What is past the broker's limit comes back too, and then stays at the access point.
+        let (back, mut faults) = (spool.dir.with_file_name(BACK), BTreeMap::new());
+        for number in 0..spec.order.tasks.count {
+            let Some(mut harvest) = collector.collect(number, u64::MAX) else {
+                continue;
+            };
+            let archive = back.join(archive_name(number));
+            if let Err(error) = write_archive(&harvest, &workspace.task_dir(number), &archive) {
+                harvest.leave_all(&format!("it cannot be packed ({error})"));
+                fs::remove_file(archive).ok();
+            }
+            faults.insert(number, harvest.shortfall());
         }
         for path in spool.reported_paths().iter().filter(|path| path.exists()) {
             fs::rename(path, back.join(path.strip_prefix(&spool.dir)?))?;
@@ -145,7 +148,7 @@ impl Visit {
         }
         write_private(
             &back.join(MANIFEST),
-            &serde_json::to_vec(&Manifest { sizes, note })?,
+            &serde_json::to_vec(&Manifest { sizes, faults })?,
         )
     }
 }
@@ -153,25 +156,71 @@ impl Visit {
 impl Returned {
     pub fn find(spool: &Spool) -> Option<Self> {
         let dir = spool.dir.join(BACK);
-        let Manifest { sizes, note } = read_json(&dir.join(MANIFEST)).ok()??;
+        let Manifest { sizes, faults } = read_json(&dir.join(MANIFEST)).ok()??;
         let is_whole = |(name, size): (&String, &u64)| {
             dir.join(name).metadata().is_ok_and(|it| it.len() == *size)
         };
         sizes.iter().all(is_whole).then_some(Self {
             spool: Spool { dir },
-            note,
+            faults,
         })
     }
 
-    pub fn outputs(&self) -> io::Result<Outputs> {
-        let path = self.spool.dir.join(OUTPUTS);
-        Ok(Outputs {
-            archive: path.exists().then(|| File::open(path)).transpose()?,
-            note: self.note.clone(),
-        })
+    /// Makes a task's directory in the agent's own workspace, with the files that have come back.
+    /// Returns what was lost with the machine's scratch directory.
+    pub fn unpack(&self, number: u32, workspace: &Workspace) -> Option<String> {
+        let (archive, dir) = (
+            self.spool.dir.join(archive_name(number)),
+            workspace.task_dir(number),
+        );
+        let unpack = || {
+            if self.faults.contains_key(&number) || archive.exists() {
+                remove(&dir);
+                fs::create_dir_all(&dir)?;
+            }
+            match archive.exists() {
+                true => tar::Archive::new(BufReader::new(File::open(&archive)?)).unpack(&dir),
+                false => Ok(()),
+            }
+        };
+        match unpack() {
+            Ok(()) => self.faults.get(&number).cloned().flatten(),
+            Err(error) => Some(format!(
+                "its files cannot be unpacked at the access point: {error}"
+            )),
+        }
     }
 }
 
-fn prelude(place: usize) -> String {
-    format!("prelude-{place}")
+/// Moves the inputs to where the job can read them. The engine has given them new times and modes.
+fn take_inputs(came: &Path, workspace: &Workspace) -> anyhow::Result<()> {
+    fs::create_dir_all(came.join(CONTENTS_DIR))?;
+    for name in [LIST_FILE, CONTENTS_DIR] {
+        fs::rename(came.join(name), workspace.0.join(name)).context("its inputs have not come")?;
+    }
+    feira_files::entry::set_mode(&workspace.0.join(CONTENTS_DIR), 0o755)?;
+    for entry in fs::read_dir(workspace.0.join(CONTENTS_DIR))? {
+        seal(&File::open(entry?.path())?)?;
+    }
+    Ok(())
+}
+
+/// Writes nothing for a task that returns nothing.
+fn write_archive(harvest: &Harvest, task_dir: &Path, path: &Path) -> std::io::Result<()> {
+    if harvest.entries.is_empty() {
+        return Ok(());
+    }
+    let mut writer = Writer::new(BufWriter::new(File::create(path)?));
+    for entry in &harvest.entries {
+        writer.add(entry, |_| Collector::open(task_dir, &entry.path))?;
+    }
+    Ok(writer.finish()?.into_inner().map(drop)?)
+}
+
+fn archive_name(number: u32) -> String {
+    numbered("outputs", number) + ".tar"
+}
+
+fn prelude(index: usize) -> String {
+    format!("prelude-{index}")
 }

@@ -12,7 +12,7 @@ pub const VISIBLE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 /// How far back the driver is asked which processes have used a GPU.
 const LATELY: Span = Span::from_secs(2);
 
-/// By its place in the order of the PCI bus.
+/// A GPU, known by its index in the order of the PCI bus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Gpu(pub u32);
 
@@ -24,7 +24,7 @@ pub fn all() -> Vec<Gpu> {
         .collect()
 }
 
-/// Those that this process's own `CUDA_VISIBLE_DEVICES` leaves it.
+/// The GPUs that this process's own `CUDA_VISIBLE_DEVICES` leaves it.
 pub fn offered() -> Vec<Gpu> {
     let Ok(list) = std::env::var(VISIBLE_VARIABLE) else {
         return all();
@@ -42,7 +42,7 @@ pub fn offered() -> Vec<Gpu> {
     all().into_iter().filter(is_named).collect()
 }
 
-/// As `--gpus` names it, if all are of one type.
+/// The GPUs' type as `--gpus` names it, if all are of one type.
 pub fn common_type(gpus: &[Gpu]) -> Option<String> {
     let mut types = gpus.iter().map(|gpu| type_of(&gpu.reading()?.model));
     let first = types.next()?;
@@ -111,12 +111,12 @@ fn load_of(device: &Device<'_>) -> Option<f64> {
 fn type_of(model: &str) -> Option<String> {
     let model = model.to_lowercase();
     let words: Vec<&str> = model.split([' ', '-']).collect();
-    let place = words
+    let index = words
         .iter()
         .position(|word| word.contains(|c: char| c.is_ascii_digit()))?;
-    let is_bare = words[place].bytes().all(|byte| byte.is_ascii_digit());
-    let has_a_suffix = matches!(words.get(place + 1), Some(&("ti" | "super")));
-    Some(words[place.saturating_sub(is_bare.into())..=place + usize::from(has_a_suffix)].concat())
+    let is_bare = words[index].bytes().all(|byte| byte.is_ascii_digit());
+    let has_a_suffix = matches!(words.get(index + 1), Some(&("ti" | "super")));
+    Some(words[index.saturating_sub(is_bare.into())..=index + usize::from(has_a_suffix)].concat())
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! When a Linux machine's keyboards, mice and terminals were last used. What was typed is never looked at.
+//! When a Linux machine's keyboards, mice and terminals were last used. What was typed is never
+//! looked at.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,13 +12,14 @@ use rustix::fs::{Dev, major, minor};
 
 use super::linux::{entries, text};
 
-/// The bit of a device's capabilities that keyboards, mice and touchpads have, and an accelerometer has not.
+/// The bit of a device's capabilities that keyboards, mice and touchpads have, and an accelerometer
+/// has not.
 const HAS_KEYS: u64 = 1 << 1;
 
 /// The input devices, which may come and go.
 pub struct Devices {
     root: PathBuf,
-    /// None for one that has no keys.
+    /// The input devices seen so far, with None for one that has no keys.
     known: BTreeMap<PathBuf, Option<File>>,
     pub used_at: Option<Instant>,
     /// Whether there is one that this account may not read.

@@ -43,7 +43,8 @@ pub fn memory_in_use() -> Option<f64> {
     share.is_finite().then(|| (1.0 - share).clamp(0.0, 1.0))
 }
 
-/// What all processes have used of all CPUs. Interrupts are left out, since nobody knows whom they serve.
+/// What all processes have used of all CPUs. Interrupts are left out, since nobody knows whom they
+/// serve.
 pub fn busy_time() -> Option<Span> {
     let total = kernel_stats()?.total;
     Some(of_ticks(total.user + total.nice + total.system))
@@ -61,12 +62,13 @@ pub fn network_bytes() -> Option<u64> {
     )
 }
 
-/// Sent and received on InfiniBand and its kin, which bypass the kernel, or else on the plain network.
+/// Sent and received on InfiniBand and its kin, which bypass the kernel, or else on the plain
+/// network.
 pub fn interconnect_bytes() -> Option<u64> {
     infiniband_bytes(Path::new("/sys/class/infiniband")).or_else(network_bytes)
 }
 
-/// Of the hottest sensor.
+/// The temperature of the hottest sensor.
 pub fn temperature_c() -> Option<f64> {
     hottest(Path::new("/sys/class"))
 }
@@ -136,7 +138,8 @@ fn hottest(classes: &Path) -> Option<f64> {
         .reduce(f64::max)
 }
 
-/// A bridge or a tunnel would count a card's bytes again, so those count only where there is no card.
+/// A bridge or a tunnel would count a card's bytes again, so those count only where there is no
+/// card.
 fn network_cards() -> Vec<PathBuf> {
     let (cards, others): (Vec<_>, _) = entries(NETWORK_DIR)
         .filter(|it| !it.ends_with("lo"))

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use feira_core::Span;
 use feira_core::model::monitor::{Hardware, Observation, Reading};
 
-use crate::machine::processes::Census;
+use crate::machine::processes::ProcessTracker;
 use gpus::Gpu;
 
 /// The kernel counts CPU time in hundredths of a second, so a shorter time gives no rate.
@@ -31,7 +31,7 @@ pub struct Gauges {
 
 /// Tells Feira's use of the CPUs from everybody else's.
 struct CpuMeter {
-    census: Census,
+    tracker: ProcessTracker,
     read_at: Instant,
     busy: Option<Span>,
     /// The CPU time of each of Feira's trees of processes.
@@ -62,7 +62,8 @@ impl Gauges {
         }
     }
 
-    /// Its rates are those since the call before, or the same again if that was a moment ago.
+    /// Reads the machine. The rates are those since the call before, or the same again if that was
+    /// a moment ago.
     pub fn observe(&mut self) -> Observation {
         let passed = self.cpu.read_at.elapsed();
         if passed >= SHORTEST_LOOK {
@@ -99,7 +100,7 @@ impl Gauges {
 impl CpuMeter {
     fn new() -> Self {
         let mut meter = Self {
-            census: Census::of_feira(),
+            tracker: ProcessTracker::of_feira(),
             read_at: Instant::now(),
             busy: None,
             trees: BTreeMap::new(),
@@ -108,10 +109,10 @@ impl CpuMeter {
         meter
     }
 
-    /// Since the last call.
+    /// How busy the CPUs have been since the last call.
     fn read(&mut self) -> Option<Busy> {
         let mut trees = BTreeMap::<i32, Span>::new();
-        for process in self.census.take() {
+        for process in self.tracker.take() {
             *trees.entry(process.root).or_default() += process.cpu;
         }
         let grown = trees

@@ -1,4 +1,5 @@
-//! Looking for a workstation's owner. The agent does, and so does each runner, which may outlive it.
+//! Looking for a workstation's owner. The agent does, and so does each runner, which may outlive
+//! it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -38,20 +39,20 @@ impl OwnerDetector {
         self.devices.any_closed
     }
 
-    /// None if the owner is away.
+    /// Looks for signs of the owner, and gives None if the owner is away.
     pub fn look(&mut self) -> Option<Presence> {
         let now = clock::now();
         self.devices.look(now);
         let busy = self.cpu.read();
-        let census = &self.cpu.census;
+        let tracker = &self.cpu.tracker;
         let gpu_loads = gpus::all()
             .into_iter()
-            .filter_map(|gpu| gpu.others_load(|pid| census.has(pid)));
+            .filter_map(|gpu| gpu.others_load(|pid| tracker.has(pid)));
         let signs = Signs {
             declared: self.owner_file.as_ref().is_some_and(|file| file.exists()),
             unwatched_desktop: self.is_partly_blind() && self.devices.has_a_desktop(),
             input_at: self.devices.used_at,
-            typed_at: census
+            typed_at: tracker
                 .others_terminals()
                 .into_iter()
                 .filter_map(input::typed_at)

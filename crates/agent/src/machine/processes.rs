@@ -11,20 +11,24 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::machine::linux::of_ticks;
 
-/// In the environment of every process of an attempt, with the attempt's token.
+/// The variable that is in the environment of every process of an attempt, with the attempt's
+/// label.
 pub const MARK: &str = "FEIRA_ATTEMPT";
 /// The commands of this program whose work is not the machine's owner's.
 const SERVICES: [&[u8]; 3] = [b"agent", b"runner", b"serve"];
-/// A process can be caught half started or between two parents, so one look does not settle whose it is.
+/// A process can be caught half started or between two parents, so one look does not settle whose
+/// it is.
 const LOOKS_TO_SETTLE: u8 = 2;
 /// An id may pass to a new process unseen.
 const SETTLED_FOR: Duration = Duration::from_secs(60);
 /// How often a job is searched for processes that it started while it was being stopped.
 const MOST_SWEEPS: usize = 10;
 
-/// Lists some trees of processes again and again. It remembers the others, so as not to read them each time.
-pub struct Census {
-    /// Of the program whose services are the roots. If absent, they are this process's children.
+/// Lists some trees of processes again and again. It remembers the others, so as not to read them
+/// each time.
+pub struct ProcessTracker {
+    /// The name of the program whose services are the roots. If absent, they are this process's
+    /// children.
     name: Option<String>,
     found: Vec<Process>,
     others: BTreeMap<i32, Other>,
@@ -39,7 +43,7 @@ pub struct Process {
     name: String,
     /// The device number of its controlling terminal, or 0.
     terminal: u64,
-    /// With that of the children that it has waited for.
+    /// Its CPU time, with that of the children that it has waited for.
     pub cpu: Span,
     pub resident_kb: u64,
 }
@@ -50,7 +54,7 @@ struct Other {
     terminal: u64,
 }
 
-impl Census {
+impl ProcessTracker {
     /// A subreaper's descendants cannot leave it.
     pub fn of_descendants() -> Self {
         Self {
@@ -61,7 +65,7 @@ impl Census {
         }
     }
 
-    /// Of every broker, agent and runner on the machine, with all that they have started.
+    /// A tracker of every broker, agent and runner on the machine, with all that they have started.
     pub fn of_feira() -> Self {
         Self {
             name: Process::read(own_id()).map(|own| own.name),
@@ -100,8 +104,8 @@ impl Census {
                 false => children.entry(process.parent).or_default().push(process),
             }
         }
-        let mut place = 0;
-        while let Some(&Process { id, root, .. }) = self.found.get(place) {
+        let mut index = 0;
+        while let Some(&Process { id, root, .. }) = self.found.get(index) {
             self.others.remove(&id);
             self.found.extend(
                 children
@@ -110,7 +114,7 @@ impl Census {
                     .flatten()
                     .map(|it| Process { root, ..it }),
             );
-            place += 1;
+            index += 1;
         }
         for process in children.into_values().flatten() {
             let other = self.others.entry(process.id).or_default();
@@ -182,7 +186,8 @@ impl Process {
         })
     }
 
-    /// Its share of the memory that the kernel cannot simply drop, as it can a mapped file's. Dear to find out.
+    /// The process's share of the memory that the kernel cannot simply drop, as it can a mapped
+    /// file's. It is dear to find out.
     pub fn held_kb(&self) -> u64 {
         let rollup = SmapsRollup::from_file(format!("/proc/{}/smaps_rollup", self.id)).ok();
         let sizes = rollup
@@ -196,7 +201,7 @@ impl Process {
 
 /// Signals every descendant of this process, parents first.
 pub fn signal_descendants(signal: Signal) {
-    Census::of_descendants()
+    ProcessTracker::of_descendants()
         .take()
         .iter()
         .for_each(|process| send(process.id, signal));
@@ -204,7 +209,7 @@ pub fn signal_descendants(signal: Signal) {
 
 /// Children first, so that no parent finds one stopped.
 pub fn continue_descendants() {
-    Census::of_descendants()
+    ProcessTracker::of_descendants()
         .take()
         .iter()
         .rev()
@@ -212,8 +217,8 @@ pub fn continue_descendants() {
 }
 
 /// Kills what an attempt left behind when its runner was killed.
-pub fn kill_marked(token: &str) {
-    let mark = format!("{MARK}={token}");
+pub fn kill_marked(label: &str) {
+    let mark = format!("{MARK}={label}");
     for id in ids() {
         let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
         if environment

@@ -1,4 +1,5 @@
-//! A short benchmark of one core. It counts its own CPU time, so other work on the machine bears little on it.
+//! A short benchmark of one core. It counts its own CPU time, so other work on the machine bears
+//! little on it.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -11,7 +12,8 @@ const ROUNDS_PER_LOOK: u32 = 20_000;
 /// 16 KiB, which stay in the nearest cache whatever else runs.
 const TABLE_WORDS: usize = 2048;
 
-/// In millions of rounds a second. The best trial counts, since a disturbance can only slow one.
+/// Measures one core's speed, in millions of rounds a second. The best trial counts, since a
+/// disturbance can only slow one.
 pub fn measure() -> f64 {
     let mut table = [0; TABLE_WORDS];
     let trial = |_| {
@@ -25,7 +27,8 @@ pub fn measure() -> f64 {
     (0..TRIALS).map(trial).fold(0.0, f64::max)
 }
 
-/// Integer, memory and floating-point steps, each of which needs the last, so that a compiler can drop none.
+/// Integer, memory and floating-point steps, each of which needs the last, so that a compiler can
+/// drop none.
 fn work(table: &mut [u64; TABLE_WORDS]) -> u64 {
     let mut state = table[0] | 1;
     for _ in 0..ROUNDS_PER_LOOK {

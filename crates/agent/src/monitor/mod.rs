@@ -1,4 +1,5 @@
-//! Telling the broker how a site's machines and links are, and whether a workstation's owner is there.
+//! Telling the broker how a site's machines and links are, and whether a workstation's owner is
+//! there.
 
 mod links;
 
@@ -28,7 +29,7 @@ const BETWEEN_BENCHMARKS: Duration = Duration::from_secs(3600);
 pub struct Monitor {
     pub links: Links,
     owner: Mutex<Option<Presence>>,
-    /// From the engine's last survey, until they are sent.
+    /// The readings from the engine's last survey, until they are sent.
     nodes: Mutex<Vec<Observation>>,
     /// Whether readings are to follow the next schedule at once.
     wanted: AtomicBool,
@@ -39,7 +40,7 @@ pub struct Monitor {
 struct Reporter {
     monitor: Arc<Monitor>,
     client: Client,
-    /// Absent where the machines are an engine's.
+    /// The gauges of this machine. Absent where the machines are an engine's.
     gauges: Option<Gauges>,
     speed: Option<f64>,
     probed: Option<Probed>,
@@ -48,7 +49,8 @@ struct Reporter {
 }
 
 impl Monitor {
-    /// At a site that works only when idle, it returns once the broker has been told whether the owner is there.
+    /// At a site that works only when idle, it returns once the broker has been told whether the
+    /// owner is there.
     pub fn start(client: &Client, options: &Options, work_dir: &Path) -> anyhow::Result<Arc<Self>> {
         let ((report_now, calls), (peers, named)) = (mpsc::sync_channel(1), mpsc::sync_channel(1));
         let monitor = Arc::new(Self {
@@ -78,7 +80,8 @@ impl Monitor {
         thread::Builder::new().spawn(move || reporter.report_for_ever(&calls))?;
         let (prober, client) = (Arc::clone(&monitor), client.clone());
         thread::Builder::new().spawn(move || {
-            // The first readings are over, and so the site is online, before a probe fills the link.
+            // The first readings are over, and so the site is online, before a probe fills the
+            // link.
             let first = named.recv().unwrap_or_default();
             prober
                 .links
@@ -110,7 +113,7 @@ impl Monitor {
 
     /// Returns after the first look.
     fn watch_for_the_owner(self: &Arc<Self>, idle_only: &IdleOnly) -> std::io::Result<()> {
-        let watch = Watch::new(idle_only.manners, clock::now());
+        let watch = Watch::new(idle_only.idle_policy, clock::now());
         let mut owner_detector = OwnerDetector::new(watch, idle_only.owner_file.clone());
         if owner_detector.is_partly_blind() {
             tracing::warn!(

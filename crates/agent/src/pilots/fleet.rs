@@ -14,15 +14,16 @@ use super::mailbox::{self, AgentMessage, NEWS, ORDERS, PilotMessage, Reader};
 use crate::drivers::Survey;
 use crate::files::spool::Spool;
 
-/// How long a pilot may be missing from the engine's queue before it is taken never to have arrived there.
+/// How long a pilot may be missing from the engine's queue before it is taken never to have arrived
+/// there.
 const ARRIVAL: Span = Span::MINUTE;
 
 #[derive(Default)]
 pub struct Fleet {
-    /// By their tokens.
+    /// The pilots, by their labels.
     pub pilots: BTreeMap<String, Pilot>,
     /// The promised first, and then by id.
-    waiting: BTreeMap<(bool, AttemptId), Passenger>,
+    waiting: BTreeMap<(bool, AttemptId), PilotAttempt>,
     /// The attempts that have come to an end which their own files cannot tell.
     verdicts: BTreeMap<String, EngineState>,
 }
@@ -34,33 +35,33 @@ pub struct Pilot {
     news: Reader,
     started_at: Option<Instant>,
     busy_at: Instant,
-    /// Since when the broker has been sent schedules without it.
+    /// When the broker was first sent a schedule without it.
     withdrawn_at: Option<Instant>,
     pub is_leaving: bool,
-    aboard: BTreeMap<String, (Resources, Option<Passenger>)>,
+    inside: BTreeMap<String, (Resources, Option<PilotAttempt>)>,
 }
 
-pub struct Passenger {
+pub struct PilotAttempt {
     pub spool: Spool,
     pub order: Order,
     pub need: Need,
-    /// Absent while its inputs are being staged.
+    /// What to call when the attempt ends. Absent while its inputs are being staged.
     pub on_exit: Option<Box<dyn FnOnce(bool) + Send>>,
 }
 
 impl Pilot {
-    /// With the attempts that an earlier agent has given it.
+    /// Opens a pilot's directory, with the attempts that an earlier agent has given it.
     pub fn open(dir: PathBuf, spec: PilotSpec, now: Instant) -> Self {
-        let (mut aboard, mut is_leaving) = (BTreeMap::new(), false);
+        let (mut inside, mut is_leaving) = (BTreeMap::new(), false);
         for message in Reader::new(&dir, ORDERS).read() {
             match message {
                 AgentMessage::Run {
-                    token,
+                    label,
                     cpus,
                     memory_mb,
                 } => {
-                    _ = aboard.insert(
-                        token,
+                    _ = inside.insert(
+                        label,
                         (
                             Resources {
                                 cpus,
@@ -85,11 +86,11 @@ impl Pilot {
             busy_at: now,
             withdrawn_at: None,
             is_leaving,
-            aboard,
+            inside,
         }
     }
 
-    /// One that has not started is taken to start now.
+    /// The pilot as the broker is told of it. One that has not started is taken to start now.
     fn held(&self, now: Instant) -> RunningPilot {
         let PilotSpec {
             partition,
@@ -108,7 +109,7 @@ impl Pilot {
         let held = self.held(now);
         RunningPilot {
             resources: self
-                .aboard
+                .inside
                 .values()
                 .fold(held.resources, |free, (taken, _)| free.less(*taken)),
             ..held
@@ -121,15 +122,13 @@ impl Pilot {
 }
 
 impl Fleet {
-    pub fn wait(&mut self, passenger: Passenger) {
-        self.waiting.insert(
-            (!passenger.need.is_promised, passenger.order.attempt),
-            passenger,
-        );
+    pub fn wait(&mut self, attempt: PilotAttempt) {
+        self.waiting
+            .insert((!attempt.need.is_promised, attempt.order.attempt), attempt);
     }
 
     pub fn needs(&self) -> impl Iterator<Item = &Need> + Clone {
-        self.waiting.values().map(|passenger| &passenger.need)
+        self.waiting.values().map(|attempt| &attempt.need)
     }
 
     pub fn first_order(&self, partition: &str) -> Option<Order> {
@@ -141,35 +140,35 @@ impl Fleet {
 
     /// Ends the attempts that wait for a pilot which the engine will not take.
     pub fn refuse(&mut self, partition: &str, words: &str) {
-        for (_, passenger) in self.waiting.extract_if(.., |_, it| {
+        for (_, attempt) in self.waiting.extract_if(.., |_, it| {
             it.need.partition == partition && it.on_exit.is_some()
         }) {
             let state = EngineState::Ended {
                 outcome: Outcome::Refused,
                 words: format!("its pilot was refused: {words}"),
             };
-            self.verdicts.insert(passenger.spool.token(), state);
-            passenger.on_exit.into_iter().for_each(|wake| wake(false));
+            self.verdicts.insert(attempt.spool.label(), state);
+            attempt.on_exit.into_iter().for_each(|wake| wake(false));
         }
     }
 
-    /// False if the attempt is not here.
-    pub fn cancel(&mut self, token: &str) -> std::io::Result<bool> {
+    /// Cancels an attempt, and says whether a pilot had it.
+    pub fn cancel(&mut self, label: &str) -> std::io::Result<bool> {
         let had_waited = self
             .waiting
-            .extract_if(.., |_, passenger| passenger.spool.token() == token)
+            .extract_if(.., |_, attempt| attempt.spool.label() == label)
             .count()
             > 0;
         match self
             .pilots
             .values()
-            .find(|pilot| pilot.aboard.contains_key(token))
+            .find(|pilot| pilot.inside.contains_key(label))
         {
             Some(pilot) => mailbox::append(
                 &pilot.dir,
                 ORDERS,
                 &AgentMessage::Stop {
-                    token: token.to_owned(),
+                    label: label.to_owned(),
                 },
             )
             .map(|()| true),
@@ -179,15 +178,15 @@ impl Fleet {
 
     /// Reads the pilots' news and starts what fits. True if anything happened.
     pub fn dispatch(&mut self, now: Instant) -> bool {
-        let mut is_stirred = false;
+        let mut has_news = false;
         for pilot in self.pilots.values_mut() {
             for news in pilot.news.read() {
-                (is_stirred, pilot.busy_at) = (true, now);
+                (has_news, pilot.busy_at) = (true, now);
                 match news {
                     PilotMessage::Ready { at } => pilot.started_at = Some(at.min(now)),
-                    PilotMessage::Exited { token } => pilot
-                        .aboard
-                        .remove(&token)
+                    PilotMessage::Exited { label } => pilot
+                        .inside
+                        .remove(&label)
                         .and_then(|(_, it)| it?.on_exit)
                         .into_iter()
                         .for_each(|wake| wake(true)),
@@ -213,25 +212,25 @@ impl Fleet {
                 .copied(),
         );
         for (place, at) in starts {
-            let (passenger, pilot) = (&self.waiting[&keys[place]], &mut flying[at]);
-            let (token, resources) = (passenger.spool.token(), passenger.need.resources);
+            let (attempt, pilot) = (&self.waiting[&keys[place]], &mut flying[at]);
+            let (label, resources) = (attempt.spool.label(), attempt.need.resources);
             let message = AgentMessage::Run {
-                token: token.clone(),
+                label: label.clone(),
                 cpus: resources.cpus,
                 memory_mb: resources.memory_mb,
             };
             if mailbox::append(&pilot.dir, ORDERS, &message).is_ok() {
                 pilot
-                    .aboard
-                    .insert(token, (resources, self.waiting.remove(&keys[place])));
-                (is_stirred, pilot.busy_at, pilot.withdrawn_at) = (true, now, None);
+                    .inside
+                    .insert(label, (resources, self.waiting.remove(&keys[place])));
+                (has_news, pilot.busy_at, pilot.withdrawn_at) = (true, now, None);
             }
         }
-        is_stirred
+        has_news
     }
 
-    /// Makes the engine's listing, in which the pilots have these ids, into one of the attempts. Returns the pilots that
-    /// are to be cancelled at the engine.
+    /// Makes the engine's listing, in which the pilots have these ids, into one of the attempts.
+    /// Returns the pilots that are to be cancelled at the engine.
     pub fn translate(
         &mut self,
         survey: &mut Survey,
@@ -241,11 +240,11 @@ impl Fleet {
     ) -> Vec<String> {
         let mut unwanted = Vec::new();
         let is_promised = self.needs().any(|need| need.is_promised);
-        for (token, pilot) in &mut self.pilots {
-            let Some(id) = ids.get(token).copied() else {
+        for (label, pilot) in &mut self.pilots {
+            let Some(id) = ids.get(label).copied() else {
                 continue;
             };
-            let listed = survey.jobs.remove(token).unwrap_or_default();
+            let listed = survey.jobs.remove(label).unwrap_or_default();
             let live = listed
                 .iter()
                 .find(|job| !matches!(job.state, EngineState::Ended { .. }));
@@ -254,10 +253,11 @@ impl Fleet {
                 && (!listed.is_empty()
                     || pilot.started_at.is_some()
                     || now - pilot.spec.hired_at > ARRIVAL);
-            let is_idle = pilot.aboard.is_empty()
+            let is_idle = pilot.inside.is_empty()
                 && !is_promised
                 && (self.waiting.is_empty() || pilot.started_at.is_some());
-            // One that is too small or too near its end for all that waits is in the way of another.
+            // One that is too small or too near its end for all that waits is in the way of
+            // another.
             let may_stay = if self.waiting.is_empty() {
                 policy.idle
             } else {
@@ -265,11 +265,11 @@ impl Fleet {
             };
             if is_gone {
                 pilot.is_leaving = true;
-                unwanted.push(token.clone());
+                unwanted.push(label.clone());
             } else if !is_idle || now - pilot.busy_at < may_stay {
                 pilot.withdrawn_at = None;
             } else if pilot.started_at.is_none() {
-                unwanted.push(token.clone());
+                unwanted.push(label.clone());
             } else if now - *pilot.withdrawn_at.get_or_insert(now) >= Span::SECOND
                 && !pilot.is_leaving
             {
@@ -287,12 +287,12 @@ impl Fleet {
                 .extract_if(.., |job| job.attempt == Some(id))
                 .last();
             let machine = own.and_then(|job| Some(job.shares.first()?.machine));
-            for (token, (resources, passenger)) in pilot.aboard.iter().filter(|_| !is_gone) {
+            for (label, (resources, attempt)) in pilot.inside.iter().filter(|_| !is_gone) {
                 let id = pilot.engine_id.clone().unwrap_or_default();
                 survey
                     .jobs
-                    .insert(token.clone(), vec![EngineJob::new(id, EngineState::Active)]);
-                let until = passenger
+                    .insert(label.clone(), vec![EngineJob::new(id, EngineState::Active)]);
+                let until = attempt
                     .as_ref()
                     .map_or(pilot.held(now).until, |it| now + it.need.limit);
                 let shares = Vec::from_iter(machine.map(|machine| Share {
@@ -302,27 +302,27 @@ impl Fleet {
                 schedule.running.push(Running {
                     shares,
                     until: Some(until),
-                    attempt: ids.get(token).copied(),
+                    attempt: ids.get(label).copied(),
                     gpu_type: None,
                 });
             }
         }
-        unwanted.iter().for_each(|token| self.dismiss(token));
+        unwanted.iter().for_each(|label| self.dismiss(label));
         self.list_the_rest(survey, ids);
         unwanted
     }
 
     /// What a pilot had not yet started waits for another, and the rest is lost.
-    pub fn dismiss(&mut self, token: &str) {
-        let Some(pilot) = self.pilots.remove(token) else {
+    pub fn dismiss(&mut self, label: &str) {
+        let Some(pilot) = self.pilots.remove(label) else {
             return;
         };
-        for (token, (_, passenger)) in pilot.aboard {
-            match passenger.filter(|it| matches!(it.spool.claim(), Ok(None))) {
+        for (label, (_, attempt)) in pilot.inside {
+            match attempt.filter(|it| matches!(it.spool.claim(), Ok(None))) {
                 Some(unstarted) => self.wait(unstarted),
                 None => {
                     _ = self.verdicts.insert(
-                        token,
+                        label,
                         EngineState::Ended {
                             outcome: Outcome::Lost,
                             words: "its pilot ended".into(),
@@ -336,18 +336,18 @@ impl Fleet {
 
     fn list_the_rest(&mut self, survey: &mut Survey, ids: &BTreeMap<String, AttemptId>) {
         let job = |state| vec![EngineJob::new(super::NO_ID.into(), state)];
-        self.verdicts.retain(|token, _| ids.contains_key(token));
+        self.verdicts.retain(|label, _| ids.contains_key(label));
         survey.jobs.extend(
             self.verdicts
                 .iter()
-                .map(|(token, state)| (token.clone(), job(state.clone()))),
+                .map(|(label, state)| (label.clone(), job(state.clone()))),
         );
-        for Passenger { spool, order, .. } in
+        for PilotAttempt { spool, order, .. } in
             self.waiting.values().filter(|it| it.on_exit.is_some())
         {
             let reason = Some("it waits for room in a pilot".into());
             survey.jobs.insert(
-                spool.token(),
+                spool.label(),
                 job(EngineState::Queued {
                     reason,
                     planned_start: None,

@@ -1,4 +1,5 @@
-//! The pilot itself: the engine's job that starts runners as the agent tells it to. It needs no network.
+//! The pilot itself: the engine's job that starts runners as the agent tells it to. It needs no
+//! network.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::mailbox::{self, AgentMessage, NEWS, ORDERS, PilotMessage, Reader};
 use super::{PilotSpec, SPEC_FILE, pause};
 
-/// In the environment of a runner that a pilot has started.
+/// The variable that is in the environment of a runner that a pilot has started.
 pub const MARK: &str = "FEIRA_PILOT";
 /// Where an engine has set these to the pilot's size, a task gets its own.
 const SIZES: [&str; 5] = [
@@ -25,7 +26,7 @@ const SIZES: [&str; 5] = [
     "NCPUS",
     "OMP_NUM_THREADS",
 ];
-/// These tell of the pilot alone, and a task does without them.
+/// The variables that tell of the pilot alone. A task does without them.
 const OF_THE_PILOT: [&str; 4] = [
     "SLURM_JOB_CPUS_PER_NODE",
     "SLURM_JOB_END_TIME",
@@ -43,36 +44,36 @@ pub fn fly(dir: &Path) -> anyhow::Result<u8> {
         read_json(&dir.join(SPEC_FILE))?.context("this is no pilot's directory")?;
     mailbox::append(dir, NEWS, &PilotMessage::Ready { at: clock::now() })?;
     let (mut orders, mut runners) = (Reader::new(dir, ORDERS), BTreeMap::<String, Child>::new());
-    let (mut stirred_at, mut is_leaving) = (Instant::now(), false);
+    let (mut active_at, mut is_leaving) = (Instant::now(), false);
     while !runners.is_empty()
-        || !is_leaving && stirred_at.elapsed() < Duration::from(spec.forsaken_after)
+        || !is_leaving && active_at.elapsed() < Duration::from(spec.forsaken_after)
     {
-        std::thread::sleep(pause(stirred_at));
+        std::thread::sleep(pause(active_at));
         let ended = runners.extract_if(.., |_, runner| !matches!(runner.try_wait(), Ok(None)));
-        let mut exited = Vec::from_iter(ended.map(|(token, _)| token));
+        let mut exited = Vec::from_iter(ended.map(|(label, _)| label));
         for message in orders.read() {
-            stirred_at = Instant::now();
+            active_at = Instant::now();
             match message {
-                AgentMessage::Run { token, cpus, .. } => {
-                    match start(&spec.attempts_dir.join(&token), cpus) {
-                        Ok(runner) => _ = runners.insert(token, runner),
+                AgentMessage::Run { label, cpus, .. } => {
+                    match start(&spec.attempts_dir.join(&label), cpus) {
+                        Ok(runner) => _ = runners.insert(label, runner),
                         Err(error) => {
-                            eprintln!("cannot start the runner of {token}: {error}");
-                            exited.push(token);
+                            eprintln!("cannot start the runner of {label}: {error}");
+                            exited.push(label);
                         }
                     }
                 }
-                AgentMessage::Stop { token } => {
+                AgentMessage::Stop { label } => {
                     _ = runners
-                        .get(&token)
+                        .get(&label)
                         .map(|it| kill_process(Pid::from_child(it), Signal::TERM))
                 }
                 AgentMessage::Leave => is_leaving = true,
             }
         }
-        for token in exited {
-            stirred_at = Instant::now();
-            mailbox::append(dir, NEWS, &PilotMessage::Exited { token })?;
+        for label in exited {
+            active_at = Instant::now();
+            mailbox::append(dir, NEWS, &PilotMessage::Exited { label })?;
         }
     }
     mailbox::append(dir, NEWS, &PilotMessage::Left)?;

@@ -1,5 +1,6 @@
-//! A pilot's directory: all that passes between it and the agent. Each side appends lines to a file of its own, and
-//! opens the other's anew for each look, which is when NFS shows what has been written.
+//! A pilot's directory: all that passes between it and the agent. Each side appends lines to a file
+//! of its own, and opens the other's anew for each look, which is when NFS shows what has been
+//! written.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,32 +10,39 @@ use feira_core::Instant;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::files::spool::read_part;
+use crate::files::disk::read_part;
 
 pub const ORDERS: &str = "orders";
 pub const NEWS: &str = "news";
 
-/// From the agent. An attempt is named by its token.
+/// A message from the agent. An attempt is named by its label.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AgentMessage {
     Run {
-        token: String,
+        #[serde(rename = "token")]
+        label: String,
         cpus: u32,
         memory_mb: u64,
     },
     Stop {
-        token: String,
+        #[serde(rename = "token")]
+        label: String,
     },
     Leave,
 }
 
-/// From the pilot.
+/// A message from the pilot.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PilotMessage {
-    Ready { at: Instant },
-    Exited { token: String },
+    Ready {
+        at: Instant,
+    },
+    Exited {
+        #[serde(rename = "token")]
+        label: String,
+    },
     Left,
 }
 

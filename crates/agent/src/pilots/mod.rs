@@ -1,4 +1,5 @@
-//! A driver around an engine's own, which runs short attempts inside pilots and hands the others on.
+//! A driver around an engine's own, which runs short attempts inside pilots and hands the others
+//! on.
 
 mod fleet;
 mod flight;
@@ -19,12 +20,12 @@ use feira_core::model::engine::{EngineJob, Submitted};
 use feira_core::model::order::{Order, PartitionChoice};
 use feira_core::model::schedule::Resources;
 use feira_core::model::trial::TrialAnswer;
-use feira_core::planning::pilots::{Hire, Need, Policy};
+use feira_core::planning::pilots::{Need, PilotRequest, Policy};
 use feira_core::planning::plan::Plan;
 use feira_core::planning::timeline::Period;
 use feira_core::predict::history::Record;
 use feira_core::{AttemptId, Instant, Span};
-use fleet::{Fleet, Passenger, Pilot};
+use fleet::{Fleet, Pilot, PilotAttempt};
 pub use flight::{MARK, fly};
 use serde::{Deserialize, Serialize};
 
@@ -72,11 +73,11 @@ impl Pilots {
         make_private_dir(&dir.join("pilots"))?;
         for entry in fs::read_dir(dir.join("pilots"))?.flatten() {
             if let Some(spec) = read_json(&entry.path().join(SPEC_FILE))? {
-                let token = entry.file_name().to_string_lossy().into_owned();
-                engine.adopt(&token, &entry.path());
+                let label = entry.file_name().to_string_lossy().into_owned();
+                engine.adopt(&label, &entry.path());
                 fleet
                     .pilots
-                    .insert(token, Pilot::open(entry.path(), spec, clock::now()));
+                    .insert(label, Pilot::open(entry.path(), spec, clock::now()));
             }
         }
         fleet.dispatch(clock::now());
@@ -90,12 +91,12 @@ impl Pilots {
         });
         let (dispatcher, hirer) = (Arc::clone(&pilots), Arc::clone(&pilots));
         std::thread::Builder::new().spawn(move || {
-            let mut stirred_at = std::time::Instant::now();
+            let mut active_at = std::time::Instant::now();
             loop {
                 if lock(&dispatcher.fleet).dispatch(clock::now()) {
-                    stirred_at = std::time::Instant::now();
+                    active_at = std::time::Instant::now();
                 }
-                std::thread::sleep(pause(stirred_at));
+                std::thread::sleep(pause(active_at));
             }
         })?;
         // Apart from the dispatcher, so that a slow engine holds up no pilot that runs.
@@ -112,8 +113,8 @@ impl Pilots {
         Ok(pilots)
     }
 
-    /// With the order of an attempt that waits for it.
-    fn next_hire(&self) -> Option<(Hire, Order)> {
+    /// The next pilot to ask the engine for, with the order of an attempt that waits for it.
+    fn next_hire(&self) -> Option<(PilotRequest, Order)> {
         let (fleet, mut plan, now) = (lock(&self.fleet), lock(&self.plan), clock::now());
         let staying = || fleet.pilots.values().filter(|pilot| !pilot.is_leaving);
         let plan = plan
@@ -142,9 +143,9 @@ impl Pilots {
         Some((hire, order))
     }
 
-    fn hire(&self, hire: &Hire, like: Order) -> anyhow::Result<()> {
-        let token = format!("feira-pilot-{:.12}", random_hex()?);
-        let dir = self.dir.join("pilots").join(&token);
+    fn hire(&self, hire: &PilotRequest, like: Order) -> anyhow::Result<()> {
+        let label = format!("feira-pilot-{:.12}", random_hex()?);
+        let dir = self.dir.join("pilots").join(&label);
         let spec = PilotSpec {
             partition: hire.partition.clone(),
             resources: hire.resources,
@@ -171,7 +172,7 @@ impl Pilots {
             ..like
         };
         let launch = Launch {
-            token: &token,
+            label: &label,
             order: &order,
             dir: &dir,
             runner: &runner,
@@ -184,16 +185,17 @@ impl Pilots {
         let mut fleet = lock(&self.fleet);
         fleet
             .pilots
-            .insert(token.clone(), Pilot::open(dir, spec, clock::now()));
+            .insert(label.clone(), Pilot::open(dir, spec, clock::now()));
         match submitted {
             Submitted::Accepted { .. } | Submitted::Unknown { .. } => Ok(()),
             Submitted::NotNow { words } => {
-                fleet.dismiss(&token);
+                fleet.dismiss(&label);
                 anyhow::bail!(words)
             }
             Submitted::Refused { words } => {
-                fleet.dismiss(&token);
-                // With another pilot at work, the engine's limits allow no more, and the attempts can wait for that one.
+                fleet.dismiss(&label);
+                // With another pilot at work, the engine's limits allow no more, and the attempts
+                // can wait for that one.
                 anyhow::ensure!(fleet.pilots.is_empty(), words);
                 fleet.refuse(&hire.partition, &words);
                 Ok(())
@@ -209,7 +211,7 @@ impl Pilots {
         on_exit: Option<Box<dyn FnOnce(bool) + Send>>,
     ) {
         let mut fleet = lock(&self.fleet);
-        fleet.wait(Passenger {
+        fleet.wait(PilotAttempt {
             spool: Spool {
                 dir: dir.to_owned(),
             },
@@ -234,7 +236,7 @@ impl Driver for Arc<Pilots> {
                 .pilots
                 .keys()
                 .cloned()
-                .zip((0..).map(|place| AttemptId(u64::MAX - place))),
+                .zip((0..).map(|index| AttemptId(u64::MAX - index))),
         );
         let mut survey = self.engine.survey(&ids)?;
         *lock(&self.plan) = Some(Plan::new(&survey.schedule, clock::now()));
@@ -244,7 +246,7 @@ impl Driver for Arc<Pilots> {
         drop(fleet);
         unwanted
             .iter()
-            .for_each(|token| _ = self.engine.cancel(token));
+            .for_each(|label| _ = self.engine.cancel(label));
         Ok(survey)
     }
 
@@ -293,43 +295,40 @@ impl Driver for Arc<Pilots> {
         Submitted::Accepted { id: NO_ID.into() }
     }
 
-    fn cancel(&self, token: &str) -> anyhow::Result<()> {
-        let is_ours = lock(&self.fleet).cancel(token)?;
+    fn cancel(&self, label: &str) -> anyhow::Result<()> {
+        let is_ours = lock(&self.fleet).cancel(label)?;
         if is_ours {
             Ok(())
         } else {
-            self.engine.cancel(token)
+            self.engine.cancel(label)
         }
     }
 
-    fn release(&self, token: &str) -> anyhow::Result<()> {
-        self.engine.release(token)
+    fn release(&self, label: &str) -> anyhow::Result<()> {
+        self.engine.release(label)
     }
 
-    fn account(&self, tokens: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
-        self.engine.account(tokens)
+    fn account(&self, labels: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
+        self.engine.account(labels)
     }
 
     fn history(&self, period: Period) -> anyhow::Result<Vec<Record>> {
         self.engine.history(period)
     }
 
-    fn adopt(&self, token: &str, dir: &Path) {
-        self.engine.adopt(token, dir);
+    fn adopt(&self, label: &str, dir: &Path) {
+        self.engine.adopt(label, dir);
     }
 
     fn patience(&self) -> Patience {
         self.engine.patience()
     }
-
-    fn longest_pause(&self) -> Span {
-        self.engine.longest_pause()
-    }
 }
 
-/// Between looks at the other side's file. It grows while nothing happens, to spare a shared filesystem.
-fn pause(stirred_at: std::time::Instant) -> Duration {
-    (stirred_at.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(250))
+/// Between looks at the other side's file. It grows while nothing happens, to spare a shared
+/// filesystem.
+fn pause(active_at: std::time::Instant) -> Duration {
+    (active_at.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(250))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,5 +1,6 @@
-//! The runner on a machine that cannot see the agent's files. It takes the agent's own claim through Chirp, so that
-//! a second copy of the job still loses, and sends the log the same way while the job runs.
+//! The runner on a machine that cannot see the agent's files. It takes the agent's own claim
+//! through Chirp, so that a second copy of the job still loses, and sends the log the same way
+//! while the job runs.
 
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -7,16 +8,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use feira_api::wire::Stream;
+use feira_core::agent::effect::Claim;
 use feira_core::agent::follow::Trace;
 
 use super::chirp::Chirp;
-use crate::files::spool::{CLAIM_FILE, Claim, END_FILE, Spool, USAGE_FILE, read_part};
-use crate::files::travel::Visit;
+use crate::files::disk::read_part;
+use crate::files::spool::{CLAIM_FILE, END_FILE, SKIP_FILE, Spool, USAGE_FILE};
+use crate::files::travel::Scratch;
 
-/// The least and the most time between two copies. It grows with the attempt's age, to spare the access point.
+/// The least and the most time between two copies. It grows with the attempt's age, to spare the
+/// access point.
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(15)];
 const CHUNK_BYTES: u64 = 256 << 10;
-/// Of each stream in one copy, so that a long log does not hold up the job's end.
+/// The most chunks of each stream in one copy, so that a long log does not hold up the job's end.
 const MOST_CHUNKS: usize = 16;
 
 /// How much the agent has of what the runner has written.
@@ -28,8 +32,8 @@ struct Mirror {
 
 /// As [`super::run`], for the directory that the engine has brought.
 pub fn run(out: &Path) -> anyhow::Result<u8> {
-    let visit = Visit::unpack(out)?;
-    let Visit { spool, spec, .. } = &visit;
+    let scratch = Scratch::unpack(out)?;
+    let Scratch { spool, spec, .. } = &scratch;
     let (began, mut mirror) = (Instant::now(), Mirror::default());
     let tally = std::thread::scope(|scope| {
         let (_running, over) = mpsc::channel::<()>();
@@ -39,6 +43,9 @@ pub fn run(out: &Path) -> anyhow::Result<u8> {
             while over.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
                 // The access point may be away for a while. The whole log comes back in the end.
                 mirror.catch_up(spool).ok();
+                if spec.order.tasks.count > 1 {
+                    fetch_skipped(spool).ok();
+                }
             }
         });
         super::claim_and_run(spool, spec, take_claim)
@@ -49,7 +56,7 @@ pub fn run(out: &Path) -> anyhow::Result<u8> {
             mirror.catch_up(spool)?;
             Chirp::connect()?.replace(END_FILE, &serde_json::to_vec(&end)?)?;
         }
-        Some(_) => visit.send_back()?,
+        Some(_) => scratch.send_back()?,
         None => {}
     }
     Ok(tally.highest)
@@ -60,6 +67,12 @@ fn take_claim(claim: &Claim) -> anyhow::Result<bool> {
     Chirp::connect()
         .and_then(|mut chirp| chirp.create(CLAIM_FILE, &claim))
         .context("cannot reach the access point's files, for which the pool must leave ENABLE_CHIRP_IO on")
+}
+
+/// Copies the agent's list of the tasks that have been cancelled, if it has one.
+fn fetch_skipped(spool: &Spool) -> anyhow::Result<()> {
+    let list = Chirp::connect()?.read(SKIP_FILE)?;
+    spool.write_skipped(&serde_json::from_slice(&list)?)
 }
 
 impl Mirror {

@@ -1,12 +1,13 @@
 //! Chirp, by which an HTCondor job writes files in the directory that it was submitted from.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+const MOST_READ: usize = 1 << 18;
 const ALREADY_EXISTS: i64 = -4;
 
 /// A connection to the job's starter, which passes requests on. Names must hold no space.
@@ -27,6 +28,16 @@ impl Chirp {
         let mut chirp = Self(BufReader::new(stream));
         chirp.call(&format!("cookie {cookie}"), &[])?;
         Ok(chirp)
+    }
+
+    /// Reads a small file.
+    pub fn read(&mut self, name: &str) -> anyhow::Result<Vec<u8>> {
+        let file = self.call(&format!("open {name} r 0"), &[])?;
+        // The file's status follows.
+        self.0.skip_until(b'\n')?;
+        let mut bytes = vec![0; self.call(&format!("read {file} {MOST_READ}"), &[])? as usize];
+        self.0.read_exact(&mut bytes)?;
+        self.call(&format!("close {file}"), &[]).map(|_| bytes)
     }
 
     /// Makes the file if it is not there.

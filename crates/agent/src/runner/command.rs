@@ -12,7 +12,7 @@ use std::process::Command;
 use anyhow::Context;
 use feira_core::model::number::Part;
 use feira_core::model::order::Place;
-use feira_core::model::request::{LogFiles, Program};
+use feira_core::model::request::{ITEM, LogFiles, Program};
 use feira_formats::bytes::from_text;
 use feira_formats::slurm::LogName;
 
@@ -23,10 +23,10 @@ use crate::Engine;
 use crate::files::spool::{PLAIN_PATH, RunSpec, Spool};
 use crate::machine::gpus::Gpu;
 
-/// What all tasks of an attempt share.
-pub struct Recipe<'a> {
+/// What some tasks of an attempt share.
+pub struct TaskTemplate<'a> {
     spec: &'a RunSpec,
-    token: String,
+    label: String,
     gpus: Option<Vec<Gpu>>,
     pub dir: PathBuf,
     /// Where the script goes: a place that the job can read.
@@ -35,28 +35,40 @@ pub struct Recipe<'a> {
     engine_environment: Option<EngineEnvironment<'a>>,
 }
 
-impl<'a> Recipe<'a> {
-    pub fn new(spool: &Spool, spec: &'a RunSpec) -> anyhow::Result<Self> {
-        let mut recipe = Self {
+impl<'a> TaskTemplate<'a> {
+    /// The template for the task at a position, and for later ones if [`Self::serves_all`].
+    pub fn new(spool: &Spool, spec: &'a RunSpec, position: u32) -> anyhow::Result<Self> {
+        let mut template = Self {
             spec,
-            token: spool.token(),
+            label: spool.label(),
             gpus: spool.gpus(),
-            dir: job_dir(spec).context("the job names no directory")?,
-            shelf: spec
-                .room
-                .as_ref()
-                .map_or(&spool.dir, |room| &room.0)
-                .clone(),
+            dir: job_dir(spec, position - spec.order.tasks.first)
+                .context("the job names no directory")?,
+            shelf: spec.shelf(spool).to_owned(),
             words: Vec::new(),
             engine_environment: None,
         };
-        recipe.engine_environment = EngineEnvironment::new(spec, &recipe.dir, &recipe.shelf)?;
-        recipe.words = recipe
+        template.engine_environment = EngineEnvironment::new(spec, &template.dir, &template.shelf)?;
+        template.words = template
             .prelude_words()?
             .into_iter()
-            .chain(recipe.program_words())
+            .chain(template.program_words())
             .collect();
-        Ok(recipe)
+        Ok(template)
+    }
+
+    /// Whether all tasks have the same command, the same directory and the same `TMPDIR`.
+    pub fn serves_all(&self) -> bool {
+        let RunSpec {
+            order,
+            items,
+            workspace,
+            ..
+        } = self.spec;
+        order.lease.is_none()
+            && items.is_empty()
+            && workspace.is_none()
+            && self.engine_environment.is_none()
     }
 
     /// Writes the script, and for a stranger copies of the site's preludes.
@@ -87,14 +99,14 @@ impl<'a> Recipe<'a> {
         Ok(())
     }
 
-    /// The current directory must be the job's. Only in a sweep does it differ from one task to the next.
-    pub fn command(&self, place: u32) -> Command {
-        let env = environment::of_the_job(self.spec, &self.dir, &self.token, self.gpus.as_deref());
-        let piece = self.piece(place);
-        let filled = |word: &OsString| {
-            piece
-                .zip(word.to_str())
-                .map_or(word.clone(), |(piece, word)| piece.fill(word).into())
+    /// The command of the task at a position. The current directory must be the task's.
+    pub fn command(&self, position: u32) -> Command {
+        let env = environment::of_the_job(self.spec, &self.dir, &self.label, self.gpus.as_deref());
+        let piece = self.piece(position);
+        let filled = |word: &OsString| match (piece.zip(word.to_str()), self.item(position)) {
+            (Some((piece, word)), _) => piece.fill(word).into(),
+            (_, Some(item)) if word == ITEM => from_text(item),
+            _ => word.clone(),
         };
         let words = Vec::from_iter(self.words.iter().map(filled));
         let (name, arguments) = words
@@ -102,7 +114,8 @@ impl<'a> Recipe<'a> {
             .map_or((Path::new(""), &[][..]), |(name, rest)| {
                 (Path::new(name), rest)
             });
-        // Given a path, a process starts without a copy of the runner being made, which tiny tasks feel.
+        // Given a path, a process starts without a copy of the runner being made, which tiny tasks
+        // feel.
         let search = env
             .get(&OsString::from("PATH"))
             .cloned()
@@ -111,29 +124,37 @@ impl<'a> Recipe<'a> {
             path.metadata()
                 .is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
         };
-        let places = std::env::split_paths(&search).filter(|_| name.components().count() == 1);
-        let found = places.map(|dir| dir.join(name)).find(runnable);
+        let dirs = std::env::split_paths(&search).filter(|_| name.components().count() == 1);
+        let found = dirs.map(|dir| dir.join(name)).find(runnable);
         let mut command = Command::new(found.as_deref().unwrap_or(name));
         command.arg0(name).args(arguments).env_clear().envs(env);
         command
     }
 
-    pub fn task_env(&self, place: u32) -> Vec<(&'static str, String)> {
+    pub fn task_env(&self, position: u32) -> Vec<(&'static str, OsString)> {
         let expected = self
             .engine_environment
             .iter()
-            .flat_map(|engine_environment| engine_environment.variables(self.index(place)));
-        expected.chain(self.task_marks(place)).collect()
+            .flat_map(|engine_environment| engine_environment.variables(self.index(position)));
+        let marks = expected
+            .chain(self.task_marks(position))
+            .map(|(name, value)| (name, value.into()));
+        marks
+            .chain(
+                self.item(position)
+                    .map(|item| ("FEIRA_ITEM", from_text(item))),
+            )
+            .collect()
     }
 
-    fn task_marks(&self, place: u32) -> Vec<(&'static str, String)> {
-        if let Some(Part { start, end }) = self.piece(place) {
+    fn task_marks(&self, position: u32) -> Vec<(&'static str, String)> {
+        if let Some(Part { start, end }) = self.piece(position) {
             return vec![
                 ("FEIRA_START", start.to_string()),
                 ("FEIRA_END", end.to_string()),
             ];
         }
-        let Some(index) = self.index(place) else {
+        let Some(index) = self.index(position) else {
             return vec![("FEIRA_TASK_ID", "0".into())];
         };
         let mut marks = vec![("FEIRA_TASK_ID", index.to_string())];
@@ -142,17 +163,17 @@ impl<'a> Recipe<'a> {
         }
         if speaks_slurm(self.spec) && self.spec.engine != Engine::Slurm {
             // Under Slurm each task has a number of its own, by which scripts name their files.
-            let own_id = format!("{}{place:07}", self.spec.order.job);
+            let own_id = format!("{}{position:07}", self.spec.order.job);
             marks.extend(["SLURM_JOB_ID", "SLURM_JOBID"].map(|name| (name, own_id.clone())));
         }
         marks
     }
 
-    pub fn log_files(&self, place: u32) -> Copies {
+    pub fn log_files(&self, position: u32) -> Copies {
         let (order, files) = (&self.spec.order, &self.spec.payload.log_files);
         let pattern = |given: &Option<String>, stream| match (given, &self.engine_environment) {
             (Some(given), Some(engine_environment)) => {
-                Some(engine_environment.log_pattern(given, stream, self.index(place)))
+                Some(engine_environment.log_pattern(given, stream, self.index(position)))
             }
             _ => given.clone(),
         };
@@ -175,7 +196,7 @@ impl<'a> Recipe<'a> {
         };
         let error = files.error.as_ref().filter(|_| files.error != files.output);
         let own =
-            |pattern: &String| PathBuf::from(from_text(&name(self.index(place)).fill(pattern)));
+            |pattern: &String| PathBuf::from(from_text(&name(self.index(position)).fill(pattern)));
         // Tasks that share a file must not wipe out each other's lines.
         let shared =
             order.array.is_some() && name(Some(0)).fill(first) == name(Some(1)).fill(first);
@@ -206,12 +227,17 @@ impl<'a> Recipe<'a> {
         )
     }
 
-    fn piece(&self, place: u32) -> Option<Part> {
-        self.spec.order.lease?.pieces().nth(place as usize)
+    fn piece(&self, position: u32) -> Option<Part> {
+        self.spec.order.lease?.pieces().nth(position as usize)
     }
 
-    fn index(&self, place: u32) -> Option<u64> {
-        self.spec.order.array.as_ref()?.index(place)
+    fn item(&self, position: u32) -> Option<&str> {
+        let number = position - self.spec.order.tasks.first;
+        self.spec.items.get(number as usize).map(String::as_str)
+    }
+
+    fn index(&self, position: u32) -> Option<u64> {
+        self.spec.order.array.as_ref()?.index(position)
     }
 
     /// The interpreter is called by name, since the script may lie where nothing can be executed.
@@ -239,15 +265,15 @@ impl<'a> Recipe<'a> {
     }
 
     fn preludes(&self) -> impl Iterator<Item = PathBuf> {
-        let sites =
-            self.spec
-                .preludes
-                .iter()
-                .enumerate()
-                .map(|(place, path)| match self.spec.stranger {
-                    Some(_) => self.shelf.join(format!("prelude-{place}")),
-                    None => path.clone(),
-                });
+        let sites = self
+            .spec
+            .preludes
+            .iter()
+            .enumerate()
+            .map(|(position, path)| match self.spec.stranger {
+                Some(_) => self.shelf.join(format!("prelude-{position}")),
+                None => path.clone(),
+            });
         sites.chain(
             self.spec
                 .order
@@ -277,8 +303,8 @@ impl<'a> Recipe<'a> {
     }
 }
 
-/// Where an attempt's tasks run.
-pub fn job_dir(spec: &RunSpec) -> Option<PathBuf> {
+/// Where the task of this number in an attempt runs.
+pub fn job_dir(spec: &RunSpec, number: u32) -> Option<PathBuf> {
     match spec.order.place {
         Place::Origin => spec
             .payload
@@ -291,7 +317,10 @@ pub fn job_dir(spec: &RunSpec) -> Option<PathBuf> {
             .dir
             .as_deref()
             .map(|dir| at_home("~").join(at_home(dir))),
-        Place::Fresh => spec.room.as_ref().map(|room| room.files()),
+        Place::Fresh => spec
+            .workspace
+            .as_ref()
+            .map(|workspace| workspace.task_dir(number)),
     }
 }
 

@@ -26,7 +26,8 @@ pub struct EngineEnvironment<'a> {
 }
 
 impl<'a> EngineEnvironment<'a> {
-    /// None unless the job is such a script. It runs in `dir`, and can read `shelf`.
+    /// The environment for an engine's script, or None if the job is no such script. It runs in
+    /// `dir`, and can read `shelf`.
     pub fn new(spec: &'a RunSpec, dir: &Path, shelf: &Path) -> io::Result<Option<Self>> {
         let Program::Script {
             text,

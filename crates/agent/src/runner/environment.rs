@@ -12,7 +12,8 @@ use feira_formats::{qsub, slurm};
 
 use super::engine_environment;
 use crate::Engine;
-use crate::files::spool::{PLAIN_PATH, Room, RunSpec};
+use crate::files::spool::{PLAIN_PATH, RunSpec};
+use crate::files::workspace::Workspace;
 use crate::machine::gpus::{self, Gpu};
 use crate::machine::processes::MARK;
 
@@ -26,14 +27,14 @@ const DEVICE_VARIABLES: [&str; 4] = [
 /// The shell that starts the runner sets these for itself.
 const OF_A_SHELL: [&str; 3] = ["_", "SHLVL", "OLDPWD"];
 
-/// With bytes that are not UTF-8 as [`to_text`] writes them.
+/// Variables by name, with bytes that are not UTF-8 as [`to_text`] writes them.
 type Variables = BTreeMap<String, String>;
 
 /// What all tasks of an attempt get. `gpus` are those that the local driver has given it.
 pub fn of_the_job(
     spec: &RunSpec,
     dir: &Path,
-    token: &str,
+    label: &str,
     gpus: Option<&[Gpu]>,
 ) -> BTreeMap<OsString, OsString> {
     let RunSpec { order, payload, .. } = spec;
@@ -41,8 +42,8 @@ pub fn of_the_job(
         .origin
         .as_ref()
         .and_then(|origin| origin.env.as_ref());
-    let mut env = match (&spec.room, submitters) {
-        (Some(room), _) if spec.stranger.is_some() => of_a_stranger(spec, room),
+    let mut env = match (&spec.workspace, submitters) {
+        (Some(workspace), _) if spec.stranger.is_some() => of_a_stranger(spec, workspace),
         (_, Some(submitters)) if order.place == Place::Origin => of_the_submitter(spec, submitters),
         _ => of_the_site(spec),
     };
@@ -70,7 +71,7 @@ pub fn of_the_job(
     set("FEIRA_JOB_ID", order.job.to_string());
     set("FEIRA_SITE", spec.site.to_string());
     set("FEIRA_CPUS", order.resources.total_cpus().to_string());
-    set(MARK, token.to_owned());
+    set(MARK, label.to_owned());
     if let Some(given) = gpus {
         set(gpus::VISIBLE_VARIABLE, gpus::list(given));
         // CUDA would otherwise number the fastest GPU first.
@@ -112,7 +113,7 @@ fn of_the_site(spec: &RunSpec) -> Variables {
 }
 
 /// Nothing of the site's but the job's own size and devices.
-fn of_a_stranger(spec: &RunSpec, room: &Room) -> Variables {
+fn of_a_stranger(spec: &RunSpec, workspace: &Workspace) -> Variables {
     let mut env = of_the_site(spec);
     env.retain(|name, _| is_of_devices(name) || slurm::tells_size(name));
     let plain = [("PATH", PLAIN_PATH), ("LANG", "C.UTF-8")]
@@ -120,7 +121,7 @@ fn of_a_stranger(spec: &RunSpec, room: &Room) -> Variables {
     env.extend(
         plain
             .into_iter()
-            .chain(["HOME", "TMPDIR"].map(|name| (name.into(), to_text(room.tmp())))),
+            .chain(["HOME", "TMPDIR"].map(|name| (name.into(), to_text(workspace.tmp())))),
     );
     env
 }

@@ -12,15 +12,21 @@ use crate::machine::gpus::{self, Gpu};
 use crate::machine::linux::interconnect_bytes;
 use crate::machine::processes::Process;
 
-/// Processes are weighed again after this long, or once their resident size has changed by a twentieth.
+/// Processes are weighed again after this long, or once their resident size has changed by a
+/// twentieth.
 const WEIGHT_HOLDS: Duration = Duration::from_secs(10);
 
 pub struct Meter {
     usage: Usage,
     has_gpus: bool,
-    /// The CPU time of the runner's children before the first task, and of those that it has not waited for.
+    /// The CPU time of the runner's children before the first task.
     cpu_before: Span,
+    /// The CPU time of the children that the runner has not waited for.
     cpu_running: Span,
+    /// What [`ended_children`] gave when the last task ended.
+    after_the_last_task: (Span, u64),
+    /// The most memory that the running task has been seen to hold, in MiB.
+    task_peak_mb: Option<u64>,
     bytes_before: Option<u64>,
     weight: Option<Weight>,
     sampled_at: Instant,
@@ -41,11 +47,14 @@ impl Meter {
         Self {
             usage: Usage {
                 machine: Some(node.unwrap_or_else(feira_api::host::host_name)),
+                dir: super::job_dir(spec, 0).map(feira_formats::bytes::to_text),
                 ..Usage::default()
             },
             has_gpus: spec.order.resources.gpus > 0,
             cpu_before: ended_children().0,
             cpu_running: Span::ZERO,
+            after_the_last_task: (ended_children().0, 0),
+            task_peak_mb: None,
             bytes_before: interconnect_bytes(),
             weight: None,
             sampled_at: Instant::now(),
@@ -77,12 +86,19 @@ impl Meter {
         self.weight = Some(weight);
         let held_mb = weight.held_kb.div_ceil(1024);
         self.usage.peak_memory_mb = self.usage.peak_memory_mb.max(Some(held_mb));
+        self.task_peak_mb = self.task_peak_mb.max(Some(held_mb));
         held_mb
     }
 
-    /// Notes that the task's processes have all been waited for.
-    pub fn handle_task_end(&mut self) {
+    /// Notes that the task's processes have all been waited for, and returns their CPU time and
+    /// their peak of memory. The kernel tells of a peak only if it is the runner's highest yet.
+    pub fn handle_task_end(&mut self) -> (Span, Option<u64>) {
         (self.cpu_running, self.weight) = (Span::ZERO, None);
+        let (cpu, largest_mb) = ended_children();
+        let (cpu_before, largest_before) =
+            std::mem::replace(&mut self.after_the_last_task, (cpu, largest_mb));
+        let new_peak = Some(largest_mb).filter(|peak| *peak > largest_before);
+        (cpu - cpu_before, self.task_peak_mb.take().max(new_peak))
     }
 
     pub fn usage(&self) -> Usage {

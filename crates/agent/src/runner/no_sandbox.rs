@@ -1,12 +1,13 @@
 //! What takes the place of the sandbox off Linux, where no agent starts.
 
 use crate::NEEDS_LINUX;
-use crate::files::spool::{Room, Stranger};
+use crate::files::spool::Stranger;
+use crate::files::workspace::Workspace;
 
 pub fn check() -> anyhow::Result<()> {
     anyhow::bail!(NEEDS_LINUX)
 }
 
-pub fn enter(_stranger: &Stranger, _room: &Room) -> anyhow::Result<()> {
+pub fn enter(_stranger: &Stranger, _room: &Workspace, _: &std::path::Path) -> anyhow::Result<()> {
     check()
 }

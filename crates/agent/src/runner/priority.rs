@@ -1,5 +1,5 @@
-//! Starting tasks at Linux's lowest priorities. Those belong to a thread, so one thread starts the tasks,
-//! and the runner itself stays quick enough to stop them.
+//! Starting tasks at Linux's lowest priorities. Those belong to a thread, so one thread starts the
+//! tasks, and the runner itself stays quick enough to stop them.
 
 use std::io;
 use std::process::{Child, Command, Stdio};
@@ -56,7 +56,8 @@ impl LowPriority {
     }
 }
 
-/// A desktop kernel shares the CPUs among sessions first. It takes ten changes a second from all plain users.
+/// A desktop kernel shares the CPUs among sessions first. It takes ten changes a second from all
+/// plain users.
 fn lower_the_session() {
     for _ in 0..20 {
         match std::fs::write("/proc/self/autogroup", NICEST.to_string()) {

@@ -14,7 +14,8 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use crate::files::spool::{Room, Stranger};
+use crate::files::spool::Stranger;
+use crate::files::workspace::Workspace;
 
 /// The first Landlock that confines signals, from Linux 6.12.
 const LANDLOCK: ABI = ABI::V6;
@@ -47,13 +48,13 @@ pub fn check() -> anyhow::Result<()> {
 }
 
 /// Confines this process and all that it starts, for good.
-pub fn enter(stranger: &Stranger, room: &Room) -> anyhow::Result<()> {
+pub fn enter(stranger: &Stranger, workspace: &Workspace, task_dir: &Path) -> anyhow::Result<()> {
     let hidden: Vec<PathBuf> = stranger
         .hidden
         .iter()
         .filter_map(|path| path.canonicalize().ok())
         .collect();
-    let mut readable = vec![room.0.clone()];
+    let mut readable = vec![workspace.0.clone()];
     for path in READABLE
         .iter()
         .map(Path::new)
@@ -75,7 +76,7 @@ pub fn enter(stranger: &Stranger, room: &Room) -> anyhow::Result<()> {
         .set_compatibility(CompatLevel::BestEffort)
         .add_rules(path_beneath_rules(readable, AccessFs::from_read(LANDLOCK)))?
         .add_rules(path_beneath_rules(devices.map(|entry| entry.path()), using))?
-        .add_rules(path_beneath_rules([room.files(), room.tmp()], writing))?
+        .add_rules(path_beneath_rules([task_dir, &workspace.tmp()], writing))?
         .set_compatibility(CompatLevel::HardRequirement)
         .restrict_self()?;
     Ok(seccompiler::apply_filter(&filter()?)?)

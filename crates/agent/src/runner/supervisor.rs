@@ -1,4 +1,5 @@
-//! Running one task: its time limit, the signals that reach the runner, and the end of all its processes.
+//! Running one task: its time limit, the signals that reach the runner, and the end of all its
+//! processes.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -29,16 +30,18 @@ pub const CAUGHT: [i32; 18] = [
 ];
 /// How long what a task leaves behind, such as a `tee`, may take to end by itself.
 const LINGER: Duration = Duration::from_millis(250);
-/// From SIGTERM to SIGKILL, where the engine has no setting for it, and for what a task leaves behind.
+/// The time from SIGTERM to SIGKILL, where the engine has no setting for it, and for what a task
+/// leaves behind.
 const GRACE: Duration = Duration::from_secs(2);
-/// How long SIGKILL is repeated. A process that survives it hangs in the kernel or is another user's.
+/// How long SIGKILL is repeated. A process that survives it hangs in the kernel or is another
+/// user's.
 const KILLING: Duration = Duration::from_secs(10);
 
 pub struct Supervisor {
     signals: SignalDelivery<UnixStream, SignalOnly>,
-    /// Set by SIGCONT.
+    /// Whether SIGCONT has arrived.
     was_continued: Arc<AtomicBool>,
-    /// From SIGTERM to SIGKILL, for a task that the runner stops.
+    /// The time from SIGTERM to SIGKILL, for a task that the runner stops.
     grace: Duration,
     /// They are there for one task whose signals are Slurm's to send.
     witnesses: Option<Witnesses>,
@@ -54,11 +57,7 @@ enum Stopping {
 }
 
 pub enum Exit {
-    Ended {
-        result: TaskResult,
-        /// The signal that killed it.
-        signal: Option<i32>,
-    },
+    Ended(TaskResult),
     NotStarted(io::Error),
     /// The runner was told to stop.
     Stopped {
@@ -159,7 +158,8 @@ impl Supervisor {
         let timed_out = leader.ended.is_none() && self.stopping.is_none();
 
         if let Some(End { at, exit_code, .. }) = leader.ended {
-            // An engine signals a job's processes one by one, and may reach the task before the runner.
+            // An engine signals a job's processes one by one, and may reach the task before the
+            // runner.
             let signalled = [128 + SIGTERM, 128 + SIGKILL].contains(&exit_code.into());
             while (any_left || signalled) && self.stopping.is_none() && Instant::now() < at + LINGER
             {
@@ -174,7 +174,7 @@ impl Supervisor {
             self.end_all(&mut leader, output, usage_monitor)?;
         }
         output.drain()?;
-        usage_monitor.handle_task_end();
+        let (cpu, peak_memory_mb) = usage_monitor.handle_task_end();
         let killed = End {
             at: Instant::now(),
             exit_code: 128 + SIGKILL as u8,
@@ -192,14 +192,15 @@ impl Supervisor {
                 verdict,
                 cut_short: used,
             },
-            None => Exit::Ended {
-                result: TaskResult {
-                    exit_code,
-                    timed_out,
-                    used,
-                },
-                signal: signal.filter(|_| !timed_out),
-            },
+            None => Exit::Ended(TaskResult {
+                exit_code,
+                timed_out,
+                used,
+                signal: signal.filter(|_| !timed_out).map(|signal| signal as u8),
+                cpu: Some(cpu),
+                peak_memory_mb,
+                ..TaskResult::default()
+            }),
         })
     }
 
@@ -278,7 +279,8 @@ impl Supervisor {
         }
     }
 
-    /// A warning goes on to the task. With witnesses, SIGTERM is one too unless every process has got it.
+    /// A warning goes on to the task. With witnesses, SIGTERM is one too unless every process has
+    /// got it.
     fn handle_signal(&mut self, number: i32, leader: &Leader) {
         let reach = self
             .witnesses

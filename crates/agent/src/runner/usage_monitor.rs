@@ -1,5 +1,6 @@
-//! Looking at a running attempt now and then: to record what it uses, to hold it to its memory, and to keep it
-//! out of the way of the machine's owner. A task that ends between two looks costs nothing here.
+//! Looking at a running attempt now and then: to record what it uses, to hold it to its memory, and
+//! to keep it out of the way of the machine's owner. A task that ends between two looks costs
+//! nothing here.
 
 use std::io;
 use std::process::{Child, Command};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use feira_api::clock;
 use feira_core::Span;
-use feira_core::agent::owner::{Manners, Pause, Turn, Watch, outgrown_memory_mb};
+use feira_core::agent::owner::{IdlePolicy, Pause, Reaction, Watch, outgrown_memory_mb};
 use feira_core::model::monitor::Usage;
 use feira_core::model::order::Outcome;
 
@@ -17,9 +18,10 @@ use crate::Engine;
 use crate::files::spool::{RunSpec, Spool};
 use crate::inheritance::SoftLimits;
 use crate::machine::owner_detector::{BETWEEN_LOOKS, OwnerDetector};
-use crate::machine::processes::{Census, continue_descendants};
+use crate::machine::processes::{ProcessTracker, continue_descendants};
 
-/// The least and the most time between two looks, and between two records. It grows with the attempt's age.
+/// The least and the most time between two looks, and between two records. It grows with the
+/// attempt's age.
 const LOOKS: [Duration; 2] = [Duration::from_millis(100), BETWEEN_LOOKS];
 const RECORDS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
@@ -30,17 +32,19 @@ pub struct UsageMonitor<'a> {
     began: Instant,
     began_at: feira_core::Instant,
     pub next_look: Instant,
+    /// The position of the task that runs.
+    pub position: u32,
     next_record: Instant,
-    census: Census,
+    tracker: ProcessTracker,
     meter: Meter,
-    guest: Option<Guest>,
+    idle_only: Option<IdleOnlyRun>,
     pause: Pause,
     limits: SoftLimits,
 }
 
 /// What an attempt needs on a machine that works only while its owner is away.
-struct Guest {
-    manners: Manners,
+struct IdleOnlyRun {
+    idle_policy: IdlePolicy,
     owner_detector: OwnerDetector,
     next_look: Instant,
     low_priority: LowPriority,
@@ -55,10 +59,10 @@ pub struct Verdict {
 impl<'a> UsageMonitor<'a> {
     /// Each task starts under `limits`.
     pub fn new(spool: &'a Spool, spec: &'a RunSpec, limits: SoftLimits) -> io::Result<Self> {
-        let guest = spec.idle_only.as_ref().map(|idle| {
-            let watch = Watch::of_an_idle_machine(idle.manners, clock::now());
-            io::Result::Ok(Guest {
-                manners: idle.manners,
+        let idle_only = spec.idle_only.as_ref().map(|idle| {
+            let watch = Watch::of_an_idle_machine(idle.idle_policy, clock::now());
+            io::Result::Ok(IdleOnlyRun {
+                idle_policy: idle.idle_policy,
                 owner_detector: OwnerDetector::new(watch, idle.owner_file.clone()),
                 next_look: Instant::now() + BETWEEN_LOOKS,
                 low_priority: LowPriority::new()?,
@@ -71,9 +75,10 @@ impl<'a> UsageMonitor<'a> {
             began,
             began_at: clock::now(),
             next_look: began + LOOKS[0],
+            position: spec.order.tasks.first,
             next_record: began + RECORDS[0],
-            census: Census::of_descendants(),
-            guest: guest.transpose()?,
+            tracker: ProcessTracker::of_descendants(),
+            idle_only: idle_only.transpose()?,
             meter: Meter::new(spec),
             pause: Pause::default(),
             limits,
@@ -81,20 +86,21 @@ impl<'a> UsageMonitor<'a> {
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        self.limits.around(|| match &self.guest {
-            Some(guest) => guest.low_priority.spawn(command),
+        self.limits.around(|| match &self.idle_only {
+            Some(idle_only) => idle_only.low_priority.spawn(command),
             None => command.spawn(),
         })
     }
 
-    /// Notes SIGCONT after the runner was last awake this long ago. An engine suspends a job's runner with it.
+    /// Notes SIGCONT after the runner was last awake this long ago. An engine suspends a job's
+    /// runner with it.
     pub fn handle_continued(&mut self, asleep: Duration) {
         if self.spec.engine != Engine::Local && asleep > LOOKS[1] + Duration::from_secs(1) {
             self.pause.past += asleep.into();
         }
     }
 
-    /// For how long the attempt has run, without its pauses.
+    /// How long the attempt has run, without its pauses.
     pub fn ran(&self) -> Span {
         self.now() - self.began_at - self.paused()
     }
@@ -117,7 +123,10 @@ impl<'a> UsageMonitor<'a> {
             |[least, most]: [Duration; 2], age: Duration| now + (age / 4).clamp(least, most);
         self.next_look = after(LOOKS, now - self.began);
         let was_paused = self.is_paused();
-        let verdict = self.mind_the_owner(now).or_else(|| self.mind_the_memory());
+        let verdict = self
+            .mind_the_owner(now)
+            .or_else(|| self.mind_the_memory())
+            .or_else(|| self.mind_the_user());
         if now >= self.next_record || was_paused != self.is_paused() {
             self.next_record = after(RECORDS, now - self.began);
             self.record();
@@ -125,8 +134,9 @@ impl<'a> UsageMonitor<'a> {
         verdict
     }
 
-    pub fn handle_task_end(&mut self) {
-        self.meter.handle_task_end();
+    /// Returns the task's CPU time and its peak of memory.
+    pub fn handle_task_end(&mut self) -> (Span, Option<u64>) {
+        self.meter.handle_task_end()
     }
 
     pub fn finish(mut self) {
@@ -136,21 +146,24 @@ impl<'a> UsageMonitor<'a> {
 
     fn mind_the_owner(&mut self, looked: Instant) -> Option<Verdict> {
         let now = self.now();
-        let guest = self.guest.as_mut()?;
-        let is_due = looked >= guest.next_look;
+        let idle_only = self.idle_only.as_mut()?;
+        let is_due = looked >= idle_only.next_look;
         if is_due {
-            guest.next_look = looked + BETWEEN_LOOKS;
+            idle_only.next_look = looked + BETWEEN_LOOKS;
         }
-        self.next_look = self.next_look.min(guest.next_look);
-        let is_there = is_due.then(|| guest.owner_detector.look())?.is_some();
-        match self.pause.handle_owner(is_there, &guest.manners, now) {
-            Turn::RunOn => {}
-            Turn::StandStill => self.census.stop_all(),
-            Turn::Continue => continue_descendants(),
-            Turn::Leave => {
+        self.next_look = self.next_look.min(idle_only.next_look);
+        let is_there = is_due.then(|| idle_only.owner_detector.look())?.is_some();
+        match self
+            .pause
+            .handle_owner(is_there, &idle_only.idle_policy, now)
+        {
+            Reaction::RunOn => {}
+            Reaction::StandStill => self.tracker.stop_all(),
+            Reaction::Continue => continue_descendants(),
+            Reaction::Leave => {
                 let words = format!(
                     "the machine's owner stayed for {}",
-                    guest.manners.move_after
+                    idle_only.idle_policy.move_after
                 );
                 return Some(Verdict {
                     outcome: Outcome::Evicted,
@@ -161,10 +174,22 @@ impl<'a> UsageMonitor<'a> {
         None
     }
 
+    /// Whether the task has been cancelled apart from the others of its batch.
+    pub fn is_skipped(&self) -> bool {
+        self.spec.order.tasks.count > 1 && self.spool.is_skipped(self.position)
+    }
+
+    fn mind_the_user(&self) -> Option<Verdict> {
+        self.is_skipped().then(|| Verdict {
+            outcome: Outcome::Cancelled,
+            words: String::new(),
+        })
+    }
+
     fn mind_the_memory(&mut self) -> Option<Verdict> {
         let held_mb = self
             .meter
-            .sample(self.census.take(), self.pause.since.is_some());
+            .sample(self.tracker.take(), self.pause.since.is_some());
         // An engine has a rule of its own, but sees a pilot only as a whole.
         let asked_mb = outgrown_memory_mb(&self.spec.order.resources, held_mb).filter(|_| {
             self.spec.engine == Engine::Local || std::env::var_os(crate::pilots::MARK).is_some()
@@ -188,7 +213,7 @@ impl<'a> UsageMonitor<'a> {
         self.spool.write_usage(&usage).ok();
     }
 
-    /// By a clock that nobody sets, and that stands while the machine sleeps.
+    /// The time by a clock that nobody sets, and that stands while the machine sleeps.
     fn now(&self) -> feira_core::Instant {
         self.began_at + Span::from(self.began.elapsed())
     }

@@ -1,9 +1,10 @@
 //! Finding out whom a signal was sent to, so that a task gets each of Slurm's exactly once.
 //!
-//! Slurm signals a job in three ways: the batch script alone (`--signal=B:`, `scancel --batch`), its process group
-//! (`scancel --full`), or every process (at the limit, and to cancel, preempt or requeue). The runner stands where
-//! the script would, and sees the same signal each time. Two idle processes tell the ways apart: one in the
-//! runner's group, and one in a group of its own, as the task is.
+//! Slurm signals a job in three ways: the batch script alone (`--signal=B:`, `scancel --batch`),
+//! its process group (`scancel --full`), or every process (at the limit, and to cancel, preempt or
+//! requeue). The runner stands where the script would, and sees the same signal each time. Two idle
+//! processes tell the ways apart: one in the runner's group, and one in a group of its own, as the
+//! task is.
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -15,7 +16,8 @@ use signal_hook::iterator::Signals;
 
 use super::supervisor::CAUGHT;
 
-/// How long after the runner's signal a witness may tell of its own. Slurm signals processes one by one.
+/// How long after the runner's signal a witness may tell of its own. Slurm signals processes one by
+/// one.
 const LAG: Duration = Duration::from_millis(500);
 /// What a witness prints first, once it catches signals.
 const READY: u8 = 0;
@@ -28,7 +30,7 @@ pub enum Reach {
     EveryProcess,
 }
 
-/// Both witnesses. They end when this is dropped, or with the runner.
+/// The two witnesses. They end when this is dropped, or with the runner.
 pub struct Witnesses {
     in_group: Witness,
     apart: Witness,
@@ -86,8 +88,8 @@ impl Witness {
 
     fn has_seen(&mut self, signal: i32, until: Instant) -> bool {
         loop {
-            if let Some(place) = self.seen.iter().position(|seen| i32::from(*seen) == signal) {
-                self.seen.remove(place);
+            if let Some(index) = self.seen.iter().position(|seen| i32::from(*seen) == signal) {
+                self.seen.remove(index);
                 return true;
             }
             let timeout = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();

@@ -43,7 +43,7 @@ pub struct Payment {
 pub struct Balance {
     pub account: Account,
     pub available: Credits,
-    /// Set aside for open jobs.
+    /// The credits that are set aside for open jobs.
     pub held: Credits,
 }
 
@@ -54,7 +54,7 @@ pub struct Entry {
     pub at: Instant,
     /// `grant`, `send`, `hold`, `charge` or `release`.
     pub kind: String,
-    /// Absent for a grant. A charge and a release come out of this account's hold.
+    /// Who pays. Absent for a grant. A charge and a release come out of this account's hold.
     pub from: Option<Account>,
     /// A hold goes into this account's hold.
     pub to: Account,
@@ -75,6 +75,7 @@ pub struct Audit {
 /// The answer of `POST /sign-ins`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SignIn {
-    /// At the broker's address, it signs one browser in to the dashboard, once and within five minutes.
+    /// A path at the broker's address. It signs one browser in to the dashboard, once and within
+    /// five minutes.
     pub path: String,
 }

@@ -1,24 +1,29 @@
 //! What passes between an agent and the broker, under `/agent`. The agent makes every call.
 //!
-//! Files go beside these: `GET /agent/attempts/ID/inputs` gives a tar archive, and
-//! `POST /agent/attempts/ID/outputs` takes one, before the attempt's end is reported.
+//! Files go beside these, under `/agent/attempts/ID`. A task's files are sent before its result.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use feira_core::model::files::Digest;
 use feira_core::model::limits::Limits;
-use feira_core::model::order::{Order, Report};
+use feira_core::model::order::{Order, Report, Skip};
 use feira_core::model::request::Payload;
 use feira_core::model::schedule::{AgentPolicy, Schedule};
-use feira_core::model::trial::{Trial, TrialAnswer, TrialKey};
-use feira_core::{Account, AttemptId, SiteName};
+use feira_core::model::trial::{TrialAnswer, TrialKey};
+use feira_core::{Account, AttemptId, JobId, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{LogChunk, Release};
+use super::{OrderFields, Trial};
 
-/// Names the agent's instance in each call, so that one that no longer serves its site is not heard.
+use super::{Cleaning, LogChunk, Release};
+
+/// Names the agent's instance in each call, so that one that no longer serves its site is not
+/// heard.
 pub const INSTANCE_HEADER: &str = "feira-instance";
 
-/// `POST /agent/join`, at each start of either side. It is a `conflict` while another instance serves the
-/// site, and `refused` if the two releases cannot work together.
+/// `POST /agent/join`, at each start of either side. It is a `conflict` while another instance
+/// serves the site, and `refused` if the two releases cannot work together.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Join {
     /// A random name of the agent's state directory, the same across restarts.
@@ -42,23 +47,32 @@ pub struct Joined {
 pub struct SiteReport {
     #[serde(rename = "terms")]
     pub agent_policy: AgentPolicy,
-    /// Absent if the poll failed, and then `trouble` says why.
+    /// What the poll found. Absent if it failed, and then `trouble` says why.
     pub schedule: Option<Schedule>,
     pub trouble: Option<String>,
+    /// The largest contents in the site's cache.
+    #[serde(default)]
+    pub cached: Vec<Digest>,
 }
 
-/// `POST /agent/orders`: what the agent has in hand. The broker answers with the difference, as soon
-/// as there is one, so a lost answer costs nothing.
+/// `POST /agent/orders`: what the agent has in hand. The broker answers with the difference, as
+/// soon as there is one, so a lost answer costs nothing.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct InHand {
     pub instance: String,
     /// Attempts whose end the broker has not yet acknowledged.
     pub attempts: Vec<AttemptId>,
-    /// Those among them that the agent has been told to cancel.
+    /// The attempts among them that the agent has been told to cancel.
     pub cancelling: Vec<AttemptId>,
-    /// And those that it has been told to give back.
+    /// The attempts among them that the agent has been told to give back.
     #[serde(default)]
     pub recalling: Vec<AttemptId>,
+    /// How many tasks of each attempt the agent has been told to skip, if any.
+    #[serde(default)]
+    pub skipping: BTreeMap<AttemptId, usize>,
+    /// The jobs that the agent has cleaned since it last had an answer.
+    #[serde(default)]
+    pub cleaned: Vec<JobId>,
     /// Whether the broker may hold the request until it has something to say.
     pub wait: bool,
 }
@@ -68,12 +82,15 @@ pub struct InHand {
 #[serde(default)]
 pub struct Orders {
     /// Oldest first. One may have ended since the request was sent, and must not run again.
-    pub start: Vec<Work>,
+    pub start: Vec<Assignment>,
     /// Attempts in hand to stop. One that has just ended may be among them.
     pub cancel: Vec<AttemptId>,
-    /// Attempts in hand to end as `moved`, once the engine has dropped them. One that has started goes on.
+    /// Attempts in hand to end as `moved`, once the engine has dropped them. One that has started
+    /// goes on.
     #[serde(default)]
     pub recall: Vec<AttemptId>,
+    pub skip: Vec<Skip>,
+    pub clean: Vec<Cleaning>,
     /// Attempts that the broker waits for but the agent did not list, with no order to start them.
     /// The agent reports each as lost, unless it has reported its end meanwhile.
     pub missing: Vec<AttemptId>,
@@ -92,12 +109,21 @@ pub struct Tried {
 
 /// An order with what it runs. A stranger's or a portable job's payload has no origin.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Work {
+pub struct Assignment {
+    #[serde(with = "OrderFields")]
+    #[schema(value_type = OrderFields)]
     pub order: Order,
     pub payload: Payload,
+    /// The items of the order's tasks, if the job has any.
+    #[serde(default)]
+    pub items: Vec<String>,
+    /// The positions of the tasks that have been cancelled already.
+    #[serde(default)]
+    pub skip: BTreeSet<u32>,
 }
 
-/// `POST /agent/reports`, of at most 16 MiB. Results and log that the broker has already are dropped.
+/// `POST /agent/reports`, of at most 16 MiB. Results and log that the broker has already are
+/// dropped.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Progress {
     pub report: Report,

@@ -4,11 +4,12 @@ use feira_core::predict::history::Record;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// `POST /sites/NAME/history` and `POST /agent/history`. A job that the broker has is not added again.
+/// `POST /sites/NAME/history` and `POST /agent/history`. A job that the broker has is not added
+/// again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct HistoryBatch {
-    /// At most 2,000.
+    /// The records, of which there are at most 2,000.
     pub records: Vec<Record>,
     /// Another batch follows at once, so the broker puts off learning.
     pub more: bool,

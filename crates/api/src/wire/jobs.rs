@@ -10,21 +10,30 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
-pub use feira_core::work::job::{Grade, JobState, TaskCounts};
+use super::RequestFields;
+
+pub use feira_core::work::contract::Grade;
+pub use feira_core::work::job::{JobState, TaskCounts};
 
 /// `POST /jobs`, which answers with the [`Job`]. `POST /quotes` takes the request alone.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
-    #[serde(default)]
+    #[serde(default, with = "RequestFields")]
+    #[schema(value_type = RequestFields)]
     pub request: Request,
     pub payload: Payload,
+    /// One text for each task of the array, in order. It is in `FEIRA_ITEM`, and takes the place
+    /// of the argument `{item}`.
+    #[serde(default, skip_serializing_if = "super::Items::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub items: super::Items,
     /// The same key from the same user gives the same job.
     #[serde(default)]
     pub key: Option<String>,
 }
 
-/// The answer of `POST /files`, which takes a tar archive of inputs.
+/// The answer of `POST /inputs`, and of `POST /files`, which takes a tar archive.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Uploaded {
     pub id: String,
@@ -36,7 +45,7 @@ pub struct Quote {
     /// Best first. A site with prices by demand may make a second, later and cheaper one.
     pub offers: Vec<Offer>,
     pub refusals: Vec<Refusal>,
-    /// With no offer: the cause and what would work.
+    /// The cause and what would work, if there is no offer.
     pub advice: Option<String>,
 }
 
@@ -61,7 +70,7 @@ pub struct Offer {
     pub staging: Span,
     /// Forecasts, which promise nothing. `start_at` takes every job ahead to run to its limit.
     pub expected_start_at: Instant,
-    /// Of one task. Null if no job of the user's has been seen.
+    /// The expected run time of one task. Null if no job of the user's has been seen.
     #[serde(rename = "expected_time_s")]
     pub expected_time: Option<Span>,
     pub expected_cost: Credits,
@@ -69,10 +78,12 @@ pub struct Offer {
     pub hint: Option<String>,
     /// What the offer rests on, where that is less than usual.
     pub note: Option<String>,
-    /// The engine takes the job, but is not expected to start it. The note says why, and the times say nothing.
+    /// The engine takes the job, but is not expected to start it. The note says why, and the times
+    /// say nothing.
     #[serde(default)]
     pub doubted: bool,
-    /// What the site's engine would be given. Null where there is no engine, or its agent has not said.
+    /// What the site's engine would be given. Null where there is no engine, or its agent has not
+    /// said.
     pub sent: Option<String>,
 }
 
@@ -103,7 +114,7 @@ pub struct Job {
     pub submitted_at: Instant,
     pub started_at: Option<Instant>,
     pub ended_at: Option<Instant>,
-    /// For an array, the highest.
+    /// The program's exit code. For an array, it is the highest.
     pub exit_code: Option<u8>,
     /// What has been charged.
     pub cost: Credits,
@@ -122,7 +133,19 @@ pub struct Job {
     /// The run time of its ended tasks, added up.
     #[serde(rename = "used_s")]
     pub used: Span,
+    /// What all of its tasks have used together.
+    #[serde(default)]
+    pub usage: Option<Usage>,
     pub portable: bool,
+    /// How often a task that fails may run in all, if more than once.
+    #[serde(default)]
+    pub max_tries: Option<u32>,
+    /// Whether some of what it printed is not kept, since its log reached the limit.
+    #[serde(default)]
+    pub log_cut: bool,
+    /// Whether some of its files have not reached the broker. `reason` and its tasks say why.
+    #[serde(default)]
+    pub lacks_files: bool,
     /// Null unless the job is a sweep.
     pub sweep: Option<super::Sweep>,
     /// What Feira has chosen for it or left out. The answer to a submission has the most.
@@ -131,7 +154,24 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paths: Option<Paths>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempts: Option<Vec<Attempt>>,
+}
+
+/// Where a job runs, and where its output and its files go.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Paths {
+    /// Its working directory. Null for a portable job until it starts, and for a portable array.
+    pub dir: Option<String>,
+    /// The files that get its standard output and standard error. An array's keep their `%`.
+    pub output: Option<String>,
+    pub error: Option<String>,
+    /// The patterns of the files that it returns.
+    pub fetch: Vec<String>,
+    pub per_task: bool,
+    /// When its files and its log were removed.
+    pub cleaned_at: Option<Instant>,
 }
 
 /// An accepted deadline.
@@ -156,7 +196,7 @@ pub struct Attempt {
     /// `timed_out`, `failed`, `refused`, `lost`, `evicted` or `moved`.
     pub state: String,
     pub tasks: u32,
-    /// Of a sweep: the part that it was given, and what of that counts.
+    /// The part of a sweep that the attempt was given, and what of that counts.
     pub lease: Option<super::Part>,
     pub covered: Option<super::Part>,
     pub started_at: Option<Instant>,
@@ -176,7 +216,14 @@ pub struct Log {
     pub next: u64,
     /// Whether more is there already.
     pub more: bool,
+    /// How much of the whole log is marked `lost` by now. A chunk that was read earlier may not
+    /// have been.
+    #[serde(default)]
+    pub lost_bytes: u64,
     pub job: Job,
+    /// The task that was asked for, as it then stood.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<super::Task>,
 }
 
 /// A piece of what a job printed.
@@ -188,6 +235,13 @@ pub struct LogChunk {
     #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
     #[schema(value_type = String, format = Byte)]
     pub data: Vec<u8>,
+    /// The index of the task that printed it, if `label` was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<u64>,
+    /// Whether it is the standard output of a run that was lost or has been tried again, and so no
+    /// part of the result.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lost: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -204,6 +258,30 @@ pub struct Output {
     pub bytes: u64,
 }
 
+impl LogChunk {
+    pub fn new(stream: Stream, offset: u64, data: Vec<u8>) -> Self {
+        Self {
+            stream,
+            offset,
+            data,
+            task: None,
+            lost: false,
+        }
+    }
+
+    /// Takes off what lies at an offset of the stream and behind it, if anything does.
+    pub fn split_off(&mut self, offset: u64) -> Option<Self> {
+        let at = usize::try_from(offset.saturating_sub(self.offset))
+            .ok()
+            .filter(|at| *at < self.data.len())?;
+        Some(Self {
+            offset: self.offset + at as u64,
+            data: self.data.split_off(at),
+            ..*self
+        })
+    }
+}
+
 fn to_base64<S: Serializer>(data: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&BASE64_STANDARD.encode(data))
 }
@@ -214,7 +292,8 @@ fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D:
         .map_err(serde::de::Error::custom)
 }
 
-/// The schema of [`Shape::counted`]: a request may leave its tasks and CPUs unsaid, but a job always shows them.
+/// The schema of [`Shape::counted`]: a request may leave its tasks and CPUs unsaid, but a job
+/// always shows them.
 fn counted_shape() -> RefOr<Schema> {
     let mut schema = Shape::schema();
     if let RefOr::T(Schema::Object(shape)) = &mut schema {

@@ -16,9 +16,9 @@ pub const LARGEST_PROBE: u64 = 4 << 20;
 #[serde(default)]
 pub struct Readings {
     pub machines: Vec<Observation>,
-    /// Since the last report that arrived.
+    /// The crossings since the last report that arrived.
     pub crossings: Vec<Crossing>,
-    /// Set if the agent probes other agents and answers their probes.
+    /// How the agent is reached, if it probes other agents and answers their probes.
     pub probed: Option<Probed>,
 }
 
@@ -45,20 +45,21 @@ pub struct Peer {
     pub pass: String,
 }
 
-/// `POST /agent/enrol`, with a room's token. It answers with the token of a site of this machine's own, the same
-/// site for the same instance. With a site's token it is `forbidden`.
+/// `POST /agent/enrol`, with a room's token. It answers with the token of a site of this machine's
+/// own, the same site for the same instance. With a site's token it is `forbidden`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Enrol {
     pub host: String,
     pub instance: String,
 }
 
-/// `POST /rooms`, which answers with a token that enrols any number of machines, each as a site on these terms.
+/// `POST /rooms`, which answers with a token that enrols any number of machines, each as a site on
+/// these terms.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewRoom {
     pub name: SiteName,
-    /// As for a site.
+    /// Who earns by the room's machines, as for a site.
     #[serde(default)]
     pub owner: Option<Account>,
     #[serde(flatten)]
@@ -97,16 +98,17 @@ pub struct Machine {
     pub memory_mb: u64,
     pub gpus: u32,
     pub hardware: Hardware,
-    /// Of one core, in millions of the benchmark's rounds a second.
+    /// The speed of one core, in millions of the benchmark's rounds a second.
     pub speed: Option<f64>,
     pub idle_only: bool,
-    /// By this a job's limit is multiplied there, and its rate divided.
+    /// The factor by which a job's limit is multiplied there, and its rate divided.
     pub stretch: f64,
     pub read_at: Option<Instant>,
     pub reading: Option<Reading>,
 }
 
-/// A row of `GET /readings?site=NAME&machine=NAME&span_s=T`: the means of one period. One with no reading has no row.
+/// A row of `GET /readings?site=NAME&machine=NAME&span_s=T`: the means of one period. One with no
+/// reading has no row.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Means {
     pub start_at: Instant,
@@ -127,7 +129,7 @@ pub struct Link {
     pub site: SiteName,
     /// Null for the broker.
     pub peer: Option<SiteName>,
-    /// Of a round trip.
+    /// The time of a round trip.
     pub latency_s: Option<f64>,
     /// Towards `site`, and from it.
     pub receive_bytes_per_s: Option<f64>,
@@ -135,12 +137,13 @@ pub struct Link {
     /// Transfers and probes, and how many of them failed.
     pub crossings: u64,
     pub failures: u64,
-    /// Of the latest ones.
+    /// The share of the latest probes that failed.
     pub failure_share: Option<f64>,
     pub measured_at: Option<Instant>,
 }
 
-/// A row of `GET /pools?count=K&method=M&weights=W`. With no count, they are the workstations' standing pools.
+/// A row of `GET /pools?count=K&method=M&weights=W`. With no count, they are the workstations'
+/// standing pools.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Pool {
     pub name: String,
@@ -150,7 +153,7 @@ pub struct Pool {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PoolMember {
-    /// Of its site, or `SITE/MACHINE` where that has several.
+    /// The name of its site, or `SITE/MACHINE` where that has several.
     pub name: String,
     pub power: f64,
 }

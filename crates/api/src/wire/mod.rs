@@ -1,26 +1,37 @@
-//! The JSON of the routes under `/api/v1`. Fields may be added; none is removed or changes its meaning.
+//! The JSON of the routes under `/api/v1`. Fields may be added; none is removed or changes its
+//! meaning.
 
 mod accounts;
 mod agents;
+mod files;
 mod groups;
 mod history;
+mod items;
 mod jobs;
 mod machines;
+mod order;
 mod release;
+mod request;
 mod signatures;
 mod sites;
 mod sweeps;
+mod tasks;
 
 pub use accounts::*;
 pub use agents::*;
+pub use files::*;
 pub use groups::*;
 pub use history::*;
+pub use items::*;
 pub use jobs::*;
 pub use machines::*;
+pub use order::*;
 pub use release::*;
+pub use request::*;
 pub use signatures::*;
 pub use sites::*;
 pub use sweeps::*;
+pub use tasks::*;
 
 use feira_core::model::limits::Limits;
 use feira_core::{Account, Span};
@@ -29,7 +40,8 @@ use utoipa::ToSchema;
 
 /// The longest that the broker holds a request which waits for news.
 pub const LONGEST_WAIT: Span = Span::from_secs(20);
-/// The broker closes a connection that takes longer over the head of its next request, or over more of a body.
+/// The broker closes a connection that takes longer over the head of its next request, or over more
+/// of a body.
 pub const LONGEST_SILENCE: Span = Span::from_secs(30);
 
 /// Names the zone in which the broker writes the times in its sentences.
@@ -38,7 +50,8 @@ pub const TIME_ZONE_HEADER: &str = "time-zone";
 /// The body of every error.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
-    /// `invalid`, `refused`, `unauthorized`, `forbidden`, `not_found`, `conflict`, `too_large` or `unavailable`.
+    /// `invalid`, `refused`, `unauthorized`, `forbidden`, `not_found`, `conflict`, `too_large` or
+    /// `unavailable`.
     pub error: String,
     pub message: String,
 }
@@ -54,7 +67,7 @@ pub struct Status {
     pub administrator: bool,
     pub limits: Limits,
     pub market: feira_core::market::rules::Market,
-    /// By the broker's clock.
+    /// The time by the broker's clock.
     #[serde(default)]
     pub time: Option<feira_core::Instant>,
 }

@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Of this program.
+/// The version of this program.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Goes up when one side sends something that the other must understand and an earlier release cannot.
-/// A field that may be ignored, or that only some jobs use, does not count.
-const PROTOCOL: u32 = 2;
-const OLDEST_PROTOCOL: u32 = 2;
+/// Goes up when one side sends something that the other must understand and an earlier release
+/// cannot. A field that may be ignored, or that only some jobs use, does not count.
+const PROTOCOL: u32 = 3;
+const OLDEST_PROTOCOL: u32 = 3;
 
 /// What an agent and a broker tell each other of themselves.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -47,7 +47,7 @@ impl Release {
     }
 }
 
-/// Of a side that does not say.
+/// The release of a side that does not say.
 impl Default for Release {
     fn default() -> Self {
         Self {

@@ -5,12 +5,13 @@ use feira_core::predict::signature::ComingWeek;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// A row of `GET /signatures?site=NAME&machine=NAME&pool=NAME&span_s=T&skip=N&limit=N`. Pools come first.
+/// A row of `GET /signatures?site=NAME&machine=NAME&pool=NAME&span_s=T&skip=N&limit=N`. Pools come
+/// first.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct NamedWeek {
-    /// Of a machine or a pool.
+    /// The name of a machine or a pool.
     pub name: String,
-    /// Of a machine in the grid.
+    /// The machine's site, if it is in the grid.
     pub site: Option<SiteName>,
     /// How many machines a pool has. Null for a machine.
     pub machines: Option<usize>,

@@ -36,29 +36,33 @@ pub struct SiteChange {
 pub struct Site {
     pub name: SiteName,
     pub owner: Account,
-    /// Absent until an agent has joined.
+    /// The driver's name. Absent until an agent has joined.
     pub driver: Option<String>,
     /// Whether a current schedule has arrived.
     pub online: bool,
-    /// When its agent last sent a schedule or told of trouble. Null since the broker started, if it has not.
+    /// When its agent last sent a schedule or told of trouble. Null since the broker started, if it
+    /// has not.
     pub reported_at: Option<Instant>,
     pub machines: u64,
     pub cpus: u64,
     pub gpus: u64,
-    /// For a CPU-hour, a GiB-hour and a GPU-hour.
+    /// The price of a CPU-hour.
     pub price: Credits,
+    /// The price of a GiB-hour.
     pub memory_price: Credits,
+    /// The price of a GPU-hour.
     pub gpu_price: Credits,
     pub pricing: Pricing,
-    /// The least and the most that a CPU-hour costs.
+    /// The least that a CPU-hour costs.
     pub floor: Credits,
+    /// The most that a CPU-hour costs.
     pub ceiling: Credits,
     pub lends: bool,
     pub lend_to: Option<Account>,
     pub lend_share: Option<f64>,
     #[serde(rename = "lend_longest_s")]
     pub lend_longest: Option<Span>,
-    /// By Feira's jobs.
+    /// The CPU-hours that Feira's jobs have used.
     pub used_cpu_hours: f64,
     pub max_cpu_hours: Option<f64>,
     pub tags: Vec<String>,
@@ -77,7 +81,7 @@ pub struct Site {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Window {
     pub site: String,
-    /// Absent at a site that has no partitions.
+    /// The window's partition. Absent at a site that has no partitions.
     pub partition: Option<String>,
     pub machines: Vec<String>,
     /// Free on each of the machines, as are `memory_mb` and `gpus`.
@@ -91,11 +95,12 @@ pub struct Window {
     pub note: Option<String>,
 }
 
-/// A row of `GET /outlook?site=NAME`: how free a site is over the coming day, in the engine's current plan.
+/// A row of `GET /outlook?site=NAME`: how free a site is over the coming day, in the engine's
+/// current plan.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Outlook {
     pub site: String,
-    /// On the machines that its agent may use.
+    /// The CPUs on the machines that its agent may use.
     pub cpus: u64,
     pub start_at: Instant,
     #[serde(rename = "step_s")]
@@ -124,10 +129,10 @@ impl Outlook {
     pub fn of_plan(site: &str, plan: &Plan, now: Instant) -> Self {
         let step = Span::MINUTE * 30;
         let machines = windows::open_machines(plan).into_iter();
-        let machines = machines.filter_map(|place| plan.inventory.machines.get(place as usize));
-        let periods = (0..48).map(|place| Period {
-            start: now + step * place,
-            end: now + step * (place + 1),
+        let machines = machines.filter_map(|index| plan.inventory.machines.get(index as usize));
+        let periods = (0..48).map(|index| Period {
+            start: now + step * index,
+            end: now + step * (index + 1),
         });
         Self {
             site: site.to_owned(),
@@ -150,7 +155,7 @@ impl Window {
             let machines = window
                 .machines
                 .iter()
-                .filter_map(|&place| inventory.machines.get(place as usize));
+                .filter_map(|&index| inventory.machines.get(index as usize));
             let partition = inventory.partitions.get(window.partition as usize);
             Self {
                 site: site.to_owned(),

@@ -13,9 +13,11 @@ pub struct Sweep {
     pub range: Part,
     /// How many numbers have been searched by leases that ended well.
     pub covered: Number,
-    /// From 0 to 1. Of an open sweep, it counts what the running leases are taken to have done.
+    /// The share that has been searched, from 0 to 1. Of an open sweep, it counts what the running
+    /// leases are taken to have done.
     pub share: f64,
-    /// In numbers a second: of the running leases, or the mean of a sweep that has ended.
+    /// The rate in numbers a second: that of the running leases, or the mean of a sweep that has
+    /// ended.
     pub rate: f64,
     #[serde(rename = "left_s")]
     pub left: Option<Span>,
@@ -38,9 +40,10 @@ pub struct SweepReport {
     /// Ascending, and together the whole range.
     pub covered: Vec<Part>,
     pub not_covered: Vec<Part>,
-    /// Those that have searched most come first.
+    /// The machines that took part. Those that have searched most come first.
     pub machines: Vec<SweepMachine>,
-    /// What they searched, of what they could have at their speeds. Null until a lease has counted, as are the next two.
+    /// What they searched, of what they could have at their speeds. Null until a lease has counted,
+    /// as are the next two.
     pub efficiency: Option<f64>,
     pub bottleneck: Option<Bottleneck>,
     /// The bottleneck in words, and what would help.
@@ -57,7 +60,7 @@ pub struct SweepMachine {
     pub gpu: bool,
     pub leases: u64,
     pub numbers: Number,
-    /// Of one slot, in numbers a second.
+    /// The rate of one slot, in numbers a second.
     pub rate: Option<f64>,
     #[serde(flatten)]
     pub times: Times,

@@ -1,8 +1,8 @@
-//! An attempt as its agent holds it: when to submit it, stop it, and call it over.
+//! Following an attempt at its engine: when to submit it, stop it, and call it over.
 //!
 //! The runner and the agent race for one claim. Whoever loses does nothing, so an attempt may be
-//! submitted twice and still runs at most once. An engine that requeues a job starts the same runner again,
-//! and there only the engine can say that the job is over.
+//! submitted twice and still runs at most once. An engine that requeues a job starts the same
+//! runner again, and there only the engine can say that the job is over.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ use crate::{Instant, Span};
 /// How long to wait after a submit limit, and between orders to stop.
 const AGAIN: Span = Span::from_secs(15);
 
-/// What an agent knows of one attempt beyond its files. None of it needs to survive a restart.
+/// What an agent has done with one attempt at the engine, and what the engine has said of it.
 #[derive(Clone, Debug)]
 pub struct Follower {
     patience: Patience,
@@ -42,13 +42,30 @@ pub struct Follower {
     gone: Option<[Instant; 2]>,
 }
 
-/// How far an engine's news can lag.
-#[derive(Clone, Copy, Debug, Default)]
+/// How far an engine's news can lag, and so how long an agent waits for it.
+#[derive(Clone, Copy, Debug)]
 pub struct Patience {
-    /// For a submission that timed out to show in the queue.
+    /// The time for a submission that timed out to show in the queue.
     pub arrival: Span,
-    /// For a node's last writes to show on the agent's machine.
+    /// The time for a node's last writes to show on the agent's machine.
     pub files: Span,
+    /// The longest pause between two looks at an attempt's files.
+    pub longest_pause: Span,
+}
+
+impl Patience {
+    /// The patience for a runner on the agent's own machine, whose news does not lag.
+    pub const LOCAL: Self = Self {
+        arrival: Span::ZERO,
+        files: Span::ZERO,
+        longest_pause: Span::from_millis(200),
+    };
+    /// The patience for a batch system. NFS may keep a directory's listing for a minute.
+    pub const CLUSTER: Self = Self {
+        arrival: Span::from_secs(10),
+        files: Span::MINUTE,
+        longest_pause: Span::SECOND,
+    };
 }
 
 #[derive(Clone, Debug)]
@@ -100,7 +117,7 @@ pub enum Step {
 }
 
 impl Follower {
-    /// For an order that has just arrived.
+    /// A follower for an order that has just arrived.
     pub fn new(order: &Order, patience: Patience) -> Self {
         Self {
             patience,
@@ -127,7 +144,7 @@ impl Follower {
         }
     }
 
-    /// For an order found on disk, which the last agent may or may not have submitted.
+    /// A follower for an order found on disk, which the last agent may or may not have submitted.
     pub fn resumed(order: &Order, patience: Patience, now: Instant) -> Self {
         Self {
             handed: Handed::Unknown {
@@ -137,6 +154,10 @@ impl Follower {
             doubted: true,
             ..Self::new(order, patience)
         }
+    }
+
+    pub fn patience(&self) -> Patience {
+        self.patience
     }
 
     pub fn cancel(&mut self) {
@@ -180,7 +201,8 @@ impl Follower {
         self.stopped_at = Some(now);
     }
 
-    /// Notes which of the engine's starts the trace is of. `run` is None where the runner's word is final.
+    /// Notes which of the engine's starts the trace is of. `run` is None where the runner's word is
+    /// final.
     pub fn handle_run(&mut self, run: Option<u32>, trace: &Trace, now: Instant) {
         let has_ended = matches!(trace, Trace::Ended(_) | Trace::Stopped { .. });
         self.run_ended_at =
@@ -188,7 +210,7 @@ impl Follower {
         self.run = run;
     }
 
-    /// Takes the engine's jobs that carry the attempt's token, from a listing begun at `begun_at`.
+    /// Takes the engine's jobs that carry the attempt's label, from a listing begun at `begun_at`.
     pub fn handle_listing(&mut self, jobs: &[EngineJob], begun_at: Instant) {
         let at = match self.handed {
             Handed::Unknown { at, .. } | Handed::Accepted { at } => at,
@@ -342,7 +364,8 @@ impl Follower {
         self.run.is_some_and(|run| self.restarts > run)
     }
 
-    /// A runner's ending, once the engine has dropped the job. The engine's cause goes over a plain finish.
+    /// A runner's ending, once the engine has dropped the job. The engine's cause goes over a plain
+    /// finish.
     fn confirmed(&self, ending: &Ending) -> Option<Ending> {
         match &self.state {
             Some(EngineState::Ended { outcome, words })
@@ -394,8 +417,9 @@ impl Follower {
         }
     }
 
-    /// The engine's word on a job that left no ending of its own. Gone from the queue is not finished:
-    /// without a cause from the engine, its files are waited for. Listings begun before `since` say nothing of it.
+    /// The engine's word on a job that left no ending of its own. Gone from the queue is not
+    /// finished: without a cause from the engine, its files are waited for. Listings begun before
+    /// `since` say nothing of it.
     fn verdict(&self, at: Instant, since: Instant, wait_for_files: Span) -> Option<Ending> {
         let (outcome, words) = match &self.state {
             Some(EngineState::Ended {

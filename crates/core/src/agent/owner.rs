@@ -18,7 +18,7 @@ const SPARE_MEMORY_MB: u64 = 64;
 /// How a site keeps out of its owner's way.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Manners {
+pub struct IdlePolicy {
     /// How long input counts.
     pub idle_after: Span,
     /// How many CPUs other programs must keep busy to count as the owner.
@@ -35,18 +35,18 @@ pub struct Signs {
     /// Somebody has a desktop open whose keyboard and mouse cannot be watched.
     pub unwatched_desktop: bool,
     pub input_at: Option<Instant>,
-    /// In a login terminal.
+    /// When somebody last typed in a login terminal.
     pub typed_at: Option<Instant>,
-    /// Since the last look.
+    /// The CPUs that others have used since the last look.
     pub cpus: f64,
-    /// Of the busiest GPU, from 0 to 1.
+    /// The load of the busiest GPU, from 0 to 1.
     pub gpu_load: f64,
 }
 
 /// Tells from one look after another whether the owner is there.
 #[derive(Clone, Debug)]
 pub struct Watch {
-    manners: Manners,
+    idle_policy: IdlePolicy,
     looked_at: Instant,
     cpu: Load,
     gpu: Load,
@@ -58,28 +58,28 @@ struct Load {
     /// Grows while it is busy and shrinks while it is not, so that use with short breaks adds up.
     lasted: Span,
     counts_until: Instant,
-    /// Until then, nobody knows for how long it has been busy.
+    /// Whether it has ever been seen quiet. Until then, nobody knows for how long it has been busy.
     seen_quiet: bool,
 }
 
 /// The time for which an attempt stands still.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pause {
-    /// Of the pauses that are over.
+    /// The length of the pauses that are over.
     pub past: Span,
     pub since: Option<Instant>,
 }
 
 /// What becomes of an attempt's processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum Reaction {
     RunOn,
     StandStill,
     Continue,
     Leave,
 }
 
-impl Default for Manners {
+impl Default for IdlePolicy {
     fn default() -> Self {
         Self {
             idle_after: Span::MINUTE * 5,
@@ -90,18 +90,18 @@ impl Default for Manners {
 }
 
 impl Watch {
-    /// For a machine of which nothing is known, so that use counts from the first look.
-    pub fn new(manners: Manners, now: Instant) -> Self {
+    /// A watch for a machine of which nothing is known, so that use counts from the first look.
+    pub fn new(idle_policy: IdlePolicy, now: Instant) -> Self {
         Self {
-            manners,
+            idle_policy,
             looked_at: now,
             cpu: Load::default(),
             gpu: Load::default(),
         }
     }
 
-    /// For a machine that has just been found idle.
-    pub fn of_an_idle_machine(manners: Manners, now: Instant) -> Self {
+    /// A watch for a machine that has just been found idle.
+    pub fn of_an_idle_machine(idle_policy: IdlePolicy, now: Instant) -> Self {
         let quiet = Load {
             seen_quiet: true,
             ..Load::default()
@@ -109,14 +109,15 @@ impl Watch {
         Self {
             cpu: quiet,
             gpu: quiet,
-            ..Self::new(manners, now)
+            ..Self::new(idle_policy, now)
         }
     }
 
-    /// None if the owner is away.
+    /// Takes the signs of one look, and gives None if the owner is away.
     pub fn handle_signs(&mut self, signs: &Signs, now: Instant) -> Option<Presence> {
         let passed = now - std::mem::replace(&mut self.looked_at, now);
-        let lately = |at: Option<Instant>| at.is_some_and(|at| now - at < self.manners.idle_after);
+        let lately =
+            |at: Option<Instant>| at.is_some_and(|at| now - at < self.idle_policy.idle_after);
         let found = [
             (signs.declared || lately(signs.input_at), Presence::Input),
             (
@@ -125,7 +126,7 @@ impl Watch {
             ),
             (
                 self.cpu
-                    .counts(signs.cpus >= self.manners.owner_cpus, passed, now),
+                    .counts(signs.cpus >= self.idle_policy.owner_cpus, passed, now),
                 Presence::Cpu,
             ),
             (
@@ -155,23 +156,28 @@ impl Load {
 }
 
 impl Pause {
-    pub fn handle_owner(&mut self, is_there: bool, manners: &Manners, now: Instant) -> Turn {
+    pub fn handle_owner(
+        &mut self,
+        is_there: bool,
+        idle_policy: &IdlePolicy,
+        now: Instant,
+    ) -> Reaction {
         if !is_there {
             return if self.end(now) {
-                Turn::Continue
+                Reaction::Continue
             } else {
-                Turn::RunOn
+                Reaction::RunOn
             };
         }
         let since = *self.since.get_or_insert(now);
-        if now - since >= manners.move_after {
-            Turn::Leave
+        if now - since >= idle_policy.move_after {
+            Reaction::Leave
         } else {
-            Turn::StandStill
+            Reaction::StandStill
         }
     }
 
-    /// False if there was no pause.
+    /// Ends the pause, and says whether there was one.
     pub fn end(&mut self, now: Instant) -> bool {
         self.past = self.total(now);
         self.since.take().is_some()
@@ -212,18 +218,21 @@ mod tests {
 
     #[test]
     fn lasting_use_counts_for_some_seconds_more_and_a_blip_does_not() {
-        let idle = || Watch::of_an_idle_machine(Manners::default(), Instant::default());
+        let idle = || Watch::of_an_idle_machine(IdlePolicy::default(), Instant::default());
         assert_eq!(judged(idle(), "##...#..####......"), "..........######..");
         assert_eq!(judged(idle(), "##.##.##."), "....#####");
         assert_eq!(
-            judged(Watch::new(Manners::default(), Instant::default()), "#..#."),
+            judged(
+                Watch::new(IdlePolicy::default(), Instant::default()),
+                "#..#."
+            ),
             "#...."
         );
     }
 
     #[test]
     fn input_counts_for_as_long_as_the_owner_has_said() {
-        let mut watch = Watch::new(Manners::default(), Instant::default());
+        let mut watch = Watch::new(IdlePolicy::default(), Instant::default());
         let signs = Signs {
             typed_at: Some(Instant::from_secs(10)),
             ..Signs::default()
@@ -244,9 +253,9 @@ mod tests {
             (600, true),
         ]
         .map(|(second, there)| {
-            pause.handle_owner(there, &Manners::default(), Instant::from_secs(second))
+            pause.handle_owner(there, &IdlePolicy::default(), Instant::from_secs(second))
         });
-        use Turn::*;
+        use Reaction::*;
         assert_eq!(
             turns,
             [RunOn, StandStill, Continue, StandStill, StandStill, Leave]

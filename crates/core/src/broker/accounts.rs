@@ -2,46 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use super::{Broker, Rejection};
-use crate::market::accounts::{AccountError, Spendable};
+use crate::broker::Broker;
+use crate::lifecycle::{Grid, removal, site_changes};
 use crate::market::group::Group;
-use crate::market::ledger::LedgerError;
+use crate::market::ledger::Ledger;
+use crate::quoting::rejection::Rejection;
 use crate::{Account, Credits, Instant};
 
-impl From<LedgerError> for Rejection {
-    fn from(error: LedgerError) -> Self {
-        match error {
-            LedgerError::NoAccount(_) => Self::Unknown(error.to_string()),
-            LedgerError::TooPoor { .. } | LedgerError::TooMany => {
-                Self::Impossible(error.to_string())
-            }
-        }
-    }
-}
-
-impl From<AccountError> for Rejection {
-    fn from(error: AccountError) -> Self {
-        let words = error.to_string();
-        match error {
-            AccountError::Ledger(error) => error.into(),
-            AccountError::NoGroup(_) => Self::Unknown(words),
-            AccountError::NameTaken(_) => Self::Taken(words),
-            AccountError::NotAUser(_) => Self::Invalid(words),
-            AccountError::NoMember { .. }
-            | AccountError::MayNotSpend { .. }
-            | AccountError::SharesUnknown { .. } => Self::Impossible(words),
-        }
-    }
-}
-
 impl Broker {
-    /// Opens an account with the welcome grant, as far as that many credits may exist.
+    /// Opens an account with the welcome grant.
     pub fn add_user(&mut self, name: &Account, now: Instant) {
-        self.ledger.open(name.clone());
-        self.ledger.grant(name, self.rules.welcome, now).ok();
+        self.grid.accounts.add_user(name, self.rules.welcome, now);
     }
 
-    /// What a member sends to their group, they have given to it.
+    /// Cancels the user's jobs and ends their allowance.
+    pub fn remove_user(&mut self, user: &Account, now: Instant) -> Result<(), Rejection> {
+        removal::remove_user(&mut self.grid, user, now)?;
+        self.dispatch(now);
+        Ok(())
+    }
+
+    pub fn readmit_user(&mut self, user: &Account) {
+        self.grid.accounts.readmit_user(user);
+    }
+
+    /// Issues new credits.
+    pub fn grant(&mut self, to: &Account, amount: Credits, now: Instant) -> Result<(), Rejection> {
+        Ok(self.grid.accounts.grant(to, amount, now)?)
+    }
+
     pub fn send(
         &mut self,
         from: &Account,
@@ -49,107 +38,62 @@ impl Broker {
         amount: Credits,
         now: Instant,
     ) -> Result<(), Rejection> {
-        self.ledger.send(from, to, amount, now)?;
-        self.accounts
-            .note_member(to, from, |member| member.gave += amount);
-        Ok(())
-    }
-
-    pub fn groups(&self) -> &BTreeMap<Account, Group> {
-        self.accounts.groups()
-    }
-
-    pub fn group(&self, name: &Account) -> Result<&Group, Rejection> {
-        Ok(self.accounts.group(name)?)
-    }
-
-    /// Whether an account is the user's own or one of their groups'.
-    pub fn may_use(&self, user: &Account, account: &Account) -> bool {
-        self.accounts.may_use(user, account)
+        Ok(self.grid.accounts.send(from, to, amount, now)?)
     }
 
     pub fn create_group(&mut self, name: &Account, founder: &Account) -> Result<(), Rejection> {
-        self.accounts
-            .create_group(&mut self.ledger, name, founder)?;
-        self.handle_new_members(name);
+        self.grid.accounts.create_group(name, founder)?;
+        self.follow_members(name);
         Ok(())
     }
 
-    /// For one who is a member already, it sets the cap anew.
+    /// Adds a user to a group, or sets the cap of a member anew.
     pub fn add_member(
         &mut self,
         name: &Account,
         user: &Account,
         cap: Option<Credits>,
     ) -> Result<(), Rejection> {
-        self.accounts.add_member(&self.ledger, name, user, cap)?;
-        self.handle_new_members(name);
+        self.grid.accounts.add_member(name, user, cap)?;
+        self.follow_members(name);
         Ok(())
     }
 
-    /// Returns the share that the member takes along.
+    /// Takes a member out of a group, and returns the share that they take along.
     pub fn leave_group(
         &mut self,
         name: &Account,
         user: &Account,
         now: Instant,
     ) -> Result<Credits, Rejection> {
-        let share = self
-            .accounts
-            .leave_group(&mut self.ledger, name, user, now)?;
-        self.handle_new_members(name);
+        let share = self.grid.accounts.leave_group(name, user, now)?;
+        self.follow_members(name);
         Ok(share)
     }
 
-    pub(super) fn spendable(
-        &self,
-        user: &Account,
-        payer: &Account,
-    ) -> Result<Spendable, Rejection> {
-        Ok(self.accounts.spendable(&self.ledger, user, payer)?)
+    pub fn ledger(&self) -> &Ledger {
+        self.grid.accounts.ledger()
     }
 
-    pub(super) fn allowance_due(&self) -> Instant {
-        self.rules.allowance.map_or(Instant::NEVER, |(_, every)| {
-            self.accounts.allowance_due(every)
-        })
+    pub fn groups(&self) -> &BTreeMap<Account, Group> {
+        self.grid.accounts.groups()
     }
 
-    /// An allowance is granted once, however many periods have passed.
-    pub(super) fn grant_allowances(&mut self, now: Instant) {
-        if let Some((amount, _)) = self.rules.allowance.filter(|_| now >= self.allowance_due()) {
-            self.accounts
-                .grant_allowances(&mut self.ledger, amount, now);
-            self.changes.allowed_at = Some(now);
-        }
+    pub fn group(&self, name: &Account) -> Result<&Group, Rejection> {
+        Ok(self.grid.accounts.group(name)?)
     }
 
-    /// Tells each site that lends to a group alone who is in it.
-    pub(super) fn name_borrowers(&mut self) {
-        for site in self.sites.values_mut() {
-            let group = site
-                .profile
-                .policy
-                .lend_to
-                .as_ref()
-                .and_then(|name| self.accounts.groups().get(name));
-            site.borrowers = group
-                .into_iter()
-                .flat_map(Group::present)
-                .map(|(name, _)| name.clone())
-                .collect();
-        }
+    /// Whether an account is the user's own or one of their groups'.
+    pub fn may_use(&self, user: &Account, account: &Account) -> bool {
+        self.grid.accounts.may_use(user, account)
     }
 
-    /// A site that lends to a group alone may now take other jobs than before.
-    fn handle_new_members(&mut self, group: &Account) {
-        self.name_borrowers();
-        if self
-            .sites
-            .values()
-            .any(|site| site.profile.policy.lend_to.as_ref() == Some(group))
-        {
-            self.enqueue_all();
-        }
+    fn follow_members(&mut self, group: &Account) {
+        let Grid {
+            sites,
+            work,
+            accounts,
+        } = &mut self.grid;
+        site_changes::follow_members(sites, work, accounts, group);
     }
 }

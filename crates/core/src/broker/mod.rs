@@ -1,85 +1,44 @@
 //! The broker: one state machine that the server and the laboratory both drive.
 //!
 //! Each input is a method that is given the time. Afterwards [`Broker::take_changes`] tells what to
-//! store and whom to wake, and [`Broker::wake_at`] when to call [`Broker::tick`].
+//! store and whom to wake, and [`Broker::wake_at`] when to call [`Broker::tick`]. The methods
+//! decide nothing: each hands its input to a component, or to a step of `lifecycle`. They are
+//! grouped in files by who gives the input.
 
 mod accounts;
-mod admission;
-mod auction;
-mod bookings;
-mod dispatch;
-mod explain;
-mod foresight;
-mod invariants;
-mod leases;
-mod machines;
-mod occupancy;
-mod orders;
-mod progress;
-mod readback;
-mod removal;
-mod service;
-mod settlement;
+mod agents;
+mod jobs;
 mod sites;
-mod sweeps;
-mod trials;
-mod watch;
-mod workstations;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
-pub use admission::{Rejection, Submission};
-pub use explain::{Standing, Wait};
-pub use foresight::Expectation;
-pub use machines::ClosedPeriod;
-pub use occupancy::Occupancy;
-pub use orders::Instructions;
-pub use watch::Notice;
-pub use workstations::{Member, Pools};
-
+use crate::dispatch::{bookings, queues};
+use crate::lifecycle::{Grid, closing, site_changes, starts, sweeps, watch};
 use crate::market::accounts::Accounts;
 use crate::market::group::Group;
 use crate::market::ledger::{Entry, Ledger};
 use crate::market::rules::Rules;
+use crate::model::invariant::Broken;
 use crate::model::limits::Limits;
 use crate::model::schedule::Inventory;
-use crate::predict::forecast::RunTimes;
 use crate::predict::history;
+use crate::sites::Sites;
 use crate::sites::machine_state::MachineState;
-use crate::sites::site::{Profile, Site};
+use crate::sites::readings::ClosedPeriod;
+use crate::sites::site::Profile;
+use crate::work::Work;
 use crate::work::attempt::Attempt;
 use crate::work::job::Job;
-use crate::work::open_attempts::OpenAttempts;
-use crate::work::open_jobs::OpenJobs;
+use crate::work::notice::Notice;
+use crate::work::task::{EndedTasks, LogSpan, LostOutput};
 use crate::{Account, AttemptId, Instant, JobId, SiteName};
 
-/// The open jobs, the sites and the credits of one grid.
+/// The open jobs, the sites and the credits of one grid, and the rules that its operator has set.
 #[derive(Debug, Default)]
 pub struct Broker {
-    pub ledger: Ledger,
     pub rules: Rules,
     limits: Limits,
-    accounts: Accounts,
-    sites: BTreeMap<SiteName, Site>,
-    jobs: OpenJobs,
-    attempts: OpenAttempts,
-    /// Sites that may be able to start something, the first choice first.
-    sites_to_dispatch: VecDeque<SiteName>,
-    /// The sites whose latest schedules have not been held against the movable attempts.
-    sites_with_new_schedule: BTreeSet<SiteName>,
-    /// When each open sweep is next looked over.
-    reviews: BTreeMap<JobId, Instant>,
-    /// What was known of each attempt in an engine's queue when its job was first sent to one.
-    wait_samples: BTreeMap<AttemptId, foresight::WaitSample>,
-    /// Learned from Feira's own jobs, at every site.
-    run_times: RunTimes,
-    kinds: BTreeMap<u64, machines::Kind>,
-    /// The machines on which tasks keep failing.
-    suspects: BTreeSet<(SiteName, String)>,
-    /// For each profile, the one last used first.
-    pools: Vec<Pools>,
-    are_speeds_stale: bool,
-    changes: Changes,
+    grid: Grid,
 }
 
 /// What a broker starts from.
@@ -94,7 +53,7 @@ pub struct Saved {
     pub machines: Vec<(SiteName, MachineState)>,
     pub open_jobs: Vec<Box<Job>>,
     pub open_attempts: Vec<Attempt>,
-    /// The last to have ended, oldest first, to learn run times from.
+    /// The last jobs to have ended, oldest first, to learn run times from.
     pub recent_jobs: Vec<Job>,
     pub last_job: JobId,
     pub last_attempt: AttemptId,
@@ -109,16 +68,20 @@ pub struct Changes {
     /// The jobs and attempts that ended in this step, and so have left the broker.
     pub ended_jobs: Vec<Job>,
     pub ended_attempts: Vec<Attempt>,
+    /// The records of the tasks that have ended, each job's in the order of their ends.
+    pub tasks: Vec<EndedTasks>,
+    pub log_spans: Vec<LogSpan>,
+    pub lost_output: Vec<LostOutput>,
     pub profiles: BTreeSet<SiteName>,
     pub inventories: BTreeSet<SiteName>,
-    /// One that its site no longer has is forgotten.
+    /// The machines to store, or to forget if their sites no longer have them.
     pub machines: BTreeSet<(SiteName, String)>,
     pub periods: Vec<ClosedPeriod>,
     pub entries: Vec<Entry>,
     pub groups: BTreeSet<Account>,
     pub allowed_at: Option<Instant>,
     pub notices: Vec<Notice>,
-    /// For the sites' histories.
+    /// The records to add to the sites' histories.
     pub records: Vec<history::Record>,
     /// The sites that have something new to start or stop.
     pub orders: BTreeSet<SiteName>,
@@ -128,138 +91,118 @@ pub struct Changes {
 
 impl Broker {
     pub fn restore(saved: Saved, limits: Limits, now: Instant) -> Self {
-        let sites = saved.sites.into_iter();
-        let mut broker = Self {
-            ledger: saved.ledger,
-            accounts: Accounts::restore(saved.groups, saved.removed_users, saved.allowed_at),
+        let mut sites = Sites::restore(saved.sites, saved.machines, now);
+        let mut work = Work::restore(saved.open_jobs, saved.last_job, saved.last_attempt, now);
+        let accounts = Accounts::restore(
+            saved.ledger,
+            saved.groups,
+            saved.removed_users,
+            saved.allowed_at,
+        );
+
+        site_changes::name_borrowers(&mut sites, &accounts);
+        for job in &saved.recent_jobs {
+            work.learn_run_time(job);
+        }
+        for attempt in saved.open_attempts {
+            bookings::restore(&mut sites, &mut work, attempt);
+        }
+        queues::enqueue_all(&mut sites, &work);
+
+        Self {
+            rules: Rules::default(),
             limits,
-            sites: sites
-                .map(|(profile, inventory)| {
-                    (profile.name.clone(), Site::new(profile, inventory, now))
-                })
-                .collect(),
-            jobs: OpenJobs::restore(saved.open_jobs, saved.last_job),
-            attempts: OpenAttempts::after(saved.last_attempt),
-            are_speeds_stale: true,
-            ..Self::default()
-        };
-        for (site, machine) in saved.machines {
-            broker
-                .site_mut(&site)
-                .machines
-                .insert(machine.latest.name.clone(), machine);
+            grid: Grid {
+                sites,
+                work,
+                accounts,
+            },
         }
-        broker.name_borrowers();
-        saved
-            .recent_jobs
-            .iter()
-            .for_each(|job| broker.learn_run_time(job));
-        saved
-            .open_attempts
-            .into_iter()
-            .for_each(|attempt| broker.file_attempt(attempt));
-        for id in broker.jobs.ids() {
-            broker.enqueue(id);
-            // Its agents call back first, lest it seem to have no site.
-            broker.reviews.extend(
-                broker.jobs[&id]
-                    .sweep()
-                    .map(|_| (id, now + crate::Span::from_secs(5))),
-            );
-        }
-        broker
+    }
+
+    /// Keeps the rules of a broker that this one replaces, and what it has learned of its sites.
+    pub fn inherit(&mut self, old: Self) {
+        self.rules = old.rules;
+        self.grid.sites.inherit_forecasters(old.grid.sites);
     }
 
     /// Does what has fallen due.
     pub fn tick(&mut self, now: Instant) {
-        let due = self.sites.iter().filter(|(_, site)| site.wake_at <= now);
-        for name in due.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            self.give_up_on_silence(&name, now);
-            self.mark_for_dispatch(&name);
+        for name in self.grid.sites.due(now) {
+            closing::give_up_on_silence(&mut self.grid, &name, now);
+            self.grid.sites.mark_for_dispatch(&name);
         }
-        self.grant_allowances(now);
-        self.pass_deadlines(now);
-        self.compare_speeds();
-        self.watch(now);
-        self.review_sweeps(now);
+        if let Some((amount, _)) = self.rules.allowance.filter(|_| now >= self.allowance_due()) {
+            self.grid.accounts.grant_allowances(amount, now);
+        }
+        self.grid.work.pass_deadlines(now);
+        self.grid.sites.compare_speeds();
+        watch::watch(&mut self.grid, now);
+        sweeps::review_due(&mut self.grid, now);
         self.dispatch(now);
     }
 
     pub fn wake_at(&self) -> Instant {
-        let others = [
-            self.jobs.next_deadline(),
-            self.sites_with_new_schedule
-                .first()
-                .map(|_| Instant::default()),
-        ];
-        self.sites
-            .values()
-            .map(|site| site.wake_at)
-            .chain(others.into_iter().flatten())
-            .chain(self.reviews.values().copied())
-            .fold(self.allowance_due(), Instant::min)
-    }
-
-    /// Whether a job waits that a new schedule could start or move.
-    pub fn has_waiting_jobs(&self) -> bool {
-        !self.attempts.movable().is_empty()
-            || self.sites.values().any(|site| !site.queue.is_empty())
+        let Grid { sites, work, .. } = &self.grid;
+        sites
+            .wake_at()
+            .min(work.wake_at())
+            .min(self.allowance_due())
     }
 
     pub fn take_changes(&mut self) -> Changes {
-        let mut changes = std::mem::take(&mut self.changes);
-        changes.jobs = self.jobs.take_changed();
-        changes.attempts = self.attempts.take_changed();
-        changes.groups = self.accounts.take_changed();
-        changes.entries = self.ledger.take_entries();
-        changes
+        let sites = self.grid.sites.take_changes();
+        let work = self.grid.work.take_changes();
+        let accounts = self.grid.accounts.take_changes();
+        Changes {
+            jobs: work.jobs,
+            attempts: work.attempts,
+            ended_jobs: work.ended_jobs,
+            ended_attempts: work.ended_attempts,
+            tasks: work.tasks,
+            log_spans: work.log_spans,
+            lost_output: work.lost_output,
+            notices: work.notices,
+            profiles: sites.profiles,
+            inventories: sites.inventories,
+            machines: sites.machines,
+            periods: sites.periods,
+            records: sites.records,
+            orders: sites.orders,
+            has_trial_answers: sites.has_trial_answers,
+            entries: accounts.entries,
+            groups: accounts.groups,
+            allowed_at: accounts.allowed_at,
+        }
     }
 
     pub fn limits(&self) -> Limits {
         self.limits
     }
 
-    pub fn sites(&self) -> &BTreeMap<SiteName, Site> {
-        &self.sites
+    /// What must hold between any two inputs. It reads every job and attempt, so it is for
+    /// simulations and tests.
+    pub fn check_invariants(&self) -> Result<(), Broken> {
+        let Grid {
+            sites,
+            work,
+            accounts,
+        } = &self.grid;
+        sites.check_invariants()?;
+        work.check_invariants()?;
+        accounts.check_invariants()?;
+        bookings::check_invariants(sites, work)?;
+        queues::check_invariants(sites, work)
     }
 
-    /// An open job.
-    pub fn job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.get(&id)
+    fn dispatch(&mut self, now: Instant) {
+        starts::start_what_can(&mut self.grid, &self.rules, now);
     }
 
-    pub fn last_job(&self) -> JobId {
-        self.jobs.last_id()
-    }
-
-    pub fn open_jobs(&self) -> impl DoubleEndedIterator<Item = &Job> {
-        self.jobs.iter()
-    }
-
-    /// One that has not been removed.
-    pub fn site(&self, name: &SiteName) -> Result<&Site, Rejection> {
-        self.sites
-            .get(name)
-            .filter(|site| !site.profile.removed)
-            .ok_or_else(|| Rejection::no_site(name))
-    }
-
-    /// An open attempt.
-    pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
-        self.attempts.get(&id)
-    }
-
-    fn enqueue_all(&mut self) {
-        self.jobs.ids().into_iter().for_each(|id| self.enqueue(id));
-    }
-
-    fn site_mut(&mut self, name: &SiteName) -> &mut Site {
-        self.sites.get_mut(name).expect("sites are never removed")
-    }
-
-    fn mark_for_dispatch(&mut self, name: &SiteName) {
-        if !std::mem::replace(&mut self.site_mut(name).needs_dispatch, true) {
-            self.sites_to_dispatch.push_back(name.clone());
-        }
+    fn allowance_due(&self) -> Instant {
+        let every = self.rules.allowance.map(|(_, every)| every);
+        every.map_or(Instant::NEVER, |every| {
+            self.grid.accounts.allowance_due(every)
+        })
     }
 }

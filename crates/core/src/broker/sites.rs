@@ -1,17 +1,21 @@
-//! Adding and changing sites, and taking in their schedules.
+//! The broker's inputs from the sites' owners, and what may be read of the sites.
 
 use std::collections::BTreeMap;
 
-use super::{Broker, Rejection};
-use crate::model::schedule::{AgentPolicy, Inventory, Schedule};
-use crate::planning::plan::Plan;
-use crate::predict::forecast::Punctuality;
+use crate::broker::Broker;
+use crate::dispatch::occupancy::Occupancy;
+use crate::dispatch::queues;
+use crate::lifecycle::{Grid, removal, site_changes};
+use crate::model::weights::Weights;
+use crate::planning::timeline::Period;
+use crate::quoting::rejection::Rejection;
 use crate::sites::policy::SitePolicy;
-use crate::sites::site::{Profile, Record, Site};
+use crate::sites::site::Site;
+use crate::sites::workstation::Pools;
 use crate::{Account, Instant, SiteName};
 
 impl Broker {
-    /// `keeper` is the user who adds it.
+    /// `keeper` is the user who adds the site.
     pub fn add_site(
         &mut self,
         name: &SiteName,
@@ -20,40 +24,11 @@ impl Broker {
         policy: SitePolicy,
         now: Instant,
     ) -> Result<(), Rejection> {
-        if let Some(Site { profile, .. }) = self
-            .sites
-            .get(name)
-            .filter(|it| !it.profile.removed || it.profile.owner != *owner)
-        {
-            return Err(Rejection::Taken(match profile.removed {
-                true => format!(
-                    "`{name}` was a site of `{}`, and its history keeps the name; choose another",
-                    profile.owner
-                ),
-                false => format!("`{name}` exists; `feira site token {name}` gives it a new token"),
-            }));
-        }
-        let before = self.sites.get(name).map(|site| &site.profile);
-        let profile = Profile {
-            name: name.clone(),
-            agent: None,
-            owner: owner.clone(),
-            keeper: keeper.clone(),
-            policy: self.check_policy(owner, policy)?,
-            used_cpu_hours: 0.0,
-            agent_policy: None,
-            record: before.map_or_else(Record::default, |before| before.record.clone()),
-            punctuality: Punctuality::default(),
-            drained: None,
-            link: Default::default(),
-            peers: BTreeMap::new(),
-            pool: None,
-            removed: false,
-        };
-        self.sites
-            .insert(name.clone(), Site::new(profile, Inventory::default(), now));
-        self.changes.profiles.insert(name.clone());
-        self.name_borrowers();
+        self.grid.sites.check_name(name, owner)?;
+        let policy = self.check_policy(owner, policy)?;
+
+        self.grid.sites.add(name, owner, keeper, policy, now);
+        site_changes::name_borrowers(&mut self.grid.sites, &self.grid.accounts);
         Ok(())
     }
 
@@ -63,8 +38,8 @@ impl Broker {
         owner: &Account,
         policy: SitePolicy,
     ) -> Result<SitePolicy, Rejection> {
-        self.ledger.balance(owner)?;
-        self.amended(SitePolicy::default(), policy)
+        self.ledger().balance(owner)?;
+        site_changes::amended(&self.grid.accounts, SitePolicy::default(), policy)
     }
 
     /// Changes a site's prices and bounds. What has been quoted or booked stands.
@@ -75,91 +50,59 @@ impl Broker {
         lift_bounds: bool,
         now: Instant,
     ) -> Result<(), Rejection> {
-        let old = self.site(name)?.profile.policy.clone();
-        self.site_mut(name).profile.policy =
-            self.amended(if lift_bounds { old.unbounded() } else { old }, change)?;
-        self.changes.profiles.insert(name.clone());
-        self.name_borrowers();
-        self.enqueue_all();
+        let Grid {
+            sites,
+            work,
+            accounts,
+        } = &mut self.grid;
+        let old = sites.present(name)?.profile().policy.clone();
+        let old = if lift_bounds { old.unbounded() } else { old };
+        sites.set_policy(name, site_changes::amended(accounts, old, change)?);
+
+        site_changes::name_borrowers(sites, accounts);
+        queues::enqueue_all(sites, work);
         self.dispatch(now);
         Ok(())
     }
 
-    /// Takes a site's new schedule in place of the last.
-    pub fn handle_schedule(
+    /// With a reason, the site gets no new work; what it runs or has promised goes on. With none,
+    /// it is back at work.
+    pub fn drain(
         &mut self,
         name: &SiteName,
-        agent_policy: AgentPolicy,
-        schedule: &Schedule,
+        reason: Option<String>,
         now: Instant,
-    ) {
-        let Some(site) = self
-            .sites
-            .get_mut(name)
-            .filter(|site| !site.profile.removed)
-        else {
-            return;
-        };
-        let new_terms = site.profile.agent_policy.as_ref() != Some(&agent_policy);
-        let new_inventory = site.plan.inventory != schedule.inventory;
-        if new_terms || new_inventory && !site.plan.inventory.has_the_rules_of(&schedule.inventory)
-        {
-            site.trials.forget_answers();
-        }
-        let was_online = site.is_online(now);
-        site.profile.agent_policy = Some(agent_policy);
-        site.pilots.clone_from(&schedule.pilots);
-        (
-            site.planned_at,
-            site.reported_at,
-            site.heard_at,
-            site.trouble,
-        ) = (Some(now), Some(now), now, None);
-        // The plan of a dedicated site is the broker's own, and holds until the machines change.
-        if !site.is_dedicated() || new_inventory || new_terms || !was_online {
-            site.plan = Plan::new(schedule, now);
-            site.plan.fills_gaps = site.profile.punctuality.fills_gaps();
-            self.match_machines(name, new_inventory, now);
-            self.lay_out_attempts(name, new_inventory, now);
-        }
-        self.changes
-            .profiles
-            .extend(new_terms.then(|| name.clone()));
-        self.changes
-            .inventories
-            .extend(new_inventory.then(|| name.clone()));
-        if new_terms || new_inventory {
-            self.are_speeds_stale = true;
-            self.enqueue_all();
-        }
-        self.sites_with_new_schedule
-            .extend((!self.attempts.movable().is_empty()).then(|| name.clone()));
-        self.mark_for_dispatch(name);
+    ) -> Result<(), Rejection> {
+        self.grid.sites.drain(name, reason, now)?;
+        site_changes::reconsider(&mut self.grid.sites, &self.grid.work, name);
         self.dispatch(now);
+        Ok(())
     }
 
-    /// Notes that a site's last schedule still stands. What waits for the site starts at the next tick.
-    pub fn handle_same_schedule(&mut self, name: &SiteName, now: Instant) {
-        if let Some(site) = self.sites.get_mut(name).filter(|site| site.has_schedule()) {
-            (site.planned_at, site.reported_at, site.heard_at) = (Some(now), Some(now), now);
-            site.wake_at = site.wake_at.min(now);
-        }
+    /// Refused while the site is in touch and has work.
+    pub fn remove_site(&mut self, name: &SiteName, now: Instant) -> Result<(), Rejection> {
+        removal::remove_site(&mut self.grid, name, now)?;
+        self.dispatch(now);
+        Ok(())
     }
 
-    /// Notes that a site's agent cannot read its engine. The last schedule stands until it is too old.
-    pub fn handle_trouble(&mut self, name: &SiteName, trouble: String, now: Instant) {
-        if let Some(site) = self.sites.get_mut(name) {
-            (site.reported_at, site.heard_at, site.trouble) = (Some(now), now, Some(trouble));
-        }
+    /// Every site, with those that have been removed.
+    pub fn sites(&self) -> &BTreeMap<SiteName, Site> {
+        self.grid.sites.by_name()
     }
 
-    fn amended(&self, policy: SitePolicy, change: SitePolicy) -> Result<SitePolicy, Rejection> {
-        change
-            .lend_to
-            .iter()
-            .try_for_each(|name| self.group(name).map(drop))?;
-        policy
-            .changed(change)
-            .map_err(|fault| Rejection::Invalid(fault.into()))
+    /// A site that has not been removed.
+    pub fn site(&self, name: &SiteName) -> Result<&Site, Rejection> {
+        Ok(self.grid.sites.present(name)?)
+    }
+
+    /// The workstations' standing pools. Machines that have joined or left since the last call move
+    /// few others.
+    pub fn pools(&mut self, weights: Weights, now: Instant) -> &Pools {
+        self.grid.sites.pools(weights, now)
+    }
+
+    pub fn occupancy(&self, site: &Site, period: Period, steps: usize) -> Occupancy {
+        Occupancy::of(site, &self.grid.work, period, steps)
     }
 }

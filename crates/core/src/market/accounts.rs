@@ -1,22 +1,34 @@
-//! Who may spend which credits: groups and their members, users who were removed, and the allowance.
+//! Who has which credits and may spend them: the ledger, groups and their members, and the
+//! allowance.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::market::group::{Group, Member};
-use crate::market::ledger::{Ledger, LedgerError};
+use crate::market::ledger::{Entry, Ledger, LedgerError};
 use crate::model::invariant::{Broken, ensure};
-use crate::{Account, Credits, Instant, Span};
+use crate::sites::site::Profile;
+use crate::work::job::Job;
+use crate::{Account, Credits, Instant, JobId, Span};
 
-/// What is known of a grid's accounts beside their balances, which are the [`Ledger`]'s.
+/// Every account of one grid. Credits move only through it, so that the members' records keep step
+/// with the ledger.
 #[derive(Debug, Default)]
 pub(crate) struct Accounts {
+    ledger: Ledger,
     groups: BTreeMap<Account, Group>,
     /// The users who get no more allowance. Their names stay taken.
     removed_users: BTreeSet<Account>,
     /// When the last allowances were granted.
     allowed_at: Instant,
-    /// The groups that have changed since they were last stored.
-    changed: BTreeSet<Account>,
+    changes: AccountChanges,
+}
+
+/// What has changed of the accounts since it was last taken.
+#[derive(Debug, Default)]
+pub(crate) struct AccountChanges {
+    pub entries: Vec<Entry>,
+    pub groups: BTreeSet<Account>,
+    pub allowed_at: Option<Instant>,
 }
 
 /// Why a change to an account was not made.
@@ -51,16 +63,22 @@ pub(crate) struct Spendable {
 
 impl Accounts {
     pub fn restore(
+        ledger: Ledger,
         groups: BTreeMap<Account, Group>,
         removed_users: BTreeSet<Account>,
         allowed_at: Instant,
     ) -> Self {
         Self {
+            ledger,
             groups,
             removed_users,
             allowed_at,
-            changed: BTreeSet::new(),
+            changes: AccountChanges::default(),
         }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
     }
 
     pub fn groups(&self) -> &BTreeMap<Account, Group> {
@@ -73,24 +91,25 @@ impl Accounts {
             .ok_or_else(|| AccountError::NoGroup(name.clone()))
     }
 
+    /// The present members of a group. An account that is no group has none.
+    pub fn members_of(&self, group: &Account) -> BTreeSet<Account> {
+        let members = self.groups.get(group).into_iter().flat_map(Group::present);
+        members.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Whether an account is the user's own or one of their groups'.
     pub fn may_use(&self, user: &Account, account: &Account) -> bool {
         user == account || self.member(account, user).is_some()
     }
 
-    pub fn spendable(
-        &self,
-        ledger: &Ledger,
-        user: &Account,
-        payer: &Account,
-    ) -> Result<Spendable, AccountError> {
+    pub fn spendable(&self, user: &Account, payer: &Account) -> Result<Spendable, AccountError> {
         if !self.may_use(user, payer) {
             return Err(AccountError::MayNotSpend {
                 user: user.clone(),
                 payer: payer.clone(),
             });
         }
-        let available = ledger.balance(payer).unwrap_or_default().available;
+        let available = self.ledger.balance(payer).unwrap_or_default().available;
         let under_the_cap = self
             .member(payer, user)
             .and_then(|member| Some(member.cap? - member.spent - member.held));
@@ -107,16 +126,68 @@ impl Accounts {
         })
     }
 
-    pub fn create_group(
+    /// The most that a job's user may still hold of its payer's credits.
+    pub fn spendable_for(&self, job: &Job) -> Credits {
+        let spendable = self.spendable(&job.user, &job.payer);
+        spendable.map_or(Credits::ZERO, |spendable| spendable.credits)
+    }
+
+    /// Opens an account with the welcome grant, as far as that many credits may exist.
+    pub fn add_user(&mut self, name: &Account, welcome: Credits, now: Instant) {
+        self.ledger.open(name.clone());
+        self.ledger.grant(name, welcome, now).ok();
+    }
+
+    pub fn grant(
         &mut self,
-        ledger: &mut Ledger,
-        name: &Account,
-        founder: &Account,
-    ) -> Result<(), AccountError> {
-        if ledger.balance(name).is_ok() {
+        to: &Account,
+        amount: Credits,
+        now: Instant,
+    ) -> Result<(), LedgerError> {
+        self.ledger.grant(to, amount, now)
+    }
+
+    /// What a member sends to their group, they have given to it.
+    pub fn send(
+        &mut self,
+        from: &Account,
+        to: &Account,
+        amount: Credits,
+        now: Instant,
+    ) -> Result<(), LedgerError> {
+        self.ledger.send(from, to, amount, now)?;
+        self.note_member(to, from, |member| member.gave += amount);
+        Ok(())
+    }
+
+    /// Sets more of its payer's credits aside for a job.
+    pub fn hold(&mut self, job: &Job, amount: Credits, now: Instant) -> Result<(), LedgerError> {
+        self.ledger.hold(job.id, &job.payer, amount, now)?;
+        self.note_member(&job.payer, &job.user, |member| member.held += amount);
+        Ok(())
+    }
+
+    /// Pays a site's owner out of a job's hold, as far as that goes. Returns what was paid.
+    pub fn charge(&mut self, job: JobId, site: &Profile, amount: Credits, now: Instant) -> Credits {
+        let paid = self.ledger.charge(job, &site.owner, amount, now);
+        self.note_member(&site.owner, &site.keeper, |member| member.earned += paid);
+        paid
+    }
+
+    /// Gives back what is left of an ended job's hold.
+    pub fn release(&mut self, job: &Job, now: Instant) {
+        self.ledger.release(job.id, now);
+        self.note_member(&job.payer, &job.user, |member| {
+            member.held = member.held - job.contract.hold;
+            member.spent += job.progress.cost;
+        });
+    }
+
+    pub fn create_group(&mut self, name: &Account, founder: &Account) -> Result<(), AccountError> {
+        if self.ledger.balance(name).is_ok() {
             return Err(AccountError::NameTaken(name.clone()));
         }
-        ledger.open(name.clone());
+        self.ledger.open(name.clone());
         self.groups.insert(
             name.clone(),
             Group {
@@ -124,18 +195,17 @@ impl Accounts {
                 members: BTreeMap::new(),
             },
         );
-        self.add_member(ledger, name, founder, None)
+        self.add_member(name, founder, None)
     }
 
-    /// For one who is a member already, it sets the cap anew.
+    /// Adds a user to a group, or sets the cap of a member anew.
     pub fn add_member(
         &mut self,
-        ledger: &Ledger,
         name: &Account,
         user: &Account,
         cap: Option<Credits>,
     ) -> Result<(), AccountError> {
-        ledger.balance(user)?;
+        self.ledger.balance(user)?;
         if self.groups.contains_key(user) {
             return Err(AccountError::NotAUser(user.clone()));
         }
@@ -147,15 +217,14 @@ impl Accounts {
         Ok(())
     }
 
-    /// Returns the share that the member takes along.
+    /// Takes a member out of a group, and returns the share that they take along.
     pub fn leave_group(
         &mut self,
-        ledger: &mut Ledger,
         name: &Account,
         user: &Account,
         now: Instant,
     ) -> Result<Credits, AccountError> {
-        let (mut group, balance) = (self.group(name)?.clone(), ledger.balance(name)?);
+        let (mut group, balance) = (self.group(name)?.clone(), self.ledger.balance(name)?);
         if group.member(user).is_none() {
             return Err(AccountError::NoMember {
                 user: user.clone(),
@@ -170,28 +239,11 @@ impl Accounts {
         }
 
         let share = group.share_of(user, balance.available);
-        ledger.send(name, user, share, now)?;
+        self.ledger.send(name, user, share, now)?;
         let member = group.members.entry(user.clone()).or_default();
         (member.took, member.has_left) = (member.took + share, true);
         self.put_group(name, group);
         Ok(share)
-    }
-
-    /// Changes a member's record, if the account is a group of theirs.
-    pub fn note_member(
-        &mut self,
-        account: &Account,
-        user: &Account,
-        change: impl FnOnce(&mut Member),
-    ) {
-        let member = self
-            .groups
-            .get_mut(account)
-            .and_then(|group| group.members.get_mut(user));
-        if let Some(member) = member.filter(|member| !member.has_left) {
-            change(member);
-            self.changed.insert(account.clone());
-        }
     }
 
     pub fn remove_user(&mut self, user: &Account) {
@@ -208,21 +260,25 @@ impl Accounts {
     }
 
     /// Grants each user the amount, as far as that many credits may exist.
-    pub fn grant_allowances(&mut self, ledger: &mut Ledger, amount: Credits, now: Instant) {
+    pub fn grant_allowances(&mut self, amount: Credits, now: Instant) {
         let is_a_user = |name: &&Account| {
             !self.groups.contains_key(*name) && !self.removed_users.contains(*name)
         };
-        for user in Vec::from_iter(ledger.accounts().filter(is_a_user).cloned()) {
-            ledger.grant(&user, amount, now).ok();
+        for user in Vec::from_iter(self.ledger.accounts().filter(is_a_user).cloned()) {
+            self.ledger.grant(&user, amount, now).ok();
         }
         self.allowed_at = now;
+        self.changes.allowed_at = Some(now);
     }
 
-    pub fn take_changed(&mut self) -> BTreeSet<Account> {
-        std::mem::take(&mut self.changed)
+    pub fn take_changes(&mut self) -> AccountChanges {
+        AccountChanges {
+            entries: self.ledger.take_entries(),
+            ..std::mem::take(&mut self.changes)
+        }
     }
 
-    pub fn check_invariants(&self, ledger: &Ledger) -> Result<(), Broken> {
+    pub fn check_invariants(&self) -> Result<(), Broken> {
         for (name, group) in &self.groups {
             let has_a_manager =
                 group.member(&group.manager).is_some() || group.present().next().is_none();
@@ -232,7 +288,7 @@ impl Accounts {
             )?;
 
             let held: Credits = group.present().map(|(_, member)| member.held).sum();
-            let balance = ledger.balance(name).ok();
+            let balance = self.ledger.balance(name).ok();
             ensure(
                 balance.is_some_and(|balance| balance.held == held),
                 "a group holds what its members' jobs hold",
@@ -245,6 +301,18 @@ impl Accounts {
         self.groups.get(group)?.member(user)
     }
 
+    /// Changes a member's record, if the account is a group of theirs.
+    fn note_member(&mut self, account: &Account, user: &Account, change: impl FnOnce(&mut Member)) {
+        let member = self
+            .groups
+            .get_mut(account)
+            .and_then(|group| group.members.get_mut(user));
+        if let Some(member) = member.filter(|member| !member.has_left) {
+            change(member);
+            self.changes.groups.insert(account.clone());
+        }
+    }
+
     /// A group whose manager has left passes to its first member by name.
     fn put_group(&mut self, name: &Account, mut group: Group) {
         let heir = group.present().next().map(|(heir, _)| heir.clone());
@@ -252,6 +320,6 @@ impl Accounts {
             group.manager = heir;
         }
         self.groups.insert(name.clone(), group);
-        self.changed.insert(name.clone());
+        self.changes.groups.insert(name.clone());
     }
 }

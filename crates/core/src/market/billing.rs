@@ -1,8 +1,10 @@
-//! What an ending costs: when used time is charged, when it is refunded, and whose record a promise counts for.
+//! What an ending costs: when used time is charged, when it is refunded, and whose record a promise
+//! counts for.
 
-use crate::Credits;
 use crate::work::attempt::Attempt;
-use crate::work::job::{Job, JobState, Promise};
+use crate::work::contract::Promise;
+use crate::work::job::{Job, JobState};
+use crate::{Credits, Instant};
 
 /// What is done about the time that an attempt has used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,23 +28,22 @@ impl Bill {
     pub fn of(attempt: &Attempt, job: &Job) -> Self {
         let amount = attempt
             .rate
-            .for_time(attempt.pace.shrink(attempt.reported.used));
+            .for_time(attempt.booking.pace.shrink(attempt.reported.used));
 
-        match &job.promise {
-            Some(promise) if Promise::is_insured(promise.confidence) => {
-                Self::PayUnlessMissed(amount)
-            }
-            _ => Self::PayNow(amount),
+        if job.contract.is_insured() {
+            Self::PayUnlessMissed(amount)
+        } else {
+            Self::PayNow(amount)
         }
     }
 }
 
 impl Verdict {
-    /// None for a job that has no promise, or has not ended. A job that fails by its own fault in time has had its
-    /// promise kept.
+    /// The verdict on a job, or None if it has no promise or has not ended. A job that fails by its
+    /// own fault in time has had its promise kept.
     pub fn on(job: &Job) -> Option<Self> {
-        let (promise, state) = (job.promise.as_ref()?, job.final_state()?);
-        let is_late = job.progress.ended_at > Some(promise.deadline);
+        let (promise, state) = (job.promise()?, job.final_state()?);
+        let is_late = job.ended_at() > Some(promise.deadline);
         let was_lost_or_never_ran = job.progress.losses > 0 || job.progress.started_at.is_none();
 
         Some(match state {
@@ -51,6 +52,15 @@ impl Verdict {
             JobState::Cancelled => Self::Undecided,
             _ => Self::Kept,
         })
+    }
+
+    /// The verdict on a job that goes on, since some of its tasks have failed by their own fault.
+    pub fn on_the_first_try(promise: &Promise, ended_at: Instant) -> Self {
+        if ended_at > promise.deadline {
+            Self::Missed
+        } else {
+            Self::Kept
+        }
     }
 
     /// Whether the promise was kept, if that is decided.
@@ -64,8 +74,8 @@ impl Verdict {
     }
 }
 
-/// Whether a promise's verdict goes on its site's record. An engine's refusal is most often the job's own fault, and
-/// must not let a user spoil a record. A sweep's promise is no one site's.
+/// Whether a promise's verdict goes on its site's record. An engine's refusal is most often the
+/// job's own fault, and must not let a user spoil a record. A sweep's promise is no one site's.
 pub(crate) fn counts_for_its_site(promise: &Promise, job: &Job) -> bool {
     !job.progress.refused_by.contains_key(&promise.site) && job.sweep().is_none()
 }

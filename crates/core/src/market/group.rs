@@ -11,7 +11,7 @@ use crate::{Account, Credits};
 pub struct Group {
     /// Adds members and sets their caps.
     pub manager: Account,
-    /// Those who have left stay on record.
+    /// The members. Those who have left stay on record.
     pub members: BTreeMap<Account, Member>,
 }
 
@@ -21,10 +21,10 @@ pub struct Member {
     /// The most that they may spend, in all.
     pub cap: Option<Credits>,
     pub gave: Credits,
-    /// By the sites that they added for the group.
+    /// What the sites that they added for the group have earned.
     pub earned: Credits,
     pub spent: Credits,
-    /// For their open jobs.
+    /// What is held for their open jobs.
     pub held: Credits,
     /// When they left.
     pub took: Credits,
@@ -46,8 +46,9 @@ impl Group {
         self.members.iter().filter(|(_, member)| !member.has_left)
     }
 
-    /// What a member would leave with. Each has a stake of what they gave and earned, less what they spent. If
-    /// the credits do not cover all stakes, each gets the same part of theirs; what is over is shared evenly.
+    /// What a member would leave with. Each has a stake of what they gave and earned, less what
+    /// they spent. If the credits do not cover all stakes, each gets the same part of theirs; what
+    /// is over is shared evenly.
     pub fn share_of(&self, name: &Account, unspent: Credits) -> Credits {
         let Some(stake) = self.member(name).map(Member::stake) else {
             return Credits::ZERO;

@@ -34,7 +34,7 @@ pub struct Hold {
 pub struct Entry {
     pub at: Instant,
     pub kind: Kind,
-    /// Absent where the issuer pays.
+    /// Who pays. Absent where the issuer does.
     pub from: Option<Account>,
     pub to: Account,
     pub amount: Credits,
@@ -45,15 +45,15 @@ pub struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// From the issuer to available.
+    /// Credits go from the issuer to available.
     Grant,
-    /// From available to available.
+    /// Credits go from available to available.
     Send,
-    /// From available to held.
+    /// Credits go from available to held.
     Hold,
-    /// From held to a site's owner.
+    /// Credits go from held to a site's owner.
     Charge,
-    /// From held back to available, which closes the hold.
+    /// Credits go from held back to available, which closes the hold.
     Release,
 }
 
@@ -142,7 +142,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub(crate) fn hold(
+    pub(super) fn hold(
         &mut self,
         job: JobId,
         payer: &Account,
@@ -163,7 +163,7 @@ impl Ledger {
     }
 
     /// Pays a site's owner out of a job's hold, as far as that goes. Returns what was paid.
-    pub(crate) fn charge(
+    pub(super) fn charge(
         &mut self,
         job: JobId,
         owner: &Account,
@@ -186,7 +186,7 @@ impl Ledger {
     }
 
     /// Returns what is left of a job's hold.
-    pub(crate) fn release(&mut self, job: JobId, at: Instant) {
+    pub(super) fn release(&mut self, job: JobId, at: Instant) {
         if let Some(Hold { payer, left }) = self.holds.get(&job).cloned() {
             let from = Some(payer.clone());
             self.post(Entry {
@@ -200,7 +200,7 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn take_entries(&mut self) -> Vec<Entry> {
+    pub(super) fn take_entries(&mut self) -> Vec<Entry> {
         std::mem::take(&mut self.unsaved)
     }
 

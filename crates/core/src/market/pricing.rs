@@ -7,7 +7,7 @@ use crate::planning::timeline::Period;
 use crate::planning::windows;
 use crate::sites::access::Access;
 use crate::sites::site::Site;
-use crate::work::job::{Job, Promise};
+use crate::work::job::Job;
 use crate::{Account, Credits, Instant, Span};
 
 /// What a kept promise pays on top, in percent, for the owner's risk of earning nothing.
@@ -31,7 +31,7 @@ impl Site {
             cpus: 1,
             ..Size::default()
         };
-        self.profile.policy.rate(one_cpu, || {
+        self.profile().policy.rate(one_cpu, || {
             self.booked(Period {
                 start: now,
                 end: now + Span::HOUR,
@@ -40,7 +40,7 @@ impl Site {
     }
 
     fn booked(&self, period: Period) -> f64 {
-        self.booked_beside(windows::mean_free_cpus(&self.plan, period), period)
+        self.booked_beside(windows::mean_free_cpus(self.plan(), period), period)
     }
 
     fn booked_beside(&self, free_cpus: f64, period: Period) -> f64 {
@@ -58,26 +58,46 @@ impl Site {
         self.rate_if(payer, access, || 0.0)
     }
 
-    /// For a job that has been taken: as it was quoted here, or else today's rate if the job's hold covers that.
+    /// The rate of a job that has been taken: as it was quoted here, or else today's if the job's
+    /// hold covers that.
     pub(crate) fn rate_of(&self, job: &Job, access: Access, period: Period) -> Option<Credits> {
-        if let Some(quoted) = job
-            .quoted
-            .as_ref()
-            .filter(|quoted| quoted.site == self.profile.name)
-        {
+        if let Some(quoted) = job.contract.quoted_at(self.name()) {
             return Some(quoted.rate);
         }
-        let rate =
-            Some(self.rate(&job.payer, access, period)).filter(|rate| *rate <= job.max_rate)?;
-        let is_insured = job
-            .promise
-            .as_ref()
-            .is_some_and(|promise| Promise::is_insured(promise.confidence));
-        Some(if is_insured {
-            with_premium(rate).min(job.max_rate)
+        let rate = Some(self.rate(&job.payer, access, period))
+            .filter(|rate| *rate <= job.contract.max_rate)?;
+        Some(if job.contract.is_insured() {
+            with_premium(rate).min(job.contract.max_rate)
         } else {
             rate
         })
+    }
+
+    /// What an hour of one of a sweep's slots costs from now on.
+    pub(crate) fn lease_rate(&self, job: &Job, access: Access, now: Instant) -> Credits {
+        let rate = self.rate(
+            &job.payer,
+            access,
+            Period {
+                start: now,
+                end: now + Span::HOUR,
+            },
+        );
+        if job.contract.is_insured() {
+            with_premium(rate)
+        } else {
+            rate
+        }
+    }
+
+    /// The rate of an attempt that was given other resources than were priced. It changes in
+    /// proportion, so that a premium or a tender's price stays what it was.
+    pub(crate) fn corrected_rate(&self, rate: Credits, priced: Size, given: Size) -> Credits {
+        let listed = |size| self.profile().policy.rate(size, || 0.0).millionths();
+        match listed(priced) {
+            0 => rate,
+            priced => rate.scaled(listed(given), priced).min(Credits::MAX),
+        }
     }
 
     /// The first start up to `latest` that is cheapest, if it is cheaper than the earliest.
@@ -90,7 +110,7 @@ impl Site {
     ) -> Option<Instant> {
         let (limit, from) = self.at_pace(request.limit(), access.pace, starts.start, starts.start);
         let window = |from| {
-            let period = self.plan.earliest_period(
+            let period = self.plan().earliest_period(
                 access.route,
                 &request.resources,
                 limit,
@@ -104,7 +124,7 @@ impl Site {
         if first_rate <= self.least_rate(payer, access) {
             return None;
         }
-        let free_cpus = FreeCpuProfile::new(&self.plan, first.start);
+        let free_cpus = FreeCpuProfile::new(self.plan(), first.start);
         let priced = |start| {
             let period = Period {
                 start,
@@ -121,7 +141,8 @@ impl Site {
         let step = changes.len().div_ceil(STARTS_TRIED).max(1);
         let mut hopes = Vec::from_iter(changes.step_by(step).map(priced));
         hopes.sort_unstable();
-        // Finding where the job fits takes far longer than pricing, so the best hopes are tried first.
+        // Finding where the job fits takes far longer than pricing, so the best hopes are tried
+        // first.
         let mut best = (first_rate, first.start);
         for hope in hopes {
             if hope >= best {
@@ -133,10 +154,10 @@ impl Site {
     }
 
     fn rate_if(&self, payer: &Account, access: Access, booked: impl FnOnce() -> f64) -> Credits {
-        if *payer == self.profile.owner {
+        if *payer == self.profile().owner {
             Credits::ZERO
         } else {
-            self.profile.policy.rate(access.size, booked)
+            self.profile().policy.rate(access.size, booked)
         }
     }
 }

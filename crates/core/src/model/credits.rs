@@ -41,6 +41,11 @@ impl Credits {
         Self(millionths)
     }
 
+    /// The amount in whole credits, for charts and estimates. It is no longer exact.
+    pub fn as_f64(self) -> f64 {
+        self.millionths() as f64 / Self::ONE.millionths() as f64
+    }
+
     pub const fn millionths(self) -> u64 {
         self.0
     }

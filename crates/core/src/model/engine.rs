@@ -14,7 +14,7 @@ pub struct EngineJob {
 }
 
 impl EngineJob {
-    /// For an engine that tells no more than the state.
+    /// A job for an engine that tells no more than the state.
     pub fn new(id: String, state: EngineState) -> Self {
         Self {
             id,

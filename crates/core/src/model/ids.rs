@@ -17,7 +17,8 @@ use crate::model::limits;
 )]
 pub struct NameError;
 
-/// Names appear in paths, URLs and `SITE:VALUE` options, so they hold nothing that is special there.
+/// Names appear in paths, URLs and `SITE:VALUE` options, so they hold nothing that is special
+/// there.
 fn check_name(text: &str) -> Result<(), NameError> {
     let plain = text
         .chars()

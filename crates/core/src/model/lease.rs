@@ -16,8 +16,8 @@ const TELLING: Span = Span::from_millis(250);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Lease {
     pub part: Part,
-    /// A ladder measures a slot. It runs pieces of 1, 4, 16… numbers until one has taken long enough, and the
-    /// rest goes back. Any other lease is one piece.
+    /// A ladder measures a slot. It runs pieces of 1, 4, 16… numbers until one has taken long
+    /// enough, and the rest goes back. Any other lease is one piece.
     pub is_ladder: bool,
     /// Whether it runs the sweep's command for GPUs.
     pub on_gpu: bool,
@@ -54,7 +54,8 @@ impl Lease {
 }
 
 impl Part {
-    /// A word of a command, with `{start}`, `{end}` and `{count}` filled in; in hexadecimal as `{start:x}`.
+    /// A word of a command, with `{start}`, `{end}` and `{count}` filled in; in hexadecimal as
+    /// `{start:x}`.
     pub fn fill(self, word: &str) -> String {
         let values = [
             ("start", self.start),
@@ -69,9 +70,9 @@ impl Part {
 
     /// Whether any word has a place for one of those values.
     pub fn is_named(name: &str, words: &[String]) -> bool {
-        let places = [format!("{{{name}}}"), format!("{{{name}:x}}")];
+        let indices = [format!("{{{name}}}"), format!("{{{name}:x}}")];
         words
             .iter()
-            .any(|word| places.iter().any(|place| word.contains(place)))
+            .any(|word| indices.iter().any(|index| word.contains(index)))
     }
 }

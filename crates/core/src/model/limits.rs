@@ -7,6 +7,16 @@ use crate::Span;
 
 /// The longest name or tag.
 pub const NAME_BYTES: usize = 256;
+/// The longest path inside a job's directory. Linux takes 4,095 with the directory's own.
+pub const PATH_BYTES: usize = 3800;
+/// The most files, directories and links that a job sends, and that one task returns.
+pub const MOST_FILES: usize = 200_000;
+/// The most that the items of `--each` have together.
+pub const ITEMS_BYTES: usize = 32 << 20;
+/// The longest item. Linux takes 128 KiB in one argument or variable.
+pub const ITEM_BYTES: usize = 100 << 10;
+/// The most times that a task may be asked to run.
+pub const MOST_TRIES: u32 = 100;
 /// The longest time limit, and the farthest deadline.
 pub const LONGEST_TIME: Span = Span::from_secs(3660 * 86_400);
 
@@ -21,6 +31,10 @@ pub struct Limits {
     pub files_bytes: u64,
     /// A job's log, which is cut here with a note.
     pub log_bytes: u64,
+    /// The files and logs that are kept for one user. Past this, their new work is refused.
+    pub stored_bytes: u64,
+    /// The jobs of one user that have not ended.
+    pub open_jobs: u64,
 }
 
 impl Default for Limits {
@@ -30,7 +44,16 @@ impl Default for Limits {
             array_tasks: 1_000_000,
             files_bytes: 10 << 30,
             log_bytes: 1 << 30,
+            stored_bytes: 100 << 30,
+            open_jobs: 1_000_000,
         }
+    }
+}
+
+impl Limits {
+    /// How much a user who has so much stored may add for new work. With none, that is refused.
+    pub fn room_beside(self, stored_bytes: u64) -> u64 {
+        self.stored_bytes.saturating_sub(stored_bytes)
     }
 }
 
@@ -39,3 +62,19 @@ pub const UNLIMITED: Span = Span::from_secs(365 * 86_400);
 
 /// The most queued jobs that are laid out one by one. Those behind them count by their CPU time.
 pub(crate) const DEEPEST: usize = 1000;
+
+/// The most characters that are kept of an engine's, an agent's or an owner's words.
+const LONGEST_WORDS: usize = 2000;
+
+/// Cuts words from outside to the length that is kept.
+pub(crate) fn shorten(words: String) -> String {
+    words.chars().take(LONGEST_WORDS).collect()
+}
+
+/// Several notes as one, if there are any.
+pub fn joined(notes: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    notes
+        .into_iter()
+        .flatten()
+        .reduce(|first, second| format!("{first}; {second}"))
+}

@@ -2,6 +2,7 @@
 
 pub mod credits;
 pub mod engine;
+pub mod files;
 pub mod ids;
 pub mod invariant;
 pub mod lease;

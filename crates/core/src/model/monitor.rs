@@ -1,11 +1,12 @@
-//! What an agent measures: its machines, its links, and what jobs use. Whatever is absent is unknown, not zero.
+//! What an agent measures: its machines, its links, and what jobs use. Whatever is absent is
+//! unknown, not zero.
 
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::limits::NAME_BYTES;
+use crate::model::limits::{NAME_BYTES, PATH_BYTES};
 use crate::{Instant, SiteName, Span};
 
 const TEMPERATURES: RangeInclusive<f64> = -100.0..=300.0;
@@ -15,10 +16,10 @@ const MOST_GPUS: usize = 64;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Observation {
-    /// As in the site's inventory.
+    /// The machine's name, as in the site's inventory.
     pub name: String,
     pub hardware: Hardware,
-    /// Of one core, in millions of the benchmark's rounds a second.
+    /// The speed of one core, in millions of the benchmark's rounds a second.
     pub speed: Option<f64>,
     /// How far its clocks are ahead of UTC.
     pub utc_offset_s: i32,
@@ -50,7 +51,7 @@ pub struct Reading {
     pub disk_free_mb: Option<u64>,
     /// Sent and received, loopback aside.
     pub network_bytes_per_s: Option<f64>,
-    /// Of the hottest sensor.
+    /// The temperature of the hottest sensor.
     pub temperature_c: Option<f64>,
     pub gpus: Vec<GpuReading>,
     /// What shows that its owner is there. Absent if they are away, and where that is not watched.
@@ -61,7 +62,7 @@ pub struct Reading {
 #[serde(default)]
 pub struct GpuReading {
     pub model: String,
-    /// From 0 to 1.
+    /// The load, from 0 to 1.
     pub load: Option<f64>,
     pub memory_mb: Option<u64>,
     pub memory_used_mb: Option<u64>,
@@ -113,11 +114,13 @@ pub enum CrossingKind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Usage {
-    /// As in the site's inventory.
+    /// The machine's name, as in the site's inventory.
     pub machine: Option<String>,
+    /// The directory in which its first task runs.
+    pub dir: Option<String>,
     #[serde(rename = "cpu_s")]
     pub cpu: Option<Span>,
-    /// Of all of one task's processes together.
+    /// The peak of all of one task's processes together.
     pub peak_memory_mb: Option<u64>,
     /// The mean load of its GPUs, from 0 to 1.
     pub gpu_load: Option<f64>,
@@ -127,7 +130,7 @@ pub struct Usage {
     /// How long it has stood still for the machine's owner.
     #[serde(rename = "paused_s")]
     pub paused: Span,
-    /// Set while it stands still.
+    /// When the attempt was paused, while it stands still.
     pub paused_at: Option<Instant>,
 }
 
@@ -179,9 +182,34 @@ impl Observation {
 impl Usage {
     pub(crate) fn tidied(mut self) -> Self {
         self.machine.take_if(|name| name.len() > NAME_BYTES);
+        self.dir.take_if(|dir| dir.len() > PATH_BYTES);
         keep_within(&mut self.gpu_load, 0.0..=1.0);
         self
     }
+
+    /// What two parts of a job have used together, given how long each has run.
+    pub fn plus(&self, ran: Span, other: &Self, other_ran: Span) -> Self {
+        let [weight, others] = [ran, other_ran].map(|ran| ran.secs_f64().max(1e-3));
+        let mean_load = |load, other| (load * weight + other * others) / (weight + others);
+        Self {
+            cpu: merged(self.cpu, other.cpu, |cpu, other| cpu + other),
+            peak_memory_mb: self.peak_memory_mb.max(other.peak_memory_mb),
+            gpu_load: merged(self.gpu_load, other.gpu_load, mean_load),
+            peak_gpu_memory_mb: self.peak_gpu_memory_mb.max(other.peak_gpu_memory_mb),
+            interconnect_bytes: merged(
+                self.interconnect_bytes,
+                other.interconnect_bytes,
+                u64::saturating_add,
+            ),
+            paused: self.paused + other.paused,
+            ..Self::default()
+        }
+    }
+}
+
+/// Two figures as one, or else the one that is known.
+fn merged<T>(one: Option<T>, other: Option<T>, merge: impl FnMut(T, T) -> T) -> Option<T> {
+    one.into_iter().chain(other).reduce(merge)
 }
 
 fn keep_within(value: &mut Option<f64>, range: RangeInclusive<f64>) {

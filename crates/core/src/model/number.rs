@@ -8,7 +8,7 @@ use ethnum::{AsU256, U256};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// From 0 to 2^128. In JSON it is a decimal string.
+/// A number from 0 to 2^128. In JSON it is a decimal string.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
 )]
@@ -20,7 +20,6 @@ pub struct Number(U256);
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
 )]
-#[serde(deny_unknown_fields)]
 pub struct Part {
     pub start: Number,
     pub end: Number,
@@ -77,7 +76,7 @@ impl Part {
         self.end <= self.start
     }
 
-    /// Its first numbers, and the rest.
+    /// Splits the part into its first `size` numbers and the rest.
     pub fn split(self, size: Number) -> (Self, Self) {
         let middle = (self.start + size).min(self.end);
         (

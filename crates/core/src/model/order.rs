@@ -1,16 +1,20 @@
 //! What the broker tells an agent to run, and what the agent reports back.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::model::lease::Lease;
 use crate::model::monitor::Usage;
 use crate::model::request::{Shape, SiteSettings};
+use crate::model::schedule::AgentPolicy;
 use crate::model::tasks::{Array, TaskRange};
+use crate::model::trial::Trial;
 use crate::{Account, AttemptId, Instant, JobId, Span};
 
 /// One attempt: a range of a job's tasks, which one runner runs one after the other.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Order {
     pub attempt: AttemptId,
     pub job: JobId,
@@ -19,43 +23,34 @@ pub struct Order {
     pub resources: Shape,
     /// Where it is expected to run. Empty at a site that has no partitions.
     pub partition: String,
-    #[serde(default)]
     pub partition_choice: PartitionChoice,
     pub array: Option<Array>,
     pub tasks: TaskRange,
     /// The limit of each task.
-    #[serde(rename = "task_limit_s")]
     pub task_limit: Span,
     /// The time booked for the whole attempt. The first task always starts; a later one starts only
     /// if its whole limit still fits, and the rest go back to the broker.
-    #[serde(rename = "limit_s")]
     pub limit: Span,
     /// No runner starts the attempt after this.
     pub expires_at: Instant,
     pub place: Place,
     /// Empty for a stranger's job.
     pub settings: SiteSettings,
-    /// The user's own options for `resources` and the limit, which Slurm is given in place of a translation.
-    #[serde(default)]
+    /// The user's own options for `resources` and the limit, which Slurm is given in place of a
+    /// translation.
     pub sbatch: Option<Vec<String>>,
     /// Whether the engine may put it back in its queue and start it again.
-    #[serde(default)]
     pub may_requeue: bool,
     /// It needs a job of its own at the engine, and so no pilot may run it.
-    #[serde(default)]
     pub avoids_pilots: bool,
     /// Further `#SBATCH` options to pass on. Empty for a stranger's job and at other engines.
     pub slurm_options: Vec<String>,
-    #[serde(default)]
     pub reserve: Option<Reserve>,
     /// It has a `firm` promise of a place in a pilot.
-    #[serde(default)]
     pub in_pilot: bool,
     /// The machines that are set aside, and on which it must not run.
-    #[serde(default)]
     pub avoid: Vec<String>,
-    /// Of a sweep. Its pieces are then the tasks, and share the limit.
-    #[serde(default)]
+    /// The lease, if the job is a sweep. Its pieces are then the tasks, and share the limit.
     pub lease: Option<Lease>,
 }
 
@@ -66,7 +61,7 @@ pub enum PartitionChoice {
     /// The order's, which Feira has picked.
     #[default]
     Picked,
-    /// None, so that its default or a submit plug-in chooses.
+    /// No partition is named, so that the engine's default or a submit plug-in chooses.
     LeftToEngine,
     /// The user's list.
     Named(String),
@@ -93,12 +88,13 @@ pub enum Place {
     Fresh,
 }
 
-/// All that an agent knows of an attempt. A report may be repeated or late without harm.
+/// An attempt's state at its site, with the results that the broker lacks. A report may be repeated
+/// or late without harm.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Report {
     pub attempt: AttemptId,
-    /// Set once the engine has the attempt.
+    /// The engine's id for the attempt, once the engine has it.
     pub engine_id: Option<String>,
     /// Why it has not started, in the engine's or the agent's words.
     pub waiting_for: Option<String>,
@@ -108,7 +104,7 @@ pub struct Report {
     /// The engine has put it back in its queue after it started, and will start it again.
     pub is_requeued: bool,
     pub given: Option<Allocation>,
-    /// Its ending is the engine's refusal of the submission, and not a fault of the site's.
+    /// Whether the ending is the engine's refusal of the submission, and not a fault of the site's.
     pub is_refused_by_engine: bool,
     /// How many of the attempt's results came in earlier reports.
     pub results_before: u32,
@@ -121,12 +117,38 @@ pub struct Report {
     pub staging: Span,
 }
 
+/// What an agent says that it has, when it asks for orders.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct InHand {
+    pub attempts: BTreeSet<AttemptId>,
+    /// The attempts that the agent has been told to cancel.
+    pub cancelling: BTreeSet<AttemptId>,
+    /// The attempts that the agent has been told to give back.
+    pub recalling: BTreeSet<AttemptId>,
+    /// How many tasks of each attempt the agent has been told to skip, if any.
+    pub skipping: BTreeMap<AttemptId, usize>,
+}
+
+/// What an agent must do to agree with the broker.
+#[derive(Debug, Default)]
+pub struct Instructions {
+    pub start: Vec<Order>,
+    pub cancel: Vec<AttemptId>,
+    /// Attempts to give back, unless they have started.
+    pub recall: Vec<AttemptId>,
+    pub skip: Vec<Skip>,
+    /// Attempts that the broker waits for, and that the agent does not have and must not start.
+    pub missing: Vec<AttemptId>,
+    /// Each trial is handed out once. A quote that gets no answer goes by the model.
+    pub trials: Vec<Trial>,
+}
+
 /// What an engine has given to a job, or so far means to. What is absent is not known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Allocation {
     pub partition: Option<String>,
-    /// These three are over all of its nodes.
+    /// The CPUs over all of its nodes. Memory and GPUs are counted likewise.
     pub cpus: Option<u64>,
     pub memory_mb: Option<u64>,
     pub gpus: Option<u64>,
@@ -135,13 +157,41 @@ pub struct Allocation {
 }
 
 /// How one task ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TaskResult {
-    /// As a shell gives it: 128 + N for signal N, 127 for a missing program.
+    /// The exit code as a shell gives it: 128 + N for signal N, 127 for a missing program.
     pub exit_code: u8,
     pub timed_out: bool,
     #[serde(rename = "used_s")]
     pub used: Span,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Instant>,
+    /// The signal that killed the task, unless the runner sent it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<u8>,
+    #[serde(default, rename = "cpu_s", skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Span>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_memory_mb: Option<u64>,
+    /// The lengths of the attempt's standard output and standard error when the task ended.
+    #[serde(default)]
+    pub log_ends: [u64; 2],
+    /// Whether the runner skipped or stopped the task, since its user cancelled it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cancelled: bool,
+    /// Why the task has failed whatever its exit code, as when some of its files are not returned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+    /// What else its user should know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remark: Option<String>,
+}
+
+/// The tasks of an attempt that its runner is to skip, or to stop.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Skip {
+    pub attempt: AttemptId,
+    pub positions: BTreeSet<u32>,
 }
 
 /// The end of an attempt. Nothing of it runs or will run any more.
@@ -154,6 +204,9 @@ pub struct Ending {
     pub cut_short: Span,
     /// The cause or a remark for the user, in the engine's words where it gave any.
     pub note: Option<String>,
+    /// Whether some files of the task that was cut short could not be returned.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_left_files: bool,
 }
 
 /// Why an attempt ended. It decides the fate of the first task that has no result.
@@ -172,22 +225,54 @@ pub enum Outcome {
     Refused,
     /// Its engine dropped it, its machine failed, or it vanished. It may be tried again.
     Lost,
-    /// Its workstation's owner came back and stayed. That is no fault, and it is tried again however often.
+    /// Its workstation's owner came back and stayed. That is no fault, and it is tried again
+    /// however often.
     Evicted,
     /// The broker took it back before it started, to run it elsewhere.
     Moved,
 }
 
 impl Order {
-    /// Whether the engine's job is the user's own one task, and not a batch or a lease that Feira has made up.
+    /// Whether the engine's job is the user's own one task, and not a batch or a lease that Feira
+    /// has made up.
     pub fn is_one_task(&self) -> bool {
         self.tasks.count == 1 && self.lease.is_none()
     }
 }
 
+impl AgentPolicy {
+    /// Why an order may not run on these terms. The broker checks the same, but the agent decides.
+    pub fn objection(&self, order: &Order) -> Option<String> {
+        let is_plain = order.place == Place::Fresh
+            && order.settings == SiteSettings::default()
+            && order.sbatch.is_none()
+            && order.slurm_options.is_empty();
+        let is_welcome = self.trusted.contains(&order.user) || self.lends && is_plain;
+        (!is_welcome).then(|| format!("its agent does not trust `{}`", order.user))
+    }
+}
+
+impl Instructions {
+    pub fn is_empty(&self) -> bool {
+        let ids = [&self.cancel, &self.recall, &self.missing];
+        let has_no_work = self.start.is_empty() && self.trials.is_empty() && self.skip.is_empty();
+        has_no_work && ids.iter().all(|ids| ids.is_empty())
+    }
+}
+
+impl InHand {
+    /// Attempts of which none is being cancelled or given back.
+    pub fn of(attempts: impl IntoIterator<Item = AttemptId>) -> Self {
+        Self {
+            attempts: attempts.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+}
+
 impl TaskResult {
-    pub fn is_success(self) -> bool {
-        self.exit_code == 0 && !self.timed_out
+    pub fn is_success(&self) -> bool {
+        self.exit_code == 0 && !self.timed_out && !self.is_cancelled && self.fault.is_none()
     }
 }
 
@@ -199,6 +284,7 @@ impl Ending {
             outcome,
             cut_short: Span::ZERO,
             note,
+            has_left_files: false,
         }
     }
 }

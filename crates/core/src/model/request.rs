@@ -1,10 +1,12 @@
-//! What a user asks for. A [`Request`] is all that decisions need; the [`Payload`] only travels to a site.
+//! What a user asks for. A [`Request`] is all that decisions need; the [`Payload`] only travels to
+//! a site.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::model::files::Content;
 use crate::model::search::Search;
 use crate::model::tasks::Array;
 use crate::model::weights::Weights;
@@ -13,22 +15,22 @@ use crate::{Account, Credits, Instant, JobId, SiteName, Span};
 /// The name of Slurm's driver, which is also the tag that a job needs if it calls `srun`.
 pub const SLURM: &str = "slurm";
 
-/// The resources, time and terms of a job. Every field has a default.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+/// The argument whose place a task's item takes.
+pub const ITEM: &str = "{item}";
+
+/// The resources, time and terms of a job.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub name: Option<String>,
     /// What one task of the job, or of the array, occupies.
     pub resources: Shape,
-    /// The limit of each task. If it is absent, Slurm chooses for a job with `sbatch`, and any other job gets
-    /// an hour. A deadline needs a stated one.
-    #[serde(rename = "time_s")]
+    /// The limit of each task. If it is absent, Slurm chooses for a job with `sbatch`, and any
+    /// other job gets an hour. A deadline needs a stated one.
     pub time: Option<Span>,
     /// Slurm's `--time-min`: how far the engine may shorten the limit to start the job sooner.
-    #[serde(rename = "min_time_s")]
     pub min_time: Option<Span>,
     pub array: Option<Array>,
-    /// For a sweep, `resources` and `time_s` are those of one lease.
+    /// The search that makes the job a sweep. `resources` and `time` are then those of one lease.
     pub sweep: Option<Search>,
     /// Tags that the site must have. A site's driver is one of its tags.
     pub needs: Vec<String>,
@@ -36,6 +38,8 @@ pub struct Request {
     pub partition: Option<String>,
     /// Jobs that must complete first.
     pub after: Vec<JobId>,
+    /// Jobs that must end first, in whatever way.
+    pub after_any: Vec<JobId>,
 
     pub deadline: Option<Instant>,
     /// The least chance of ending in time at which a `likely` promise is made. 0.95 if absent.
@@ -48,31 +52,40 @@ pub struct Request {
     pub payer: Option<Account>,
     pub prefer: Preference,
     pub no_retry: bool,
-    /// Each task needs an engine's job of its own, and no batch or pilot, since it expects warnings or uses that job's id.
+    /// How often a task that fails may run in all. It is once if absent.
+    pub max_tries: Option<u32>,
+    /// The factor by which a task that ran out of memory or time gets more of that.
+    pub grow: Option<f64>,
+    /// Each task needs an engine's job of its own, and no batch or pilot, since it expects warnings
+    /// or uses that job's id.
     pub unbatched: bool,
     /// What makes a machine powerful for this job. All components alike if absent.
-    pub profile: Option<Weights>,
+    pub weights: Option<Weights>,
 
     /// Whether the job can run in a fresh directory at any site that is open to it.
     pub portable: bool,
-    /// For a quote, the size of the inputs. A submitted job has that of its upload.
+    /// The size of the inputs, for a quote. A submitted job has that of its upload.
     pub input_bytes: u64,
+    /// The largest of the inputs, which need not travel to a site that has them.
+    pub largest_inputs: Vec<Content>,
     /// The filesystem that holds the submitter's directory, for running in place.
     pub filesystem: Option<String>,
     /// Settings for single sites, each of which must trust the submitter.
     pub at: BTreeMap<SiteName, SiteSettings>,
-    /// For a batch script, the options that the other fields stand for, as they were written. A Slurm site that
-    /// trusts the submitter is given these in place of a translation, and the other fields only forecast the result.
+    /// The options of a batch script that the other fields stand for, as they were written. A Slurm
+    /// site that trusts the submitter is given these in place of a translation, and the other
+    /// fields only forecast the result.
     pub sbatch: Option<Vec<String>>,
     /// `#SBATCH` options that only Slurm can carry out.
     pub slurm_options: Vec<SlurmOption>,
 }
 
-/// The CPUs, memory and GPUs of a job, with Slurm's meanings. What is absent was not said, and is left to the engine.
+/// The CPUs, memory and GPUs of a job, with Slurm's meanings. What is absent was not said, and is
+/// left to the engine.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
 )]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Shape {
     /// Parallel tasks (ranks), on any nodes unless `nodes` fixes how many.
     pub ntasks: Option<u32>,
@@ -82,7 +95,7 @@ pub struct Shape {
     pub nodes: Option<u32>,
     /// Makes `nodes` the low end of a range.
     pub max_nodes: Option<u32>,
-    /// At most this many tasks on a node.
+    /// The most tasks on one node.
     pub ntasks_per_node: Option<u32>,
     pub memory: Memory,
     /// GPUs on each node.
@@ -94,7 +107,7 @@ pub struct Shape {
     pub exclusive: bool,
     /// Features that each node must have.
     pub features: Vec<String>,
-    /// Each of its CPUs takes a whole core.
+    /// Whether each of its CPUs takes a whole core.
     pub one_thread_per_core: bool,
 }
 
@@ -135,7 +148,7 @@ pub enum Preference {
 
 /// What a job does differently at one site.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct SiteSettings {
     /// Run in place in this directory of the site, in the site's environment.
     pub dir: Option<String>,
@@ -146,9 +159,8 @@ pub struct SiteSettings {
 
 /// One `#SBATCH` option that passes unchanged to Slurm sites that trust the submitter.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct SlurmOption {
-    /// As one argument of `sbatch`: `--account=physics`.
+    /// The option as one argument of `sbatch`: `--account=physics`.
     pub argument: String,
     pub effect: Effect,
 }
@@ -165,10 +177,10 @@ pub enum Effect {
     Start,
 }
 
-/// What a job runs, and with which files. Every field but `program` has a default. In all of its texts,
-/// the characters U+10FF80 to U+10FFFF stand for the bytes 0x80 to 0xFF where those are not UTF-8.
+/// What a job runs, and with which files. Every field but `program` has a default. In all of its
+/// texts, the characters U+10FF80 to U+10FFFF stand for the bytes 0x80 to 0xFF where those are not
+/// UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Payload {
     pub program: Program,
     /// What the GPU slots of a sweep run.
@@ -180,12 +192,16 @@ pub struct Payload {
     /// Where and how the job was submitted, for running in place.
     #[serde(default)]
     pub origin: Option<Origin>,
-    /// The id of an uploaded archive of inputs.
+    /// The id that `POST /inputs` or `POST /files` gave to the job's inputs.
     #[serde(default)]
     pub inputs: Option<String>,
-    /// Globs of the files that a portable job returns. With none, it returns what it made or changed.
+    /// Globs of the files that a portable job returns. With none, it returns what it made or
+    /// changed.
     #[serde(default)]
     pub fetch: Vec<String>,
+    /// Whether each task's files are fetched into a directory of their own.
+    #[serde(default)]
+    pub per_task: bool,
     /// Files that get a copy of the log.
     #[serde(default)]
     pub log_files: LogFiles,
@@ -193,7 +209,7 @@ pub struct Payload {
 
 /// A command, or a script that travels with the job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[serde(rename_all = "snake_case")]
 pub enum Program {
     /// A program and its arguments. No shell reads them.
     Command(Vec<String>),
@@ -210,7 +226,7 @@ pub enum Program {
 
 /// The submitter's directory, and what a child of the submitter would inherit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Origin {
     pub dir: String,
     /// If absent, the job gets the site's environment.
@@ -222,7 +238,7 @@ pub struct Origin {
 
 /// Slurm's `--output`, `--error` and `--open-mode`, with its `%` patterns.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct LogFiles {
     /// Gets standard output, and standard error too unless `error` is given.
     pub output: Option<String>,
@@ -231,7 +247,17 @@ pub struct LogFiles {
 }
 
 impl Shape {
-    /// As in Slurm, a job that does not count its tasks has one on each node, or as many as it allows there.
+    /// The memory of the whole job, if it says how much.
+    pub(crate) fn total_memory_mb(&self) -> Option<u64> {
+        match self.memory {
+            Memory::PerNodeMb(size) => Some(size.saturating_mul(self.nodes.unwrap_or(1).into())),
+            Memory::PerCpuMb(size) => Some(size.saturating_mul(self.total_cpus())),
+            Memory::Default | Memory::WholeNode => None,
+        }
+    }
+
+    /// The number of tasks. As in Slurm, a job that does not count its tasks has one on each node,
+    /// or as many as it allows there.
     pub fn tasks(&self) -> u32 {
         self.ntasks.unwrap_or(
             self.nodes
@@ -299,7 +325,8 @@ impl Request {
         self.time.unwrap_or(Span::HOUR)
     }
 
-    /// The value that a job gives to an option of `sbatch` at a site. Its `--engine-arg` goes over its own lines.
+    /// The value that a job gives to an option of `sbatch` at a site. Its `--engine-arg` goes over
+    /// its own lines.
     pub fn slurm_value(&self, site: &SiteName, long: &str, short: Option<&str>) -> Option<String> {
         let engine_args = self
             .at
@@ -324,9 +351,39 @@ impl Request {
             .find(|option| option.effect == Effect::Start)
     }
 
-    /// A pilot's allocation is no job's own, so `srun` cannot use it.
+    /// Whether each task needs an engine's job of its own. A pilot's allocation is none, so `srun`
+    /// cannot use it either.
     pub fn avoids_pilots(&self) -> bool {
         self.unbatched || self.needs.iter().any(|need| need == SLURM)
+    }
+
+    /// The jobs that must end before this one starts.
+    pub fn predecessors(&self) -> impl Iterator<Item = JobId> {
+        self.after.iter().chain(&self.after_any).copied()
+    }
+
+    pub fn has_predecessors(&self) -> bool {
+        self.predecessors().next().is_some()
+    }
+
+    pub fn tries(&self) -> u32 {
+        self.max_tries.unwrap_or(1)
+    }
+
+    /// What is held for tasks that take `time` at their first try. Each further try costs at most
+    /// `grow` times as much as the last, whether it gets more time or more memory.
+    pub fn over_all_tries(&self, time: Span) -> Span {
+        let growth = self.grow.unwrap_or(1.0);
+        let later = std::iter::successors(Some(time), |time| Some(time.grown(growth)));
+        later
+            .take(self.tries() as usize)
+            .fold(Span::ZERO, |sum, time| sum + time)
+    }
+
+    /// The index of the task at a position. A plain job's one task has index 0.
+    pub fn task_index(&self, position: u32) -> u64 {
+        let array = self.array.as_ref();
+        array.and_then(|array| array.index(position)).unwrap_or(0)
     }
 
     /// How many tasks the array has; 1 for a plain job.
@@ -338,7 +395,7 @@ impl Request {
 }
 
 impl Payload {
-    /// With no files or variables.
+    /// A payload with no files or variables.
     pub fn of(program: Program) -> Self {
         Self {
             program,
@@ -347,6 +404,7 @@ impl Payload {
             origin: None,
             inputs: None,
             fetch: Vec::new(),
+            per_task: false,
             log_files: LogFiles::default(),
         }
     }
@@ -374,7 +432,7 @@ pub fn value_of(arguments: &[String], long: &str, short: Option<&str>) -> Option
     let values = arguments
         .iter()
         .enumerate()
-        .filter_map(|(place, argument)| {
+        .filter_map(|(index, argument)| {
             let rest = argument
                 .strip_prefix(long)
                 .filter(|rest| rest.is_empty() || rest.starts_with('='));
@@ -382,7 +440,7 @@ pub fn value_of(arguments: &[String], long: &str, short: Option<&str>) -> Option
                 .map(|rest| rest.trim_start_matches('='))
                 .or_else(|| argument.strip_prefix(short?))?
             {
-                "" => arguments.get(place + 1).cloned(),
+                "" => arguments.get(index + 1).cloned(),
                 value => Some(value.to_owned()),
             }
         });

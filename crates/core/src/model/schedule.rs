@@ -15,12 +15,15 @@ pub struct Schedule {
     pub taken_at: Instant,
     pub inventory: Inventory,
     pub running: Vec<Running>,
-    /// Jobs that the engine could start, in its order of priority. Held and dependent jobs are left out.
+    /// Jobs that the engine could start, in its order of priority. Held and dependent jobs are left
+    /// out.
     pub pending: Vec<Pending>,
-    /// Feira's attempts that the engine has and could not start, since they are held, deferred or past a limit.
+    /// Feira's attempts that the engine has and could not start, since they are held, deferred or
+    /// past a limit.
     pub out_of_line: Vec<AttemptId>,
     pub reservations: Vec<Reservation>,
-    /// Machines that power saving has switched off, each for as long as the engine may take to start it.
+    /// Machines that power saving has switched off, each for as long as the engine may take to
+    /// start it.
     pub powered_down: Vec<Reservation>,
     pub quotas: Vec<Quota>,
     /// The running pilots that the agent will keep until it has sent a schedule without them.
@@ -34,7 +37,8 @@ pub struct Inventory {
     pub machines: Vec<Machine>,
     /// The partitions that the agent may submit to come first, the default one ahead of all.
     pub partitions: Vec<Partition>,
-    /// The ways in which the agent may submit, its usual one first. Empty where the engine keeps no accounts.
+    /// The ways in which the agent may submit, its usual one first. Empty where the engine keeps no
+    /// accounts.
     pub associations: Vec<Association>,
     #[serde(rename = "habits")]
     pub traits: EngineTraits,
@@ -48,7 +52,7 @@ pub struct Association {
     pub qos: String,
     /// Whether a job of this account that names no QOS gets this one.
     pub is_default_qos: bool,
-    /// For each of [`Inventory::partitions`], the limits on one job. Null where it is not admitted.
+    /// The limits on one job, for each of [`Inventory::partitions`]. Null where it is not admitted.
     pub limits: Vec<Option<JobLimits>>,
 }
 
@@ -62,7 +66,7 @@ pub struct JobLimits {
     pub cpus: Option<u64>,
     pub gpus: Option<u64>,
     pub memory_mb: Option<u64>,
-    /// Its CPUs times its time limit.
+    /// The bound on a job's CPUs times its time limit.
     pub cpu_minutes: Option<u64>,
     pub gpus_by_type: BTreeMap<String, u64>,
     pub cpus_per_node: Option<u64>,
@@ -75,9 +79,9 @@ pub struct JobLimits {
 /// Where a job queues, and under whose limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route {
-    /// A place in [`Inventory::partitions`].
+    /// An index into [`Inventory::partitions`].
     pub partition: u32,
-    /// A place in [`Inventory::associations`].
+    /// An index into [`Inventory::associations`].
     pub association: u32,
 }
 
@@ -98,7 +102,7 @@ pub struct Resources {
 pub struct Machine {
     pub name: String,
     pub capacity: Resources,
-    /// Set if all of its GPUs are of one type.
+    /// The type of its GPUs, if all are of one type.
     pub gpu_type: Option<String>,
     /// How many it has of each type, if it has several. A MIG slice is a type.
     pub mixed_gpus: BTreeMap<String, u32>,
@@ -113,7 +117,7 @@ pub struct Machine {
 pub struct Partition {
     /// Empty at a site that has no partitions of its own.
     pub name: String,
-    /// Places in [`Inventory::machines`].
+    /// Indices into [`Inventory::machines`].
     pub machines: Vec<u32>,
     /// The agent cannot or may not submit here in its usual way.
     pub closed: bool,
@@ -123,7 +127,7 @@ pub struct Partition {
     pub is_default: bool,
     /// The engine does not list it, so only a job that names it goes there.
     pub is_hidden: bool,
-    /// Its jobs give way to others'.
+    /// Whether its jobs give way to others'.
     pub preempts: bool,
     /// Under the agent's usual association, like `max_cpus` and `max_gpus`.
     #[serde(rename = "max_time_s")]
@@ -173,14 +177,15 @@ pub struct EngineTraits {
     pub hides_reservations: bool,
     /// The machines are known only from their partitions' totals.
     pub hides_machines: bool,
-    /// The engine hands out no memory, so requests for it are checked only against a machine's size.
+    /// The engine hands out no memory, so requests for it are checked only against a machine's
+    /// size.
     pub ignores_memory: bool,
 }
 
 /// Resources that one machine gives to one job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Share {
-    /// A place in [`Inventory::machines`].
+    /// An index into [`Inventory::machines`].
     pub machine: u32,
     pub resources: Resources,
 }
@@ -192,9 +197,9 @@ pub struct Running {
     pub shares: Vec<Share>,
     /// When its limit is reached. Absent if it has none, or if the engine hides the job.
     pub until: Option<Instant>,
-    /// Set if all of its GPUs are known to be of one type.
+    /// The type of its GPUs, if all are known to be of one type.
     pub gpu_type: Option<String>,
-    /// Set if the job is Feira's.
+    /// The attempt, if the job is Feira's.
     pub attempt: Option<AttemptId>,
 }
 
@@ -212,18 +217,18 @@ pub struct RunningPilot {
 #[serde(default)]
 pub struct Pending {
     pub shape: Shape,
-    /// Places in [`Inventory::partitions`]; the job may start in any of them.
+    /// Indices into [`Inventory::partitions`]; the job may start in any of them.
     pub partitions: Vec<u32>,
-    /// Of a job of Feira's: a place in [`Inventory::associations`].
+    /// The association of a job of Feira's, as an index into [`Inventory::associations`].
     pub association: u32,
-    /// Absent if it has none.
+    /// The time limit, if it has one.
     #[serde(rename = "limit_s")]
     pub limit: Option<Span>,
-    /// For an array, how many of its waiting tasks may start.
+    /// How many of an array's waiting tasks may start.
     pub array_tasks: Option<u32>,
     /// Where the engine has planned it. For an array, this tells of the last planned task alone.
     pub planned: Option<Planned>,
-    /// Set if the job is Feira's.
+    /// The attempt, if the job is Feira's.
     pub attempt: Option<AttemptId>,
 }
 
@@ -231,14 +236,14 @@ pub struct Pending {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Planned {
     pub start: Instant,
-    /// Places in [`Inventory::machines`].
+    /// Indices into [`Inventory::machines`].
     pub machines: Vec<u32>,
 }
 
 /// Whole machines that are set aside for a period.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Reservation {
-    /// Places in [`Inventory::machines`].
+    /// Indices into [`Inventory::machines`].
     pub machines: Vec<u32>,
     pub start: Instant,
     pub end: Instant,
@@ -249,9 +254,9 @@ pub struct Reservation {
 pub struct Quota {
     /// The engine's name for the cap, such as `MaxTRESPerUser`.
     pub name: String,
-    /// A place in [`Inventory::partitions`], if the cap holds in that partition alone.
+    /// An index into [`Inventory::partitions`], if the cap holds in that partition alone.
     pub partition: Option<u32>,
-    /// Places in [`Inventory::associations`], if the cap holds for those alone.
+    /// Indices into [`Inventory::associations`], if the cap holds for those alone.
     #[serde(default)]
     pub associations: Vec<u32>,
     pub counts: Counted,
@@ -275,13 +280,14 @@ pub enum Counted {
     GpuMinutes,
 }
 
-/// On what terms an agent takes work.
+/// The terms on which an agent takes work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 #[schema(as = Terms)]
 pub struct AgentPolicy {
     pub driver: String,
-    /// Feira alone hands out these machines, so the broker picks start times and promises are `firm`.
+    /// Feira alone hands out these machines, so the broker picks start times and promises are
+    /// `firm`.
     pub dedicated: bool,
     /// The agent has the engine reserve machines for each promise, which is so `firm`.
     pub reserves: bool,
@@ -356,7 +362,8 @@ impl Inventory {
         }
     }
 
-    /// The association of a job that names this account and QOS. Where none is known, all count as the usual one.
+    /// The association of a job that names this account and QOS. Where none is known, all count as
+    /// the usual one.
     pub fn association(&self, account: Option<&str>, qos: Option<&str>) -> Option<u32> {
         let Some(usual) = self
             .associations
@@ -374,7 +381,7 @@ impl Inventory {
                 found.qos.eq_ignore_ascii_case(qos)
             })
         });
-        found.map(|(place, _)| place)
+        found.map(|(index, _)| index)
     }
 }
 

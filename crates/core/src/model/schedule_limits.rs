@@ -1,4 +1,5 @@
-//! Schedules that no real site has, and that would take the broker too long to lay out or too much memory to keep.
+//! Schedules that no real site has, and that would take the broker too long to lay out or too much
+//! memory to keep.
 
 use crate::model::limits::{DEEPEST, NAME_BYTES};
 use crate::model::schedule::{AgentPolicy, Inventory, Schedule};
@@ -102,8 +103,8 @@ impl Schedule {
         within("steps of planning", self.steps() as u64, 2_000_000_000)
     }
 
-    /// About the most that laying it out takes: each period on a machine is put among the others there,
-    /// and each queued job looks at every period in its partitions.
+    /// About the most that laying it out takes: each period on a machine is put among the others
+    /// there, and each queued job looks at every period in its partitions.
     fn steps(&self) -> f64 {
         let front = || self.pending.iter().take(DEEPEST);
         let taken = (self
@@ -128,10 +129,10 @@ impl Schedule {
                 *count += 1.0;
             }
         }
-        let over = |places: &[u32], each: &[f64]| {
-            places
+        let over = |indices: &[u32], each: &[f64]| {
+            indices
                 .iter()
-                .map(|&place| each.get(place as usize).unwrap_or(&1.0))
+                .map(|&index| each.get(index as usize).unwrap_or(&1.0))
                 .sum::<f64>()
         };
         let partitions = Vec::from_iter(

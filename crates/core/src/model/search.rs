@@ -7,13 +7,13 @@ use crate::model::number::Part;
 
 /// What makes a job a sweep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Search {
     pub range: Part,
     /// Stop at the first line of output.
     #[serde(default)]
     pub first: bool,
-    /// Whether GPU slots run the payload's `gpu_program` beside the CPU slots, which then take no GPU.
+    /// Whether GPU slots run the payload's `gpu_program` beside the CPU slots, which then take no
+    /// GPU.
     #[serde(default)]
     pub gpu_slots: bool,
 }

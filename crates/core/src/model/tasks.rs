@@ -5,7 +5,6 @@ use utoipa::ToSchema;
 
 /// The indices of an array, in the order in which they run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Array {
     /// Ascending and without overlap.
     pub ranges: Vec<IndexRange>,
@@ -16,14 +15,13 @@ pub struct Array {
 
 /// `count` indices: `first`, `first + step`, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct IndexRange {
     pub first: u32,
     pub step: u32,
     pub count: u32,
 }
 
-/// Consecutive tasks of a job, by their place in it and not by their index.
+/// Consecutive tasks of a job, by their position in it and not by their index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TaskRange {
     pub first: u32,
@@ -35,8 +33,8 @@ pub struct TaskRange {
 pub struct TaskSet(Vec<TaskRange>);
 
 impl IndexRange {
-    fn index(self, place: u32) -> u64 {
-        u64::from(self.first) + u64::from(self.step) * u64::from(place)
+    fn index(self, position: u32) -> u64 {
+        u64::from(self.first) + u64::from(self.step) * u64::from(position)
     }
 }
 
@@ -45,13 +43,55 @@ impl Array {
         self.ranges.iter().map(|range| u64::from(range.count)).sum()
     }
 
-    /// The index of the task at `place`, counted from 0.
-    pub fn index(&self, mut place: u32) -> Option<u64> {
+    /// The index of the task at `position`, counted from 0.
+    pub fn index(&self, mut position: u32) -> Option<u64> {
         for range in &self.ranges {
-            if place < range.count {
-                return Some(range.index(place));
+            if position < range.count {
+                return Some(range.index(position));
             }
-            place -= range.count;
+            position -= range.count;
+        }
+        None
+    }
+
+    /// The array of these indices, which ascend.
+    pub fn of(indices: impl IntoIterator<Item = u32>, at_once: Option<u32>) -> Self {
+        let mut ranges = Vec::<IndexRange>::new();
+        for index in indices {
+            match ranges.last_mut() {
+                Some(last) if last.count == 1 => (last.step, last.count) = (index - last.first, 2),
+                Some(last) if last.index(last.count) == u64::from(index) => last.count += 1,
+                _ => ranges.push(IndexRange {
+                    first: index,
+                    step: 1,
+                    count: 1,
+                }),
+            }
+        }
+        Self { ranges, at_once }
+    }
+
+    /// The indices of some tasks.
+    pub fn indices(&self, tasks: TaskRange) -> impl Iterator<Item = u64> {
+        let mut skipped = tasks.first;
+        let rest = self.ranges.iter().flat_map(move |range| {
+            let start = skipped.min(range.count);
+            skipped -= start;
+            (start..range.count).map(|position| range.index(position))
+        });
+        rest.take(tasks.count as usize)
+    }
+
+    /// The position of the task that has an index.
+    pub fn position(&self, index: u64) -> Option<u32> {
+        let mut before = 0;
+        for range in &self.ranges {
+            let distance = index.checked_sub(range.first.into())?;
+            let steps = distance / u64::from(range.step);
+            if steps < u64::from(range.count) && distance % u64::from(range.step) == 0 {
+                return Some(before + steps as u32);
+            }
+            before += range.count;
         }
         None
     }
@@ -72,6 +112,22 @@ impl Array {
 }
 
 impl TaskRange {
+    pub fn one(position: u32) -> Self {
+        Self {
+            first: position,
+            count: 1,
+        }
+    }
+
+    /// The position after the last.
+    pub fn end(self) -> u32 {
+        self.first + self.count
+    }
+
+    pub fn positions(self) -> std::ops::Range<u32> {
+        self.first..self.end()
+    }
+
     /// What is left after the first `count` tasks.
     pub fn after(self, count: u32) -> Self {
         let count = count.min(self.count);
@@ -106,6 +162,26 @@ impl TaskSet {
         }
     }
 
+    pub fn ranges(&self) -> &[TaskRange] {
+        &self.0
+    }
+
+    /// Removes one task, and says whether the set held it.
+    pub fn remove(&mut self, position: u32) -> bool {
+        let at = self.0.partition_point(|range| range.end() <= position);
+        let Some(&range) = self.0.get(at).filter(|range| range.first <= position) else {
+            return false;
+        };
+        let before = TaskRange {
+            count: position - range.first,
+            ..range
+        };
+        let parts = [before, range.after(before.count + 1)];
+        self.0
+            .splice(at..=at, parts.into_iter().filter(|part| part.count > 0));
+        true
+    }
+
     /// Removes the first tasks, as many as are consecutive, up to `most`.
     pub fn take(&mut self, most: u32) -> Option<TaskRange> {
         let range = self.0.first_mut()?;
@@ -118,5 +194,47 @@ impl TaskSet {
             self.0.remove(0);
         }
         Some(taken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn array_of_any_indices_finds_each_by_its_position_and_back() {
+        let indices = [0, 3, 6, 7, 20, 21, 22, 99];
+        let array = Array::of(indices, None);
+        assert!(array.is_well_formed());
+
+        let later = TaskRange {
+            first: 2,
+            count: 100,
+        };
+        assert!(
+            array
+                .indices(later)
+                .eq(indices[2..].iter().map(|index| u64::from(*index)))
+        );
+        for index in 0..=100 {
+            let position = indices.iter().position(|it| *it == index);
+            assert_eq!(
+                array.position(index.into()),
+                position.map(|it| it as u32),
+                "{index}"
+            );
+        }
+    }
+
+    #[test]
+    fn task_is_removed_from_the_middle_of_a_range_once() {
+        let mut set = TaskSet::default();
+        set.put(TaskRange { first: 2, count: 3 });
+
+        assert_eq!(
+            [3, 3, 1, 5].map(|it| set.remove(it)),
+            [true, false, false, false]
+        );
+        assert_eq!(set.ranges(), [TaskRange::one(2), TaskRange::one(4)]);
     }
 }

@@ -1,4 +1,5 @@
-//! Instants and spans, in whole milliseconds. Arithmetic saturates, so outside input cannot overflow it.
+//! Instants and spans, in whole milliseconds. Arithmetic saturates, so outside input cannot
+//! overflow it.
 
 use std::fmt;
 use std::ops::{Add, AddAssign, Mul, Sub};
@@ -20,7 +21,7 @@ impl Instant {
     /// Later than every real time: the end of an open interval.
     pub const NEVER: Self = Self(i64::MAX);
 
-    /// From Unix seconds.
+    /// The instant from Unix seconds.
     pub const fn from_secs(seconds: i64) -> Self {
         Self(seconds.saturating_mul(1000))
     }
@@ -94,6 +95,11 @@ impl Span {
     /// The first multiple of `step` that is at least this long.
     pub fn round_up(self, step: Span) -> Self {
         Self(Instant(self.0).round_up(step).0)
+    }
+
+    /// This span times a factor, to the millisecond below.
+    pub fn grown(self, factor: f64) -> Self {
+        Self((self.0 as f64 * factor) as i64)
     }
 
     /// How many whole times `part` fits into this span.
@@ -173,7 +179,8 @@ impl From<std::time::Duration> for Span {
     }
 }
 
-/// As a user would type it: `1h30m`, `2d`, `0.25s`. Parts of a second show only below a minute.
+/// Writes a span as a user would type it: `1h30m`, `2d`, `0.25s`. Parts of a second show only below
+/// a minute.
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if *self < Self::MINUTE {

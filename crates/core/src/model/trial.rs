@@ -16,7 +16,7 @@ pub const PATIENCE: Span = Span::from_secs(8);
 pub struct TrialKey(u64);
 
 /// An order that an agent is to try and not to run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trial {
     pub key: TrialKey,
     pub order: Order,
@@ -41,8 +41,8 @@ pub enum TrialVerdict {
     Refused {
         words: String,
     },
-    /// It finds no machines for the job. Slurm says the same of a job that it would refuse, and of one that it
-    /// would take although its machines are down or reserved.
+    /// It finds no machines for the job. Slurm says the same of a job that it would refuse, and of
+    /// one that it would take although its machines are down or reserved.
     NoStart {
         words: String,
     },

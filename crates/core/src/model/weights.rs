@@ -8,7 +8,6 @@ use utoipa::ToSchema;
 
 /// How much each component matters to an application.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Weights {
     #[serde(default)]
     pub cpu: f64,
@@ -94,15 +93,15 @@ impl FromStr for Weights {
         for part in text.split(',').map(str::trim) {
             let malformed = || BadWeights::Form(part.to_owned());
             let (name, value) = part.split_once('=').ok_or_else(malformed)?;
-            let place = COMPONENTS
+            let index = COMPONENTS
                 .iter()
                 .position(|&component| component == name.trim());
-            let place = place.ok_or_else(|| BadWeights::Component(name.to_owned()))?;
-            if values[place]
+            let index = index.ok_or_else(|| BadWeights::Component(name.to_owned()))?;
+            if values[index]
                 .replace(value.trim().parse().map_err(|_| malformed())?)
                 .is_some()
             {
-                return Err(BadWeights::Twice(COMPONENTS[place]));
+                return Err(BadWeights::Twice(COMPONENTS[index]));
             }
         }
         let weights = Self::from_values(values.map(|value| value.unwrap_or(0.0)));

@@ -35,7 +35,8 @@ pub struct Size {
     pub gpus: u64,
 }
 
-/// How many tasks a machine can hold for a job that starts at `at` or later, until its next such change.
+/// How many tasks a machine can hold for a job that starts at `at` or later, until its next such
+/// change.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Change {
     at: Instant,
@@ -45,7 +46,8 @@ struct Change {
 
 impl<'a> Demand<'a> {
     pub fn new(shape: &'a Shape, partition: &'a Partition, inventory: &'a Inventory) -> Self {
-        // Slurm's `MinNodes` is also the default of a job that counts neither its nodes nor its tasks.
+        // Slurm's `MinNodes` is also the default of a job that counts neither its nodes nor its
+        // tasks.
         let by_default = partition.min_nodes.filter(|_| shape.ntasks.is_none());
         let least_nodes = shape.nodes.or(by_default).unwrap_or(1).max(1);
         let tasks = shape.tasks().max(least_nodes);
@@ -127,7 +129,8 @@ impl<'a> Demand<'a> {
         if self.most_nodes == 1 || self.partition.machines.len() == 1 && self.least_nodes == 1 {
             return self.earliest_on_one(timeline, from, length);
         }
-        // A machine is looked at closely only once the search reaches the first time that one task fits on it.
+        // A machine is looked at closely only once the search reaches the first time that one task
+        // fits on it.
         let openings = self.partition.machines.iter().filter_map(|&machine| {
             let needed = self.needed(machine, 1);
             let at = timeline.first_fit(machine, Period::onwards(from), length, |free| {
@@ -208,22 +211,22 @@ impl<'a> Demand<'a> {
             let free = timeline.free_if(machine, period, |free| free.cpus >= least_cpus)?;
             Some((self.tasks_on(machine, free), free, machine))
         });
-        let mut rooms: Vec<_> = rooms.filter(|(room, ..)| *room > 0).collect();
+        let mut rooms: Vec<_> = rooms.filter(|(space, ..)| *space > 0).collect();
         let whole = rooms
             .iter()
-            .filter(|(room, ..)| *room >= self.tasks && self.least_nodes == 1);
+            .filter(|(space, ..)| *space >= self.tasks && self.least_nodes == 1);
         if let Some(&(_, _, machine)) = whole.min_by_key(|(_, free, _)| (free.gpus, free.cpus)) {
             return vec![self.share(machine, self.tasks)];
         }
-        rooms.sort_by_key(|(room, ..)| Reverse(*room));
+        rooms.sort_by_key(|(space, ..)| Reverse(*space));
         let mut shares = Vec::new();
         let mut left = self.tasks;
-        for (room, _, machine) in rooms {
+        for (space, _, machine) in rooms {
             if left == 0 {
                 break;
             }
             let nodes_to_come = self.least_nodes.saturating_sub(shares.len() as u32 + 1);
-            let tasks = room.min(left - nodes_to_come);
+            let tasks = space.min(left - nodes_to_come);
             shares.push(self.share(machine, tasks));
             left -= tasks;
         }
@@ -234,18 +237,19 @@ impl<'a> Demand<'a> {
     pub fn could_fit(&self) -> bool {
         if self.least_nodes == 1
             && self.most_nodes >= 1
-            && self.idle_rooms().any(|room| room >= self.tasks)
+            && self.idle_rooms().any(|space| space >= self.tasks)
         {
             return true;
         }
         let mut machines_by_room = BTreeMap::<u32, u32>::new();
-        for room in self.idle_rooms().filter(|room| *room > 0) {
-            *machines_by_room.entry(room).or_default() += 1;
+        for space in self.idle_rooms().filter(|space| *space > 0) {
+            *machines_by_room.entry(space).or_default() += 1;
         }
         self.least_nodes <= self.most_nodes && self.is_enough(&machines_by_room)
     }
 
-    /// What the job pays for. Slurm gives a job that counts no tasks as many nodes of its range as it can.
+    /// What the job pays for. Slurm gives a job that counts no tasks as many nodes of its range as
+    /// it can.
     pub fn size(&self) -> Size {
         let least = self.least_size();
         let Some(most) = self.shape.max_nodes.filter(|_| self.shape.ntasks.is_none()) else {
@@ -270,7 +274,7 @@ impl<'a> Demand<'a> {
             .partition
             .machines
             .iter()
-            .filter_map(|&place| self.machines.get(place as usize));
+            .filter_map(|&index| self.machines.get(index as usize));
         let memory_mb = match self.memory {
             Memory::Default => 0,
             Memory::PerCpuMb(each) => each.saturating_mul(cpus),
@@ -329,24 +333,24 @@ impl<'a> Demand<'a> {
 
     /// About how many such jobs the idle partition runs side by side; at least one.
     pub fn side_by_side(&self) -> u32 {
-        let machines = self.partition.machines.iter().filter_map(|&place| {
-            let capacity = self.machines.get(place as usize)?.capacity;
-            let room = self.tasks_on(place, capacity);
-            let share = self.share(place, room).resources;
+        let machines = self.partition.machines.iter().filter_map(|&index| {
+            let capacity = self.machines.get(index as usize)?.capacity;
+            let space = self.tasks_on(index, capacity);
+            let share = self.share(index, space).resources;
             let copies = [
                 capacity.cpus.checked_div(share.cpus).map(u64::from),
                 capacity.memory_mb.checked_div(share.memory_mb),
                 capacity.gpus.checked_div(share.gpus).map(u64::from),
             ];
-            Some(u64::from(room).saturating_mul(copies.into_iter().flatten().min().unwrap_or(0)))
+            Some(u64::from(space).saturating_mul(copies.into_iter().flatten().min().unwrap_or(0)))
         });
         (machines.fold(0, u64::saturating_add) / u64::from(self.tasks)).clamp(1, u32::MAX.into())
             as u32
     }
 
     /// How many of the job's tasks fit into what is free on a machine, up to all of them.
-    pub fn tasks_on(&self, place: u32, mut free: Resources) -> u32 {
-        let Some(machine) = self.machines.get(place as usize) else {
+    pub fn tasks_on(&self, index: u32, mut free: Resources) -> u32 {
+        let Some(machine) = self.machines.get(index as usize) else {
             return 0;
         };
         let shape = self.shape;
@@ -393,7 +397,8 @@ impl<'a> Demand<'a> {
         if self.most_nodes == 1 { self.tasks } else { 1 }
     }
 
-    /// What must be free on a machine for so many tasks: their share, and the CPUs that the partition may not use.
+    /// What must be free on a machine for so many tasks: their share, and the CPUs that the
+    /// partition may not use.
     fn needed(&self, machine: u32, tasks: u32) -> Resources {
         let share = self.share(machine, tasks).resources;
         let found = self
@@ -444,9 +449,9 @@ impl<'a> Demand<'a> {
     }
 
     fn idle_rooms(&self) -> impl Iterator<Item = u32> + '_ {
-        let places = self.partition.machines.iter();
-        places.filter_map(|&place| {
-            Some(self.tasks_on(place, self.machines.get(place as usize)?.capacity))
+        let indices = self.partition.machines.iter();
+        indices.filter_map(|&index| {
+            Some(self.tasks_on(index, self.machines.get(index as usize)?.capacity))
         })
     }
 
@@ -462,15 +467,16 @@ impl<'a> Demand<'a> {
     fn is_enough(&self, machines_by_room: &BTreeMap<u32, u32>) -> bool {
         let mut nodes = 0;
         let mut tasks = 0u64;
-        for (&room, &machines) in machines_by_room.iter().rev() {
+        for (&space, &machines) in machines_by_room.iter().rev() {
             let used = machines.min(self.most_nodes - nodes);
             nodes += used;
-            tasks = tasks.saturating_add(u64::from(used) * u64::from(room));
+            tasks = tasks.saturating_add(u64::from(used) * u64::from(space));
         }
         nodes >= self.least_nodes && tasks >= self.tasks.into()
     }
 
-    /// Slides a window of `length` over a machine's stretches, and notes each change of its least room.
+    /// Slides a window of `length` over a machine's stretches, and notes each change of its least
+    /// room.
     fn list_changes(
         &self,
         timeline: &Timeline,
@@ -487,11 +493,11 @@ impl<'a> Demand<'a> {
         let mut before = 0;
         while at != Instant::NEVER {
             while let Some(stretch) = ahead.next_if(|stretch| enters_at(stretch) <= at) {
-                let room = self.tasks_on(machine, stretch.free);
-                while window.back().is_some_and(|(other, _)| *other >= room) {
+                let space = self.tasks_on(machine, stretch.free);
+                while window.back().is_some_and(|(other, _)| *other >= space) {
                     window.pop_back();
                 }
-                window.push_back((room, stretch.period.end));
+                window.push_back((space, stretch.period.end));
             }
             while window.front().is_some_and(|(_, end)| *end <= at) {
                 window.pop_front();

@@ -15,7 +15,7 @@ pub struct FreeCpuProfile {
 struct Step {
     at: Instant,
     cpus: i64,
-    /// Those that were free between the first step and this one.
+    /// The CPU-seconds that were free between the first step and this one.
     cpu_seconds: f64,
 }
 
@@ -55,7 +55,8 @@ impl FreeCpuProfile {
         Self { steps }
     }
 
-    /// The instants after its beginning, and up to `latest`, at which something changes on a machine.
+    /// The instants after its beginning, and up to `latest`, at which something changes on a
+    /// machine.
     pub fn changes(
         &self,
         latest: Instant,
@@ -65,7 +66,8 @@ impl FreeCpuProfile {
             .map(|step| step.at)
     }
 
-    /// As [`crate::planning::windows::mean_free_cpus`], for a period that does not start before its beginning.
+    /// As [`crate::planning::windows::mean_free_cpus`], for a period that does not start before its
+    /// beginning.
     pub fn mean(&self, period: Period) -> f64 {
         let until = |at| self.steps[self.place_of(at)].cpu_seconds_until(at);
         (until(period.end) - until(period.start)) / (period.end - period.start).secs_f64()

@@ -1,6 +1,8 @@
-//! Pilots: allocations that an agent holds at a batch site, and inside which it starts short attempts itself.
+//! Pilots: allocations that an agent holds at a batch site, and inside which it starts short
+//! attempts itself.
 //!
-//! Promised attempts start first, in the order of their ids, and none passes them. The broker's `firm` promises rest on that.
+//! Promised attempts start first, in the order of their ids, and none passes them. The broker's
+//! `firm` promises rest on that.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +17,7 @@ use crate::{Instant, Span};
 /// Kept beside an attempt's limit, for starting and for winding up.
 pub const SLACK: Span = Span::from_secs(30);
 
-/// On what terms an agent holds pilots.
+/// The terms on which an agent holds pilots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     pub most: u32,
@@ -36,7 +38,7 @@ pub struct Need {
 
 /// A pilot to ask the engine for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hire {
+pub struct PilotRequest {
     pub partition: String,
     pub resources: Resources,
     pub limit: Span,
@@ -63,7 +65,7 @@ pub fn share(shape: &Shape) -> Option<Resources> {
 }
 
 impl Need {
-    /// None for an attempt that goes to the engine as a job of its own.
+    /// What an order needs of a pilot, or None if it goes to the engine as a job of its own.
     pub fn of(order: &Order, policy: Policy) -> Option<Self> {
         let is_plain = order.slurm_options.is_empty()
             && order.settings.engine_args.is_empty()
@@ -85,7 +87,8 @@ impl Need {
             && start + self.limit + SLACK <= pilot.until
     }
 
-    /// The latest that it starts if it is promised now, whichever of the `open` attempts are in the pilots.
+    /// The latest that it starts if it is promised now, whichever of the `open` attempts are in the
+    /// pilots.
     pub(crate) fn latest_start<'a>(
         &self,
         pilots: &[RunningPilot],
@@ -117,8 +120,9 @@ impl Need {
     }
 }
 
-/// Which of the waiting attempts start now, and where: a place among the attempts, and one among the pilots. Each pilot has
-/// what is free in it as its resources, and the fullest that will do is taken, so that the others can be given back.
+/// Which of the waiting attempts start now, and where: an index into the attempts, and one into the
+/// pilots. Each pilot has what is free in it as its resources, and the fullest that will do is
+/// taken, so that the others can be given back.
 pub fn place<'a>(
     waiting: impl Iterator<Item = &'a Need>,
     pilots: &mut [RunningPilot],
@@ -145,7 +149,7 @@ pub fn place<'a>(
     starts
 }
 
-impl Hire {
+impl PilotRequest {
     pub fn shape(&self) -> Shape {
         let memory = Some(self.resources.memory_mb)
             .filter(|size| *size > 0)
@@ -159,15 +163,16 @@ impl Hire {
 }
 
 impl Policy {
-    /// One more pilot, if some of what waits has no room in those that are `coming`. It takes the largest window that is open
-    /// now, but no more than twice what waits. With no such window it queues for a machine's worth.
+    /// One more pilot, if some of what waits has no room in those that are `coming`. It takes the
+    /// largest window that is open now, but no more than twice what waits. With no such window it
+    /// queues for a machine's worth.
     pub fn hire<'a>(
         self,
         waiting: impl Iterator<Item = &'a Need> + Clone,
         coming: &mut [RunningPilot],
         plan: &Plan,
         now: Instant,
-    ) -> Option<Hire> {
+    ) -> Option<PilotRequest> {
         let placed = place(waiting.clone(), coming, now);
         let mut left = waiting
             .enumerate()
@@ -232,7 +237,7 @@ impl Policy {
         let memory_mb = (free.memory_mb / u64::from(free.cpus.max(1)) * u64::from(cpus))
             .max(wanted.memory_mb.min(free.memory_mb));
         let length = period.end - now;
-        Some(Hire {
+        Some(PilotRequest {
             partition: first.partition.clone(),
             resources: Resources {
                 cpus,

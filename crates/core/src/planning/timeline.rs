@@ -1,4 +1,5 @@
-//! Free resources over time, for each machine. Windows, quotes and backfilling all read this one structure.
+//! Free resources over time, for each machine. Windows, quotes and backfilling all read this one
+//! structure.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,11 +12,12 @@ use crate::{Instant, Span};
 /// free, and giving back restores the earlier state exactly.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Timeline {
-    /// For each machine, ascending, with no two neighbours alike. The first step lasts from all time.
+    /// Each machine's steps, ascending, with no two neighbours alike. The first step lasts from all
+    /// time.
     machines: Vec<Vec<Step>>,
 }
 
-/// From `start` up to, but not including, `end`.
+/// The time from `start` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Period {
     pub start: Instant,
@@ -76,17 +78,18 @@ impl Timeline {
             .machines
             .get(machine as usize)
             .map_or(&[][..], Vec::as_slice);
-        // The present is among the first steps. Over many machines, a binary search for it mostly waits for memory.
+        // The present is among the first steps. Over many machines, a binary search for it mostly
+        // waits for memory.
         let near = steps.iter().take(3).position(|step| step.at > from);
         let first = near
             .unwrap_or_else(|| steps.partition_point(|step| step.at <= from))
             .saturating_sub(1);
-        (first..steps.len()).map(move |place| {
-            let [cpus, memory_mb, gpus] = steps[place].free.map(|amount| amount.max(0) as u64);
+        (first..steps.len()).map(move |index| {
+            let [cpus, memory_mb, gpus] = steps[index].free.map(|amount| amount.max(0) as u64);
             Stretch {
                 period: Period {
-                    start: steps[place].at.max(from),
-                    end: steps.get(place + 1).map_or(Instant::NEVER, |next| next.at),
+                    start: steps[index].at.max(from),
+                    end: steps.get(index + 1).map_or(Instant::NEVER, |next| next.at),
                 },
                 free: Resources {
                     cpus: cpus as u32,
@@ -156,9 +159,9 @@ impl Timeline {
                 *free = free.saturating_add(change);
             }
         }
-        for place in [end, first] {
-            if place > 0 && place < steps.len() && steps[place].free == steps[place - 1].free {
-                steps.remove(place);
+        for index in [end, first] {
+            if index > 0 && index < steps.len() && steps[index].free == steps[index - 1].free {
+                steps.remove(index);
             }
         }
     }

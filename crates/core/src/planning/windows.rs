@@ -14,9 +14,9 @@ const FARTHEST: usize = 64;
 /// The same resources on each of some machines, for a job that starts and ends within the period.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window {
-    /// A place in the inventory's partitions.
+    /// An index into the inventory's partitions.
     pub partition: u32,
-    /// Places in the inventory's machines.
+    /// Indices into the inventory's machines.
     pub machines: Vec<u32>,
     pub free: Resources,
     pub start: Instant,
@@ -26,7 +26,7 @@ pub struct Window {
 /// The least that a window must hold to be listed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
-    /// On one machine.
+    /// The CPUs that must be free on one machine.
     pub cpus: u32,
     pub time: Span,
 }
@@ -34,15 +34,15 @@ pub struct Filter {
 /// Every window that no other on the same machine contains, the soonest first.
 pub fn list(plan: &Plan, filter: &Filter, now: Instant) -> Vec<Window> {
     let mut windows = Vec::new();
-    for (place, partition) in (0..)
+    for (index, partition) in (0..)
         .zip(&plan.inventory.partitions)
         .filter(|(_, partition)| !partition.closed)
     {
-        let from = plan.reached_at(place).max(now);
+        let from = plan.reached_at(index).max(now);
         let mut alike = BTreeMap::<(Period, Resources), Vec<u32>>::new();
         for &machine in &partition.machines {
             let mut usable = Vec::new();
-            for found in rectangles(&within_quotas(plan, place, machine, from)) {
+            for found in rectangles(&within_quotas(plan, index, machine, from)) {
                 let whole = plan
                     .inventory
                     .machines
@@ -75,7 +75,7 @@ pub fn list(plan: &Plan, filter: &Filter, now: Instant) -> Vec<Window> {
             }
         }
         windows.extend(alike.into_iter().map(|((period, free), machines)| Window {
-            partition: place,
+            partition: index,
             machines,
             free,
             start: period.start,

@@ -1,4 +1,5 @@
-//! What the past says of the future: histories, forecasts of run times and waits, and machines' signatures.
+//! What the past says of the future: histories, forecasts of run times and waits, and machines'
+//! signatures.
 
 pub mod forecast;
 pub mod history;

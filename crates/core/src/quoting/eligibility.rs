@@ -10,9 +10,43 @@ use crate::quoting::routing::Routing;
 use crate::sites::access::Access;
 use crate::sites::pace::Pace;
 use crate::sites::site::Site;
+use crate::work::job::Job;
 
 impl Site {
-    /// By the first route that could ever hold the job.
+    /// Whether a request is put to this site, which it is unless it names another.
+    pub(crate) fn is_asked_by(&self, request: &Request) -> bool {
+        !self.profile().removed && request.site.as_ref().is_none_or(|only| only == self.name())
+    }
+
+    /// How the site would run a job that has been taken, if it may and its price can be low enough.
+    pub(crate) fn job_access(&self, job: &Job) -> Option<Access> {
+        if !self.is_asked_by(&job.request) || job.progress.refused_by.contains_key(self.name()) {
+            return None;
+        }
+        if let Some(search) = job.request.sweep {
+            let mut kinds = search.kinds().iter().rev();
+            return kinds.find_map(|&on_gpu| self.lease_access(job, on_gpu));
+        }
+
+        let access = self.access(&job.user, &job.request).ok()?;
+        match job.contract.quoted_at(self.name()) {
+            Some(quoted) => Some(Access {
+                is_doubted: access.is_doubted || quoted.is_doubted,
+                ..access
+            }),
+            None if access.is_doubted => None,
+            None => {
+                (self.least_rate(&job.payer, access) <= job.contract.max_rate).then_some(access)
+            }
+        }
+    }
+
+    /// How the site would run one of a sweep's leases.
+    pub(crate) fn lease_access(&self, job: &Job, on_gpu: bool) -> Option<Access> {
+        self.access(&job.user, &job.request.of_a_lease(on_gpu)).ok()
+    }
+
+    /// How the site would run a request, by the first route that could ever hold it.
     pub fn access(&self, user: &Account, request: &Request) -> Result<Access, Refusal> {
         let routing = self.routing(user, request)?;
         match routing.first_route() {
@@ -33,11 +67,7 @@ impl Site {
         user: &'a Account,
         request: &'a Request,
     ) -> Result<Routing<'a>, Refusal> {
-        let agent_policy = self
-            .profile
-            .agent_policy
-            .as_ref()
-            .ok_or(Refusal::NotJoined)?;
+        let agent_policy = self.agent_policy().ok_or(Refusal::NotJoined)?;
         let place = self.place(agent_policy, user, request)?;
         if let Some(tag) = request
             .needs
@@ -58,11 +88,11 @@ impl Site {
         }
         let named = |long, short| {
             takes_options
-                .then(|| request.slurm_value(&self.profile.name, long, Some(short)))
+                .then(|| request.slurm_value(self.name(), long, Some(short)))
                 .flatten()
         };
         Ok(Routing {
-            inventory: &self.plan.inventory,
+            inventory: &self.plan().inventory,
             user,
             request,
             place,
@@ -91,11 +121,11 @@ impl Site {
         } else {
             demand.least_size()
         };
-        let (limit, policy) = (routing.limit(route), &self.profile.policy);
+        let (limit, policy) = (routing.limit(route), &self.profile().policy);
         if let Some(group) = policy
             .lend_to
             .clone()
-            .filter(|_| is_lent && !self.borrowers.contains(user))
+            .filter(|_| is_lent && !self.is_a_borrower(user))
         {
             return Err(Refusal::LendsToOthers { group });
         }
@@ -110,13 +140,13 @@ impl Site {
                 cpus: self.lendable_cpus(),
             });
         }
-        let staging = self.profile.link.staging(if place == Place::Fresh {
-            request.input_bytes
+        let staging = self.profile().link.staging(if place == Place::Fresh {
+            self.lacking_bytes(request)
         } else {
             0
         });
         let pace = Pace {
-            slower_percent: self.slower_percent,
+            slower_percent: self.kind().slower_percent(),
             staging,
         };
         Ok(Access {
@@ -133,9 +163,7 @@ impl Site {
     /// The options of a job that mean nothing here, and cannot change its result.
     pub fn ignored_options<'a>(&self, user: &Account, request: &'a Request) -> Vec<&'a str> {
         let takes_them = self
-            .profile
-            .agent_policy
-            .as_ref()
+            .agent_policy()
             .is_some_and(|agent_policy| agent_policy.takes_slurm_options(user));
         request
             .slurm_options
@@ -151,7 +179,7 @@ impl Site {
         user: &Account,
         request: &Request,
     ) -> Result<Place, Refusal> {
-        let settings = request.at.get(&self.profile.name);
+        let settings = request.at.get(self.name());
         match agent_policy.trusted.contains(user) {
             false if !agent_policy.lends => Err(Refusal::Closed),
             false if settings.is_some() => Err(Refusal::SettingsNeedTrust),

@@ -8,8 +8,10 @@ use crate::planning::plan::Slot;
 use crate::planning::timeline::Period;
 use crate::quoting::quote::Refusal;
 use crate::sites::access::Access;
+use crate::sites::kind::{Pilots, SiteKind};
 use crate::sites::pace::Pace;
 use crate::sites::site::Site;
+use crate::sites::tentative::TentativeSite;
 use crate::{Instant, Span};
 
 /// The most attempts that are booked side by side for a promised array.
@@ -39,10 +41,11 @@ impl Site {
         now: Instant,
     ) -> Option<Slot> {
         let (limit, from) = self.at_pace(limit, pace, from, now);
-        self.plan.earliest(route, shape, limit, from, now)
+        self.plan().earliest(route, shape, limit, from, now)
     }
 
-    /// As [`Self::earliest`], but a job that is not expected to start goes to the engine at once and takes nothing.
+    /// As [`Self::earliest`], but a job that is not expected to start goes to the engine at once
+    /// and takes nothing.
     pub(crate) fn first_slot(
         &self,
         shape: &Shape,
@@ -69,7 +72,8 @@ impl Site {
         })
     }
 
-    /// The first slot of an attempt. Where the engine reserves for promises, theirs is of whole machines.
+    /// The first slot of an attempt. Where the engine reserves for promises, theirs is of whole
+    /// machines.
     pub(crate) fn slot_for(
         &self,
         request: &Request,
@@ -116,25 +120,26 @@ impl Site {
         access: Access,
         now: Instant,
     ) -> Option<Lane> {
+        let SiteKind::Cluster(Pilots { running, needs }) = self.kind() else {
+            return None;
+        };
         let has_options = request
             .at
-            .get(&self.profile.name)
+            .get(self.name())
             .is_some_and(|it| !it.engine_args.is_empty());
         let is_plain = request.task_count() == 1
-            && request.after.is_empty()
+            && !request.has_predecessors()
             && request.slurm_options.is_empty()
             && !request.avoids_pilots()
             && !has_options;
         let need = Need {
             resources: pilots::share(&request.resources)
-                .filter(|_| is_plain && !self.pilots.is_empty())?,
-            partition: self.plan.inventory.partitions[access.route.partition as usize]
-                .name
-                .clone(),
+                .filter(|_| is_plain && !running.is_empty())?,
+            partition: self.partition(access).name.clone(),
             limit: request.limit() + access.pace.staging,
             is_promised: true,
         };
-        let start = need.latest_start(&self.pilots, self.needs.values(), now)?;
+        let start = need.latest_start(running, needs.values(), now)?;
         let period = Period {
             start,
             end: start + need.limit + pilots::SLACK,
@@ -154,16 +159,14 @@ impl Site {
 
     /// A job that awaits others is handed to the engine too late to reserve for.
     pub(crate) fn reserves_for(&self, request: &Request) -> bool {
-        self.profile
-            .agent_policy
-            .as_ref()
+        self.agent_policy()
             .is_some_and(|agent_policy| agent_policy.reserves && !agent_policy.dedicated)
-            && request.after.is_empty()
+            && !request.has_predecessors()
     }
 
     /// How many of an array's tasks would run side by side if the site were idle.
     pub(crate) fn width(&self, request: &Request, access: Access) -> u32 {
-        let inventory = &self.plan.inventory;
+        let inventory = &self.plan().inventory;
         let Some(array) = &request.array else {
             return 1;
         };
@@ -175,14 +178,25 @@ impl Site {
             .max(1)
     }
 
-    /// Whether an attempt here may hold only one of an array's tasks. Preemption can end a task's steps and
-    /// leave it to exit with 0, and only the fate of a job of its own shows that.
+    /// How many attempts of one shape would run side by side if the site were idle.
+    pub(crate) fn slots(&self, shape: &Shape, access: Access) -> u32 {
+        let all = Demand::new(shape, self.partition(access), &self.plan().inventory).side_by_side();
+        if !access.is_lent {
+            return all;
+        }
+        let lendable = self.lendable_cpus() / access.size.cpus.max(1);
+        lendable.min(all.into()) as u32
+    }
+
+    /// Whether an attempt here may hold only one of an array's tasks. Preemption can end a task's
+    /// steps and leave it to exit with 0, and only the fate of a job of its own shows that.
     pub(crate) fn runs_unbatched(&self, request: &Request, access: Access) -> bool {
-        let preempts = self.plan.inventory.partitions[access.route.partition as usize].preempts;
+        let preempts = self.partition(access).preempts;
         (request.unbatched || preempts) && !self.is_dedicated()
     }
 
-    /// Tries the full width and its halves, since on a busy site a few long lanes can end before many short.
+    /// Tries the full width and its halves, since on a busy site a few long lanes can end before
+    /// many short.
     pub(crate) fn best_lanes(
         &mut self,
         request: &Request,
@@ -228,23 +242,21 @@ impl Site {
     ) -> Result<Vec<Lane>, Refusal> {
         self.within_limits(access, width, Span::ZERO)?;
         let longest = self.longest(access);
-        let mut lanes = Vec::new();
-        let mut left = request.task_count();
-        let booked = (1..=width).rev().try_for_each(|lanes_left| {
+        let mut site = TentativeSite::new(self);
+        let (mut lanes, mut left) = (Vec::new(), request.task_count());
+        for lanes_left in (1..=width).rev() {
             let tasks = left.div_ceil(lanes_left);
             let limit = request.limit() * tasks + TASK_SLACK * (tasks - 1);
             if longest.is_some_and(|longest| limit > longest) {
                 return Err(Refusal::TooManyToPromise);
             }
-            let slot = self.slot_for(request, access, limit, is_promised, from, now);
+            let slot = site.slot_for(request, access, limit, is_promised, from, now);
             let slot = slot.ok_or(Refusal::MachinesDown)?;
-            self.plan.take(&slot);
+            site.take(slot.clone());
             lanes.push(Lane { slot, tasks, limit });
             left -= tasks;
-            Ok(())
-        });
-        lanes.iter().for_each(|lane| self.plan.give(&lane.slot));
-        booked.map(|()| lanes)
+        }
+        Ok(lanes)
     }
 }
 

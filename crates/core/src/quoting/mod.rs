@@ -1,9 +1,17 @@
-//! From a request to offers and refusals. Quoting changes nothing that lasts.
+//! From a request to offers and refusals, and to the contract that taking an offer would make.
+//!
+//! Quoting changes nothing that lasts: it tries slots on the sites' plans, and gives them back.
 
+pub(crate) mod contract;
 mod eligibility;
+pub mod expectation;
 pub mod lanes;
 pub(crate) mod offering;
 pub mod prospects;
 pub mod quote;
+pub(crate) mod quoter;
+pub mod rejection;
 pub(crate) mod routing;
+pub mod submission;
+pub(crate) mod sweeps;
 pub(crate) mod vetting;

@@ -11,12 +11,13 @@ use crate::sites::access::Access;
 use crate::sites::availability::Unavailable;
 use crate::sites::bounds::hours;
 use crate::sites::site::Site;
-use crate::work::job::{Grade, Promise};
+use crate::work::contract::{Grade, Promise};
 use crate::{Credits, Instant, Span};
 
 /// The chance that a `likely` promise needs unless the job asks for another.
 const DEFAULT_CONFIDENCE: f64 = 0.95;
-/// The most that is claimed for a job that can be preempted, since the schedule says nothing of who will arrive.
+/// The most that is claimed for a job that can be preempted, since the schedule says nothing of who
+/// will arrive.
 const PREEMPTIBLE_CHANCE: f64 = 0.5;
 /// How long a job with no deadline may be offered to wait for a lower price.
 const THRIFT: Span = Span::DAY;
@@ -58,7 +59,7 @@ impl Draft {
 }
 
 impl Site {
-    /// Its first window, and a later one if that is cheaper.
+    /// The site's offers: its first window, and a later one if that is cheaper.
     pub(crate) fn offers(&mut self, ask: Ask<'_>, now: Instant) -> Result<Vec<Offer>, Refusal> {
         let Vetted {
             access,
@@ -90,7 +91,8 @@ impl Site {
         Ok(offers)
     }
 
-    /// The limit that a job is planned with. Slurm shortens it as far as `--time-min` allows, if the job then starts sooner.
+    /// The limit that a job is planned with. Slurm shortens it as far as `--time-min` allows, if
+    /// the job then starts sooner.
     fn planned_limit(
         &self,
         Ask { request, user, .. }: Ask<'_>,
@@ -98,9 +100,7 @@ impl Site {
         now: Instant,
     ) -> Span {
         let may_shorten = self
-            .profile
-            .agent_policy
-            .as_ref()
+            .agent_policy()
             .is_some_and(|agent_policy| agent_policy.takes_slurm_options(user));
         let least = request
             .min_time
@@ -119,7 +119,7 @@ impl Site {
         let free_mb = self
             .only_machine()
             .and_then(|machine| machine.latest.reading.disk_free_mb);
-        let needed_mb = request.input_bytes.saturating_mul(STAGING_FACTOR) / (1 << 20);
+        let needed_mb = self.lacking_bytes(request).saturating_mul(STAGING_FACTOR) / (1 << 20);
         let is_too_little = |free_mb: &u64| access.place == Place::Fresh && *free_mb < needed_mb;
         if let Some(free_mb) = free_mb.filter(is_too_little) {
             return Err(Refusal::NoRoomForInputs { free_mb });
@@ -134,14 +134,14 @@ impl Site {
             from = opening.start;
         }
         let first = self.offer(ask, access, from, remark, now);
-        let (floor, ceiling) = self.profile.policy.range();
+        let (floor, ceiling) = self.profile().policy.range();
         if floor == ceiling || access.is_doubted || request.task_count() > 1 || !self.is_online(now)
         {
             return first.map(|offer| vec![offer]);
         }
         // Where it joins a queue only when its window opens, it keeps time in hand.
         let length = self
-            .plan
+            .plan()
             .length(access.pace.stretch(request.limit()) + access.pace.staging);
         let length = length * if self.is_dedicated() { 1 } else { 2 };
         let starts = Period {
@@ -212,9 +212,10 @@ impl Site {
             }
         }
 
-        // The price is judged before the finish, so that a refusal for lateness names a promise that can be paid for.
+        // The price is judged before the finish, so that a refusal for lateness names a promise
+        // that can be paid for.
         let rate = self.quoted_rate(ask, access, draft.priced, surety);
-        let max_cost = rate.for_time(time);
+        let max_cost = rate.for_time(ask.request.over_all_tries(time));
         ask.check_cost(max_cost)?;
         if ask
             .deadline
@@ -232,7 +233,7 @@ impl Site {
             ..
         } = draft;
         Ok(Offer {
-            site: self.profile.name.clone(),
+            site: self.name().clone(),
             access,
             start: period.start
                 + if self.is_dedicated() {
@@ -244,7 +245,7 @@ impl Site {
             surety,
             rate,
             bid: rate,
-            free_cpus: self.plan.free_cpus(period.start),
+            free_cpus: self.plan().free_cpus(period.start),
             max_cost,
             cpu_hours: hours(access.size.cpus, access.pace.stretch(time)),
             remark,
@@ -277,7 +278,7 @@ impl Site {
         }
     }
 
-    /// None unless a running pilot can end the job by its deadline.
+    /// A draft in a running pilot, if one can end the job by its deadline.
     fn draft_in_a_pilot(
         &self,
         ask: Ask<'_>,
@@ -347,7 +348,8 @@ impl Site {
         })
     }
 
-    /// The chance of being in time in somebody else's queue, whose record may move the draft's finish either way.
+    /// The chance of being in time in somebody else's queue, whose record may move the draft's
+    /// finish either way.
     fn chance_in_the_queue(
         &self,
         draft: &mut Draft,
@@ -364,14 +366,15 @@ impl Site {
             .unwrap_or(period.start);
         let gap_at = lanes.last().and_then(|lane| lane.slot.gap_at);
         let prospect = self.prospect(request, access.route.partition, last_start, gap_at, now);
-        let (punctuality, length) = (&self.profile.punctuality, period.end - last_start);
+        let (punctuality, length) = (&self.profile().punctuality, period.end - last_start);
         let slack = ask
             .deadline
             .map_or(prospect.planned_wait, |deadline| deadline - now - length);
         let chance = punctuality.chance(&prospect, slack);
-        // Jobs that end early bring a start forward, but neither a reservation's end nor a job that it awaits.
+        // Jobs that end early bring a start forward, but neither a reservation's end nor a job that
+        // it awaits.
         let may_be_sooner =
-            lanes.len() == 1 && from == now && !self.plan.is_reserved_before(period.end);
+            lanes.len() == 1 && from == now && !self.plan().is_reserved_before(period.end);
         match ask.deadline {
             // Only a user who is refused needs to know what would do.
             Some(_) if chance < needed(request) && request.best_effort => {
@@ -423,11 +426,11 @@ impl Site {
         if self.reserves_for(request) {
             return Ok(FIRM);
         }
-        let lately = self.profile.record.lately(now);
-        if self.plan.inventory.traits.hides_jobs && lately.is_empty() {
+        let lately = self.profile().record.lately(now);
+        if self.plan().inventory.traits.hides_jobs && lately.is_empty() {
             return Err(Refusal::HiddenQueue);
         }
-        let preempts = self.plan.inventory.partitions[access.route.partition as usize].preempts;
+        let preempts = self.partition(access).preempts;
         let confidence = lately
             .chance()
             .min(if preempts { PREEMPTIBLE_CHANCE } else { 1.0 });
@@ -446,7 +449,7 @@ impl Site {
     /// An owner's presence is no reason to refuse: the signature tells when they will have gone.
     fn shut(&self, now: Instant) -> Option<Unavailable> {
         let unavailability = self
-            .profile
+            .profile()
             .drained
             .clone()
             .map(Unavailable::Drained)
@@ -455,18 +458,16 @@ impl Site {
     }
 
     fn remark(&self, now: Instant) -> Option<Remark> {
-        let traits = &self.plan.inventory.traits;
+        let traits = &self.plan().inventory.traits;
         if !self.is_online(now) {
             Some(Remark::Offline)
         } else if traits.hides_jobs || traits.hides_reservations || traits.hides_machines {
             Some(Remark::HiddenQueue)
         } else {
             (self
-                .profile
-                .agent_policy
-                .as_ref()
+                .agent_policy()
                 .is_some_and(|agent_policy| !agent_policy.dedicated && !agent_policy.reserves)
-                && self.profile.record.lately(now).is_empty())
+                && self.profile().record.lately(now).is_empty())
             .then_some(Remark::NoRecord)
         }
     }

@@ -1,13 +1,13 @@
 //! When a job is expected to start at a site, and what would start it sooner.
 
-use crate::model::request::{Memory, Request, Shape};
+use crate::model::request::{Request, Shape};
 use crate::planning::timeline::Period;
 use crate::predict::forecast::{Forecaster, Prospect, Sketch};
 use crate::sites::access::Access;
 use crate::sites::placement::Opening;
 use crate::sites::site::Site;
 use crate::sites::workstation::HORIZON;
-use crate::{Account, Instant, Span};
+use crate::{Instant, Span};
 
 /// The name under which Feira's jobs appear in a site's history.
 pub const ENGINE_JOB_NAME: &str = "feira";
@@ -35,25 +35,24 @@ impl Site {
             forecaster.knows_waits() && forecaster.heard_at().is_some_and(|at| now - at < CURRENT)
         };
         let forecast = self
-            .forecaster
-            .as_deref()
+            .forecaster()
             .filter(is_current)
             .filter(|_| !self.is_dedicated() && start > now)
             .map(|forecaster| {
                 // To its engine, every job of Feira's is the site's owner's.
                 let queue = self
-                    .plan
+                    .plan()
                     .inventory
                     .partitions
                     .get(partition as usize)
                     .map_or("", |found| &found.name);
-                let names = Sketch::new(self.profile.owner.as_str(), ENGINE_JOB_NAME, queue);
+                let names = Sketch::new(self.profile().owner.as_str(), ENGINE_JOB_NAME, queue);
                 let Sketch {
                     cpus,
                     memory_mb,
                     limit,
                     ..
-                } = sketch(&self.profile.owner, request, "");
+                } = Sketch::of(&self.profile().owner, request, "");
                 forecaster
                     .forecast(
                         &Sketch {
@@ -73,7 +72,8 @@ impl Site {
         }
     }
 
-    /// The longest limit from `needed` up with which a job starts as soon as with `needed`, if that is sooner than with its own.
+    /// The longest limit from `needed` up with which a job starts as soon as with `needed`, if that
+    /// is sooner than with its own.
     pub(crate) fn sooner(
         &self,
         shape: &Shape,
@@ -84,7 +84,7 @@ impl Site {
         let start = |minutes: u64| {
             let limit = Span::MINUTE * minutes as u32;
             Some(
-                self.plan
+                self.plan()
                     .earliest_period(access.route, shape, limit, now, now)?
                     .start,
             )
@@ -121,7 +121,7 @@ impl Site {
             request.task_count().div_ceil(self.width(request, access))
         });
         let length = self
-            .plan
+            .plan()
             .length(access.pace.stretch(request.limit() * rounds) + access.pace.staging);
         let end = promise.map_or(now + HORIZON, |(deadline, _)| deadline - length);
         self.opening(
@@ -130,31 +130,5 @@ impl Site {
             promise.map(|(_, needed)| needed),
             now,
         )
-    }
-}
-
-/// A request as the forecasts see it.
-pub(crate) fn sketch(user: &Account, request: &Request, queue: &str) -> Sketch {
-    let narrow = |amount: u64| amount.min(u32::MAX.into()) as u32;
-    Sketch {
-        cpus: narrow(request.resources.total_cpus()),
-        memory_mb: narrow(memory_mb(request).unwrap_or(0)),
-        limit: Some(request.limit()),
-        ..Sketch::new(
-            user.as_str(),
-            request.name.as_deref().unwrap_or_default(),
-            queue,
-        )
-    }
-}
-
-/// The memory of a whole job, if it says how much.
-pub(crate) fn memory_mb(request: &Request) -> Option<u64> {
-    match request.resources.memory {
-        Memory::PerNodeMb(size) => {
-            Some(size.saturating_mul(request.resources.nodes.unwrap_or(1).into()))
-        }
-        Memory::PerCpuMb(size) => Some(size.saturating_mul(request.resources.total_cpus())),
-        Memory::Default | Memory::WholeNode => None,
     }
 }

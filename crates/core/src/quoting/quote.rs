@@ -8,7 +8,7 @@ use crate::quoting::lanes::Lane;
 use crate::sites::access::Access;
 use crate::sites::availability::Unavailable;
 use crate::sites::bounds::BoundReached;
-use crate::work::job::Grade;
+use crate::work::contract::Grade;
 use crate::{Account, Credits, Instant, SiteName, Span};
 
 /// Every site's answer.
@@ -29,16 +29,18 @@ pub struct Offer {
     pub finish_by: Instant,
     /// The promise that it makes, or could make if the job had a deadline.
     pub surety: Option<Surety>,
-    /// For an hour of one task.
+    /// The price for an hour of one task.
     pub rate: Credits,
     /// The site's own rate, which a tender may raise.
     pub bid: Credits,
     pub max_cost: Credits,
     pub cpu_hours: f64,
-    /// At its start. Of offers that are otherwise alike, the roomiest is taken.
+    /// The CPUs that are free at its start. Of offers that are otherwise alike, the roomiest is
+    /// taken.
     pub free_cpus: u64,
     pub remark: Option<Remark>,
-    /// Why, by Feira's model, the engine will take the job and not start it. The start and finish then say nothing.
+    /// Why, by Feira's model, the engine will take the job and not start it. The start and finish
+    /// then say nothing.
     pub doubt: Option<Refusal>,
     /// The engine could have been asked whether it takes the job, and no answer came.
     pub is_untried: bool,
@@ -48,7 +50,7 @@ pub struct Offer {
     pub closed: Option<Unavailable>,
     /// At a workstation, the chance that its owner stays away.
     pub idle_chance: Option<f64>,
-    /// Of its first machine against those of the other offers, if the job has a profile.
+    /// The power of its first machine against those of the other offers, if the job has weights.
     pub power: f64,
     /// What is booked if the offer is taken, and is a promise or a later window.
     pub lanes: Vec<Lane>,

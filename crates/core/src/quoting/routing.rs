@@ -53,7 +53,8 @@ impl Routing<'_> {
         Err(refusal.unwrap_or_else(|| self.no_partition(association)))
     }
 
-    /// The routes among which the engine takes whichever starts the job first: those of the user's list.
+    /// The routes among which the engine takes whichever starts the job first: those of the user's
+    /// list.
     pub fn listed_routes(&self) -> impl Iterator<Item = Route> {
         let association = self
             .association()
@@ -68,8 +69,8 @@ impl Routing<'_> {
         routes.filter(|&route| self.holds(route))
     }
 
-    /// Where a job goes that no route holds, if the engine is to judge it: a batch script, or a job that names what
-    /// the model cannot see. Only the site's owner can keep those from the engine.
+    /// Where a job goes that no route holds, if the engine is to judge it: a batch script, or a job
+    /// that names what the model cannot see. Only the site's owner can keep those from the engine.
     pub fn last_resort(&self) -> Option<Route> {
         let is_unseen = self.association().is_err() || self.inventory.traits.hides_machines;
         let has_all = self.partitions().all(|(_, partition)| !partition.ruled_out);
@@ -77,7 +78,7 @@ impl Routing<'_> {
             .partitions()
             .next()
             .filter(|_| has_all)
-            .map(|(place, _)| place);
+            .map(|(index, _)| index);
         let partition = self
             .candidates()
             .next()
@@ -162,30 +163,32 @@ impl Routing<'_> {
         })
     }
 
-    /// A batch script that runs in place goes where `sbatch` would put it, unless the site's owner has named others.
+    /// A batch script that runs in place goes where `sbatch` would put it, unless the site's owner
+    /// has named others.
     fn is_left_to_engine(&self) -> bool {
         self.is_verbatim
             && self.place != Place::Fresh
             && self.partitions().all(|(_, partition)| !partition.ruled_out)
     }
 
-    /// The partitions that the job may go to, the likeliest first. Feira picks none in which it could be preempted.
+    /// The partitions that the job may go to, the likeliest first. Feira picks none in which it
+    /// could be preempted.
     fn candidates(&self) -> impl Iterator<Item = u32> {
         let (is_left, is_narrowed) = (
             self.is_left_to_engine(),
             self.partitions().any(|(_, partition)| partition.ruled_out),
         );
-        let may_go = move |(place, partition): &(u32, &Partition)| match &self.request.partition {
+        let may_go = move |(index, partition): &(u32, &Partition)| match &self.request.partition {
             _ if partition.ruled_out => false,
             Some(list) => list.split(',').any(|name| name == partition.name),
             None if is_left => self
                 .engines_choice
-                .map_or(partition.is_default, |chosen| chosen == *place),
+                .map_or(partition.is_default, |chosen| chosen == *index),
             None => {
                 partition.is_default || !(partition.preempts || partition.is_hidden) || is_narrowed
             }
         };
-        self.partitions().filter(may_go).map(|(place, _)| place)
+        self.partitions().filter(may_go).map(|(index, _)| index)
     }
 
     fn partitions(&self) -> impl Iterator<Item = (u32, &Partition)> {
@@ -289,7 +292,7 @@ impl Routing<'_> {
             partition
                 .machines
                 .iter()
-                .filter_map(|&place| self.inventory.machines.get(place as usize))
+                .filter_map(|&index| self.inventory.machines.get(index as usize))
         };
         let lacks =
             |feature: &&String| !machines().any(|machine| machine.features.contains(feature));

@@ -21,7 +21,8 @@ pub(crate) struct Vetted {
 }
 
 impl Site {
-    /// The engine's refusal stands. The model's stands too, but not against a batch script that the engine has taken.
+    /// The engine's refusal stands. The model's stands too, but not against a batch script that the
+    /// engine has taken.
     pub(crate) fn vet(
         &self,
         user: &Account,
@@ -45,9 +46,9 @@ impl Site {
                 });
             }
             Some(TrialVerdict::Taken { partition }) => {
-                let mut partitions = (0..).zip(&self.plan.inventory.partitions);
+                let mut partitions = (0..).zip(&self.plan().inventory.partitions);
                 let chosen = partitions.find(|(_, found)| Some(&found.name) == partition.as_ref());
-                routing.engines_choice = chosen.map(|(place, _)| place);
+                routing.engines_choice = chosen.map(|(index, _)| index);
                 true
             }
             Some(TrialVerdict::NoStart { .. }) => true,
@@ -60,7 +61,7 @@ impl Site {
                 None => return Err(cause),
             },
         };
-        let partition = &self.plan.inventory.partitions[route.partition as usize].name;
+        let partition = &self.plan().inventory.partitions[route.partition as usize].name;
         Ok(Vetted {
             access: Access {
                 is_doubted: doubt.is_some(),
@@ -75,17 +76,18 @@ impl Site {
 
     /// What the engine last said of such a job.
     pub fn trial_answer(&self, user: &Account, request: &Request) -> Option<&TrialAnswer> {
-        if self.trials.is_empty() {
+        if self.trials().is_empty() {
             return None;
         }
-        self.trials
+        self.trials()
             .answer(TrialKey::of(&self.trial_order(user, request)?))
     }
 
-    /// The order for one task of a job, as a trial needs it. None if the site would not send it to its engine.
+    /// The order for one task of a job, as a trial needs it. None if the site would not send it to
+    /// its engine.
     pub(crate) fn trial_order(&self, user: &Account, request: &Request) -> Option<Order> {
         let access = self.access(user, request).ok()?;
-        let partition = &self.plan.inventory.partitions[access.route.partition as usize].name;
+        let partition = &self.partition(access).name;
         Some(Order {
             task_limit: access.limit,
             limit: access.limit,
@@ -93,13 +95,12 @@ impl Site {
         })
     }
 
-    /// The order for one task of a job in a partition, with nothing in it that belongs to an attempt.
+    /// The order for one task of a job in a partition, with nothing in it that belongs to an
+    /// attempt.
     pub(crate) fn plain_order(&self, user: &Account, request: &Request, partition: &str) -> Order {
         let routing = self.routing(user, request).ok();
         let passes_on = self
-            .profile
-            .agent_policy
-            .as_ref()
+            .agent_policy()
             .is_some_and(|agent_policy| agent_policy.takes_slurm_options(user));
         let options = request.slurm_options.iter().filter(|_| passes_on);
         let sbatch = request
@@ -126,11 +127,7 @@ impl Site {
             limit: request.limit(),
             expires_at: Instant::default(),
             place,
-            settings: request
-                .at
-                .get(&self.profile.name)
-                .cloned()
-                .unwrap_or_default(),
+            settings: request.at.get(self.name()).cloned().unwrap_or_default(),
             // Feira itself starts a portable command again, in a directory that is fresh.
             may_requeue: passes_on && !request.no_retry && (sbatch.is_some() || !request.portable),
             sbatch,
@@ -143,13 +140,12 @@ impl Site {
         }
     }
 
-    /// Only Slurm takes a range of nodes. Elsewhere a job that counts its tasks goes on any, and another on the fewest.
+    /// The shape as the site's engine will take it. Only Slurm takes a range of nodes. Elsewhere a
+    /// job that counts its tasks goes on any, and another on the fewest.
     pub(crate) fn engines_shape(&self, shape: Shape) -> Shape {
         if shape.max_nodes.is_none()
             || self
-                .profile
-                .agent_policy
-                .as_ref()
+                .agent_policy()
                 .is_some_and(|agent_policy| agent_policy.is_slurm())
         {
             return shape;
@@ -169,7 +165,7 @@ impl Site {
         let shape = &routing.request.resources;
         let start = |route| {
             let period = self
-                .plan
+                .plan()
                 .earliest_period(route, shape, routing.limit(route), now, now);
             period.map_or(Instant::NEVER, |period| period.start)
         };
@@ -179,7 +175,7 @@ impl Site {
             .min_by_key(|&route| start(route))
             .unwrap_or(first);
         if let Some(quota) = self
-            .plan
+            .plan()
             .exceeded_quota(route, shape, routing.limit(route), now)
         {
             return Err(Refusal::Quota {

@@ -15,7 +15,8 @@ pub struct Access {
     pub size: Size,
     /// The time limit that one task is expected to get.
     pub limit: Span,
-    /// By Feira's model the engine will not start it. The engine has the last word on a batch script.
+    /// Whether Feira's model says that the engine will not start the job. The engine has the last
+    /// word on a batch script.
     pub is_doubted: bool,
     /// Whether the site does not trust the job's user.
     pub is_lent: bool,

@@ -10,7 +10,7 @@ const OWNER_STAYS: Span = Span::from_secs(900);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Unavailable {
-    /// By its owner, with their words.
+    /// Its owner has drained it, with these words.
     Drained(String),
     /// All of its machines are; this one is tried again first.
     SetAside(Aside),
@@ -76,12 +76,12 @@ impl Site {
             .filter(|_| self.machines.len() == 1)
     }
 
-    /// Those of its machines that are set aside, by their places in the inventory.
+    /// The site's machines that are set aside, by their indices in the inventory.
     pub(crate) fn asides(&self, now: Instant) -> Vec<(u32, Aside)> {
         let machines = (0..).zip(&self.plan.inventory.machines);
         machines
-            .filter_map(|(place, machine)| {
-                Some((place, self.machines.get(&machine.name)?.aside(now)?))
+            .filter_map(|(index, machine)| {
+                Some((index, self.machines.get(&machine.name)?.aside(now)?))
             })
             .collect()
     }

@@ -1,4 +1,5 @@
-//! The bounds that an owner has set on Feira's use of a site, and whether they leave room for more work.
+//! The bounds that an owner has set on Feira's use of a site, and whether they leave room for more
+//! work.
 
 use crate::Span;
 use crate::sites::access::Access;
@@ -9,7 +10,7 @@ use crate::sites::site::Site;
 pub(crate) enum BoundReached {
     /// Borrowers' jobs may hold only so many CPUs.
     LentCpus { most: u64 },
-    /// Of the CPU-hours that Feira may ever use, only so many are left.
+    /// Only so many are left of the CPU-hours that Feira may ever use.
     CpuHours { left: f64 },
 }
 
@@ -22,7 +23,7 @@ impl Site {
         limit: Span,
     ) -> Result<(), BoundReached> {
         let cpus = access.size.cpus.saturating_mul(attempts.into());
-        if access.is_lent && self.lent_cpus.saturating_add(cpus) > self.lendable_cpus() {
+        if access.is_lent && self.bookings.lent_cpus().saturating_add(cpus) > self.lendable_cpus() {
             return Err(BoundReached::LentCpus {
                 most: self.lendable_cpus(),
             });
@@ -31,7 +32,7 @@ impl Site {
     }
 
     pub(crate) fn has_cpu_hours(&self, needed: f64) -> Result<(), BoundReached> {
-        let taken = self.profile.used_cpu_hours + self.open_cpu_hours;
+        let taken = self.profile.used_cpu_hours + self.bookings.cpu_hours();
         match self
             .profile
             .policy

@@ -9,14 +9,14 @@ use crate::{Instant, Span};
 const LEAST_BYTES: u64 = 32 << 10;
 /// What a link is taken to carry in a second until it has been measured.
 const UNMEASURED_BYTES_PER_S: f64 = 10e6;
-/// On top of the expected time of a transfer.
+/// The margin on top of the expected time of a transfer.
 const MARGIN: f64 = 1.25;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Link {
     round_trip: Mean,
-    /// In seconds a byte, which unlike its inverse can be averaged.
+    /// The cost of receiving, in seconds a byte, which unlike its inverse can be averaged.
     receiving: Mean,
     sending: Mean,
     failing: Mean,
@@ -75,7 +75,8 @@ impl Link {
         self.failing.value()
     }
 
-    /// The time to allow for bringing inputs to the agent, in whole seconds: every engine's own delay covers less.
+    /// The time to allow for bringing inputs to the agent, in whole seconds: every engine's own
+    /// delay covers less.
     pub fn staging(&self, bytes: u64) -> Span {
         if bytes == 0 {
             return Span::ZERO;

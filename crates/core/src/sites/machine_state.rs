@@ -1,4 +1,5 @@
-//! A machine as the broker watches it: its latest reading, its habits, and whether it is fit for work.
+//! A machine as the broker watches it: its latest reading, its habits, and whether it is fit for
+//! work.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -8,7 +9,8 @@ use crate::predict::signature::{IDLE_BELOW, Signature};
 use crate::sites::rollup::{Rollup, STEPS, Sum};
 use crate::{Instant, Span};
 
-/// A machine is overloaded once others have used this share of its CPUs, or of its memory, for so long.
+/// A machine is overloaded once others have used this share of its CPUs, or of its memory, for so
+/// long.
 const FULL_CPU: f64 = 0.9;
 const FULL_MEMORY: f64 = 0.98;
 const STRAIN: Span = Span::from_secs(300);
@@ -30,9 +32,9 @@ pub struct MachineState {
     hour: Hour,
     #[serde(skip)]
     period: Rollup,
-    /// The kinds of the jobs whose tasks have failed here since one last succeeded.
-    pub(crate) failures: Vec<u64>,
-    pub(crate) failing_since: Instant,
+    /// The programs whose tasks have failed here since one last succeeded.
+    pub(super) failures: Vec<u64>,
+    pub(super) failing_since: Instant,
 }
 
 /// A time in which a machine gets no work.
@@ -64,7 +66,7 @@ struct Hour {
 
 /// How a site's machines are read.
 #[derive(Clone, Copy)]
-pub(crate) struct Manner {
+pub(super) struct ReadingRules {
     /// A reading stands until the next, but no longer than this.
     pub stands_for: Span,
     /// Others' load is a fault, as it is neither in an engine's queue nor on a workstation.
@@ -74,7 +76,7 @@ pub(crate) struct Manner {
 
 /// What a reading has brought about.
 #[derive(Default)]
-pub(crate) struct Noted {
+pub(super) struct Noted {
     /// The finest period that it has closed, by its start.
     pub period: Option<(Instant, Rollup)>,
     pub is_worth_storing: bool,
@@ -85,15 +87,20 @@ impl MachineState {
         self.aside.filter(|aside| aside.until > now)
     }
 
-    pub(crate) fn note(&mut self, mut seen: Observation, manner: Manner, now: Instant) -> Noted {
+    pub(super) fn note(
+        &mut self,
+        mut seen: Observation,
+        reading_rules: ReadingRules,
+        now: Instant,
+    ) -> Noted {
         seen.tidy();
         seen.speed = seen.speed.or(self.latest.speed);
         let mut noted = Noted::default();
         if let Some(last) = self.read_at {
             let (hour, step) = (last.round_down(Span::HOUR), STEPS[0].0);
-            self.hour.covered += (now.min(hour + Span::HOUR) - last).min(manner.stands_for);
+            self.hour.covered += (now.min(hour + Span::HOUR) - last).min(reading_rules.stands_for);
             if now.round_down(Span::HOUR) != hour {
-                self.close_hour(hour, manner);
+                self.close_hour(hour, reading_rules);
                 noted.is_worth_storing = true;
             }
             if now.round_down(step) != last.round_down(step) {
@@ -108,7 +115,7 @@ impl MachineState {
         (self.latest, self.read_at) = (seen, Some(now));
 
         let before = self.aside;
-        self.judge(manner, now);
+        self.judge(reading_rules, now);
         noted.is_worth_storing |= self.aside != before;
         noted
     }
@@ -119,7 +126,7 @@ impl MachineState {
         Some((at.round_down(STEPS[0].0), self.period))
     }
 
-    pub(crate) fn set_aside(&mut self, cause: Fault, now: Instant) {
+    pub(super) fn set_aside(&mut self, cause: Fault, now: Instant) {
         let times = self
             .aside
             .filter(|aside| aside.cause == cause)
@@ -131,19 +138,30 @@ impl MachineState {
         });
     }
 
-    /// A task has succeeded here.
-    pub(crate) fn prove(&mut self) {
+    /// Notes that so many tasks of a program have failed here, and remembers the last `kept`
+    /// failures.
+    pub(super) fn note_failures(&mut self, program: u64, count: usize, kept: usize, now: Instant) {
+        if self.failures.is_empty() {
+            self.failing_since = now;
+        }
+        self.failures.extend(std::iter::repeat_n(program, count));
+        self.failures
+            .drain(..self.failures.len().saturating_sub(kept));
+    }
+
+    /// Notes that a task has succeeded here.
+    pub(super) fn prove(&mut self) {
         self.failures.clear();
         self.aside
             .take_if(|aside| aside.cause == Fault::FailingJobs);
     }
 
-    pub(crate) fn forgive(&mut self) {
+    pub(super) fn forgive(&mut self) {
         (self.aside, self.strained_since) = (None, None);
         self.failures.clear();
     }
 
-    fn close_hour(&mut self, start: Instant, manner: Manner) {
+    fn close_hour(&mut self, start: Instant, reading_rules: ReadingRules) {
         let Hour {
             load,
             covered,
@@ -153,7 +171,7 @@ impl MachineState {
             .mean()
             .filter(|_| saw_the_owner || covered >= ENOUGH_OF_AN_HOUR)
         {
-            let was_idle = if manner.watches_the_owner {
+            let was_idle = if reading_rules.watches_the_owner {
                 !saw_the_owner
             } else {
                 load < IDLE_BELOW
@@ -163,10 +181,11 @@ impl MachineState {
         }
     }
 
-    fn judge(&mut self, manner: Manner, now: Instant) {
+    fn judge(&mut self, reading_rules: ReadingRules, now: Instant) {
         let reading = &self.latest.reading;
-        let is_full =
-            |share: Option<f64>, full| manner.is_ours_alone && share.is_some_and(|it| it >= full);
+        let is_full = |share: Option<f64>, full| {
+            reading_rules.is_ours_alone && share.is_some_and(|it| it >= full)
+        };
         let faults = [
             (
                 reading
@@ -185,10 +204,10 @@ impl MachineState {
         };
         if fault == Fault::OutOfDisk {
             // A reading tells as well as a job would, so the rest is renewed before it runs out.
-            if self.aside(now + manner.stands_for).is_none() {
+            if self.aside(now + reading_rules.stands_for).is_none() {
                 self.aside = Some(Aside {
                     cause: fault,
-                    until: now + manner.stands_for + FIRST_REST,
+                    until: now + reading_rules.stands_for + FIRST_REST,
                     times: 0,
                 });
             }

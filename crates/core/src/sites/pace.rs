@@ -1,4 +1,5 @@
-//! Why a job takes longer at one site than at another: a slower machine, and inputs that must travel.
+//! Why a job takes longer at one site than at another: a slower machine, and inputs that must
+//! travel.
 
 use serde::{Deserialize, Serialize};
 

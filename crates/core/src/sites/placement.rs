@@ -1,4 +1,5 @@
-//! Placing work on workstations: the signature picks the pool and the hour, and work rotates within the pool.
+//! Placing work on workstations: the signature picks the pool and the hour, and work rotates within
+//! the pool.
 
 use std::collections::BTreeMap;
 
@@ -9,9 +10,11 @@ use crate::{Instant, Span};
 
 /// The most hours that are tried as a start.
 const HOURS_TRIED: usize = 48;
-/// Prospects that differ by less than this share count as alike, which leaves room for taking turns.
+/// Prospects that differ by less than this share count as alike, which leaves room for taking
+/// turns.
 const ALIKE: f64 = 0.05;
-/// An eviction counts as about so many runs, since it also disturbs an owner and takes a slot from other work.
+/// An eviction counts as about so many runs, since it also disturbs an owner and takes a slot from
+/// other work.
 const EVICTION_RUNS: i32 = 3;
 /// Keeps the expected time of a hopeless start finite.
 const LEAST_CHANCE: f64 = 0.01;
@@ -35,9 +38,9 @@ pub struct Opening {
 
 /// A workstation that a job fits on.
 #[derive(Clone, Copy, Debug)]
-pub struct Candidate {
+pub struct Contender {
     pub pool: usize,
-    /// For the job's kind of application.
+    /// The machine's power for the job's kind of application.
     pub power: f64,
     pub speed: f64,
     pub opening: Opening,
@@ -53,8 +56,8 @@ impl Opening {
     }
 }
 
-/// Of the first of `starts` and the whole hours in them, the first that has the `needed` chance. With none that
-/// has, the likeliest; with no need, the one at which the job is expected to be done soonest.
+/// The first of `starts`, and of the whole hours in them, that has the `needed` chance. With none
+/// that has, the likeliest; with no need, the one at which the job is expected to be done soonest.
 pub fn best_opening(
     starts: Period,
     length: Span,
@@ -89,66 +92,66 @@ pub fn best_opening(
 }
 
 impl Placement {
-    /// A place in `candidates`. `draw` is any number that differs from one choice to the next.
+    /// An index into `contenders`. `draw` is any number that differs from one choice to the next.
     pub fn choose(
         self,
-        candidates: &[Candidate],
+        contenders: &[Contender],
         length: Span,
         draw: u64,
         now: Instant,
     ) -> Option<usize> {
-        let places = 0..candidates.len();
+        let indices = 0..contenders.len();
         match self {
-            Self::Signature => by_signature(candidates, length, now),
+            Self::Signature => by_signature(contenders, length, now),
             Self::Fastest => {
-                let merit = |place: &usize| (candidates[*place].speed, candidates[*place].power);
-                places.max_by(|a, b| {
+                let merit = |index: &usize| (contenders[*index].speed, contenders[*index].power);
+                indices.max_by(|a, b| {
                     merit(a)
                         .0
                         .total_cmp(&merit(b).0)
                         .then(merit(a).1.total_cmp(&merit(b).1))
                 })
             }
-            Self::Random => places.min_by_key(|place| scrambled(scrambled(draw) ^ *place as u64)),
+            Self::Random => indices.min_by_key(|index| scrambled(scrambled(draw) ^ *index as u64)),
         }
     }
 }
 
-fn by_signature(candidates: &[Candidate], length: Span, now: Instant) -> Option<usize> {
+fn by_signature(contenders: &[Contender], length: Span, now: Instant) -> Option<usize> {
     // A machine that has nothing of what the job's profile weighs is the last resort.
-    let any_suits = candidates.iter().any(|candidate| candidate.power > 0.0);
+    let any_suits = contenders.iter().any(|contender| contender.power > 0.0);
     let suited = || {
-        candidates
+        contenders
             .iter()
             .enumerate()
-            .filter(|(_, candidate)| !any_suits || candidate.power > 0.0)
+            .filter(|(_, contender)| !any_suits || contender.power > 0.0)
     };
-    let expected_s = |candidate: &Candidate| candidate.opening.expected_s(length, now);
+    let expected_s = |contender: &Contender| contender.opening.expected_s(length, now);
     let mut pools = BTreeMap::<usize, Pool>::new();
-    for (_, candidate) in suited() {
-        let pool = pools.entry(candidate.pool).or_insert(Pool {
+    for (_, contender) in suited() {
+        let pool = pools.entry(contender.pool).or_insert(Pool {
             power: 0.0,
             promptness: 0.0,
             best_s: f64::MAX,
         });
-        let power = if any_suits { candidate.power } else { 1.0 };
+        let power = if any_suits { contender.power } else { 1.0 };
         pool.power += power;
-        pool.promptness += power / expected_s(candidate).max(1e-3);
-        pool.best_s = pool.best_s.min(expected_s(candidate));
+        pool.promptness += power / expected_s(contender).max(1e-3);
+        pool.best_s = pool.best_s.min(expected_s(contender));
     }
     let best = pools
         .values()
         .map(Pool::mean_promptness)
         .fold(0.0, f64::max);
-    let is_in_line = |candidate: &Candidate| {
-        let pool = &pools[&candidate.pool];
+    let is_in_line = |contender: &Contender| {
+        let pool = &pools[&contender.pool];
         pool.mean_promptness() * (1.0 + ALIKE) >= best
-            && expected_s(candidate) <= pool.best_s * (1.0 + ALIKE)
+            && expected_s(contender) <= pool.best_s * (1.0 + ALIKE)
     };
     suited()
-        .filter(|(_, candidate)| is_in_line(candidate))
-        .min_by_key(|(_, candidate)| candidate.turn)
-        .map(|(place, _)| place)
+        .filter(|(_, contender)| is_in_line(contender))
+        .min_by_key(|(_, contender)| contender.turn)
+        .map(|(index, _)| index)
 }
 
 /// A pool's candidates together. Promptness is the inverse of the expected time, weighted by power.

@@ -12,7 +12,7 @@ use crate::{Account, Credits, Span};
 pub enum Pricing {
     #[default]
     Fixed,
-    /// From the floor for an idle period to the ceiling for a full one.
+    /// The price goes from the floor for an idle period to the ceiling for a full one.
     Demand,
 }
 
@@ -21,14 +21,16 @@ pub enum Pricing {
 #[serde(default)]
 #[schema(as = Charter)]
 pub struct SitePolicy {
-    /// For a CPU-hour. 1 if absent.
+    /// The price of a CPU-hour. It is 1 if absent.
     pub price: Option<Credits>,
-    /// For a GiB-hour and a GPU-hour. Nothing if absent.
+    /// The price of a GiB-hour. It is 0 if absent.
     pub memory_price: Option<Credits>,
+    /// The price of a GPU-hour. It is 0 if absent.
     pub gpu_price: Option<Credits>,
     pub pricing: Option<Pricing>,
-    /// For a CPU-hour under demand pricing. Half and twice the price if absent.
+    /// The least price of a CPU-hour under demand pricing. It is half the price if absent.
     pub floor: Option<Credits>,
+    /// The highest price of a CPU-hour under demand pricing. It is twice the price if absent.
     pub ceiling: Option<Credits>,
     /// The group whose members alone may borrow.
     pub lend_to: Option<Account>,
@@ -38,6 +40,11 @@ pub struct SitePolicy {
     pub lend_longest: Option<Span>,
     /// The most that all of Feira's jobs may ever use there.
     pub max_cpu_hours: Option<f64>,
+}
+
+impl Pricing {
+    /// Each model by the name that users give it.
+    pub const NAMES: [(&str, Self); 2] = [("fixed", Self::Fixed), ("demand", Self::Demand)];
 }
 
 impl SitePolicy {
@@ -63,13 +70,13 @@ impl SitePolicy {
         }
     }
 
-    /// For an hour of one task, in a period of which `booked` is taken. Memory and GPUs follow the CPUs' price.
+    /// The price for an hour of one task, in a period of which `booked` is taken. Memory and GPUs
+    /// follow the CPUs' price.
     pub fn rate(&self, size: Size, booked: impl FnOnce() -> f64) -> Credits {
         let (floor, ceiling) = self.range();
-        let percent = if floor < ceiling {
-            (booked().clamp(0.0, 1.0) * 100.0).round() as u64
-        } else {
-            0
+        let percent = match self.pricing.unwrap_or_default() {
+            Pricing::Fixed => 0,
+            Pricing::Demand => (booked().clamp(0.0, 1.0) * 100.0).round() as u64,
         };
         let level = floor + (ceiling - floor).scaled(percent, 100);
         let others = self
@@ -86,7 +93,7 @@ impl SitePolicy {
         (level.scaled(size.cpus, 1) + others).min(Credits::MAX)
     }
 
-    /// With no bound on lending or on CPU-hours.
+    /// The same policy with no bound on lending or on CPU-hours.
     pub fn unbounded(self) -> Self {
         Self {
             lend_to: None,

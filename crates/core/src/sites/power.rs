@@ -3,9 +3,11 @@
 use crate::model::monitor::Hardware;
 use crate::model::weights::Weights;
 
-/// The power of each machine: the weighted sum of its components, each divided by the fleet's mean of it.
+/// The power of each machine: the weighted sum of its components, each divided by the fleet's mean
+/// of it.
 ///
-/// A component that no machine is known to have is left out. A machine for which one is unknown counts as average.
+/// A component that no machine is known to have is left out. A machine for which one is unknown
+/// counts as average.
 pub fn of_fleet(fleet: &[Hardware], weights: Weights) -> Vec<f64> {
     let column = |size: fn(&Hardware) -> Option<f64>| -> Vec<Option<f64>> {
         fleet.iter().map(size).collect()

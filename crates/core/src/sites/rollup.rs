@@ -1,4 +1,5 @@
-//! Readings added up over periods, which get coarser with age so that a machine's past takes bounded room.
+//! Readings added up over periods, which get coarser with age so that a machine's past takes
+//! bounded room.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,8 @@
 //! What a site's engine has said of the requests that it was asked to try.
 //!
-//! An answer is evidence about one user and those exact arguments. It is kept, so that the same request is not
-//! tried again for a while, and trials are bounded in rate, so that no user can make an agent flood its engine.
+//! An answer is evidence about one user and those exact arguments. It is kept, so that the same
+//! request is not tried again for a while, and trials are bounded in rate, so that no user can make
+//! an agent flood its engine.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -10,7 +11,8 @@ use crate::model::trial::{PATIENCE, Trial, TrialAnswer, TrialKey, TrialVerdict};
 use crate::planning::fit::Demand;
 use crate::planning::plan::Plan;
 use crate::planning::timeline::Period;
-use crate::{Instant, Span};
+use crate::sites::Sites;
+use crate::{Instant, SiteName, Span};
 
 /// After this long with no answer, a trial counts as lost and may be asked again.
 const LOST_AFTER: Span = Span::from_secs(30);
@@ -32,21 +34,59 @@ const REFUSED_SUBMISSION_HOLDS: Span = Span::HOUR;
 /// One site's trials.
 #[derive(Debug, Default)]
 pub(crate) struct Trials {
-    /// Each with when it should be asked again.
+    /// The answers, each with when its trial should be asked again.
     answers: BTreeMap<TrialKey, (TrialAnswer, Instant)>,
     /// The keys of `answers`, oldest first.
     arrivals: VecDeque<TrialKey>,
     /// The trials that have no answer yet, each with when it was asked.
     open: BTreeMap<TrialKey, (Order, Instant)>,
-    /// Those of them that the agent has not fetched.
+    /// The trials that the agent has not fetched.
     unsent: Vec<TrialKey>,
     /// When the trials so far would have been asked, had they come one in each `INTERVAL`.
     paced_until: Instant,
 }
 
+impl Sites {
+    /// Has a site's agent try an order, unless it has before. True if an answer is worth waiting
+    /// for.
+    pub fn ask_for_trial(&mut self, name: &SiteName, order: Order, now: Instant) -> bool {
+        let trials = &mut self.edit(name).trials;
+        let is_awaited = trials.ask(order, now);
+        if !trials.unsent.is_empty() {
+            self.mark_new_orders(name);
+        }
+        is_awaited
+    }
+
+    /// The trials that a site's agent has not fetched. Each is handed out once.
+    pub fn take_trials(&mut self, name: &SiteName) -> Vec<Trial> {
+        self.edit(name).trials.take_unsent()
+    }
+
+    pub fn take_trial_answer(
+        &mut self,
+        name: &SiteName,
+        key: TrialKey,
+        answer: TrialAnswer,
+        now: Instant,
+    ) {
+        if let Some(site) = self.by_name.get_mut(name) {
+            site.trials.handle_answer(key, answer, &site.plan, now);
+            self.changes.has_trial_answers = true;
+        }
+    }
+
+    /// Keeps an engine's refusal of a real submission, so that its site offers the same user the
+    /// same no more.
+    pub fn note_refusal(&mut self, name: &SiteName, key: TrialKey, words: String, now: Instant) {
+        self.edit(name).trials.handle_refusal(key, words, now);
+    }
+}
+
 impl Trials {
-    /// Asks for a trial unless its answer is known, or too many have been asked. True if an answer is worth waiting for.
-    pub fn ask(&mut self, order: Order, now: Instant) -> bool {
+    /// Asks for a trial unless its answer is known, or too many have been asked. True if an answer
+    /// is worth waiting for.
+    fn ask(&mut self, order: Order, now: Instant) -> bool {
         let key = TrialKey::of(&order);
         if self
             .answers
@@ -71,11 +111,7 @@ impl Trials {
                 .all(|(_, asked_at)| now - *asked_at < PATIENCE)
     }
 
-    pub fn has_unsent(&self) -> bool {
-        !self.unsent.is_empty()
-    }
-
-    pub fn take_unsent(&mut self) -> Vec<Trial> {
+    fn take_unsent(&mut self) -> Vec<Trial> {
         self.unsent
             .drain(..)
             .filter_map(|key| {
@@ -96,15 +132,10 @@ impl Trials {
         self.answers.is_empty()
     }
 
-    /// Drops an answer that nobody asked for. An engine that says nothing leaves its last word standing, and
-    /// one that finds no start has refused the job unless the plan shows its machines to be out of service.
-    pub fn handle_answer(
-        &mut self,
-        key: TrialKey,
-        mut answer: TrialAnswer,
-        plan: &Plan,
-        now: Instant,
-    ) {
+    /// Drops an answer that nobody asked for. An engine that says nothing leaves its last word
+    /// standing, and one that finds no start has refused the job unless the plan shows its machines
+    /// to be out of service.
+    fn handle_answer(&mut self, key: TrialKey, mut answer: TrialAnswer, plan: &Plan, now: Instant) {
         let Some((order, _)) = self.open.remove(&key) else {
             return;
         };
@@ -131,7 +162,7 @@ impl Trials {
     }
 
     /// Notes that the engine has refused a real submission.
-    pub fn handle_refusal(&mut self, key: TrialKey, words: String, now: Instant) {
+    fn handle_refusal(&mut self, key: TrialKey, words: String, now: Instant) {
         let sent = self
             .answer(key)
             .map(|answer| answer.sent.clone())
@@ -143,8 +174,8 @@ impl Trials {
         self.keep(key, answer, now + REFUSED_SUBMISSION_HOLDS);
     }
 
-    /// For when the site's configuration has changed.
-    pub fn forget_answers(&mut self) {
+    /// Forgets every answer, as is due when the site's configuration has changed.
+    pub(super) fn forget_answers(&mut self) {
         self.answers.clear();
         self.arrivals.clear();
     }
@@ -171,7 +202,8 @@ impl Trials {
     }
 }
 
-/// Whether an order fits its partition, but may need a machine that is down or reserved while it would run.
+/// Whether an order fits its partition, but may need a machine that is down or reserved while it
+/// would run.
 fn lacks_only_service(order: &Order, plan: &Plan, now: Instant) -> bool {
     let inventory = &plan.inventory;
     let Some(partition) = inventory

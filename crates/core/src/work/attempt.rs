@@ -1,83 +1,101 @@
-//! An attempt as the broker holds it: one try of some of a job's tasks at one site.
+//! An attempt as the broker holds it: one try of a unit of work at one site.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
-use crate::model::lease::Lease;
 use crate::model::monitor::Usage;
 use crate::model::number::Part;
 use crate::model::order::{Allocation, Ending, Outcome, Place, TaskResult};
 use crate::model::tasks::TaskRange;
 use crate::planning::fit::Size;
-use crate::planning::plan::Slot;
+use crate::sites::booking::Booking;
 use crate::sites::pace::Pace;
+use crate::work::unit::Unit;
 use crate::{AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// The terms of one try, and what its site has reported.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Attempt {
     pub id: AttemptId,
     pub job: JobId,
     pub site: SiteName,
-    pub partition: String,
+    pub unit: Unit,
     pub place: Place,
-    pub tasks: TaskRange,
-    #[serde(default)]
-    pub lease: Option<Lease>,
-    /// For all of its tasks together, on a fast machine.
-    pub limit: Span,
-    #[serde(default)]
-    pub pace: Pace,
-    /// What an hour of it costs, on a fast machine.
+    pub booking: Booking,
+    /// What an hour of the attempt costs, on a fast machine.
     pub rate: Credits,
-    /// What `rate` pays for. Absent in a store from before engines' allocations were read back.
-    #[serde(default)]
+    /// The resources that `rate` pays for. A store of release 0.1.0 does not have them.
     pub priced: Option<Size>,
-    /// What the site's plan counts for it, unless the engine's schedule lists it.
-    pub slot: Slot,
-    /// Absent while it is only booked.
-    pub ordered_at: Option<Instant>,
-    pub cancelling: bool,
-    /// Its site has been told to give it back unless it has started.
-    pub recalled: bool,
-    /// What it counts for against its site's bounds.
-    pub cpus: u64,
-    pub is_lent: bool,
-    #[serde(rename = "news")]
+    pub state: AttemptState,
+    /// The positions of the unit's tasks that their user has cancelled.
+    pub skipped: BTreeSet<u32>,
     pub reported: AttemptReport,
 }
 
-/// What a site has reported of an attempt.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+/// How far an attempt has come. It only ever moves down this list.
+#[derive(Clone, Debug, PartialEq)]
+pub enum AttemptState {
+    /// The broker keeps the attempt's slot, and has not told the site.
+    Booked,
+    /// The site has been told, and has not reported a start.
+    Ordered { at: Instant, intent: Intent },
+    /// A runner has started. From here on the attempt can be cancelled, but no longer moved.
+    Started {
+        ordered_at: Instant,
+        at: Instant,
+        is_cancelling: bool,
+    },
+    Ended {
+        ordered_at: Option<Instant>,
+        started_at: Option<Instant>,
+        ending: Ending,
+    },
+}
+
+/// What the broker wants of an attempt that it has ordered, and that has not started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    Run,
+    /// The site is to give the attempt back, unless it starts first.
+    Recall,
+    Cancel,
+}
+
+/// What a site has reported of an attempt, beside its start and its end.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AttemptReport {
     pub engine_id: Option<String>,
+    /// Why the attempt has not started, in the engine's or the agent's words.
     pub waiting_for: Option<String>,
     pub planned_start: Option<Instant>,
-    pub started_at: Option<Instant>,
-    /// The engine has put it back in its queue after it started.
+    /// Whether the engine has put the attempt back in its queue after it started.
     pub is_requeued: bool,
     pub given: Option<Allocation>,
-    /// When the site last reported it as open. It cannot later claim to have ended sooner.
+    /// When the site last reported the attempt as open. It cannot later claim that it ended sooner.
     pub open_at: Instant,
-    /// How many of its tasks have ended.
+    /// How many of the unit's tasks have ended.
     pub results: u32,
-    /// How many of those succeeded, and how many failed within their limit.
+    /// How many of those tasks succeeded.
     pub successes: u32,
+    /// How many of those tasks failed within their limit.
     pub failures: u32,
     pub used: Span,
     pub staging: Span,
-    /// Of a lease: the results of its pieces, and whether its output is the sweep's.
+    /// When the last of the ended tasks ended.
+    pub last_end: Option<Instant>,
+    /// The lengths of standard output and standard error by then.
+    pub log_ends: [u64; 2],
+    /// The results of a lease's pieces.
     pub pieces: Vec<TaskResult>,
+    /// Whether a lease's output is the sweep's.
     pub counts: bool,
     pub usage: Option<Usage>,
-    pub ending: Option<Ending>,
 }
 
-/// How far an attempt has come.
+/// An attempt's state in one word, as users see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// The broker keeps its slot, and has not told the site.
     Booked,
+    /// The agent has the order, and the engine has not taken it.
     Ordered,
     Queued,
     Running,
@@ -86,85 +104,174 @@ pub enum Phase {
 
 impl Attempt {
     pub fn phase(&self) -> Phase {
-        match &self.reported {
-            AttemptReport {
-                ending: Some(ending),
-                ..
-            } => Phase::Ended(ending.outcome),
-            AttemptReport {
-                started_at: Some(_),
-                ..
-            } => Phase::Running,
-            AttemptReport {
-                engine_id: Some(_), ..
-            } => Phase::Queued,
-            _ if self.ordered_at.is_some() => Phase::Ordered,
-            _ => Phase::Booked,
+        match &self.state {
+            AttemptState::Booked => Phase::Booked,
+            AttemptState::Ordered { .. } if self.reported.engine_id.is_some() => Phase::Queued,
+            AttemptState::Ordered { .. } => Phase::Ordered,
+            AttemptState::Started { .. } => Phase::Running,
+            AttemptState::Ended { ending, .. } => Phase::Ended(ending.outcome),
         }
     }
 
-    /// The longest that it takes at its site from now on, if it has not started.
+    pub fn ordered_at(&self) -> Option<Instant> {
+        match self.state {
+            AttemptState::Booked => None,
+            AttemptState::Ordered { at, .. } => Some(at),
+            AttemptState::Started { ordered_at, .. } => Some(ordered_at),
+            AttemptState::Ended { ordered_at, .. } => ordered_at,
+        }
+    }
+
+    pub fn started_at(&self) -> Option<Instant> {
+        match self.state {
+            AttemptState::Booked | AttemptState::Ordered { .. } => None,
+            AttemptState::Started { at, .. } => Some(at),
+            AttemptState::Ended { started_at, .. } => started_at,
+        }
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        match &self.state {
+            AttemptState::Ended { ending, .. } => Some(ending),
+            _ => None,
+        }
+    }
+
+    pub fn is_booked(&self) -> bool {
+        self.state == AttemptState::Booked
+    }
+
+    pub fn is_cancelling(&self) -> bool {
+        match self.state {
+            AttemptState::Ordered { intent, .. } => intent == Intent::Cancel,
+            AttemptState::Started { is_cancelling, .. } => is_cancelling,
+            AttemptState::Booked | AttemptState::Ended { .. } => false,
+        }
+    }
+
+    pub fn is_recalled(&self) -> bool {
+        matches!(self.state, AttemptState::Ordered { intent, .. } if intent == Intent::Recall)
+    }
+
+    /// Whether the attempt computes now, as far as its site has said.
+    pub fn is_running(&self) -> bool {
+        self.phase() == Phase::Running && !self.reported.is_requeued
+    }
+
+    /// The longest that an attempt which has not started takes at its site from now on.
     pub fn length(&self, now: Instant) -> Span {
-        self.pace.stretch(self.limit) + self.pace_left(now).staging
+        self.booking.local_limit() + self.pace_left(now).staging
     }
 
-    /// Its pace, less the staging that has had its time.
+    /// The booking's pace, less the staging that has had its time.
     pub(crate) fn pace_left(&self, now: Instant) -> Pace {
+        let pace = self.booking.pace;
         Pace {
-            staging: self.pace.staging - (now - self.ordered_at.unwrap_or(now)),
-            ..self.pace
+            staging: pace.staging - (now - self.ordered_at().unwrap_or(now)),
+            ..pace
         }
     }
 
-    /// When it reaches its limit, if it has started.
+    /// When an attempt that has started reaches its limit.
     pub fn due_at(&self) -> Option<Instant> {
-        let paused = self
-            .reported
-            .usage
-            .as_ref()
-            .map_or(Span::ZERO, |usage| usage.paused);
-        Some(self.reported.started_at? + self.pace.stretch(self.limit) + paused)
+        let usage = self.reported.usage.as_ref();
+        let paused = usage.map_or(Span::ZERO, |usage| usage.paused);
+        Some(self.started_at()? + self.booking.local_limit() + paused)
     }
 
     /// What a lease has added to its sweep's coverage.
     pub fn covered(&self) -> Option<Part> {
-        let lease = self
-            .lease
-            .filter(|_| self.reported.counts && self.phase() == Phase::Ended(Outcome::Finished))?;
+        let counts = self.reported.counts && self.phase() == Phase::Ended(Outcome::Finished);
+        let lease = self.unit.lease().filter(|_| counts)?;
         Some(Part {
             end: lease.pieces().take(self.reported.pieces.len()).last()?.end,
             ..lease.part
         })
     }
 
-    /// The limit of each of its tasks, given the job's. The engine may have changed that of a task alone.
+    /// The limit of each of the unit's tasks, given the job's. The engine may have changed that of
+    /// a task alone.
     pub fn task_limit(&self, jobs_limit: Span) -> Span {
-        let is_read_back = self.tasks.count == 1
-            && self
-                .reported
-                .given
-                .as_ref()
-                .is_some_and(|given| given.limit.is_some());
-        if is_read_back || self.lease.is_some() {
-            self.limit
-        } else {
-            jobs_limit
+        let given = self.reported.given.as_ref();
+        let is_read_back = given.is_some_and(|given| given.limit.is_some());
+        match self.unit {
+            Unit::Tasks(tasks) if tasks.count > 1 || !is_read_back => jobs_limit,
+            Unit::Tasks(_) | Unit::Lease(_) => self.booking.limit,
         }
     }
 
-    /// Whether it computes now, as far as its site has said.
-    pub fn is_running(&self) -> bool {
-        self.phase() == Phase::Running && !self.reported.is_requeued
+    /// As [`Self::task_limit`], on the site's own machines.
+    pub fn local_task_limit(&self, jobs_limit: Span) -> Span {
+        self.booking.pace.stretch(self.task_limit(jobs_limit))
+    }
+
+    /// The machine that the runner says it is on.
+    pub(crate) fn named_machine(&self) -> Option<&String> {
+        self.reported.usage.as_ref()?.machine.as_ref()
+    }
+
+    /// When the first task that has no result has started.
+    pub fn task_started_at(&self) -> Option<Instant> {
+        self.reported.last_end.or(self.started_at())
     }
 
     /// The tasks that have no result.
     pub fn unfinished(&self) -> TaskRange {
-        self.tasks.after(self.reported.results)
+        self.unit.tasks().after(self.reported.results)
+    }
+
+    pub(crate) fn order(&mut self, now: Instant) {
+        self.state = AttemptState::Ordered {
+            at: now,
+            intent: Intent::Run,
+        };
+        self.reported.open_at = now;
+    }
+
+    /// Does nothing to an attempt that has started, or that is being cancelled.
+    pub(crate) fn recall(&mut self) {
+        if let AttemptState::Ordered { intent, .. } = &mut self.state
+            && *intent == Intent::Run
+        {
+            *intent = Intent::Recall;
+        }
+    }
+
+    /// Does nothing to an attempt that its site has not been told of, which the caller can end at
+    /// once.
+    pub(crate) fn cancel(&mut self) {
+        match &mut self.state {
+            AttemptState::Ordered { intent, .. } => *intent = Intent::Cancel,
+            AttemptState::Started { is_cancelling, .. } => *is_cancelling = true,
+            AttemptState::Booked | AttemptState::Ended { .. } => {}
+        }
+    }
+
+    /// Takes a site's word on the start, within what is possible. Returns the start if it is news.
+    pub(super) fn start(&mut self, reported: Instant, now: Instant) -> Option<Instant> {
+        let AttemptState::Ordered { at: ordered_at, .. } = self.state else {
+            return None;
+        };
+        let at = reported.max(ordered_at).min(now);
+        self.state = AttemptState::Started {
+            ordered_at,
+            at,
+            is_cancelling: self.is_cancelling(),
+        };
+        Some(at)
+    }
+
+    pub(super) fn end(&mut self, ending: Ending) {
+        self.state = AttemptState::Ended {
+            ordered_at: self.ordered_at(),
+            started_at: self.started_at(),
+            ending,
+        };
     }
 }
 
 impl Phase {
-    /// As JSON spells it.
+    /// The phase as JSON spells it.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Booked => "booked",

@@ -5,46 +5,57 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::order::{Allocation, TaskResult};
+use crate::model::monitor::Usage;
+use crate::model::order::Allocation;
 use crate::model::request::Request;
 use crate::model::tasks::{TaskRange, TaskSet};
+use crate::sites::queue::Rank;
+use crate::work::contract::{Contract, Promise};
 use crate::work::sweep::Sweep;
+use crate::work::task::{EndedTasks, Run};
+use crate::work::tries::{Failure, Tries};
+use crate::work::unit::{Cut, Unit};
 use crate::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 /// How many of an array's failed tasks are named.
 const FAILED_TASKS_NAMED: usize = 100;
 
 /// What a user submitted, and what has become of it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub id: JobId,
     pub user: Account,
     pub payer: Account,
     pub request: Request,
     pub submitted_at: Instant,
-    pub promise: Option<Promise>,
-    /// What was held for it.
-    pub max_cost: Credits,
-    /// The price that holds at the site whose offer was taken.
-    pub quoted: Option<Quoted>,
-    /// The most that an hour of one task may cost at any other site, so that the hold covers every task.
-    pub max_rate: Credits,
-    /// In an auction, for a CPU-hour.
-    pub bid: Credits,
-    /// The start of the cheaper window that it waits for.
+    pub contract: Contract,
+    /// The start of the cheaper or quieter window that the job waits for.
     pub not_before: Option<Instant>,
     /// The offer that was taken, until an attempt there comes to nothing.
     pub target: Option<Target>,
-    /// The same for jobs that run the same thing.
-    #[serde(default)]
+    /// A number that is the same for jobs that run the same thing.
     pub kind: Option<u64>,
-    #[serde(rename = "course")]
+    pub phase: JobPhase,
     pub progress: JobProgress,
 }
 
+/// How far a job has come. It only ever moves down this list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobPhase {
+    /// Other jobs must complete first. The job may be booked, and is not ordered.
+    Blocked {
+        awaits: BTreeSet<JobId>,
+    },
+    Active,
+    /// No more work is handed out, and the job ends with its last attempt.
+    Stopping,
+    Ended {
+        at: Instant,
+    },
+}
+
 /// The part of a job that changes as it runs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobProgress {
     /// The tasks that no attempt holds and that have not ended.
     pub todo: TaskSet,
@@ -52,94 +63,66 @@ pub struct JobProgress {
     pub sweep: Option<Box<Sweep>>,
     /// The attempts of this job that have not ended.
     pub attempts: BTreeSet<AttemptId>,
-    /// The jobs that must still complete before it starts.
-    pub awaits: BTreeSet<JobId>,
-    /// Its place in the sites' queues: the lowest goes first.
+    /// The job's place in the sites' queues: the lowest goes first.
     pub turn: u64,
-    /// Of ended tasks only.
+    /// The tasks that have ended, by state.
     pub counts: TaskCounts,
+    /// The highest exit code of any task.
     pub exit_code: Option<u8>,
     pub failed_tasks: Vec<u64>,
+    /// The later tries of failed tasks, once there are any.
+    pub tries: Option<Box<Tries>>,
+    /// The records of the tasks that have ended since the job's changes were last taken.
+    pub newly_ended: Vec<EndedTasks>,
     pub used: Span,
+    /// What the job's ended attempts have used together.
+    pub usage: Option<Box<Usage>>,
+    /// Whether some of what the job printed is not kept, since its log is full.
+    pub is_log_cut: bool,
+    /// Whether some task has ended with files that did not reach the broker.
+    pub has_lost_files: bool,
+    /// The job that it came after, and for want of which it was cancelled.
+    pub for_want_of: Option<JobId>,
     pub cost: Credits,
-    /// Earned under a promise, and paid if that is kept.
+    /// What sites have earned under a promise, and are paid if that is kept.
     pub owed: BTreeMap<SiteName, Credits>,
-    /// How often it has been taken from one site to another.
+    /// How often the job has been taken from one site to another.
     pub moves: u32,
-    /// The sites that would not take it, with their words.
+    /// The sites that would not take the job, with their words.
     pub refused_by: BTreeMap<SiteName, String>,
-    /// Attempts lost since a task last ended.
+    /// How many attempts have been lost since a task last ended.
     pub losses: u32,
-    pub cancelling: bool,
-    /// Why it failed, was cancelled or is tried again.
+    /// Why the job failed, was cancelled or is tried again.
     pub note: Option<String>,
-    /// Of its latest attempt.
+    /// The site of the latest attempt.
     pub site: Option<SiteName>,
+    /// The engine's id of the latest attempt.
     pub engine_id: Option<String>,
-    /// What its engine has given to its latest attempt.
+    /// What the engine has given to the latest attempt.
     pub given: Option<Allocation>,
     pub started_at: Option<Instant>,
-    pub ended_at: Option<Instant>,
-}
-
-/// For an hour of one task.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Quoted {
-    pub site: SiteName,
-    pub rate: Credits,
-    /// The engine took the job, although Feira's model expects it not to start.
-    #[serde(default)]
-    pub is_doubted: bool,
 }
 
 /// Where and when a job was expected to start.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub site: SiteName,
     pub start: Instant,
-}
-
-/// An accepted deadline.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Promise {
-    pub site: SiteName,
-    pub deadline: Instant,
-    /// The end of its booking.
-    pub finish_by: Instant,
-    pub grade: Grade,
-    pub confidence: f64,
-    /// Decided when the job ends. It stays absent if the job was cancelled before its deadline.
-    pub kept: Option<bool>,
-    /// No site's plan ends the job in time. It may still be, since jobs end before their limits.
-    pub at_risk: bool,
-    /// Whether its user has been told of that, and of a miss.
-    pub warned: bool,
-    pub told_missed: bool,
 }
 
 /// Where a job stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum JobState {
-    /// At the broker.
+    /// The job waits at the broker.
     Waiting,
-    /// At the engine.
+    /// The job waits at the engine.
     Queued,
     Running,
     Completed,
     Failed,
     TimedOut,
     Cancelled,
-}
-
-/// How sure a promise is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Grade {
-    /// Feira controls the capacity and has booked the whole time limit. Only a fault breaks it.
-    Firm,
-    /// The job fits the current plan of somebody else's queue.
-    Likely,
 }
 
 /// A job's tasks by state.
@@ -155,12 +138,42 @@ pub struct TaskCounts {
     pub cancelled: u32,
 }
 
+/// What a run has come to.
+pub(super) struct RunEnd {
+    pub state: JobState,
+    pub reason: Option<String>,
+    /// Why the run failed, if another try may do better.
+    pub failure: Option<Failure>,
+}
+
+impl JobPhase {
+    /// The phase of an open job that awaits these jobs, which may be none.
+    pub fn awaiting(jobs: impl IntoIterator<Item = JobId>) -> Self {
+        let awaits = BTreeSet::from_iter(jobs);
+        if awaits.is_empty() {
+            Self::Active
+        } else {
+            Self::Blocked { awaits }
+        }
+    }
+}
+
 impl JobState {
+    pub const ALL: [Self; 7] = [
+        Self::Waiting,
+        Self::Queued,
+        Self::Running,
+        Self::Completed,
+        Self::Failed,
+        Self::TimedOut,
+        Self::Cancelled,
+    ];
+
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Waiting | Self::Queued | Self::Running)
     }
 
-    /// As JSON spells it.
+    /// The state as JSON spells it.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Waiting => "waiting",
@@ -174,46 +187,9 @@ impl JobState {
     }
 }
 
-impl Grade {
-    /// As JSON spells it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Firm => "firm",
-            Self::Likely => "likely",
-        }
-    }
-}
-
-impl Promise {
-    pub(crate) fn new(
-        site: SiteName,
-        deadline: Instant,
-        finish_by: Instant,
-        grade: Grade,
-        confidence: f64,
-    ) -> Self {
-        Self {
-            site,
-            deadline,
-            finish_by,
-            grade,
-            confidence,
-            kept: None,
-            at_risk: false,
-            warned: false,
-            told_missed: false,
-        }
-    }
-
-    /// Whether a miss costs the user nothing, for which a kept promise pays a premium.
-    pub fn is_insured(confidence: f64) -> bool {
-        confidence >= 0.95
-    }
-}
-
 impl Job {
     /// A job with all of its tasks still to do, and no offer taken yet.
-    pub(crate) fn new(id: JobId, user: Account, request: Request, now: Instant) -> Self {
+    pub(super) fn new(id: JobId, user: Account, request: Request, now: Instant) -> Self {
         let mut progress = JobProgress::default();
         progress.todo.put(TaskRange {
             first: 0,
@@ -225,42 +201,82 @@ impl Job {
             user,
             request,
             submitted_at: now,
-            promise: None,
-            max_cost: Credits::ZERO,
-            quoted: None,
-            max_rate: Credits::ZERO,
-            bid: Credits::ZERO,
+            contract: Contract::default(),
             not_before: None,
             target: None,
             kind: None,
+            phase: JobPhase::Active,
             progress,
         }
     }
 
-    /// Its place in the sites' queues: promises first, then by bid, then by turn.
-    pub(crate) fn rank(&self) -> u128 {
-        let outbid = if self.promise.is_some() {
-            0
-        } else {
-            u64::MAX - self.bid.millionths()
+    /// The job's place in the sites' queues: promises first, then by bid, then by turn.
+    pub(crate) fn rank(&self) -> Rank {
+        let outbid_by = match self.promise() {
+            Some(_) => 0,
+            None => u64::MAX - self.contract.bid.millionths(),
         };
-        u128::from(outbid) << 64 | u128::from(self.progress.turn)
+        Rank {
+            outbid_by,
+            turn: self.progress.turn,
+            job: self.id,
+        }
+    }
+
+    pub fn promise(&self) -> Option<&Promise> {
+        self.contract.promise.as_ref()
+    }
+
+    /// The jobs that must still complete before this one starts.
+    pub fn awaits(&self) -> impl Iterator<Item = JobId> {
+        let awaits = match &self.phase {
+            JobPhase::Blocked { awaits } => Some(awaits),
+            _ => None,
+        };
+        awaits.into_iter().flatten().copied()
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.phase, JobPhase::Blocked { .. })
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.phase == JobPhase::Stopping
+    }
+
+    pub fn ended_at(&self) -> Option<Instant> {
+        match self.phase {
+            JobPhase::Ended { at } => Some(at),
+            _ => None,
+        }
     }
 
     pub fn sweep(&self) -> Option<&Sweep> {
         self.progress.sweep.as_deref()
     }
 
-    /// Whether it runs as many attempts, and so has no one site.
+    pub(crate) fn sweep_mut(&mut self) -> &mut Sweep {
+        self.progress
+            .sweep
+            .as_deref_mut()
+            .expect("only a sweep has leases")
+    }
+
+    /// What the job has paid, and what it pays if its promise is kept.
+    pub(crate) fn billed(&self) -> Credits {
+        self.progress.cost + self.progress.owed.values().copied().sum()
+    }
+
+    /// Whether the job runs as many attempts, and so has no one site.
     pub fn is_spread(&self) -> bool {
         self.request.array.is_some() || self.request.sweep.is_some()
     }
 
-    /// Where it is or last was, unless it is spread or back at the broker.
+    /// Where the job is or last was, unless it is spread or back at the broker.
     pub fn site(&self) -> Option<&SiteName> {
         let progress = &self.progress;
         progress.site.as_ref().filter(|_| {
-            !self.is_spread() && (progress.ended_at.is_some() || !progress.attempts.is_empty())
+            !self.is_spread() && (self.ended_at().is_some() || !progress.attempts.is_empty())
         })
     }
 
@@ -271,7 +287,7 @@ impl Job {
     /// The state of an ended job: the worst of its tasks'.
     pub fn final_state(&self) -> Option<JobState> {
         let counts = self.progress.counts;
-        self.progress.ended_at.map(|_| match counts {
+        self.ended_at().map(|_| match counts {
             TaskCounts { cancelled: 1.., .. } => JobState::Cancelled,
             TaskCounts { failed: 1.., .. } => JobState::Failed,
             TaskCounts { timed_out: 1.., .. } => JobState::TimedOut,
@@ -279,7 +295,7 @@ impl Job {
         })
     }
 
-    /// The mean run time of its ended tasks.
+    /// The mean run time of the job's ended tasks.
     pub fn mean_task(&self) -> Option<Span> {
         let counts = self.progress.counts;
         let ended =
@@ -291,7 +307,7 @@ impl Job {
             .map(Span::from_millis)
     }
 
-    /// Whether a site may be given more of its tasks now.
+    /// Whether a site may be given more of the job's tasks now.
     pub fn is_ready(&self) -> bool {
         let at_once = self
             .request
@@ -300,32 +316,110 @@ impl Job {
             .and_then(|array| array.at_once)
             .unwrap_or(u32::MAX);
         !self.progress.todo.is_empty()
-            && self.progress.awaits.is_empty()
+            && !self.is_blocked()
             && self.sweep().is_none_or(|sweep| !sweep.is_paused)
             && self.progress.attempts.len() < at_once as usize
     }
 
-    /// Counts the result of the task at `place`.
-    pub(crate) fn count_result(&mut self, place: u32, result: TaskResult) {
-        let state = match result {
-            TaskResult {
-                timed_out: true, ..
-            } => JobState::TimedOut,
-            TaskResult { exit_code: 0, .. } => JobState::Completed,
-            _ => JobState::Failed,
-        };
-        self.count_ended(
-            TaskRange {
-                first: place,
-                count: 1,
-            },
-            state,
-        );
-        self.progress.exit_code = self.progress.exit_code.max(Some(result.exit_code));
-        self.progress.losses = 0;
+    /// Hands the job's next unit to a new attempt.
+    pub(crate) fn hand_out(
+        &mut self,
+        attempt: AttemptId,
+        site: &SiteName,
+        cut: Cut,
+        now: Instant,
+    ) -> Unit {
+        let progress = &mut self.progress;
+        progress.attempts.insert(attempt);
+        (progress.site, progress.engine_id, progress.given) = (Some(site.clone()), None, None);
+        match cut {
+            Cut::Tasks(count) => Unit::Tasks(
+                progress
+                    .todo
+                    .take(count)
+                    .expect("only tasks that wait are booked"),
+            ),
+            Cut::Lease(award) => {
+                self.sweep_mut().hold(attempt, site, award, now);
+                Unit::Lease(award.grant.lease)
+            }
+        }
     }
 
-    pub(crate) fn count_ended(&mut self, tasks: TaskRange, state: JobState) {
+    /// Whether the broker is without some of the files that the job's tasks have made, or that a
+    /// sweep should have made.
+    pub fn lacks_files(&self) -> bool {
+        match self.final_state() {
+            Some(JobState::Completed) => false,
+            Some(JobState::Failed) if self.sweep().is_some() => self.request.portable,
+            _ => self.request.portable && self.progress.has_lost_files,
+        }
+    }
+
+    /// Records how a run has ended a task. One that has failed waits for another try, if it has any
+    /// left.
+    pub(super) fn end_run(&mut self, position: u32, end: RunEnd, run: Run) {
+        let RunEnd {
+            state,
+            reason,
+            failure,
+        } = end;
+        let (tasks, exit_code) = (TaskRange::one(position), run.exit_code);
+        if !failure.is_some_and(|failure| self.try_again(position, failure)) {
+            self.count_ended(tasks, state);
+            self.progress.exit_code = self.progress.exit_code.max(exit_code);
+        }
+        let (job, run) = (self.id, Some(run));
+        self.progress.newly_ended.push(EndedTasks {
+            job,
+            tasks,
+            state,
+            reason,
+            run,
+        });
+    }
+
+    /// Ends tasks that do not run. Unless a reason is given, the job's note is theirs.
+    pub(super) fn end_unrun(&mut self, tasks: TaskRange, state: JobState, reason: Option<String>) {
+        self.count_ended(tasks, state);
+        let job = self.id;
+        self.progress.newly_ended.push(EndedTasks {
+            job,
+            tasks,
+            state,
+            reason,
+            run: None,
+        });
+    }
+
+    /// Ends the tasks of this round that no attempt holds.
+    pub(crate) fn drop_round(&mut self, state: JobState) {
+        for tasks in std::mem::take(&mut self.progress.todo).ranges() {
+            self.end_unrun(*tasks, state, None);
+        }
+    }
+
+    /// Ends every task that no attempt holds.
+    pub(crate) fn drop_todo(&mut self, state: JobState) {
+        self.drop_round(state);
+        for tasks in self.take_later_rounds() {
+            self.end_unrun(tasks, state, None);
+        }
+    }
+
+    /// The records of the tasks that have ended since this was last called.
+    pub(super) fn take_newly_ended(&mut self) -> Vec<EndedTasks> {
+        let mut records = std::mem::take(&mut self.progress.newly_ended);
+        for record in records
+            .iter_mut()
+            .filter(|it| it.run.is_none() && it.reason.is_none())
+        {
+            record.reason.clone_from(&self.progress.note);
+        }
+        records
+    }
+
+    fn count_ended(&mut self, tasks: TaskRange, state: JobState) {
         let counts = &mut self.progress.counts;
         *match state {
             JobState::Completed => &mut counts.completed,
@@ -334,18 +428,10 @@ impl Job {
             _ => &mut counts.failed,
         } += tasks.count;
         if let (Some(array), JobState::Failed | JobState::TimedOut) = (&self.request.array, state) {
-            let room = FAILED_TASKS_NAMED.saturating_sub(self.progress.failed_tasks.len());
-            let places = (tasks.first..).take(room.min(tasks.count as usize));
+            let space = FAILED_TASKS_NAMED.saturating_sub(self.progress.failed_tasks.len());
             self.progress
                 .failed_tasks
-                .extend(places.filter_map(|place| array.index(place)));
-        }
-    }
-
-    /// Ends every task that no attempt holds.
-    pub(crate) fn drop_todo(&mut self, state: JobState) {
-        while let Some(tasks) = self.progress.todo.take(u32::MAX) {
-            self.count_ended(tasks, state);
+                .extend(array.indices(tasks).take(space));
         }
     }
 }

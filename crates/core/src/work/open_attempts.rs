@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
-use crate::AttemptId;
 use crate::model::invariant::{Broken, ensure};
 use crate::work::attempt::Attempt;
+use crate::{AttemptId, Instant};
 
 /// The open attempts of one grid. It notes each that changes, so that it is stored.
 #[derive(Debug, Default)]
-pub(crate) struct OpenAttempts {
+pub(super) struct OpenAttempts {
     by_id: BTreeMap<AttemptId, Attempt>,
     /// The attempts that have not started, and that the watch may move.
     movable: BTreeSet<AttemptId>,
@@ -20,7 +20,7 @@ pub(crate) struct OpenAttempts {
 }
 
 impl OpenAttempts {
-    /// With no attempt yet, and with ids that go on from `last_id`.
+    /// An empty table, whose ids go on from `last_id`.
     pub fn after(last_id: AttemptId) -> Self {
         Self {
             last_id,
@@ -36,7 +36,7 @@ impl OpenAttempts {
         self.by_id.contains_key(id)
     }
 
-    /// In the order of their ids.
+    /// The attempts, in the order of their ids.
     pub fn iter(&self) -> impl Iterator<Item = &Attempt> {
         self.by_id.values()
     }
@@ -76,10 +76,11 @@ impl OpenAttempts {
             .expect("only open attempts are changed")
     }
 
-    /// An attempt that has started stays where it is, even if it was being recalled.
-    pub fn handle_start(&mut self, id: AttemptId) {
-        self.edit(id).recalled = false;
+    /// An attempt that has started stays where it is, even if it was being recalled. Returns the
+    /// start if it is news.
+    pub fn start(&mut self, id: AttemptId, reported: Instant, now: Instant) -> Option<Instant> {
         self.movable.remove(&id);
+        self.edit(id).start(reported, now)
     }
 
     pub fn remove(&mut self, id: AttemptId) -> Attempt {
@@ -95,7 +96,7 @@ impl OpenAttempts {
     pub fn check_invariants(&self) -> Result<(), Broken> {
         let waits = |id| {
             self.get(id)
-                .is_some_and(|attempt| attempt.reported.started_at.is_none())
+                .is_some_and(|attempt| attempt.started_at().is_none())
         };
         ensure(
             self.movable.iter().all(waits),
@@ -103,7 +104,7 @@ impl OpenAttempts {
         )?;
         ensure(
             self.iter()
-                .all(|attempt| !attempt.recalled || self.movable.contains(&attempt.id)),
+                .all(|attempt| !attempt.is_recalled() || self.movable.contains(&attempt.id)),
             "only an attempt that may move is recalled",
         )?;
         ensure(

@@ -4,21 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
 use crate::model::invariant::{Broken, ensure};
-use crate::work::job::{Job, Promise};
-use crate::{Instant, JobId, Span};
+use crate::work::contract::Promise;
+use crate::work::job::{Job, JobPhase, JobState};
+use crate::{Account, Instant, JobId, Span};
 
-/// A promise is called missed this long after its deadline, since the report of an end takes its time.
+/// A promise is called missed this long after its deadline, since the report of an end takes its
+/// time.
 const REPORTING: Span = Span::from_secs(10);
 
 /// The open jobs of one grid. It notes each that changes, so that it is stored.
 #[derive(Debug, Default)]
-pub(crate) struct OpenJobs {
+pub(super) struct OpenJobs {
     /// Boxed, since the tree's nodes stay half empty as ids rise.
     by_id: BTreeMap<JobId, Box<Job>>,
     /// Each job, paired with each job that awaits it.
     dependents: BTreeSet<(JobId, JobId)>,
     /// When each open promise is to be called missed.
     deadlines: BTreeSet<(Instant, JobId)>,
+    /// How many each user has, if any.
+    counts: BTreeMap<Account, u64>,
     /// The highest id and the highest turn that were ever given out.
     last_id: JobId,
     last_turn: u64,
@@ -47,13 +51,13 @@ impl OpenJobs {
         self.by_id.contains_key(id)
     }
 
-    /// In the order of their ids.
+    /// The jobs, in the order of their ids.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Job> {
         self.by_id.values().map(Box::as_ref)
     }
 
-    pub fn ids(&self) -> Vec<JobId> {
-        self.by_id.keys().copied().collect()
+    pub fn count_of(&self, user: &Account) -> u64 {
+        self.counts.get(user).copied().unwrap_or(0)
     }
 
     pub fn last_id(&self) -> JobId {
@@ -96,20 +100,34 @@ impl OpenJobs {
         if let Some(due) = missed_at(&self[&id]) {
             self.deadlines.remove(&due);
         }
-        self.edit(id).promise = promise;
+        self.edit(id).contract.promise = promise;
         self.deadlines.extend(missed_at(&self[&id]));
     }
 
-    /// Takes out a job that has ended. Those that await it do so until [`Self::release_dependent`] names them.
+    /// Cancels the tasks that no attempt holds. A job that is stopping awaits nothing any more.
+    pub fn stop(&mut self, id: JobId, why: Option<String>) {
+        for dependency in dependencies(&self.by_id[&id]) {
+            self.dependents.remove(&dependency);
+        }
+        let job = self.edit(id);
+        (job.phase, job.progress.note) = (JobPhase::Stopping, why);
+        job.drop_todo(JobState::Cancelled);
+    }
+
+    /// Takes out a job that has ended. Those that await it do so until [`Self::release_dependent`]
+    /// names them.
     pub fn remove(&mut self, id: JobId) -> Job {
-        let mut job = *self.by_id.remove(&id).expect("only open jobs end");
+        let job = *self.by_id.remove(&id).expect("only open jobs end");
         if let Some(due) = missed_at(&job) {
             self.deadlines.remove(&due);
         }
-        for first in std::mem::take(&mut job.progress.awaits) {
-            self.dependents.remove(&(first, id));
+        for dependency in dependencies(&job) {
+            self.dependents.remove(&dependency);
         }
         self.changed.remove(&id);
+        self.counts
+            .entry(job.user.clone())
+            .and_modify(|count| *count -= 1);
         job
     }
 
@@ -120,7 +138,13 @@ impl OpenJobs {
             .range((first, JobId(0))..=(first, JobId(u64::MAX)))
             .next()?;
         self.dependents.remove(&(first, next));
-        self.edit(next).progress.awaits.remove(&first);
+        let job = self.edit(next);
+        if let JobPhase::Blocked { awaits } = &mut job.phase {
+            awaits.remove(&first);
+            if awaits.is_empty() {
+                job.phase = JobPhase::Active;
+            }
+        }
         Some(next)
     }
 
@@ -134,7 +158,7 @@ impl OpenJobs {
         self.next_deadline().filter(|due| *due <= now)?;
         let (_, id) = self.deadlines.pop_first()?;
         let job = self.edit(id);
-        job.promise.as_mut()?.told_missed = true;
+        job.contract.promise.as_mut()?.told_missed = true;
         Some(job)
     }
 
@@ -157,6 +181,10 @@ impl OpenJobs {
             "the deadlines are those of the open promises",
         )?;
         ensure(
+            self.counts.values().sum::<u64>() == self.by_id.len() as u64,
+            "each job counts for one user",
+        )?;
+        ensure(
             self.changed.iter().all(|id| self.contains(id)),
             "only open jobs count as changed",
         )?;
@@ -169,6 +197,7 @@ impl OpenJobs {
     fn file(&mut self, job: Box<Job>) {
         self.dependents.extend(dependencies(&job));
         self.deadlines.extend(missed_at(&job));
+        *self.counts.entry(job.user.clone()).or_default() += 1;
         self.by_id.insert(job.id, job);
     }
 }
@@ -182,14 +211,11 @@ impl Index<&JobId> for OpenJobs {
 }
 
 fn dependencies(job: &Job) -> impl Iterator<Item = (JobId, JobId)> {
-    job.progress.awaits.iter().map(|&first| (first, job.id))
+    job.awaits().map(|first| (first, job.id))
 }
 
 fn missed_at(job: &Job) -> Option<(Instant, JobId)> {
-    let promise = job
-        .promise
-        .as_ref()
-        .filter(|promise| !promise.told_missed)?;
+    let promise = job.promise().filter(|promise| !promise.told_missed)?;
     Some((promise.deadline + REPORTING, job.id))
 }
 
@@ -197,7 +223,7 @@ fn missed_at(job: &Job) -> Option<(Instant, JobId)> {
 mod tests {
     use super::*;
     use crate::model::request::Request;
-    use crate::work::job::Grade;
+    use crate::work::contract::Grade;
 
     fn add_job(jobs: &mut OpenJobs, awaits: &[JobId]) -> JobId {
         let mut job = Job::new(
@@ -206,7 +232,7 @@ mod tests {
             Request::default(),
             Instant::default(),
         );
-        job.progress.awaits.extend(awaits);
+        job.phase = JobPhase::awaiting(awaits.iter().copied());
         jobs.add(job)
     }
 
@@ -252,7 +278,7 @@ mod tests {
     fn promise_that_is_set_past_the_index_is_noticed() {
         let mut jobs = OpenJobs::default();
         let id = add_job(&mut jobs, &[]);
-        jobs.edit(id).promise = promise(Instant::default());
+        jobs.edit(id).contract.promise = promise(Instant::default());
 
         assert_eq!(
             jobs.check_invariants(),

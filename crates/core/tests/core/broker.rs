@@ -1,10 +1,10 @@
 //! Admission, backfilling and settlement.
 
-use feira_core::broker::Rejection;
 use feira_core::model::order::Outcome;
 use feira_core::model::request::{Preference, Request};
 use feira_core::model::tasks::{Array, IndexRange};
 use feira_core::quoting::quote::Refusal;
+use feira_core::quoting::rejection::Rejection;
 use feira_core::work::job::JobState;
 use feira_core::{JobId, Span};
 use proptest::prelude::*;
@@ -89,7 +89,7 @@ fn missed_promise_and_lost_attempt_cost_nothing() {
     world.pass(Span::HOUR);
     let job = &world.ended[&job];
     assert_eq!(
-        (job.final_state(), job.promise.as_ref().unwrap().kept),
+        (job.final_state(), job.promise().unwrap().kept),
         (Some(JobState::Completed), Some(false))
     );
     assert_eq!(world.available("user"), name("1000"));
@@ -248,7 +248,7 @@ proptest! {
             world.pass(Span::HOUR);
         }
         for id in taken {
-            prop_assert_ne!(world.ended[&id].promise.as_ref().and_then(|promise| promise.kept), Some(false));
+            prop_assert_ne!(world.ended[&id].promise().and_then(|promise| promise.kept), Some(false));
         }
         prop_assert_eq!(world.available("user") + world.available("owner"), name("1000"));
     }

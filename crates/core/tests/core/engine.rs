@@ -1,9 +1,9 @@
 //! The engine as the authority on a job: trials before a promise, and reading back what was given.
 
-use std::collections::BTreeSet;
-
-use feira_core::broker::{Broker, Instructions, Rejection, Saved, Submission};
+use feira_core::broker::{Broker, Saved};
 use feira_core::model::limits::Limits;
+use feira_core::model::order::InHand;
+use feira_core::model::order::Instructions;
 use feira_core::model::order::{Allocation, Ending, Order, Outcome, PartitionChoice, Report};
 use feira_core::model::request::{Memory, Request, Shape};
 use feira_core::model::schedule::{
@@ -11,6 +11,8 @@ use feira_core::model::schedule::{
 };
 use feira_core::model::trial::{PATIENCE, TrialAnswer, TrialVerdict};
 use feira_core::quoting::quote::{Quote, Refusal};
+use feira_core::quoting::rejection::Rejection;
+use feira_core::quoting::submission::Submission;
 use feira_core::sites::policy::SitePolicy;
 use feira_core::{Credits, Instant, JobId, SiteName, Span};
 
@@ -82,12 +84,9 @@ impl Centre {
         ["owner", "ana", "bo"]
             .iter()
             .for_each(|user| broker.add_user(&name(user), at(0)));
-        ["ana", "bo"].iter().for_each(|user| {
-            broker
-                .ledger
-                .grant(&name(user), name("100"), at(0))
-                .unwrap()
-        });
+        ["ana", "bo"]
+            .iter()
+            .for_each(|user| broker.grant(&name(user), name("100"), at(0)).unwrap());
         let policy = SitePolicy {
             price: Some(name("1")),
             ..SitePolicy::default()
@@ -123,9 +122,8 @@ impl Centre {
     }
 
     fn call(&mut self) -> Instructions {
-        let none = BTreeSet::new();
         self.broker
-            .handle_call(&site(), &none, &none, &none, self.now)
+            .handle_call(&site(), &InHand::default(), self.now)
     }
 
     fn ask(&mut self, user: &str, request: &Request) -> bool {
@@ -181,7 +179,7 @@ impl Centre {
     }
 
     fn held(&self) -> Credits {
-        self.broker.ledger.balance(&name("ana")).unwrap().held
+        self.broker.ledger().balance(&name("ana")).unwrap().held
     }
 }
 
@@ -412,15 +410,16 @@ fn hold_rises_with_what_the_engine_gives_and_a_job_that_it_cannot_cover_is_withd
     );
 
     centre.give(&order, 16, 600, false);
-    let progress = &centre.broker.job(id).unwrap().progress;
+    let job = centre.broker.job(id).unwrap();
     assert!(
-        progress.cancelling
-            && progress
+        job.is_stopping()
+            && job
+                .progress
                 .note
                 .as_ref()
                 .unwrap()
                 .contains("144 credits more, and `ana` has 84"),
-        "{progress:?}"
+        "{job:?}"
     );
 }
 
@@ -435,6 +434,6 @@ fn running_job_keeps_time_that_an_administrator_grants_beyond_its_budget() {
     centre.give(&order, 2, 60, true);
     centre.give(&order, 2, 600, true);
     let job = centre.broker.job(id).unwrap();
-    assert!(!job.progress.cancelling && job.promise.as_ref().unwrap().at_risk);
+    assert!(!job.is_stopping() && job.promise().unwrap().is_at_risk());
     assert_eq!(centre.held(), name("2.4"));
 }

@@ -12,8 +12,9 @@ fn at(second: i64) -> Instant {
     Instant::from_secs(second)
 }
 
-fn submitted(answer: Submitted) -> Follower {
-    let order = Order {
+/// A portable job of `user`'s.
+pub fn order() -> Order {
+    Order {
         attempt: AttemptId(1),
         job: JobId(1),
         name: String::new(),
@@ -36,14 +37,11 @@ fn submitted(answer: Submitted) -> Follower {
         partition_choice: Default::default(),
         sbatch: None,
         avoids_pilots: false,
-    };
-    let mut follower = Follower::new(
-        &order,
-        Patience {
-            arrival: Span::from_secs(10),
-            files: Span::MINUTE,
-        },
-    );
+    }
+}
+
+fn submitted(answer: Submitted) -> Follower {
+    let mut follower = Follower::new(&order(), Patience::CLUSTER);
     follower.handle_submitted(answer, at(0));
     follower
 }

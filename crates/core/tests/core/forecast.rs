@@ -5,7 +5,8 @@ use feira_core::{Instant, Span};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-/// Jobs that take their turn at one machine. Each user has two programs, told apart by their limits.
+/// Jobs that take their turn at one machine. Each user has two programs, told apart by their
+/// limits.
 fn history(count: usize) -> Vec<Life> {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
     let (mut submit, mut free) = (Instant::default(), Instant::default());
@@ -37,7 +38,8 @@ fn nothing_from_a_jobs_submit_time_on_informs_its_forecast() {
     let lives = history(1500);
     let expected = replay(&lives);
     for last in [3, 400, 900, 1300] {
-        // The same past, and another future: no later job, and all that was still to happen goes otherwise.
+        // The same past, and another future: no later job, and all that was still to happen goes
+        // otherwise.
         let now = lives[last].submit;
         let mut other = lives[..=last].to_vec();
         for life in other.iter_mut().filter(|life| life.end >= Some(now)) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use feira_core::broker::{Rejection, Submission, Wait};
+use feira_core::dispatch::standing::Wait;
 use feira_core::model::monitor::{
     Crossing, CrossingKind, Hardware, Observation, Presence, Reading,
 };
@@ -10,9 +10,12 @@ use feira_core::model::order::Outcome;
 use feira_core::model::request::Request;
 use feira_core::model::weights::Weights;
 use feira_core::quoting::quote::{Quote, Refusal};
+use feira_core::quoting::rejection::Rejection;
+use feira_core::quoting::submission::Submission;
 use feira_core::sites::availability::Unavailable;
 use feira_core::sites::machine_state::Fault;
-use feira_core::work::job::{Grade, JobState};
+use feira_core::work::contract::Grade;
+use feira_core::work::job::JobState;
 use feira_core::{JobId, Span};
 
 use crate::world::{World, at, due, minutes, name, request};
@@ -239,7 +242,7 @@ fn drained_site_keeps_its_word_and_takes_nothing_new() {
     let waiting = world.submit(request(1, 1), minutes(1)).unwrap();
     world.pass(minutes(40));
     assert_eq!(
-        promised.map(|job| world.ended[&job].promise.as_ref().unwrap().kept),
+        promised.map(|job| world.ended[&job].promise().unwrap().kept),
         [Some(true); 2]
     );
     assert_eq!(

@@ -1,5 +1,6 @@
 //! The core's decisions, in virtual time.
 
+mod agent;
 mod broker;
 mod engine;
 mod faults;

@@ -1,9 +1,10 @@
 //! Prices, groups, bounds, and promises under faults.
 
-use feira_core::broker::{Rejection, Submission};
 use feira_core::market::rules::Market;
 use feira_core::model::request::{Memory, Preference, Request};
 use feira_core::quoting::quote::Refusal;
+use feira_core::quoting::rejection::Rejection;
+use feira_core::quoting::submission::Submission;
 use feira_core::sites::policy::{Pricing, SitePolicy};
 use feira_core::{Credits, JobId, Span};
 use proptest::prelude::*;
@@ -369,19 +370,13 @@ fn promise_at_a_site_that_falls_silent_is_kept_elsewhere() {
     let booked = world.submit(due(request(1, 30), 50), minutes(30)).unwrap();
     world.silent.insert(name("a"));
     world.pass(Span::HOUR);
-    assert_eq!(
-        world.ended[&booked].promise.as_ref().unwrap().kept,
-        Some(true)
-    );
+    assert_eq!(world.ended[&booked].promise().unwrap().kept, Some(true));
 
     let mut world = World::new(&[("a", 1, "1"), ("b", 1, "1")]);
     let running = world.submit(due(request(1, 30), 45), minutes(30)).unwrap();
     world.silent.insert(name("a"));
     world.pass(Span::HOUR);
-    assert_eq!(
-        world.ended[&running].promise.as_ref().unwrap().kept,
-        Some(true)
-    );
+    assert_eq!(world.ended[&running].promise().unwrap().kept, Some(true));
 }
 
 proptest! {
@@ -427,7 +422,7 @@ proptest! {
         }
         world.pass(Span::SECOND);
         for job in jobs.iter().map(|id| &world.ended[id]) {
-            prop_assert!(job.progress.cost <= job.max_cost.min(job.request.budget.unwrap_or(Credits::MAX)));
+            prop_assert!(job.progress.cost <= job.contract.hold.min(job.request.budget.unwrap_or(Credits::MAX)));
         }
         let members = &world.broker.groups()[&team].members;
         prop_assert!(members.values().all(|member| member.held == Credits::ZERO && member.spent <= name("1")));

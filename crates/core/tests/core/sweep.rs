@@ -1,13 +1,16 @@
-//! Sweeps in virtual time. Unless a test says otherwise, a machine searches a million numbers a second.
+//! Sweeps in virtual time. Unless a test says otherwise, a machine searches a million numbers a
+//! second.
 
-use feira_core::broker::Rejection;
 use feira_core::model::number::{Number, Part};
 use feira_core::model::order::Outcome;
 use feira_core::model::request::{Preference, Request};
 use feira_core::model::search::Search;
+use feira_core::quoting::rejection::Rejection;
+use feira_core::work::job::Job;
 use feira_core::work::job::JobState;
 use feira_core::work::sweep::{Stage, Sweep};
 use feira_core::{Credits, JobId, Span};
+use feira_records::JobRecord;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -52,7 +55,8 @@ fn sweep(world: &World, id: JobId) -> &Sweep {
         .unwrap()
 }
 
-/// Lets it end, checks that the leases which counted are exactly its coverage, and returns what is not covered.
+/// Lets it end, checks that the leases which counted are exactly its coverage, and returns what is
+/// not covered.
 fn finish(world: &mut World, id: JobId) -> Vec<Part> {
     while !world.ended.contains_key(&id) {
         assert!(
@@ -83,13 +87,14 @@ fn finish(world: &mut World, id: JobId) -> Vec<Part> {
 }
 
 fn took(world: &World, id: JobId) -> Span {
-    world.ended[&id].progress.ended_at.unwrap() - world.ended[&id].submitted_at
+    world.ended[&id].ended_at().unwrap() - world.ended[&id].submitted_at
 }
 
 fn share_of(world: &World, id: JobId, site: &str) -> f64 {
-    let crew = sweep(world, id).crew(&name(site), false).unwrap();
+    let workers = sweep(world, id).workers(&name(site), false).unwrap();
     let range = world.ended[&id].request.sweep.unwrap().range;
-    crew.machines
+    workers
+        .machines
         .values()
         .map(|tally| tally.numbers.as_f64())
         .sum::<f64>()
@@ -285,11 +290,10 @@ fn first_line_stops_a_128_bit_search_whose_record_stays_small() {
     };
     let id = world.submit(request, Span::SECOND).unwrap();
     while let Some(job) = world.broker.job(id) {
-        let stored = serde_json::to_string(job).unwrap();
+        let stored = serde_json::to_string(&JobRecord::from(job)).unwrap();
         assert!(stored.len() < 4000 && world.now < at(121));
         assert_eq!(
-            serde_json::from_str::<feira_core::work::job::Job>(&stored)
-                .unwrap()
+            Job::from(serde_json::from_str::<JobRecord>(&stored).unwrap())
                 .progress
                 .attempts,
             job.progress.attempts
@@ -323,12 +327,12 @@ fn deadline_takes_the_cheapest_sites_that_suffice_and_dearer_ones_on_falling_beh
             )
             .unwrap();
         world.pass(minutes(10));
-        assert!(world.broker.job(id).unwrap().promise.is_some());
+        assert!(world.broker.job(id).unwrap().promise().is_some());
         if falls_behind {
             set_speed(&mut world, "cheap", 40.0);
         }
         assert_eq!(finish(&mut world, id), []);
-        assert_eq!(world.ended[&id].promise.as_ref().unwrap().kept, Some(true));
+        assert_eq!(world.ended[&id].promise().unwrap().kept, Some(true));
         let dear = share_of(&world, id, "dear");
         assert!(
             if falls_behind {
@@ -395,7 +399,7 @@ fn missed_promise_costs_nothing_unless_the_program_itself_slowed_down() {
         assert_eq!(finish(&mut world, id), []);
         let job = &world.ended[&id];
         assert_eq!(
-            job.promise.as_ref().map(|promise| promise.kept),
+            job.promise().map(|promise| promise.kept),
             (!is_the_programs_fault).then_some(Some(false))
         );
         assert_eq!(job.progress.cost > measuring, is_the_programs_fault);

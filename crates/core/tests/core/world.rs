@@ -2,20 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use feira_core::broker::{Broker, Notice, Rejection, Saved, Submission};
+use feira_core::broker::{Broker, Saved};
 use feira_core::market::ledger::Audit;
 use feira_core::model::lease::Lease;
 use feira_core::model::limits::Limits;
 use feira_core::model::monitor::Observation;
 use feira_core::model::number::{Number, Part};
+use feira_core::model::order::InHand;
 use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
 use feira_core::model::request::{Request, Shape};
 use feira_core::model::schedule::{
     AgentPolicy, Inventory, Machine, Partition, Resources, Schedule,
 };
+use feira_core::quoting::rejection::Rejection;
+use feira_core::quoting::submission::Submission;
 use feira_core::sites::policy::SitePolicy;
 use feira_core::work::attempt::Attempt;
 use feira_core::work::job::Job;
+use feira_core::work::notice::Notice;
 use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
 
 pub struct World {
@@ -87,11 +91,8 @@ impl World {
     pub fn new(sites: &[(&str, u32, &str)]) -> Self {
         let now = Instant::default();
         let mut broker = Broker::restore(Saved::default(), Limits::default(), now);
-        broker.ledger.open(name("user"));
-        broker
-            .ledger
-            .grant(&name("user"), name("1000"), now)
-            .unwrap();
+        broker.add_user(&name("user"), Instant::default());
+        broker.grant(&name("user"), name("1000"), now).unwrap();
         broker.add_user(&name("owner"), now);
         for (site, _, price) in sites {
             let policy = SitePolicy {
@@ -127,7 +128,8 @@ impl World {
         world
     }
 
-    /// Submits a job whose tasks each need `run_time`, or a sweep that needs it for a million numbers.
+    /// Submits a job whose tasks each need `run_time`, or a sweep that needs it for a million
+    /// numbers.
     pub fn submit(&mut self, request: Request, run_time: Span) -> Result<JobId, Rejection> {
         self.submit_as("user", request, run_time)
     }
@@ -159,7 +161,6 @@ impl World {
     pub fn add_user(&mut self, user: &str, credits: &str) {
         self.broker.add_user(&name(user), self.now);
         self.broker
-            .ledger
             .grant(&name(user), name(credits), self.now)
             .unwrap();
     }
@@ -236,7 +237,7 @@ impl World {
 
     pub fn available(&self, account: &str) -> Credits {
         self.broker
-            .ledger
+            .ledger()
             .balance(&name::<Account>(account))
             .unwrap()
             .available
@@ -275,7 +276,7 @@ impl World {
             .filter(|id| !self.ended.contains_key(id))
             .copied()
             .collect();
-        assert_eq!(self.audit.differences(&self.broker.ledger, &open), [""; 0]);
+        assert_eq!(self.audit.differences(self.broker.ledger(), &open), [""; 0]);
     }
 
     /// A machine of speed 100, or of none, takes the time that was given.
@@ -294,6 +295,7 @@ impl World {
             exit_code: fails.into(),
             timed_out: time > order.task_limit,
             used: time.min(order.task_limit),
+            ..TaskResult::default()
         };
         let Some(lease) = order.lease else {
             let tasks =
@@ -362,13 +364,9 @@ impl World {
             .running
             .iter()
             .filter(|(_, running)| running.site == *site);
-        let told = self.broker.handle_call(
-            site,
-            &here.map(|(id, _)| *id).collect(),
-            &BTreeSet::new(),
-            &BTreeSet::new(),
-            now,
-        );
+        let told = self
+            .broker
+            .handle_call(site, &InHand::of(here.map(|(id, _)| *id)), now);
         let lost = |attempt| Report {
             attempt,
             ending: Some(Ending::at(now, Outcome::Lost, None)),

@@ -1,4 +1,5 @@
-//! WfFormat 1.3 to 1.5, and a table: `{"cost": {TASK: [SECONDS, …]}, "edges": [[PARENT, CHILD, SECONDS]]}`.
+//! WfFormat 1.3 to 1.5, and a table:
+//! `{"cost": {TASK: [SECONDS, …]}, "edges": [[PARENT, CHILD, SECONDS]]}`.
 
 use std::collections::BTreeMap;
 use std::io::BufRead;
@@ -132,11 +133,11 @@ fn of_workflow(
         ..task
     });
     let mut draft = Draft::default();
-    for (place, task) in old.chain(specification.tasks).enumerate() {
+    for (index, task) in old.chain(specification.tasks).enumerate() {
         let name = task
             .id
             .or(task.name.clone())
-            .ok_or_else(|| format!("task {} has no id or name", place + 1))?;
+            .ok_or_else(|| format!("task {} has no id or name", index + 1))?;
         let runtime_s = task.runtime_in_seconds.or(measured.get(&name).copied());
         let runtime_s =
             runtime_s.ok_or_else(|| format!("task {} has no run time", quoted(&name)))?;
@@ -176,7 +177,7 @@ fn of_workflow(
                 .into_iter()
                 .map(|child| (name.clone(), child, None)),
         );
-        draft.aliases.extend(task.name.map(|alias| (alias, place)));
+        draft.aliases.extend(task.name.map(|alias| (alias, index)));
         draft.tasks.push(Task {
             name,
             runtime_s,

@@ -28,13 +28,13 @@ pub struct Graph {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Task {
     pub name: String,
-    /// At speed 1.
+    /// The run time at speed 1.
     pub runtime_s: f64,
-    /// Its time on each machine, if the file gives that.
+    /// The task's time on each machine, if the file gives that.
     pub costs_s: Vec<f64>,
 }
 
-/// Its ends are places in [`Graph::tasks`].
+/// A dependency between two tasks. Its ends are indices into [`Graph::tasks`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Edge {
     pub parent: usize,
@@ -46,7 +46,7 @@ pub struct Edge {
 #[derive(Default)]
 struct Draft {
     tasks: Vec<Task>,
-    /// For each task, what it reads, and what it writes with the sizes.
+    /// What each task reads, and what it writes with the sizes.
     files: Vec<(BTreeSet<String>, BTreeMap<String, f64>)>,
     /// Parent, child, and the size if the files do not tell it.
     edges: Vec<(String, String, Option<f64>)>,
@@ -83,14 +83,14 @@ pub fn too_many(most: usize) -> String {
 
 impl Draft {
     fn resolve(self) -> Result<Graph, String> {
-        let mut places: BTreeMap<&str, usize> = BTreeMap::new();
-        for (place, task) in self.tasks.iter().enumerate() {
-            if places.insert(&task.name, place).is_some() {
+        let mut indices: BTreeMap<&str, usize> = BTreeMap::new();
+        for (index, task) in self.tasks.iter().enumerate() {
+            if indices.insert(&task.name, index).is_some() {
                 return Err(format!("two tasks are named {}", quoted(&task.name)));
             }
             let sizes = self
                 .files
-                .get(place)
+                .get(index)
                 .into_iter()
                 .flat_map(|(_, written)| written.values());
             amount(
@@ -106,7 +106,7 @@ impl Draft {
                 amount(&format!("a {what} of task {}", quoted(&task.name)), *value)?;
             }
         }
-        let find = |name: &str| places.get(name).or(self.aliases.get(name)).copied();
+        let find = |name: &str| indices.get(name).or(self.aliases.get(name)).copied();
         let mut sizes = BTreeMap::new();
         for (parent, child, size) in &self.edges {
             let missing = |task, role, name| {

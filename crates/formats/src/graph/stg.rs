@@ -1,5 +1,5 @@
-//! The Standard Task Graph Set: a count, then `TASK TIME COUNT PARENT…` for each task and two dummies. Where
-//! edges have costs, each parent is on a line of its own, as `PARENT COST`.
+//! The Standard Task Graph Set: a count, then `TASK TIME COUNT PARENT…` for each task and two
+//! dummies. Where edges have costs, each parent is on a line of its own, as `PARENT COST`.
 
 use super::{Draft, Task, too_many};
 use crate::cells::quoted;

@@ -3,7 +3,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
-/// In each, `a` takes 2 s and passes 30 to `b`, which takes 5 s.
+/// One graph in each format: `a` takes 2 s and passes 30 to `b`, which takes 5 s.
 const WF_1_5: &str = r#"{"workflow": {"specification": {
   "tasks": [{"id": "a", "name": "x", "children": ["b"], "outputFiles": ["f", "log"]},
             {"id": "b", "name": "x", "parents": ["a"], "inputFiles": ["f"]}],
@@ -79,9 +79,9 @@ proptest! {
     #[test]
     fn damage_gives_a_refusal_or_a_sound_graph(
         sample in prop::sample::select(&[WF_1_5, WF_1_3, DAX, STG, TABLE][..]),
-        (place, length, text) in (any::<prop::sample::Index>(), 0..4usize, "-|9{19,22}|[ab0-9<>\" \n]|"),
+        (index, length, text) in (any::<prop::sample::Index>(), 0..4usize, "-|9{19,22}|[ab0-9<>\" \n]|"),
     ) {
-        let (mut bytes, at) = (sample.as_bytes().to_vec(), place.index(sample.len()));
+        let (mut bytes, at) = (sample.as_bytes().to_vec(), index.index(sample.len()));
         bytes.splice(at..(at + length).min(sample.len()), text.bytes());
         if let Ok(graph) = read(&bytes[..], 10) {
             prop_assert!(graph.order().is_ok() && graph.tasks.iter().all(|task| task.runtime_s >= 0.0));

@@ -54,7 +54,7 @@ pub(super) enum Rule {
 }
 
 impl Cell {
-    /// From `qconf -sc`, `qconf -ssconf` and `qselect -U USER`.
+    /// Reads the cell from `qconf -sc`, `qconf -ssconf` and `qselect -U USER`.
     pub fn read(complexes: &str, scheduler: &str, open: &str) -> Self {
         let rows = complexes.lines().filter(|line| !line.starts_with('#'));
         let rows: Vec<Vec<&str>> = rows.map(|line| line.split_whitespace().collect()).collect();
@@ -109,7 +109,7 @@ impl Cell {
 }
 
 impl Environment {
-    /// From `qconf -sp NAME` and `qselect -pe NAME`.
+    /// Reads a parallel environment from `qconf -sp NAME` and `qselect -pe NAME`.
     pub fn read(settings: &str, queues: &str) -> Self {
         let rule = match setting(settings, "allocation_rule") {
             "$pe_slots" => Rule::OneMachine,

@@ -34,7 +34,8 @@ pub(super) struct Instance {
     pub job_list: Vec<Job>,
 }
 
-/// A job, one of its running tasks, or the waiting tasks of an array. A parallel job shows once on each machine.
+/// A job, one of its running tasks, or the waiting tasks of an array. A parallel job shows once on
+/// each machine.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Job {
@@ -124,7 +125,7 @@ impl Queues {
         &self.queue_info.instances
     }
 
-    /// In the scheduler's order.
+    /// The waiting jobs, in the scheduler's order.
     pub(super) fn waiting(&self) -> &[Job] {
         &self.job_info.job_list
     }
@@ -140,7 +141,7 @@ impl Instance {
     }
 }
 
-/// Those that `qrstat -xml` lists, as `qrstat -ar` takes them.
+/// The ids that `qrstat -xml` lists, as `qrstat -ar` takes them.
 pub fn reservation_ids(xml: &str) -> Result<String, Malformed> {
     let found: Reservations = read("qrstat", xml)?;
     Ok(Vec::from_iter(

@@ -8,12 +8,14 @@ use feira_core::model::schedule::Inventory;
 use super::cell::{Cell, Consumable, Rule};
 use crate::qsub;
 
-/// The end of the batch script. To Grid Engine, status 99 means "queue me again" and 100 "park me in error".
+/// The end of the batch script. To Grid Engine, status 99 means "queue me again" and 100 "park me
+/// in error".
 pub fn last_lines(runner: &str) -> String {
     format!("{runner}\nstatus=$?\ncase $status in 99 | 100) exit 1 ;; esac\nexit $status\n")
 }
 
-/// What the order asks for, or why the cell cannot be asked for it. Later arguments take the place of these.
+/// What the order asks for, or why the cell cannot be asked for it. Later arguments take the place
+/// of these.
 pub fn request(order: &Order, cell: &Cell, inventory: &Inventory) -> Result<Vec<String>, String> {
     let (shape, slots) = (&order.resources, order.resources.total_cpus().max(1));
     let nodes = u64::from(shape.nodes.unwrap_or(1).max(1));
@@ -69,7 +71,8 @@ pub fn request(order: &Order, cell: &Cell, inventory: &Inventory) -> Result<Vec<
     Ok(arguments)
 }
 
-/// The parallel environment that spreads slots as the order does. One machine is preferred where it will do.
+/// The parallel environment that spreads slots as the order does. One machine is preferred where it
+/// will do.
 fn environment<'a>(
     order: &'a Order,
     cell: &'a Cell,

@@ -17,7 +17,8 @@ use crate::{Malformed, array, qsub, size};
 
 /// The scheduler takes every job to last this much longer than its limit.
 const DURATION_OFFSET: Span = Span::MINUTE;
-/// The states in which a queue starts nothing: unknown, disabled, suspended, in error, ambiguous or orphaned.
+/// The states in which a queue starts nothing: unknown, disabled, suspended, in error, ambiguous or
+/// orphaned.
 const OUT_OF_USE: [char; 8] = ['u', 'd', 'D', 's', 'C', 'E', 'c', 'o'];
 
 /// One poll of a cell.
@@ -33,7 +34,8 @@ pub struct Listings<'a> {
 }
 
 impl<'a> Listings<'a> {
-    /// From `qhost -xml`, `qrstat -ar IDS -xml` and the end of the scheduler's `schedule` file.
+    /// Reads the listings from `qhost -xml`, `qrstat -ar IDS -xml` and the end of the scheduler's
+    /// `schedule` file.
     pub fn read(
         cell: &'a Cell,
         queues: &'a Queues,
@@ -65,7 +67,8 @@ impl<'a> Listings<'a> {
         })
     }
 
-    /// `named` are the only queues to submit to, if there are any. `attempt_of` tells which jobs are Feira's.
+    /// `named` are the only queues to submit to, if there are any. `attempt_of` tells which jobs
+    /// are Feira's.
     pub fn schedule(
         &self,
         named: &BTreeSet<String>,
@@ -90,7 +93,7 @@ impl<'a> Listings<'a> {
                 .iter()
                 .map(|grant| host_of(&grant.instance));
             Some(Reservation {
-                machines: self.places(hosts),
+                machines: self.positions(hosts),
                 start: instant(&reserved.start_time)? - (DURATION_OFFSET + qsub::GRACE),
                 end: instant(&reserved.end_time)?,
             })
@@ -130,7 +133,7 @@ impl<'a> Listings<'a> {
             .collect()
     }
 
-    fn places<'b>(&self, hosts: impl Iterator<Item = &'b str>) -> Vec<u32> {
+    fn positions<'b>(&self, hosts: impl Iterator<Item = &'b str>) -> Vec<u32> {
         let found = hosts.filter_map(|host| {
             self.machines
                 .binary_search_by(|(name, _)| (*name).cmp(host))
@@ -138,7 +141,7 @@ impl<'a> Listings<'a> {
         });
         BTreeSet::from_iter(found)
             .into_iter()
-            .map(|place| place as u32)
+            .map(|position| position as u32)
             .collect()
     }
 
@@ -178,7 +181,7 @@ impl<'a> Listings<'a> {
 
     fn partitions(&self) -> Vec<Partition> {
         let mut queues = BTreeMap::<&str, Vec<(u32, &Instance)>>::new();
-        for (place, (_, instances)) in (0..).zip(&self.machines) {
+        for (position, (_, instances)) in (0..).zip(&self.machines) {
             // A machine that is down stays in its queues, since it counts towards what could fit.
             let is_down = instances
                 .iter()
@@ -189,7 +192,7 @@ impl<'a> Listings<'a> {
                 queues
                     .entry(instance.queue())
                     .or_default()
-                    .extend(serves.then_some((place, *instance)));
+                    .extend(serves.then_some((position, *instance)));
             }
         }
         let partitions = queues.into_iter().map(|(name, instances)| {
@@ -205,7 +208,7 @@ impl<'a> Listings<'a> {
             let spans = rules.any(|rule| rule != Rule::OneMachine);
             Partition {
                 name: name.to_owned(),
-                machines: instances.iter().map(|(place, _)| *place).collect(),
+                machines: instances.iter().map(|(position, _)| *position).collect(),
                 closed: !self.cell.is_open(name)
                     || instances
                         .iter()
@@ -308,7 +311,7 @@ impl<'a> Listings<'a> {
         };
         let planned = self.plans.get(&job.id).map(|(start, hosts)| Planned {
             start: (*start - (DURATION_OFFSET + qsub::GRACE)).max(now),
-            machines: self.places(hosts.iter().copied()),
+            machines: self.positions(hosts.iter().copied()),
         });
         Pending {
             shape: Shape {
@@ -325,7 +328,7 @@ impl<'a> Listings<'a> {
             partitions: (0..)
                 .zip(partitions)
                 .filter(|(_, queue)| is_wanted(queue))
-                .map(|(place, _)| place)
+                .map(|(position, _)| position)
                 .collect(),
             limit: time_limit(&job.hard_request),
             array_tasks: array::parse(&job.tasks)

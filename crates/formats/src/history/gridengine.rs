@@ -7,7 +7,7 @@ use super::unix_time;
 use crate::cells::quoted;
 use crate::{duration, size};
 
-/// Those up to `maxvmem`, which every version has.
+/// The number of fields up to `maxvmem`, which every version has.
 const LEAST_FIELDS: usize = 43;
 /// Univa writes times in milliseconds, which are above this. Seconds are not.
 const MILLISECONDS: i64 = 100_000_000_000;
@@ -23,15 +23,15 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
             fields.len()
         ));
     }
-    let number = |place: usize, name: &str| {
-        let found = fields[place]
+    let number = |index: usize, name: &str| {
+        let found = fields[index]
             .parse::<f64>()
             .ok()
-            .filter(|number| *number >= 0.0 || place == 12);
-        found.ok_or_else(|| format!("{name} {} is no number", quoted(fields[place])))
+            .filter(|number| *number >= 0.0 || index == 12);
+        found.ok_or_else(|| format!("{name} {} is no number", quoted(fields[index])))
     };
-    let time = |place, name| {
-        number(place, name).map(|time| time as i64).map(|time| {
+    let time = |index, name| {
+        number(index, name).map(|time| time as i64).map(|time| {
             unix_time(if time > MILLISECONDS {
                 time / 1000
             } else {
@@ -47,7 +47,8 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
     number(7, "priority")
         .or_else(|fault| fields[7].parse::<i32>().map(f64::from).map_err(|_| fault))?;
 
-    // A limit written as a clock time puts colons into the request, which then runs on over several fields.
+    // A limit written as a clock time puts colons into the request, which then runs on over several
+    // fields.
     let spilled = fields[40..]
         .iter()
         .take_while(|field| field.parse::<f64>().is_err() || field.len() == 2)

@@ -1,4 +1,5 @@
-//! HTCondor's history: job ads in the long form, each ended by a banner or an empty line, or in JSON.
+//! HTCondor's history: job ads in the long form, each ended by a banner or an empty line, or in
+//! JSON.
 
 use std::collections::BTreeMap;
 
@@ -140,7 +141,7 @@ impl Ad {
             .map_or("", String::as_str)
     }
 
-    /// Of the first that is a plain number and no expression.
+    /// The value of the first of `names` that is a plain number and no expression.
     fn number(&self, names: &[&str]) -> Option<f64> {
         names
             .iter()

@@ -14,15 +14,16 @@ use super::ReadError;
 use crate::input::Input;
 use crate::size::in_words;
 
-/// A job with its steps may be this many times the longest line, since the whole file may be one line.
+/// A job with its steps may be this many times the longest line, since the whole file may be one
+/// line.
 const LINES_PER_JOB: usize = 16;
 
 /// Where in a file the jobs are.
 #[derive(Clone, Copy)]
 pub enum Layout {
-    /// In lists that follow each other.
+    /// The records are in lists that follow each other.
     Lists,
-    /// In a list under this key of each object.
+    /// The records are in a list under this key of each object.
     Under(&'static str),
     /// They follow each other.
     Bare,

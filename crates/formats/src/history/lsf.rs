@@ -1,4 +1,5 @@
-//! LSF's `lsb.acct`: numbers and quoted texts, with counted lists among them. A job is its `JOB_FINISH` record.
+//! LSF's `lsb.acct`: numbers and quoted texts, with counted lists among them. A job is its
+//! `JOB_FINISH` record.
 
 use std::collections::BTreeSet;
 
@@ -31,21 +32,21 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
         };
     }
     let fields = sheet::split(line, b' ');
-    let text = |place: usize| {
+    let text = |position: usize| {
         fields
-            .get(place)
+            .get(position)
             .ok_or_else(|| format!("it ends after {} fields", fields.len()))
     };
-    let number = |place: usize| {
-        let given = text(place)?;
+    let number = |position: usize| {
+        let given = text(position)?;
         given
             .parse::<f64>()
-            .map_err(|_| format!("field {}, {}, is no number", place + 1, quoted(given)))
+            .map_err(|_| format!("field {}, {}, is no number", position + 1, quoted(given)))
     };
-    let whole = |place| number(place).map(|number| number as i64);
+    let whole = |position| number(position).map(|number| number as i64);
     // The place after a list that starts with its length.
-    let after = |place: usize, each: usize| {
-        Ok::<_, String>(place + 1 + each * (number(place)? as usize).min(fields.len()))
+    let after = |position: usize, each: usize| {
+        Ok::<_, String>(position + 1 + each * (number(position)? as usize).min(fields.len()))
     };
 
     let hosts_at = after(22, 1)?;
@@ -58,7 +59,7 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
     let (id, index) = (whole(3)?, whole(index_at).unwrap_or(0));
     // From version 9 on, the run limit follows the submit extensions and the hosts' use.
     let limit = after(index_at + 24, 2)
-        .and_then(|place| after(place, 6))
+        .and_then(|position| after(position, 6))
         .and_then(whole)
         .ok();
     let reason = whole(index_at + 9).unwrap_or(0);

@@ -47,9 +47,9 @@ pub enum Format {
 #[derive(Clone, Debug)]
 pub struct Options {
     pub format: Option<Format>,
-    /// Of `sacct` output that has no header.
+    /// The columns of `sacct` output that has no header.
     pub columns: Option<Vec<String>>,
-    /// Of times that name none.
+    /// The zone of times that name none.
     pub zone: TimeZone,
     pub date_order: Option<DateOrder>,
     pub longest_line: usize,
@@ -75,7 +75,7 @@ struct Sink<'a> {
 }
 
 impl Format {
-    /// With the names that `--format` takes.
+    /// The formats, with the names that `--format` takes.
     pub const NAMES: [(&str, Self); 9] = [
         ("swf", Self::Swf),
         ("sacct", Self::Sacct),
@@ -158,8 +158,8 @@ impl Sink<'_> {
         }
     }
 
-    /// Takes a job, or counts a bad row. `place` is a word such as `line`, and a number.
-    fn put(&mut self, place: (&str, u64), row: Result<Record, String>) -> Result<(), ReadError> {
+    /// Takes a job, or counts a bad row. `index` is a word such as `line`, and a number.
+    fn put(&mut self, index: (&str, u64), row: Result<Record, String>) -> Result<(), ReadError> {
         match row.map(Record::completed) {
             Ok(Record {
                 start: Some(start),
@@ -167,13 +167,13 @@ impl Sink<'_> {
                 runtime,
                 ..
             }) if end < start && runtime == Some(Default::default()) => {
-                self.skip(place, "it ends before it starts");
+                self.skip(index, "it ends before it starts");
             }
             Ok(record) => {
                 self.summary.jobs += 1;
                 (self.take)(record).map_err(ReadError::Taking)?;
             }
-            Err(cause) => self.skip(place, &cause),
+            Err(cause) => self.skip(index, &cause),
         }
         Ok(())
     }
@@ -187,7 +187,8 @@ impl Sink<'_> {
         }
     }
 
-    /// For formats in which each line stands alone. `record` gives None for a line that is about no job.
+    /// Reads a format in which each line stands alone. `record` gives None for a line that is about
+    /// no job.
     fn each_line(
         &mut self,
         input: &mut Input<'_>,

@@ -1,4 +1,5 @@
-//! The accounting logs of PBS Pro, OpenPBS and Torque: `DATE TIME;TYPE;ID;key=value …`. A job is its `E` record.
+//! The accounting logs of PBS Pro, OpenPBS and Torque: `DATE TIME;TYPE;ID;key=value …`. A job is
+//! its `E` record.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! The little of each job that a simulation needs, as plain numbers. An SWF line becomes one with no allocation.
+//! The little of each job that a simulation needs, as plain numbers. An SWF line becomes one with
+//! no allocation.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -9,10 +10,11 @@ use feira_core::predict::history::Record;
 use super::{Format, Options, ReadError, Sink, Summary, detect, swf};
 use crate::input::Input;
 
-/// Times are seconds as the file counts them. A text is a number that equal texts share, and 0 if unknown.
+/// Times are seconds as the file counts them. A text is a number that equal texts share, and 0 if
+/// unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct JobSummary {
-    /// An SWF job's number, or else the place of its id in [`Summaries::ids`].
+    /// An SWF job's number, or else the index of its id in [`Summaries::ids`].
     pub id: i64,
     pub submit: Option<i64>,
     pub runtime: Option<i64>,

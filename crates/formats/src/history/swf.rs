@@ -1,4 +1,5 @@
-//! The Standard Workload Format of the Parallel Workloads Archive: 18 numbers for each job, -1 for unknown.
+//! The Standard Workload Format of the Parallel Workloads Archive: 18 numbers for each job, -1 for
+//! unknown.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
@@ -16,7 +17,7 @@ pub(super) type Fields = [i64; FIELDS];
 
 /// One line of a trace.
 enum Line<'a> {
-    /// Its numbers, less their fractions, and whatever follows them.
+    /// A job's numbers, less their fractions, and whatever follows them.
     Job(Fields, &'a [u8]),
     /// A header's `; Key: number`.
     Setting(&'a str, i64),
@@ -33,7 +34,7 @@ impl<'a> Line<'a> {
             Some(_) => {}
         }
         let mut fields = [0; FIELDS];
-        for (place, field) in fields.iter_mut().enumerate() {
+        for (index, field) in fields.iter_mut().enumerate() {
             let Some((number, after)) = leading_number(rest) else {
                 let word = String::from_utf8_lossy(
                     rest.split(u8::is_ascii_whitespace)
@@ -41,8 +42,8 @@ impl<'a> Line<'a> {
                         .unwrap_or_default(),
                 );
                 return Err(match word.is_empty() {
-                    true => format!("it has {place} of the {FIELDS} fields"),
-                    false => format!("field {}, {}, is no number", place + 1, quoted(&word)),
+                    true => format!("it has {index} of the {FIELDS} fields"),
+                    false => format!("field {}, {}, is no number", index + 1, quoted(&word)),
                 });
             };
             (*field, rest) = (number, after.trim_ascii_start());
@@ -176,7 +177,8 @@ fn record(fields: &Fields, rest: &[u8], origin: Instant) -> Record {
         cpu_time: known(6).map(|each| Span::from_secs(each) * cpus.unwrap_or(1)),
         ..Record::default()
     };
-    // Alea's dialect adds the nodes and the queue's name, has memory in bytes, and makes up what was used.
+    // Alea's dialect adds the nodes and the queue's name, has memory in bytes, and makes up what
+    // was used.
     if rest.starts_with(b"{") {
         record.queue = String::from_utf8_lossy(rest)
             .split_whitespace()
@@ -189,7 +191,8 @@ fn record(fields: &Fields, rest: &[u8], origin: Instant) -> Record {
     record
 }
 
-/// Writes a trace. The format wants jobs by submit time, so they wait in a scratch file until all are known.
+/// Writes a trace. The format wants jobs by submit time, so they wait in a scratch file until all
+/// are known.
 pub struct Writer<S: Write> {
     scratch: BufWriter<S>,
     /// Each job's submit time in seconds, and where its line is in the scratch file.
@@ -283,10 +286,10 @@ impl<S: Read + Write + Seek> Writer<S> {
                 .map_err(io::IntoInnerError::into_error)?,
         );
         let (mut at, mut line) = (scratch.seek(SeekFrom::Start(0))?, String::new());
-        for (count, (submit, place)) in (1u64..).zip(self.order) {
-            scratch.seek_relative(place as i64 - at as i64)?;
+        for (count, (submit, index)) in (1u64..).zip(self.order) {
+            scratch.seek_relative(index as i64 - at as i64)?;
             line.clear();
-            at = place + scratch.read_line(&mut line)? as u64;
+            at = index + scratch.read_line(&mut line)? as u64;
             let (id, rest) = line.split_once(' ').unwrap_or_default();
             match self.all_ids_are_numbers {
                 true => write!(out, "{id} {} {rest}", submit - origin)?,

@@ -38,7 +38,7 @@ pub(super) fn is_header(line: &str) -> bool {
 }
 
 fn is_ours(header: &Header<17>) -> bool {
-    header.places[1].is_some() && header.places[5..=8].iter().any(Option::is_some)
+    header.positions[1].is_some() && header.positions[5..=8].iter().any(Option::is_some)
 }
 
 pub(super) fn read(
@@ -60,14 +60,14 @@ pub(super) fn read(
             continue;
         }
         let times = TIMES.map(|column| time(&row, column, &calendar));
-        if let Some(place) = times
+        if let Some(position) = times
             .iter()
             .position(|time| *time == Err(TimeError::Ambiguous))
         {
             return Err(ReadError::Unusable(format!(
                 "line {}: {}",
                 row.line,
-                row.fault(TIMES[place], TimeError::Ambiguous)
+                row.fault(TIMES[position], TimeError::Ambiguous)
             )));
         }
         sink.put(("line", row.line), record(&row, times))?;
@@ -91,7 +91,7 @@ fn record(
 ) -> Result<Record, String> {
     row.check_width()?;
     let text = |column| row.text(column).into_owned();
-    let time = |place: usize| times[place].map_err(|cause| row.fault(TIMES[place], cause));
+    let time = |position: usize| times[position].map_err(|cause| row.fault(TIMES[position], cause));
     let span = |column| match row
         .given(column)
         .filter(|text| text.matches(':').count() == 2)
@@ -148,7 +148,7 @@ pub struct Writer<W: Write> {
 }
 
 impl<W: Write> Writer<W> {
-    /// With `usage`, the memory and CPU time that jobs used come last.
+    /// A writer of the table. With `usage`, the memory and CPU time that jobs used come last.
     pub fn new(out: W, usage: bool) -> Self {
         Self {
             csv: csv::Writer::from_writer(out),

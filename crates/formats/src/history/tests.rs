@@ -258,8 +258,8 @@ proptest! {
         edits in prop::collection::vec((any::<prop::sample::Index>(), 0..6usize, "-|9{12,22}|1e300|[|:;,\" \n=é]|"), 1..4),
     ) {
         let mut bytes = sample.as_bytes().to_vec();
-        for (place, length, text) in edits {
-            let at = place.index(bytes.len());
+        for (index, length, text) in edits {
+            let at = index.index(bytes.len());
             bytes.splice(at..(at + length).min(bytes.len()), text.bytes());
         }
         if let Ok((found, summary)) = read_with(&bytes, &Options::default()) {

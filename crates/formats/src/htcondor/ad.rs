@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-/// Its names go by no letter case. An attribute that is an expression counts as absent where a number is wanted.
+/// A ClassAd. Its names go by no letter case. An attribute that is an expression counts as absent
+/// where a number is wanted.
 #[derive(Clone, Debug, Default)]
 pub struct Ad(BTreeMap<String, Value>);
 
@@ -61,7 +62,7 @@ impl Ad {
     }
 }
 
-/// As a string in an expression.
+/// A text as a string in an expression.
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }

@@ -30,7 +30,7 @@ const SLOTLESS: [u32; 3] = [7, 9, 12];
 /// One listing of a pool.
 pub struct Pool<'a> {
     pub slots: &'a [Ad],
-    /// Those of this access point. Other jobs show only in the slots that they hold.
+    /// The jobs of this access point. Other jobs show only in the slots that they hold.
     pub jobs: &'a [Ad],
     /// How often jobs are matched with slots.
     pub cycle: Span,
@@ -51,11 +51,11 @@ impl Pool<'_> {
         now: Instant,
     ) -> Schedule {
         let machines = Vec::from_iter(self.whole_slots().into_iter().map(machine));
-        let places =
+        let indices =
             BTreeMap::from_iter(machines.iter().map(|machine| machine.name.clone()).zip(0..));
         let share = |slot, resources| {
             Some(Share {
-                machine: *places.get(&slot_name(slot))?,
+                machine: *indices.get(&slot_name(slot))?,
                 resources,
             })
         };
@@ -111,7 +111,8 @@ impl Pool<'_> {
         }
     }
 
-    /// `schedule` must come from the same listing. A host's load is split as the slot's busy CPUs are.
+    /// `schedule` must come from the same listing. A host's load is split as the slot's busy CPUs
+    /// are.
     pub fn observations(&self, schedule: &Schedule, utc_offset_s: i32) -> Vec<Observation> {
         let mut busy = BTreeMap::<u32, (f64, f64)>::new();
         for job in &schedule.running {
@@ -121,7 +122,7 @@ impl Pool<'_> {
                 *all += f64::from(share.resources.cpus);
             }
         }
-        let observe = |(slot, place): (&Ad, u32)| {
+        let observe = |(slot, index): (&Ad, u32)| {
             let Resources {
                 cpus,
                 memory_mb,
@@ -132,7 +133,7 @@ impl Pool<'_> {
                 .zip(slot.number("TotalCpus").filter(|cpus| *cpus > 0.0));
             let load = load.map(|(load, cpus)| (load / cpus).clamp(0.0, 1.0));
             let ours = busy
-                .get(&place)
+                .get(&index)
                 .map_or(0.0, |(feiras, all)| feiras / all.max(1.0));
             Observation {
                 name: slot.text("Name").to_owned(),
@@ -159,7 +160,7 @@ impl Pool<'_> {
             .collect()
     }
 
-    /// By name, since the collector keeps no order.
+    /// The whole slots, sorted by name, since the collector keeps no order.
     fn whole_slots(&self) -> Vec<&Ad> {
         let whole = self
             .slots
@@ -176,7 +177,8 @@ impl Pool<'_> {
         attempt_of: impl Fn(&Ad) -> Option<AttemptId>,
         now: Instant,
     ) -> Vec<Pending> {
-        // Requirements are not evaluated here. A job that has long waited beside room for it cannot use that room.
+        // Requirements are not evaluated here. A job that has long waited beside room for it cannot
+        // use that room.
         let is_passed_over = |job: &Ad| {
             time(job, "EnteredCurrentStatus")
                 .is_some_and(|since| now - since > self.cycle * 2 + Span::MINUTE)

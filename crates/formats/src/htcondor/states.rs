@@ -12,11 +12,12 @@ const HELD: u32 = 5;
 /// The hold codes of `condor_hold` and `hold = true`, which a person lifts.
 const HELD_BY_HAND: [u32; 2] = [1, 15];
 
-/// Ends a job that HTCondor would keep for ever or start again. [`engine_job`] calls the same jobs ended.
+/// Ends a job that HTCondor would keep for ever or start again. [`engine_job`] calls the same jobs
+/// ended.
 pub(super) const PERIODIC_REMOVE: &str = "(JobStatus == 5 && HoldReasonCode =!= 1 && HoldReasonCode =!= 15) \
     || ((JobStatus == 1 || JobStatus == 5) && NumJobStarts > 0)";
 
-/// For an ad of the queue or of the history.
+/// The job for an ad of the queue or of the history.
 pub fn engine_job(ad: &Ad) -> Option<EngineJob> {
     let code = ad.count(&["HoldReasonCode", "LastHoldReasonCode"]);
     let is_faulty = code.is_some_and(|code| !HELD_BY_HAND.contains(&code));

@@ -11,9 +11,9 @@ use crate::Malformed;
 
 /// The runner keeps the limit itself. This lets it start, and pack what the job has made.
 const GRACE: Span = Span::MINUTE;
-/// In an error after which the job may still be in the queue.
+/// Words in an error after which the job may still be in the queue.
 const IN_DOUBT: [&str; 3] = ["timed out", "timeout", "connection reset"];
-/// In an error that passes with time.
+/// Words in an error that passes with time.
 const PASSING: [&str; 5] = [
     "can't find address",
     "failed to connect",
@@ -25,11 +25,11 @@ const PASSING: [&str; 5] = [
 /// One job, to be submitted from the directory that its files are named in.
 pub struct Description<'a> {
     pub order: &'a Order,
-    pub token: &'a str,
+    pub label: &'a str,
     /// The program and its arguments.
     pub command: &'a [String],
     pub site_commands: &'a [String],
-    /// Absent on a shared filesystem.
+    /// The files to transfer. Absent on a shared filesystem.
     pub transfer: Option<Transfer<'a>>,
 }
 
@@ -47,7 +47,8 @@ impl Description<'_> {
             request(order)?,
             Vec::from_iter(order.avoid.iter().map(|slot| other_than(slot))),
         );
-        // The first leaves out the wait for a turn to transfer, but is not enforced where nothing is transferred.
+        // The first leaves out the wait for a turn to transfer, but is not enforced where nothing
+        // is transferred.
         let limit = if self.transfer.is_some() {
             "allowed_execute_duration"
         } else {
@@ -95,7 +96,7 @@ impl Description<'_> {
                 "arguments",
                 literal(&format!("\"{}\"", Vec::from_iter(arguments).join(" ")))?,
             ),
-            ("batch_name", literal(self.token)?),
+            ("batch_name", literal(self.label)?),
             ("initialdir", ".".into()),
             ("output", "runner.log".into()),
             ("error", "runner.log".into()),

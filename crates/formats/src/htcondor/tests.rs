@@ -1,5 +1,5 @@
 use feira_core::model::engine::{EngineState, Submitted};
-use feira_core::model::order::{Order, Outcome};
+use feira_core::model::order::Outcome;
 use feira_core::{AttemptId, Instant, Span};
 use serde_json::{Value, json};
 
@@ -18,11 +18,11 @@ fn description(changes: Value, command: &[&str]) -> Result<String, String> {
         .as_object_mut()
         .unwrap()
         .extend(changes.as_object().unwrap().clone());
-    let order: Order = serde_json::from_value(order).unwrap();
+    let order = feira_api::wire::OrderFields::deserialize(order).unwrap();
     let command = Vec::from_iter(command.iter().map(|word| (*word).to_owned()));
     let description = Description {
         order: &order,
-        token: "t",
+        label: "t",
         command: &command,
         site_commands: &[],
         transfer: None,

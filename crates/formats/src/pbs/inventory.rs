@@ -22,17 +22,17 @@ pub(super) struct Hosts<'a> {
     pub machines: Vec<Machine>,
     /// What the server has given out on each.
     pub assigned: Vec<Resources>,
-    /// Each with its machine.
+    /// The vnodes, each with its machine.
     vnodes: BTreeMap<&'a str, (u32, &'a Object)>,
 }
 
 impl<'a> Hosts<'a> {
     pub fn new(vnodes: &'a [Object]) -> Self {
-        let (mut hosts, mut places) = (Self::default(), BTreeMap::new());
+        let (mut hosts, mut indices) = (Self::default(), BTreeMap::new());
         for vnode in vnodes {
             let name = Some(vnode.text("resources_available.host")).filter(|name| !name.is_empty());
             let name = name.unwrap_or(&vnode.id);
-            let place = *places.entry(name).or_insert_with(|| {
+            let index = *indices.entry(name).or_insert_with(|| {
                 hosts.machines.push(Machine {
                     name: name.to_owned(),
                     ..Machine::default()
@@ -40,14 +40,14 @@ impl<'a> Hosts<'a> {
                 hosts.assigned.push(Resources::default());
                 hosts.machines.len() - 1
             });
-            let machine = &mut hosts.machines[place];
+            let machine = &mut hosts.machines[index];
             machine.capacity = sum(machine.capacity, vnode.resources("resources_available"));
             machine.down |= OUT_OF_USE
                 .iter()
                 .any(|word| vnode.text("state").to_lowercase().contains(word));
-            hosts.assigned[place] =
-                sum(hosts.assigned[place], vnode.resources("resources_assigned"));
-            hosts.vnodes.insert(&vnode.id, (place as u32, vnode));
+            hosts.assigned[index] =
+                sum(hosts.assigned[index], vnode.resources("resources_assigned"));
+            hosts.vnodes.insert(&vnode.id, (index as u32, vnode));
         }
         hosts
     }
@@ -56,8 +56,8 @@ impl<'a> Hosts<'a> {
     pub fn shares(&self, text: &str) -> BTreeMap<u32, Resources> {
         let mut shares = BTreeMap::<u32, Resources>::new();
         for (name, resources) in vnodes(text) {
-            if let Some((place, _)) = self.vnodes.get(name) {
-                let share = shares.entry(*place).or_default();
+            if let Some((index, _)) = self.vnodes.get(name) {
+                let share = shares.entry(*index).or_default();
                 *share = sum(*share, resources);
             }
         }
@@ -102,7 +102,8 @@ impl<'a> Hosts<'a> {
         }
     }
 
-    /// A queue has the vnodes that name it, or else those that name none. Many sites tie the two by `Qlist`.
+    /// A queue has the vnodes that name it, or else those that name none. Many sites tie the two by
+    /// `Qlist`.
     fn machines_of(&self, queue: &Object) -> Vec<u32> {
         let has_own = self
             .vnodes
@@ -116,7 +117,7 @@ impl<'a> Hosts<'a> {
                         .list("resources_available.qlist")
                         .any(|item| item == tag))
         });
-        serving.map(|(place, _)| *place).collect()
+        serving.map(|(index, _)| *index).collect()
     }
 }
 

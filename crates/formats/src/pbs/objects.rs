@@ -8,7 +8,8 @@ use feira_core::{Instant, Span};
 
 use crate::{Malformed, duration, size};
 
-/// One thing that PBS lists. A resource is an attribute such as `resource_list.ncpus`. Keys are in lower case.
+/// One thing that PBS lists. A resource is an attribute such as `resource_list.ncpus`. Keys are in
+/// lower case.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object {
     pub id: String,
@@ -16,8 +17,8 @@ pub struct Object {
 }
 
 impl Object {
-    /// Reads what `-F json` prints, line by line: PBS writes one attribute on each, and a quote or a
-    /// backslash in anybody's job can keep the whole from being JSON.
+    /// Reads what `-F json` prints, line by line: PBS writes one attribute on each, and a quote or
+    /// a backslash in anybody's job can keep the whole from being JSON.
     pub fn read_json(program: &str, text: &str) -> Result<Vec<Self>, Malformed> {
         let (mut objects, mut path, mut is_whole) =
             (Vec::<Self>::new(), Vec::new(), text.trim().is_empty());
@@ -97,7 +98,7 @@ impl Object {
         duration::seconds_or_clock(self.text(key))
     }
 
-    /// In words, or in seconds as vnodes have it.
+    /// An instant that is given in words, or in seconds as vnodes have it.
     pub(super) fn instant(&self, key: &str) -> Option<Instant> {
         let in_words = || {
             let time =

@@ -16,17 +16,18 @@ pub fn last_lines(runner: &str) -> String {
 pub fn request(order: &Order, inventory: &Inventory) -> Vec<String> {
     let shape = &order.resources;
     let is_exclusive = shape.exclusive || shape.memory == Memory::WholeNode;
-    // What is asked for each machine needs one chunk on each. Otherwise each task is a chunk, and goes anywhere.
+    // What is asked for each machine needs one chunk on each. Otherwise each task is a chunk, and
+    // goes anywhere.
     let by_machine = is_exclusive
         || shape.gpus > 0
         || shape.ntasks_per_node.is_some()
         || matches!(shape.memory, Memory::PerNodeMb(_));
-    let room = qsub::most_cpus(order, inventory)
+    let space = qsub::most_cpus(order, inventory)
         .map_or(shape.tasks(), |most| most / shape.cpus_per_task().max(1));
-    let room = room.min(shape.ntasks_per_node.unwrap_or(u32::MAX)).max(1);
+    let space = space.min(shape.ntasks_per_node.unwrap_or(u32::MAX)).max(1);
     let nodes = shape
         .nodes
-        .or(by_machine.then(|| shape.tasks().div_ceil(room)));
+        .or(by_machine.then(|| shape.tasks().div_ceil(space)));
     let chunks = nodes.unwrap_or(shape.tasks()).max(1);
     let (each, fuller) = (shape.tasks() / chunks, shape.tasks() % chunks);
     let kinds = [
@@ -54,11 +55,11 @@ pub fn request(order: &Order, inventory: &Inventory) -> Vec<String> {
             )
         });
     let limit = qsub::limit_s(order, inventory);
-    let place = [
+    let index = [
         nodes.filter(|nodes| *nodes > 1).map(|_| "scatter"),
         is_exclusive.then_some("exclhost"),
     ];
-    let place = Vec::from_iter(place.into_iter().flatten()).join(":");
+    let index = Vec::from_iter(index.into_iter().flatten()).join(":");
     let options = [
         Some(("-l", format!("select={}", Vec::from_iter(select).join("+")))),
         Some((
@@ -70,7 +71,7 @@ pub fn request(order: &Order, inventory: &Inventory) -> Vec<String> {
                 limit % 60
             ),
         )),
-        (!place.is_empty()).then(|| ("-l", format!("place={place}"))),
+        (!index.is_empty()).then(|| ("-l", format!("place={index}"))),
         (!order.partition.is_empty()).then(|| ("-q", order.partition.clone())),
         Some(("-m", "n".into())),
     ];

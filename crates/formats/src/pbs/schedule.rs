@@ -18,18 +18,20 @@ use crate::{Malformed, qsub};
 /// PBS starts a scheduling cycle at each submission. This allows for the cycle itself.
 const START_DELAY: Span = Span::from_secs(10);
 
-/// One poll of a server. Jobs must be listed before vnodes, so that one which starts in between still counts.
+/// One poll of a server. Jobs must be listed before vnodes, so that one which starts in between
+/// still counts.
 pub struct Listings<'a> {
     pub server: &'a Object,
     pub queues: &'a [Object],
-    /// With the tasks of arrays.
+    /// The jobs, with the tasks of arrays.
     pub jobs: &'a [Object],
     pub vnodes: &'a [Object],
     pub reservations: &'a [Object],
 }
 
 impl Listings<'_> {
-    /// `named` are the only queues to submit to, if there are any. `attempt_of` tells which jobs are Feira's.
+    /// `named` are the only queues to submit to, if there are any. `attempt_of` tells which jobs
+    /// are Feira's.
     pub fn schedule(
         &self,
         user: &str,
@@ -155,7 +157,7 @@ impl Listings<'_> {
         running
     }
 
-    /// By their queues' priorities, and then as they came.
+    /// The pending jobs, ordered by their queues' priorities, and then as they came.
     fn pending(
         &self,
         hosts: &Hosts<'_>,
@@ -196,7 +198,7 @@ impl Listings<'_> {
                 .filter(|(_, queue)| queue.name == job.text("queue"));
             Pending {
                 shape: shape(job),
-                partitions: named.map(|(place, _)| place).collect(),
+                partitions: named.map(|(index, _)| index).collect(),
                 limit: job.span("resource_list.walltime"),
                 array_tasks: job.id.contains('[').then_some(tasks.len() as u32),
                 planned: start.map(|start| Planned {
@@ -217,19 +219,19 @@ fn is_exclusive(job: &Object) -> bool {
 
 /// Each chunk is a task. Chunks of unequal sizes count as their mean.
 fn shape(job: &Object) -> Shape {
-    let (total, place) = (
+    let (total, index) = (
         job.resources("resource_list"),
         job.text("resource_list.place"),
     );
     let chunks = job
         .number("resource_list.nodect")
-        .filter(|_| !place.contains("pack"))
+        .filter(|_| !index.contains("pack"))
         .unwrap_or(1u32)
         .max(1);
     Shape {
         ntasks: Some(chunks),
         cpus: Some(total.cpus.div_ceil(chunks).max(1)),
-        nodes: place.contains("scatter").then_some(chunks),
+        nodes: index.contains("scatter").then_some(chunks),
         memory: match total.memory_mb {
             0 => Memory::Default,
             all => Memory::PerCpuMb(all.div_ceil(total.cpus.max(1).into())),

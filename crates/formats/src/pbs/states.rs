@@ -55,7 +55,7 @@ impl Object {
         EngineJob::new(self.id.clone(), state)
     }
 
-    /// None unless it has finished. An array's own entry only sums up its tasks'.
+    /// The job's record, once it has finished. An array's own entry only sums up its tasks'.
     pub fn record(&self) -> Option<Record> {
         let (asked, used) = (
             self.resources("resource_list"),
@@ -108,7 +108,7 @@ impl Object {
     }
 }
 
-/// As `qselect -t` takes it.
+/// An instant as `qselect -t` takes it.
 pub fn stamp(time: Instant) -> String {
     jiff::Timestamp::from_second(time.secs())
         .unwrap_or_default()

@@ -4,6 +4,7 @@ mod variables;
 
 use std::collections::BTreeSet;
 
+use crate::submitted::Wording;
 use feira_core::Span;
 use feira_core::model::engine::Submitted;
 use feira_core::model::order::Order;
@@ -14,7 +15,7 @@ pub use variables::Task;
 /// Added to the engine's limit, so that the runner is the one to stop a job and can say why.
 pub const GRACE: Span = Span::from_secs(10);
 
-/// In an error after which the engine may still take the job.
+/// Words in an error after which the engine may still take the job.
 const IN_DOUBT: [&str; 11] = [
     "timed out",
     "timeout",
@@ -28,7 +29,7 @@ const IN_DOUBT: [&str; 11] = [
     "premature end",
     "connection",
 ];
-/// In an error that passes with time.
+/// Words in an error that passes with time.
 const PASSING: [&str; 7] = [
     "jobs are allowed per",
     "job count",
@@ -64,7 +65,7 @@ pub fn most_cpus(order: &Order, inventory: &Inventory) -> Option<u32> {
     let machines = queue
         .machines
         .iter()
-        .filter_map(|&place| inventory.machines.get(place as usize));
+        .filter_map(|&index| inventory.machines.get(index as usize));
     machines.map(|machine| machine.capacity.cpus).max()
 }
 
@@ -82,28 +83,18 @@ pub fn engine_arguments<'a>(site: &'a [String], order: &'a Order) -> impl Iterat
 
 /// What `qsub`'s answer means. `id` is the job's, if it printed one.
 pub fn outcome(id: Option<&str>, success: bool, said: &str) -> Submitted {
-    let words = ["Unable to run job: ", "qsub: ", "error: ", "; Exiting."]
-        .iter()
-        .fold(said.trim().to_owned(), |words, noise| {
-            words.replace(noise, "")
-        });
-    let says = |phrases: &[&str]| {
-        phrases
-            .iter()
-            .any(|phrase| words.to_lowercase().contains(phrase))
+    let noise = &["Unable to run job: ", "qsub: ", "error: ", "; Exiting."];
+    let wording = Wording {
+        command: "qsub",
+        noise,
+        in_doubt: &IN_DOUBT,
+        passing: &PASSING,
     };
-    match id {
-        Some(id) if success => Submitted::Accepted { id: id.to_owned() },
-        _ if success || words.is_empty() => Submitted::Unknown {
-            words: "`qsub` gave no job id".into(),
-        },
-        _ if says(&IN_DOUBT) => Submitted::Unknown { words },
-        _ if says(&PASSING) => Submitted::NotNow { words },
-        _ => Submitted::Refused { words },
-    }
+    wording.outcome(id, success, said.trim())
 }
 
-/// Closes the queues that the site's owner has not named, if any are named, and puts the open ones first.
+/// Closes the queues that the site's owner has not named, if any are named, and puts the open ones
+/// first.
 pub fn open_first(
     queues: &mut [Partition],
     named: &BTreeSet<String>,
@@ -125,7 +116,8 @@ pub fn open_first(
     Ok(())
 }
 
-/// Whether the engine sets a variable for each job. The rest of what a runner inherits is a daemon's or a login shell's.
+/// Whether the engine sets a variable for each job. The rest of what a runner inherits is a
+/// daemon's or a login shell's.
 pub fn is_of_the_job(name: &str) -> bool {
     let whole = "JOB_ID JOB_NAME NSLOTS NHOSTS NQUEUES QUEUE PE PE_HOSTFILE RESTARTED ENVIRONMENT HOSTNAME \
                  TMPDIR TMP NCPUS OMP_NUM_THREADS";
@@ -141,14 +133,14 @@ pub(crate) mod tests {
 
     use super::*;
 
-    /// For one hour.
+    /// An order for one hour.
     pub fn order(partition: &str, resources: Shape) -> Order {
         let order = json!({
             "attempt": 1, "job": 1, "name": "", "user": "me", "resources": resources, "partition": partition,
             "tasks": {"first": 0, "count": 1}, "task_limit_s": 3600, "limit_s": 3600,
             "expires_at": feira_core::Instant::default(), "place": "origin", "settings": {}, "slurm_options": [],
         });
-        serde_json::from_value(order).unwrap()
+        feira_api::wire::OrderFields::deserialize(order).unwrap()
     }
 
     #[test]

@@ -13,7 +13,8 @@ pub struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// Those that the engine would set for the user's job, and sets otherwise for Feira's runner.
+    /// The variables that the engine would set for the user's job, and sets otherwise for Feira's
+    /// runner.
     pub fn job_variables(&self) -> Vec<(&'static str, String)> {
         let Self {
             order,
@@ -62,7 +63,7 @@ impl Task<'_> {
         ]
     }
 
-    /// For a site that has another engine. `hosts_file` holds [`Self::hosts`].
+    /// The variables for a site that has another engine. `hosts_file` holds [`Self::hosts`].
     pub fn site_variables(&self, hosts: usize, hosts_file: &str) -> Vec<(&'static str, String)> {
         let (order, shape) = (self.order, &self.order.resources);
         if self.dialect == Dialect::Pbs {
@@ -92,8 +93,8 @@ impl Task<'_> {
     /// The file that lists the job's machines, over which its ranks are taken to be spread evenly.
     pub fn hosts(&self, names: &[String]) -> String {
         let (shape, count) = (&self.order.resources, names.len() as u32);
-        let lines = (0..).zip(names).map(|(place, name)| {
-            let ranks = shape.tasks() / count + u32::from(place < shape.tasks() % count);
+        let lines = (0..).zip(names).map(|(position, name)| {
+            let ranks = shape.tasks() / count + u32::from(position < shape.tasks() % count);
             match self.dialect {
                 Dialect::Pbs => format!("{name}\n").repeat(ranks as usize),
                 _ => format!(

@@ -15,7 +15,7 @@ const NEXTFLOWS_SIGNAL: &str = "--signal=B:USR2@30";
 pub struct SbatchCall {
     /// Each as `--name` or `--name=value`.
     options: Vec<String>,
-    /// Absent if it comes on standard input.
+    /// The script's path. Absent if it comes on standard input.
     pub script: Option<String>,
     pub args: Vec<String>,
 }
@@ -74,8 +74,9 @@ fn check(name: &str) -> Result<(), String> {
     })
 }
 
-/// PSI/J looks for a job's exit code in a file named by the id that `sbatch` printed, while under Slurm
-/// `SLURM_JOB_ID` must stay Slurm's own. It also asks `scontrol` for the nodes, which only Slurm has.
+/// PSI/J looks for a job's exit code in a file named by the id that `sbatch` printed, while under
+/// Slurm `SLURM_JOB_ID` must stay Slurm's own. It also asks `scontrol` for the nodes, which only
+/// Slurm has.
 fn fit_psij(text: &str) -> String {
     let hosts = r#"if [ -n "$SLURMD_NODENAME" ]; then scontrol show hostnames; else uname -n; fi"#;
     text.replace("/$SLURM_JOB_ID.", "/$FEIRA_JOB_ID.")

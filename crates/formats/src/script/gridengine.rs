@@ -7,7 +7,8 @@ use super::qsub::{Asked, Options, memory_mb, time_limit, unmodelled, yes};
 use super::sbatch::count;
 use crate::{Malformed, array, size};
 
-/// In the name of a parallel environment whose slots are ranks. Those of any other are one machine's CPUs.
+/// Words in the name of a parallel environment whose slots are ranks. The slots of any other are
+/// one machine's CPUs.
 const FOR_RANKS: [&str; 4] = ["mpi", "orte", "fill", "robin"];
 const WITH_A_VALUE: &str =
     "-A -ac -b -e -j -js -l -M -m -N -now -o -P -p -q -R -r -S -t -tc -v -w -wd";

@@ -22,7 +22,8 @@ pub use slurm_use::{line_that_acts_on_the_array, needs_a_job_of_its_own};
 /// A script as a job carries it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Script {
-    /// With Unix line ends and no byte order mark. Other bytes that are not UTF-8 are kept, as [`crate::bytes`] says.
+    /// The script with Unix line ends and no byte order mark. Other bytes that are not UTF-8 are
+    /// kept, as [`crate::bytes`] says.
     pub text: String,
     /// What its engine's lines ask for, in Slurm's terms. Absent if it has none.
     pub sbatch: Option<Sbatch>,
@@ -66,7 +67,8 @@ pub struct LineError {
 const MOST_REMARKS: usize = 5;
 
 impl Script {
-    /// Directives count only above the first command, but Grid Engine's go on counting if any stands there.
+    /// Directives count only above the first command, but Grid Engine's go on counting if any
+    /// stands there.
     pub fn read(bytes: &[u8]) -> Result<Self, LineError> {
         let text = match encoding_rs::Encoding::for_bom(bytes) {
             Some((encoding, _)) => encoding.decode(bytes).0.into_owned(),
@@ -191,7 +193,8 @@ impl Script {
     }
 }
 
-/// Whose a line is, with None for Feira's, and what follows its marker. `#$HOME` and `#$ ls` are comments.
+/// Whose a line is, with None for Feira's, and what follows its marker. `#$HOME` and `#$ ls` are
+/// comments.
 fn marked(line: &str) -> Option<(Option<Dialect>, &str)> {
     if let Some(rest) = line.strip_prefix("#$") {
         let has_option = rest.trim_start().starts_with(['-', '–', '—', '−'])
@@ -216,8 +219,8 @@ fn marked(line: &str) -> Option<(Option<Dialect>, &str)> {
         .map(|(_, dialect)| (dialect, rest))
 }
 
-/// Splits a line as `sbatch` does. Unlike a shell, it takes a `#` in mid-word for the start of a comment, and a
-/// backslash escapes inside either kind of quotes. None if a quote is not closed.
+/// Splits a line as `sbatch` does. Unlike a shell, it takes a `#` in mid-word for the start of a
+/// comment, and a backslash escapes inside either kind of quotes. None if a quote is not closed.
 fn sbatch_words(line: &str) -> Option<Vec<String>> {
     let (mut words, mut quote, mut characters) = (vec![String::new()], None, line.chars());
     while let Some(character) = characters.next() {

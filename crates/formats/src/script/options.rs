@@ -50,7 +50,8 @@ const WITH_VARIABLES: &str = "account acctg-freq batch cluster-constraint cluste
     requeue reservation signal spread-job spread-segments thread-spec threads-per-core tres-bind tres-per-task \
     use-min-nodes wait wait-all-nodes wckey";
 
-/// Options of which a job takes one. In Slurm, one that is written out beats the variable of another.
+/// Options of which a job takes one. In Slurm, one that is written out beats the variable of
+/// another.
 const RIVALS: [&[&str]; 5] = [
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["cpus-per-task", "cpus-per-gpu", "tres-per-task"],
@@ -110,7 +111,8 @@ pub fn by_letter(letter: char) -> Option<Known> {
     all().find(|known| known.name == name)
 }
 
-/// None for an option that is like no other, since a site's plugins can add their own.
+/// The option of this name, or None for one that is like no other, since a site's plugins can add
+/// their own.
 pub fn by_name(name: &str) -> Result<Option<Known>, String> {
     let longer: Vec<Known> = all().filter(|known| known.name.starts_with(name)).collect();
     if let Some(exact) = longer

@@ -12,12 +12,12 @@ use crate::{Malformed, array};
 #[derive(Default)]
 pub(super) struct Pbs {
     chunks: Option<u32>,
-    /// Of each chunk.
+    /// The CPUs of each chunk.
     cpus: Option<u32>,
     ranks: Option<u32>,
     chunk_memory_mb: Option<u64>,
     gpus: Gpus,
-    /// Of the whole job.
+    /// The memory of the whole job.
     memory_mb: Option<u64>,
     place: Place,
 }

@@ -1,4 +1,5 @@
-//! What `#PBS` and `#$` lines share: options of one dash, output files, variables and the way to refuse.
+//! What `#PBS` and `#$` lines share: options of one dash, output files, variables and the way to
+//! refuse.
 
 use feira_core::Span;
 use feira_core::model::request::LogFiles;
@@ -10,7 +11,7 @@ use crate::{Malformed, duration, size};
 #[derive(Default)]
 pub(super) struct Asked {
     pub sbatch: Sbatch,
-    /// From `-S`.
+    /// The shell, from `-S`.
     pub shell: Option<String>,
     /// Whether standard error goes with standard output.
     pub joined: bool,
@@ -22,7 +23,7 @@ pub(super) trait Options: Default {
     /// How many values an option takes.
     fn values_of(option: &str) -> usize;
 
-    /// False for an option that it does not know.
+    /// Takes one option, and says whether it is known.
     fn take(&mut self, option: &str, values: &[&str], asked: &mut Asked)
     -> Result<bool, Malformed>;
 

@@ -1,4 +1,5 @@
-//! What a job's `#SBATCH` lines, `SBATCH_*` variables and command line ask for: as written, and as Feira models it.
+//! What a job's `#SBATCH` lines, `SBATCH_*` variables and command line ask for: as written, and as
+//! Feira models it.
 
 use feira_core::Span;
 use feira_core::model::limits::UNLIMITED;
@@ -44,7 +45,8 @@ pub struct Export {
 struct Written {
     name: String,
     value: Option<String>,
-    /// None if the fields of a request carry it to any engine.
+    /// What the option does that a request cannot say. None if the fields of a request carry it to
+    /// any engine.
     effect: Option<Effect>,
 }
 
@@ -76,7 +78,8 @@ impl Sbatch {
         options::by_variable(variable).is_some()
     }
 
-    /// Lays `SBATCH_*` variables over a script's lines, by Slurm's rules. An error names the variable.
+    /// Lays `SBATCH_*` variables over a script's lines, by Slurm's rules. An error names the
+    /// variable.
     pub fn read_variables(&mut self, variables: &[(String, String)]) -> Result<(), String> {
         let written = Vec::from_iter(self.written.iter().map(|option| option.name.clone()));
         for (variable, value) in variables {
@@ -105,7 +108,8 @@ impl Sbatch {
         Ok(())
     }
 
-    /// Sets an option from Feira's own command line, in place of any that says the same thing in another way.
+    /// Sets an option from Feira's own command line, in place of any that says the same thing in
+    /// another way.
     pub fn overrule(&mut self, name: &str, value: Option<&str>) -> Result<(), String> {
         let is_about_gpus = |option: &Written| {
             option
@@ -164,7 +168,8 @@ impl Sbatch {
             .value
     }
 
-    /// Rewrites the values that name a file of the submitter's, since `sbatch` is called from another directory.
+    /// Rewrites the values that name a file of the submitter's, since `sbatch` is called from
+    /// another directory.
     pub fn resolve_files(&mut self, resolve: impl Fn(&str) -> String) {
         for Written { name, value, .. } in &mut self.written {
             let is_a_file = |value: &&mut String| match name.as_str() {
@@ -211,8 +216,8 @@ impl Sbatch {
             .map_err(|cause| directive.error(cause))
     }
 
-    /// As a line of the script, but no variable goes over it.
-    pub(super) fn read_command_line(&mut self, words: &[String]) -> Result<(), String> {
+    /// Reads the options as a line of the script, but no variable goes over it.
+    pub fn read_command_line(&mut self, words: &[String]) -> Result<(), String> {
         let names = self.read_words(words)?;
         self.settled.extend(names);
         Ok(())
@@ -354,8 +359,8 @@ impl Written {
     }
 }
 
-/// The runner gets a signal that is for the script, as in `B:USR1@60`. It cannot catch some, and keeps others for itself.
-/// The numbers are Linux's for the signals in the runner's `CAUGHT`.
+/// The runner gets a signal that is for the script, as in `B:USR1@60`. It cannot catch some, and
+/// keeps others for itself. The numbers are Linux's for the signals in the runner's `CAUGHT`.
 fn can_be_passed_on(value: &str) -> bool {
     let value = value.to_ascii_uppercase();
     let Some((_, rest)) = value
@@ -429,7 +434,7 @@ pub(super) fn split(word: &str) -> Result<(Option<Known>, &str, Option<&str>), S
     ))
 }
 
-/// As in Slurm, `k` after a count is 1024.
+/// Reads a count. As in Slurm, `k` after a count is 1024.
 pub(super) fn count(text: &str) -> Result<u32, Malformed> {
     let (digits, unit) = text
         .strip_suffix(['k', 'K'])

@@ -106,7 +106,8 @@ fn model_gpus<'a>(
     Ok(carrier)
 }
 
-/// A list such as `gpu:a100:2,tmpspace:10G`. It takes the place of an earlier list, and may stand beside `--gpus`.
+/// A list such as `gpu:a100:2,tmpspace:10G`. It takes the place of an earlier list, and may stand
+/// beside `--gpus`.
 fn model_gres(sizing: &mut Sizing, value: &str) -> Result<Carrier, Malformed> {
     let items = value
         .split(',')

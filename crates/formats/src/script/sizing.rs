@@ -1,4 +1,5 @@
-//! From the sizes that a user gave to a job's shape. What was left out stays unsaid, unless another size settles it.
+//! From the sizes that a user gave to a job's shape. What was left out stays unsaid, unless another
+//! size settles it.
 
 use std::ops::RangeInclusive;
 
@@ -21,7 +22,7 @@ pub struct Sizing {
     pub exclusive: bool,
     pub features: Vec<String>,
     pub one_thread_per_core: bool,
-    /// Its tasks share the CPUs of one on each node.
+    /// Whether its tasks share the CPUs of one on each node.
     pub overcommits: bool,
 }
 
@@ -34,7 +35,7 @@ pub enum GpuRequest {
 }
 
 impl Sizing {
-    /// To Slurm, no memory means all of it.
+    /// The memory on each node. To Slurm, no memory means all of it.
     pub fn memory_per_node(memory_mb: u64) -> Memory {
         if memory_mb == 0 {
             Memory::WholeNode
@@ -56,7 +57,8 @@ impl Sizing {
             .memory_per_gpu_mb
             .map(|each| Memory::PerNodeMb(each.saturating_mul(shape.gpus.max(1).into())));
         Shape {
-            // With `--ntasks-per-gpu`, Slurm gives each task one CPU whatever the partition's default for a GPU.
+            // With `--ntasks-per-gpu`, Slurm gives each task one CPU whatever the partition's
+            // default for a GPU.
             cpus: self.cpus.or(cpus).or(self.ntasks_per_gpu.map(|_| 1)),
             memory: self.memory.or(memory).unwrap_or_default(),
             exclusive: self.exclusive,
@@ -66,7 +68,8 @@ impl Sizing {
         }
     }
 
-    /// The options whose meaning the shape only comes near, so that no other engine may be given it in their place.
+    /// The options whose meaning the shape only comes near, so that no other engine may be given it
+    /// in their place.
     pub(super) fn only_for_slurm(&self) -> Vec<&'static str> {
         let shape = self.shape();
         let is_spread = match &self.gpus {

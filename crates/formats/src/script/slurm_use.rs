@@ -1,10 +1,11 @@
 //! What a job's text shows of its dealings with Slurm, beyond its options.
 
-/// With one of these, a line acts on a job at Slurm.
+/// Words by which a line acts on a job at Slurm.
 const ACTS: [&str; 4] = ["requeue", "scancel", "scontrol update", "--dependency"];
 const OWN_ID: [&str; 2] = ["SLURM_JOB_ID", "SLURM_JOBID"];
 
-/// Whether it acts on its job, or names something by its id. Tasks that share one job would then get in each other's way.
+/// Whether it acts on its job, or names something by its id. Tasks that share one job would then
+/// get in each other's way.
 pub fn needs_a_job_of_its_own(text: &str) -> bool {
     let only_prints =
         |line: &str| line.starts_with("echo ") && !line.contains(['>', '|', ';', '&']);
@@ -12,7 +13,8 @@ pub fn needs_a_job_of_its_own(text: &str) -> bool {
         .any(|line| mentions(line, &ACTS) || mentions(line, &OWN_ID) && !only_prints(line))
 }
 
-/// A line that may hand `SLURM_ARRAY_JOB_ID` to Slurm. That is Feira's id, so Slurm would act on another job or on none.
+/// A line that may hand `SLURM_ARRAY_JOB_ID` to Slurm. That is Feira's id, so Slurm would act on
+/// another job or on none.
 pub fn line_that_acts_on_the_array(text: &str) -> Option<&str> {
     let reads_the_id = commands(text).any(|line| line.contains("SLURM_ARRAY_JOB_ID"));
     commands(text).find(|line| {

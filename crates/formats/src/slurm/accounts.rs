@@ -1,4 +1,5 @@
-//! `sacctmgr`: the accounts of the agent's user, the QOS that each may use, and what a QOS overrules.
+//! `sacctmgr`: the accounts of the agent's user, the QOS that each may use, and what a QOS
+//! overrules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,8 @@ const MOST_IDENTITIES: usize = 200;
 pub struct Accounts {
     grants: BTreeMap<String, Grant>,
     flags: BTreeMap<String, BTreeSet<String>>,
-    /// Each QOS's caps on one user and on one account, as `scontrol` writes them once it has been used.
+    /// Each QOS's caps on one user and on one account, as `scontrol` writes them once it has been
+    /// used.
     caps: BTreeMap<String, String>,
     /// The QOS whose jobs give way to those of another.
     preempted: BTreeSet<String>,
@@ -27,7 +29,7 @@ struct Grant {
     qos: BTreeSet<String>,
 }
 
-/// As whom one job is submitted. What is absent is not known, and limits nothing.
+/// The identity under which one job is submitted. What is absent is not known, and limits nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Identity {
     pub account: Option<String>,

@@ -7,7 +7,7 @@ use feira_core::model::schedule::EngineTraits;
 
 use super::fields::Fields;
 
-/// From a backfill cycle's decision to the job's first instruction.
+/// The time from a backfill cycle's decision to the job's first instruction.
 const LAUNCH: Span = Span::from_secs(2);
 
 /// A cluster's settings, by name in lower case.
@@ -38,7 +38,7 @@ impl Config {
             .any(|word| self.lists("accountingstorageenforce", word))
     }
 
-    /// From SIGTERM to SIGKILL, when Slurm ends a job.
+    /// The time from SIGTERM to SIGKILL, when Slurm ends a job.
     pub fn kill_wait(&self) -> Span {
         self.seconds("killwait", 30)
     }

@@ -47,7 +47,7 @@ impl<'a> Fields<'a> {
         self.text(key).split(',').filter(|item| !item.is_empty())
     }
 
-    /// Of a list of trackable resources: the type of its GPUs, if it has one alone.
+    /// The type of the GPUs in a list of trackable resources, if it has one alone.
     pub fn gpu_type(&self) -> Option<String> {
         let mut types = self
             .0
@@ -59,7 +59,7 @@ impl<'a> Fields<'a> {
             .map(str::to_owned)
     }
 
-    /// Of a list of trackable resources.
+    /// The resources in a list of trackable resources.
     pub fn resources(&self) -> Resources {
         let typed = self
             .0
@@ -92,7 +92,7 @@ pub fn instant(text: &str) -> Option<Instant> {
         .map(Instant::from_secs)
 }
 
-/// None for `UNLIMITED` and its kin.
+/// Reads a time limit, and gives None for `UNLIMITED` and its kin.
 pub fn span(text: &str) -> Option<Span> {
     duration::slurm(text)
 }

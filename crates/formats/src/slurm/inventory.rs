@@ -21,7 +21,8 @@ const OUT_OF_SERVICE: [&str; 7] = [
     "REBOOT_ISSUED",
     "FUTURE",
 ];
-/// Those of a node that power saving has switched off or is switching, each with its mark in the short form.
+/// The states of a node that power saving has switched off or is switching, each with its mark in
+/// the short form.
 const POWER_SAVING: [&str; 6] = [
     "POWERED_DOWN",
     "~",
@@ -37,13 +38,14 @@ const REPEATED_FOR: Span = Span::from_secs(28 * 86_400);
 #[derive(Default)]
 pub struct Nodes {
     pub machines: Vec<Machine>,
-    /// What jobs hold on each, whether or not the queue shows them. Empty where Slurm hides its nodes.
+    /// What jobs hold on each, whether or not the queue shows them. Empty where Slurm hides its
+    /// nodes.
     pub allocated: Vec<Resources>,
-    /// The places of those that must be started before they run a job.
+    /// The indices of those that must be started before they run a job.
     pub powered_down: BTreeSet<u32>,
     /// The most threads of a core.
     pub threads: u32,
-    places: BTreeMap<String, u32>,
+    positions: BTreeMap<String, u32>,
 }
 
 /// A partition, with what Slurm alone needs to know of it.
@@ -97,7 +99,8 @@ impl Nodes {
         nodes
     }
 
-    /// Where Slurm hides its nodes, each is taken for the mean of the smallest partition that has it.
+    /// Where Slurm hides its nodes, each is taken for the mean of the smallest partition that has
+    /// it.
     pub fn of_partitions(text: &str) -> Self {
         let records = Fields::records(text, "PartitionName");
         let mut partitions =
@@ -116,7 +119,7 @@ impl Nodes {
                 gpus: total.gpus / count,
             };
             for name in names {
-                if !nodes.places.contains_key(&name) {
+                if !nodes.positions.contains_key(&name) {
                     nodes.add(Machine {
                         name,
                         capacity,
@@ -130,18 +133,18 @@ impl Nodes {
     }
 
     fn add(&mut self, machine: Machine) {
-        self.places
+        self.positions
             .insert(machine.name.clone(), self.machines.len() as u32);
         self.machines.push(machine);
     }
 
-    /// The places of the nodes that a list names.
+    /// The indices of the nodes that a list names.
     pub fn named(&self, list: &str) -> Vec<u32> {
         match list {
             "ALL" => (0..self.machines.len() as u32).collect(),
             _ => hostlist::expand(list)
                 .iter()
-                .filter_map(|name| self.places.get(name).copied())
+                .filter_map(|name| self.positions.get(name).copied())
                 .collect(),
         }
     }
@@ -154,7 +157,8 @@ pub fn partition_names(text: &str) -> BTreeSet<String> {
         .collect()
 }
 
-/// The cluster's partitions as they are for everybody. Each is closed until [`Queue::admits`] has been asked.
+/// The cluster's partitions as they are for everybody. Each is closed until [`Queue::admits`] has
+/// been asked.
 pub fn partitions<'a>(
     text: &'a str,
     nodes: &Nodes,
@@ -227,7 +231,8 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Whether it starts jobs of this identity. An account is admitted or denied with all those under it.
+    /// Whether it starts jobs of this identity. An account is admitted or denied with all those
+    /// under it.
     pub fn admits(&self, identity: &Identity, submitter: &Submitter, limits: &Limits<'_>) -> bool {
         let record = &self.record;
         let lets_in = |allow, deny, own: Vec<&str>| {

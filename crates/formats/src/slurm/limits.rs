@@ -20,7 +20,8 @@ const TRES_MINUTES: [(&str, Counted); 3] = [
     ("billing", Counted::CpuMinutes),
     ("gres/gpu", Counted::GpuMinutes),
 ];
-/// The keys of a record's caps on jobs, on resources, and on the minutes that its running jobs have left.
+/// The keys of a record's caps on jobs, on resources, and on the minutes that its running jobs have
+/// left.
 const GROUP_CAPS: [&str; 3] = ["GrpJobs", "GrpTRES", "GrpTRESRunMins"];
 const USER_CAPS: [&str; 3] = ["MaxJobsPU", "MaxTRESPU", "MaxTRESRunMinsPU"];
 const ACCOUNT_CAPS: [&str; 3] = ["MaxJobsPA", "MaxTRESPA", "MaxTRESRunMinsPA"];
@@ -105,7 +106,8 @@ impl<'a> Limits<'a> {
         std::iter::successors(Some(account), parent).take(DEEPEST_ACCOUNT)
     }
 
-    /// Of each limit on one job, Slurm takes the first that is set: the partition's QOS, the job's, the association's.
+    /// The limits on one job. Of each, Slurm takes the first that is set: the partition's QOS, the
+    /// job's, the association's.
     pub fn of_one_job(
         &self,
         identity: &Identity,
@@ -170,16 +172,16 @@ impl<'a> Limits<'a> {
         let mut quotas = Vec::new();
         let mut add =
             |holds: &dyn Fn(&Identity) -> bool, partition: Option<u32>, found: Vec<Quota>| {
-                let places = Vec::from_iter(
+                let indices = Vec::from_iter(
                     (0..)
                         .zip(identities)
                         .filter(|(_, it)| holds(it))
-                        .map(|(place, _)| place),
+                        .map(|(index, _)| index),
                 );
-                let found = found.into_iter().filter(|_| !places.is_empty());
+                let found = found.into_iter().filter(|_| !indices.is_empty());
                 quotas.extend(found.map(|quota| Quota {
                     partition,
-                    associations: places.clone(),
+                    associations: indices.clone(),
                     ..quota
                 }));
             };
@@ -193,14 +195,14 @@ impl<'a> Limits<'a> {
             add(&is_under, None, group_caps(record, load.last_end, load));
         }
         for (&(account, partition), record) in &self.own {
-            let place = (0..)
+            let index = (0..)
                 .zip(queues)
                 .find(|(_, queue)| queue.partition.name == partition)
-                .map(|(place, _)| place);
+                .map(|(index, _)| index);
             let mut found = group_caps(record, load.own_end, load);
             found.extend(caps(record, ["MaxJobs", "", ""], load.own_end, load));
-            if place.is_some() || partition.is_empty() {
-                add(&|it| it.account.as_deref() == Some(account), place, found);
+            if index.is_some() || partition.is_empty() {
+                add(&|it| it.account.as_deref() == Some(account), index, found);
             }
         }
         for (&name, qos) in &self.qos {
@@ -209,7 +211,7 @@ impl<'a> Limits<'a> {
             let partitions = (0..)
                 .zip(queues)
                 .filter(|(_, queue)| queue.qos == name)
-                .map(|(place, _)| Some(place));
+                .map(|(index, _)| Some(index));
             for partition in std::iter::once(None).chain(partitions) {
                 let has_it = |it: &Identity| partition.is_some() || it.qos.as_deref() == Some(name);
                 add(
@@ -266,7 +268,7 @@ impl<'a> Limits<'a> {
     }
 }
 
-/// With what is left of `GrpTRESMins`, which does not come back when jobs end.
+/// The caps on a group, with what is left of `GrpTRESMins`, which does not come back when jobs end.
 fn group_caps(record: &Fields<'_>, free_at: Option<Instant>, load: Load) -> Vec<Quota> {
     let (granted, running) = (
         Fields::tres(record.text("GrpTRESMins")),
@@ -294,8 +296,8 @@ fn group_caps(record: &Fields<'_>, free_at: Option<Instant>, load: Load) -> Vec<
         .collect()
 }
 
-/// The caps of one entry in a QOS's list of users or accounts. One who has run nothing under the QOS has no
-/// entry, but the limits are the same for all. If nobody has, they are in `unused`.
+/// The caps of one entry in a QOS's list of users or accounts. One who has run nothing under the
+/// QOS has no entry, but the limits are the same for all. If nobody has, they are in `unused`.
 fn entry_caps(
     list: &str,
     unused: &str,
@@ -362,7 +364,7 @@ fn quota(name: String, counts: Counted, limit: u64, used: u64, free_at: Option<I
     }
 }
 
-/// Those of a list such as `cpu=8,gres/gpu:a100=1`.
+/// The typed GPUs of a list such as `cpu=8,gres/gpu:a100=1`.
 fn typed_gpus(list: &str) -> impl Iterator<Item = (String, u64)> {
     list.split(',').filter_map(|item| {
         let (kind, count) = item.strip_prefix("gres/gpu:")?.split_once('=')?;

@@ -26,7 +26,7 @@ pub use variables::{
     submitters_variables, tells_size,
 };
 
-/// As whom, and where, an agent submits.
+/// The identity under which an agent submits, and where it does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Submitter {
     pub uid: u32,
@@ -37,7 +37,8 @@ pub struct Submitter {
     pub reservation: Option<String>,
     /// The only partitions that the site's owner allows, if any are named.
     pub partitions: BTreeSet<String>,
-    /// Those that Slurm does not show to the user, as when they are for other groups. Only a job that names one goes there.
+    /// The partitions that Slurm does not show to the user, as when they are for other groups. Only
+    /// a job that names one goes there.
     pub hidden: BTreeSet<String>,
 }
 

@@ -79,7 +79,8 @@ pub struct Rows {
     pub unreadable: usize,
 }
 
-/// The value of `--Format`. `mark` must be letters and digits that no job's name can be expected to hold.
+/// The value of `--Format`. `mark` must be letters and digits that no job's name can be expected to
+/// hold.
 pub fn format(mark: &str) -> String {
     let (last, others) = (FIELDS[FIELDS.len() - 1], &FIELDS[..FIELDS.len() - 1]);
     others
@@ -113,7 +114,7 @@ fn row(values: [&str; FIELDS.len()]) -> Option<Row> {
         FIELDS
             .iter()
             .position(|known| *known == field)
-            .map_or("", |place| values[place])
+            .map_or("", |index| values[index])
     };
     let count = |field| text(field).parse::<u32>().ok().filter(|count| *count > 0);
     let tres = Fields::tres(text("tres-alloc"));

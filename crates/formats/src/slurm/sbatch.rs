@@ -1,5 +1,6 @@
 //! The arguments of `sbatch` for an order, and what its answer means.
 
+use crate::submitted::Wording;
 use feira_core::Span;
 use feira_core::model::engine::Submitted;
 use feira_core::model::order::{Order, PartitionChoice};
@@ -9,11 +10,12 @@ use feira_core::model::trial::TrialVerdict;
 
 use super::hostlist;
 
-/// The batch script. Its arguments are the runner's command line, so no shell reads them as text. Unlike `sh`,
-/// bash hands exported functions on, and with `-p` it runs nothing that the environment names.
+/// The batch script. Its arguments are the runner's command line, so no shell reads them as text.
+/// Unlike `sh`, bash hands exported functions on, and with `-p` it runs nothing that the
+/// environment names.
 pub const SCRIPT: &str = "#!/bin/bash -p\nexec \"$@\"\n";
 
-/// In an error after which the controller may still take the job.
+/// Words in an error after which the controller may still take the job.
 const IN_DOUBT: [&str; 8] = [
     "timed out",
     "unable to contact",
@@ -24,7 +26,7 @@ const IN_DOUBT: [&str; 8] = [
     "unexpected message",
     "unexpected missing socket",
 ];
-/// In an error that passes with time.
+/// Words in an error that passes with time.
 const PASSING: [&str; 7] = [
     "submitjob",
     "maxsubmit",
@@ -45,8 +47,8 @@ const ONLY_A_TRIAL_FAILS: [&str; 3] = [
 /// A trial fails in these words both where a submission would and where it would not.
 const NO_START: &str = "Requested node configuration is not available";
 
-/// The arguments that ask Slurm for an order. Of two that set one thing the later counts, so the job's own go
-/// over the site's. It fails if the job is for another cluster.
+/// The arguments that ask Slurm for an order. Of two that set one thing the later counts, so the
+/// job's own go over the site's. It fails if the job is for another cluster.
 pub fn arguments(
     order: &Order,
     site_arguments: &[String],
@@ -94,7 +96,8 @@ pub fn clusters(arguments: &[String]) -> Option<String> {
     value_of(arguments, "--clusters", Some("-M")).or_else(|| value_of(arguments, "--cluster", None))
 }
 
-/// Whether Slurm is the one to stop an order's task. It counts whole minutes, and knows no task of a batch.
+/// Whether Slurm is the one to stop an order's task. It counts whole minutes, and knows no task of
+/// a batch.
 pub fn enforces_limit(order: &Order) -> bool {
     order.is_one_task()
         && (order.sbatch.is_some() || order.task_limit == order.task_limit.round_up(Span::MINUTE))
@@ -118,7 +121,8 @@ fn time(limit: Span) -> String {
     format!("--time={}", minutes(limit))
 }
 
-/// What a job that brings no options of its own has said. `others` are the arguments that go beside these.
+/// What a job that brings no options of its own has said. `others` are the arguments that go beside
+/// these.
 fn translation(order: &Order, others: &[String]) -> Vec<String> {
     let shape = &order.resources;
     let gres = value_of(others, "--gres", None);
@@ -178,7 +182,8 @@ fn translation(order: &Order, others: &[String]) -> Vec<String> {
     arguments.into_iter().flatten().collect()
 }
 
-/// A job that may run on the agent's cluster is sent to that one alone, where the agent can follow it.
+/// A job that may run on the agent's cluster is sent to that one alone, where the agent can follow
+/// it.
 fn without_clusters(arguments: Vec<String>) -> impl Iterator<Item = String> {
     let mut is_its_value = false;
     arguments.into_iter().filter(move |argument| {
@@ -190,8 +195,8 @@ fn without_clusters(arguments: Vec<String>) -> impl Iterator<Item = String> {
     })
 }
 
-/// The last argument, which keeps a job off the machines that are set aside and off those that its user or the
-/// site has excluded. A machine that the job names or has reserved stays open to it.
+/// The last argument, which keeps a job off the machines that are set aside and off those that its
+/// user or the site has excluded. A machine that the job names or has reserved stays open to it.
 pub fn exclusion(order: &Order, site_arguments: &[String]) -> Option<String> {
     let given = [
         site_arguments,
@@ -220,7 +225,8 @@ pub fn exclusion(order: &Order, site_arguments: &[String]) -> Option<String> {
     can_add.then(|| format!("--exclude={}", lists.trim_start_matches(',')))
 }
 
-/// Reads the answer of `sbatch --parsable`. Only a whole line is an id, since banners hold digits too.
+/// Reads the answer of `sbatch --parsable`. Only a whole line is an id, since banners hold digits
+/// too.
 pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
     let ids = stdout.lines().filter_map(|line| {
         line.trim()
@@ -231,33 +237,26 @@ pub fn outcome(success: bool, stdout: &str, stderr: &str) -> Submitted {
     let id = ids
         .into_iter()
         .rfind(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_digit()));
-    let words = [
+    let noise = &[
         "sbatch: error: ",
         "Batch job submission failed: ",
         "allocation failure: ",
-    ]
-    .iter()
-    .fold(stderr.to_owned(), |words, prefix| words.replace(prefix, ""));
-    let says = |phrases: &[&str]| {
-        phrases
-            .iter()
-            .any(|phrase| words.to_lowercase().contains(phrase))
+    ];
+    let wording = Wording {
+        command: "sbatch",
+        noise,
+        in_doubt: &IN_DOUBT,
+        passing: &PASSING,
     };
-    match id {
-        Some(id) if success => Submitted::Accepted { id: id.to_owned() },
-        _ if success || words.is_empty() => Submitted::Unknown {
-            words: "`sbatch` gave no job id".into(),
-        },
-        _ if says(&IN_DOUBT) => Submitted::Unknown { words },
-        _ if says(&PASSING) => Submitted::NotNow { words },
-        _ => Submitted::Refused { words },
-    }
+    wording.outcome(id, success, stderr)
 }
 
-/// Judges arguments by `test`, which runs `sbatch --test-only` and gives its success and its standard error.
+/// Judges arguments by `test`, which runs `sbatch --test-only` and gives its success and its
+/// standard error.
 ///
-/// That looks at no node outside `--nodelist`, and so fails every job that needs more nodes than it names, although
-/// Slurm runs those. A second test, without the list, tells whether the job is one of them.
+/// That looks at no node outside `--nodelist`, and so fails every job that needs more nodes than it
+/// names, although Slurm runs those. A second test, without the list, tells whether the job is one
+/// of them.
 pub fn try_out(
     arguments: &[String],
     test: impl Fn(&[String]) -> Option<(bool, String)>,
@@ -286,7 +285,8 @@ pub fn try_out(
     }
 }
 
-/// Reads the answer of `sbatch --test-only`, which is on standard error: `Job 7 to start at … in partition short`.
+/// Reads the answer of `sbatch --test-only`, which is on standard error:
+/// `Job 7 to start at … in partition short`.
 fn trial_verdict(success: bool, stderr: &str) -> TrialVerdict {
     if success {
         let partition = stderr

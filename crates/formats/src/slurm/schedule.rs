@@ -118,7 +118,8 @@ impl Listings<'_> {
         }
     }
 
-    /// Puts the partitions in order, narrows each by the limits of the agent's usual identity, and returns those of all.
+    /// Puts the partitions in order, narrows each by the limits of the agent's usual identity, and
+    /// returns those of all.
     fn associations(
         &self,
         queues: &mut [Queue<'_>],
@@ -177,8 +178,8 @@ impl Listings<'_> {
             .collect()
     }
 
-    /// The queue gives only the totals of a job on several nodes. It counts with an even share on each,
-    /// but the last to end on a node takes all of the node's use that no other job explains.
+    /// The queue gives only the totals of a job on several nodes. It counts with an even share on
+    /// each, but the last to end on a node takes all of the node's use that no other job explains.
     fn running(
         &self,
         nodes: &Nodes,
@@ -211,13 +212,13 @@ impl Listings<'_> {
             (machines.len() > 1, until.unwrap_or(Instant::NEVER))
         });
         let mut last_on = BTreeMap::new();
-        for (place, (machines, ..)) in holding.iter().enumerate() {
-            last_on.extend(machines.iter().map(|&machine| (machine, place)));
+        for (index, (machines, ..)) in holding.iter().enumerate() {
+            last_on.extend(machines.iter().map(|&machine| (machine, index)));
         }
 
         let mut unexplained = nodes.allocated.clone();
         let mut running = Vec::new();
-        for (place, (machines, until, total, row)) in holding.into_iter().enumerate() {
+        for (index, (machines, until, total, row)) in holding.into_iter().enumerate() {
             let count = machines.len().max(1) as u32;
             let even = Resources {
                 cpus: total.cpus / count,
@@ -234,7 +235,7 @@ impl Listings<'_> {
                 let resources = match count {
                     1 => total,
                     // Not every cluster tracks the GPUs in use on a node.
-                    _ if last_on[&machine] == place => left.least(total).most(Resources {
+                    _ if last_on[&machine] == index => left.least(total).most(Resources {
                         gpus: even.gpus,
                         ..Resources::default()
                     }),
@@ -268,7 +269,8 @@ impl Listings<'_> {
             .filter(|share| share.resources != Resources::default())
             .collect();
         if !shares.is_empty() {
-            // Unless jobs are hidden, these started after the queue was listed, and the next poll has them.
+            // Unless jobs are hidden, these started after the queue was listed, and the next poll
+            // has them.
             let waiting = self.queue.iter().filter(|row| row.state == "PENDING");
             let longest = waiting
                 .map(|row| row.limit.unwrap_or(Span::DAY))
@@ -321,7 +323,7 @@ impl Listings<'_> {
             let job = Pending {
                 association: association.unwrap_or(0) as u32,
                 shape: row.shape.clone(),
-                partitions: named.map(|(place, _)| place).collect(),
+                partitions: named.map(|(index, _)| index).collect(),
                 limit: row.limit,
                 array_tasks: row.array_tasks.map(|(tasks, _)| tasks),
                 planned,

@@ -76,7 +76,7 @@ fn state(name: &str, reason: &str, start: Option<Instant>) -> EngineState {
     }
 }
 
-/// With Slurm's own word, which a centre's help desk will ask for.
+/// A reason in plain words, with Slurm's own word, which a centre's help desk will ask for.
 fn explained(reason: &str) -> Option<String> {
     let starts = |words: &[&str]| words.iter().any(|word| reason.starts_with(word));
     let meaning = match reason {

@@ -8,14 +8,14 @@ use feira_core::model::request::Memory;
 
 use super::hostlist;
 
-/// These choose the cluster and open it, so a job at a Slurm site has the site's.
+/// The variables that choose the cluster and open it. A job at a Slurm site has the site's.
 const OF_THE_SITE: [&str; 4] = [
     "SLURM_CONF",
     "SLURM_CONF_SERVER",
     "SLURM_CLUSTERS",
     "SLURM_JWT",
 ];
-/// These are the same in every job of a user's.
+/// The variables that are the same in every job of a user's.
 const OF_THE_USER: [&str; 6] = [
     "SLURM_MPI_TYPE",
     "SLURM_ACCOUNT",
@@ -24,7 +24,7 @@ const OF_THE_USER: [&str; 6] = [
     "SLURM_ROOT",
     "SLURM_HOME",
 ];
-/// These tell `srun` how to work, and Slurm itself never sets them for a job.
+/// The variables that tell `srun` how to work. Slurm itself never sets them for a job.
 const OF_SRUN: [&str; 8] = [
     "SLURM_EXACT",
     "SLURM_KILL_BAD_EXIT",
@@ -57,7 +57,8 @@ const SIZES: [&str; 19] = [
     "SLURM_TASKS_PER_NODE",
 ];
 
-/// Whether an agent's variable may come from an enclosing job, or would change what Slurm's programs do.
+/// Whether an agent's variable may come from an enclosing job, or would change what Slurm's
+/// programs do.
 pub fn is_inherited(name: &str) -> bool {
     let starts = [
         "SLURM_",
@@ -78,7 +79,8 @@ pub fn is_of_the_site(name: &str) -> bool {
     OF_THE_SITE.contains(&name)
 }
 
-/// What a job gets of its submitter's variables: all, but for those that describe a job which it was submitted from.
+/// What a job gets of its submitter's variables: all, but for those that describe a job which it
+/// was submitted from.
 pub fn submitters_variables(
     env: &BTreeMap<String, String>,
 ) -> impl Iterator<Item = (&String, &String)> {
@@ -117,14 +119,14 @@ pub fn tells_size(name: &str) -> bool {
     SIZES.contains(&name)
 }
 
-/// Those that Slurm would set for the user's job, and sets otherwise for Feira's runner.
+/// The variables that Slurm would set for the user's job, and sets otherwise for Feira's runner.
 pub fn job_variables(order: &Order, dir: &str) -> Vec<(&'static str, String)> {
     let mut variables = vec![
         ("SLURM_SUBMIT_DIR", dir.to_owned()),
         ("SLURM_JOB_NAME", order.name.clone()),
     ];
     if let Some(array) = &order.array {
-        let index = |place: u64| array.index(place as u32).unwrap_or(0).to_string();
+        let index = |position: u64| array.index(position as u32).unwrap_or(0).to_string();
         variables.extend([
             ("SLURM_ARRAY_JOB_ID", order.job.to_string()),
             ("SLURM_ARRAY_TASK_COUNT", array.count().to_string()),
@@ -146,7 +148,8 @@ pub fn job_variables(order: &Order, dir: &str) -> Vec<(&'static str, String)> {
     variables
 }
 
-/// For a site that has no Slurm to set them, on these hosts. Libraries that find one of these go on to read the others.
+/// The variables of a job's size on these hosts, for a site that has no Slurm to set them.
+/// Libraries that find one of these go on to read the others.
 pub fn size_variables(order: &Order, hosts: &[String]) -> Vec<(&'static str, String)> {
     let (shape, nodes) = (&order.resources, hosts.len().max(1) as u32);
     let tasks_per_node = shape.tasks().div_ceil(nodes);

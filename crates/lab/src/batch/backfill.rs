@@ -30,7 +30,8 @@ pub enum Order {
     Shortest,
     /// Largest expansion factor: the wait so far, over the estimate.
     MostSlowed,
-    /// Each user's CPU-seconds, as the logarithm of what they are worth at time 0, which keeps their order for ever.
+    /// Each user's CPU-seconds, as the logarithm of what they are worth at time 0, which keeps
+    /// their order for ever.
     LeastUsage(BTreeMap<u32, f64>),
 }
 
@@ -57,7 +58,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// False if the job does not fit.
+    /// Starts a job, and says whether it fitted.
     fn start(&mut self, place: usize) -> bool {
         let Some(free) = self.free.checked_sub(self.site.waiting[place].cpus) else {
             return false;
@@ -99,7 +100,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Starts a job if it fits and leaves the reservation alone, which is made when it is first needed.
+    /// Starts a job if it fits and leaves the reservation alone, which is made when it is first
+    /// needed.
     #[inline]
     fn backfill(&mut self, place: usize, first: &Job, reservation: &mut Option<Reservation>) {
         let job = &self.site.waiting[place];
@@ -138,7 +140,8 @@ impl BatchPolicy for Easy {
         let first = (0..waiting.len())
             .take_while(|&place| pass.start(place))
             .count();
-        // A job that could not pass the last time cannot now, unless more has happened than arrivals.
+        // A job that could not pass the last time cannot now, unless more has happened than
+        // arrivals.
         let mut from = (waiting.len() - site.submitted.len()).max(first + 1);
         if first > 0 || !site.is_as_it_was() {
             (self.reservation, from) = (None, first + 1);

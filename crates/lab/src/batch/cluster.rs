@@ -16,12 +16,13 @@ const LATEST_S: i64 = 1 << 52;
 pub struct Cluster<'p> {
     pub cpus: u32,
     free: u32,
-    /// The waiting jobs are those from `head` on, and the last `fresh` of them are new to the policy.
+    /// The waiting jobs are those from `head` on, and the last `fresh` of them are new to the
+    /// policy.
     queue: Vec<Job>,
     head: usize,
     fresh: usize,
     running: BTreeMap<(i64, u32), Held>,
-    /// Each running job's true end, its id, and its place in `holders`.
+    /// Each running job's true end, its id, and its index in `holders`.
     ends: BinaryHeap<Reverse<(i64, u32, u32)>>,
     holders: Vec<Holder>,
     vacant: Vec<u32>,
@@ -83,7 +84,7 @@ impl<'p> Cluster<'p> {
         &self.queue[self.head..]
     }
 
-    /// In no order.
+    /// The jobs that hold CPUs, in no order.
     pub fn holders(&self) -> impl Iterator<Item = &Holder> {
         self.ends
             .iter()
@@ -146,7 +147,8 @@ impl<'p> Cluster<'p> {
         true
     }
 
-    /// Calls the policy if anything has happened. `start` is told of each job that starts, and gives its run time.
+    /// Calls the policy if anything has happened. `start` is told of each job that starts, and
+    /// gives its run time.
     pub fn pass(&mut self, now_s: i64, mut start: impl FnMut(&Job) -> u32) -> Result<(), Error> {
         if self.fresh > 0 || !self.ended.is_empty() || !self.withdrawn.is_empty() {
             self.idle_calls = 0;

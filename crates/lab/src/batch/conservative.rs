@@ -1,4 +1,5 @@
-//! Conservative backfilling: every job gets a reservation when it arrives, which only ever moves forward.
+//! Conservative backfilling: every job gets a reservation when it arrives, which only ever moves
+//! forward.
 
 use super::interface::{BatchPolicy, Decision, Job, Site};
 use crate::Error;
@@ -10,7 +11,8 @@ pub struct Conservative {
     reserved: Vec<(u32, i64)>,
 }
 
-/// The free CPUs from each instant on. The first step is the present, and no two neighbours are alike.
+/// The free CPUs from each instant on. The first step is the present, and no two neighbours are
+/// alike.
 #[derive(Default)]
 struct Profile(Vec<(i64, u32)>);
 
@@ -45,7 +47,7 @@ impl BatchPolicy for Conservative {
             .iter()
             .enumerate()
             .filter(|(_, (_, start_s))| *start_s == site.now_s);
-        due.for_each(|(place, _)| decision.start(place));
+        due.for_each(|(index, _)| decision.start(index));
         self.reserved.retain(|(_, start_s)| *start_s > site.now_s);
         decision.wake_at_s = self.reserved.iter().map(|(_, start_s)| *start_s).min();
         Ok(())
@@ -68,7 +70,8 @@ impl Conservative {
         }
     }
 
-    /// When a job has outrun its estimate the reservations cannot all stand. They are made again in their order.
+    /// When a job has outrun its estimate the reservations cannot all stand. They are made again in
+    /// their order.
     fn plan_anew(&mut self, site: &Site<'_>) {
         self.profile = Profile(vec![(site.now_s, site.cpus)]);
         site.running().for_each(|job| {
@@ -76,10 +79,10 @@ impl Conservative {
                 .add(site.now_s, job.expected_end_s, -i64::from(job.cpus))
         });
         self.reserved.retain(|(id, _)| !site.withdrawn.contains(id));
-        let mut places = Vec::from_iter(0..self.reserved.len());
-        places.sort_by_key(|&place| self.reserved[place].1);
-        for place in places {
-            self.reserved[place].1 = self.profile.book(&site.waiting[place]);
+        let mut indices = Vec::from_iter(0..self.reserved.len());
+        indices.sort_by_key(|&index| self.reserved[index].1);
+        for index in indices {
+            self.reserved[index].1 = self.profile.book(&site.waiting[index]);
         }
     }
 }
@@ -133,9 +136,9 @@ impl Profile {
         self.0[first..end]
             .iter_mut()
             .for_each(|(_, free)| *free = (i64::from(*free) + cpus) as u32);
-        for place in [end, first] {
-            if place > 0 && self.0[place].1 == self.0[place - 1].1 {
-                self.0.remove(place);
+        for index in [end, first] {
+            if index > 0 && self.0[index].1 == self.0[index - 1].1 {
+                self.0.remove(index);
             }
         }
     }

@@ -18,7 +18,7 @@ pub enum Estimate {
     /// It knows the future.
     Exact,
     LastTwo,
-    /// By the broker's own forecast.
+    /// Run times are estimated by the broker's own forecast.
     Learned,
 }
 

@@ -16,7 +16,7 @@ pub trait BatchPolicy {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Job {
-    /// Its place in the workload, from 0.
+    /// The job's index in the workload, from 0.
     pub id: u32,
     /// 0 if unknown.
     pub user: u32,
@@ -56,7 +56,7 @@ pub struct Site<'a> {
     pub now_s: i64,
     pub cpus: u32,
     pub free: u32,
-    /// In the order of arrival.
+    /// The waiting jobs, in the order of arrival.
     pub waiting: &'a [Job],
     /// What has happened since the last call. The new jobs are the last of `waiting`.
     pub submitted: &'a [Job],
@@ -65,7 +65,7 @@ pub struct Site<'a> {
     pub extended: &'a [Running],
     /// Waiting jobs that were taken back.
     pub withdrawn: &'a [u32],
-    /// By expected end and id.
+    /// The running jobs, by expected end and id.
     pub(crate) running: &'a BTreeMap<(i64, u32), Held>,
 }
 
@@ -84,7 +84,7 @@ pub struct Decision {
 }
 
 impl<'a> Site<'a> {
-    /// In the order of their expected ends.
+    /// The running jobs, in the order of their expected ends.
     pub fn running(&self) -> impl Iterator<Item = Running> + use<'a> {
         self.running
             .iter()
@@ -102,7 +102,7 @@ impl<'a> Site<'a> {
 }
 
 impl Decision {
-    /// Starts the job at this place of [`Site::waiting`] now.
+    /// Starts the job at this index of [`Site::waiting`] now.
     pub fn start(&mut self, place: usize) {
         self.places.push(place);
     }

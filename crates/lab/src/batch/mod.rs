@@ -51,7 +51,7 @@ pub struct Figures {
     pub p95_wait_s: f64,
     pub max_wait_s: f64,
     pub mean_bounded_slowdown: f64,
-    /// From the first submit to the last end.
+    /// The share of the CPUs in use, from the first submit to the last end.
     pub utilisation: f64,
     pub makespan_s: i64,
 }
@@ -183,8 +183,8 @@ impl BatchPolicy for Program {
             "submitted": submitted, "ended": ended, "extended": extended, "withdrawn": withdrawn,
         }))?;
         for id in start {
-            let place = site.waiting.iter().position(|job| job.id == id);
-            decision.start(place.ok_or_else(|| {
+            let index = site.waiting.iter().position(|job| job.id == id);
+            decision.start(index.ok_or_else(|| {
                 self.fault(&format!(
                     "started job {id} at {now_s} s, which does not wait"
                 ))

@@ -1,4 +1,5 @@
-//! Times that no plan can beat. They count no transfer, so they hold under either model and with duplicates.
+//! Times that no plan can beat. They count no transfer, so they hold under either model and with
+//! duplicates.
 
 use super::problem::Problem;
 
@@ -7,7 +8,8 @@ const MOST_HEADS: usize = 100;
 /// How many of the longest tasks are counted onto machines one by one, on up to this many machines.
 const MOST_COUNTED: usize = 32;
 
-/// A task that cannot start before `head`, takes at least `cost`, and must end `tail` before the plan does.
+/// A task that cannot start before `head`, takes at least `cost`, and must end `tail` before the
+/// plan does.
 #[derive(Clone, Copy)]
 struct Demand {
     head: f64,
@@ -92,7 +94,8 @@ pub fn tight(problem: &Problem) -> f64 {
     }
 }
 
-/// The least time that must pass on one side of each task, for its relatives on that side and all beyond them.
+/// The least time that must pass on one side of each task, for its relatives on that side and all
+/// beyond them.
 fn leads<'a>(
     relatives: &[Vec<(usize, f64)>],
     order: impl Iterator<Item = &'a usize>,
@@ -121,8 +124,8 @@ fn leads<'a>(
     leads
 }
 
-/// Tasks cannot be split. So the first few of `costs`, which descend, need the time in which the machines can
-/// hold that many of them, were each to take the shortest.
+/// Tasks cannot be split. So the first few of `costs`, which descend, need the time in which the
+/// machines can hold that many of them, were each to take the shortest.
 fn counted(costs: &[f64], speeds: &[f64]) -> f64 {
     let speeds = &speeds[..speeds.len().min(MOST_COUNTED)];
     let needs = (1..=costs.len()).map(|count| {
@@ -137,7 +140,8 @@ fn counted(costs: &[f64], speeds: &[f64]) -> f64 {
     needs.fold(0.0, f64::max)
 }
 
-/// As shares of the quickest, descending. With a table of costs, each machine may be the quickest.
+/// The machines' speeds as shares of the quickest, descending. With a table of costs, each machine
+/// may be the quickest.
 fn speeds(problem: &Problem) -> Vec<f64> {
     let mut speeds = problem
         .speeds

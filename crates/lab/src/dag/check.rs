@@ -1,5 +1,5 @@
-//! The checker of a plan, and its replay with other run times. Both work from the plan's activities alone, and
-//! share nothing with the heuristics.
+//! The checker of a plan, and its replay with other run times. Both work from the plan's activities
+//! alone, and share nothing with the heuristics.
 
 use std::collections::BTreeMap;
 
@@ -27,9 +27,9 @@ struct Past<'p> {
     problem: &'p Problem,
     /// Each task's machines and ends.
     runs: Vec<Vec<(usize, f64)>>,
-    /// The machine and end of each `Send`, by its place in the plan.
+    /// The machine and end of each `Send`, by its index in the plan.
     sent: BTreeMap<usize, (usize, f64)>,
-    /// By parent, task and machine.
+    /// When data arrived, by parent, task and machine.
     received: BTreeMap<(usize, usize, usize), f64>,
 }
 
@@ -44,7 +44,7 @@ impl<'p> Past<'p> {
     }
 
     /// When all that an activity needs is at its machine, and the parent that is last.
-    fn ready(&self, place: usize, activity: &Activity) -> (f64, usize) {
+    fn ready(&self, index: usize, activity: &Activity) -> (f64, usize) {
         let (problem, task, here) = (self.problem, activity.task, activity.machine);
         let made_here = |parent: usize| {
             self.runs[parent]
@@ -78,7 +78,7 @@ impl<'p> Past<'p> {
                 let edge = problem.parents[task]
                     .binary_search_by_key(&parent, |edge| edge.0)
                     .ok();
-                let sent = edge.zip(self.sent.get(&place.wrapping_sub(1)));
+                let sent = edge.zip(self.sent.get(&index.wrapping_sub(1)));
                 (
                     sent.map_or(f64::INFINITY, |(edge, &(from, end))| {
                         end + problem.wire_s(from, here, problem.parents[task][edge].1)
@@ -89,10 +89,10 @@ impl<'p> Past<'p> {
         }
     }
 
-    fn add(&mut self, place: usize, activity: &Activity, end: f64) {
+    fn add(&mut self, index: usize, activity: &Activity, end: f64) {
         match activity.kind {
             Kind::Run => self.runs[activity.task].push((activity.machine, end)),
-            Kind::Send { .. } => _ = self.sent.insert(place, (activity.machine, end)),
+            Kind::Send { .. } => _ = self.sent.insert(index, (activity.machine, end)),
             Kind::Receive { parent } => {
                 _ = self
                     .received
@@ -103,13 +103,14 @@ impl<'p> Past<'p> {
     }
 }
 
-/// Every task runs, for its whole time, after its inputs have arrived; and a machine does one thing at a time.
+/// Every task runs, for its whole time, after its inputs have arrived; and a machine does one thing
+/// at a time.
 pub fn check(problem: &Problem, plan: &Plan) -> Result<(), Error> {
     let fault = |what: String| Err(Error::Policy(format!("the plan fails its check: {what}")));
     let is_before = |one: f64, other: f64| one + 1e-9 * one.max(1.0) < other;
     let (mut past, overheads) = (Past::new(problem), problem.overheads.unwrap_or_default());
-    for (place, activity) in plan.activities.iter().enumerate() {
-        let (name, (ready, parent)) = (problem.name(activity.task), past.ready(place, activity));
+    for (index, activity) in plan.activities.iter().enumerate() {
+        let (name, (ready, parent)) = (problem.name(activity.task), past.ready(index, activity));
         let length = match activity.kind {
             Kind::Run => problem.costs_s(activity.task)[activity.machine],
             Kind::Send { .. } => overheads.send_s,
@@ -125,7 +126,7 @@ pub fn check(problem: &Problem, plan: &Plan) -> Result<(), Error> {
         if is_before(activity.end, activity.start + length) {
             return fault(format!("`{name}` gets less than its {length} s"));
         }
-        past.add(place, activity, activity.end);
+        past.add(index, activity, activity.end);
     }
     if let Some(task) = past.runs.iter().position(Vec::is_empty) {
         return fault(format!("`{}` never runs", problem.name(task)));
@@ -146,8 +147,8 @@ pub fn check(problem: &Problem, plan: &Plan) -> Result<(), Error> {
     Ok(())
 }
 
-/// Runs a plan many times. Each machine keeps its order, and each task's time is multiplied by a log-normal factor
-/// with a mean of 1 and a standard deviation of `noise`.
+/// Runs a plan many times. Each machine keeps its order, and each task's time is multiplied by a
+/// log-normal factor with a mean of 1 and a standard deviation of `noise`.
 pub fn robustness(
     problem: &Problem,
     plan: &Plan,
@@ -164,7 +165,7 @@ pub fn robustness(
     let once = |_| {
         let factors = Vec::from_iter((0..problem.tasks()).map(|_| random.sample::<f64, _>(factor)));
         let (mut past, mut free) = (Past::new(problem), vec![0.0f64; problem.machines]);
-        for &(place, activity) in &activities {
+        for &(index, activity) in &activities {
             let length = (activity.end - activity.start)
                 * if activity.kind == Kind::Run {
                     factors[activity.task]
@@ -172,8 +173,8 @@ pub fn robustness(
                     1.0
                 };
             free[activity.machine] =
-                free[activity.machine].max(past.ready(place, activity).0) + length;
-            past.add(place, activity, free[activity.machine]);
+                free[activity.machine].max(past.ready(index, activity).0) + length;
+            past.add(index, activity, free[activity.machine]);
         }
         free.into_iter().fold(0.0, f64::max)
     };
@@ -191,7 +192,7 @@ pub fn robustness(
     })
 }
 
-/// Each with its place in the plan.
+/// The activities in the order of time, each with its index in the plan.
 fn by_time(plan: &Plan) -> Vec<(usize, &Activity)> {
     let mut activities = Vec::from_iter(plan.activities.iter().enumerate());
     activities.sort_by(|(_, a), (_, b)| a.start.total_cmp(&b.start).then(a.end.total_cmp(&b.end)));

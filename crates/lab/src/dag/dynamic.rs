@@ -1,5 +1,5 @@
-//! Heuristics that weigh every ready task on every machine at each step. Their time grows with the tasks times
-//! the graph's width.
+//! Heuristics that weigh every ready task on every machine at each step. Their time grows with the
+//! tasks times the graph's width.
 
 use super::list::Priority;
 use super::plan::{Builder, Plan};
@@ -10,7 +10,8 @@ use crate::percentile;
 pub enum Rule {
     /// Earliest Task First: the earliest start, and then the longest way to the end.
     Etf,
-    /// Dynamic Level Scheduling: the way to the end, less the start, plus what the machine gains on the median.
+    /// Dynamic Level Scheduling: the way to the end, less the start, plus what the machine gains on
+    /// the median.
     Dls,
     /// The task that can end first, or the one whose earliest end is last.
     MinMin,
@@ -19,7 +20,8 @@ pub enum Rule {
     Sufferage,
 }
 
-/// None if it takes more than `most_effort`. Under LogP the choice allows for overheads, but not for busy senders.
+/// A plan by a rule, or None if it takes more than `most_effort`. Under LogP the choice allows for
+/// overheads, but not for busy senders.
 pub(crate) fn plan(problem: &Problem, rule: Rule, most_effort: u64) -> Option<Plan> {
     let machines = problem.machines;
     let medians = Vec::from_iter(

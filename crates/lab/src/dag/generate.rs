@@ -44,7 +44,8 @@ pub fn generate(shape: &str, size: &str, most_tasks: usize, seed: u64) -> Result
     Ok(graph)
 }
 
-/// As many layers as each has tasks. A task has up to three parents in the two layers before it.
+/// A graph of as many layers as each has tasks. A task has up to three parents in the two layers
+/// before it.
 fn layered(size: usize, random: &mut Random) -> Vec<Vec<usize>> {
     let width = size.isqrt();
     let parents = |task: usize| {

@@ -6,10 +6,10 @@ const BLOCK: usize = 64;
 /// A period of no length still has its place: it is inside no other, and no other spans it.
 #[derive(Clone, Debug, Default)]
 pub struct Lane {
-    /// In order, and none is empty.
+    /// The busy periods in blocks, in order, and none is empty.
     blocks: Vec<Vec<(f64, f64)>>,
-    /// A binary tree of maxima, with its root at 1. Each leaf is at least as long as any gap that ends in its
-    /// block. The first block is always searched, so its leaf is not kept.
+    /// A binary tree of maxima, with its root at 1. Each leaf is at least as long as any gap that
+    /// ends in its block. The first block is always searched, so its leaf is not kept.
     widest: Vec<f64>,
 }
 
@@ -24,28 +24,28 @@ impl Lane {
         if from >= self.end() {
             return from;
         }
-        let (mut place, mut start) = (
+        let (mut index, mut start) = (
             self.blocks.partition_point(|block| last(block).1 <= from),
             from,
         );
         loop {
-            let block = &self.blocks[place];
+            let block = &self.blocks[index];
             for &(busy, free) in &block[block.partition_point(|period| period.1 <= start)..] {
                 if start + length <= busy {
                     return start;
                 }
                 start = free;
             }
-            let Some(next) = self.next_wide(place + 1, length) else {
+            let Some(next) = self.next_wide(index + 1, length) else {
                 return self.end();
             };
-            (place, start) = (next, last(&self.blocks[next - 1]).1);
+            (index, start) = (next, last(&self.blocks[next - 1]).1);
         }
     }
 
     pub fn take(&mut self, period: (f64, f64)) {
-        let place = self.block_of(period);
-        let Some(block) = self.blocks.get_mut(place) else {
+        let index = self.block_of(period);
+        let Some(block) = self.blocks.get_mut(index) else {
             return self.blocks.push(vec![period]);
         };
         let at = if last(block) <= period {
@@ -56,17 +56,17 @@ impl Lane {
         block.insert(at, period);
         if block.len() > BLOCK {
             let later = block.split_off(BLOCK / 2);
-            self.blocks.insert(place + 1, later);
-            self.renew(|leaves| leaves.insert(place + 1, 0.0));
-            self.measure(place + 1);
+            self.blocks.insert(index + 1, later);
+            self.renew(|leaves| leaves.insert(index + 1, 0.0));
+            self.measure(index + 1);
         }
-        self.measure(place);
+        self.measure(index);
     }
 
     /// Frees a period that was taken.
     pub fn give(&mut self, period: (f64, f64)) {
-        let place = self.block_of(period);
-        let block = &mut self.blocks[place];
+        let index = self.block_of(period);
+        let block = &mut self.blocks[index];
         let at = if last(block) == period {
             block.len() - 1
         } else {
@@ -75,11 +75,11 @@ impl Lane {
         block.remove(at);
         let was_last = at == block.len();
         if block.is_empty() {
-            self.blocks.remove(place);
-            self.renew(|leaves| _ = leaves.remove(place));
-            self.measure(place);
+            self.blocks.remove(index);
+            self.renew(|leaves| _ = leaves.remove(index));
+            self.measure(index);
         } else {
-            self.measure(place + usize::from(was_last));
+            self.measure(index + usize::from(was_last));
         }
     }
 
@@ -88,26 +88,26 @@ impl Lane {
             .partition_point(|block| last(block) < period)
     }
 
-    /// The first block from `place` on that may have such a gap.
-    fn next_wide(&self, place: usize, length: f64) -> Option<usize> {
+    /// The first block from `index` on that may have such a gap.
+    fn next_wide(&self, index: usize, length: f64) -> Option<usize> {
         let leaves = self.widest.len() / 2;
-        let mut node = Some(leaves + place).filter(|_| place < self.blocks.len())?;
+        let mut node = Some(leaves + index).filter(|_| index < self.blocks.len())?;
         while self.widest[node] < length {
             node = Some(node >> node.trailing_ones()).filter(|left| *left > 0)? + 1;
         }
         while node < leaves {
             node = 2 * node + usize::from(self.widest[2 * node] < length);
         }
-        Some(node - leaves).filter(|place| *place < self.blocks.len())
+        Some(node - leaves).filter(|index| *index < self.blocks.len())
     }
 
-    fn measure(&mut self, place: usize) {
-        let Some(block) = self.blocks.get(place).filter(|_| place > 0) else {
+    fn measure(&mut self, index: usize) {
+        let Some(block) = self.blocks.get(index).filter(|_| index > 0) else {
             return;
         };
         let gaps = block.windows(2).map(|pair| pair[1].0 - pair[0].1);
-        let mut node = self.widest.len() / 2 + place;
-        self.widest[node] = gaps.fold(block[0].0 - last(&self.blocks[place - 1]).1, |most, gap| {
+        let mut node = self.widest.len() / 2 + index;
+        self.widest[node] = gaps.fold(block[0].0 - last(&self.blocks[index - 1]).1, |most, gap| {
             if gap > most { gap } else { most }
         });
         while node > 1 {

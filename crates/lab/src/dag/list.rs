@@ -91,7 +91,8 @@ fn coarse(value: f64) -> i64 {
     (((value.abs().to_bits() + (1 << 15)) >> 16) as i64) * if value < 0.0 { -1 } else { 1 }
 }
 
-/// All tasks, each after its parents: of those that are ready, the one with the highest values, or else the first.
+/// All tasks, each after its parents: of those that are ready, the one with the highest values, or
+/// else the first.
 pub(crate) fn ranked(problem: &Problem, priorities: &[Vec<f64>]) -> Vec<usize> {
     let mut by_rank = Vec::from_iter(0..problem.tasks());
     priorities
@@ -120,7 +121,8 @@ pub(crate) fn ranked(problem: &Problem, priorities: &[Vec<f64>]) -> Vec<usize> {
     order
 }
 
-/// Gives each task in turn the machine with the least score, which is given task, machine, start and end.
+/// Gives each task in turn the machine with the least score, which is given task, machine, start
+/// and end.
 pub(crate) fn in_turn(
     builder: &mut Builder<'_>,
     order: &[usize],
@@ -149,7 +151,8 @@ pub(crate) fn list(problem: &Problem, priorities: &[Priority], inserts: bool, se
     )
 }
 
-/// Critical Path On a Processor: one longest way runs on the machine that is quickest for all of it.
+/// Critical Path On a Processor: one longest way runs on the machine that is quickest for all of
+/// it.
 pub(crate) fn cpop(problem: &Problem) -> Plan {
     let (through, ranks) = (
         Priority::Path.of_each(problem, 0),
@@ -193,7 +196,8 @@ pub(crate) fn cpop(problem: &Problem) -> Plan {
     )
 }
 
-/// Predict Earliest Finish Time: it looks ahead by a table of the least time from each task's end on each machine.
+/// Predict Earliest Finish Time: it looks ahead by a table of the least time from each task's end
+/// on each machine.
 pub(crate) fn peft(problem: &Problem) -> Plan {
     let machines = problem.machines;
     let mut ahead = vec![0.0f64; problem.tasks() * machines];
@@ -225,7 +229,8 @@ pub(crate) fn peft(problem: &Problem) -> Plan {
     )
 }
 
-/// HEFT, but the parent whose data comes last is run again on the task's own machine for as long as that helps.
+/// HEFT, but the parent whose data comes last is run again on the task's own machine for as long as
+/// that helps.
 pub(crate) fn duplicating(problem: &Problem) -> Plan {
     let mut builder = Builder::new(problem, true);
     for task in ranked(problem, &[Priority::Rank.of_each(problem, 0)]) {

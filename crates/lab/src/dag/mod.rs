@@ -52,10 +52,10 @@ pub const ALGORITHMS: [(&str, Algorithm); 11] = [
 /// What single algorithms can be told.
 #[derive(Clone, Debug)]
 pub struct Tuning {
-    /// Of `list`: the first decides, and the others break ties.
+    /// The priorities of `list`: the first decides, and the others break ties.
     pub priorities: Vec<Priority>,
     pub inserts: bool,
-    /// Of `best`.
+    /// The budget of `best`.
     pub budget: u64,
     pub seed: u64,
     pub patience: Duration,
@@ -90,7 +90,7 @@ fn by_rule(problem: &Problem, rule: Rule) -> Plan {
     dynamic::plan(problem, rule, u64::MAX).unwrap_or_default()
 }
 
-/// By one of [`ALGORITHMS`], or by `exec:COMMAND`. The plan has passed the checker.
+/// Plans by one of [`ALGORITHMS`], or by `exec:COMMAND`. The plan has passed the checker.
 pub fn plan(problem: &Problem, algorithm: &str, tuning: &Tuning) -> Result<Plan, Error> {
     if let Some(mut program) = Program::named(algorithm, tuning.patience)? {
         return plan_with(problem, &mut program);

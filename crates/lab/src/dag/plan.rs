@@ -13,7 +13,7 @@ pub struct Plan {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Activity {
     pub kind: Kind,
-    /// Of a message, the task that needs it.
+    /// The task. For a message, it is the task that needs it.
     pub task: usize,
     pub machine: usize,
     pub start: f64,
@@ -35,7 +35,8 @@ pub(crate) struct Builder<'p> {
     lanes: Vec<Lane>,
     /// Where each task runs, and when it ends there.
     copies: Vec<Vec<(usize, f64)>>,
-    /// How many looks it has taken at a machine or a parent. It stands for time where a budget is needed.
+    /// How many looks it has taken at a machine or a parent. It stands for time where a budget is
+    /// needed.
     pub effort: u64,
 }
 
@@ -53,7 +54,7 @@ impl Plan {
             .filter(|activity| activity.kind == Kind::Run)
     }
 
-    /// By start, and each after its parents.
+    /// The steps, ordered by start, and each after its parents.
     pub(crate) fn steps(&self) -> Vec<Step> {
         let mut runs = Vec::from_iter(self.runs());
         runs.sort_by(|a, b| a.start.total_cmp(&b.start));

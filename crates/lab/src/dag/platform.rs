@@ -21,7 +21,7 @@ pub struct Platform {
     pub speeds: Vec<f64>,
     /// Each task's seconds on each machine, in place of speeds.
     pub costs: BTreeMap<String, Vec<f64>>,
-    /// Of every link that has none of its own, in bytes a second.
+    /// The bandwidth of every link that has none of its own, in bytes a second.
     pub bandwidth: Option<f64>,
     pub latency_s: f64,
     #[serde(rename = "link")]
@@ -33,7 +33,7 @@ pub struct Platform {
     pub gap_s: f64,
 }
 
-/// Both ways between two machines.
+/// A link that goes both ways between two machines.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LinkSettings {
@@ -48,7 +48,7 @@ pub struct LinkSettings {
 pub enum Model {
     /// Latency, and size over bandwidth.
     Latency,
-    /// That, and time of the machines at both ends.
+    /// A message takes that, and time of the machines at both ends.
     LogP,
 }
 
@@ -106,7 +106,7 @@ impl Platform {
         })
     }
 
-    /// And whether they come from speeds.
+    /// Each task's cost on each machine, and whether the costs come from speeds.
     fn costs(&self, graph: &Graph) -> Result<(Vec<f64>, bool), String> {
         let own = graph
             .tasks
@@ -187,7 +187,7 @@ impl Platform {
         };
         let mut links = vec![link(None, self.latency_s)?; machines * machines];
         for (
-            place,
+            index,
             LinkSettings {
                 between: [one, other],
                 bandwidth,
@@ -197,13 +197,13 @@ impl Platform {
         {
             if one.max(other) >= machines {
                 return Err(format!(
-                    "link {place} names machine {}, but they count from 0 to {}",
+                    "link {index} names machine {}, but they count from 0 to {}",
                     one.max(other),
                     machines - 1
                 ));
             }
             let own = link(bandwidth, latency_s.unwrap_or(self.latency_s))
-                .map_err(|cause| format!("link {place}: {cause}"))?;
+                .map_err(|cause| format!("link {index}: {cause}"))?;
             (links[one * machines + other], links[other * machines + one]) = (own, own);
         }
         links

@@ -9,8 +9,9 @@ use crate::program::Program;
 
 /// Decides where each task runs, and in what order the tasks are given their times.
 pub trait GraphPolicy {
-    /// Every task after its parents. One that is named again, on another machine, is duplicated. Each step gets
-    /// the earliest time at which its inputs have arrived and its machine has room, in a gap if one is long enough.
+    /// Every task after its parents. One that is named again, on another machine, is duplicated.
+    /// Each step gets the earliest time at which its inputs have arrived and its machine has room,
+    /// in a gap if one is long enough.
     fn plan(&mut self, problem: &Problem) -> Result<Vec<Step>, Error>;
 }
 
@@ -32,7 +33,7 @@ pub struct Problem {
     pub(crate) costs: Vec<f64>,
     /// Known where the costs come from them.
     pub(crate) speeds: Option<Vec<f64>>,
-    /// Each with the size of what it passes.
+    /// Each task's parents, each with the size of what it passes.
     pub(crate) parents: Vec<Vec<(usize, f64)>>,
     pub(crate) children: Vec<Vec<(usize, f64)>>,
     /// Each task after its parents.
@@ -118,7 +119,7 @@ impl Problem {
         &self.order
     }
 
-    /// Each with the size of what it passes to the task.
+    /// A task's parents, each with the size of what it passes to the task.
     pub fn parents(&self, task: usize) -> &[(usize, f64)] {
         &self.parents[task]
     }
@@ -129,7 +130,8 @@ impl Problem {
         &self.costs[task * self.machines..][..self.machines]
     }
 
-    /// From a task's end on one machine until its data can be used on another, if neither is busy.
+    /// The time from a task's end on one machine until its data can be used on another, if neither
+    /// is busy.
     #[inline]
     pub fn transfer_s(&self, from: usize, to: usize, size: f64) -> f64 {
         if from == to {
@@ -198,7 +200,7 @@ impl Problem {
         lengths
     }
 
-    /// With every edge turned round. A plan for it, read backwards, is one for this.
+    /// The problem with every edge turned round. A plan for it, read backwards, is one for this.
     pub(crate) fn reversed(&self) -> Self {
         let count = self.machines;
         Self {
@@ -206,7 +208,7 @@ impl Problem {
             children: self.parents.clone(),
             order: self.order.iter().rev().copied().collect(),
             links: (0..count * count)
-                .map(|place| self.links[place % count * count + place / count])
+                .map(|index| self.links[index % count * count + index / count])
                 .collect(),
             overheads: self.overheads.map(|held| Overheads {
                 send_s: held.receive_s,

@@ -1,7 +1,8 @@
-//! `best`: a seeded search from the plans of all the other heuristics, with a fixed budget of steps.
+//! `best`: a seeded search from the plans of all the other heuristics, with a fixed budget of
+//! steps.
 //!
-//! It first shakes the order and plans backwards and forwards by turns, which packs plans tightly. It then
-//! anneals the machines of single tasks, which evens out what a greedy choice cannot see.
+//! It first shakes the order and plans backwards and forwards by turns, which packs plans tightly.
+//! It then anneals the machines of single tasks, which evens out what a greedy choice cannot see.
 
 use rand::RngExt;
 
@@ -11,7 +12,7 @@ use super::plan::{Builder, Plan};
 use super::problem::{Problem, Step};
 use crate::{Random, random};
 
-/// In looks at a machine or a parent.
+/// The default budget, in looks at a machine or a parent.
 pub const BUDGET: u64 = 50_000_000;
 
 struct Search<'p> {
@@ -136,7 +137,8 @@ impl Search<'_> {
         let (mut current, mut length) = (self.best.clone(), best);
         let (mut steps, mut critical) = (current.steps(), critical_tasks(problem, &current));
         let heat = crate::mean((0..problem.tasks()).map(|task| problem.least_cost_s(task))) * 0.2;
-        // The steps that the builder holds, each with how many activities and how late an end come before it.
+        // The steps that the builder holds, each with how many activities and how late an end come
+        // before it.
         let mut built: Vec<(Step, usize, f64)> = Vec::new();
         self.builder.undo_to(0);
         while self.builder.effort < until && best > self.bound * (1.0 + 1e-9) {

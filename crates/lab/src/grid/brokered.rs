@@ -1,18 +1,18 @@
-//! The strategy `feira`: the broker's own core, with a simulated agent at each site.
+//! The strategy `feira`: the broker's own core, with the agent's own state machine at each site.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use feira_core::broker::{Broker, Saved, Submission};
+use feira_core::broker::{Broker, Saved};
 use feira_core::market::rules::{Market, Rules};
 use feira_core::model::limits::Limits;
-use feira_core::model::order::{Ending, Outcome, Report};
+use feira_core::model::order::{Outcome, Report};
 use feira_core::model::request::{Request, Shape};
-use feira_core::model::schedule::AgentPolicy;
+use feira_core::quoting::submission::Submission;
 use feira_core::sites::policy::SitePolicy;
 use feira_core::{Account, Credits, Instant, JobId, Span};
 
-use super::agent::Agent;
 use super::interface::GridJob;
+use super::outpost::Outpost;
 use super::scenario::Stage;
 use super::world::{Event, Happening, Strategy, World};
 use crate::Error;
@@ -26,8 +26,7 @@ const LOOKS_EVERY_S: i64 = 600;
 
 pub struct Brokered {
     broker: Broker,
-    agents: Vec<Agent>,
-    agent_policy: AgentPolicy,
+    outposts: Vec<Outpost>,
     /// The broker's open jobs, with their places on the stage.
     open: BTreeMap<JobId, u32>,
     poll_s: i64,
@@ -46,9 +45,13 @@ impl Brokered {
             welcome,
             ..Rules::default()
         };
-        let agents = Vec::from_iter((0..stage.sites.len()).map(Agent::new));
-        for (agent, site) in agents.iter().zip(&stage.sites) {
-            let (owner, start) = (&agent.owner, Instant::default());
+        let poll_s = super::scenario::seconds(stage.scenario.poll);
+        let sites = stage.sites.iter().enumerate();
+        let outposts = Vec::from_iter(
+            sites.map(|(index, site)| Outpost::new(index, site.lends, Span::from_secs(poll_s))),
+        );
+        for (outpost, site) in outposts.iter().zip(&stage.sites) {
+            let (owner, start) = (&outpost.owner, Instant::default());
             broker.add_user(owner, start);
             let policy = SitePolicy {
                 price: Some(site.price),
@@ -56,15 +59,10 @@ impl Brokered {
                 ..SitePolicy::default()
             };
             broker
-                .add_site(&agent.name, owner, owner, policy, start)
+                .add_site(&outpost.agent.site, owner, owner, policy, start)
                 .expect("its name is new and its policy plain");
         }
-        let poll_s = super::scenario::seconds(stage.scenario.poll);
-        let agent_policy = AgentPolicy {
-            max_queued: u32::MAX,
-            poll: Span::from_secs(poll_s),
-            ..AgentPolicy::default()
-        };
+
         let submits = stage
             .jobs
             .iter()
@@ -73,8 +71,7 @@ impl Brokered {
             .map(|job| job.work.submit_s);
         Self {
             broker,
-            agents,
-            agent_policy,
+            outposts,
             open: BTreeMap::new(),
             poll_s,
             polled_s: -1,
@@ -91,7 +88,7 @@ impl Brokered {
     /// Shows the agents what has happened. A site queues its own lost jobs again.
     fn take_events(&mut self, world: &mut World<'_>) {
         for Event { site, job, kind } in std::mem::take(&mut world.events) {
-            if !self.agents[site].witness(world, job, kind) && kind == Happening::Lost {
+            if !self.outposts[site].witness(world, job, kind) && kind == Happening::Lost {
                 world.send(job, site);
             }
         }
@@ -101,28 +98,18 @@ impl Brokered {
         let now = Instant::from_secs(world.now_s);
         self.polled_s = world.now_s;
         self.take_events(world);
-        self.agents
-            .iter()
-            .for_each(|agent| self.broker.handle_same_schedule(&agent.name, now));
-        for agent in &mut self.agents {
-            if agent.has_changed(world) {
-                let (history, schedule) = (agent.take_history(), agent.schedule(world));
-                self.broker.handle_history(&agent.name, &history);
-                let (lends, trusted) = (
-                    world.stage.sites[agent.site].lends,
-                    vec![agent.owner.clone()],
-                );
-                self.broker.handle_schedule(
-                    &agent.name,
-                    AgentPolicy {
-                        lends,
-                        trusted,
-                        ..self.agent_policy.clone()
-                    },
-                    &schedule,
-                    now,
-                );
-            }
+        for outpost in &self.outposts {
+            self.broker.handle_same_schedule(&outpost.agent.site, now);
+        }
+        for outpost in self
+            .outposts
+            .iter_mut()
+            .filter(|outpost| outpost.has_changed(world))
+        {
+            let (history, schedule) = (outpost.take_history(), outpost.schedule(world));
+            let (site, policy) = (&outpost.agent.site, outpost.policy.clone());
+            self.broker.handle_history(site, &history);
+            self.broker.handle_schedule(site, policy, &schedule, now);
         }
         self.report(now);
         self.broker.tick(now);
@@ -140,13 +127,8 @@ impl Brokered {
     }
 
     fn report(&mut self, now: Instant) {
-        for agent in &mut self.agents {
-            for report in std::mem::take(&mut agent.reports) {
-                agent
-                    .in_hand
-                    .retain(|attempt| *attempt != report.attempt || report.ending.is_none());
-                self.broker.handle_report(&agent.name, report, now);
-            }
+        for outpost in &mut self.outposts {
+            outpost.agent.report(&mut self.broker, now);
         }
     }
 
@@ -164,60 +146,36 @@ impl Brokered {
                 world.send(job, world.stage.jobs[job as usize].home);
             }
         }
-        for agent in self
-            .agents
+        let now = Instant::from_secs(world.now_s);
+        for outpost in self
+            .outposts
             .iter_mut()
-            .filter(|agent| changes.orders.contains(&agent.name))
+            .filter(|outpost| changes.orders.contains(&outpost.agent.site))
         {
-            loop {
-                let told = self.broker.handle_call(
-                    &agent.name,
-                    &agent.in_hand,
-                    &BTreeSet::new(),
-                    &BTreeSet::new(),
-                    Instant::from_secs(world.now_s),
-                );
-                told.recall
-                    .iter()
-                    .for_each(|attempt| agent.recall(world, *attempt));
-                let ending = Some(Ending::at(
-                    Instant::from_secs(world.now_s),
-                    Outcome::Lost,
-                    None,
-                ));
-                agent
-                    .reports
-                    .extend(told.missing.into_iter().map(|attempt| Report {
-                        attempt,
-                        ending: ending.clone(),
-                        ..Report::default()
-                    }));
-                if told.start.is_empty() {
-                    break;
-                }
-                told.start
-                    .iter()
-                    .for_each(|order| agent.start(world, self.open[&order.job], order.attempt));
+            for call in outpost.agent.take_orders(&mut self.broker, now) {
+                outpost.obey(call, &self.open, world);
             }
         }
     }
 
-    fn has_a_loss(&self) -> bool {
-        let mut endings = self
-            .agents
+    fn unsent(&self) -> impl Iterator<Item = &Report> {
+        self.outposts
             .iter()
-            .flat_map(|agent| &agent.reports)
-            .filter_map(|report| report.ending.as_ref());
+            .flat_map(|outpost| outpost.agent.unsent())
+    }
+
+    fn has_a_loss(&self) -> bool {
+        let mut endings = self.unsent().filter_map(|report| report.ending.as_ref());
         endings.any(|ending| ending.outcome == Outcome::Lost)
     }
 
     pub fn balances(&self) -> Vec<Credits> {
-        self.agents
+        self.outposts
             .iter()
-            .map(|agent| {
+            .map(|outpost| {
                 self.broker
-                    .ledger
-                    .balance(&agent.owner)
+                    .ledger()
+                    .balance(&outpost.owner)
                     .unwrap_or_default()
                     .available
             })
@@ -233,31 +191,26 @@ impl Strategy for Brokered {
         }
         self.submits.pop();
         // A request for orders is always open, so a site is not silent between its polls.
-        for agent in self.agents.iter().filter(|_| self.poll_s > 0) {
-            self.broker.handle_call(
-                &agent.name,
-                &agent.in_hand,
-                &agent.in_hand,
-                &agent.in_hand,
-                now,
-            );
+        for outpost in self.outposts.iter().filter(|_| self.poll_s > 0) {
+            outpost.agent.stay_in_touch(&mut self.broker, now);
         }
         let user: Account = match world.stage.scenario.grant {
-            Some(_) => self.agents[job.home].owner.clone(),
+            Some(_) => self.outposts[job.home].owner.clone(),
             None => format!("user{}.{}", job.home, job.user)
                 .parse()
                 .expect("it is a plain name"),
         };
         let available = self
             .broker
-            .ledger
+            .ledger()
             .balance(&user)
             .map(|balance| balance.available)
             .unwrap_or_else(|_| {
                 self.broker.add_user(&user, now);
                 GRANT
             });
-        // In an auction a user bids a tenth of what they have, and at most three times their own site's price.
+        // In an auction a user bids a tenth of what they have, and at most three times their own
+        // site's price.
         let at_home = world.stage.sites[job.home]
             .price
             .scaled(job.cpus.into(), 1)
@@ -291,7 +244,7 @@ impl Strategy for Brokered {
             Ok(id) => {
                 let (outcome, promise) = (
                     &mut world.outcomes[job.id as usize],
-                    self.broker.job(id).and_then(|job| job.promise.as_ref()),
+                    self.broker.job(id).and_then(|job| job.promise()),
                 );
                 (outcome.promised, outcome.confidence) =
                     (promise.is_some(), promise.map(|promise| promise.confidence));
@@ -305,8 +258,9 @@ impl Strategy for Brokered {
 
     fn observe(&mut self, world: &mut World<'_>) {
         self.take_events(world);
-        // An agent sees a start or an end in the runner's files at once, but a loss only when it polls.
-        if !self.has_a_loss() && self.agents.iter().any(|agent| !agent.reports.is_empty()) {
+        // An agent sees a start or an end in the runner's files at once, but a loss only when it
+        // polls.
+        if !self.has_a_loss() && self.unsent().next().is_some() {
             self.report(Instant::from_secs(world.now_s));
             self.obey(world);
         }
@@ -315,15 +269,19 @@ impl Strategy for Brokered {
         }
     }
 
-    /// Only those polls are simulated that can change something: the last before a submit, the next after an
-    /// attempt came to nothing, and one now and then while a job waits.
+    /// Only those polls are simulated that can change something: the last before a submit, the next
+    /// after an attempt came to nothing, and one now and then while a job waits.
     fn wake_at(&self, world: &World<'_>) -> Option<i64> {
         let (step, from) = (
             self.poll_s.max(1),
             world.now_s.max(self.polled_s + i64::from(self.poll_s > 0)),
         );
-        // With nothing running no news will come, but a job may await its window. One that never starts fails the check.
-        let may_change = self.agents.iter().any(|agent| agent.has_changed(world))
+        // With nothing running no news will come, but a job may await its window. One that never
+        // starts fails the check.
+        let may_change = self
+            .outposts
+            .iter()
+            .any(|outpost| outpost.has_changed(world))
             || world.is_idle() && world.now_s < self.last_deadline_s + Span::DAY.secs();
         let looks_at = (may_change && self.broker.has_waiting_jobs())
             .then(|| from.max(self.polled_s + LOOKS_EVERY_S));

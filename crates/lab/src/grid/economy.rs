@@ -1,4 +1,5 @@
-//! Members who lend their sites against members who only take, under each way of pricing and with no credits.
+//! Members who lend their sites against members who only take, under each way of pricing and with
+//! no credits.
 
 use feira_core::Credits;
 use feira_core::market::rules::Market;
@@ -50,8 +51,8 @@ pub fn members(count: usize, cpus: u32, workload: Synthetic) -> Scenario {
     }
 }
 
-/// Every job goes through the broker. Each model runs twice, and the second time lenders and takers change places,
-/// so that both kinds have the very same sites and jobs.
+/// Every job goes through the broker. Each model runs twice, and the second time lenders and takers
+/// change places, so that both kinds have the very same sites and jobs.
 pub fn study(
     scenario: &Scenario,
     traces: &[Option<Workload>],
@@ -63,7 +64,8 @@ pub fn study(
     let models = MODELS
         .par_iter()
         .map(|&(model, market, pricing, has_prices)| {
-            // Of takers and of lenders: each job's lateness, wait and place, and each member's credits.
+            // Of takers and of lenders: each job's lateness, wait and place, and each member's
+            // credits.
             let mut kinds = [const { (Vec::new(), Vec::new()) }; 2];
             for round in 0..2 {
                 let mut scenario = Scenario {
@@ -72,8 +74,8 @@ pub fn study(
                     grant: scenario.grant.or(Some(Amount(GRANT))),
                     ..scenario.clone()
                 };
-                for (place, site) in scenario.sites.iter_mut().enumerate() {
-                    site.lends = Some((place + round) % 2 == 1);
+                for (index, site) in scenario.sites.iter_mut().enumerate() {
+                    site.lends = Some((index + round) % 2 == 1);
                     (site.pricing, site.price) = (
                         pricing,
                         if has_prices {
@@ -92,10 +94,8 @@ pub fn study(
                         .0
                         .push([in_time, outcome.wait_s(job), abroad]);
                 }
-                for (place, credits) in broker.balances().into_iter().enumerate() {
-                    kinds[(place + round) % 2]
-                        .1
-                        .push(credits.millionths() as f64 / 1e6);
+                for (index, credits) in broker.balances().into_iter().enumerate() {
+                    kinds[(index + round) % 2].1.push(credits.as_f64());
                 }
             }
             Ok(

@@ -1,9 +1,10 @@
-//! Several sites, each with its own workload and policy, and a strategy that places the grid jobs among them.
+//! Several sites, each with its own workload and policy, and a strategy that places the grid jobs
+//! among them.
 
-mod agent;
 mod brokered;
 pub mod economy;
 pub(crate) mod interface;
+mod outpost;
 mod scenario;
 mod world;
 
@@ -39,11 +40,11 @@ pub struct Figures {
     pub in_time: f64,
     pub mean_wait_s: f64,
     pub promised: f64,
-    /// Of the promises, if any were made.
+    /// The share of the promises that were kept, if any were made.
     pub kept: Option<f64>,
     pub moved: usize,
     pub cost: Credits,
-    /// Of the jobs that went straight to their own sites.
+    /// The mean wait of the jobs that went straight to their own sites.
     pub own_mean_wait_s: f64,
     pub sites: Vec<SiteFigures>,
     pub calibration: Vec<Calibration>,
@@ -53,7 +54,7 @@ pub struct Figures {
 pub struct SiteFigures {
     pub name: String,
     pub cpus: u32,
-    /// Those that ran there.
+    /// The number of the grid's jobs that ran there.
     pub grid_jobs: usize,
     pub own_mean_wait_s: f64,
     pub utilisation: f64,
@@ -104,8 +105,8 @@ impl Figures {
             .filter_map(|outcome| outcome.end_s)
             .max()
             .unwrap_or(1) as f64;
-        let sites = stage.sites.iter().enumerate().map(|(place, site)| {
-            let is_here = |(_, outcome): &&Fate<'_>| outcome.site == place;
+        let sites = stage.sites.iter().enumerate().map(|(index, site)| {
+            let is_here = |(_, outcome): &&Fate<'_>| outcome.site == index;
             let work = grid
                 .iter()
                 .chain(&own)

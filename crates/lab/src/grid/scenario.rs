@@ -30,7 +30,8 @@ pub struct Scenario {
     pub poll: Length,
     pub prefer: Preference,
     pub market: Market,
-    /// With it, each site is one member of the market, who starts with so many credits and pays for its jobs.
+    /// The credits that each site starts with. With a grant, each site is one member of the market,
+    /// who pays for its jobs.
     pub grant: Option<Amount>,
     pub site_policy: String,
     #[serde(rename = "site")]
@@ -69,7 +70,7 @@ pub struct Outage {
 pub struct Stage {
     pub scenario: Scenario,
     pub sites: Vec<StagedSite>,
-    /// In the order of submit time. A job's id is its place here.
+    /// The jobs, in the order of submit time. A job's id is its index here.
     pub jobs: Vec<Entry>,
     pub seed: u64,
 }
@@ -112,7 +113,7 @@ impl Default for Scenario {
 }
 
 impl Scenario {
-    /// Its traces are found from the file's directory.
+    /// Reads a scenario. Its traces are found from the file's directory.
     pub fn read(path: &Path, sources: &mut Sources) -> Result<Self, Error> {
         let mut scenario: Self = sources.settings(path)?;
         for trace in scenario
@@ -129,7 +130,7 @@ impl Scenario {
         self.stage_with(&self.traces(sources)?, seed)
     }
 
-    /// Of each site that has one.
+    /// The trace of each site that has one.
     pub fn traces(&self, sources: &mut Sources) -> Result<Vec<Option<Workload>>, Error> {
         let read = |site: &SiteSettings| {
             site.trace
@@ -149,15 +150,15 @@ impl Scenario {
         }
         let mut dice = random(seed);
         let each = self.sites.iter().zip(traces).enumerate();
-        let sites = each.map(|(place, (site, trace))| {
-            site.staged(place, trace.as_ref(), &self.site_policy, dice.random())
+        let sites = each.map(|(index, (site, trace))| {
+            site.staged(index, trace.as_ref(), &self.site_policy, dice.random())
         });
         let mut sites: Vec<StagedSite> = sites.collect::<Result<_, _>>()?;
         let names = Vec::from_iter(sites.iter().map(|site| &site.workload.name));
         if let Some((_, name)) = names
             .iter()
             .enumerate()
-            .find(|(place, name)| names[..*place].contains(name))
+            .find(|(index, name)| names[..*index].contains(name))
         {
             return Err(Error::Input(format!(
                 "two sites are named `{name}`; a scenario can give each a `name`"
@@ -196,7 +197,7 @@ impl Scenario {
 impl SiteSettings {
     fn staged(
         &self,
-        place: usize,
+        index: usize,
         trace: Option<&Workload>,
         policy: &str,
         seed: u64,
@@ -205,7 +206,7 @@ impl SiteSettings {
             .name
             .clone()
             .or(trace.map(|trace| trace.name.clone()))
-            .unwrap_or(format!("site{}", place + 1));
+            .unwrap_or(format!("site{}", index + 1));
         let fault = |cause: &str| Err(Error::Input(format!("site `{name}` {cause}")));
         let speed = self.speed.unwrap_or(1.0);
         if !(0.001..=1000.0).contains(&speed) {

@@ -21,7 +21,7 @@ pub struct World<'s> {
     runs: Vec<Vec<Run>>,
 }
 
-/// Of a job's last stay at a site.
+/// The outcome of a job's last stay at a site.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Outcome {
     pub site: usize,
@@ -51,7 +51,7 @@ pub(crate) enum Happening {
     Started,
     Ended,
     Withdrawn,
-    /// To an outage.
+    /// The job was lost to an outage.
     Lost,
 }
 
@@ -59,7 +59,8 @@ pub(crate) enum Happening {
 pub trait Strategy {
     fn submit(&mut self, world: &mut World<'_>, job: GridJob) -> Result<(), Error>;
 
-    /// Called after the sites' passes. It takes the events, and finds a place for each job that was lost.
+    /// Called after the sites' passes. It takes the events, and finds a place for each job that was
+    /// lost.
     fn observe(&mut self, world: &mut World<'_>);
 
     /// When it wants to look, though nothing may happen then.

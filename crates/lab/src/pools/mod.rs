@@ -29,21 +29,23 @@ pub struct Figures {
     pub lost_cpu_hours: f64,
     pub mean_turnaround_s: f64,
     pub p95_turnaround_s: f64,
-    /// The shares of all work and all earnings that went to the quarter of the machines with the least power.
+    /// The shares of all work and all earnings that went to the quarter of the machines with the
+    /// least power.
     pub weakest_quarter_work: f64,
     pub weakest_quarter_earnings: f64,
-    /// Of the machines' earnings: 0 if all earn the same, and near 1 if one earns everything.
+    /// The Gini coefficient of the machines' earnings: 0 if all earn the same, and near 1 if one
+    /// earns everything.
     pub gini: f64,
     /// How many machines earned anything.
     pub earners: usize,
     #[serde(skip)]
-    pub machines: Vec<Takings>,
+    pub machines: Vec<MachineTotals>,
 }
 
 /// What one machine got.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Takings {
-    /// Of the jobs that it completed, as a fast machine would have needed them.
+pub struct MachineTotals {
+    /// The CPU-hours of the jobs that it completed, as a fast machine would have needed them.
     pub cpu_hours: f64,
     pub credits: f64,
     pub evictions: u64,

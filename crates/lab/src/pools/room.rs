@@ -1,46 +1,49 @@
-//! The broker's own core, with a simulated agent on each workstation.
+//! The broker's own core, with the agent's own state machine on each workstation.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use feira_core::broker::{Broker, Submission};
+use feira_core::broker::Broker;
 use feira_core::market::rules::Rules;
-use feira_core::model::monitor::{Observation, Presence, Reading, Usage};
-use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
+use feira_core::model::monitor::{Observation, Presence, Reading};
+use feira_core::model::order::{Ending, Order, Outcome, TaskResult};
 use feira_core::model::request::{Request, Shape};
 use feira_core::model::schedule::AgentPolicy;
 use feira_core::predict::signature::IDLE_BELOW;
+use feira_core::quoting::submission::Submission;
 use feira_core::sites::placement::Placement;
-use feira_core::{Account, AttemptId, Instant, JobId, SiteName, Span};
+use feira_core::{Account, AttemptId, Instant, JobId, Span};
 
-use super::Takings;
+use super::MachineTotals;
 use super::stage::{STEP, Stage, Workstation};
+use crate::agent::{EngineCall, Fate, SimulatedAgent};
 use crate::{Error, lenders};
 
 /// How long a job stands still for the owner before it leaves.
 const PATIENCE: Span = Span::from_secs(600);
 
 pub(super) struct Record {
-    /// Of each job that was completed.
+    /// The end of each job that was completed.
     pub ends: Vec<Option<Instant>>,
-    pub machines: Vec<Takings>,
+    pub machines: Vec<MachineTotals>,
     pub lost_cpu_hours: f64,
 }
 
 struct Room<'a> {
     stage: &'a Stage,
     broker: Broker,
-    agents: Vec<Agent<'a>>,
+    hosts: Vec<Host<'a>>,
     user: Account,
     /// The broker's jobs, with their places on the stage.
-    places: BTreeMap<JobId, usize>,
+    positions: BTreeMap<JobId, usize>,
     record: Record,
 }
 
-struct Agent<'a> {
+/// One workstation, with its agent and what runs on it.
+struct Host<'a> {
     machine: &'a Workstation,
-    site: SiteName,
+    agent: SimulatedAgent,
     owner: Account,
-    /// The owner's. While it is unknown, the machine is off.
+    /// The owner's load. While it is unknown, the machine is off.
     load: Option<f64>,
     runs: BTreeMap<AttemptId, Run>,
 }
@@ -49,8 +52,8 @@ struct Run {
     job: usize,
     started_at: Instant,
     length: Span,
-    /// When the owner came back or the machine went off, and which it was. A trace's hours are too coarse to
-    /// show an owner who leaves again within `PATIENCE`, so no run goes on after this.
+    /// When the owner came back or the machine went off, and which it was. A trace's hours are too
+    /// coarse to show an owner who leaves again within `PATIENCE`, so no run goes on after this.
     stopped: Option<(Instant, Outcome)>,
 }
 
@@ -72,14 +75,14 @@ pub(super) fn run(stage: &Stage, placement: Placement) -> Result<Record, Error> 
         room.broker.take_changes();
         now = now + if now < stage.opens { Span::HOUR } else { STEP };
     }
-    for (agent, takings) in room.agents.iter().zip(&mut room.record.machines) {
+    for (host, totals) in room.hosts.iter().zip(&mut room.record.machines) {
         let earned = room
             .broker
-            .ledger
-            .balance(&agent.owner)
+            .ledger()
+            .balance(&host.owner)
             .unwrap_or_default()
             .available;
-        takings.credits = earned.millionths() as f64 / 1e6;
+        totals.credits = earned.as_f64();
     }
     Ok(room.record)
 }
@@ -103,17 +106,24 @@ impl<'a> Room<'a> {
             max_queued: u32::MAX,
             ..AgentPolicy::default()
         };
-        let agents = Vec::from_iter(stage.machines.iter().enumerate().map(|(place, machine)| {
-            let (site, owner) = lenders::add(&mut broker, place, machine.cpus, &agent_policy, now);
-            Agent {
-                machine,
-                site,
-                owner,
-                load: None,
-                runs: BTreeMap::new(),
-            }
-        }));
-        let machines = vec![Takings::default(); agents.len()];
+        let hosts = Vec::from_iter(
+            stage
+                .machines
+                .iter()
+                .enumerate()
+                .map(|(position, machine)| {
+                    let (site, owner) =
+                        lenders::add(&mut broker, position, machine.cpus, &agent_policy, now);
+                    Host {
+                        machine,
+                        agent: SimulatedAgent::new(site, agent_policy.clone()),
+                        owner,
+                        load: None,
+                        runs: BTreeMap::new(),
+                    }
+                }),
+        );
+        let machines = vec![MachineTotals::default(); hosts.len()];
         let record = Record {
             ends: vec![None; stage.jobs.len()],
             machines,
@@ -122,23 +132,23 @@ impl<'a> Room<'a> {
         Self {
             stage,
             broker,
-            agents,
+            hosts,
             user,
-            places: BTreeMap::new(),
+            positions: BTreeMap::new(),
             record,
         }
     }
 
     fn read_machines(&mut self, now: Instant) {
-        for agent in &mut self.agents {
-            agent.load = agent.machine.load_at(now);
-            if !agent.is_idle() {
-                let outcome = if agent.load.is_some() {
+        for host in &mut self.hosts {
+            host.load = host.machine.load_at(now);
+            if !host.is_idle() {
+                let outcome = if host.load.is_some() {
                     Outcome::Evicted
                 } else {
                     Outcome::Lost
                 };
-                for run in agent
+                for run in host
                     .runs
                     .values_mut()
                     .filter(|run| run.started_at + run.length > now)
@@ -146,57 +156,60 @@ impl<'a> Room<'a> {
                     run.stopped.get_or_insert((now, outcome));
                 }
             }
-            if agent.load.is_some() {
-                let owner = (!agent.is_idle()).then_some(Presence::Cpu);
+            if host.load.is_some() {
+                let owner = (!host.is_idle()).then_some(Presence::Cpu);
                 let seen = Observation {
-                    name: agent.site.to_string(),
-                    hardware: agent.machine.hardware,
-                    speed: Some(agent.machine.speed),
+                    name: host.agent.site.to_string(),
+                    hardware: host.machine.hardware,
+                    speed: Some(host.machine.speed),
                     reading: Reading {
-                        owner_cpu: agent.load,
+                        owner_cpu: host.load,
                         owner,
                         ..Reading::default()
                     },
                     ..Observation::default()
                 };
-                self.broker.handle_readings(&agent.site, &[seen], now);
+                self.broker.handle_readings(&host.agent.site, &[seen], now);
             }
         }
     }
 
     /// Each agent whose machine is on says that it is there, and what has become of its attempts.
     fn report(&mut self, now: Instant) {
-        for agent in self.agents.iter().filter(|agent| agent.load.is_some()) {
-            self.broker.handle_same_schedule(&agent.site, now);
+        for host in self.hosts.iter().filter(|host| host.load.is_some()) {
+            self.broker.handle_same_schedule(&host.agent.site, now);
         }
-        let each = self.agents.iter_mut().zip(&mut self.record.machines);
-        for (agent, takings) in each.filter(|(agent, _)| agent.load.is_some()) {
-            agent.runs.retain(|attempt, run| {
-                let Some(report) = run.report(*attempt, now) else {
+        let each = self.hosts.iter_mut().zip(&mut self.record.machines);
+        for (host, totals) in each.filter(|(host, _)| host.load.is_some()) {
+            host.runs.retain(|attempt, run| {
+                let Some(fate) = run.fate(now) else {
                     return true;
                 };
-                let (job, ending) = (self.stage.jobs[run.job], report.ending.clone());
+                let job = self.stage.jobs[run.job];
                 let cpu_hours = |time: Span| f64::from(job.cpus) * time.secs_f64() / 3600.0;
-                match (&ending, run.stopped) {
-                    (Some(Ending { at, .. }), None) if self.record.ends[run.job].is_none() => {
-                        self.record.ends[run.job] = Some(*at);
-                        takings.cpu_hours += cpu_hours(job.run_time);
+                match (&fate, run.stopped) {
+                    (Fate::Ended(_, ending), None) if self.record.ends[run.job].is_none() => {
+                        self.record.ends[run.job] = Some(ending.at);
+                        totals.cpu_hours += cpu_hours(job.run_time);
                     }
-                    (Some(_), Some((since, Outcome::Evicted))) => {
-                        takings.evictions += 1;
+                    (Fate::Ended(..), Some((since, Outcome::Evicted))) => {
+                        totals.evictions += 1;
                         self.record.lost_cpu_hours += cpu_hours(since - run.started_at);
                     }
                     _ => {}
                 }
-                self.broker.handle_report(&agent.site, report, now);
-                ending.is_none()
+
+                let goes_on = matches!(fate, Fate::Paused(_));
+                host.agent.witness(*attempt, fate, now);
+                host.agent.report(&mut self.broker, now);
+                goes_on
             });
         }
         self.broker.tick(now);
     }
 
-    fn submit(&mut self, place: usize, now: Instant) -> Result<(), Error> {
-        let job = self.stage.jobs[place];
+    fn submit(&mut self, position: usize, now: Instant) -> Result<(), Error> {
+        let job = self.stage.jobs[position];
         let resources = Shape {
             cpus: Some(job.cpus),
             ..Shape::default()
@@ -216,37 +229,28 @@ impl<'a> Room<'a> {
             .broker
             .submit(submission, now)
             .map_err(|why| Error::Policy(format!("the broker refused a job: {why:?}")))?;
-        self.places.insert(id, place);
+        self.positions.insert(id, position);
         Ok(())
     }
 
     /// Starts what the broker has ordered, and checks that it could.
     fn obey(&mut self, now: Instant) -> Result<(), Error> {
-        let none = BTreeSet::new();
-        for agent in self.agents.iter_mut().filter(|agent| agent.load.is_some()) {
+        for host in self.hosts.iter_mut().filter(|host| host.load.is_some()) {
             loop {
-                let told = self.broker.handle_call(
-                    &agent.site,
-                    &agent.runs.keys().copied().collect(),
-                    &none,
-                    &none,
-                    now,
-                );
-                // The broker gave these up while the machine was off.
-                agent
-                    .runs
-                    .retain(|attempt, _| !told.cancel.contains(attempt));
-                if told.start.is_empty() {
+                let calls = host.agent.take_orders(&mut self.broker, now);
+                if calls.is_empty() {
                     break;
                 }
-                for order in &told.start {
-                    agent.start(order, self.places[&order.job], self.stage, now)?;
-                    let report = Report {
-                        attempt: order.attempt,
-                        started_at: Some(now),
-                        ..Report::default()
-                    };
-                    self.broker.handle_report(&agent.site, report, now);
+                for call in calls {
+                    match call {
+                        // The broker gave it up while the machine was off.
+                        EngineCall::Cancel(attempt) => _ = host.runs.remove(&attempt),
+                        EngineCall::Submit(order) => {
+                            host.start(&order, self.positions[&order.job], self.stage, now)?;
+                            host.agent.witness(order.attempt, Fate::Started(now), now);
+                        }
+                    }
+                    host.agent.report(&mut self.broker, now);
                 }
             }
         }
@@ -254,7 +258,7 @@ impl<'a> Room<'a> {
     }
 }
 
-impl Agent<'_> {
+impl Host<'_> {
     fn is_idle(&self) -> bool {
         self.load.is_some_and(|load| load < IDLE_BELOW)
     }
@@ -299,34 +303,23 @@ impl Agent<'_> {
 }
 
 impl Run {
-    /// None if there is no news.
-    fn report(&self, attempt: AttemptId, now: Instant) -> Option<Report> {
-        let report = Report {
-            attempt,
-            ..Report::default()
-        };
+    /// What has become of the run, or None if there is no news.
+    fn fate(&self, now: Instant) -> Option<Fate> {
         let end = self.started_at + self.length;
-        match self.stopped {
-            Some((since, Outcome::Evicted)) if now < since + PATIENCE => Some(Report {
-                usage: Some(Usage {
-                    paused_at: Some(since),
-                    ..Usage::default()
-                }),
-                ..report
-            }),
-            Some((_, outcome)) => Some(Report {
-                ending: Some(Ending::at(now, outcome, None)),
-                ..report
-            }),
-            None => (end <= now).then(|| Report {
-                results: vec![TaskResult {
-                    exit_code: 0,
-                    timed_out: false,
-                    used: self.length,
-                }],
-                ending: Some(Ending::at(end, Outcome::Finished, None)),
-                ..report
-            }),
-        }
+        let success = TaskResult {
+            exit_code: 0,
+            timed_out: false,
+            used: self.length,
+            ..TaskResult::default()
+        };
+        Some(match self.stopped {
+            Some((since, Outcome::Evicted)) if now < since + PATIENCE => Fate::Paused(since),
+            Some((_, Outcome::Lost)) => Fate::Lost,
+            Some((_, outcome)) => Fate::Ended(Vec::new(), Ending::at(now, outcome, None)),
+            None if end <= now => {
+                Fate::Ended(vec![success], Ending::at(end, Outcome::Finished, None))
+            }
+            None => return None,
+        })
     }
 }

@@ -24,16 +24,16 @@ const MOST_JOBS: usize = 1_000_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Design {
-    /// Of a larger inventory, this many are drawn.
+    /// How many machines are drawn from a larger inventory.
     pub machines: usize,
-    /// For so long jobs arrive.
+    /// The number of days in which jobs arrive.
     pub days: u32,
     /// The share of all CPUs that the jobs need in that time.
     pub demand: f64,
 }
 
 pub struct Stage {
-    /// From the least power to the most.
+    /// The machines, from the least power to the most.
     pub machines: Vec<Workstation>,
     pub jobs: Vec<Job>,
     /// The broker watches the machines from `start`, and jobs arrive from `opens`.
@@ -47,9 +47,9 @@ pub struct Workstation {
     pub power: f64,
     pub cpus: u32,
     pub(super) hardware: Hardware,
-    /// As a share of the speed for which run times are given.
+    /// The speed, as a share of the speed for which run times are given.
     pub(super) speed: f64,
-    /// Its owner's, for each hour that is known.
+    /// The owner's load, for each hour that is known.
     loads: Vec<(Instant, f64)>,
 }
 
@@ -57,7 +57,7 @@ pub struct Workstation {
 pub struct Job {
     pub submit: Instant,
     pub cpus: u32,
-    /// On a fast machine, as is the limit.
+    /// The run time on a fast machine, as is the limit.
     pub run_time: Span,
     pub limit: Span,
 }
@@ -119,11 +119,11 @@ impl Stage {
 
 impl Workstation {
     pub(super) fn load_at(&self, now: Instant) -> Option<f64> {
-        let place = self
+        let index = self
             .loads
             .binary_search_by_key(&now.round_down(Span::HOUR), |(hour, _)| *hour)
             .ok()?;
-        Some(self.loads[place].1)
+        Some(self.loads[index].1)
     }
 }
 
@@ -141,7 +141,7 @@ fn machines(
     drawn.shuffle(random);
     drawn.truncate(most);
     hosts.shuffle(random);
-    let fleet = Vec::from_iter(drawn.iter().map(|place| inventory.fleet[*place]));
+    let fleet = Vec::from_iter(drawn.iter().map(|index| inventory.fleet[*index]));
     let clock = |hardware: &Hardware| hardware.ghz.filter(|ghz| *ghz > 0.0);
     // A user states times for the machines that the broker counts as fast.
     let mut clocks = Vec::from_iter(fleet.iter().filter_map(clock));
@@ -154,9 +154,9 @@ fn machines(
         .zip(fleet)
         .zip(powers)
         .zip(hosts.into_iter().cycle());
-    let mut machines = Vec::from_iter(each.map(|(((place, hardware), power), loads)| {
+    let mut machines = Vec::from_iter(each.map(|(((index, hardware), power), loads)| {
         Workstation {
-            name: inventory.names[place].clone(),
+            name: inventory.names[index].clone(),
             power,
             cpus: hardware
                 .cores

@@ -1,18 +1,20 @@
-//! The broker's own core, with a simulated agent on each machine.
+//! The broker's own core, with the agent's own state machine on each machine.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use feira_core::broker::{Broker, Submission};
+use feira_core::broker::Broker;
 use feira_core::model::lease::Lease;
 use feira_core::model::number::{Number, Part};
-use feira_core::model::order::{Ending, Order, Outcome, Report, TaskResult};
+use feira_core::model::order::{Ending, Order, Outcome, TaskResult};
 use feira_core::model::request::Request;
 use feira_core::model::schedule::AgentPolicy;
 use feira_core::model::search::Search;
+use feira_core::quoting::submission::Submission;
 use feira_core::work::job::JobState;
 use feira_core::{AttemptId, Instant, SiteName, Span};
 
 use super::{Fleet, Record};
+use crate::agent::{EngineCall, Fate, SimulatedAgent};
 use crate::{Error, Random, lenders};
 
 /// How often the agents say that they are there.
@@ -21,11 +23,12 @@ const HEARTBEAT: Span = Span::from_secs(20);
 struct World<'a> {
     fleet: &'a Fleet,
     broker: Broker,
-    sites: Vec<SiteName>,
-    places: BTreeMap<SiteName, usize>,
-    in_hand: Vec<BTreeSet<AttemptId>>,
-    /// By their arrival at the broker.
-    reports: BTreeMap<(Instant, AttemptId, bool), (usize, Report)>,
+    agents: Vec<SimulatedAgent>,
+    /// The number of each site's machine.
+    machines: BTreeMap<SiteName, usize>,
+    /// What becomes of the leases at each machine, by when the news reaches the broker and whether
+    /// it is an end.
+    news: BTreeMap<(Instant, AttemptId, bool), (usize, Fate)>,
     random: Random,
     record: Record,
 }
@@ -41,7 +44,7 @@ pub(super) fn run(fleet: &Fleet) -> Result<Record, Error> {
     };
     let sites = Vec::from_iter(
         (0..fleet.machines.len())
-            .map(|place| lenders::add(&mut broker, place, 1, &agent_policy, now).0),
+            .map(|index| lenders::add(&mut broker, index, 1, &agent_policy, now).0),
     );
     let range = Part {
         start: Number::ZERO,
@@ -70,17 +73,19 @@ pub(super) fn run(fleet: &Fleet) -> Result<Record, Error> {
     let mut world = World {
         fleet,
         broker,
-        places: sites.iter().cloned().zip(0..).collect(),
-        in_hand: vec![BTreeSet::new(); sites.len()],
-        sites,
-        reports: BTreeMap::new(),
+        machines: sites.iter().cloned().zip(0..).collect(),
+        agents: sites
+            .into_iter()
+            .map(|site| SimulatedAgent::new(site, agent_policy.clone()))
+            .collect(),
+        news: BTreeMap::new(),
         random: crate::random(fleet.seed),
         record: Record::default(),
     };
     let mut beats_at = now;
     while !world.obey(now)? {
         let (next_report, wake_at) = (
-            world.reports.keys().next().map(|(at, ..)| *at),
+            world.news.keys().next().map(|(at, ..)| *at),
             world.broker.wake_at(),
         );
         now = next_report
@@ -90,24 +95,22 @@ pub(super) fn run(fleet: &Fleet) -> Result<Record, Error> {
             .max(now);
         if now == beats_at {
             beats_at = now + HEARTBEAT;
-            for machine in (0..world.sites.len()).filter(|machine| is_alive(fleet, *machine, now)) {
+            for machine in (0..world.agents.len()).filter(|machine| is_alive(fleet, *machine, now))
+            {
                 world
                     .broker
-                    .handle_same_schedule(&world.sites[machine], now);
+                    .handle_same_schedule(&world.agents[machine].site, now);
             }
         }
         while let Some(entry) = world
-            .reports
+            .news
             .first_entry()
             .filter(|entry| entry.key().0 <= now)
         {
-            let (machine, report) = entry.remove();
-            if is_alive(fleet, machine, now) && world.in_hand[machine].contains(&report.attempt) {
-                world.in_hand[machine]
-                    .retain(|id| *id != report.attempt || report.ending.is_none());
-                world
-                    .broker
-                    .handle_report(&world.sites[machine], report, now);
+            let ((_, attempt, _), (machine, fate)) = entry.remove_entry();
+            if is_alive(fleet, machine, now) {
+                world.agents[machine].witness(attempt, fate, now);
+                world.agents[machine].report(&mut world.broker, now);
             }
         }
         if wake_at <= now {
@@ -120,7 +123,7 @@ pub(super) fn run(fleet: &Fleet) -> Result<Record, Error> {
 impl World<'_> {
     /// Has the agents do what they are told. True once the sweep has covered its range.
     fn obey(&mut self, now: Instant) -> Result<bool, Error> {
-        let (changes, none) = (self.broker.take_changes(), BTreeSet::new());
+        let changes = self.broker.take_changes();
         let counted = changes
             .ended_attempts
             .iter()
@@ -129,16 +132,16 @@ impl World<'_> {
             .covered
             .extend(counted.map(|part| (seconds(now), part.size().as_f64())));
         for site in &changes.orders {
-            let machine = self.places[site];
-            if is_alive(self.fleet, machine, now) {
-                let told = self
-                    .broker
-                    .handle_call(site, &self.in_hand[machine], &none, &none, now);
-                self.in_hand[machine].retain(|id| !told.cancel.contains(id));
-                told.start
-                    .iter()
-                    .for_each(|order| self.start(machine, order, now));
+            let machine = self.machines[site];
+            if !is_alive(self.fleet, machine, now) {
+                continue;
             }
+            for call in self.agents[machine].take_orders(&mut self.broker, now) {
+                if let EngineCall::Submit(order) = call {
+                    self.start(machine, &order, now);
+                }
+            }
+            self.agents[machine].report(&mut self.broker, now);
         }
         match changes.ended_jobs.first() {
             Some(job) if job.final_state() != Some(JobState::Completed) => {
@@ -167,26 +170,19 @@ impl World<'_> {
                 exit_code: 0,
                 timed_out: used < needed,
                 used,
+                ..TaskResult::default()
             });
             if !Lease::goes_on(&results, order.limit) {
                 break;
             }
         }
-        let started = Report {
-            attempt,
-            started_at: Some(started_at),
-            ..Report::default()
-        };
-        let ended = Report {
-            results,
-            ending: Some(Ending::at(end, Outcome::Finished, None)),
-            ..started.clone()
-        };
-        self.reports
-            .insert((started_at + latency, attempt, false), (machine, started));
-        self.reports
+        let ended = Fate::Ended(results, Ending::at(end, Outcome::Finished, None));
+        self.news.insert(
+            (started_at + latency, attempt, false),
+            (machine, Fate::Started(started_at)),
+        );
+        self.news
             .insert((end + latency, attempt, true), (machine, ended));
-        self.in_hand[machine].insert(attempt);
         self.record.parts += 1;
     }
 }

@@ -1,4 +1,5 @@
-//! One search on a simulated fleet: the broker's own leases, against an equal split and fixed chunks.
+//! One search on a simulated fleet: the broker's own leases, against an equal split and fixed
+//! chunks.
 
 mod leased;
 mod rivals;
@@ -17,15 +18,17 @@ const CHUNKS: [usize; 3] = [10, 100, 1000];
 #[derive(Clone, Copy, Debug)]
 pub struct Design {
     pub machines: usize,
-    /// The fastest machine's speed over the slowest's. The others lie evenly between them in the logarithm.
+    /// The fastest machine's speed over the slowest's. The others lie evenly between them in the
+    /// logarithm.
     pub spread: f64,
     /// What the search takes at the summed speeds, if no machine fails.
     pub time: Span,
-    /// The share of the machines that stop for good, between a quarter and three quarters of that time.
+    /// The share of the machines that stop for good, between a quarter and three quarters of that
+    /// time.
     pub failing: f64,
-    /// Of the program.
+    /// The start-up time of the program.
     pub startup: Span,
-    /// Of an order or a report.
+    /// The latency of an order or a report.
     pub latency: Span,
     /// One run of the program is up to this share faster or slower than its machine's speed says.
     pub noise: f64,
@@ -50,7 +53,8 @@ struct Machine {
 pub struct Figures {
     pub strategy: String,
     pub time_s: f64,
-    /// At the summed speeds of the machines that are alive at each moment.
+    /// The time that the sweep would take at the summed speeds of the machines that are alive at
+    /// each moment.
     pub ideal_s: f64,
     pub efficiency: f64,
     /// How many parts were given out.
@@ -60,7 +64,8 @@ pub struct Figures {
     pub course: Vec<(f64, f64)>,
 }
 
-/// What a strategy has given out, and the size of each part that counted, with the time of its report.
+/// What a strategy has given out, and the size of each part that counted, with the time of its
+/// report.
 #[derive(Default)]
 struct Record {
     parts: u64,
@@ -109,11 +114,11 @@ impl Fleet {
             return Err(Error::Input(fault.into()));
         }
         let (random, time) = (&mut crate::random(seed), design.time.secs_f64());
-        let machines = (0..design.machines).map(|place| Machine {
+        let machines = (0..design.machines).map(|index| Machine {
             speed: SLOWEST
                 * design
                     .spread
-                    .powf(place as f64 / (design.machines.max(2) - 1) as f64),
+                    .powf(index as f64 / (design.machines.max(2) - 1) as f64),
             fails_at: f64::INFINITY,
         });
         let mut machines = Vec::from_iter(machines);

@@ -1,9 +1,10 @@
-//! The plain ways to share out a range. They learn of a failure as the broker does, after a minute of silence.
+//! The plain ways to share out a range. They learn of a failure as the broker does, after a minute
+//! of silence.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use feira_core::sites::site::SILENCE;
+use feira_core::sites::contact::SILENCE;
 
 use super::{Fleet, Record};
 

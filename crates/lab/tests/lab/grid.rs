@@ -116,7 +116,8 @@ fn a_strategy_in_rust_runs_and_is_held_to_the_rules() {
 
 #[test]
 fn a_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
-    // Under `sjf` the short third job passes the grid job, and then holds the site past the grid job's deadline.
+    // Under `sjf` the short third job passes the grid job, and then holds the site past the grid
+    // job's deadline.
     let unfair = trace(
         1,
         &[

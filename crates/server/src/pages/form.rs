@@ -22,7 +22,7 @@ impl Form {
         }
     }
 
-    /// None for a field that is empty or at fault.
+    /// Reads a field, and gives None for one that is empty or at fault.
     pub fn read<T, E: Display>(
         &mut self,
         name: &'static str,

@@ -2,15 +2,14 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Redirect};
-use feira_api::wire::{self, SweepReport, TaskCounts};
+use feira_api::wire::{self, JobState, Paths, ReturnedFile, SweepReport, Task};
 use feira_charts::{Axis, Unit, bars, stacked_bars, strip};
+use feira_core::JobId;
 use feira_core::model::request::Program;
 use feira_core::work::attempt::Attempt;
 use feira_core::work::job::Job;
-use feira_core::{AttemptId, JobId};
 use feira_formats::size::in_words;
 use feira_reports::jobs as phrases;
 use maud::{Markup, html};
@@ -20,15 +19,18 @@ use super::layout::{
 };
 use super::query::Query;
 use super::session::Viewer;
+use crate::caller::User;
 use crate::error::Error;
-use crate::hub::Desk;
-use crate::routes::extract::{Path, User};
-use crate::routes::{Shared, jobs};
-use crate::{sweeps, views};
+use crate::operations::jobs::{self, Details, Found};
+use crate::operations::{files, tasks};
+use crate::routes::Shared;
+use crate::routes::extract::Path;
+use crate::{routes, sweeps, views};
 
 const ATTEMPTS: u32 = 25;
 const MACHINES: usize = 20;
 const FILES: usize = 25;
+const FAILED_TASKS: usize = 25;
 const TAIL_BYTES: usize = 64 << 10;
 const COMMAND_LETTERS: usize = 4000;
 const PIECES: usize = 200;
@@ -39,36 +41,53 @@ pub async fn page(
     Path(id): Path<JobId>,
     query: Query,
 ) -> Shown {
-    let viewer = user.clone();
-    let (title, body) = app
-        .hub
-        .call(move |desk| body(desk, &viewer, id, &query))
-        .await?;
-    layout::page(&user, "/jobs", &title, &body)
+    let found = jobs::find(&app, user.clone(), id).await?;
+    let before = query.value("before").unwrap_or(u64::MAX);
+    let details = jobs::details(&app, &found, before, ATTEMPTS + 1, TAIL_BYTES).await?;
+    let files = files::list(&app, &found, None, 0, FILES + 1).await?;
+    let mut failed = Vec::new();
+    for state in [JobState::Failed, JobState::TimedOut]
+        .into_iter()
+        .filter(|_| !found.view.failed_tasks.is_empty())
+    {
+        failed.extend(
+            tasks::list(
+                &app,
+                user.clone(),
+                id,
+                Some(state),
+                None,
+                FAILED_TASKS - failed.len(),
+            )
+            .await?,
+        );
+    }
+
+    let title = format!("Job {id}: {}", found.view.name);
+    layout::page(
+        &user,
+        "/jobs",
+        &title,
+        &body(&found, details, &files, &failed, &user, &query),
+    )
 }
 
 pub async fn cancel(State(app): Shared, Viewer(user): Viewer, Path(id): Path<JobId>) -> Shown {
-    app.hub
-        .call(move |desk| jobs::stop(desk, &user, id))
-        .await?;
+    jobs::cancel(&app, user, id).await?;
     Ok(Redirect::to(&format!("/jobs/{id}")).into_response())
 }
 
-/// Both streams, in the order in which they arrived.
+/// The job's log: both streams, in the order in which they arrived.
 pub async fn log(State(app): Shared, Viewer(user): Viewer, Path(id): Path<JobId>) -> Shown {
-    app.hub
-        .call(move |desk| jobs::find(desk, &user, id).map(drop))
-        .await?;
-    let pages = futures_util::stream::try_unfold((app, Some(0)), move |(app, after)| async move {
-        let Some(after) = after else {
-            return Ok::<_, Error>(None);
-        };
-        let page = app.read(move |store| store.log(id, after)).await?.0;
-        Ok(Some((
-            Vec::from_iter(page.chunks.into_iter().flat_map(|chunk| chunk.data)),
-            (app, page.more.then_some(page.next)),
-        )))
-    });
+    let found = jobs::find(&app, user, id).await?;
+    let pages =
+        futures_util::stream::try_unfold((app, found, Some(0)), async |(app, found, after)| {
+            let Some(after) = after else {
+                return Ok::<_, Error>(None);
+            };
+            let (bytes, next) = jobs::log_bytes(&app, &found, after).await?;
+            Ok(Some((bytes, (app, found, next))))
+        });
     let headers = [
         (CONTENT_TYPE, "application/octet-stream".into()),
         (
@@ -79,40 +98,36 @@ pub async fn log(State(app): Shared, Viewer(user): Viewer, Path(id): Path<JobId>
     Ok((headers, Body::from_stream(pages)).into_response())
 }
 
-pub async fn outputs(
-    State(app): Shared,
-    Viewer(user): Viewer,
-    Path((id, attempt)): Path<(JobId, AttemptId)>,
-) -> Shown {
-    let mut response = jobs::send_outputs(&app, user, id, attempt).await?;
-    let name = HeaderValue::try_from(format!("attachment; filename=job-{id}-{attempt}.tar"));
-    response
-        .headers_mut()
-        .extend(name.ok().map(|name| (CONTENT_DISPOSITION, name)));
-    Ok(response)
+pub async fn archive(State(app): Shared, Viewer(user): Viewer, Path(id): Path<JobId>) -> Shown {
+    let body = files::archive(&app, user, id, None).await?;
+    Ok(routes::files::archive(&format!("job-{id}"), body))
 }
 
-fn body(desk: &Desk, user: &User, id: JobId, query: &Query) -> Result<(String, Markup), Error> {
-    let (job, shown) = (jobs::find(desk, user, id)?, jobs::view(desk, user, id)?);
-    let mut attempts =
-        desk.store
-            .attempts(id, query.value("before").unwrap_or(u64::MAX), ATTEMPTS + 1)?;
+fn body(
+    found: &Found,
+    details: Details,
+    files: &[ReturnedFile],
+    failed: &[Task],
+    user: &User,
+    query: &Query,
+) -> Markup {
+    let (job, shown, id) = (found.job(), &found.view, found.view.id);
+    let Details {
+        program,
+        mut attempts,
+        paths,
+        log_tail,
+        is_log_cut,
+    } = details;
+    let has_older = attempts.len() > ATTEMPTS as usize;
     attempts.reverse();
-    let next = attempts
-        .split_off(attempts.len().min(ATTEMPTS as usize))
-        .first()
-        .and(attempts.last())
-        .map(|last| last.id.0);
-    let ((tail, is_cut), outputs) = (
-        desk.store.log_tail(id, TAIL_BYTES)?,
-        desk.store.outputs(id)?,
-    );
-    let (files, more_files) = query.paged("files", FILES, outputs.iter());
-    let command = match desk.store.payload(id)?.program {
-        Program::Script { text, .. } => text,
-        Program::Command(words) => {
-            shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
-        }
+    attempts.truncate(ATTEMPTS as usize);
+    let next = attempts.last().filter(|_| has_older).map(|last| last.id.0);
+
+    let line = shlex::try_join(program.words().iter().map(String::as_str)).unwrap_or_default();
+    let command = match program {
+        Program::Script { text, .. } => format!("{line}\n\n{text}"),
+        Program::Command(_) => line,
     };
     let is_open = !shown.state.has_ended();
     let summary = html! {
@@ -120,43 +135,34 @@ fn body(desk: &Desk, user: &User, id: JobId, query: &Query) -> Result<(String, M
             div.headline {
                 (badge(shown.state.as_str()))
                 @if let Some(reason) = &shown.reason { span { (words(reason)) } }
-                @if is_open && jobs::check_control(desk, user, id).is_ok() {
+                @if found.may_be_cancelled {
                     form method="post" action=(format!("/jobs/{id}/cancel")) { button.danger { "Cancel job" } }
                 }
             }
-            (summary(&shown, attempts.iter().find_map(|attempt| attempt.reported.usage.as_ref()), user))
+            (summary(shown, &paths, user))
         }
     };
     let output = html! {
-        @if tail.is_empty() { p.empty { @if is_open { "Nothing has been printed yet." } @else { "It printed nothing." } } } @else {
-            div.output tabindex="0" role="log" aria-label="Output" { pre { @if is_cut { "…" } (String::from_utf8_lossy(&tail)) } }
+        @if log_tail.is_empty() { p.empty { @if is_open { "Nothing has been printed yet." } @else if paths.cleaned_at.is_some() { "Its log and its files have been cleaned away." } @else { "It printed nothing." } } } @else {
+            div.output tabindex="0" role="log" aria-label="Output" { pre { @if is_log_cut { "…" } (String::from_utf8_lossy(&log_tail)) } }
             p { (link(&format!("/jobs/{id}/log"), "Download the whole log")) }
         }
     };
     let rest = html! {
-        @if !files.is_empty() {
-            h2 { "Files" }
-            ul { @for file in files { li { (link(&format!("/jobs/{id}/outputs/{}", file.attempt), format!("job-{id}-{}.tar", file.attempt))) " (" (in_words(file.bytes)) ")" } } }
-            (more_files)
-        }
-        @if !attempts.is_empty() { h2 { "Attempts" } (attempt_rows(&job, attempts, user)) (query.older(next)) }
+        @if !files.is_empty() { (file_list(id, files, job.is_spread())) }
+        @if !attempts.is_empty() { h2 { "Attempts" } (attempt_rows(job, attempts, user)) (query.older(next)) }
     };
     let spread = html! {
-        @if let Some(report) = sweeps::report(&job, desk.now) { (sweep(&report)) } @else if job.request.array.is_some() { (array(&shown)) }
+        @if let Some(report) = sweeps::report(job, feira_api::clock::now()) { (sweep(&report)) } @else if job.request.array.is_some() { (array(shown, failed)) }
     };
-    let body = html! {
-        (live("summary", &summary)) (live("spread", &spread))
-        h2 { "Command" } pre.command tabindex="0" { (String::from_iter(command.chars().take(COMMAND_LETTERS))) @if command.chars().nth(COMMAND_LETTERS).is_some() { "…" } }
-        h2 { "Output" } (live("output", &output)) (live("rest", &rest))
-    };
-    Ok((format!("Job {id}: {}", shown.name), body))
+    html! {
+            (live("summary", &summary)) (live("spread", &spread))
+            h2 { "Command" } pre.command tabindex="0" { (String::from_iter(command.chars().take(COMMAND_LETTERS))) @if command.chars().nth(COMMAND_LETTERS).is_some() { "…" } }
+            h2 { "Output" } (live("output", &output)) (live("rest", &rest))
+    }
 }
 
-fn summary(
-    job: &wire::Job,
-    usage: Option<&feira_core::model::monitor::Usage>,
-    user: &User,
-) -> Markup {
+fn summary(job: &wire::Job, paths: &Paths, user: &User) -> Markup {
     let is_single = phrases::tasks(job.tasks).is_none() && job.sweep.is_none();
     let ran = job
         .started_at
@@ -169,7 +175,7 @@ fn summary(
     };
     let used = html! {
         (ran.to_string()) @if is_single { " of " (job.time.to_string()) " " (gauge(Some((ran.secs_f64() / job.time.secs_f64()).min(1.0)))) } @else { " in all" }
-        @if let Some(usage) = usage.filter(|_| is_single).and_then(phrases::usage) { small { (usage) } }
+        @if let Some(usage) = job.usage.as_ref().and_then(phrases::usage) { small { (usage) } }
     };
     let promise = job.promise.as_ref().map(|promise| {
         html! { "by " (time(promise.deadline, user)) " (" (phrases::grade(promise.grade, promise.confidence)) ") " (super::jobs::verdict(promise)) }
@@ -209,15 +215,17 @@ fn summary(
         ("Started", job.started_at.map(|at| time(at, user))),
         ("Ended", job.ended_at.map(|at| time(at, user))),
         ("Exit code", job.exit_code.map(text)),
+        ("Directory", paths.dir.as_ref().map(text)),
+        ("Output file", paths.output.as_ref().map(text)),
     ])
 }
 
 fn attempt_rows(job: &Job, attempts: Vec<Attempt>, user: &User) -> Markup {
     let rows = attempts.into_iter().map(|attempt| {
-        let index = |place| job.request.array.as_ref()?.index(place);
-        let indices = index(attempt.tasks.first)
-            .zip(index(attempt.tasks.first + attempt.tasks.count.saturating_sub(1)));
-        let work = attempt.lease.map(|lease| lease.part.to_string()).or(indices.map(|(first, last)| {
+        let index = |position| job.request.array.as_ref()?.index(position);
+        let indices = index(attempt.unit.tasks().first)
+            .zip(index(attempt.unit.tasks().first + attempt.unit.tasks().count.saturating_sub(1)));
+        let work = attempt.unit.lease().map(|lease| lease.part.to_string()).or(indices.map(|(first, last)| {
             if first == last { format!("task {first}") } else { format!("tasks {first} to {last}") }
         }));
         let attempt = views::attempt(attempt);
@@ -239,46 +247,51 @@ fn attempt_rows(job: &Job, attempts: Vec<Attempt>, user: &User) -> Markup {
     )
 }
 
-fn array(job: &wire::Job) -> Markup {
-    let TaskCounts {
-        waiting,
-        queued,
-        running,
-        completed,
-        failed,
-        timed_out,
-        cancelled,
-    } = job.tasks;
-    let counts = [
-        ("completed", completed),
-        ("failed", failed),
-        ("timed out", timed_out),
-        ("cancelled", cancelled),
-        ("running", running),
-        ("queued", queued),
-        ("waiting", waiting),
-    ];
-    let parts = counts
-        .into_iter()
-        .filter(|(_, count)| *count > 0)
-        .map(|(state, count)| (state.to_owned(), f64::from(count)));
+fn file_list(id: JobId, files: &[ReturnedFile], is_spread: bool) -> Markup {
+    html! {
+        h2 { "Files" }
+        ul {
+            @for ReturnedFile { task, entry, .. } in files.iter().take(FILES) {
+                li {
+                    (entry.path)
+                    @if let Some(content) = entry.content() { " (" (in_words(content.size)) ")" }
+                    @if is_spread { " " small { "of task " (task) } }
+                }
+            }
+            @if files.len() > FILES { li { "…" } }
+        }
+        p { (link(&format!("/jobs/{id}/archive"), format!("Download all as job-{id}.tar"))) }
+    }
+}
+
+fn array(job: &wire::Job, failed: &[Task]) -> Markup {
+    let parts =
+        phrases::task_states(job.tasks).map(|(state, count)| (state.to_owned(), f64::from(count)));
+    let rows = failed.iter().map(|task| {
+        [
+            html! { (job.id.0) "_" (task.task) @if let Some(item) = &task.item { small { (item) } } },
+            html! { (badge(task.state.as_str())) @if let Some(reason) = &task.reason { small { (words(reason)) } } },
+            or_dash(task.site.as_ref()),
+            or_dash(task.exit_code),
+        ]
+    });
     html! {
         h2 { "Tasks" }
         p { (phrases::tasks(job.tasks).unwrap_or_default()) }
         (chart(stacked_bars("Tasks by state", &Axis::linear("tasks", Unit::Number), &[(String::new(), parts.collect())])))
-        @if !job.failed_tasks.is_empty() { p { "Failed: " (Vec::from_iter(job.failed_tasks.iter().map(u64::to_string)).join(", ")) } }
+        @if !failed.is_empty() { (table(["Failed task", "State", "Site", "Exit code#"], rows)) }
     }
 }
 
 fn sweep(report: &SweepReport) -> Markup {
     let (progress, mut shares) = (&report.progress, [0.0; PIECES]);
-    let place = |number: wire::Number| {
+    let position = |number: wire::Number| {
         (number - progress.range.start).as_f64() / progress.range.size().as_f64() * PIECES as f64
     };
     for (start, end) in report
         .covered
         .iter()
-        .map(|part| (place(part.start), place(part.end)))
+        .map(|part| (position(part.start), position(part.end)))
     {
         for (piece, share) in shares
             .iter_mut()

@@ -2,20 +2,17 @@
 
 use axum::extract::State;
 use feira_api::wire::Promise;
-use feira_core::work::job::{Job, JobState};
+use feira_core::work::job::JobState;
 use maud::{Markup, html};
 
 use super::form::Form;
 use super::layout::{self, Shown, badge, empty, link, live, or_dash, table, text, time};
 use super::query::Query;
 use super::session::Viewer;
-use crate::error::Error;
-use crate::hub::Desk;
+use crate::caller::User;
+use crate::operations::jobs::{self, JobSummary, Listing};
 use crate::routes::Shared;
-use crate::routes::extract::User;
 use crate::store::JobFilter;
-use crate::views;
-use crate::words::Words;
 
 const JOBS: usize = 50;
 /// How many stored jobs one page looks at, where a filter's parts seldom meet.
@@ -40,21 +37,8 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
         before: query.value("before"),
         reader: None,
     };
-    let viewer = user.clone();
-    let list = app
-        .hub
-        .call(move |desk| {
-            list(
-                desk,
-                &viewer,
-                &JobFilter {
-                    reader: viewer.jobs(desk).reader,
-                    ..filter
-                },
-                &query,
-            )
-        })
-        .await?;
+    let listing = jobs::list(&app, user.clone(), filter, JOBS, EFFORT, JobSummary::of).await?;
+
     let labels = STATES.map(|state| state.as_str().replace('_', " "));
     let states = STATES
         .iter()
@@ -66,7 +50,7 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
             (form.input("name", "Name", "exactly")) (form.input("user", "User", "any")) (form.input("site", "Site", "any"))
             button { "Filter" }
         }
-        @if form.is_sound() { (live("jobs", &list)) }
+        @if form.is_sound() { (live("jobs", &list(&listing, &user, &query))) }
     };
     Ok(layout::document(
         form.status(),
@@ -77,53 +61,34 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
     ))
 }
 
-fn list(desk: &Desk, user: &User, filter: &JobFilter, query: &Query) -> Result<Markup, Error> {
-    let stored;
-    let (jobs, next) = if filter.only_open || filter.state.is_some_and(|state| !state.has_ended()) {
-        let is_wanted = |job: &&Job| {
-            filter.admits(job)
-                && filter
-                    .state
-                    .is_none_or(|state| desk.broker.state_of(job) == state)
-        };
-        let mut open = desk.broker.open_jobs().rev().filter(is_wanted);
-        let jobs = Vec::from_iter(open.by_ref().take(JOBS));
-        let next = open.next().and(jobs.last()).map(|job| job.id.0);
-        (jobs, next)
-    } else {
-        stored = desk.store.find_jobs(filter, JOBS, EFFORT)?;
-        (Vec::from_iter(&stored.jobs), stored.next)
-    };
+fn list(Listing { jobs, next }: &Listing<JobSummary>, user: &User, query: &Query) -> Markup {
     let is_filtered = ["state", "name", "user", "site", "before"]
         .iter()
         .any(|name| !query.text(name).is_empty());
-    Ok(html! {
+    html! {
         @match (jobs.is_empty(), next) {
-            (false, _) => (rows(desk, user, jobs.into_iter())),
+            (false, _) => (rows(jobs, user)),
             (true, Some(_)) => p.empty { "None among these. Older jobs may match." },
             (true, None) if is_filtered => p.empty { "No job matches." },
             (true, None) => (empty("There are no jobs yet. Run one:", "feira run --time 1m --deadline 10m -- echo hello")),
         }
-        (query.older(next))
-    })
+        (query.older(*next))
+    }
 }
 
-pub fn rows<'a>(desk: &Desk, user: &User, jobs: impl Iterator<Item = &'a Job>) -> Markup {
-    let rows = jobs.map(|job| {
-        let promise = views::promise(job, &Words { zone: &user.zone, now: desk.now });
-        let kind = job.sweep().map(|_| "sweep").or(job.request.array.as_ref().map(|_| "array"));
+pub fn rows(jobs: &[JobSummary], user: &User) -> Markup {
+    let promise =
+        |promise: &Promise| html! { (time(promise.deadline, user)) " " (verdict(promise)) };
+    let rows = jobs.iter().map(|job| {
         [
             link(&format!("/jobs/{}", job.id), job.id),
-            html! { span.name { (job.name()) } @if let Some(kind) = kind { " " span.tag { (kind) } } },
-            badge(desk.broker.state_of(job).as_str()),
+            html! { span.name { (job.name) } @if let Some(kind) = job.kind { " " span.tag { (kind) } } },
+            badge(job.state.as_str()),
             text(&job.user),
-            or_dash(job.site()),
+            or_dash(job.site.as_ref()),
             time(job.submitted_at, user),
-            promise.map_or_else(
-                || text("–"),
-                |promise| html! { (time(promise.deadline, user)) " " (verdict(&promise)) },
-            ),
-            text(super::credits::rounded(job.progress.cost)),
+            job.promise.as_ref().map_or_else(|| text("–"), promise),
+            text(super::credits::rounded(job.cost)),
         ]
     });
     table(

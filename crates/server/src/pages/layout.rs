@@ -7,8 +7,8 @@ use feira_charts::{Block, Chart};
 use feira_core::Instant;
 use maud::{DOCTYPE, Markup, html};
 
+use crate::caller::User;
 use crate::error::Error;
-use crate::routes::extract::User;
 
 const SECTIONS: [(&str, &str); 6] = [
     ("/", "Overview"),
@@ -107,7 +107,7 @@ pub fn live(id: &str, body: &Markup) -> Markup {
 
 /// A sentence, with what stands between backquotes as code.
 pub fn words(text: &str) -> Markup {
-    html! { @for (place, part) in text.split('`').enumerate() { @if place % 2 == 1 { code { (part) } } @else { (part) } } }
+    html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 /// What stands in for an empty list: why it is, and the command that would fill it.
@@ -136,7 +136,7 @@ pub fn table<const N: usize>(
     }
 }
 
-/// Those that have no value are left out.
+/// A list of facts. Those that have no value are left out.
 pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> Markup {
     html! { dl.facts { @for (name, value) in facts { @if let Some(value) = value { dt { (name) } dd { (value) } } } } }
 }

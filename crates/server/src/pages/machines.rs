@@ -15,11 +15,11 @@ use super::layout::{
 };
 use super::query::Query;
 use super::session::Viewer;
+use crate::caller::User;
 use crate::error::Error;
-use crate::routes::extract::User;
-use crate::routes::{Shared, machines, signatures};
-use crate::views;
-use crate::words::Words;
+use crate::operations::machines;
+use crate::operations::signatures::{self, Wanted};
+use crate::routes::Shared;
 
 const MACHINES: usize = 50;
 
@@ -33,23 +33,39 @@ pub fn tabs(current: &str) -> Markup {
 }
 
 pub async fn list(State(app): Shared, Viewer(user): Viewer, query: Query) -> Shown {
-    let (mut form, zone) = (Form::new(query.clone()), user.zone.clone());
+    let mut form = Form::new(query.clone());
     let only: Option<SiteName> = form.read("site", str::parse);
-    let listed = app.hub.call(move |desk| {
-        let sites = desk.broker.sites().values().filter(|site| only.as_ref().is_none_or(|only| *only == site.profile.name));
-        let machines = sites.flat_map(|site| site.plan.inventory.machines.iter().map(move |machine| (site, machine)));
-        let (shown, pager) = query.paged("page", MACHINES, machines);
-        let rows = shown.iter().map(|(site, machine)| row(views::machine(site, machine, &Words { zone: &zone, now: desk.now })));
-        Ok(html! {
-            @if shown.is_empty() && only.is_some() { p.empty { "That site has no machines." } } @else if shown.is_empty() { (layout::no_sites()) } @else {
-                (table(["Machine", "Site", "State", "CPUs#", "Feira's use", "Others' use", "Memory", "Disk free#", "GPUs#"], rows)) (pager)
-            }
-        })
-    });
+    let columns = [
+        "Machine",
+        "Site",
+        "State",
+        "CPUs#",
+        "Feira's use",
+        "Others' use",
+        "Memory",
+        "Disk free#",
+        "GPUs#",
+    ];
+    let listed = match machines::list(
+        &app,
+        user.clone(),
+        only.clone(),
+        query.page("page", MACHINES),
+    )
+    .await
+    {
+        Ok(shown) if shown.total > 0 => {
+            html! { (table(columns, shown.items.iter().map(row))) (query.pager("page", MACHINES, &shown)) }
+        }
+        Ok(_) if only.is_none() => layout::no_sites(),
+        Ok(_) | Err(Error::NotFound(_)) => html! { p.empty { "That site has no machines." } },
+        Err(error) => return Err(error.into()),
+    };
+
     let body = html! {
         (tabs("/machines"))
         form.card.fields method="get" action="/machines" { (form.input("site", "Site", "any")) button { "Filter" } }
-        (live("machines", &listed.await?))
+        (live("machines", &listed))
     };
     Ok(layout::document(
         form.status(),
@@ -60,7 +76,7 @@ pub async fn list(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
     ))
 }
 
-fn row(machine: Machine) -> [Markup; 9] {
+fn row(machine: &Machine) -> [Markup; 9] {
     let reading = machine.reading.as_ref();
     [
         link(
@@ -72,7 +88,7 @@ fn row(machine: Machine) -> [Markup; 9] {
             &machine.name,
         ),
         text(&machine.site),
-        state(&machine),
+        state(machine),
         text(machine.cpus),
         gauge(reading.and_then(|it| it.feira_cpu)),
         gauge(reading.and_then(|it| it.owner_cpu)),
@@ -97,42 +113,23 @@ pub async fn one(State(app): Shared, Viewer(user): Viewer, query: Query) -> Show
         query.value("site").ok_or_else(unknown)?,
         query.text("name").to_owned(),
     );
-    let (span, zone) = (
-        duration::parse(query.text("past")).unwrap_or(Span::DAY),
-        user.zone.clone(),
-    );
-    let wanted = signatures::Wanted {
-        site: Some(site.clone()),
-        machine: Some(name.clone()),
-        ..Default::default()
-    };
-    let found = app.hub.call(move |desk| {
-        let found = desk.broker.site(&site)?;
-        let machine = found
-            .plan
-            .inventory
-            .machines
-            .iter()
-            .find(|machine| machine.name == name)
-            .ok_or_else(unknown)?;
-        let means = machines::readings(desk, &site, Some(&name), span).unwrap_or_default();
-        Ok((
-            views::machine(
-                found,
-                machine,
-                &Words {
-                    zone: &zone,
-                    now: desk.now,
-                },
-            ),
-            means,
-        ))
-    });
-    let (machine, means) = found.await?;
-    let weeks = signatures::weeks(&app, wanted)
+    let machine = machines::show(&app, user.clone(), site.clone(), name.clone())
+        .await?
+        .ok_or_else(unknown)?;
+
+    // A machine that has not been read has neither readings nor a signature.
+    let span = duration::parse(query.text("past")).unwrap_or(Span::DAY);
+    let means = machines::readings(&app, site.clone(), Some(name.clone()), span)
         .await
-        .map(|weeks| weeks.0)
         .unwrap_or_default();
+    let wanted = Wanted::Machines {
+        site: Some(site),
+        name: Some(name),
+    };
+    let weeks = signatures::weeks(&app, wanted, Span::HOUR, 0, 1)
+        .await
+        .unwrap_or_default();
+
     let body = html! {
         div.card { (facts([
             ("State", Some(state(&machine))),
@@ -144,7 +141,7 @@ pub async fn one(State(app): Shared, Viewer(user): Viewer, query: Query) -> Show
         h2 { "Readings" }
         (query.choices("past", [("1d", "1 day"), ("14d", "2 weeks"), ("365d", "1 year")]))
         (readings(&means, &user))
-        @for signature in weeks.iter().take(1) { (blocks(&feira_reports::weeks::drawn("Signature".into(), &signature.week))) }
+        @for signature in &weeks { (blocks(&feira_reports::weeks::drawn("Signature".into(), &signature.week))) }
     };
     layout::page(&user, "/machines", &machine.name, &live("machine", &body))
 }

@@ -1,4 +1,7 @@
-//! The dashboard. Each page is whole without its script, which only fetches it again and swaps the parts marked as live.
+//! The dashboard. Each page is whole without its script, which only fetches it again and swaps the
+//! parts marked as live.
+//!
+//! A page gets its data from `operations`, and draws it on the thread that serves its request.
 
 mod credits;
 mod form;
@@ -17,15 +20,14 @@ mod windows;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::{HeaderValue, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
-pub use session::api;
+use axum::{Extension, Router};
 
-use crate::routes::App;
+use crate::operations::App;
 
 const HEADERS: [(header::HeaderName, &str); 5] = [
     (
@@ -39,13 +41,6 @@ const HEADERS: [(header::HeaderName, &str); 5] = [
     (header::REFERRER_POLICY, "same-origin"),
     (header::CACHE_CONTROL, "no-store"),
 ];
-
-/// What the pages keep between requests.
-#[derive(Default)]
-pub struct Memory {
-    links: session::Links,
-    slow: slow::Parts,
-}
 
 pub fn router(body_bytes: usize) -> Router<Arc<App>> {
     let file = |kind: &'static str, text: String| {
@@ -63,7 +58,7 @@ pub fn router(body_bytes: usize) -> Router<Arc<App>> {
         .route("/jobs/{id}", get(job::page))
         .route("/jobs/{id}/cancel", post(job::cancel))
         .route("/jobs/{id}/log", get(job::log))
-        .route("/jobs/{id}/outputs/{attempt}", get(job::outputs))
+        .route("/jobs/{id}/archive", get(job::archive))
         .route("/machines", get(machines::list))
         .route("/machine", get(machines::one))
         .route("/links", get(links::page))
@@ -87,6 +82,7 @@ pub fn router(body_bytes: usize) -> Router<Arc<App>> {
             "/icon.svg",
             file("image/svg+xml", include_str!("icon.svg").into()),
         )
+        .layer(Extension(Arc::<slow::Parts>::default()))
         .layer(middleware::from_fn(
             async |request: Request, next: Next| -> Response {
                 let mut response = next.run(request).await;

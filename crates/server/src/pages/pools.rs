@@ -12,23 +12,25 @@ use maud::{Markup, html};
 use super::layout::{self, Shown, blocks, chart, empty, live, words};
 use super::query::Query;
 use super::session::Viewer;
+use super::slow::Slow;
 use crate::error::Error;
-use crate::routes::{App, Shared, machines, signatures};
+use crate::operations::signatures::{self, Wanted};
+use crate::operations::{App, machines};
+use crate::routes::Shared;
+use feira_core::Span;
 
 const POOLS: usize = 16;
 /// The strongest so many machines of a pool are drawn each by itself.
 const DRAWN: usize = 24;
 
-pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Shown {
+pub async fn page(State(app): Shared, slow: Slow, Viewer(user): Viewer, query: Query) -> Shown {
     let (page, pool) = (
         query.value::<u16>("page").unwrap_or(0),
         query.text("pool").chars().take(16).collect::<String>(),
     );
     let query = Query::read(format!("page={page}&pool={}", feira_api::encoded(&pool)).as_bytes());
-    let body = app
-        .pages
-        .slow
-        .get(format!("pools {page} {pool}"), body(app.clone(), query))
+    let body = slow
+        .get(format!("pools {page} {pool}"), body(app, query))
         .await;
     layout::page(
         &user,
@@ -39,22 +41,15 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
 }
 
 async fn body(app: Arc<App>, query: Query) -> Result<Markup, Error> {
-    let found = app.hub.call(|desk| {
-        let read: usize = desk
-            .broker
-            .sites()
-            .values()
-            .map(|site| site.machines().len())
-            .sum();
-        Ok((machines::standing_pools(desk, Weights::default()), read))
-    });
-    let (standing, read) = found.await?;
+    let read = machines::count_read(&app).await?;
     if read == 0 {
         return Ok(empty(
             "No machine has been read yet. Enrol a room of workstations:",
             "feira room add lab > lab.token\nfeira agent --join lab.token --idle-only --lend",
         ));
     }
+
+    let standing = machines::standing_pools(&app, Weights::default()).await?;
     if standing.is_empty() {
         let pools = machines::divide(
             &app,
@@ -62,8 +57,7 @@ async fn body(app: Arc<App>, query: Query) -> Result<Markup, Error> {
             Method::default(),
             Weights::default(),
         )
-        .await?
-        .0;
+        .await?;
         let (shown, pager) = query.paged("page", POOLS, pools.iter());
         let remark = "No workstation has joined with `feira agent --idle-only`, so this divides all machines. Each has its signature on its own page.";
         return Ok(html! { p.aside { (words(remark)) } (bars(&shown)) (pager) });
@@ -73,15 +67,8 @@ async fn body(app: Arc<App>, query: Query) -> Result<Markup, Error> {
         .iter()
         .find(|pool| pool.name == query.text("pool"))
         .unwrap_or(shown[0]);
-    let weeks = signatures::weeks(
-        &app,
-        signatures::Wanted {
-            pool: Some(chosen.name.clone()),
-            ..Default::default()
-        },
-    )
-    .await?
-    .0;
+    let weeks =
+        signatures::weeks(&app, Wanted::Pool(chosen.name.clone()), Span::HOUR, 0, 1).await?;
     Ok(html! {
         (bars(&shown)) (pager)
         (query.choices("pool", shown.iter().map(|pool| (&*pool.name, &*pool.name))))

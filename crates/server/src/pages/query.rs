@@ -7,6 +7,8 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use maud::{Markup, html};
 
+use crate::operations::paging::{Paged, Part};
+
 #[derive(Clone, Default)]
 pub struct Query(BTreeMap<String, String>);
 
@@ -33,7 +35,7 @@ impl Query {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    /// None if it is absent or is no such value.
+    /// A parameter's value, or None if it is absent or is no such value.
     pub fn value<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         self.text(name).trim().parse().ok()
     }
@@ -53,28 +55,38 @@ impl Query {
         )
     }
 
-    /// The items of the page that `name` counts, from 0, and the links to its neighbours.
+    /// The page of a list that the parameter `name` counts, from 0.
+    pub fn page(&self, name: &str, size: usize) -> Part {
+        Part::Page {
+            number: self.value(name).unwrap_or(0),
+            size,
+        }
+    }
+
+    /// The links to the neighbours of such a page.
+    pub fn pager<T>(&self, name: &str, size: usize, shown: &Paged<T>) -> Markup {
+        let (page, end) = (shown.skipped / size, shown.skipped + shown.items.len());
+        html! {
+            @if shown.total > size {
+                nav.pager aria-label="Pages" {
+                    @if page > 0 { a href=(self.with(name, page - 1)) rel="prev" { "← Previous" } }
+                    span { (shown.skipped + 1) " to " (end) " of " (shown.total) }
+                    @if end < shown.total { a href=(self.with(name, page + 1)) rel="next" { "Next →" } }
+                }
+            }
+        }
+    }
+
+    /// The items of such a page, and the links to its neighbours.
     pub fn paged<T>(
         &self,
         name: &str,
         size: usize,
         items: impl Iterator<Item = T> + Clone,
     ) -> (Vec<T>, Markup) {
-        let all = items.clone().count();
-        let page = self
-            .value(name)
-            .unwrap_or(0)
-            .min(all.saturating_sub(1) / size);
-        let links = html! {
-            @if all > size {
-                nav.pager aria-label="Pages" {
-                    @if page > 0 { a href=(self.with(name, page - 1)) rel="prev" { "← Previous" } }
-                    span { (page * size + 1) " to " (all.min((page + 1) * size)) " of " (all) }
-                    @if (page + 1) * size < all { a href=(self.with(name, page + 1)) rel="next" { "Next →" } }
-                }
-            }
-        };
-        (items.skip(page * size).take(size).collect(), links)
+        let shown = self.page(name, size).of(items);
+        let pager = self.pager(name, size, &shown);
+        (shown.items, pager)
     }
 
     /// The links of a list that runs from the newest to the oldest, and goes on `before` an id.
@@ -99,8 +111,8 @@ impl Query {
         fresh.0.remove("before");
         html! {
             nav.choices aria-label=(name) {
-                @for (place, (value, label)) in choices.into_iter().enumerate() {
-                    @let is_chosen = self.text(name) == value || place == 0 && self.text(name).is_empty();
+                @for (index, (value, label)) in choices.into_iter().enumerate() {
+                    @let is_chosen = self.text(name) == value || index == 0 && self.text(name).is_empty();
                     a href=(fresh.with(name, value)) aria-current=[is_chosen.then_some("true")] { (label) }
                 }
             }

@@ -1,124 +1,34 @@
-//! Who is looking: links that sign a browser in once, the cookie that they leave, and requests from other origins.
+//! Who is looking: the cookie that signing in leaves, and requests from other origins.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{FromRequestParts, State};
 use axum::http::header::{AUTHORIZATION, COOKIE, HOST, ORIGIN, SET_COOKIE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method};
 use axum::response::{IntoResponse, Redirect, Response};
 use cookie::{Cookie, SameSite};
-use feira_api::clock;
-use feira_api::token::{digest, fingerprint, random_hex};
-use feira_api::wire::SignIn;
-use feira_core::{Instant, Span};
-use utoipa_axum::routes;
+use feira_api::token::digest;
+use feira_core::Span;
 
-use super::layout::Failure;
+use super::layout::{Failure, Shown};
 use super::query::Query;
-use crate::error::{Answer, Error};
-use crate::routes::extract::{User, token_hash, zone_name};
-use crate::routes::{App, Routes, Shared};
-
-const LINK_HOLDS: Span = Span::from_secs(300);
-const SESSION_HOLDS: Span = Span::from_secs(30 * 86_400);
-
-/// By the hash of the token that asked for them, so that one user's many links cost only their own oldest.
-#[derive(Default)]
-pub struct Links(Mutex<BTreeMap<String, Vec<Link>>>);
-
-struct Link {
-    hash: String,
-    zone: String,
-    made_at: Instant,
-}
+use crate::caller::User;
+use crate::error::Error;
+use crate::operations::{App, sessions};
+use crate::routes::Shared;
 
 /// A user, by their cookie or their token.
 pub struct Viewer(pub User);
 
-pub fn api() -> Routes {
-    Routes::new().routes(routes!(make_link))
-}
-
-/// Makes a link that signs one browser in as the caller.
-#[utoipa::path(post, path = "/sign-ins", responses((status = OK, body = SignIn)))]
-async fn make_link(State(app): Shared, _: User, headers: HeaderMap) -> Answer<SignIn> {
-    let (code, zone) = (
-        random_hex()?,
-        zone_name(&headers).chars().take(100).collect(),
-    );
-    let mut links = app
-        .pages
-        .links
-        .0
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner);
-    let own = links.entry(token_hash(&headers)?).or_default();
-    own.insert(
-        0,
-        Link {
-            hash: fingerprint(code.as_bytes()),
-            zone,
-            made_at: clock::now(),
-        },
-    );
-    own.truncate(16);
-    Ok(Json(SignIn {
-        path: format!("/sign-in?code={code}"),
-    }))
-}
-
-pub async fn sign_in(
-    State(app): Shared,
-    headers: HeaderMap,
-    query: Query,
-) -> Result<Response, Failure> {
+pub async fn sign_in(State(app): Shared, headers: HeaderMap, query: Query) -> Shown {
     check_origin(&app, &headers)?;
-    let (hash, now) = (fingerprint(query.text("code").as_bytes()), clock::now());
-    let found = app
-        .pages
-        .links
-        .0
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .iter_mut()
-        .find_map(|(token, links)| {
-            links.retain(|link| now - link.made_at < LINK_HOLDS);
-            Some((
-                token.clone(),
-                links
-                    .remove(links.iter().position(|link| link.hash == hash)?)
-                    .zone,
-            ))
-        });
-    let spent = || {
-        Error::Forbidden(
-            "this link has been used or is too old; `feira open` makes a new one".into(),
-        )
-    };
-    let ((token, zone), secret) = (found.ok_or_else(spent)?, random_hex().map_err(Error::from)?);
-    let hash = fingerprint(secret.as_bytes());
-    app.hub
-        .call(move |desk| {
-            Ok(desk
-                .store
-                .add_session(&hash, &token, &zone, now + SESSION_HOLDS, now)?)
-        })
-        .await?;
-    Ok(with_cookie(&app, &secret, SESSION_HOLDS))
+    let secret = sessions::open(&app, query.text("code")).await?;
+    Ok(with_cookie(&app, &secret, sessions::SESSION_HOLDS))
 }
 
-pub async fn sign_out(
-    State(app): Shared,
-    _: Viewer,
-    headers: HeaderMap,
-) -> Result<Response, Failure> {
-    let hash = cookie_hash(&app, &headers).unwrap_or_default();
-    app.hub
-        .call(move |desk| Ok(desk.store.drop_session(&hash)?))
-        .await?;
+pub async fn sign_out(State(app): Shared, _: Viewer, headers: HeaderMap) -> Shown {
+    sessions::close(&app, &secret(&app, &headers).unwrap_or_default()).await?;
     Ok(with_cookie(&app, "", Span::ZERO))
 }
 
@@ -133,18 +43,14 @@ impl FromRequestParts<Arc<App>> for Viewer {
         if parts.headers.contains_key(AUTHORIZATION) {
             return Ok(Self(User::from_request_parts(parts, app).await?));
         }
-        let hash = cookie_hash(app, &parts.headers).ok_or(Error::Unauthorized)?;
+        let secret = secret(app, &parts.headers).ok_or(Error::Unauthorized)?;
         if is_a_change && !parts.headers.contains_key(ORIGIN) {
             return Err(
                 Error::Forbidden("this request does not say where it comes from".into()).into(),
             );
         }
-        let (token, zone) = app
-            .read(move |store| store.session(&hash, clock::now()))
-            .await?
-            .0
-            .ok_or(Error::Unauthorized)?;
-        Ok(Self(app.caller(&token)?.user(&zone)?))
+        let (caller, zone) = sessions::caller(app, &secret).await?;
+        Ok(Self(caller.user(&zone)?))
     }
 }
 
@@ -156,7 +62,7 @@ fn check_origin(app: &App, headers: &HeaderMap) -> Result<(), Error> {
             .map(|value| value.to_str().unwrap_or_default())
     };
     let is_own = |origin: &str| {
-        origin == app.url
+        origin == app.settings.url
             || origin
                 .split_once("://")
                 .is_some_and(|(_, host)| Some(host) == text(HOST.as_str()))
@@ -173,10 +79,11 @@ fn check_origin(app: &App, headers: &HeaderMap) -> Result<(), Error> {
 
 /// Brokers on one host share their cookies, so each has a name of its own.
 fn cookie_name(app: &App) -> String {
-    format!("feira-{:08x}", digest(app.url.as_bytes()) >> 32)
+    format!("feira-{:08x}", digest(app.settings.url.as_bytes()) >> 32)
 }
 
-fn cookie_hash(app: &App, headers: &HeaderMap) -> Option<String> {
+/// The secret of the session that a request names.
+fn secret(app: &App, headers: &HeaderMap) -> Option<String> {
     let name = cookie_name(app);
     let lists = headers
         .get_all(COOKIE)
@@ -186,7 +93,7 @@ fn cookie_hash(app: &App, headers: &HeaderMap) -> Option<String> {
         .flat_map(Cookie::split_parse)
         .flatten()
         .find(|cookie| cookie.name() == name)?;
-    Some(fingerprint(cookie.value().as_bytes()))
+    Some(cookie.value().to_owned())
 }
 
 fn with_cookie(app: &App, secret: &str, holds: Span) -> Response {
@@ -195,6 +102,6 @@ fn with_cookie(app: &App, secret: &str, holds: Span) -> Response {
         .max_age(cookie::time::Duration::seconds(holds.secs()))
         .http_only(true)
         .same_site(SameSite::Lax)
-        .secure(app.url.starts_with("https:"));
+        .secure(app.settings.url.starts_with("https:"));
     ([(SET_COOKIE, cookie.to_string())], Redirect::to("/")).into_response()
 }

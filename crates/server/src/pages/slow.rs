@@ -1,4 +1,5 @@
-//! Parts of pages that take too long to make for each request. They are made one at a time, and shown until they are old.
+//! Parts of pages that take too long to make for each request. They are made one at a time, and
+//! shown until they are old.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,6 +16,9 @@ const PATIENCE: Duration = Duration::from_millis(40);
 const HOLDS: u32 = 50;
 const MOST_PARTS: usize = 64;
 
+/// The slow parts, as a page takes them from its request.
+pub type Slow = axum::Extension<Arc<Parts>>;
+
 #[derive(Default)]
 pub struct Parts {
     parts: Mutex<BTreeMap<String, Part>>,
@@ -22,7 +26,7 @@ pub struct Parts {
 }
 
 struct Part {
-    /// With the time from which it is old, unless it is being made.
+    /// The markup, with the time from which it is old, unless it is being made.
     made: watch::Sender<(Option<Markup>, Option<Instant>)>,
     asked_at: Instant,
 }

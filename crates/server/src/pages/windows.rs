@@ -1,19 +1,16 @@
 //! `/windows`: each site's coming days, where a job would fit, and submitting it there.
 
-use std::cmp::Reverse;
-
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect};
 use feira_api::clock;
 use feira_api::token::random_hex;
+use feira_api::wire::Items;
 use feira_api::wire::{Offer, Quote, Submission};
 use feira_charts::{Axis, Layers, Unit, areas, grouped};
-use feira_core::broker::Occupancy;
+use feira_core::dispatch::occupancy::Occupancy;
 use feira_core::model::limits::NAME_BYTES;
 use feira_core::model::request::{Memory, Payload, Preference, Program, Request, SLURM, Shape};
-use feira_core::planning::timeline::Period;
-use feira_core::sites::site::Site;
-use feira_core::{Credits, SiteName, Span};
+use feira_core::{Credits, Span};
 use feira_formats::script::Script;
 use feira_formats::{deadline, duration, size};
 use maud::{Markup, html};
@@ -22,14 +19,16 @@ use super::form::Form;
 use super::layout::{self, Shown, chart, live, or_dash, table, text, time, words};
 use super::query::Query;
 use super::session::Viewer;
+use crate::caller::User;
 use crate::error::Error;
-use crate::hub::Desk;
-use crate::routes::extract::{User, Whole};
-use crate::routes::{App, Shared, submit};
+use crate::operations::paging::Paged;
+use crate::operations::sites::{self, Timeline};
+use crate::operations::{App, groups, submit};
+use crate::routes::Shared;
+use crate::routes::extract::Whole;
 
 const SITES: usize = 6;
 const OFFERS: usize = 10;
-const STEPS: usize = 192;
 
 pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Shown {
     show(&app, user, Form::new(query), None).await
@@ -87,12 +86,13 @@ pub async fn submit(State(app): Shared, Viewer(user): Viewer, Whole(body): Whole
         sbatch: false,
     };
     let key = Some(form.typed.text("key").to_owned()).filter(|key| !key.is_empty());
-    match submit::take(
+    match submit::submit(
         &app,
         user.clone(),
         Submission {
             request,
             payload: Payload::of(program),
+            items: Items::default(),
             key,
         },
     )
@@ -145,38 +145,28 @@ async fn show(app: &App, user: User, mut form: Form, mut trouble: Option<Error>)
     let is_asked = !form.typed.text("ask").is_empty() || !form.typed.text("offer").is_empty();
     let mut sizes = Form::new(form.typed.clone());
     let quote = match self::request(&mut sizes, &user) {
-        request if is_asked && sizes.is_sound() => submit::offers(app, user.clone(), request)
+        request if is_asked && sizes.is_sound() => submit::quote(app, user.clone(), request)
             .await
             .map_err(|error| trouble.get_or_insert(error))
             .ok(),
         _ => None,
     };
-    let quote = quote.map(|quote| quote.0);
-    let (viewer, typed, offers) = (
-        user.clone(),
-        form.typed.clone(),
-        quote.as_ref().map(|quote| quote.offers.clone()),
-    );
-    let drawn = app.hub.call(move |desk| {
-        let groups = Vec::from_iter(
-            desk.broker
-                .groups()
-                .keys()
-                .filter(|name| desk.broker.may_use(&viewer.name, name))
-                .cloned(),
-        );
-        Ok((
-            timelines(
-                desk,
-                &viewer,
-                &typed,
-                request.site.as_ref(),
-                &offers.unwrap_or_default(),
-            ),
-            groups,
-        ))
+
+    let offers = quote.as_ref().map_or(&[][..], |quote| {
+        &quote.offers[..quote.offers.len().min(OFFERS)]
     });
-    let (timelines, groups) = drawn.await?;
+    let offered = offers.iter().map(|offer| offer.site.clone()).collect();
+    let span = Span::DAY * form.typed.value("days").unwrap_or(1).clamp(1, 14);
+    let timelines = sites::timelines(
+        app,
+        request.site,
+        offered,
+        span,
+        form.typed.page("page", SITES),
+    )
+    .await?;
+    let groups = groups::payers(app, user.clone()).await?;
+
     let body = html! {
         form.card method="get" action="/windows" {
             div.fields {
@@ -194,7 +184,7 @@ async fn show(app: &App, user: User, mut form: Form, mut trouble: Option<Error>)
             @if let Some(quote) = &quote { (offers_table(quote, &user)) }
         }
         (form.typed.choices("days", [("1", "1 day"), ("3", "3 days"), ("7", "7 days")]))
-        (live("timelines", &timelines))
+        (live("timelines", &charts(timelines, offers, &user, &form.typed)))
     };
     Ok(layout::document(
         trouble.map_or(form.status(), |error| error.kind().0),
@@ -226,51 +216,38 @@ fn offers_table(quote: &Quote, user: &User) -> Markup {
     }
 }
 
-/// Those with an offer come first, and then the largest.
-fn timelines(
-    desk: &Desk,
-    user: &User,
-    query: &Query,
-    only: Option<&SiteName>,
-    offers: &[Offer],
-) -> Markup {
-    let offers = &offers[..offers.len().min(OFFERS)];
-    let place = |site: &Site| {
-        offers
-            .iter()
-            .position(|offer| offer.site == site.profile.name)
-    };
-    let sites = desk.broker.sites().values().filter(|site| {
-        site.is_online(desk.now) && only.is_none_or(|only| *only == site.profile.name)
-    });
-    let mut sites = Vec::from_iter(sites);
-    sites.sort_by_cached_key(|site| (place(site).unwrap_or(usize::MAX), Reverse(site.cpus())));
-    let (shown, pager) = query.paged("page", SITES, sites.into_iter());
-    let days = query.value("days").unwrap_or(1).clamp(1, 14);
+fn charts(timelines: Paged<Timeline>, offers: &[Offer], user: &User, query: &Query) -> Markup {
+    let pager = query.pager("page", SITES, &timelines);
     html! {
-        @if shown.is_empty() { (layout::no_sites()) }
-        @for site in shown {
-            (timeline(desk, user, site, days, place(site).map(|place| &offers[place])))
-            @if let Some(caveat) = feira_core::planning::windows::caveat(&site.plan) { p.aside { "Here " (caveat) "." } }
+        @if timelines.items.is_empty() { (layout::no_sites()) }
+        @for site in timelines.items {
+            @let (offer, caveat) = (offers.iter().find(|offer| offer.site == site.site), site.caveat);
+            (timeline(site, user, offer))
+            @if let Some(caveat) = caveat { p.aside { "Here " (caveat) "." } }
         }
         (pager)
     }
 }
 
-pub fn timeline(desk: &Desk, user: &User, site: &Site, days: u32, offer: Option<&Offer>) -> Markup {
-    let period = Period {
-        start: desk.now,
-        end: desk.now + Span::DAY * days,
-    };
+/// A site's coming time, with the window of an offer marked.
+pub fn timeline(timeline: Timeline, user: &User, offer: Option<&Offer>) -> Markup {
+    let Timeline {
+        site,
+        cpus,
+        free_cpus,
+        period,
+        occupancy,
+        ..
+    } = timeline;
     let Occupancy {
         running,
         planned,
         reserved,
-    } = desk.broker.occupancy(site, period, STEPS);
+    } = occupancy;
     let layers = Layers {
         start: period.start.secs() as f64,
         end: period.end.secs() as f64,
-        whole: site.cpus() as f64,
+        whole: cpus as f64,
         rest: "free".into(),
         layers: vec![
             ("running".into(), running),
@@ -286,9 +263,8 @@ pub fn timeline(desk: &Desk, user: &User, site: &Site, days: u32, offer: Option<
         }),
     };
     let title = format!(
-        "{}: {} of {} CPUs free now",
-        site.profile.name,
-        grouped(site.plan.free_cpus(desk.now) as f64),
+        "{site}: {} of {} CPUs free now",
+        grouped(free_cpus as f64),
         grouped(layers.whole)
     );
     chart(areas(

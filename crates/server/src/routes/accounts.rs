@@ -8,10 +8,12 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::extract::{Administrator, Body, Path, Query, User};
-use super::{Caller, Routes, Shared};
-use crate::error::{Answer, Error};
-use crate::hub::Desk;
+use super::extract::{Body, Path, Query};
+use super::{Routes, Shared};
+use crate::caller::User;
+use crate::error::Answer;
+use crate::operations::Administrator;
+use crate::operations::accounts::{self, Entries};
 
 const LONGEST_STATEMENT: u32 = 10_000;
 
@@ -39,52 +41,24 @@ struct Whose {
 struct Page {
     /// The id of the last entry of the page before.
     after: Option<u64>,
-    /// At most 10,000, which is the default.
+    /// How many to give: at most 10,000, which is the default.
     limit: Option<u32>,
-}
-
-impl Whose {
-    fn balance(self, desk: &Desk, user: &User) -> Answer<Balance> {
-        let account = self.account.unwrap_or_else(|| user.name.clone());
-        match user.sees(desk, &account) {
-            true => balance_of(desk, account),
-            false => Err(Error::Forbidden(
-                "only an administrator may see another's credits".into(),
-            )),
-        }
-    }
 }
 
 /// Every user. For administrators.
 #[utoipa::path(get, path = "/users", responses((status = OK, body = Vec<wire::User>)))]
-async fn list_users(State(app): Shared, _: Administrator) -> Answer<Vec<wire::User>> {
-    app.read(|store| store.users()).await
+async fn list_users(State(app): Shared, admin: Administrator) -> Answer<Vec<wire::User>> {
+    Ok(Json(accounts::users(&app, admin).await?))
 }
 
 /// Adds a user. For administrators.
 #[utoipa::path(post, path = "/users", request_body = NewUser, responses((status = OK, body = IssuedToken)))]
 async fn add_user(
     State(app): Shared,
-    _: Administrator,
+    admin: Administrator,
     Body(new): Body<NewUser>,
 ) -> Answer<IssuedToken> {
-    let NewUser {
-        name,
-        administrator,
-    } = new;
-    app.issue(move |desk| {
-        if !desk.store.add_user(&name, administrator)? {
-            return Err(Error::Conflict(format!(
-                "`{name}` exists; `feira user token {name}` gives it a new token"
-            )));
-        }
-        desk.broker.add_user(&name, desk.now);
-        Ok(Caller::User {
-            name,
-            administrator,
-        })
-    })
-    .await
+    Ok(Json(accounts::add_user(&app, admin, new).await?))
 }
 
 /// Revokes a user's token and gives a new one. For that user and administrators.
@@ -94,96 +68,40 @@ async fn renew_user_token(
     user: User,
     Path(name): Path<Account>,
 ) -> Answer<IssuedToken> {
-    if !user.acts_for(&name) {
-        return Err(Error::Forbidden(
-            "only an administrator may renew another's token".into(),
-        ));
-    }
-    app.issue(move |desk| {
-        let caller = find_user(desk, &name)?;
-        desk.broker.readmit_user(&name);
-        desk.store.set_removed(&name, false)?;
-        Ok(caller)
-    })
-    .await
+    Ok(Json(accounts::renew_token(&app, user, name).await?))
 }
 
 /// Revokes a user's token and cancels their jobs. A new token brings them back. For administrators.
 #[utoipa::path(post, path = "/users/{name}/remove", params(("name" = String, Path)), responses((status = OK, body = Done)))]
 async fn remove_user(
     State(app): Shared,
-    _: Administrator,
+    admin: Administrator,
     Path(name): Path<Account>,
 ) -> Answer<Done> {
-    let removed = app.set_token(None, move |desk| {
-        let caller = find_user(desk, &name)?;
-        if name.as_str() == crate::ADMIN {
-            return Err(Error::Refused(format!(
-                "`{name}` is the broker's own user; `feira user token {name}` revokes its token"
-            )));
-        }
-        if let Some((room, _)) = desk
-            .store
-            .rooms()?
-            .iter()
-            .find(|(room, is_open)| *is_open && room.keeper == name)
-        {
-            return Err(Error::Refused(format!(
-                "`{name}` has a room's token; run `feira room revoke {}` first",
-                room.name
-            )));
-        }
-        desk.broker.remove_user(&name, desk.now)?;
-        desk.store.set_removed(&name, true)?;
-        Ok(caller)
-    });
-    removed.await.map(|()| Json(Done {}))
-}
-
-fn find_user(desk: &Desk, name: &Account) -> Result<Caller, Error> {
-    let found = desk
-        .store
-        .users()?
-        .into_iter()
-        .find(|found| found.name == *name);
-    let found = found.ok_or_else(|| Error::NotFound(format!("there is no user `{name}`")))?;
-    Ok(Caller::User {
-        name: found.name,
-        administrator: found.administrator,
-    })
+    accounts::remove_user(&app, admin, name).await?;
+    Ok(Json(Done {}))
 }
 
 /// Issues credits. For administrators.
 #[utoipa::path(post, path = "/credits/grant", request_body = Payment, responses((status = OK, body = Balance)))]
 async fn grant(
     State(app): Shared,
-    _: Administrator,
+    admin: Administrator,
     Body(payment): Body<Payment>,
 ) -> Answer<Balance> {
-    let granted = app.hub.call(move |desk| {
-        desk.broker
-            .ledger
-            .grant(&payment.to, payment.amount, desk.now)?;
-        balance_of(desk, payment.to)
-    });
-    granted.await
+    Ok(Json(accounts::grant(&app, admin, payment).await?))
 }
 
 /// Moves the caller's credits to another account.
 #[utoipa::path(post, path = "/credits/send", request_body = Payment, responses((status = OK, body = Balance)))]
 async fn send(State(app): Shared, user: User, Body(payment): Body<Payment>) -> Answer<Balance> {
-    let sent = app.hub.call(move |desk| {
-        desk.broker
-            .send(&user.name, &payment.to, payment.amount, desk.now)?;
-        balance_of(desk, user.name)
-    });
-    sent.await
+    Ok(Json(accounts::send(&app, user, payment).await?))
 }
 
 /// An account's credits.
 #[utoipa::path(get, path = "/credits/balance", params(Whose), responses((status = OK, body = Balance)))]
 async fn balance(State(app): Shared, user: User, Query(whose): Query<Whose>) -> Answer<Balance> {
-    app.hub.call(move |desk| whose.balance(desk, &user)).await
+    Ok(Json(accounts::balance(&app, user, whose.account).await?))
 }
 
 /// An account's entries, oldest first.
@@ -194,36 +112,17 @@ async fn statement(
     Query(whose): Query<Whose>,
     Query(page): Query<Page>,
 ) -> Answer<Vec<Entry>> {
-    let account = app
-        .hub
-        .call(move |desk| whose.balance(desk, &user))
-        .await?
-        .0
-        .account;
-    let limit = page
+    let entries = Entries::After(page.after.unwrap_or(0));
+    let most = page
         .limit
         .unwrap_or(LONGEST_STATEMENT)
         .min(LONGEST_STATEMENT);
-    app.read(move |store| store.statement(&account, page.after.unwrap_or(0), false, limit))
-        .await
+    let (_, entries) = accounts::statement(&app, user, whose.account, entries, most).await?;
+    Ok(Json(entries))
 }
 
 /// Adds every entry up again, and compares the sums with the stored balances and holds.
 #[utoipa::path(get, path = "/credits/audit", responses((status = OK, body = Audit)))]
 async fn audit(State(app): Shared, user: User) -> Answer<Audit> {
-    let Json(mut audit) = app.read(|store| store.audit()).await?;
-    if !user.administrator && !audit.ok {
-        audit.differences =
-            vec!["the balances differ from the entries; an administrator can see where".into()];
-    }
-    Ok(Json(audit))
-}
-
-fn balance_of(desk: &Desk, account: Account) -> Answer<Balance> {
-    let balance = desk.broker.ledger.balance(&account)?;
-    Ok(Json(Balance {
-        account,
-        available: balance.available,
-        held: balance.held,
-    }))
+    Ok(Json(accounts::audit(&app, user).await?))
 }

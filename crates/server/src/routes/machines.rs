@@ -2,23 +2,20 @@
 
 use axum::Json;
 use axum::extract::State;
-use feira_api::wire::{Link, Machine, Means, Pool, PoolMember};
+use feira_api::wire::{Link, Machine, Means, Pool};
 use feira_core::model::weights::Weights;
-use feira_core::sites::pools::{self, Method};
-use feira_core::sites::power;
-use feira_core::sites::rollup::{Rollup, STEPS};
-use feira_core::sites::site::Site;
-use feira_core::{Instant, SiteName, Span};
+use feira_core::sites::pools::Method;
+use feira_core::{SiteName, Span};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::extract::{Query, User};
-use super::{App, Routes, Shared};
+use super::extract::Query;
+use super::{Routes, Shared};
+use crate::caller::User;
 use crate::error::{Answer, Error};
-use crate::hub::Desk;
-use crate::views;
-use crate::words::Words;
+use crate::operations::machines;
+use crate::operations::paging::Part;
 
 pub const LONGEST_LIST: usize = 1000;
 
@@ -36,7 +33,7 @@ struct Page {
     site: Option<SiteName>,
     #[serde(default)]
     skip: usize,
-    /// At most 1,000, which is the default.
+    /// How many to give: at most 1,000, which is the default.
     limit: Option<usize>,
 }
 
@@ -69,36 +66,14 @@ async fn list_machines(
     user: User,
     Query(page): Query<Page>,
 ) -> Answer<Vec<Machine>> {
-    let listed = app.hub.call(move |desk| {
-        page.site
-            .iter()
-            .try_for_each(|name| site(desk, name).map(drop))?;
-        let sites = desk.broker.sites().values().filter(|it| {
-            page.site
-                .as_ref()
-                .is_none_or(|only| *only == it.profile.name)
-        });
-        let machines = sites.flat_map(|site| {
-            site.plan
-                .inventory
-                .machines
-                .iter()
-                .map(move |machine| (site, machine))
-        });
-        let shown = machines
-            .skip(page.skip)
-            .take(page.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST));
-        let words = Words {
-            zone: &user.zone,
-            now: desk.now,
-        };
-        Ok(Json(
-            shown
-                .map(|(site, machine)| views::machine(site, machine, &words))
-                .collect(),
-        ))
-    });
-    listed.await
+    let limit = page.limit.unwrap_or(LONGEST_LIST).min(LONGEST_LIST);
+    let part = Part::Range {
+        skip: page.skip,
+        limit,
+    };
+    Ok(Json(
+        machines::list(&app, user, page.site, part).await?.items,
+    ))
 }
 
 /// One machine's readings over time, oldest first.
@@ -108,32 +83,19 @@ async fn list_readings(
     _: User,
     Query(past): Query<Past>,
 ) -> Answer<Vec<Means>> {
-    let listed = app.hub.call(move |desk| {
-        readings(
-            desk,
-            &past.site,
-            past.machine.as_deref(),
-            past.span_s.unwrap_or(Span::DAY),
-        )
-        .map(Json)
-    });
-    listed.await
+    let span = past.span_s.unwrap_or(Span::DAY);
+    Ok(Json(
+        machines::readings(&app, past.site, past.machine, span).await?,
+    ))
 }
 
 /// The link of each agent to the broker, and those between agents that probe each other.
 #[utoipa::path(get, path = "/links", responses((status = OK, body = Vec<Link>)))]
 async fn list_links(State(app): Shared, _: User) -> Answer<Vec<Link>> {
-    app.hub
-        .call(|desk| {
-            Ok(Json(
-                desk.broker
-                    .sites()
-                    .values()
-                    .flat_map(views::links)
-                    .collect(),
-            ))
-        })
-        .await
+    let sites = machines::links(&app, Part::ALL).await?.items;
+    Ok(Json(
+        sites.into_iter().flat_map(|(_, links)| links).collect(),
+    ))
 }
 
 /// Machines in pools of near-equal power.
@@ -151,111 +113,10 @@ async fn list_pools(
     let weights = weights
         .map_err(|error| Error::Invalid(error.to_string()))?
         .unwrap_or_default();
-    let Some(count) = division.count else {
-        return app
-            .hub
-            .call(move |desk| Ok(Json(standing_pools(desk, weights))))
-            .await;
-    };
-    divide(&app, count, division.method.unwrap_or_default(), weights).await
-}
-
-/// Of every machine that has been read.
-pub async fn divide(
-    app: &App,
-    count: usize,
-    method: Method,
-    weights: Weights,
-) -> Answer<Vec<Pool>> {
-    let fleet = app.hub.call(|desk| {
-        let machines = desk.broker.sites().values().flat_map(|site| {
-            site.machines()
-                .iter()
-                .map(|(name, machine)| (views::machine_name(site, name), machine.latest.hardware))
-        });
-        Ok(machines.unzip::<_, _, Vec<_>, Vec<_>>())
-    });
-    let (names, fleet) = fleet.await?;
-    let divided = tokio::task::spawn_blocking(move || {
-        let powers = power::of_fleet(&fleet, weights);
-        let places = pools::divide(&powers, count, method);
-        let places = places.map_err(|error| Error::Invalid(error.to_string()))?;
-        Ok(Json(gather(
-            places.into_iter().zip(names.into_iter().zip(powers)),
-        )))
-    });
-    divided.await.map_err(std::io::Error::from)?
-}
-
-pub fn standing_pools(desk: &mut Desk, weights: Weights) -> Vec<Pool> {
-    let members = desk.broker.pools(weights, desk.now).members.iter();
-    gather(members.map(|(name, member)| (member.pool, (name.to_string(), member.power))))
-}
-
-pub fn readings(
-    desk: &Desk,
-    name: &SiteName,
-    machine: Option<&str>,
-    span: Span,
-) -> Result<Vec<Means>, Error> {
-    let site = site(desk, name)?;
-    let found = machine.map_or(site.only_machine(), |machine| site.machines().get(machine));
-    let found = found.ok_or_else(|| match machine {
-        Some(machine) => {
-            Error::NotFound(format!("`{name}` has no readings of a machine `{machine}`"))
+    Ok(Json(match division.count {
+        Some(count) => {
+            machines::divide(&app, count, division.method.unwrap_or_default(), weights).await?
         }
-        None => Error::NotFound(format!(
-            "name one of the machines of `{name}`, which `feira machines` lists"
-        )),
-    })?;
-    let (step, _) = STEPS
-        .into_iter()
-        .find(|(step, kept)| *step * *kept >= span)
-        .unwrap_or(STEPS[2]);
-    let mut periods = desk.store.readings(
-        name,
-        &found.latest.name,
-        step,
-        (desk.now - span).round_down(step),
-    )?;
-    if let Some((start, open)) = found
-        .open_period()
-        .map(|(start, open)| (start.round_down(step), open))
-    {
-        let before = periods
-            .pop_if(|(last, _)| *last == start)
-            .map_or_else(Rollup::default, |(_, before)| before);
-        periods.push((start, before.plus(open)));
-    }
-    let means = |(start_at, sums): (Instant, Rollup)| Means {
-        start_at,
-        step,
-        owner_cpu: sums.owner_cpu.mean(),
-        feira_cpu: sums.feira_cpu.mean(),
-        memory: sums.memory.mean(),
-        gpu: sums.gpu.mean(),
-        disk_free_mb: sums.disk_free_mb.mean(),
-        network_bytes_per_s: sums.network_bytes_per_s.mean(),
-        temperature_c: sums.temperature_c.mean(),
-    };
-    Ok(periods.into_iter().map(means).collect())
-}
-
-fn gather(members: impl Iterator<Item = (usize, (String, f64))>) -> Vec<Pool> {
-    let mut pools = Vec::<Pool>::new();
-    for (place, (name, power)) in members {
-        let new = (pools.len()..=place).map(|place| Pool {
-            name: pools::name(place),
-            power: 0.0,
-            machines: Vec::new(),
-        });
-        pools.extend(new);
-        pools[place].power += power;
-        pools[place].machines.push(PoolMember { name, power });
-    }
-    pools
-}
-
-pub fn site<'a>(desk: &'a Desk, name: &SiteName) -> Result<&'a Site, Error> {
-    Ok(desk.broker.site(name)?)
+        None => machines::standing_pools(&app, weights).await?,
+    }))
 }

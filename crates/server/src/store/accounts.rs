@@ -10,12 +10,12 @@ use serde::Deserialize;
 use serde::de::value::{Error as NameError, StrDeserializer};
 
 use super::{Store, damaged, name, signed, to_json, unsigned};
-use crate::routes::Caller;
+use crate::caller::Caller;
 
 const ENTRY: &str = "SELECT at, kind, source, target, amount, job, id FROM entries";
 
 impl Store {
-    /// False if the name is taken.
+    /// Adds a user, and says whether the name was free.
     pub fn add_user(&self, name: &Account, administrator: bool) -> Result<bool> {
         let sql = "INSERT OR IGNORE INTO accounts (name, administrator) VALUES (?, ?)";
         Ok(self.execute(sql, params![name.as_str(), administrator])? == 1)
@@ -60,7 +60,7 @@ impl Store {
         })
     }
 
-    /// In place of the caller's other tokens.
+    /// Stores a token in place of the caller's other tokens.
     pub fn set_token(&self, hash: Option<&str>, caller: &Caller) -> Result<()> {
         let (user, site) = match caller {
             Caller::User { name, .. } => (Some(name.as_str()), None),

@@ -21,7 +21,7 @@ pub fn check(dir: &Path) -> anyhow::Result<()> {
     }
     let path = dir.join(DATABASE_FILE);
     let look = || {
-        let store = Store::snapshot(&path)?;
+        let store = Store::reader(&path)?;
         if store.one("PRAGMA user_version", [], |row| row.get(0))? == Some(0) {
             return Ok(Some("it holds nothing".to_owned()));
         }
@@ -57,7 +57,7 @@ pub fn explain(error: anyhow::Error, dir: &Path) -> anyhow::Error {
         .unwrap_or(error)
 }
 
-/// For a user whose request met this error.
+/// An error in words, for a user whose request met this error.
 pub fn in_words(error: &Error) -> String {
     if error.sqlite_error_code() == Some(ErrorCode::DiskFull) {
         "the broker's disk is full, so it takes nothing new; it goes on once there is room".into()

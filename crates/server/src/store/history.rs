@@ -43,7 +43,8 @@ impl Store {
         })
     }
 
-    /// Those of one site or of all that `reader` may see: their own, and all at their own sites. With no reader, all.
+    /// The records of one site or of all that `reader` may see: their own, and all at their own
+    /// sites. With no reader, all are given.
     pub fn history(
         &self,
         site: Option<&SiteName>,
@@ -69,8 +70,9 @@ impl Store {
         })
     }
 
-    /// The last to be submitted, in their order. Open ones whose end will never be told are left out.
-    /// With a `user`, only those that they ran through Feira or that were imported under their name.
+    /// The last to be submitted, in their order. Open ones whose end will never be told are left
+    /// out. With a `user`, only those that they ran through Feira or that were imported under their
+    /// name.
     pub fn latest_records(
         &self,
         site: &SiteName,

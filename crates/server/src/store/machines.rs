@@ -1,6 +1,7 @@
 //! Machines, and their rolled-up readings.
 
-use feira_core::broker::{Broker, Changes, ClosedPeriod};
+use feira_core::broker::{Broker, Changes};
+use feira_core::sites::readings::ClosedPeriod;
 use feira_core::sites::rollup::{Rollup, STEPS};
 use feira_core::{Instant, SiteName, Span};
 use rusqlite::{Result, params};

@@ -1,31 +1,46 @@
 //! The broker's database. All SQL is in this module.
 
 mod accounts;
+mod cleaning;
+mod contents;
 mod faults;
 mod history;
 mod jobs;
 mod log;
 mod machines;
+mod outputs;
 mod prices;
+mod readers;
 mod rooms;
 mod search;
 mod sessions;
 mod state;
+mod tasks;
+mod upgrade;
 
 use std::path::Path;
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::bail;
+use feira_core::work::attempt::Attempt;
+use feira_core::work::job::Job;
+use feira_records::{AttemptRecord, JobRecord};
 use rusqlite::types::Type;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Result, Row};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use contents::{Holder, Role};
 pub use faults::{check, explain, in_words};
 pub use history::Novelty;
+pub use log::Page;
+pub use outputs::{Origin, Selection};
+pub use readers::Readers;
 pub use rooms::Room;
 pub use search::JobFilter;
+pub use tasks::TaskRow;
 
 /// A released migration is never changed; a new one goes at the end.
 const MIGRATIONS: &[M<'_>] = &[
@@ -36,7 +51,14 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("005-sweeps.sql")),
     M::up(include_str!("006-removal.sql")),
     M::up(include_str!("007-dashboard.sql")),
+    M::up(include_str!("008-tasks-and-files.sql")),
 ];
+
+/// SQLite's number for the mode of `auto_vacuum` in which it frees room when it is told to.
+const INCREMENTAL: u8 = 2;
+
+/// How long a connection waits for a lock, as rusqlite sets it.
+const USUAL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Store {
     connection: Connection,
@@ -49,22 +71,36 @@ impl Store {
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
         )?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(128);
         let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         if version as usize > MIGRATIONS.len() {
             bail!("a later release of Feira wrote it (format {version}); run that one");
         }
+        // Only a file in this mode can shrink, and one that has tables must be written anew for it.
+        let vacuuming: u8 = connection.pragma_query_value(None, "auto_vacuum", |row| row.get(0))?;
+        if vacuuming != INCREMENTAL {
+            connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")?;
+        }
         Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
+        // A statement with a trigger keeps a journal of its own, which need not be a file.
+        connection.execute_batch("PRAGMA temp_store = MEMORY")?;
         Ok(Self { connection })
     }
 
-    /// One unchanging view of what is committed, for long reads beside the writer.
-    pub fn snapshot(path: &Path) -> Result<Self> {
-        let store = Self {
+    /// A reader that sees each query anew, for a transfer that may take hours.
+    pub fn reader(path: &Path) -> Result<Self> {
+        Ok(Self {
             connection: Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?,
-        };
-        store.begin()?;
-        Ok(store)
+        })
+    }
+
+    /// Gives the room of what has been deleted back to the filesystem, outside a transaction.
+    pub fn shrink(&self) -> Result<()> {
+        self.all::<(), ()>("PRAGMA incremental_vacuum", [], |_| Ok(()))?;
+        // A reader may be in the way of the checkpoint, and is not waited for.
+        self.connection.busy_timeout(Duration::ZERO)?;
+        let done = self.all("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+        self.connection.busy_timeout(USUAL_PATIENCE).and(done)
     }
 
     /// Writes what is committed to a new file, beside a writer that goes on.
@@ -124,6 +160,14 @@ fn to_json(value: &impl Serialize) -> Result<String> {
 
 fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
     serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| damaged(column, error))
+}
+
+fn job(row: &Row<'_>) -> Result<Job> {
+    json::<JobRecord>(row, 0).map(Job::from)
+}
+
+fn attempt(row: &Row<'_>) -> Result<Attempt> {
+    json::<AttemptRecord>(row, 0).map(Attempt::from)
 }
 
 fn name<T: FromStr<Err = feira_core::model::ids::NameError>>(

@@ -18,7 +18,7 @@ pub struct Room {
 }
 
 impl Store {
-    /// False if the name is taken.
+    /// Adds a room, and says whether the name was free.
     pub fn add_room(&self, room: &Room) -> Result<bool> {
         let sql = "INSERT OR IGNORE INTO rooms (name, body) VALUES (?, ?)";
         Ok(self.execute(sql, params![room.name.as_str(), to_json(room)?])? == 1)

@@ -1,14 +1,18 @@
-//! Finding jobs among millions: one index gives the candidates, and a bounded number of those is looked at.
+//! Finding jobs among millions: one index gives the candidates, and a bounded number of those is
+//! looked at.
 
+use feira_core::broker::Broker;
 use feira_core::work::job::{Job, JobState};
 use feira_core::{Account, SiteName};
 use rusqlite::{Result, named_params};
 
 use super::{Store, signed, to_json, unsigned};
+use crate::caller::User;
 
 #[derive(Clone, Default)]
 pub struct JobFilter {
-    /// Only this user's jobs, and those that these groups pay for. Everybody's if absent.
+    /// The user whose jobs are wanted, and the groups whose paid jobs are wanted too. Everybody's
+    /// are if absent.
     pub reader: Option<(Account, Vec<Account>)>,
     pub only_open: bool,
     pub user: Option<Account>,
@@ -27,7 +31,13 @@ pub struct Found {
 }
 
 impl JobFilter {
-    /// For a job that is in memory. Its state is the caller's to check.
+    /// The same filter, narrowed to the jobs that a user may see.
+    pub fn seen_by(self, user: &User, broker: &Broker) -> Self {
+        let reader = (!user.administrator).then(|| (user.name.clone(), user.groups(broker)));
+        Self { reader, ..self }
+    }
+
+    /// Whether a job that is in memory passes. Its state is the caller's to check.
     pub fn admits(&self, job: &Job) -> bool {
         self.reader
             .as_ref()

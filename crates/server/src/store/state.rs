@@ -6,9 +6,10 @@ use feira_core::broker::{Broker, Changes, Saved};
 use feira_core::market::ledger::{Balance, Hold, Ledger};
 use feira_core::work::job::JobState;
 use feira_core::{AttemptId, Credits, Instant, JobId, SiteName};
+use feira_records::{AttemptRecord, JobRecord, SiteRecord};
 use rusqlite::{Result, params};
 
-use super::{Store, json, name, signed, to_json, unsigned};
+use super::{Store, attempt, job, json, name, signed, to_json, unsigned};
 
 const RECENT_JOBS: &str = "SELECT body FROM (SELECT id, body FROM jobs WHERE NOT open ORDER BY id DESC LIMIT 2000) ORDER BY id";
 
@@ -40,16 +41,16 @@ impl Store {
                 .map(Instant::from_millis)
                 .unwrap_or_default(),
             sites: self.all("SELECT body, inventory FROM sites", [], |row| {
-                Ok((json(row, 0)?, json(row, 1)?))
+                Ok((json::<SiteRecord>(row, 0)?.into(), json(row, 1)?))
             })?,
             machines: self.all("SELECT site, body FROM machines", [], |row| {
                 Ok((name(row, 0)?, json(row, 1)?))
             })?,
-            open_jobs: self.all("SELECT body FROM jobs WHERE open", [], |row| json(row, 0))?,
-            open_attempts: self.all("SELECT body FROM attempts WHERE open", [], |row| {
-                json(row, 0)
+            open_jobs: self.all("SELECT body FROM jobs WHERE open", [], |row| {
+                job(row).map(Box::new)
             })?,
-            recent_jobs: self.all(RECENT_JOBS, [], |row| json(row, 0))?,
+            open_attempts: self.all("SELECT body FROM attempts WHERE open", [], attempt)?,
+            recent_jobs: self.all(RECENT_JOBS, [], job)?,
             last_job: JobId(last("jobs")?.unwrap_or(0)),
             last_attempt: AttemptId(last("attempts")?.unwrap_or(0)),
         })
@@ -79,7 +80,7 @@ impl Store {
         Ok(Ledger::restore(balances, holds))
     }
 
-    pub fn save(&self, changes: &Changes, broker: &Broker) -> Result<()> {
+    pub fn save(&self, changes: &Changes, broker: &Broker, now: Instant) -> Result<()> {
         for name in &changes.groups {
             self.execute(
                 "INSERT INTO accounts (name, administrator, body) VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
@@ -95,11 +96,11 @@ impl Store {
         for site in changes.profiles.iter().map(|name| &broker.sites()[name]) {
             self.execute(
                 "INSERT INTO sites (name, body) VALUES (?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
-                params![site.profile.name.as_str(), to_json(&site.profile)?],
+                params![site.name().as_str(), to_json(&SiteRecord::from(site.profile()))?],
             )?;
         }
         for name in &changes.inventories {
-            let inventory = to_json(&broker.sites()[name].plan.inventory)?;
+            let inventory = to_json(&broker.sites()[name].plan().inventory)?;
             self.execute(
                 "UPDATE sites SET inventory = ? WHERE name = ?",
                 params![inventory, name.as_str()],
@@ -112,23 +113,27 @@ impl Store {
             .chain(&changes.ended_jobs)
         {
             self.execute(
-                "INSERT INTO jobs (id, user, payer, name, site, state, open, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-                 ON CONFLICT DO UPDATE SET site = excluded.site, state = excluded.state, open = excluded.open, body = excluded.body",
-params![
+                "INSERT INTO jobs (id, user, payer, name, site, state, open, ended_at, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+                 ON CONFLICT DO UPDATE SET site = excluded.site, state = excluded.state, open = excluded.open,
+                    ended_at = excluded.ended_at, body = excluded.body",
+                params![
                     signed(job.id.0),
                     job.user.as_str(),
                     (job.payer != job.user).then(|| job.payer.as_str()),
                     job.name(),
                     job.site().map(SiteName::as_str),
                     job.final_state().map(JobState::as_str),
-                    job.progress.ended_at.is_none(),
-                    to_json(job)?
+                    job.ended_at().is_none(),
+ job.ended_at().map(Instant::millis),
+                    to_json(&JobRecord::from(job))?
                 ],
             )?;
         }
-        // The submitter's environment is most of a payload and may hold secrets, so it goes when the job ends.
+        // The submitter's environment is most of a payload and may hold secrets, so it goes when
+        // the job ends.
         for job in &changes.ended_jobs {
-            let sql = "UPDATE payloads SET body = json_remove(body, '$.origin.env') WHERE job = ?";
+            let sql = "UPDATE payloads SET body = json_set(body, '$.origin.env', json('{}'))
+                WHERE job = ? AND json_type(body, '$.origin.env') = 'object'";
             self.execute(sql, [signed(job.id.0)])?;
         }
         for attempt in changes
@@ -143,15 +148,15 @@ params![
                 params![
                     signed(attempt.id.0),
                     signed(attempt.job.0),
-                    attempt.reported.ending.is_none(),
-                    to_json(attempt)?
+                    attempt.ending().is_none(),
+                    to_json(&AttemptRecord::from(attempt))?
                 ],
             )?;
         }
         for lease in changes
             .ended_attempts
             .iter()
-            .filter(|attempt| attempt.lease.is_some())
+            .filter(|attempt| attempt.unit.lease().is_some())
         {
             let job = broker
                 .job(lease.job)
@@ -161,11 +166,23 @@ params![
                 .is_some_and(|search| search.first);
             self.settle_log(lease, first_line_only, broker.limits().log_bytes)?;
         }
+        changes
+            .tasks
+            .iter()
+            .try_for_each(|record| self.save_tasks(record, now))?;
+        changes
+            .log_spans
+            .iter()
+            .try_for_each(|span| self.save_log_span(*span))?;
+        changes
+            .lost_output
+            .iter()
+            .try_for_each(|lost| self.save_lost_output(*lost))?;
         for record in &changes.records {
             self.add_record(record, false)?;
         }
         self.save_machines(changes, broker)?;
-        self.save_entries(changes, &broker.ledger)
+        self.save_entries(changes, broker.ledger())
     }
 
     fn save_entries(&self, changes: &Changes, ledger: &Ledger) -> Result<()> {

@@ -1,4 +1,5 @@
-//! What an agent learns of its links: from its real transfers and failed calls, and from light probes.
+//! What an agent learns of its links: from its real transfers and failed calls, and from light
+//! probes.
 
 pub mod peers;
 
@@ -43,25 +44,38 @@ impl Links {
         answer
     }
 
-    pub fn download(
-        &self,
-        client: &Client,
-        path: &str,
-        file: &mut std::fs::File,
-    ) -> anyhow::Result<()> {
-        let seconds = self.watch(timed(|| client.download(path, file)))?;
-        let bytes = file.metadata()?.len();
-        if bytes >= SMALLEST_TRANSFER {
-            self.note(None, CrossingKind::Received { bytes, seconds });
-        }
-        Ok(())
+    /// Times a transfer from the broker, which returns how many bytes have crossed.
+    pub fn download(&self, transfer: impl FnOnce() -> anyhow::Result<u64>) -> anyhow::Result<()> {
+        self.time(transfer, |bytes, seconds| CrossingKind::Received {
+            bytes,
+            seconds,
+        })
     }
 
-    pub fn upload(&self, client: &Client, path: &str, file: std::fs::File) -> anyhow::Result<()> {
-        let bytes = file.metadata()?.len();
-        let seconds = self.watch(timed(|| client.upload::<IgnoredAny>(path, file)))?;
+    /// As [`Self::download`], for a transfer to the broker.
+    pub fn upload(&self, transfer: impl FnOnce() -> anyhow::Result<u64>) -> anyhow::Result<()> {
+        self.time(transfer, |bytes, seconds| CrossingKind::Sent {
+            bytes,
+            seconds,
+        })
+    }
+
+    fn time(
+        &self,
+        transfer: impl FnOnce() -> anyhow::Result<u64>,
+        crossing: fn(u64, f64) -> CrossingKind,
+    ) -> anyhow::Result<()> {
+        let began = Instant::now();
+        let bytes = transfer().inspect_err(|error| {
+            if matches!(
+                error.downcast_ref(),
+                Some(feira_api::Error::Unreachable { .. })
+            ) {
+                self.note(None, CrossingKind::Failed);
+            }
+        })?;
         if bytes >= SMALLEST_TRANSFER {
-            self.note(None, CrossingKind::Sent { bytes, seconds });
+            self.note(None, crossing(bytes, began.elapsed().as_secs_f64()));
         }
         Ok(())
     }
@@ -78,7 +92,8 @@ impl Links {
             .for_each(|crossing| self.note(crossing.peer, crossing.kind));
     }
 
-    /// Probes the broker, and the peers that it last named. `on_news` is called once a link's throughput is known.
+    /// Probes the broker, and the peers that it last named. `on_news` is called once a link's
+    /// throughput is known.
     pub fn probe_for_ever(
         &self,
         client: &Client,
@@ -123,7 +138,7 @@ impl Links {
         }
     }
 
-    /// True if it has measured the throughput too.
+    /// Probes one link, and says whether it has measured the throughput too.
     fn probe(
         &self,
         peer: Option<&SiteName>,

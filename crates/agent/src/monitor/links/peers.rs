@@ -1,5 +1,5 @@
-//! Probes between agents that opt in. The caller sends the pass that it has from the broker, and then sizes of
-//! four bytes each. Every size is answered with that many zeros and one more.
+//! Probes between agents that opt in. The caller sends the pass that it has from the broker, and
+//! then sizes of four bytes each. Every size is answered with that many zeros and one more.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
@@ -9,7 +9,7 @@ use anyhow::Context;
 use feira_api::token::random_hex;
 use feira_api::wire::{LARGEST_PROBE, Probed};
 
-/// For the pass to arrive, and for a whole call.
+/// How long the pass may take to arrive. The next constant bounds a whole call.
 const GREETING: Duration = Duration::from_secs(1);
 const LONGEST_CALL: Duration = Duration::from_secs(20);
 /// Enough for two round trips and a probe that doubles up to the largest.
@@ -23,7 +23,8 @@ pub struct Call {
 
 /// Answers probes from now on, one caller at a time.
 pub fn listen(port: u16, broker_url: &str) -> anyhow::Result<Probed> {
-    // Peers are sent to the address from which the agent calls the broker, and plain HTTP stays on loopback.
+    // Peers are sent to the address from which the agent calls the broker, and plain HTTP stays on
+    // loopback.
     let hosts: [IpAddr; 2] = match broker_url.strip_prefix("http://") {
         Some(rest) if rest.starts_with('[') => [Ipv6Addr::LOCALHOST.into(); 2],
         Some(_) => [Ipv4Addr::LOCALHOST.into(); 2],

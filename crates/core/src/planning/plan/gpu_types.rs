@@ -1,4 +1,5 @@
-//! The GPUs of each type on machines that have several types. A plan's timeline counts only their sum.
+//! The GPUs of each type on machines that have several types. A plan's timeline counts only their
+//! sum.
 
 use std::borrow::Cow;
 
@@ -10,7 +11,7 @@ use crate::planning::timeline::{Period, Timeline};
 /// What is free of each type, over time.
 #[derive(Clone, Debug)]
 pub(super) struct GpuTypes {
-    /// For each row of `free`, a machine's place and one of its types. Sorted by machine.
+    /// A machine's index and one of its types, for each row of `free`. They are sorted by machine.
     rows: Vec<(u32, String)>,
     free: Timeline,
 }
@@ -18,22 +19,23 @@ pub(super) struct GpuTypes {
 impl GpuTypes {
     pub fn new(machines: &[Machine]) -> Self {
         let types = || {
-            (0..).zip(machines).flat_map(|(place, machine)| {
+            (0..).zip(machines).flat_map(|(index, machine)| {
                 machine
                     .mixed_gpus
                     .iter()
-                    .map(move |(name, count)| (place, name, *count))
+                    .map(move |(name, count)| (index, name, *count))
             })
         };
         Self {
             rows: types()
-                .map(|(place, name, _)| (place, name.clone()))
+                .map(|(index, name, _)| (index, name.clone()))
                 .collect(),
             free: Timeline::new(types().map(|(_, _, count)| gpus(count))),
         }
     }
 
-    /// Takes or gives back a share's GPUs. Those of no known type may be of any, so they count against each.
+    /// Takes or gives back a share's GPUs. Those of no known type may be of any, so they count
+    /// against each.
     pub fn apply(
         &mut self,
         share: &Share,
@@ -57,7 +59,8 @@ impl GpuTypes {
         }
     }
 
-    /// The timeline as a job sees it from `from` on: no machine has more GPUs free than it has of the job's type.
+    /// The timeline as a job sees it from `from` on: no machine has more GPUs free than it has of
+    /// the job's type.
     pub fn narrow<'a>(
         &self,
         timeline: &'a Timeline,

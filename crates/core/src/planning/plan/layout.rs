@@ -54,18 +54,18 @@ impl Plan {
                 );
             }
         }
-        for (place, quota) in (0..).zip(&schedule.quotas) {
+        for (index, quota) in (0..).zip(&schedule.quotas) {
             self.allowance.take(
-                place,
+                index,
                 until(quota.free_at.unwrap_or(now + Span::DAY)),
                 allowed(quota.used),
             );
         }
-        for (place, _) in (0..)
+        for (index, _) in (0..)
             .zip(&schedule.inventory.machines)
             .filter(|(_, machine)| machine.down)
         {
-            self.withhold(place, until(Instant::NEVER));
+            self.withhold(index, until(Instant::NEVER));
         }
         for reservation in schedule.reservations.iter().chain(&schedule.powered_down) {
             for &machine in &reservation.machines {
@@ -130,7 +130,7 @@ impl Plan {
             .collect();
         let queued_in = queued_in
             .iter()
-            .filter_map(|&place| partitions.get(place as usize));
+            .filter_map(|&index| partitions.get(index as usize));
         let wanted: BTreeSet<u32> = queued_in
             .flat_map(|partition| &partition.machines)
             .copied()
@@ -150,7 +150,7 @@ impl Plan {
         let partition = job
             .partitions
             .first()
-            .and_then(|&place| self.inventory.partitions.get(place as usize));
+            .and_then(|&index| self.inventory.partitions.get(index as usize));
         job.limit
             .or(partition.and_then(|partition| partition.max_time))
             .unwrap_or(UNLIMITED)
@@ -194,7 +194,8 @@ impl Plan {
         Some(start)
     }
 
-    /// An engine's plan can be too late, so the job's machines are blocked from where the job before it ends.
+    /// An engine's plan can be too late, so the job's machines are blocked from where the job
+    /// before it ends.
     fn as_planned(&self, job: &Pending, planned: &Planned, limit: Span, now: Instant) -> Slot {
         let resolution = self.inventory.traits.resolution;
         let start = planned.start.max(now);
@@ -256,7 +257,7 @@ impl Plan {
         for partition in job
             .partitions
             .iter()
-            .filter_map(|&place| self.inventory.partitions.get(place as usize))
+            .filter_map(|&index| self.inventory.partitions.get(index as usize))
         {
             let demand = Demand::new(&job.shape, partition, &self.inventory);
             side_by_side = side_by_side.max(demand.side_by_side());

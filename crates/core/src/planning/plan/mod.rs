@@ -1,4 +1,5 @@
-//! A site's plan: its schedule laid out on a timeline, as the engine would play it if nothing else arrived.
+//! A site's plan: its schedule laid out on a timeline, as the engine would play it if nothing else
+//! arrived.
 
 mod gpu_types;
 mod layout;
@@ -21,7 +22,8 @@ use crate::{AttemptId, Instant, Span};
 pub struct Plan {
     pub inventory: Inventory,
     pub timeline: Timeline,
-    /// The same with no queued job but the first, if there are more. Some engines let a job pass all the others.
+    /// The same with no queued job but the first, if there are more. Some engines let a job pass
+    /// all the others.
     gaps: Option<Timeline>,
     /// Whether this engine has been seen to do so.
     pub(crate) fills_gaps: bool,
@@ -30,12 +32,13 @@ pub struct Plan {
     listed: BTreeMap<AttemptId, Slot>,
     /// The attempts that the engine has and could not start. They take nothing.
     out_of_line: BTreeSet<AttemptId>,
-    /// For each partition, when a job that joins the queue now will first be looked at.
+    /// When a job that joins the queue now will first be looked at, for each partition.
     reached_at: Vec<Instant>,
     quotas: Vec<Quota>,
     /// The engine's, but for those that are over.
     reservations: Vec<Reservation>,
-    /// The CPUs of the engine's running jobs, and those that are reserved or down, each with their period.
+    /// The CPUs of the engine's running jobs, and those that are reserved or down, each with their
+    /// period.
     pub(crate) running: Vec<(Period, u64)>,
     pub(crate) withheld: Vec<(Period, u64)>,
     /// One machine for each quota, whose memory stands for what the quota counts.
@@ -45,9 +48,9 @@ pub struct Plan {
 /// The place and period of one job in a plan.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slot {
-    /// A place in [`Inventory::partitions`].
+    /// An index into [`Inventory::partitions`].
     pub partition: u32,
-    /// A place in [`Inventory::associations`].
+    /// An index into [`Inventory::associations`].
     #[serde(default)]
     pub association: u32,
     pub period: Period,
@@ -64,7 +67,8 @@ pub struct Slot {
     /// Whether it is promised a place in one of the site's pilots. It then has no shares.
     #[serde(default)]
     pub in_pilot: bool,
-    /// When the job could start by passing queued jobs that it may delay, if that is sooner than behind them all.
+    /// When the job could start by passing queued jobs that it may delay, if that is sooner than
+    /// behind them all.
     #[serde(skip)]
     pub gap_at: Option<Instant>,
 }
@@ -168,10 +172,10 @@ impl Plan {
         let may_pass = from <= now && self.quotas_of(route).next().is_none();
         loop {
             let slot = self.fit(route, shape, length, from, now)?;
-            for (place, quota) in self.quotas_of(route) {
+            for (index, quota) in self.quotas_of(route) {
                 let enough = |free: Resources| free.holds(slot.counts_as(quota.counts));
                 let starts = Period::onwards(slot.period.start);
-                from = from.max(self.allowance.first_fit(place, starts, length, enough)?);
+                from = from.max(self.allowance.first_fit(index, starts, length, enough)?);
             }
             if from <= slot.period.start {
                 let gaps = self
@@ -257,7 +261,7 @@ impl Plan {
             .quotas_of(partition.into())
             .filter(|(_, quota)| quota.counts == counted);
         quotas
-            .map(|(place, _)| self.allowance.free(place, period).memory_mb)
+            .map(|(index, _)| self.allowance.free(index, period).memory_mb)
             .min()
             .unwrap_or(u64::MAX)
     }
@@ -270,7 +274,7 @@ impl Plan {
     ) -> impl Iterator<Item = Instant> + '_ {
         let stretches = self
             .quotas_of(partition.into())
-            .flat_map(move |(place, _)| self.allowance.stretches(place, now).skip(1));
+            .flat_map(move |(index, _)| self.allowance.stretches(index, now).skip(1));
         stretches.map(|stretch| stretch.period.start)
     }
 
@@ -294,12 +298,12 @@ impl Plan {
             .any(|reservation| reservation.start < time)
     }
 
-    /// The places of the machines that are down, or reserved at any time in a period.
+    /// The indices of the machines that are down, or reserved at any time in a period.
     pub fn out_of_service(&self, period: Period) -> BTreeSet<u32> {
         let down = (0..)
             .zip(&self.inventory.machines)
             .filter(|(_, machine)| machine.down)
-            .map(|(place, _)| place);
+            .map(|(index, _)| index);
         let overlapping = self
             .reservations
             .iter()
@@ -408,11 +412,11 @@ impl Plan {
     }
 
     fn count(&mut self, slot: &Slot, change: fn(&mut Timeline, u32, Period, Resources)) {
-        for (place, quota) in (0..).zip(&self.quotas) {
+        for (index, quota) in (0..).zip(&self.quotas) {
             if quota.holds_for(slot.route()) {
                 change(
                     &mut self.allowance,
-                    place,
+                    index,
                     slot.period,
                     slot.counts_as(quota.counts),
                 );

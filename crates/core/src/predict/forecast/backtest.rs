@@ -24,11 +24,12 @@ pub struct Expected {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Scores {
     pub jobs: usize,
-    /// Of the scored jobs that ran for some time.
+    /// The forecast's score of the scored jobs that ran for some time.
     pub forecast: Option<RunTimeScore>,
     pub last_two: Option<RunTimeScore>,
     pub request: Option<RunTimeScore>,
-    /// Of those that started: the forecast's bound, and the 95th percentile of the last 1,000 waits.
+    /// The scores of two bounds on the wait of the jobs that started: the forecast's, and the 95th
+    /// percentile of the last 1,000 waits.
     pub bound: Option<BoundScore>,
     pub recent_percentile: Option<BoundScore>,
 }
@@ -43,11 +44,12 @@ pub struct RunTimeScore {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct BoundScore {
     pub coverage: f64,
-    /// At 0.95.
+    /// The pinball loss at 0.95.
     pub pinball_loss_s: f64,
 }
 
-/// The mean of each user's last two run times, at most the limit, and the limit until there are two.
+/// The mean of each user's last two run times, at most the limit, and the limit until there are
+/// two.
 #[derive(Clone, Debug, Default)]
 pub struct LastTwo(BTreeMap<u64, [Option<Span>; 2]>);
 
@@ -72,12 +74,12 @@ impl LastTwo {
 pub fn replay(lives: &[Life]) -> Vec<Expected> {
     let mut forecaster = Forecaster::default();
     let mut expected = vec![Expected::default(); lives.len()];
-    for (time, moment, place) in moments(lives) {
+    for (time, moment, index) in moments(lives) {
         if let Some(forecast) =
-            forecaster.witness(place.into(), &lives[place as usize], moment, time)
+            forecaster.witness(index.into(), &lives[index as usize], moment, time)
         {
             let (runtime, wait) = (forecast.run_time.likely, forecast.wait);
-            expected[place as usize] = Expected {
+            expected[index as usize] = Expected {
                 runtime,
                 wait: wait.median(),
                 wait_bound: wait.bound(),
@@ -92,8 +94,8 @@ pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
     let (mut last_waits, mut sorted_waits) = (VecDeque::new(), Vec::new());
     let (mut run_times, mut bounds) = ([const { Vec::new() }; 3], [const { Vec::new() }; 2]);
     let mut submitted = 0;
-    for (time, moment, place) in moments(lives) {
-        let (life, expected) = (&lives[place as usize], expected[place as usize]);
+    for (time, moment, index) in moments(lives) {
+        let (life, expected) = (&lives[index as usize], expected[index as usize]);
         let (user, limit) = (life.sketch.user, life.sketch.limit);
         match moment {
             Moment::Submit if submitted < lives.len() / 8 => submitted += 1,

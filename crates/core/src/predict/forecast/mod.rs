@@ -1,5 +1,5 @@
-//! Forecasts of run times and waits, learned online from a site's jobs. They start from nothing, and their
-//! memory is bounded.
+//! Forecasts of run times and waits, learned online from a site's jobs. They start from nothing,
+//! and their memory is bounded.
 
 pub mod backtest;
 mod network;
@@ -15,8 +15,9 @@ pub use punctuality::{Prospect, Punctuality};
 pub use run_time::{RunTime, RunTimes};
 pub use wait::Wait;
 
+use crate::model::request::Request;
 use crate::predict::history::{Fate, Record};
-use crate::{Instant, Span};
+use crate::{Account, Instant, Span};
 use state::{Open, QueueState};
 use wait::Waits;
 
@@ -51,7 +52,7 @@ pub struct Forecaster {
     pub run_times: RunTimes,
     waits: Waits,
     state: QueueState,
-    /// By the caller's key, and the keys by age.
+    /// The jobs that have not ended, by the caller's key, and the keys by age.
     open: BTreeMap<u64, Open>,
     by_age: BTreeMap<u64, u64>,
     submitted: u64,
@@ -97,10 +98,23 @@ impl Sketch {
             ..Self::default()
         }
     }
+
+    /// A request to Feira, as the forecasts see it.
+    pub(crate) fn of(user: &Account, request: &Request, queue: &str) -> Self {
+        let narrow = |amount: u64| amount.min(u32::MAX.into()) as u32;
+        let name = request.name.as_deref().unwrap_or_default();
+        Self {
+            cpus: narrow(request.resources.total_cpus()),
+            memory_mb: narrow(request.resources.total_memory_mb().unwrap_or(0)),
+            limit: Some(request.limit()),
+            ..Self::new(user.as_str(), name, queue)
+        }
+    }
 }
 
 impl Life {
-    /// None for a record with no submit time. One with a run time and no start is taken to have started at once.
+    /// A record's life, or None if it has no submit time. One with a run time and no start is taken
+    /// to have started at once.
     pub fn of(record: &Record) -> Option<Self> {
         let submit = record.submit?;
         let sketch = Sketch {
@@ -128,10 +142,10 @@ impl Life {
     }
 }
 
-/// Every moment of some lives in order, each with its life's place. Of what happens in one instant, a new job
-/// is told nothing, since the order within it is unknown.
+/// Every moment of some lives in order, each with its life's place. Of what happens in one instant,
+/// a new job is told nothing, since the order within it is unknown.
 pub fn moments(lives: &[Life]) -> Vec<(Instant, Moment, u32)> {
-    let each = (0..).zip(lives).flat_map(|(place, life)| {
+    let each = (0..).zip(lives).flat_map(|(index, life)| {
         let times = [
             (Some(life.submit), Moment::Submit),
             (life.start, Moment::Start),
@@ -139,7 +153,7 @@ pub fn moments(lives: &[Life]) -> Vec<(Instant, Moment, u32)> {
         ];
         times
             .into_iter()
-            .filter_map(move |(time, moment)| Some((time?, moment, place)))
+            .filter_map(move |(time, moment)| Some((time?, moment, index)))
     });
     let mut moments: Vec<_> = each.collect();
     moments.sort_unstable();
@@ -246,8 +260,8 @@ impl Forecaster {
             ))
         });
         let (keys, lives): (Vec<u64>, Vec<Life>) = keyed.unzip();
-        for (time, moment, place) in moments(&lives) {
-            self.witness(keys[place as usize], &lives[place as usize], moment, time);
+        for (time, moment, index) in moments(&lives) {
+            self.witness(keys[index as usize], &lives[index as usize], moment, time);
         }
     }
 }

@@ -5,7 +5,8 @@ use rand::{Rng, RngExt};
 use super::state::{FEATURES, Features};
 
 const HIDDEN: usize = 32;
-/// How much faster the hidden layer learns, whose gradients are small while the outputs' weights are.
+/// How much faster the hidden layer learns, whose gradients are small while the outputs' weights
+/// are.
 const HIDDEN_GAIN: f32 = 16.0;
 pub const OUTPUTS: usize = 12;
 
@@ -28,7 +29,7 @@ pub struct Pass {
 }
 
 impl Network {
-    /// One that gives `bias` for any features.
+    /// A network that gives `bias` for any features.
     pub fn new(bias: Outputs, random: &mut impl Rng) -> Self {
         Self {
             into_hidden: std::array::from_fn(|_| {

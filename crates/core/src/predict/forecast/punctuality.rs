@@ -1,8 +1,9 @@
 //! The chance that a job starts in time at somebody else's engine.
 //!
-//! The engine's plan knows of reservations and limits, but not of jobs that will overtake or end early. The
-//! wait forecast knows the opposite. Logistic models weigh the two by how Feira's own jobs fared at the site: one
-//! for jobs that fit the plan, and one for those that do not. They start by believing the plan.
+//! The engine's plan knows of reservations and limits, but not of jobs that will overtake or end
+//! early. The wait forecast knows the opposite. Logistic models weigh the two by how Feira's own
+//! jobs fared at the site: one for jobs that fit the plan, and one for those that do not. They
+//! start by believing the plan.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,8 @@ use super::Wait;
 use crate::Span;
 
 const INPUTS: usize = 7;
-/// With these, a job that fits the plan has a chance of 0.97, and one that does not has next to none.
+/// With these, a job that fits the plan has a chance of 0.97, and one that does not has next to
+/// none.
 const PRIOR: [[f64; INPUTS]; 2] = [
     [-3.5, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0],
     [3.4761, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0],
@@ -22,7 +24,7 @@ const GRAIN: Span = Span::from_secs(300);
 /// What was known of a job's start when it was sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Prospect {
-    /// By the plan.
+    /// The wait by the plan.
     pub planned_wait: Span,
     /// Were it to pass all of the queue but its first job.
     pub gap_wait: Span,
@@ -34,7 +36,8 @@ pub struct Prospect {
 #[serde(default)]
 pub struct Punctuality {
     weights: [[f64; INPUTS]; 2],
-    /// The recent share of jobs that started at once when only the queue behind its first job stood in their way.
+    /// The recent share of jobs that started at once when only the queue behind its first job stood
+    /// in their way.
     gaps_filled: f64,
 }
 
@@ -83,7 +86,7 @@ impl Punctuality {
         self.gaps_filled += 0.05 * (f64::from(u8::from(was_filled)) - self.gaps_filled);
     }
 
-    /// That the job starts within `slack`. It never falls as the slack grows.
+    /// The chance that the job starts within `slack`. It never falls as the slack grows.
     pub fn chance(&self, prospect: &Prospect, slack: Span) -> f64 {
         let (inputs, [unfit, fit]) = (prospect.inputs(slack), &self.weights);
         if slack >= prospect.planned_wait {
@@ -108,7 +111,8 @@ impl Punctuality {
         suffices(high).then(|| Span::from_millis(high))
     }
 
-    /// Takes a job that waited this long, and then started or left. One wait answers for many slacks.
+    /// Takes a job that waited this long, and then started or left. One wait answers for many
+    /// slacks.
     pub fn learn(
         &mut self,
         prospect: &Prospect,

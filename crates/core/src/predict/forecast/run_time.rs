@@ -1,8 +1,9 @@
 //! Run times, from similar jobs that have ended.
 //!
-//! Each of the user's recent jobs proposes its own run time, as do a few of other users' and some shares of
-//! the limit. A proposal's weight comes from its traits: how alike and how recent its job is, and how it
-//! stands to the limit and to the user's running jobs. What each trait is worth is learned at every end.
+//! Each of the user's recent jobs proposes its own run time, as do a few of other users' and some
+//! shares of the limit. A proposal's weight comes from its traits: how alike and how recent its job
+//! is, and how it stands to the limit and to the user's running jobs. What each trait is worth is
+//! learned at every end.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -42,7 +43,8 @@ pub struct RunTimes {
     by_limit: Recent<VecDeque<Past>, 1024>,
     open: BTreeMap<u64, Lesson>,
     lessons: usize,
-    /// For each value of each trait: what it adds to a weight's logarithm, and the sum of its squared gradients.
+    /// What each value of each trait adds to a weight's logarithm, and the sum of its squared
+    /// gradients.
     worth: Vec<[[f32; 2]; 256]>,
 }
 
@@ -186,12 +188,12 @@ impl RunTimes {
             .enumerate()
             .filter(|(_, other)| other.sketch.user == past.sketch.user)
             .nth(1);
-        alike.remove(own.map_or(KEPT_BY_LIMIT - 1, |(place, _)| place));
+        alike.remove(own.map_or(KEPT_BY_LIMIT - 1, |(index, _)| index));
         alike.push_front(past);
         self.learn(&proposals, past.seconds);
     }
 
-    /// In the order of their run times.
+    /// Proposes run times from earlier jobs, in the order of their run times.
     fn propose(&self, sketch: &Sketch, now: Instant) -> Vec<Proposal> {
         let nobody = User::default();
         let user = self.users.get(sketch.user).unwrap_or(&nobody);
@@ -265,7 +267,7 @@ impl RunTimes {
             end: now,
             ..Past::default()
         };
-        for (place, seconds) in [
+        for (index, seconds) in [
             top,
             top * 0.7,
             top * 0.45,
@@ -278,7 +280,7 @@ impl RunTimes {
         .into_iter()
         .enumerate()
         {
-            proposals.push(setting.proposal(Source::Fixed, &blank, seconds, (place, ranks[3])));
+            proposals.push(setting.proposal(Source::Fixed, &blank, seconds, (index, ranks[3])));
         }
         proposals.sort_unstable_by_key(|proposal| proposal.seconds.to_bits());
         proposals
@@ -310,7 +312,8 @@ impl RunTimes {
                 .zip(&weights)
                 .map(|(proposal, weight)| (f64::from(proposal.seconds), f64::from(*weight)))
         };
-        // A choice c scores the sum of w × v / c over the lesser proposals, and of w × c / v over the greater.
+        // A choice c scores the sum of w × v / c over the lesser proposals, and of w × c / v over
+        // the greater.
         let (mut lesser, mut greater) = (
             0.0,
             weighted()
@@ -371,7 +374,8 @@ impl RunTimes {
 }
 
 impl Setting<'_> {
-    /// `age` is the place of the proposing job among the user's, and `rank` its place among those as near as it.
+    /// `age` is the position of the proposing job among the user's, and `rank` its position among
+    /// those as near as it.
     fn proposal(
         &self,
         source: Source,
@@ -462,7 +466,7 @@ fn doublings(value: f32) -> u8 {
     ((value.to_bits() >> 23) as u8).saturating_sub(127).min(40)
 }
 
-/// From 0 for a second to 6 for hours, and 7 for never.
+/// A pause's class, from 0 for a second to 6 for hours, and 7 for never.
 fn pause_scale(last: Option<Instant>, now: Instant) -> u8 {
     last.map_or(7, |last| (doublings(seconds(now - last)) * 3 / 7).min(6))
 }

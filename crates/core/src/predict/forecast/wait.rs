@@ -1,8 +1,9 @@
 //! Waits, as a distribution that depends on the state of the queue.
 //!
-//! A network turns that state into a mixture of logistic distributions over the logarithm of the wait. It
-//! learns from a store of recent jobs, in which one that still waits counts as "at least this long", so that
-//! a jam is learned while it lasts. The bound's level then follows the bound's own misses.
+//! A network turns that state into a mixture of logistic distributions over the logarithm of the
+//! wait. It learns from a store of recent jobs, in which one that still waits counts as "at least
+//! this long", so that a jam is learned while it lasts. The bound's level then follows the bound's
+//! own misses.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
@@ -45,14 +46,15 @@ pub struct Waits {
     /// The learner's mean over its last steps, which is what forecasts.
     network: Box<Network>,
     random: Xoshiro256PlusPlus,
-    /// By serial.
+    /// The samples, by serial.
     samples: VecDeque<Sample>,
     /// For each user, the time of their last submit and how many have come in that burst.
     bursts: Recent<(Instant, u32), 4096>,
     starts: u64,
-    /// For each class of forecasts, since long waits and short ones err differently.
+    /// The caution for each class of forecasts, since long waits and short ones err differently.
     caution: [f32; CLASSES.len() + 1],
-    /// When each bound runs out. Hits are judged only then too, or they would be heard of before the misses.
+    /// When each bound runs out. Hits are judged only then too, or they would be heard of before
+    /// the misses.
     unjudged: BinaryHeap<Reverse<(Instant, u64, usize)>>,
     waiting: BTreeSet<u64>,
 }
@@ -86,7 +88,7 @@ impl Wait {
 
     fn new(outputs: &Outputs) -> Self {
         let mut parts: [[f32; 3]; PARTS] = std::array::from_fn(|part| {
-            let [weight, centre, spread] = [0, 1, 2].map(|place| outputs[part * 3 + place]);
+            let [weight, centre, spread] = [0, 1, 2].map(|index| outputs[part * 3 + index]);
             [
                 weight.clamp(-20.0, 20.0).exp(),
                 centre * 0.5,
@@ -125,7 +127,8 @@ impl Wait {
         Span::from_secs(unscaled(high) as i64)
     }
 
-    /// The gradient of the log-likelihood of a start at `value`, or if not `started` of one after it.
+    /// The gradient of the log-likelihood of a start at `value`, or if not `started` of one after
+    /// it.
     fn gradient(&self, value: f32, started: bool) -> Outputs {
         let agent_policy = self.parts.map(|[weight, centre, spread]| {
             let z = ((value - centre) / spread).clamp(-15.0, 15.0);
@@ -144,15 +147,15 @@ impl Wait {
             .map(|term| term[0])
             .sum::<f32>()
             .max(f32::MIN_POSITIVE);
-        std::array::from_fn(|place| {
+        std::array::from_fn(|index| {
             let ([weight, _, spread], [likelihood, by_centre, by_spread]) =
-                (self.parts[place / 3], agent_policy[place / 3]);
+                (self.parts[index / 3], agent_policy[index / 3]);
             let (blame, width) = (likelihood / total, (spread - 0.04) / 0.6);
             [
                 blame - weight,
                 blame * by_centre * 0.5,
                 blame * by_spread * 0.6 * width * (1.0 - width),
-            ][place % 3]
+            ][index % 3]
                 .clamp(-3.0, 3.0)
         })
     }
@@ -163,7 +166,7 @@ impl Default for Waits {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
         // At first it expects anything from a start at once to a wait of a day.
         let bias =
-            std::array::from_fn(|place| [0.0, [-1.8, -0.5, 1.0, 2.2][place / 3], -0.5][place % 3]);
+            std::array::from_fn(|index| [0.0, [-1.8, -0.5, 1.0, 2.2][index / 3], -0.5][index % 3]);
         let network = Box::new(Network::new(bias, &mut random));
         Self {
             learner: network.clone(),
@@ -231,11 +234,11 @@ impl Waits {
         self.judge(now);
         self.waiting.remove(&serial);
         self.starts += u64::from(started);
-        if let Ok(place) = self
+        if let Ok(index) = self
             .samples
             .binary_search_by_key(&serial, |sample| sample.serial)
         {
-            self.samples[place].left = Some((now, started));
+            self.samples[index].left = Some((now, started));
         }
     }
 

@@ -22,7 +22,7 @@ pub struct Record {
     pub submit: Option<Instant>,
     pub start: Option<Instant>,
     pub end: Option<Instant>,
-    /// Absent unless it ran and has ended.
+    /// The run time. Absent unless the job ran and has ended.
     #[serde(rename = "runtime_s")]
     pub runtime: Option<Span>,
     pub cpus: Option<u32>,
@@ -33,7 +33,7 @@ pub struct Record {
     #[serde(rename = "time_limit_s")]
     pub time_limit: Option<Span>,
     pub state: Option<Fate>,
-    /// Its peak.
+    /// The job's peak memory.
     pub used_memory_mb: Option<u64>,
     /// Over all of its CPUs.
     #[serde(rename = "cpu_time_s")]
@@ -65,7 +65,7 @@ impl Fate {
         Self::Requeued,
     ];
 
-    /// As JSON and CSV spell it.
+    /// The fate as JSON and CSV spell it.
     pub fn as_str(self) -> &'static str {
         [
             "queued",
@@ -80,8 +80,8 @@ impl Fate {
 }
 
 impl Record {
-    /// Fills in the one of start, end and run time that follows from the other two, and drops what an open
-    /// job cannot have yet.
+    /// Fills in the one of start, end and run time that follows from the other two, and drops what
+    /// an open job cannot have yet.
     pub fn completed(mut self) -> Self {
         if self.is_open() {
             (self.end, self.runtime) = (None, None);
@@ -98,7 +98,7 @@ impl Record {
         self
     }
 
-    /// With its texts cut to the length of a name.
+    /// The record with its texts cut to the length of a name.
     pub fn shortened(mut self) -> Self {
         for text in [
             &mut self.site,

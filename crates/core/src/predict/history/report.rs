@@ -20,7 +20,7 @@ const USUAL_LIMITS: [u32; 17] = [
 #[derive(Debug, Default)]
 pub struct Tally {
     jobs: Vec<Job>,
-    /// The places of users, queues and names.
+    /// The indices of users, queues and names.
     labels: [BTreeMap<String, u32>; 3],
     changes: Vec<Level>,
     first_end: Option<Instant>,
@@ -34,7 +34,7 @@ pub struct Tally {
 struct Job {
     labels: [u32; 3],
     cpus: u32,
-    /// In seconds and MiB, and NaN where unknown.
+    /// The wait. This and the next fields are in seconds and MiB, and NaN where unknown.
     wait: f32,
     runtime: f32,
     limit: f32,
@@ -49,7 +49,7 @@ pub struct Report {
     pub jobs: usize,
     pub users: usize,
     pub states: BTreeMap<&'static str, u64>,
-    /// Absent where the history has no starts or no sizes.
+    /// The use of the CPUs. Absent where the history has no starts or no sizes.
     pub usage: Option<Usage>,
     pub all: Group,
     pub by_size: Vec<Group>,
@@ -164,8 +164,9 @@ impl Tally {
 
     /// `cpus` is the site's size, if it is known.
     pub fn report(self, cpus: Option<u64>) -> Report {
-        // A history has the jobs that ended in a period, or those submitted in it, so only the part between
-        // its first end and its last submit is sure to be whole. Where that is little, all of it is shown.
+        // A history has the jobs that ended in a period, or those submitted in it, so only the part
+        // between its first end and its last submit is sure to be whole. Where that is little, all
+        // of it is shown.
         let period = |start: Option<Instant>, end: Option<Instant>| {
             start.zip(end).map(|(start, end)| Period { start, end })
         };
@@ -218,7 +219,7 @@ impl Tally {
         let [by_user, by_queue, by_name] = [0, 1, 2].map(|kind| {
             let names: BTreeMap<u32, &String> = labels[kind]
                 .iter()
-                .map(|(name, place)| (*place, name))
+                .map(|(name, index)| (*index, name))
                 .collect();
             jobs.sort_unstable_by_key(|job| job.labels[kind]);
             let chunks = jobs.chunk_by(|a, b| a.labels[kind] == b.labels[kind]);
@@ -259,9 +260,9 @@ impl Group {
                 .map(of)
                 .filter(|value| value.is_finite())
                 .collect();
-            let place = ((values.len() as f64 * level).ceil() as usize).checked_sub(1)?;
+            let index = ((values.len() as f64 * level).ceil() as usize).checked_sub(1)?;
             Some(f64::from(
-                *values.select_nth_unstable_by(place, f32::total_cmp).1,
+                *values.select_nth_unstable_by(index, f32::total_cmp).1,
             ))
         };
         let span = |level, of: &dyn Fn(&Job) -> f32| quantile(level, of).map(Span::from_secs_f64);
@@ -306,7 +307,7 @@ fn cpu_hours(jobs: &[Job]) -> f64 {
     sum(jobs.iter().map(|job| job.runtime * job.cpus as f32)) / 3600.0
 }
 
-/// Of those that are known.
+/// The sum of the values that are known.
 fn sum(values: impl Iterator<Item = f32>) -> f64 {
     values
         .filter(|value| value.is_finite())

@@ -11,7 +11,7 @@ const WINDOWS_NAMED: usize = 8;
 /// An idle window that is shorter is of no use to most jobs.
 const USEFUL: Span = Span::HOUR;
 
-/// From one instant until the next level's.
+/// The CPUs in use from one instant until the next level's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Level {
     pub at: Instant,
@@ -142,7 +142,7 @@ impl IdleWindow {
 fn points(stretches: &[(Level, Instant)], period: Period) -> Vec<Point> {
     let step = Span::from_millis((period.end - period.start).millis() / i64::from(POINTS) + 1);
     let starts = (0..POINTS)
-        .map(|place| period.start + step * place)
+        .map(|index| period.start + step * index)
         .take_while(|start| *start < period.end);
     let points = starts.map(|at| {
         let until = (at + step).min(period.end);
@@ -169,7 +169,7 @@ fn points(stretches: &[(Level, Instant)], period: Period) -> Vec<Point> {
     points.collect()
 }
 
-/// Of the rectangles under the curve of idle CPUs.
+/// The largest of the rectangles under the curve of idle CPUs.
 fn largest(idle: &[IdleWindow]) -> Vec<IdleWindow> {
     let (mut open, mut closed) = (Vec::<IdleWindow>::new(), Vec::new());
     let last = idle.last().map(|last| IdleWindow {

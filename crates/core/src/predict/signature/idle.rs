@@ -1,4 +1,5 @@
-//! When a machine's owner comes and goes: a chain of idle and busy hours whose odds follow the week.
+//! When a machine's owner comes and goes: a chain of idle and busy hours whose odds follow the
+//! week.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,10 +9,10 @@ use super::{WEEK, slot};
 const UNIT: u8 = 30;
 /// The counts of all hours together fade by this much an hour.
 const FADING: f32 = 0.998;
-/// With nothing known: the chance that an idle hour is followed by a busy one, and the reverse.
+/// The chances with nothing known: that an idle hour is followed by a busy one, and the reverse.
 const PRIOR: [f64; 2] = [0.12, 0.2];
-/// How many hours of evidence outweigh the broader estimate: for the machine, an hour of the day, and an
-/// hour of the week.
+/// How many hours of evidence outweigh the broader estimate: for the machine, an hour of the day,
+/// and an hour of the week.
 const DOUBT: [f64; 3] = [2.0, 2.0, 4.0];
 /// What the machine does now says nothing of a start that is more hours away.
 const MEMORY: f64 = 96.0;
@@ -66,7 +67,8 @@ impl IdleModel {
         whole.powf(weeks) * through(hours % WEEK as f64)
     }
 
-    /// An owner who is always there at this hour has seldom been seen to come in it, but will not stay away.
+    /// An owner who is always there at this hour has seldom been seen to come in it, but will not
+    /// stay away.
     fn coming(&self, slot: usize) -> f64 {
         let ([was_idle, _], [was_busy, went]) = (self.comes.counts(slot), self.goes.counts(slot));
         let stayed = f64::from(was_busy.saturating_sub(went))
@@ -78,12 +80,12 @@ impl IdleModel {
 impl Changes {
     fn add(&mut self, slot: usize, could_change: bool, changed: bool) {
         self.by_slot.resize(WEEK, [0; 2]);
-        for (place, counts) in [could_change, could_change && changed]
+        for (index, counts) in [could_change, could_change && changed]
             .into_iter()
             .enumerate()
         {
-            self.overall[place] = self.overall[place] * FADING + f32::from(counts);
-            let count = &mut self.by_slot[slot][place];
+            self.overall[index] = self.overall[index] * FADING + f32::from(counts);
+            let count = &mut self.by_slot[slot][index];
             *count = (*count - count.div_ceil(8)).saturating_add(UNIT * u8::from(counts));
         }
     }
@@ -94,8 +96,8 @@ impl Changes {
             .map_or([0; 2], |counts| counts.map(u32::from))
     }
 
-    /// The chance of a change in this hour of the week. Its few samples lean on those of the same hour of
-    /// like days, and these on the machine's, or on `least` if that is more.
+    /// The chance of a change in this hour of the week. Its few samples lean on those of the same
+    /// hour of like days, and these on the machine's, or on `least` if that is more.
     fn chance(&self, slot: usize, prior: f64, least: f64) -> f64 {
         let lean = |[tries, changes]: [f64; 2], doubt: f64, on: f64| {
             (changes + doubt * on) / (tries + doubt)

@@ -1,5 +1,5 @@
-//! The forecast of load: a median of the last weeks' hours, in which the same hour of the day and of the week
-//! weigh as much as they have earned on this machine.
+//! The forecast of load: a median of the last weeks' hours, in which the same hour of the day and
+//! of the week weigh as much as they have earned on this machine.
 //!
 //! The constants were chosen on the weeks before those that the benchmark reports.
 
@@ -12,9 +12,11 @@ use super::{DAY, WEEK, slot};
 /// How many hours are remembered.
 pub const KEPT: usize = 4 * WEEK;
 const STEPS: f64 = 10_000.0;
-/// The weights of the same hour of the day and of the week, where they have predicted no better than any hour.
+/// The weights of the same hour of the day and of the week, where they have predicted no better
+/// than any hour.
 const PLAIN_WEIGHTS: [f64; 2] = [0.82, 0.18];
-/// Over how many hours a load loses its weight: as any hour, as the same of the day, and as the same of the week.
+/// Over how many hours a load loses its weight: as any hour, as the same of the day, and as the
+/// same of the week.
 const MEMORIES: [f64; 3] = [20.0, 150.0, 400.0];
 
 /// The last weeks' loads.
@@ -22,13 +24,14 @@ const MEMORIES: [f64; 3] = [20.0, 150.0, 400.0];
 pub struct Loads {
     /// The local hour of the first of `recent`.
     newest: i64,
-    /// By age in hours. Zero is unknown, and a load is one more than its number of steps.
+    /// The loads, by age in hours. Zero is unknown, and a load is one more than its number of
+    /// steps.
     recent: VecDeque<u16>,
 }
 
 pub struct Forecast<'a> {
     loads: &'a Loads,
-    /// From the lightest load to the heaviest.
+    /// The votes, from the lightest load to the heaviest.
     votes: Vec<Vote>,
     /// The median of the last day.
     level: Option<f64>,
@@ -36,7 +39,8 @@ pub struct Forecast<'a> {
     caution: f64,
 }
 
-/// One remembered hour, with its weight as any hour and what it gains as the same of the day and of the week.
+/// One remembered hour, with its weight as any hour and what it gains as the same of the day and of
+/// the week.
 struct Vote {
     load: f64,
     age_in_day: u8,
@@ -106,7 +110,8 @@ impl Loads {
         Some(f64::from(self.recent.get(age)?.checked_sub(1)?) / STEPS)
     }
 
-    /// How far off the load of so many hours before has been. None if that has not been tried for a day.
+    /// How far off the load of so many hours before has been. None if that has not been tried for a
+    /// day.
     fn error(&self, lags: &[usize]) -> Option<f64> {
         let of_lag = |&lag: &usize| {
             let misses = (lag..self.recent.len())
@@ -126,7 +131,7 @@ impl Loads {
 }
 
 impl Forecast<'_> {
-    /// For the next time that this hour of the week comes.
+    /// The load for the next time that this hour of the week comes.
     pub fn in_slot(&self, wanted: usize) -> f64 {
         let age = (slot(self.loads.newest) + WEEK - wanted) % WEEK;
         let voted = self.voted(age);

@@ -1,6 +1,7 @@
 //! Signatures: the learned pattern of a machine's use over the week.
 //!
-//! A signature counts hours on the machine's own clock, so a habit keeps its place when the clocks change.
+//! A signature counts hours on the machine's own clock, so a habit keeps its place when the clocks
+//! change.
 
 mod idle;
 mod load;
@@ -37,8 +38,9 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// Learns from one hour: its mean load from 0 to 1, and whether the owner stayed away throughout. An hour
-    /// that is never given is unknown. One that is repeated, old or absurd is ignored.
+    /// Learns from one hour: its mean load from 0 to 1, and whether the owner stayed away
+    /// throughout. An hour that is never given is unknown. One that is repeated, old or absurd is
+    /// ignored.
     pub fn observe(&mut self, hour: Instant, utc_offset_s: i32, load: f64, was_idle: bool) {
         let hour = hour.secs().div_euclid(3600);
         if !load.is_finite() || !(0..LAST_HOUR).contains(&hour) || Some(hour) <= self.latest {
@@ -59,7 +61,8 @@ impl Signature {
         self.idle_model.add(local, was_idle, step == Some(1));
     }
 
-    /// The load to expect in each hour of the coming week, from Monday 00:00 on the machine's clock.
+    /// The load to expect in each hour of the coming week, from Monday 00:00 on the machine's
+    /// clock.
     pub fn week(&self) -> Vec<Option<f64>> {
         let forecast = self.loads.forecast();
         (0..WEEK)
@@ -73,7 +76,7 @@ impl Signature {
         self.idle_at(start, now, is_idle_now.into()) * self.stays(start, span)
     }
 
-    /// The hour of the week that `at` falls in: its place in [`Self::week`].
+    /// The hour of the week that `at` falls in: its index in [`Self::week`].
     pub fn slot_at(&self, at: Instant) -> usize {
         slot(at.secs().div_euclid(3600) + self.shift())
     }
@@ -93,14 +96,15 @@ impl Signature {
         at.millis() as f64 / 3.6e6 + self.shift() as f64
     }
 
-    /// Hours are observed from one full hour of UTC to the next, and go by the local hour that they start in.
+    /// Hours are observed from one full hour of UTC to the next, and go by the local hour that they
+    /// start in.
     fn shift(&self) -> i64 {
         self.utc_offset_s.div_euclid(3600).into()
     }
 }
 
-/// The mean of machines' loads or chances, each given as (power, value) and weighted by its power. None if
-/// there is no power.
+/// The mean of machines' loads or chances, each given as (power, value) and weighted by its power.
+/// None if there is no power.
 pub fn pooled(values: impl IntoIterator<Item = (f64, f64)>) -> Option<f64> {
     let usable = values
         .into_iter()

@@ -6,7 +6,8 @@ use utoipa::ToSchema;
 use super::{Signature, WEEK, pooled, slot};
 use crate::{Instant, Span};
 
-/// Each list has 168 hours from Monday 00:00, on the clock that `utc_offset_s` gives. Null is unknown.
+/// Each list has 168 hours from Monday 00:00, on the clock that `utc_offset_s` gives. Null is
+/// unknown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ComingWeek {
     pub utc_offset_s: i32,
@@ -57,7 +58,8 @@ impl ComingWeek {
         }
     }
 
-    /// A pool's, from each machine's power and week, on the clock of the middle one. None for no machine.
+    /// A pool's, from each machine's power and week, on the clock of the middle one. None for no
+    /// machine.
     pub fn pooled(machines: &[(f64, &Self)]) -> Option<Self> {
         let known = machines.iter().filter(|(_, week)| week.hours > 0);
         let mut offsets: Vec<i32> = known.map(|(_, week)| week.utc_offset_s).collect();

@@ -1,7 +1,7 @@
 //! The most even pools that a bounded search finds.
 //!
-//! It starts from largest-first, and lets two pools at a time trade machines. A trade only ever brings the two
-//! closer, so the result is never less even than the start.
+//! It starts from largest-first, and lets two pools at a time trade machines. A trade only ever
+//! brings the two closer, so the result is never less even than the start.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,8 @@ use super::{Pool, Units, deal, singles, take_full};
 
 /// How many of a pool's machines are on offer in one trade. Every subset of them is weighed.
 const ON_OFFER: usize = 9;
-/// The search's allowance, in subsets weighed. Counting these and not time gives the same pools on any machine.
+/// The search's allowance, in subsets weighed. Counting these and not time gives the same pools on
+/// any machine.
 const EFFORT: usize = 12_000_000;
 /// What a trade costs besides its subsets.
 const OVERHEAD: usize = 48;
@@ -56,7 +57,8 @@ impl Search<'_> {
             (most.max(largest_full) - least, most - least)
         };
         self.settle(&mut best, close_enough);
-        // Where no two pools can do better, three or more often can: upset a few, and let them settle again.
+        // Where no two pools can do better, three or more often can: upset a few, and let them
+        // settle again.
         while self.effort > 0 && unevenness(&best).1 > close_enough {
             let mut trial = best.clone();
             self.effort = self
@@ -100,7 +102,8 @@ impl Search<'_> {
         }
     }
 
-    /// Makes the trade that leaves the two closest, among some machines of each. False if none helps.
+    /// Makes the trade that leaves the two closest, among some machines of each. False if none
+    /// helps.
     fn trade(&mut self, [one, other]: [&mut Pool; 2]) -> bool {
         let (given, taken) = (self.offers(one), self.offers(other));
         self.effort = self
@@ -112,7 +115,7 @@ impl Search<'_> {
         while let (Some(give), Some(take)) = (given.get(i), taken.get(j)) {
             let after = gap - 2 * (give.total - take.total);
             if after.abs() < closest {
-                (closest, best) = (after.abs(), Some((give.places, take.places)));
+                (closest, best) = (after.abs(), Some((give.positions, take.positions)));
             }
             i += usize::from(after > 0);
             j += usize::from(after <= 0);
@@ -128,14 +131,14 @@ impl Search<'_> {
         let mut subsets = Vec::with_capacity(1 << offered);
         subsets.push(Subset {
             total: 0,
-            places: 0,
+            positions: 0,
         });
-        for (place, &machine) in pool.machines.iter().rev().take(offered).enumerate() {
+        for (position, &machine) in pool.machines.iter().rev().take(offered).enumerate() {
             add_to_each(
                 &mut subsets,
                 Subset {
                     total: self.units[machine],
-                    places: 1 << place,
+                    positions: 1 << position,
                 },
             );
         }
@@ -144,9 +147,9 @@ impl Search<'_> {
 
     /// Brings `count` random machines to the pool's end.
     fn draw(&mut self, pool: &mut Pool, count: usize) {
-        for place in (0..pool.machines.len()).rev().take(count) {
+        for position in (0..pool.machines.len()).rev().take(count) {
             pool.machines
-                .swap(place, self.random.random_range(0..=place));
+                .swap(position, self.random.random_range(0..=position));
         }
     }
 
@@ -169,11 +172,11 @@ impl Search<'_> {
             .for_each(|machine| one.add(machine, self.units));
     }
 
-    fn withdraw(&self, pool: &mut Pool, places: u16) -> Vec<usize> {
+    fn withdraw(&self, pool: &mut Pool, positions: u16) -> Vec<usize> {
         let size = pool.machines.len();
-        let chosen = (0..ON_OFFER).filter(|place| places >> place & 1 == 1);
+        let chosen = (0..ON_OFFER).filter(|position| positions >> position & 1 == 1);
         let machines: Vec<_> = chosen
-            .map(|place| pool.machines.swap_remove(size - 1 - place))
+            .map(|position| pool.machines.swap_remove(size - 1 - position))
             .collect();
         pool.total -= machines
             .iter()
@@ -191,18 +194,19 @@ impl Search<'_> {
 struct Subset {
     total: Units,
     /// A bit for each machine, counted from the end of its pool.
-    places: u16,
+    positions: u16,
 }
 
-/// Doubles an ordered list with each subset joined by `machine`. It merges from the top, so needs no second list.
+/// Doubles an ordered list with each subset joined by `machine`. It merges from the top, so needs
+/// no second list.
 fn add_to_each(subsets: &mut Vec<Subset>, machine: Subset) {
     let (mut without, mut with) = (subsets.len(), subsets.len());
     subsets.extend_from_within(..);
     while with > 0 {
-        let Subset { total, places } = subsets[with - 1];
+        let Subset { total, positions } = subsets[with - 1];
         let joined = Subset {
             total: total + machine.total,
-            places: places | machine.places,
+            positions: positions | machine.positions,
         };
         if without > 0 && subsets[without - 1].total > joined.total {
             subsets[without + with - 1] = subsets[without - 1];

@@ -62,7 +62,7 @@ pub fn spread(totals: &[f64]) -> f64 {
     }
 }
 
-/// As many pools as each has machines, more or less.
+/// The usual number of pools: about as many as each has machines.
 pub fn usual_count(machines: usize) -> usize {
     machines.isqrt().max(1)
 }
@@ -174,8 +174,8 @@ fn membership(pools: &[Pool], machines: usize) -> Vec<usize> {
     membership
 }
 
-/// Takes out the groups that have a pool's share of the power already, to which nothing should be added.
-/// Both lists are ordered from the weakest.
+/// Takes out the groups that have a pool's share of the power already, to which nothing should be
+/// added. Both lists are ordered from the weakest.
 fn take_full(groups: &mut Vec<Pool>, mut count: usize) -> Vec<Pool> {
     let mut left: Units = groups.iter().map(|group| group.total).sum();
     let mut kept = groups.len();

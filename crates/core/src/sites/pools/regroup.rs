@@ -7,13 +7,14 @@ use super::{Pool, Units, deal, in_units, membership};
 /// Totals within one part in this many of their mean are not worth a move.
 const TOLERANCE: Units = 50;
 
-/// Each machine's pool, given where it was `before`. One that is new, or whose pool is gone, joins the weakest.
-/// Then the strongest pool hands machines to the weakest, until they are within 2% or no move helps much.
+/// Each machine's pool, given where it was `before`. One that is new, or whose pool is gone, joins
+/// the weakest. Then the strongest pool hands machines to the weakest, until they are within 2% or
+/// no move helps much.
 pub fn regroup(powers: &[f64], before: &[Option<usize>], count: usize) -> Vec<usize> {
     let count = count.clamp(1, powers.len().max(1));
     let units = in_units(powers);
     let mut pools = vec![Pool::default(); count];
-    let mut homeless = Vec::new();
+    let mut displaced = Vec::new();
     for machine in 0..units.len() {
         match before
             .get(machine)
@@ -22,10 +23,10 @@ pub fn regroup(powers: &[f64], before: &[Option<usize>], count: usize) -> Vec<us
             .and_then(|pool| pools.get_mut(pool))
         {
             Some(pool) => pool.add(machine, &units),
-            None => homeless.push(machine),
+            None => displaced.push(machine),
         }
     }
-    deal(&units, homeless, &mut pools);
+    deal(&units, displaced, &mut pools);
     let mut homes = membership(&pools, units.len());
 
     let tolerance = units.iter().sum::<Units>() / count as Units / TOLERANCE;
@@ -89,7 +90,7 @@ struct Rank {
     index: usize,
 }
 
-/// A machine's power and its place in the fleet.
+/// A machine's power and its index in the fleet.
 type Member = (Units, usize);
 type Members = BTreeSet<Member>;
 

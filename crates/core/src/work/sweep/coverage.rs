@@ -1,8 +1,10 @@
-//! What has become of each number of a sweep. A number is in exactly one of these sets, or else in an open lease.
+//! What has become of each number of a sweep. A number is in exactly one of these sets, or else in
+//! an open lease.
 //!
-//! A part that fails is halved, and each half is tried, until single numbers are left. That finds a bad number in
-//! few steps, but would try every number of a bad stretch. So after a run of failures only the parts beside covered
-//! ones are tried, which finds the stretch's edges, and its inside is reported with the rest as not covered.
+//! A part that fails is halved, and each half is tried, until single numbers are left. That finds a
+//! bad number in few steps, but would try every number of a bad stretch. So after a run of failures
+//! only the parts beside covered ones are tried, which finds the stretch's edges, and its inside is
+//! reported with the rest as not covered.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +16,8 @@ use crate::model::number::{Number, Part};
 /// How often a single number is tried.
 const TRIES: u8 = 3;
 const FUTILE: u32 = 48;
-/// With more failed parts than this the sweep stops, so that its size is bounded whatever the program does.
+/// The most failed parts with which a sweep goes on, so that its size is bounded whatever the
+/// program does.
 const MOST_FAILED_PARTS: usize = 2000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,7 +42,7 @@ struct Suspect {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Taken {
     pub part: Part,
-    /// Set for a suspect: how often it has failed as a single number.
+    /// How often the part has failed as a single number, if it is a suspect.
     failures: Option<u8>,
 }
 
@@ -122,7 +125,8 @@ impl Coverage {
         })
     }
 
-    /// At most `size` numbers of the largest part that waits, from the share `offset` of it on.
+    /// Takes at most `size` numbers of the largest part that waits, from the share `offset` of it
+    /// on.
     pub fn sample(&self, size: Number, offset: f64) -> Option<Taken> {
         let whole = self.largest()?;
         let skipped =
@@ -157,7 +161,7 @@ impl Coverage {
         }
     }
 
-    /// Its first `size` numbers have been searched, and the rest go back.
+    /// Records that the first `size` numbers of a part have been searched. The rest go back.
     pub fn cover(&mut self, taken: Taken, size: Number) {
         let (done, rest) = taken.part.split(size);
         assert!(

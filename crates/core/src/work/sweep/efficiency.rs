@@ -13,7 +13,7 @@ const NOTABLE: f64 = 0.05;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tally {
-    /// Of the leases that counted.
+    /// The number of leases that counted.
     pub leases: u64,
     pub numbers: Number,
     pub times: Times,
@@ -30,15 +30,15 @@ pub struct Times {
     pub useful: Span,
     #[serde(rename = "startup_s")]
     pub startup: Span,
-    /// In an engine's queue, and for orders and reports to travel.
+    /// The time spent in an engine's queue, and for orders and reports to travel.
     #[serde(rename = "waiting_s")]
     pub waiting: Span,
     #[serde(rename = "staging_s")]
     pub staging: Span,
-    /// On leases that failed, were lost, or lost a race to their copy.
+    /// The time spent on leases that failed, were lost, or lost a race to their copy.
     #[serde(rename = "repeated_s")]
     pub repeated: Span,
-    /// From their last lease to the sweep's end.
+    /// The time from their last lease to the sweep's end.
     #[serde(rename = "idle_s")]
     pub idle: Span,
 }
@@ -62,18 +62,18 @@ pub struct Efficiency {
     /// What they searched, of what they could have at their speeds.
     pub share: f64,
     pub bottleneck: Bottleneck,
-    /// The share that it takes, and the place among the machines of the one that loses most to it.
+    /// The share that it takes, and the index among the machines of the one that loses most to it.
     pub lost: f64,
     pub worst: usize,
 }
 
 impl Tally {
-    /// In numbers a second, of one slot.
+    /// The rate of one slot, in numbers a second.
     pub fn rate(&self) -> Option<f64> {
         (self.leases > 0).then(|| self.numbers.as_f64() / self.times.useful.secs_f64().max(0.001))
     }
 
-    /// Its times in a sweep that has ended, or has not.
+    /// The machine's times in a sweep that has ended, or has not.
     pub fn times_until(&self, end: Option<Instant>) -> Times {
         let (Some(first_at), Some(end)) = (self.first_at, end) else {
             return self.times;

@@ -3,20 +3,21 @@
 //! Its size grows with the slots that work on it, and not with its range.
 
 mod coverage;
-mod crew;
 pub mod economy;
 mod efficiency;
 mod outcome;
 mod sizing;
+mod workers;
 
 use std::collections::BTreeMap;
 
 pub use coverage::{Coverage, Taken};
-pub use crew::Crew;
 pub use efficiency::{Bottleneck, Efficiency, Tally, Times};
 pub use outcome::{Ended, Fate, Stop};
 use serde::{Deserialize, Serialize};
-pub use sizing::{Grant, Opening};
+pub(crate) use sizing::Award;
+pub use sizing::{FreeSlot, Grant};
+pub use workers::WorkerGroup;
 
 use crate::model::number::Part;
 use crate::model::request::Request;
@@ -27,14 +28,16 @@ use crate::{AttemptId, Credits, Instant, SiteName, Span};
 #[serde(default)]
 pub struct Sweep {
     pub coverage: Coverage,
-    /// Of CPU slots, and of GPU slots.
-    crews: [BTreeMap<SiteName, Crew>; 2],
+    /// The worker groups of CPU slots, and of GPU slots.
+    #[serde(rename = "crews")]
+    worker_groups: [BTreeMap<SiteName, WorkerGroup>; 2],
     open: BTreeMap<AttemptId, OpenLease>,
     pub stage: Stage,
     pub is_paused: bool,
     /// When its first lease was given.
     pub began_at: Option<Instant>,
-    /// Leases that counted, and those of parts that had not failed before which have failed since one did.
+    /// Leases that counted, and those of parts that had not failed before which have failed since
+    /// one did.
     pub successes: u64,
     failures: u32,
     /// What the last lease to fail had to say.
@@ -66,7 +69,7 @@ struct OpenLease {
     time: Span,
     most_cost: Credits,
     ordered_at: Instant,
-    /// Its slot is expected to be free from then on.
+    /// When the lease's slot is expected to be free.
     free_at: Instant,
     started_at: Option<Instant>,
     /// When its first line arrived.
@@ -79,10 +82,11 @@ struct OpenLease {
 /// How fast a sweep goes just now.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Progress {
-    /// Of the leases that run, in numbers a second.
+    /// The rate of the leases that run, in numbers a second.
     pub rate: f64,
     pub running: u32,
-    /// What those are taken to have done, and what is left beside that and the parts that have failed.
+    /// What those are taken to have done, and what is left beside that and the parts that have
+    /// failed.
     pub under_way: f64,
     pub left: f64,
 }
@@ -102,14 +106,18 @@ impl Sweep {
         }
     }
 
-    pub fn crew(&self, site: &SiteName, on_gpu: bool) -> Option<&Crew> {
-        self.crews[usize::from(on_gpu)].get(site)
+    pub fn workers(&self, site: &SiteName, on_gpu: bool) -> Option<&WorkerGroup> {
+        self.worker_groups[usize::from(on_gpu)].get(site)
     }
 
     /// Each with its site, and whether its slots are for GPUs.
-    pub fn crews(&self) -> impl Iterator<Item = (&SiteName, bool, &Crew)> {
-        let kinds = [false, true].into_iter().zip(&self.crews);
-        kinds.flat_map(|(on_gpu, crews)| crews.iter().map(move |(site, crew)| (site, on_gpu, crew)))
+    pub fn worker_groups(&self) -> impl Iterator<Item = (&SiteName, bool, &WorkerGroup)> {
+        let kinds = [false, true].into_iter().zip(&self.worker_groups);
+        kinds.flat_map(|(on_gpu, worker_groups)| {
+            worker_groups
+                .iter()
+                .map(move |(site, workers)| (site, on_gpu, workers))
+        })
     }
 
     pub fn progress(&self, now: Instant) -> Progress {
@@ -138,25 +146,44 @@ impl Sweep {
         self.open.values().map(|held| held.most_cost).sum()
     }
 
-    /// Whether the program is far slower than when it was promised, on every crew that has worked since. That is
-    /// no site's fault, as a job's running past its limit is not.
+    /// Whether the program is far slower than when it was promised, on every worker group that has
+    /// worked since. That is no site's fault, as a job's running past its limit is not.
     pub(crate) fn has_slowed(&self) -> bool {
         let rates = self
-            .crews()
-            .filter_map(|(.., crew)| crew.rate().zip(crew.promised_rate));
+            .worker_groups()
+            .filter_map(|(.., workers)| workers.rate().zip(workers.promised_rate));
         let mut changed = rates.filter(|(rate, promised)| rate != promised).peekable();
-        let is_all_at_work = self.crews().all(|(.., crew)| !crew.is_spare);
+        let is_all_at_work = self.worker_groups().all(|(.., workers)| !workers.is_spare);
         is_all_at_work
             && changed.peek().is_some()
             && changed.all(|(rate, promised)| rate * 3.0 < promised)
     }
 
-    pub(crate) fn crews_mut(&mut self) -> impl Iterator<Item = &mut Crew> {
-        self.crews.iter_mut().flat_map(BTreeMap::values_mut)
+    /// Ends the measuring, and keeps the speeds that a promise rests on.
+    pub(crate) fn begin_under_a_promise(&mut self) {
+        self.stage = Stage::Searching;
+        for workers in self.worker_groups_mut() {
+            workers.promised_rate = workers.rate();
+        }
     }
 
-    pub(crate) fn crew_mut(&mut self, site: &SiteName, on_gpu: bool) -> &mut Crew {
-        self.crews[usize::from(on_gpu)]
+    /// Gives no more leases to these worker groups, and takes all others. Each is named by its
+    /// site, and by whether it is for GPUs.
+    pub(crate) fn leave_out(&mut self, spare: &[(SiteName, bool)]) {
+        for workers in self.worker_groups_mut() {
+            workers.is_spare = false;
+        }
+        for (site, on_gpu) in spare {
+            self.workers_mut(site, *on_gpu).is_spare = true;
+        }
+    }
+
+    fn worker_groups_mut(&mut self) -> impl Iterator<Item = &mut WorkerGroup> {
+        self.worker_groups.iter_mut().flat_map(BTreeMap::values_mut)
+    }
+
+    fn workers_mut(&mut self, site: &SiteName, on_gpu: bool) -> &mut WorkerGroup {
+        self.worker_groups[usize::from(on_gpu)]
             .entry(site.clone())
             .or_default()
     }

@@ -6,16 +6,18 @@ use crate::model::number::Number;
 use crate::model::order::TaskResult;
 use crate::{AttemptId, Instant, SiteName, Span};
 
-/// So many leases in a row, from all over the range, must fail before a program that has worked is given up.
+/// So many leases in a row, from all over the range, must fail before a program that has worked is
+/// given up.
 const FAILING_EVERYWHERE: u32 = 48;
-/// A line is a hit once its program has lived this much longer, and so has not printed it in failing.
+/// A line is a hit once its program has lived this much longer, and so has not printed it in
+/// failing.
 const TRUSTED_AFTER: Span = Span::SECOND;
 
 /// How a lease ended.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fate {
     Searched,
-    /// With what there is to say of it.
+    /// The lease failed, with what there is to say of it.
     Failed(String),
     TimedOut {
         limit: Span,
@@ -98,12 +100,12 @@ impl Sweep {
         let pieces = ended.lease.pieces().take(ended.results.len());
         let numbers: Number = pieces.map(|piece| piece.size()).sum();
 
-        let crew = self.crew_mut(ended.site, ended.lease.on_gpu);
+        let workers = self.workers_mut(ended.site, ended.lease.on_gpu);
         // Inputs cross the link only for a site's first leases.
         let delay = now
             - from
             - ended.used
-            - if crew.rate().is_none() {
+            - if workers.rate().is_none() {
                 ended.staging
             } else {
                 Span::ZERO
@@ -114,14 +116,14 @@ impl Sweep {
             ..Times::default()
         };
         if counts {
-            crew.learn(ended.lease, ended.results, delay);
-            times.startup = (crew.startup * ended.results.len() as u32).min(ended.used);
+            workers.learn(ended.lease, ended.results, delay);
+            times.startup = (workers.startup * ended.results.len() as u32).min(ended.used);
             times.useful = ended.used - times.startup;
         } else {
             times.repeated = ended.used;
         }
         if ended.used > Span::ZERO || counts {
-            let tally = crew.machines.entry(ended.machine.clone()).or_default();
+            let tally = workers.machines.entry(ended.machine.clone()).or_default();
             tally.add(times, from, now);
             if counts {
                 (tally.leases, tally.numbers) = (tally.leases + 1, tally.numbers + numbers);
@@ -162,8 +164,8 @@ impl Sweep {
     /// Learns from a lease that did not count. True if its part is to blame, as far as can be told.
     fn judge(&mut self, held: &OpenLease, ended: &Ended<'_>, now: Instant) -> bool {
         let part = held.taken.part;
-        let crew = self.crew_mut(ended.site, ended.lease.on_gpu);
-        let is_proven = crew.rate().is_some();
+        let workers = self.workers_mut(ended.site, ended.lease.on_gpu);
+        let is_proven = workers.rate().is_some();
         let words = match &ended.fate {
             Fate::Searched | Fate::Returned => return false,
             Fate::Failed(words) => words.clone(),
@@ -171,14 +173,14 @@ impl Sweep {
                 limit,
                 could_be_longer,
             } => {
-                crew.handle_timeout(part, limit);
+                workers.handle_timeout(part, limit);
                 if could_be_longer && !is_proven {
                     return false;
                 }
                 format!("it reached its limit of {limit}")
             }
         };
-        crew.handle_failure(now);
+        workers.handle_failure(now);
         self.failures += u32::from(is_proven && !held.taken.is_suspect());
         let failed = ended
             .lease
@@ -191,7 +193,7 @@ impl Sweep {
 
     fn let_go(&mut self, id: AttemptId) -> Option<OpenLease> {
         let held = self.open.remove(&id)?;
-        self.crew_mut(&held.site, held.on_gpu).leases -= 1;
+        self.workers_mut(&held.site, held.on_gpu).leases -= 1;
         Some(held)
     }
 }

@@ -1,38 +1,53 @@
-//! An agent's process, as in `feira-agent`'s `agent.rs`: it takes orders, polls its engine and attends to attempts.
+//! An agent's process: the core's own state machine, fed with orders and listings, and with crashes
+//! in between.
 
 use std::collections::BTreeMap;
 
-use feira_core::agent::follow::{Follower, Patience};
-use feira_core::broker::Instructions;
+use feira_core::agent::attempt::Attempt;
+use feira_core::agent::effect::{self, Next};
+use feira_core::agent::follow::Patience;
+use feira_core::agent::{self, Obstacle};
 use feira_core::model::engine::EngineJob;
-use feira_core::model::order::{Ending, Outcome, Report};
+use feira_core::model::order::Instructions;
 use feira_core::model::schedule::{AgentPolicy, Schedule};
 use feira_core::{AttemptId, Instant, Span};
 
-use super::attempt::{Attempt, Turn};
+use super::effects::{Done, carry_out};
 use super::engine::Engine;
-use super::network::{Answer, Ask, Caller, Received};
+use super::network::{Answer, Ask, Caller};
 use super::scene::{Event, Plant, Scene};
 use super::users::{FILESYSTEM, USERS};
 use crate::world::name;
 
 pub const POLL: Span = Span::from_secs(30);
+/// Timers fire up to this late, which keeps a seed cheap.
+const SHORTEST_SLEEP: Span = Span::from_secs(2);
 
 pub struct Agent {
     pub engine: Engine,
-    agent_policy: AgentPolicy,
-    patience: Patience,
-    /// Tells it from the agents before it. None while it is down.
-    life: Option<u64>,
-    attempts: BTreeMap<AttemptId, Attempt>,
-    /// The request for orders that it waits for.
-    awaited: u64,
+    policy: AgentPolicy,
+    /// None while the agent is down.
+    process: Option<Process>,
+}
+
+/// All that a crash loses.
+struct Process {
+    /// Tells this process from those before it.
+    serial: u64,
+    machine: agent::Agent,
+    /// The request for orders that is open.
+    orders_call: u64,
+    /// The attempts whose looks wait for the answer to a call, by its serial, each with what a
+    /// plain answer means.
+    reporting: BTreeMap<u64, (Box<Attempt>, Option<effect::Event>)>,
+    /// When the next timer fires, in true time.
+    timer_at: Instant,
 }
 
 /// What an engine said, which may take a while to reach the agent.
 #[derive(Debug)]
 pub struct Survey {
-    life: u64,
+    process: u64,
     begun_at: Instant,
     schedule: Option<Schedule>,
     jobs: Vec<(AttemptId, Vec<EngineJob>)>,
@@ -40,7 +55,7 @@ pub struct Survey {
 
 impl Agent {
     pub fn new(engine: Engine) -> Self {
-        let agent_policy = AgentPolicy {
+        let policy = AgentPolicy {
             dedicated: engine.is_dedicated,
             trusted: vec![name(USERS[0])],
             lends: true,
@@ -49,20 +64,10 @@ impl Agent {
             poll: POLL,
             ..AgentPolicy::default()
         };
-        let patience = match engine.is_dedicated {
-            true => Patience::default(),
-            false => Patience {
-                arrival: Span::from_secs(10),
-                files: Span::MINUTE,
-            },
-        };
         Self {
             engine,
-            agent_policy,
-            patience,
-            life: None,
-            attempts: BTreeMap::new(),
-            awaited: 0,
+            policy,
+            process: None,
         }
     }
 
@@ -76,43 +81,63 @@ impl Agent {
     }
 
     pub fn start(&mut self, scene: &mut Scene) {
-        let now = self.engine.clock.read(scene);
+        let patience = if self.engine.is_dedicated {
+            Patience::LOCAL
+        } else {
+            Patience::CLUSTER
+        };
+        let mut machine = agent::Agent::new(
+            self.policy.clone(),
+            Patience {
+                longest_pause: POLL,
+                ..patience
+            },
+        );
         let orders = self
             .engine
             .spools
             .values()
             .filter_map(|spool| spool.order.as_ref());
         for order in orders.filter(|_| !scene.has(Plant::AgentForgetsOrders)) {
-            let follower = Follower::resumed(order, self.patience, now);
-            self.attempts
-                .insert(order.attempt, Attempt::new(order.attempt, follower, None));
+            machine.resume(order, self.engine.clock.read(scene));
         }
-        self.life = Some(scene.serial());
+
+        self.process = Some(Process {
+            serial: scene.serial(),
+            machine,
+            orders_call: 0,
+            reporting: BTreeMap::new(),
+            timer_at: scene.now,
+        });
         self.ask_for_orders(scene);
         self.poll(scene);
     }
 
     pub fn crash(&mut self, scene: &mut Scene) {
-        if self.life.take().is_some() {
-            (self.attempts, self.awaited) = (BTreeMap::new(), 0);
+        if self.process.take().is_some() {
             let most = scene.pick(&[Span::SECOND, Span::SECOND * 20, Span::MINUTE * 3]);
             scene.within(most, Event::AgentStarts(self.engine.place));
         }
     }
 
     pub fn poll(&mut self, scene: &mut Scene) {
-        let (Some(life), engine) = (self.life, &self.engine) else {
+        let (Some(process), engine) = (&self.process, &self.engine) else {
             return;
         };
         let schedule = (scene.now >= engine.out_until).then(|| engine.schedule(scene));
-        let listed = self.attempts.keys().filter(|_| schedule.is_some());
-        let jobs = listed.map(|&id| (id, engine.list(id))).collect();
+        let listed = process
+            .machine
+            .in_hand()
+            .attempts
+            .into_iter()
+            .filter(|_| schedule.is_some());
         let survey = Survey {
-            life,
+            process: process.serial,
             begun_at: engine.clock.read(scene),
+            jobs: listed.map(|id| (id, engine.list(id))).collect(),
             schedule,
-            jobs,
         };
+
         if !engine.is_dedicated && scene.strikes(10, "listings late") {
             scene.within(POLL, Event::Surveyed(engine.place, Box::new(survey)));
         } else {
@@ -120,38 +145,40 @@ impl Agent {
         }
     }
 
-    pub fn handle_survey(
-        &mut self,
-        Survey {
-            life,
-            begun_at,
-            schedule,
-            jobs,
-        }: Survey,
-        scene: &mut Scene,
-    ) {
-        if self.life != Some(life) {
+    pub fn handle_survey(&mut self, survey: Survey, scene: &mut Scene) {
+        let Some(process) = self
+            .process
+            .as_mut()
+            .filter(|process| process.serial == survey.process)
+        else {
             return;
-        }
-        self.call(
-            Ask::Schedule(Box::new((self.agent_policy.clone(), schedule))),
-            scene,
-        );
-        for (id, jobs) in jobs
+        };
+        let schedule = Ask::Schedule(Box::new((self.policy.clone(), survey.schedule)));
+        scene.call(Caller::Agent(self.engine.place), schedule);
+        for (id, jobs) in survey
+            .jobs
             .into_iter()
             .filter(|_| !scene.has(Plant::AgentIgnoresListings))
         {
-            self.attempts
-                .entry(id)
-                .and_modify(|attempt| attempt.listing = Some((jobs, begun_at)));
+            process.machine.handle_listing(id, jobs, survey.begun_at);
         }
-        Vec::from_iter(self.attempts.keys().copied())
-            .into_iter()
-            .for_each(|id| self.attend(id, scene));
+        self.look_at_what_is_due(scene);
     }
 
     pub fn handle_answer(&mut self, serial: u64, answer: Answer, scene: &mut Scene) {
-        if serial == self.awaited {
+        let Some(process) = &mut self.process else {
+            return;
+        };
+        if let Some((attempt, meaning)) = process.reporting.remove(&serial) {
+            let event = match (answer, meaning) {
+                (Answer::Done, Some(event)) => event,
+                (Answer::Received(receipt), _) => effect::Event::Received(receipt),
+                _ => effect::Event::Failed {
+                    is_broker_away: true,
+                },
+            };
+            self.go_on(attempt, event, scene);
+        } else if serial == process.orders_call {
             if let Answer::Orders {
                 told,
                 wants_schedule,
@@ -162,111 +189,104 @@ impl Agent {
                     self.poll(scene);
                 }
             }
-            return self.ask_for_orders(scene);
+            self.ask_for_orders(scene);
         }
-        let is_waiting = |attempt: &Attempt| {
-            attempt
-                .awaited
-                .as_ref()
-                .is_some_and(|(its, _)| *its == serial)
+        self.look_at_what_is_due(scene);
+    }
+
+    /// Notes that an attempt's files have changed.
+    pub fn wake(&mut self, id: AttemptId, scene: &mut Scene) {
+        if let Some(process) = &mut self.process {
+            process.machine.wake(id);
+        }
+        self.look_at_what_is_due(scene);
+    }
+
+    pub fn look_at_what_is_due(&mut self, scene: &mut Scene) {
+        let now = self.engine.clock.read(scene);
+        while let Some(attempt) = self
+            .process
+            .as_mut()
+            .and_then(|process| process.machine.take_due(now))
+        {
+            self.go_on(attempt, effect::Event::Due, scene);
+        }
+
+        let Some(process) = &mut self.process else {
+            return;
         };
-        if let Some((&id, attempt)) = self
-            .attempts
-            .iter_mut()
-            .find(|(_, attempt)| is_waiting(attempt))
-        {
-            attempt.handle_answer(if let Answer::Received(received) = answer {
-                Some(received)
-            } else {
-                None
-            });
-            self.attend(id, scene);
+        process.machine.check_invariants().unwrap();
+        let sleep = (process.machine.wake_at().min(now + POLL) - now).max(SHORTEST_SLEEP);
+        let has_no_timer = process.timer_at <= scene.now || process.timer_at > scene.now + sleep;
+        if sleep < POLL && has_no_timer {
+            process.timer_at = scene.now + sleep;
+            scene.after(sleep, Event::Timer(self.engine.place));
         }
     }
 
-    pub fn attend(&mut self, id: AttemptId, scene: &mut Scene) {
-        match self
-            .attempts
-            .get_mut(&id)
-            .map(|attempt| attempt.attend(&mut self.engine, scene))
-        {
-            Some(Turn::Cleared) => _ = self.attempts.remove(&id),
-            Some(Turn::Crashed) => self.crash(scene),
-            Some(Turn::Open) | None => {}
+    /// Goes on with a look until the attempt rests, waits for the broker, or the agent crashes.
+    fn go_on(&mut self, mut attempt: Box<Attempt>, mut event: effect::Event, scene: &mut Scene) {
+        let (process, now) = (
+            self.process.as_mut().unwrap(),
+            self.engine.clock.read(scene),
+        );
+        while let Next::Do(effect) = attempt.handle(event, now) {
+            event = match carry_out(effect, attempt.id(), &mut self.engine, scene) {
+                Done::Now(event) => event,
+                Done::Later(serial, meaning) => {
+                    process.reporting.insert(serial, (attempt, meaning));
+                    return;
+                }
+                Done::Crashed => return self.crash(scene),
+            };
         }
-    }
-
-    fn call(&self, ask: Ask, scene: &mut Scene) -> u64 {
-        scene.call(Caller::Agent(self.engine.place), ask)
+        process.machine.put_back(attempt);
     }
 
     fn ask_for_orders(&mut self, scene: &mut Scene) {
-        let those = |is_one: fn(&Attempt) -> bool| {
-            self.attempts
-                .iter()
-                .filter(|(_, attempt)| is_one(attempt))
-                .map(|(id, _)| *id)
-                .collect()
-        };
-        if self.life.is_some() {
-            let in_hand = [
-                those(|_| true),
-                those(|it| it.cancel),
-                those(|it| it.recall),
-            ];
-            self.awaited = self.call(Ask::Orders(in_hand), scene);
+        if let Some(process) = &mut self.process {
+            let ask = Ask::Orders(process.machine.in_hand());
+            process.orders_call = scene.call(Caller::Agent(self.engine.place), ask);
         }
     }
 
     fn take_orders(&mut self, told: Instructions, scene: &mut Scene) {
-        let Instructions {
-            start,
-            cancel,
-            recall,
-            missing: mut lost,
-            ..
-        } = told;
-        let mut mailed = [&cancel[..], &recall].concat();
-        for (id, attempt) in &mut self.attempts {
-            attempt.cancel |= cancel.contains(id);
-            attempt.recall |= recall.contains(id);
+        let (machine, now) = (
+            &mut self.process.as_mut().unwrap().machine,
+            self.engine.clock.read(scene),
+        );
+        machine.call_off(&told.cancel, &told.recall);
+        for skip in &told.skip {
+            self.engine
+                .spools
+                .entry(skip.attempt)
+                .or_default()
+                .skipped
+                .clone_from(&skip.positions);
+            machine.handle_skip(skip);
         }
-        for order in start {
-            let (id, spool) = (
-                order.attempt,
-                self.engine.spools.entry(order.attempt).or_default(),
-            );
-            if self.attempts.contains_key(&id) || spool.claim.is_some() {
-                lost.push(id);
+
+        let mut not_taken =
+            Vec::from_iter(told.missing.into_iter().map(|id| (id, Obstacle::NoRecord)));
+        for order in told.start {
+            let spool = self.engine.spools.entry(order.attempt).or_default();
+            if machine.holds(order.attempt) || spool.claim.is_some() {
+                not_taken.push((order.attempt, Obstacle::RanBefore));
                 continue;
             }
-            let follower = Follower::new(&order, self.patience);
-            spool.order = Some(order);
+            machine.accept(spool.order.insert(order), now);
             if scene.strikes(150, "agent crashes between two steps") {
                 return self.crash(scene);
             }
-            self.attempts
-                .insert(id, Attempt::new(id, follower, Some(Received::default())));
-            mailed.push(id);
         }
-        for attempt in lost
+        for report in not_taken
             .into_iter()
-            .filter(|id| !self.attempts.contains_key(id))
+            .filter_map(|(id, obstacle)| machine.excuse(id, obstacle, now))
         {
-            let ending = Some(Ending::at(
-                self.engine.clock.read(scene),
-                Outcome::Lost,
-                None,
-            ));
-            self.call(
-                Ask::Report(Box::new(Report {
-                    attempt,
-                    ending,
-                    ..Report::default()
-                })),
-                scene,
+            scene.call(
+                Caller::Agent(self.engine.place),
+                Ask::Report(Box::new(report)),
             );
         }
-        mailed.into_iter().for_each(|id| self.attend(id, scene));
     }
 }

@@ -1,6 +1,7 @@
 //! Holds what the broker commits against what really happened at the sites.
 //!
-//! It reads the core's records, and calls none of the code that decides or adds up. Times are true milliseconds.
+//! It reads the core's records, and calls none of the code that decides or adds up. Times are true
+//! milliseconds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -9,7 +10,7 @@ use feira_core::broker::Changes;
 use feira_core::model::order::{Order, Outcome};
 use feira_core::model::request::Request;
 use feira_core::work::attempt::Attempt;
-use feira_core::work::job::Job;
+use feira_core::work::job::{Job, JobState};
 use feira_core::{AttemptId, JobId, SiteName};
 
 use super::books::Books;
@@ -27,6 +28,7 @@ pub enum Check {
     NotRunTwice,
     NotRunEarly,
     CountedOnce,
+    FilesOfTheCountedRun,
     AllEnds,
     NoPanic,
 }
@@ -58,8 +60,8 @@ struct Dossier {
     request: Request,
     /// The attempts that have started each task.
     runs: BTreeMap<u64, Vec<AttemptId>>,
-    /// The tasks or numbers that the broker has counted, and whether each had succeeded.
-    counted: BTreeMap<u64, bool>,
+    /// The tasks or numbers that the broker has counted, each with its attempt if it had succeeded.
+    counted: BTreeMap<u64, Option<AttemptId>>,
     /// Set once it has ended.
     has_completed: Option<bool>,
 }
@@ -71,7 +73,8 @@ struct Truth {
     results: Vec<(Range<u64>, bool)>,
     /// The task in which a fault killed its runner.
     killed_in: Option<u64>,
-    /// The broker closed it without its site's word: in a silence, or as a lease that it no longer needs.
+    /// The broker closed it without its site's word: in a silence, or as a lease that it no longer
+    /// needs.
     is_written_off: bool,
     is_closed: bool,
 }
@@ -96,7 +99,10 @@ impl Auditor {
 
     pub fn handle_acknowledgement(&mut self, id: JobId, request: &Request, store: &Store) {
         self.count("jobs acknowledged");
-        if store.job(id).is_none_or(|job| job.request != *request) {
+        if store
+            .job(id)
+            .is_none_or(|job| job.first_request() != *request)
+        {
             self.find(
                 Check::NoJobLost,
                 format!("job {id} was acknowledged, and is not in the store"),
@@ -120,12 +126,18 @@ impl Auditor {
             .values()
             .filter(|(at, attempt, _)| at == site && is_wanted(attempt));
         let cpus: u32 = here.map(|(.., cpus)| cpus).sum();
-        let mut after = self
-            .jobs
-            .get(&order.job)
-            .into_iter()
-            .flat_map(|job| &job.request.after);
-        if after.any(|first| self.jobs[first].has_completed != Some(true)) {
+        let is_early = |job: &Dossier| {
+            let Request {
+                after, after_any, ..
+            } = &job.request;
+            after
+                .iter()
+                .any(|first| self.jobs[first].has_completed != Some(true))
+                || after_any
+                    .iter()
+                    .any(|first| self.jobs[first].has_completed.is_none())
+        };
+        if self.jobs.get(&order.job).is_some_and(is_early) {
             self.find(
                 Check::NotRunEarly,
                 format!("job {} runs before one that it comes after", order.job),
@@ -147,7 +159,8 @@ impl Auditor {
         self.runners.remove(&id);
     }
 
-    /// Of the runs of a task, all but one were killed in it or written off. With `--no-retry` there is only one.
+    /// Of the runs of a task, all but its tries were killed in it or written off, and none follows
+    /// a success that counts. With `--no-retry` there is only one.
     pub fn handle_task_start(&mut self, order: &Order, task: u64) {
         let job = self.jobs.entry(order.job).or_default();
         let runs = job.runs.entry(task).or_default();
@@ -160,7 +173,9 @@ impl Auditor {
             .iter()
             .filter(|id| !self.attempts.get(id).is_some_and(is_excused))
             .count();
-        if without_cause > 1 {
+        let is_wanted = !self.attempts.get(&order.attempt).is_some_and(is_excused);
+        let has_succeeded = job.counted.get(&task).is_some_and(Option::is_some);
+        if without_cause > job.request.tries() as usize || is_wanted && has_succeeded {
             let words = format!("task {task} of job {} runs in {runs:?}", order.job);
             return self.find(Check::NotRunTwice, words);
         }
@@ -207,11 +222,11 @@ impl Auditor {
         changes
             .ended_attempts
             .iter()
-            .for_each(|attempt| self.check_attempt(attempt, now));
-        changes
-            .ended_jobs
-            .iter()
-            .for_each(|job| self.check_job(job));
+            .for_each(|attempt| self.check_attempt(attempt, store, now));
+        changes.ended_jobs.iter().for_each(|job| {
+            self.check_job(job);
+            self.check_tasks(job, store);
+        });
         self.books
             .check(store, &changes.ended_jobs, &mut self.findings);
         for (site, &capacity) in self
@@ -222,7 +237,7 @@ impl Auditor {
             let ordered = store
                 .open_attempts
                 .values()
-                .filter(|it| it.site == *site && it.ordered_at.is_some());
+                .filter(|it| it.site == *site && it.ordered_at().is_some());
             let cpus: u32 = ordered
                 .map(|attempt| self.jobs[&attempt.job].request.resources.cpus_per_task())
                 .sum();
@@ -251,15 +266,8 @@ impl Auditor {
         }
     }
 
-    fn check_attempt(&mut self, attempt: &Attempt, now: i64) {
-        let (id, outcome) = (
-            attempt.id,
-            attempt
-                .reported
-                .ending
-                .as_ref()
-                .map(|ending| ending.outcome),
-        );
+    fn check_attempt(&mut self, attempt: &Attempt, store: &Store, now: i64) {
+        let (id, outcome) = (attempt.id, attempt.ending().map(|ending| ending.outcome));
         let (truth, job) = (
             self.attempts.entry(id).or_default(),
             self.jobs.get_mut(&attempt.job).unwrap(),
@@ -270,11 +278,11 @@ impl Auditor {
             .is_none_or(|at| now - at >= SILENCE_MS);
         truth.is_written_off = match outcome {
             Some(Outcome::Lost) => is_silent,
-            Some(Outcome::Cancelled) => is_silent || attempt.lease.is_some(),
-            Some(Outcome::Moved) => attempt.lease.is_some(),
+            Some(Outcome::Cancelled) => is_silent || attempt.unit.lease().is_some(),
+            Some(Outcome::Moved) => attempt.unit.lease().is_some(),
             _ => false,
         };
-        let is_a_lease = attempt.lease.is_some();
+        let is_a_lease = attempt.unit.lease().is_some();
         let claimed = if is_a_lease && !attempt.reported.counts {
             0
         } else {
@@ -284,9 +292,25 @@ impl Auditor {
             !std::mem::replace(&mut truth.is_closed, true) && claimed <= truth.results.len();
         for (numbers, succeeded) in truth.results.iter().take(claimed) {
             is_sound &= *succeeded || !is_a_lease;
-            is_sound &= numbers
-                .clone()
-                .all(|number| job.counted.insert(number, *succeeded).is_none());
+            for number in numbers.clone() {
+                let before = job.counted.insert(number, succeeded.then_some(id));
+                is_sound &= before.is_none() || before == Some(None) && job.request.tries() > 1;
+                if before.is_some() && *succeeded {
+                    *self
+                        .tally
+                        .entry("tasks that failed and then completed")
+                        .or_default() += 1;
+                }
+            }
+        }
+        if is_a_lease
+            && job.request.portable
+            && !(0..claimed as u32).all(|piece| store.files.contains(&(id, piece)))
+        {
+            self.findings.push((
+                Check::FilesOfTheCountedRun,
+                format!("lease {id} counts without its files"),
+            ));
         }
         let what = match outcome {
             _ if truth.is_written_off => "attempts written off",
@@ -302,6 +326,34 @@ impl Auditor {
         }
     }
 
+    /// Each task has a record. A completed one names the one run that counts, whose files are
+    /// there.
+    fn check_tasks(&mut self, job: &Job, store: &Store) {
+        let id = job.id;
+        for position in (0..job.request.task_count()).filter(|_| job.request.sweep.is_none()) {
+            let success = self.jobs[&id]
+                .counted
+                .get(&position.into())
+                .copied()
+                .flatten();
+            let is_right = match (store.tasks.get(&(id, position)), success) {
+                (Some((JobState::Completed, attempt)), Some(success)) => {
+                    self.count("tasks checked for their files");
+                    *attempt == Some(success)
+                        && (!job.request.portable || store.files.contains(&(success, position)))
+                }
+                (Some((state, _)), None) => *state != JobState::Completed,
+                _ => false,
+            };
+            if !is_right {
+                let words = format!(
+                    "task {position} of job {id} lacks the record or the files of {success:?}"
+                );
+                self.find(Check::FilesOfTheCountedRun, words);
+            }
+        }
+    }
+
     fn check_job(&mut self, job: &Job) {
         let (id, request, counts) = (job.id, &job.request, job.progress.counts);
         let tasks = request
@@ -314,7 +366,7 @@ impl Auditor {
         let succeeded = self.jobs[&id]
             .counted
             .iter()
-            .filter(|(_, succeeded)| **succeeded)
+            .filter(|(_, success)| success.is_some())
             .map(|(it, _)| *it);
         let is_true = match job.progress.sweep.as_ref().zip(request.sweep) {
             Some((sweep, search)) => {
@@ -362,7 +414,7 @@ impl Auditor {
             _ if counts.cancelled > 0 => "jobs cancelled",
             _ => "jobs failed",
         });
-        if let Some(kept) = job.promise.as_ref().and_then(|promise| promise.kept) {
+        if let Some(kept) = job.promise().and_then(|promise| promise.kept) {
             self.count(if kept {
                 "promises kept"
             } else {

@@ -1,4 +1,5 @@
-//! The auditor's own books: the stored entries added up in plain numbers, and held against the stored balances.
+//! The auditor's own books: the stored entries added up in plain numbers, and held against the
+//! stored balances.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! A site below its agent: a batch engine that others use too, or one dedicated machine that starts whatever it is given.
+//! A site below its agent: a batch engine that others use too, or one dedicated machine that starts
+//! whatever it is given.
 
 use std::collections::BTreeMap;
 
@@ -158,7 +159,7 @@ impl Engine {
                         .handle_runner_start(&self.name, id, &runner.order);
                     self.jobs.get_mut(&id).unwrap().runner = Some((runner, machine));
                     self.go_on(id, scene);
-                    scene.within(Span::SECOND, Event::Attend(self.place, attempt));
+                    scene.within(Span::SECOND, Event::Written(self.place, attempt));
                 }
                 None => self.end(id, None, Some(Outcome::Finished), scene),
             }
@@ -382,7 +383,7 @@ impl Engine {
                 Span::ZERO
             };
             self.spools.get_mut(&attempt).unwrap().end = Some((end, scene.now + lag));
-            scene.after(lag, Event::Attend(self.place, attempt));
+            scene.after(lag, Event::Written(self.place, attempt));
         }
         if !self.is_dedicated {
             self.accounting

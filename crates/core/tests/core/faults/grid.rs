@@ -114,11 +114,12 @@ impl Grid {
                 scene.after(POLL, Event::Poll(site));
             }
             Event::Surveyed(site, survey) => self.agents[site].handle_survey(*survey, scene),
-            Event::Attend(site, id) => self.agents[site].attend(id, scene),
+            Event::Written(site, id) => self.agents[site].wake(id, scene),
+            Event::Timer(site) => self.agents[site].look_at_what_is_due(scene),
             Event::Engine(site, happening) => self.agents[site].engine.handle(happening, scene),
             Event::Crowd(site) => self.agents[site].engine.crowd(scene),
             Event::Submit => self.users.submit(&self.hub, scene),
-            Event::Cancel => self.users.cancel(scene),
+            Event::Cancel => self.users.cancel(&self.hub, scene),
             Event::Mishap => self.mishap(scene),
         }
     }

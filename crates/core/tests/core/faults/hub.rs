@@ -1,14 +1,17 @@
-//! The broker's process, as the server drives the core: tick, take one request, commit, and only then answer.
+//! The broker's process, as the server drives the core: tick, take one request, commit, and only
+//! then answer.
 
 use std::collections::BTreeSet;
 
-use feira_core::broker::{Broker, Instructions, Saved, Submission};
+use feira_core::agent::effect::Receipt;
+use feira_core::broker::{Broker, Saved};
 use feira_core::market::rules::Market;
 use feira_core::model::limits::Limits;
+use feira_core::quoting::submission::Submission;
 use feira_core::sites::policy::SitePolicy;
-use feira_core::{Credits, Instant, SiteName, Span};
+use feira_core::{AttemptId, Credits, Instant, SiteName, Span};
 
-use super::network::{Answer, Ask, Call, Caller, Received};
+use super::network::{Answer, Ask, Call, Caller};
 use super::scene::{Clock, Event, Plant, Scene};
 use super::store::Store;
 use super::users::USERS;
@@ -32,6 +35,8 @@ pub struct Hub {
     known: BTreeSet<usize>,
     /// Open requests for orders, and when each runs out.
     waiting: Vec<(Call, Instant)>,
+    /// The files that have come in the open transaction.
+    arriving: Vec<(AttemptId, u32)>,
 }
 
 impl Hub {
@@ -41,7 +46,7 @@ impl Hub {
         let mut broker = Broker::restore(Saved::default(), Limits::default(), now);
         for user in USERS.map(name) {
             broker.add_user(&user, now);
-            broker.ledger.grant(&user, name("1000"), now).unwrap();
+            broker.grant(&user, name("1000"), now).unwrap();
         }
         for site in &sites {
             let price = Credits::from_millionths(scene.pick(&[0, 1_000_000, 1_000_000, 1_700_000]));
@@ -59,7 +64,7 @@ impl Hub {
             Market::Tender,
         ]);
         broker.rules.market = market;
-        let (store, known, waiting) = Default::default();
+        let (store, known, waiting, arriving) = Default::default();
         let mut hub = Self {
             store,
             clock,
@@ -69,6 +74,7 @@ impl Hub {
             sites,
             known,
             waiting,
+            arriving,
         };
         hub.save(&mut broker, scene);
         hub.broker = Some(broker);
@@ -90,6 +96,7 @@ impl Hub {
             (self.broker, self.wake_at) = (None, Instant::NEVER);
             self.known.clear();
             self.waiting.clear();
+            self.arriving.clear();
             let most = scene.pick(&[Span::SECOND, Span::SECOND * 10, Span::SECOND * 100]);
             scene.within(most, Event::BrokerStarts);
         }
@@ -146,6 +153,7 @@ impl Hub {
     fn save(&mut self, broker: &mut Broker, scene: &mut Scene) {
         broker.check_invariants().unwrap();
         let changes = broker.take_changes();
+        self.store.files.extend(self.arriving.drain(..));
         self.store.save(&changes, broker, scene);
         scene
             .auditor
@@ -179,7 +187,7 @@ impl Hub {
                     return Some(Answer::Taken(job.id));
                 }
                 let state = |id| Some((id, self.store.ended_jobs.get(&id)?.final_state()?));
-                let ended = request.after.iter().copied().filter_map(state).collect();
+                let ended = request.predecessors().filter_map(state).collect();
                 let taken = broker.submit(
                     Submission {
                         user,
@@ -191,6 +199,13 @@ impl Hub {
                 return Some(taken.map_or(Answer::Done, Answer::Taken));
             }
             Ask::Cancel(job) => broker.cancel(job, now),
+            Ask::CancelTask(job, position) => broker.cancel_task(job, position, now),
+            Ask::Files(id, positions) => {
+                if broker.attempt(id).is_some() {
+                    self.arriving
+                        .extend(positions.into_iter().map(|position| (id, position)));
+                }
+            }
             Ask::Schedule(report) => {
                 scene.auditor.handle_contact(site, scene.now.millis());
                 match *report {
@@ -202,17 +217,10 @@ impl Hub {
                     }
                 }
             }
-            Ask::Orders([ref in_hand, ref cancelling, ref recalling]) => {
+            Ask::Orders(ref hand) => {
                 scene.auditor.handle_contact(site, scene.now.millis());
-                let told = broker.handle_call(site, in_hand, cancelling, recalling, now);
-                let Instructions {
-                    start,
-                    cancel,
-                    recall,
-                    missing,
-                    ..
-                } = &told;
-                let is_news = start.len() + cancel.len() + recall.len() + missing.len() > 0;
+                let told = broker.handle_call(site, hand, now);
+                let is_news = !told.is_empty();
                 let answer = Answer::Orders {
                     told,
                     wants_schedule: !broker.sites()[site].has_schedule(),
@@ -237,11 +245,12 @@ impl Hub {
                 let id = report.attempt;
                 broker.handle_report(site, *report, now);
                 let results = broker.attempt(id).map(|attempt| attempt.reported.results);
-                let received = Received {
+                let receipt = Receipt {
                     results: results.unwrap_or(0),
-                    closed: results.is_none(),
+                    log_bytes: None,
+                    is_closed: results.is_none(),
                 };
-                return Some(Answer::Received(received));
+                return Some(Answer::Received(receipt));
             }
         }
         Some(Answer::Done)

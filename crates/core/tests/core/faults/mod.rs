@@ -1,11 +1,12 @@
-//! A seeded simulation of a grid under faults: the real broker and follower, with all around them made up.
+//! A seeded simulation of a grid under faults: the real broker and the real agent's state machine,
+//! with all around them made up.
 //!
 //! `FEIRA_SEEDS=A..B` runs other seeds. A range of one seed prints all that happens in it.
 
 mod agent;
-mod attempt;
 mod auditor;
 mod books;
+mod effects;
 mod engine;
 mod grid;
 mod hub;
@@ -63,12 +64,16 @@ fn the_seeds_reach_every_fault_and_every_fate() {
         "clock steps",
         "engine outages",
         "unknown submissions",
+        "transfers put off",
         "runners killed",
         "claims lost by a runner",
         "claims lost by an agent",
         "attempts moved",
         "attempts written off",
         "tasks run again",
+        "tasks skipped",
+        "tasks that failed and then completed",
+        "tasks checked for their files",
         "promises kept",
         "promises missed",
         "sweeps completed",
@@ -105,6 +110,8 @@ fn the_auditor_catches_each_planted_fault() {
         (Plant::AgentForgetsOrders, Check::NotRunTwice),
         (Plant::StoreForgetsCoverage, Check::CountedOnce),
         (Plant::AgentRepeatsResults, Check::CountedOnce),
+        (Plant::AgentKeepsFiles, Check::FilesOfTheCountedRun),
+        (Plant::StoreKeepsFirstFiles, Check::FilesOfTheCountedRun),
         (Plant::AgentIgnoresListings, Check::AllEnds),
     ];
     for (plant, check) in plants {

@@ -1,13 +1,14 @@
-//! Requests and their answers, as HTTP carries them: a request may be lost, late or repeated, and its caller
-//! gets an answer or an error.
+//! Requests and their answers, as HTTP carries them: a request may be lost, late or repeated, and
+//! its caller gets an answer or an error.
 
-use std::collections::BTreeSet;
-
-use feira_core::broker::Instructions;
+use feira_core::AttemptId;
+use feira_core::agent::effect::Receipt;
+use feira_core::model::order::InHand;
+use feira_core::model::order::Instructions;
 use feira_core::model::order::Report;
 use feira_core::model::request::Request;
 use feira_core::model::schedule::{AgentPolicy, Schedule};
-use feira_core::{Account, AttemptId, JobId, Span};
+use feira_core::{Account, JobId, Span};
 
 use super::scene::{Event, Scene};
 
@@ -33,10 +34,12 @@ pub enum Ask {
     /// The job's name is the key by which a repeated submission is known.
     Submit(Account, Box<Request>),
     Cancel(JobId),
+    CancelTask(JobId, u32),
+    /// The files of the tasks at these positions.
+    Files(AttemptId, Vec<u32>),
     /// Without a schedule, the engine cannot be read.
     Schedule(Box<(AgentPolicy, Option<Schedule>)>),
-    /// The attempts in hand, being cancelled, and to be given back.
-    Orders([BTreeSet<AttemptId>; 3]),
+    Orders(InHand),
     Report(Box<Report>),
 }
 
@@ -49,13 +52,7 @@ pub enum Answer {
         told: Instructions,
         wants_schedule: bool,
     },
-    Received(Received),
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Received {
-    pub results: u32,
-    pub closed: bool,
+    Received(Receipt),
 }
 
 impl Scene {

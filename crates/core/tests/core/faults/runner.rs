@@ -1,5 +1,7 @@
 //! An attempt's files, and the runner that claims them and runs the tasks.
 
+use std::collections::BTreeSet;
+
 use feira_core::agent::follow::Trace;
 use feira_core::model::lease::Lease;
 use feira_core::model::order::{Order, TaskResult};
@@ -13,6 +15,10 @@ pub struct Program {
     pub time: Span,
     /// The task or the number at which it fails.
     pub bad: Option<u64>,
+    /// Whether that task fails only now and then.
+    pub is_flaky: bool,
+    /// The task of a portable job whose files cannot be returned.
+    pub too_large: Option<u64>,
 }
 
 /// An attempt's directory, which outlasts every crash.
@@ -22,6 +28,9 @@ pub struct Spool {
     pub order: Option<Order>,
     pub claim: Option<Trace>,
     pub results: Vec<TaskResult>,
+    /// The positions of the tasks that have been cancelled, and of those that have started.
+    pub skipped: BTreeSet<u32>,
+    pub started: BTreeSet<u32>,
     /// With when it shows on the agent's machine, in true time.
     pub end: Option<(Trace, Instant)>,
 }
@@ -32,19 +41,6 @@ pub struct Runner {
     /// The result that the task under way will have, and since when it runs, in true time.
     task: Option<TaskResult>,
     pub since: Instant,
-}
-
-impl Spool {
-    pub fn trace(&self, scene: &Scene) -> Trace {
-        let end = self
-            .end
-            .as_ref()
-            .filter(|(_, shows_at)| *shows_at <= scene.now)
-            .map(|(end, _)| end);
-        end.or(self.claim.as_ref())
-            .cloned()
-            .unwrap_or(Trace::Unclaimed)
-    }
 }
 
 impl Runner {
@@ -67,14 +63,18 @@ impl Runner {
         })
     }
 
-    /// Records the task under way, and starts the next. Returns how long that takes, if there is one.
+    /// Records the task under way, and starts the next. Returns how long that takes, if there is
+    /// one.
     pub fn go_on(&mut self, spool: &mut Spool, scene: &mut Scene) -> Option<Span> {
         if let Some(result) = self.task.take() {
-            let succeeded = result.exit_code == 0 && !result.timed_out;
+            let numbers = self.numbers()?;
+            let is_returned = scene.programs[&self.order.name].too_large != Some(numbers.start);
+            let succeeded =
+                result.exit_code == 0 && !result.timed_out && !result.is_cancelled && is_returned;
             scene
                 .auditor
-                .handle_task_end(self.order.attempt, self.numbers()?, succeeded);
-            self.results.push(result);
+                .handle_task_end(self.order.attempt, numbers, succeeded);
+            self.results.push(result.clone());
             spool.results.push(result);
         }
         let (order, ran) = (
@@ -96,9 +96,22 @@ impl Runner {
         let numbers = self
             .numbers()
             .filter(|_| goes_on && self.results.len() < order.tasks.count as usize)?;
+        let position = order.tasks.first + self.results.len() as u32;
+        self.since = scene.now;
+        if spool.skipped.contains(&position) {
+            scene.auditor.count("tasks skipped");
+            self.task = Some(TaskResult {
+                is_cancelled: true,
+                ..TaskResult::default()
+            });
+            return Some(Span::ZERO);
+        }
+
+        spool.started.insert(position);
         let program = scene.programs[&order.name];
         let time = program.time * (numbers.end - numbers.start) as u32;
-        let exit_code = program.bad.is_some_and(|bad| numbers.contains(&bad)).into();
+        let is_bad = program.bad.is_some_and(|bad| numbers.contains(&bad));
+        let exit_code = (is_bad && !(program.is_flaky && scene.one_in(2))).into();
         if order.lease.is_none() {
             scene.auditor.handle_task_start(order, numbers.start);
         }
@@ -106,12 +119,12 @@ impl Runner {
             exit_code,
             timed_out: time > limit,
             used: time.min(limit),
+            ..TaskResult::default()
         });
-        self.since = scene.now;
         Some(time.min(limit))
     }
 
-    /// The place of the first task that has no result, or the numbers of that piece of a lease.
+    /// The position of the first task that has no result, or the numbers of that piece of a lease.
     pub fn numbers(&self) -> Option<std::ops::Range<u64>> {
         let place = u64::from(self.order.tasks.first) + self.results.len() as u64;
         let Some(lease) = self.order.lease else {

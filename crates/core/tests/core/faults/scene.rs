@@ -32,7 +32,7 @@ pub struct Scene {
     random: Xoshiro256PlusPlus,
 }
 
-/// Sites are named by their places in the grid.
+/// Sites are named by their indices in the grid.
 #[derive(Debug)]
 pub enum Event {
     Call(Call),
@@ -47,7 +47,10 @@ pub enum Event {
     AgentStarts(usize),
     Poll(usize),
     Surveyed(usize, Box<Survey>),
-    Attend(usize, AttemptId),
+    /// An attempt's files have changed.
+    Written(usize, AttemptId),
+    /// An agent's next attempt may be due.
+    Timer(usize),
     Engine(usize, Happening),
     Crowd(usize),
     Submit,
@@ -62,10 +65,12 @@ pub enum Plant {
     StoreKeepsClosedHolds,
     StoreRepeatsReleases,
     StoreForgetsCoverage,
+    StoreKeepsFirstFiles,
     AnswerBeforeCommit,
     AgentOverstatesCpus,
     AgentForgetsOrders,
     AgentRepeatsResults,
+    AgentKeepsFiles,
     AgentIgnoresListings,
     RunnerIgnoresClaim,
 }

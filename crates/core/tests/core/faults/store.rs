@@ -1,15 +1,16 @@
 //! The broker's disk. As in the server's store, a row is written only when the changes name it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::broker::{Broker, Changes, Saved};
 use feira_core::market::ledger::{Balance, Entry, Hold, Kind, Ledger};
 use feira_core::model::schedule::Inventory;
 use feira_core::sites::site::Profile;
 use feira_core::work::attempt::Attempt;
-use feira_core::work::job::Job;
+use feira_core::work::job::{Job, JobState};
 use feira_core::work::sweep::Sweep;
 use feira_core::{Account, AttemptId, JobId, SiteName};
+use feira_records::{AttemptRecord, JobRecord, SiteRecord};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -23,6 +24,11 @@ pub struct Store {
     pub open_jobs: BTreeMap<JobId, Job>,
     pub ended_jobs: BTreeMap<JobId, Job>,
     pub open_attempts: BTreeMap<AttemptId, Attempt>,
+    /// The state of each ended task, by its job and position, and the attempt whose files are its
+    /// own.
+    pub tasks: BTreeMap<(JobId, u32), (JobState, Option<AttemptId>)>,
+    /// The files that have come, by their attempt and their task's position.
+    pub files: BTreeSet<(AttemptId, u32)>,
     last_attempt: AttemptId,
     sites: BTreeMap<SiteName, (Profile, Inventory)>,
 }
@@ -49,10 +55,17 @@ impl Store {
         };
         if scene.one_in(8) {
             scene.auditor.count("broker restarts through JSON");
-            through_json(&mut saved.sites);
-            through_json(&mut saved.open_jobs);
-            through_json(&mut saved.open_attempts);
-            through_json(&mut saved.recent_jobs);
+            for (profile, inventory) in &mut saved.sites {
+                *profile = through_json(SiteRecord::from(&*profile)).into();
+                *inventory = through_json(inventory.clone());
+            }
+            let open_jobs = saved.open_jobs.iter_mut().map(Box::as_mut);
+            for job in open_jobs.chain(&mut saved.recent_jobs) {
+                *job = through_json(JobRecord::from(&*job)).into();
+            }
+            for attempt in &mut saved.open_attempts {
+                *attempt = through_json(AttemptRecord::from(&*attempt)).into();
+            }
         }
         for job in saved
             .open_jobs
@@ -76,11 +89,11 @@ impl Store {
                 .unwrap_or_default();
             self.sites.insert(
                 name.clone(),
-                (broker.sites()[name].profile.clone(), inventory),
+                (broker.sites()[name].profile().clone(), inventory),
             );
         }
         for name in &changes.inventories {
-            self.sites.get_mut(name).unwrap().1 = broker.sites()[name].plan.inventory.clone();
+            self.sites.get_mut(name).unwrap().1 = broker.sites()[name].plan().inventory.clone();
         }
         for &id in &changes.jobs {
             self.open_jobs.insert(id, broker.job(id).unwrap().clone());
@@ -98,10 +111,27 @@ impl Store {
             self.open_attempts.remove(&attempt.id);
             self.last_attempt = self.last_attempt.max(attempt.id);
         }
+        for record in &changes.tasks {
+            let attempt = record.run.as_ref().map(|run| run.attempt);
+            for position in record.tasks.positions() {
+                let row = self
+                    .tasks
+                    .entry((record.job, position))
+                    .or_insert((record.state, attempt));
+                *row = (
+                    record.state,
+                    if scene.has(Plant::StoreKeepsFirstFiles) {
+                        row.1
+                    } else {
+                        attempt
+                    },
+                );
+            }
+        }
         changes
             .entries
             .iter()
-            .for_each(|entry| self.save_entry(entry, &broker.ledger, scene));
+            .for_each(|entry| self.save_entry(entry, broker.ledger(), scene));
     }
 
     fn save_entry(&mut self, entry: &Entry, ledger: &Ledger, scene: &Scene) {
@@ -124,6 +154,6 @@ impl Store {
     }
 }
 
-fn through_json<T: Serialize + DeserializeOwned>(rows: &mut T) {
-    *rows = serde_json::from_str(&serde_json::to_string(rows).unwrap()).unwrap();
+fn through_json<T: Serialize + DeserializeOwned>(row: T) -> T {
+    serde_json::from_str(&serde_json::to_string(&row).unwrap()).unwrap()
 }

@@ -61,7 +61,12 @@ impl Users {
                 .map(|(id, _)| *id),
         );
         if !own.is_empty() && scene.one_in(3) {
-            request.after.push(scene.pick(&own));
+            let first = scene.pick(&own);
+            if scene.one_in(4) {
+                request.after_any.push(first);
+            } else {
+                request.after.push(first);
+            }
         }
         let (count, time) = match scene.below(12) {
             0 => {
@@ -85,7 +90,7 @@ impl Users {
                 let ranges = vec![IndexRange {
                     first: 0,
                     step: 1,
-                    count: 2 + scene.below(10) as u32,
+                    count: 2 + (scene.below(10) * scene.pick(&[1, 1, 5])) as u32,
                 }];
                 let count = ranges[0].count.into();
                 request.array = Some(Array {
@@ -96,21 +101,58 @@ impl Users {
             }
             _ => (1, scene.up_to(limit + Span::SECOND)),
         };
-        let bad = scene.one_in(10).then(|| scene.below(count));
-        if bad.is_some() || time > limit {
+        let has_tasks = request.sweep.is_none();
+        if has_tasks && !request.no_retry && scene.one_in(4) {
+            request.max_tries = Some(scene.pick(&[2, 3]));
+            request.grow = scene.one_in(2).then_some(2.0);
+        }
+
+        let bad = scene
+            .one_in(if request.tries() > 1 { 2 } else { 10 })
+            .then(|| scene.below(count));
+        let too_large =
+            (has_tasks && request.portable && scene.one_in(20)).then(|| scene.below(count));
+        if bad.or(too_large).is_some() || time > limit {
             scene.auditor.unsound.insert(key.clone());
         }
-        scene.programs.insert(key, Program { time, bad });
+        scene.programs.insert(
+            key,
+            Program {
+                time,
+                bad,
+                is_flaky: request.tries() > 1,
+                too_large,
+            },
+        );
         self.ask(Ask::Submit(name(USERS[user]), Box::new(request)), scene);
     }
 
-    /// One of the last two jobs, which are the likeliest to be open.
-    pub fn cancel(&mut self, scene: &mut Scene) {
-        if !self.jobs.is_empty() {
-            let (id, _) = scene.pick(&self.jobs[self.jobs.len().saturating_sub(2)..]);
-            scene.auditor.cancelled.insert(id);
-            self.ask(Ask::Cancel(id), scene);
-        }
+    /// Cancels a task of a batch, or one of the last two jobs, which are the likeliest to be open,
+    /// or one of its tasks.
+    pub fn cancel(&mut self, hub: &Hub, scene: &mut Scene) {
+        let batch = hub
+            .store
+            .open_attempts
+            .values()
+            .find(|it| it.unit.lease().is_none() && it.unfinished().count > 1);
+        let (id, tasks) = match (batch, &self.jobs[self.jobs.len().saturating_sub(2)..]) {
+            (Some(batch), _) => (batch.job, batch.unfinished().positions()),
+            (None, []) => return,
+            (None, last) => {
+                let (id, _) = scene.pick(last);
+                (
+                    id,
+                    0..hub.store.job(id).map_or(1, |job| job.request.task_count()),
+                )
+            }
+        };
+
+        scene.auditor.cancelled.insert(id);
+        let ask = match tasks.len() > 1 && !scene.one_in(3) {
+            true => Ask::CancelTask(id, tasks.start + scene.below(tasks.len() as u64) as u32),
+            false => Ask::Cancel(id),
+        };
+        self.ask(ask, scene);
     }
 
     pub fn handle_answer(&mut self, serial: u64, answer: Answer, hub: &Hub, scene: &mut Scene) {

@@ -1,5 +1,5 @@
-//! The columns of `sacct`, and putting a row's fields into them. `sacct` does not escape its separator, so
-//! a name or a command line can spill over several fields.
+//! The columns of `sacct`, and putting a row's fields into them. `sacct` does not escape its
+//! separator, so a name or a command line can spill over several fields.
 
 use std::ops::Range;
 
@@ -57,7 +57,7 @@ const MOST_TRIES: u32 = 20_000;
 pub struct Columns {
     names: Vec<String>,
     kinds: Vec<Kind>,
-    /// The places of those that go into a record.
+    /// The indices of those that go into a record.
     pub used: Vec<usize>,
 }
 
@@ -108,11 +108,11 @@ impl Columns {
         self.names.len()
     }
 
-    /// The place of a column, which is from now on one whose value must be beyond doubt.
+    /// The index of a column, which is from now on one whose value must be beyond doubt.
     pub fn select(&mut self, name: &str) -> Option<usize> {
-        let place = self.names.iter().position(|known| known == name);
-        self.used.extend(place);
-        place
+        let index = self.names.iter().position(|known| known == name);
+        self.used.extend(index);
+        index
     }
 
     /// Whether a row that lacks the last column can be told from one whose fields have shifted.
@@ -137,10 +137,10 @@ impl Columns {
             .zip(&self.kinds)
             .position(|(field, kind)| !kind.holds(field))
         {
-            Some(place) => Err(format!(
+            Some(index) => Err(format!(
                 "{} cannot be {}",
-                self.names[place],
-                quoted(fields[place])
+                self.names[index],
+                quoted(fields[index])
             )),
             None => Ok(()),
         }
@@ -185,7 +185,7 @@ impl Search<'_> {
                 columns
                     .used
                     .iter()
-                    .all(|&place| fields[found[place].clone()] == fields[spans[place].clone()])
+                    .all(|&index| fields[found[index].clone()] == fields[spans[index].clone()])
             };
             return at < fields.len() || agrees(found.get_or_insert_with(|| spans.clone()));
         };

@@ -1,4 +1,5 @@
-//! `sacct --json`, from Slurm 21.08 to 25.05. Over these a number became an object and a state a list.
+//! `sacct --json`, from Slurm 21.08 to 25.05. Over these a number became an object and a state a
+//! list.
 
 use feira_core::Span;
 use feira_core::predict::history::Record;

@@ -20,7 +20,8 @@ pub const COLUMNS: &str = "JobID,Cluster,User,Partition,Submit,Start,End,Elapsed
     ReqMem,ReqTRES,AllocTRES,MaxRSS,TotalCPU,NodeList,JobName";
 pub const NEEDS_COLUMNS: &str = "this looks like `sacct` output with no header; name its columns in order, as in \
     `--columns JobID,User,Submit,Start,End,Timelimit,NCPUS,State`";
-/// How many separators a row's texts may hold, over how many lines, and from how many lines such a row is sought.
+/// How many separators a row's texts may hold, over how many lines, and from how many lines such a
+/// row is sought.
 const MOST_SURPLUS: usize = 200;
 const MOST_LINES: usize = 5000;
 const MOST_STARTS: usize = 4;
@@ -240,7 +241,8 @@ impl Table {
                 .reader
                 .read(&joined.iter().map(|field| &**field).collect::<Vec<_>>());
         }
-        // Where output with no header was added to over time, the older rows lack the newest column.
+        // Where output with no header was added to over time, the older rows lack the newest
+        // column.
         if fields.len() + usize::from(!self.has_header && self.columns.ends_after_a_typed_column())
             < count
         {

@@ -9,7 +9,8 @@ use crate::cells::{Calendar, TimeError, quoted};
 use crate::slurm::fields::gpus;
 use crate::{duration, size};
 
-/// Older versions of Slurm mark memory per CPU by this bit, and some print it as part of the number.
+/// Older versions of Slurm mark memory per CPU by this bit, and some print it as part of the
+/// number.
 const PER_CPU: u64 = 1 << 31;
 
 pub enum Row {
@@ -30,7 +31,7 @@ pub enum Fault {
     Fatal(String),
 }
 
-/// The places of the columns that tell each thing, the best first.
+/// The indices of the columns that tell each thing, the best first.
 pub struct Reader {
     calendar: Calendar,
     id: Vec<usize>,
@@ -64,7 +65,7 @@ impl Step {
 
 impl Reader {
     pub fn new(columns: &mut Columns, calendar: Calendar) -> Self {
-        let mut places = |names: &str| {
+        let mut positions = |names: &str| {
             names
                 .split(' ')
                 .filter_map(|name| columns.select(name))
@@ -72,39 +73,40 @@ impl Reader {
         };
         Self {
             calendar,
-            id: places("jobid jobidraw"),
-            site: places("cluster"),
-            user: places("user uid"),
-            queue: places("partition"),
-            name: places("jobname"),
-            times: ["submit", "start", "end"].map(&mut places),
-            elapsed: places("elapsedraw elapsed"),
-            limit: ["timelimit", "timelimitraw"].map(&mut places),
-            state: places("state"),
-            cpus: places("alloccpus ncpus reqcpus"),
-            nodes: places("nnodes allocnodes reqnodes"),
-            tasks: places("ntasks"),
-            node_list: places("nodelist"),
-            tres: places("alloctres reqtres"),
-            gres: places("allocgres reqgres"),
-            memory: places("reqmem"),
-            peak: places("maxrss"),
-            cpu_time: ["totalcpu", "usercpu", "systemcpu"].map(&mut places),
+            id: positions("jobid jobidraw"),
+            site: positions("cluster"),
+            user: positions("user uid"),
+            queue: positions("partition"),
+            name: positions("jobname"),
+            times: ["submit", "start", "end"].map(&mut positions),
+            elapsed: positions("elapsedraw elapsed"),
+            limit: ["timelimit", "timelimitraw"].map(&mut positions),
+            state: positions("state"),
+            cpus: positions("alloccpus ncpus reqcpus"),
+            nodes: positions("nnodes allocnodes reqnodes"),
+            tasks: positions("ntasks"),
+            node_list: positions("nodelist"),
+            tres: positions("alloctres reqtres"),
+            gres: positions("allocgres reqgres"),
+            memory: positions("reqmem"),
+            peak: positions("maxrss"),
+            cpu_time: ["totalcpu", "usercpu", "systemcpu"].map(&mut positions),
         }
     }
 
     pub fn read(&self, fields: &[&str]) -> Result<Row, Fault> {
-        let field = |place: &usize| fields.get(*place).map(|field| field.trim_matches(' '));
-        let text = |places: &[usize]| {
-            places
+        let field = |position: &usize| fields.get(*position).map(|field| field.trim_matches(' '));
+        let text = |positions: &[usize]| {
+            positions
                 .iter()
                 .filter_map(field)
                 .find(|text| !text.is_empty())
                 .unwrap_or_default()
         };
-        let given = |places: &[usize]| Some(text(places)).filter(|text| !NO_VALUE.contains(text));
-        let count = |places: &[usize]| {
-            places
+        let given =
+            |positions: &[usize]| Some(text(positions)).filter(|text| !NO_VALUE.contains(text));
+        let count = |positions: &[usize]| {
+            positions
                 .iter()
                 .filter_map(field)
                 .filter_map(scaled)
@@ -130,8 +132,8 @@ impl Reader {
             }));
         }
 
-        let time = |place: usize| {
-            let Some(text) = given(&self.times[place]) else {
+        let time = |position: usize| {
+            let Some(text) = given(&self.times[position]) else {
                 return Ok(None);
             };
             // A small number is a spreadsheet's count of days.
@@ -145,7 +147,7 @@ impl Reader {
             time.map(Some).map_err(|cause| {
                 let words = format!(
                     "{} {} {cause}",
-                    ["submit", "start", "end"][place],
+                    ["submit", "start", "end"][position],
                     quoted(text)
                 );
                 if cause == TimeError::Ambiguous {
@@ -155,14 +157,14 @@ impl Reader {
                 }
             })
         };
-        let span = |places: &[usize], read: fn(&str) -> Option<Span>| {
-            given(places)
+        let span = |positions: &[usize], read: fn(&str) -> Option<Span>| {
+            given(positions)
                 .map(|text| {
                     read(text).ok_or_else(|| Fault::Bad(format!("{} is no duration", quoted(text))))
                 })
                 .transpose()
         };
-        let cpu_time = |place: usize| span(&self.cpu_time[place], duration::seconds_or_clock);
+        let cpu_time = |position: usize| span(&self.cpu_time[position], duration::seconds_or_clock);
         let (start, end, runtime) = (
             time(1)?,
             time(2)?,
@@ -229,7 +231,8 @@ fn trackable(list: &str) -> (Resources, Option<u32>) {
     (resources, nodes)
 }
 
-/// `4Gn` is for each node and `4Gc` for each CPU. From Slurm 21.08 on it is the job's total, with no letter.
+/// `4Gn` is for each node and `4Gc` for each CPU. From Slurm 21.08 on it is the job's total, with
+/// no letter.
 fn asked_memory(text: &str, cpus: Option<u32>, nodes: Option<u32>) -> Option<u64> {
     let (each, times) = match size::memory_mb(text.trim_end_matches(['n', 'c'])).ok()? {
         flagged @ PER_CPU.. => (flagged - PER_CPU, cpus),

@@ -1,0 +1,162 @@
+//! The broker's inputs from users about their jobs, and what they may read of those.
+
+use crate::broker::Broker;
+use crate::dispatch::standing::{self, Standing};
+use crate::lifecycle::{Grid, admission, closing, sweeps};
+use crate::model::monitor::Usage;
+use crate::quoting::expectation::{self, Expectation};
+use crate::quoting::quote::{Offer, Quote};
+use crate::quoting::quoter::Quoter;
+use crate::quoting::rejection::Rejection;
+use crate::quoting::submission::Submission;
+use crate::work::attempt::Attempt;
+use crate::work::job::{Job, JobState};
+use crate::work::task::OpenTasks;
+use crate::{AttemptId, Instant, JobId};
+
+impl Broker {
+    /// Asks each site that is open to a job to try it, unless it has before. True while an answer
+    /// is worth waiting for.
+    pub fn ask_engines(&mut self, submission: &Submission, now: Instant) -> bool {
+        self.quoter(now).ask_engines(submission)
+    }
+
+    /// What each site would do. With `best_effort`, a job that no site can promise gets plain
+    /// offers.
+    pub fn quote(&mut self, submission: &Submission, now: Instant) -> Result<Quote, Rejection> {
+        self.quoter(now).quote(submission)
+    }
+
+    /// What is expected under each of a quote's offers.
+    pub fn expect(
+        &self,
+        submission: &Submission,
+        offers: &[Offer],
+        now: Instant,
+    ) -> Vec<Expectation> {
+        expectation::of_offers(&self.grid.sites, &self.grid.work, submission, offers, now)
+    }
+
+    /// Takes the best offer: holds its price, and books its slots if it is a promise.
+    pub fn submit(&mut self, submission: Submission, now: Instant) -> Result<JobId, Rejection> {
+        self.take_offer(submission, now).map(|(id, _)| id)
+    }
+
+    /// As [`Self::submit`], and also returns the offer that was taken. A sweep has none.
+    pub fn take_offer(
+        &mut self,
+        submission: Submission,
+        now: Instant,
+    ) -> Result<(JobId, Option<Offer>), Rejection> {
+        let taken = if let Some(search) = submission.request.sweep {
+            self.quoter(now).check_sweep(&submission, search)?;
+            let Grid { sites, work, .. } = &mut self.grid;
+            (
+                admission::take_sweep(sites, work, submission, search, now),
+                None,
+            )
+        } else {
+            let (quote, market) = (self.quote(&submission, now)?, self.rules.market);
+            let (id, offer) =
+                admission::take_best_offer(&mut self.grid, market, submission, quote, now)?;
+            (id, Some(offer))
+        };
+        self.dispatch(now);
+        Ok(taken)
+    }
+
+    /// Says which other jobs run the same thing as this one: those with the same `kind`.
+    pub fn set_kind(&mut self, id: JobId, kind: u64) {
+        if self.job(id).is_some() {
+            self.grid.work.edit_job(id).kind = Some(kind);
+        }
+    }
+
+    /// Stops an open job. It ends once its sites confirm that, or at once where they are silent.
+    pub fn cancel(&mut self, id: JobId, now: Instant) {
+        if self.job(id).is_some() {
+            closing::cancel(&mut self.grid, id, None, now);
+            self.dispatch(now);
+        }
+    }
+
+    /// Stops one task of an open job, by its position. A task that has ended stays as it is.
+    pub fn cancel_task(&mut self, id: JobId, position: u32, now: Instant) {
+        if self.job(id).is_some_and(|job| job.sweep().is_none()) {
+            closing::cancel_task(&mut self.grid, id, position, now);
+            self.dispatch(now);
+        }
+    }
+
+    /// A paused sweep gets no new leases, and those that it has run on. Its user thereby gives up
+    /// its promise.
+    pub fn pause(&mut self, id: JobId, is_paused: bool, now: Instant) -> Result<(), Rejection> {
+        if self.job(id).and_then(Job::sweep).is_none() {
+            return Err(Rejection::Invalid(format!("job {id} is no open sweep")));
+        }
+        sweeps::pause(&mut self.grid, id, is_paused, now);
+        self.dispatch(now);
+        Ok(())
+    }
+
+    /// An open job.
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.grid.work.job(id)
+    }
+
+    pub fn open_jobs(&self) -> impl DoubleEndedIterator<Item = &Job> {
+        self.grid.work.jobs()
+    }
+
+    /// The highest id that a job has been given.
+    pub fn last_job(&self) -> JobId {
+        self.grid.work.last_job()
+    }
+
+    /// An open attempt.
+    pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
+        self.grid.work.attempt(id)
+    }
+
+    /// The state of an open or an ended job.
+    pub fn state_of(&self, job: &Job) -> JobState {
+        standing::state_of(&self.grid.work, job)
+    }
+
+    /// Where an open or an ended job stands.
+    pub fn standing(&self, job: &Job, now: Instant) -> Standing {
+        Standing::of(&self.grid.sites, &self.grid.work, job, now)
+    }
+
+    /// The tasks of a job that have not ended, by position.
+    pub fn open_tasks(&self, job: &Job) -> Vec<OpenTasks> {
+        standing::open_tasks(&self.grid.work, job)
+    }
+
+    /// What all of a job's attempts have used so far.
+    pub fn usage_of(&self, job: &Job) -> Option<Usage> {
+        self.grid.work.usage_of(job)
+    }
+
+    /// Whether a job waits that a new schedule could start or move.
+    pub fn has_waiting_jobs(&self) -> bool {
+        let Grid { sites, work, .. } = &self.grid;
+        !work.movable().is_empty() || sites.iter().any(|site| !site.queue().is_empty())
+    }
+
+    fn quoter(&mut self, now: Instant) -> Quoter<'_> {
+        let Grid {
+            sites,
+            work,
+            accounts,
+        } = &mut self.grid;
+        Quoter {
+            sites,
+            work,
+            accounts,
+            rules: &self.rules,
+            limits: self.limits,
+            now,
+        }
+    }
+}

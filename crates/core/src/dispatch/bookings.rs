@@ -1,0 +1,182 @@
+//! An attempt's way to its site: it is booked into a slot, and ordered when that is due.
+
+use std::collections::BTreeSet;
+
+use crate::dispatch::candidates::Candidate;
+use crate::dispatch::replanning;
+use crate::model::invariant::Broken;
+use crate::planning::timeline::{Period, Timeline};
+use crate::sites::Sites;
+use crate::sites::booking::Booking;
+use crate::sites::kind::SiteKind;
+use crate::sites::site::Site;
+use crate::sites::waits::WaitSample;
+use crate::work::Work;
+use crate::work::attempt::{Attempt, AttemptReport, AttemptState};
+use crate::{AttemptId, Instant, JobId, SiteName, Span};
+
+/// How many of a site's bookings are tried at an earlier time in one pass.
+const MOVED_FORWARD: usize = 64;
+
+/// Makes an attempt of a job's next unit, and takes its slot.
+pub(crate) fn book(
+    sites: &mut Sites,
+    work: &mut Work,
+    job: JobId,
+    candidate: Candidate,
+    now: Instant,
+) -> AttemptId {
+    let Candidate {
+        site: name,
+        access,
+        rate,
+        slot,
+        limit,
+        cut,
+    } = candidate;
+    let (site, id) = (sites.edit(&name), work.new_attempt_id());
+    let attempt = Attempt {
+        id,
+        job,
+        unit: work.edit_job(job).hand_out(id, &name, cut, now),
+        site: name,
+        place: access.place,
+        booking: Booking {
+            partition: site.partition(access).name.clone(),
+            slot,
+            limit,
+            pace: access.pace,
+            cpus: access.size.cpus,
+            is_lent: access.is_lent,
+        },
+        rate,
+        priced: Some(access.size),
+        state: AttemptState::Booked,
+        skipped: BTreeSet::new(),
+        reported: AttemptReport::default(),
+    };
+
+    site.book(id, &attempt.booking, &work[job].request.resources);
+    work.add_attempt(attempt, !site.is_dedicated());
+    id
+}
+
+/// Takes up a stored attempt.
+pub(crate) fn restore(sites: &mut Sites, work: &mut Work, attempt: Attempt) {
+    let site = sites.edit(&attempt.site);
+    site.file(
+        attempt.id,
+        &attempt.booking,
+        &work[attempt.job].request.resources,
+    );
+    if !attempt.is_booked() {
+        site.mark_ordered(attempt.id, &attempt.booking);
+    }
+    work.add_attempt(attempt, !site.is_dedicated());
+}
+
+/// Tells a booked attempt's site to run it.
+pub(crate) fn order(sites: &mut Sites, work: &mut Work, id: AttemptId, now: Instant) {
+    work.edit_attempt(id).order(now);
+    let attempt = &work[id];
+    sites.edit(&attempt.site).mark_ordered(id, &attempt.booking);
+    sites.mark_new_orders(&attempt.site);
+
+    let (site, slot) = (&sites[&attempt.site], &attempt.booking.slot);
+    let joins_a_queue =
+        !site.is_dedicated() && !slot.is_assured() && attempt.unit.lease().is_none();
+    if joins_a_queue && !sites.has_wait_sample(id) {
+        let request = &work[attempt.job].request;
+        let sample = WaitSample {
+            site: attempt.site.clone(),
+            prospect: site.prospect(request, slot.partition, slot.period.start, slot.gap_at, now),
+            since: now,
+            had_a_gap: slot.gap_at == Some(now),
+        };
+        sites.add_wait_sample(id, sample);
+    }
+}
+
+/// Orders those of a site's bookings that are due, and returns when to look again.
+pub(crate) fn order_due(
+    sites: &mut Sites,
+    work: &mut Work,
+    name: &SiteName,
+    now: Instant,
+) -> Instant {
+    match sites[name].kind() {
+        SiteKind::Cluster(_) => hand_to_the_engine(sites, work, name, now),
+        SiteKind::Dedicated | SiteKind::Workstation { .. } => start_on_time(sites, work, name, now),
+    }
+}
+
+pub(crate) fn check_invariants(sites: &Sites, work: &Work) -> Result<(), Broken> {
+    sites.iter().try_for_each(|site| {
+        let bookings = |is_booked: bool| {
+            let own = work
+                .attempts()
+                .filter(|attempt| attempt.site == *site.name());
+            let those = own.filter(|attempt| attempt.is_booked() == is_booked);
+            Vec::from_iter(those.map(|attempt| (attempt.id, &attempt.booking)))
+        };
+        site.check_bookings(&bookings(false), &bookings(true))
+    })
+}
+
+/// Somebody else's engine gives a job its place from the moment that it is submitted. So only a job
+/// that awaits others, or a cheaper window, is held back.
+fn hand_to_the_engine(
+    sites: &mut Sites,
+    work: &mut Work,
+    name: &SiteName,
+    now: Instant,
+) -> Instant {
+    let mut wake_at = Instant::NEVER;
+    for id in Vec::from_iter(sites[name].unordered()) {
+        let (attempt, job) = (&work[id], &work[work[id].job]);
+        match job.not_before {
+            Some(from) if from > now && !attempt.booking.slot.is_assured() => {
+                wake_at = wake_at.min(from)
+            }
+            _ if job.is_blocked() => {}
+            _ => order(sites, work, id, now),
+        }
+    }
+    wake_at
+}
+
+fn start_on_time(sites: &mut Sites, work: &mut Work, name: &SiteName, now: Instant) -> Instant {
+    for id in Vec::from_iter(sites[name].unordered().take(MOVED_FORWARD)) {
+        if work[work[id].job].is_blocked() {
+            continue;
+        }
+        let is_due = |work: &Work| work[id].booking.slot.period.start <= now;
+        if !is_due(work) {
+            replanning::move_forward(sites.edit(name), work, id, now);
+        }
+        if is_due(work) && fits_beside_the_ordered(&sites[name], work, id, now) {
+            order(sites, work, id, now);
+        }
+    }
+
+    match sites[name].next_booking_at() {
+        Some(overdue) if overdue <= now => now + Span::SECOND,
+        next => next.unwrap_or(Instant::NEVER),
+    }
+}
+
+/// A booking may be due while the attempt before it is still being stopped.
+fn fits_beside_the_ordered(site: &Site, work: &Work, id: AttemptId, now: Instant) -> bool {
+    let (always, shares) = (Period::onwards(now), |id: AttemptId| {
+        &work[id].booking.slot.shares
+    });
+    let machines = site.plan().inventory.machines.iter();
+    let mut timeline = Timeline::new(machines.map(|machine| machine.capacity));
+    for share in site.ordered().iter().copied().flat_map(shares) {
+        timeline.take(share.machine, always, share.resources);
+    }
+
+    shares(id)
+        .iter()
+        .all(|share| timeline.free(share.machine, always).holds(share.resources))
+}

@@ -1,0 +1,192 @@
+//! Whether an attempt that has not started moves to another site, and whether its promise is at
+//! risk.
+//!
+//! Nothing here changes anything: `lifecycle::watch` carries the moves out.
+
+use std::collections::BTreeSet;
+
+use crate::dispatch::candidates::{self, Batch, Candidate};
+use crate::planning::timeline::Period;
+use crate::sites::Sites;
+use crate::sites::contact::SILENCE;
+use crate::sites::site::Site;
+use crate::work::Work;
+use crate::work::attempt::{Attempt, Phase};
+use crate::work::job::Job;
+use crate::{Instant, SiteName, Span};
+
+/// The most attempts for which another site is sought in one round.
+const SOUGHT: usize = 256;
+/// A move that saves no deadline must gain this much, and a job makes only so many of them.
+const GAIN: Span = Span::from_secs(300);
+const FREE_MOVES: u32 = 3;
+/// A job that has moved this often stays, whatever its deadline.
+const MOST_MOVES: u32 = 10;
+
+/// One round of reviews.
+pub(crate) struct Round {
+    /// The sites whose schedules have arrived since the last round.
+    fresh: BTreeSet<SiteName>,
+    /// The number of attempts for which another site has been sought.
+    sought: usize,
+}
+
+/// What the review of one attempt has found.
+pub(crate) struct Review {
+    /// Where the attempt's tasks should run instead.
+    pub better: Option<Candidate>,
+    pub risk: Risk,
+}
+
+/// What a review says of a job's promise.
+pub(crate) enum Risk {
+    OnTrack,
+    CannotBeKept,
+    /// This attempt alone does not tell.
+    AsBefore,
+}
+
+/// How an attempt that has not started fares where it is.
+struct Outlook {
+    /// When the site's plan ends the attempt.
+    end: Instant,
+    deadline: Instant,
+    /// Whether the attempt waits for long enough that another site may be worth a move, even if it
+    /// is in time.
+    may_gain: bool,
+}
+
+impl Round {
+    pub fn new(fresh: BTreeSet<SiteName>) -> Self {
+        Self { fresh, sought: 0 }
+    }
+
+    pub fn review(
+        &mut self,
+        sites: &Sites,
+        work: &Work,
+        attempt: &Attempt,
+        now: Instant,
+    ) -> Review {
+        let job = &work[attempt.job];
+        let outlook = Outlook::of(attempt, job, &sites[&attempt.site], now);
+        let better = self.better_site(sites, job, attempt, &outlook, now);
+        let risk = outlook.risk(job, attempt, better.as_ref(), now);
+        Review { better, risk }
+    }
+
+    /// The site that an attempt should move to, if any. One that is being recalled has left
+    /// already, and takes the best.
+    fn better_site(
+        &mut self,
+        sites: &Sites,
+        job: &Job,
+        attempt: &Attempt,
+        outlook: &Outlook,
+        now: Instant,
+    ) -> Option<Candidate> {
+        let has_cause = outlook.is_late() || outlook.may_gain;
+        let may_move = has_cause && job.progress.moves < MOST_MOVES && !job.is_blocked();
+        if !(attempt.is_recalled() || may_move && self.sought < SOUGHT) {
+            return None;
+        }
+        self.sought += 1;
+
+        // A site that was no better in the last round can be so now only if one of the two
+        // schedules is new.
+        let tries_all = attempt.is_recalled() || self.fresh.contains(&attempt.site);
+        let is_worth_trying = |other: &Site| {
+            *other.name() != attempt.site
+                && (tries_all || self.fresh.contains(other.name()))
+                && (outlook.is_late() || other.plan().has_room(now))
+        };
+        let best = candidates::best_for(sites, job, batch_of(attempt), is_worth_trying, now)?;
+
+        let is_better = attempt.is_recalled()
+            || outlook.is_beaten_by(best.slot.period, attempt.booking.limit, now);
+        let can_be_given_back = attempt.is_booked() || !sites[&attempt.site].is_silent(now);
+        (is_better && can_be_given_back).then_some(best)
+    }
+}
+
+impl Outlook {
+    fn of(attempt: &Attempt, job: &Job, site: &Site, now: Instant) -> Self {
+        let end = planned_end(site, attempt, job.promise().is_some(), now);
+        let waits_long = end - attempt.booking.limit > now + GAIN;
+        let is_in_a_queue = !attempt.is_booked() && !attempt.booking.slot.is_assured();
+
+        Self {
+            end,
+            deadline: job.request.deadline.unwrap_or(Instant::NEVER),
+            may_gain: waits_long && is_in_a_queue && job.progress.moves < FREE_MOVES,
+        }
+    }
+
+    fn is_late(&self) -> bool {
+        self.end > self.deadline
+    }
+
+    /// Whether a period elsewhere saves the deadline, or ends well sooner and at least halves the
+    /// wait.
+    fn is_beaten_by(&self, other: Period, limit: Span, now: Instant) -> bool {
+        let saves = self.is_late() && other.end <= self.deadline;
+        let halves_the_wait = (other.start - now) * 2 < self.end - limit - now;
+
+        saves || self.may_gain && other.end + GAIN < self.end && halves_the_wait
+    }
+
+    fn risk(&self, job: &Job, attempt: &Attempt, better: Option<&Candidate>, now: Instant) -> Risk {
+        let is_saved = better.is_some_and(|better| better.slot.period.end <= self.deadline);
+        let is_in_time = !self.is_late() || is_saved;
+        match job.promise() {
+            _ if is_in_time && job.progress.attempts.len() == 1 => Risk::OnTrack,
+            _ if is_in_time => Risk::AsBefore,
+            Some(promise) if self.end > promise.finish_by => Risk::CannotBeKept,
+            Some(_) if now + attempt.booking.limit > self.deadline => Risk::CannotBeKept,
+            _ => Risk::AsBefore,
+        }
+    }
+}
+
+/// Whether this is about the last moment at which another site can keep the promise of an attempt's
+/// job.
+pub(crate) fn is_last_chance(sites: &Sites, job: &Job, attempt: &Attempt, now: Instant) -> bool {
+    let Some(promise) = job.promise() else {
+        return false;
+    };
+    let best = candidates::best_for(sites, job, batch_of(attempt), |_| true, now);
+    let end = best.map(|candidate| candidate.slot.period.end);
+    end.is_some_and(|end| end <= promise.deadline && end + SILENCE * 2 > promise.deadline)
+}
+
+fn batch_of(attempt: &Attempt) -> Batch {
+    Batch {
+        tasks: attempt.unit.tasks().count,
+        limit: attempt.booking.limit,
+    }
+}
+
+/// When its site's plan ends an attempt that has not started.
+fn planned_end(site: &Site, attempt: &Attempt, is_promised: bool, now: Instant) -> Instant {
+    let slot = &attempt.booking.slot;
+    let is_queued = attempt.phase() == Phase::Queued && !site.is_dedicated() && !slot.is_assured();
+    let should_be_listed = attempt
+        .ordered_at()
+        .is_some_and(|at| site.schedule_at() > Some(at + GAIN));
+    let end = match site.plan().listed().get(&attempt.id) {
+        _ if attempt.is_booked() && site.is_silent(now) => Instant::NEVER,
+        Some(listed) if listed.shares.is_empty() => Instant::NEVER,
+        Some(listed) => listed.period.end,
+        // The engine has it, but not in line: it is held, or stands behind a limit. Only a promise
+        // overrides that.
+        None if is_promised && is_queued && should_be_listed => Instant::NEVER,
+        None => slot.period.end,
+    };
+
+    let soonest = if attempt.is_booked() {
+        site.opens_at(now)
+    } else {
+        now
+    };
+    end.max(soonest + attempt.length(now))
+}

@@ -1,0 +1,245 @@
+//! Where a job stands, and why it waits.
+
+use crate::dispatch::candidates;
+use crate::model::tasks::TaskRange;
+use crate::sites::Sites;
+use crate::sites::availability::Unavailable;
+use crate::sites::site::Site;
+use crate::work::Work;
+use crate::work::attempt::{Attempt, Phase};
+use crate::work::job::{Job, JobState, TaskCounts};
+use crate::work::task::OpenTasks;
+use crate::{Instant, JobId, SiteName};
+
+/// How many jobs ahead are counted, at most.
+const COUNTED_AHEAD: usize = 1000;
+
+/// A job's state with its tasks'.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Standing {
+    pub state: JobState,
+    pub tasks: TaskCounts,
+    pub wait: Option<Wait>,
+}
+
+/// What an open job waits for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    /// Its site has been told to stop it.
+    Stopping {
+        site: SiteName,
+    },
+    /// Its site has been told to give it back, since another can run it sooner.
+    Moving {
+        site: SiteName,
+    },
+    /// It waits for the cheaper window that it was quoted.
+    Thrifty {
+        site: SiteName,
+        start: Instant,
+    },
+    /// Its site says nothing, and it is presumed to go on there.
+    Silent {
+        site: SiteName,
+    },
+    After {
+        jobs: Vec<JobId>,
+    },
+    Booked {
+        site: SiteName,
+        start: Instant,
+    },
+    /// The agent has the order, and the engine has not yet taken it.
+    Sent {
+        site: SiteName,
+        words: Option<String>,
+    },
+    AtEngine {
+        site: SiteName,
+        words: Option<String>,
+        planned_start: Option<Instant>,
+    },
+    /// The engine has put it back in its queue after it started.
+    Requeued {
+        site: SiteName,
+        words: Option<String>,
+        planned_start: Option<Instant>,
+    },
+    /// No site has room. This one has the first, if nothing ahead takes it.
+    Busy {
+        site: SiteName,
+        ahead: usize,
+        start: Instant,
+    },
+    /// It stands still while a workstation's owner is there.
+    Paused {
+        site: SiteName,
+    },
+    /// A sweep's user has paused it.
+    Suspended,
+    /// It waits for an hour at which a workstation's owner is more often away.
+    Quieter {
+        site: SiteName,
+    },
+    /// The sites that could run it take no new work now. This is one of them.
+    Shut {
+        site: SiteName,
+        unavailability: Unavailable,
+    },
+    /// The sites that could run it are offline, or their machines are down.
+    Unavailable {
+        sites: Vec<SiteName>,
+    },
+}
+
+impl Standing {
+    /// Where an open or an ended job stands.
+    pub(crate) fn of(sites: &Sites, work: &Work, job: &Job, now: Instant) -> Self {
+        let state = state_of(work, job);
+        if state.has_ended() {
+            return Self {
+                state,
+                tasks: job.progress.counts,
+                wait: None,
+            };
+        }
+        let wait = match job.sweep() {
+            Some(sweep) if sweep.is_paused => Some(Wait::Suspended),
+            Some(_) if state == JobState::Running => None,
+            _ => wait_of(sites, work, job, now),
+        };
+        Self {
+            state,
+            tasks: task_counts(work, job),
+            wait,
+        }
+    }
+}
+
+pub(crate) fn state_of(work: &Work, job: &Job) -> JobState {
+    // Between two leases a sweep is still under way.
+    let has_searched = job.sweep().is_some_and(|sweep| sweep.successes > 0);
+    let is_under_way = has_searched && !job.progress.attempts.is_empty();
+    let is_at_an_engine =
+        |attempt: &Attempt| matches!(attempt.phase(), Phase::Queued | Phase::Running);
+
+    match job.final_state() {
+        Some(state) => state,
+        None if is_under_way || work.attempts_of(job).any(Attempt::is_running) => JobState::Running,
+        None if work.attempts_of(job).any(is_at_an_engine) => JobState::Queued,
+        None => JobState::Waiting,
+    }
+}
+
+/// A sweep is one task, in the state of its job.
+pub(crate) fn open_tasks(work: &Work, job: &Job) -> Vec<OpenTasks> {
+    if job.sweep().is_none() || job.ended_at().is_some() {
+        return work.open_tasks(job);
+    }
+    let (state, started_at) = (state_of(work, job), job.progress.started_at);
+    vec![OpenTasks {
+        tasks: TaskRange::one(0),
+        state,
+        held_by: None,
+        started_at,
+        tries: 0,
+    }]
+}
+
+fn task_counts(work: &Work, job: &Job) -> TaskCounts {
+    let mut counts = job.progress.counts;
+    for OpenTasks { tasks, state, .. } in open_tasks(work, job) {
+        *match state {
+            JobState::Running => &mut counts.running,
+            JobState::Queued => &mut counts.queued,
+            _ => &mut counts.waiting,
+        } += tasks.count;
+    }
+    counts
+}
+
+/// A job waits for what its foremost attempt does.
+fn wait_of(sites: &Sites, work: &Work, job: &Job, now: Instant) -> Option<Wait> {
+    if job.is_blocked() {
+        return Some(Wait::After {
+            jobs: job.awaits().collect(),
+        });
+    }
+    let lag = |attempt: &&Attempt| (!attempt.is_running(), attempt.booking.slot.period.start);
+    match work.attempts_of(job).min_by_key(lag) {
+        None => Some(wait_at_the_broker(sites, job, now)),
+        Some(attempt) if attempt.is_booked() => {
+            Some(wait_for_a_slot(&sites[&attempt.site], job, attempt, now))
+        }
+        Some(attempt) => wait_at_the_site(&sites[&attempt.site], attempt, now),
+    }
+}
+
+fn wait_at_the_broker(sites: &Sites, job: &Job, now: Instant) -> Wait {
+    let open_to_it = || sites.iter().filter(|site| site.queue().holds(job.rank()));
+    let at_work = open_to_it().filter(|site| site.takes_work(now));
+    let starts =
+        at_work.filter_map(|site| Some((candidates::next_start_at(site, job, now)?, site)));
+    if let Some((start, first)) = starts.min_by_key(|(start, _)| *start) {
+        let site = first.name().clone();
+        if start <= now && first.is_workstation() {
+            return Wait::Quieter { site };
+        }
+        let ahead = first.queue().count_before(job.rank(), COUNTED_AHEAD);
+        return Wait::Busy { site, ahead, start };
+    }
+
+    let mut online = open_to_it().filter(|site| site.is_online(now));
+    match online.find_map(|site| Some((site.name().clone(), site.unavailability(now)?))) {
+        Some((site, unavailability)) => Wait::Shut {
+            site,
+            unavailability,
+        },
+        None => Wait::Unavailable {
+            sites: open_to_it().map(|site| site.name().clone()).collect(),
+        },
+    }
+}
+
+fn wait_for_a_slot(booked_at: &Site, job: &Job, attempt: &Attempt, now: Instant) -> Wait {
+    let (site, start) = (attempt.site.clone(), attempt.booking.slot.period.start);
+    let is_held_back = job.not_before > Some(now);
+    match booked_at.obstacle(now) {
+        _ if !booked_at.is_online(now) => Wait::Unavailable { sites: vec![site] },
+        _ if is_held_back && booked_at.is_workstation() => Wait::Quieter { site },
+        _ if is_held_back => Wait::Thrifty { site, start },
+        Some(unavailability) => Wait::Shut {
+            site,
+            unavailability,
+        },
+        None => Wait::Booked { site, start },
+    }
+}
+
+/// What an attempt waits for at its site, or None if it computes.
+fn wait_at_the_site(ordered_at: &Site, attempt: &Attempt, now: Instant) -> Option<Wait> {
+    let (site, reported) = (attempt.site.clone(), &attempt.reported);
+    let (words, planned_start) = (reported.waiting_for.clone(), reported.planned_start);
+    let is_paused = reported
+        .usage
+        .as_ref()
+        .is_some_and(|usage| usage.paused_at.is_some());
+    Some(match attempt.phase() {
+        _ if ordered_at.is_silent(now) => Wait::Silent { site },
+        _ if attempt.is_cancelling() => Wait::Stopping { site },
+        _ if attempt.is_recalled() => Wait::Moving { site },
+        Phase::Ordered => Wait::Sent { site, words },
+        Phase::Queued => Wait::AtEngine {
+            site,
+            words,
+            planned_start,
+        },
+        _ if reported.is_requeued => Wait::Requeued {
+            site,
+            words,
+            planned_start,
+        },
+        _ if is_paused => Wait::Paused { site },
+        _ => return None,
+    })
+}

@@ -1,0 +1,203 @@
+//! What a waiting job gets when its turn comes at a site. Work without a booking fills the gaps
+//! that promises leave.
+
+use crate::dispatch::candidates::{self, Candidate};
+use crate::market::rules::{Market, Rules};
+use crate::planning::plan::Slot;
+use crate::planning::timeline::Period;
+use crate::sites::Sites;
+use crate::sites::kind::SiteKind;
+use crate::sites::placement::{Opening, Placement};
+use crate::sites::site::Site;
+use crate::sites::workstation::HORIZON;
+use crate::work::Work;
+use crate::work::attempt::{Attempt, Phase};
+use crate::work::job::{Job, Target};
+use crate::{Instant, Span};
+
+/// After this long the first in turn gets a booking, so that new promises cannot starve it either.
+const PATIENCE: Span = Span::HOUR;
+/// How long past its expected start a job keeps to the site of its best offer.
+const LOYALTY: Span = Span::from_secs(600);
+/// How many attempts of one job may wait in an engine's queue while fewer than that run there.
+pub(super) const QUEUED_AHEAD: usize = 4;
+
+/// What comes of a job's turn.
+#[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is made for each turn, and never kept"
+)]
+pub(crate) enum Turn {
+    Book(Candidate),
+    /// The job could start here in this slot, but not now.
+    Blocked(Slot),
+    /// The job has no use for the site just now.
+    Skipped,
+}
+
+/// A job whose turn it is at a site.
+pub(crate) struct InLine<'a> {
+    pub site: &'a Site,
+    pub job: &'a Job,
+    /// Whether no job ahead of it was passed over.
+    pub is_first: bool,
+}
+
+impl InLine<'_> {
+    /// Whether the job is first in turn at a dedicated site, and has waited for so long that it
+    /// gets a booking. A workstation's future is its owner's, so only promises are booked there.
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        self.is_first
+            && matches!(self.site.kind(), SiteKind::Dedicated)
+            && self.job.progress.attempts.is_empty()
+            && now - self.job.submitted_at >= PATIENCE
+    }
+
+    /// What the job's next tasks get here. A sweep's turn is decided in [`super::leases`].
+    pub fn decide(&self, sites: &Sites, work: &Work, rules: &Rules, now: Instant) -> Turn {
+        let Some(next) = candidates::next_at(self.site, self.job, now) else {
+            return Turn::Skipped;
+        };
+        let waits_for_a_quieter_hour = || {
+            self.site.is_workstation()
+                && next.starts_by(now)
+                && opening_now(self.site, self.job, &next, rules.placement, now).is_none()
+        };
+
+        if self.starts_sooner_at_its_target(sites, &next, now) || waits_for_a_quieter_hour() {
+            Turn::Skipped
+        } else if next.starts_by(now)
+            || self.is_taken_early(work, rules.market, now) && self.belongs_here(sites, work, now)
+        {
+            Turn::Book(next)
+        } else {
+            Turn::Blocked(next.slot)
+        }
+    }
+
+    /// Whether the site of the job's offer is due to start it before its inputs could be here.
+    fn starts_sooner_at_its_target(&self, sites: &Sites, next: &Candidate, now: Instant) -> bool {
+        let staging = next.access.pace.staging;
+        let is_sooner = |target: &Target| {
+            let other = &sites[&target.site];
+            let access = other.job_access(self.job).filter(|_| other.takes_work(now));
+            let start = access.map(|access| target.start.max(now + access.pace.staging));
+            start.is_some_and(|start| start < now + staging)
+        };
+        staging > Span::ZERO && self.other_target(now).is_some_and(is_sooner)
+    }
+
+    /// Whether the site takes a job that it cannot start yet.
+    fn is_taken_early(&self, work: &Work, market: Market, now: Instant) -> bool {
+        match (self.site.kind(), market) {
+            // An engine serves its queue whatever the bids, so in an auction it gets only the next
+            // in line.
+            (SiteKind::Cluster(_), Market::Auction) => queued_at(self.site, work).next().is_none(),
+            (SiteKind::Cluster(_), _) => true,
+            (SiteKind::Dedicated | SiteKind::Workstation { .. }, _) => self.is_overdue(now),
+        }
+    }
+
+    /// Whether the job should be tied to this site, although it cannot start here yet.
+    fn belongs_here(&self, sites: &Sites, work: &Work, now: Instant) -> bool {
+        let here = || {
+            work.attempts_of(self.job)
+                .filter(|attempt| attempt.site == *self.site.name())
+        };
+        let running = here()
+            .filter(|attempt| attempt.phase() == Phase::Running)
+            .count();
+        let has_queued_enough = self.job.request.task_count() > 1
+            && here().count() - running >= running.max(QUEUED_AHEAD);
+        let is_expected_elsewhere = || {
+            self.other_target(now)
+                .is_some_and(|target| sites[&target.site].takes_work(now))
+        };
+
+        !has_queued_enough && !is_expected_elsewhere()
+    }
+
+    /// The job's offer, if that was another site's and the job still keeps to it.
+    fn other_target(&self, now: Instant) -> Option<&Target> {
+        let target = self.job.target.as_ref()?;
+        (target.site != *self.site.name() && now <= target.start + LOYALTY).then_some(target)
+    }
+}
+
+/// How many more attempts a site's engine may be given to queue.
+pub(crate) fn engine_room(site: &Site, work: &Work) -> usize {
+    let most = site
+        .agent_policy()
+        .map_or(0, |policy| policy.max_queued as usize);
+    most.saturating_sub(queued_at(site, work).count())
+}
+
+/// The workstation whose turn it is, among those that would start a job now: in time if any can,
+/// and at the lowest rate.
+pub(crate) fn rotate_workstations(
+    sites: &mut Sites,
+    work: &Work,
+    job: &Job,
+    placement: Placement,
+    now: Instant,
+) -> Option<Candidate> {
+    let open = sites
+        .iter()
+        .filter(|site| site.is_workstation() && site.takes_work(now));
+    let mut rivals = Vec::from_iter(open.filter_map(|site| {
+        let next = candidates::next_at(site, job, now).filter(|next| next.starts_by(now))?;
+        Some((opening_now(site, job, &next, placement, now)?, next))
+    }));
+    let merit = |next: &Candidate| {
+        let is_late = job
+            .request
+            .deadline
+            .is_some_and(|deadline| next.slot.period.end > deadline);
+        (is_late, next.rate)
+    };
+    let best = rivals.iter().map(|(_, next)| merit(next)).min()?;
+    rivals.retain(|(_, next)| merit(next) == best);
+
+    let openings = Vec::from_iter(
+        rivals
+            .iter()
+            .map(|(opening, next)| (next.site.clone(), *opening)),
+    );
+    let draw = work.last_attempt().0;
+    let chosen = sites.choose_workstation(&openings, &job.request, placement, draw, now)?;
+    Some(rivals.swap_remove(chosen).1)
+}
+
+/// The attempts that a site has been told to run, and that have not started.
+pub(super) fn queued_at<'a>(site: &'a Site, work: &'a Work) -> impl Iterator<Item = &'a Attempt> {
+    let ordered = site.ordered().iter().map(|id| &work[*id]);
+    ordered.filter(|attempt| attempt.phase() != Phase::Running)
+}
+
+/// The workstation's opening for the job now, or None if the job does better to wait for a later
+/// hour of it.
+fn opening_now(
+    site: &Site,
+    job: &Job,
+    next: &Candidate,
+    placement: Placement,
+    now: Instant,
+) -> Option<Opening> {
+    let length = next.slot.period.end - now;
+    let latest = match (placement, job.request.deadline) {
+        (Placement::Signature, Some(deadline)) => deadline - length,
+        (Placement::Signature, None) => job.submitted_at + HORIZON,
+        (Placement::Fastest | Placement::Random, _) => now,
+    };
+    let opening = site.opening(
+        Period {
+            start: now,
+            end: latest,
+        },
+        length,
+        None,
+        now,
+    );
+    (opening.start == now).then_some(opening)
+}

@@ -1,0 +1,102 @@
+//! Taking a job: holding its price, booking its slots, and putting it in line.
+
+use crate::dispatch::candidates::Candidate;
+use crate::dispatch::{bookings, queues};
+use crate::lifecycle::Grid;
+use crate::market::rules::Market;
+use crate::model::search::Search;
+use crate::quoting::contract;
+use crate::quoting::quote::{Offer, Quote, Refusal, Remark};
+use crate::quoting::rejection::Rejection;
+use crate::quoting::submission::Submission;
+use crate::sites::Sites;
+use crate::work::Work;
+use crate::work::job::Target;
+use crate::work::sweep::Sweep;
+use crate::work::unit::Cut;
+use crate::{Credits, Instant, JobId};
+
+/// Takes the best offer of a submission's quote, and returns that with the new job's id.
+pub(crate) fn take_best_offer(
+    Grid {
+        sites,
+        work,
+        accounts,
+    }: &mut Grid,
+    market: Market,
+    Submission {
+        user, mut request, ..
+    }: Submission,
+    mut quote: Quote,
+    now: Instant,
+) -> Result<(JobId, Offer), Rejection> {
+    let Some(best) = quote.offers.first() else {
+        return Err(Rejection::NoOffer(quote.refusals));
+    };
+    // From here on the job is planned and held with the limit that it was quoted.
+    if best.access.limit != request.limit() {
+        request.time = Some(best.access.limit);
+    }
+
+    let mut job = work.draft_job(user, request, now);
+    let spendable = accounts.spendable_for(&job);
+    job.contract = contract::for_the_best(sites, market, &quote.offers, &job.request, spendable);
+    job.target = Some(Target {
+        site: best.site.clone(),
+        start: best.start,
+    });
+    if matches!(best.remark, Some(Remark::Later | Remark::Quieter)) {
+        job.not_before = best.lanes.iter().map(|lane| lane.slot.period.start).min();
+    }
+    for (site, refusal) in &quote.refusals {
+        if let Refusal::ByEngine { words, .. } = refusal {
+            job.progress.refused_by.insert(site.clone(), words.clone());
+        }
+    }
+
+    accounts.hold(&job, job.contract.hold, now)?;
+    if job.promise().is_some() {
+        sites.count_promise(&best.site);
+    }
+    let id = work.add_job(job);
+    book_lanes(sites, work, id, best, now);
+
+    // The sites get to start the job in the order of their offers.
+    for offer in &quote.offers {
+        sites.mark_for_dispatch(&offer.site);
+    }
+    queues::enqueue(sites, &work[id]);
+    Ok((id, quote.offers.swap_remove(0)))
+}
+
+/// Takes a sweep that has been checked. Nothing is held or promised yet, since nobody knows how
+/// long it takes.
+pub(crate) fn take_sweep(
+    sites: &mut Sites,
+    work: &mut Work,
+    submission: Submission,
+    search: Search,
+    now: Instant,
+) -> JobId {
+    let mut job = work.draft_job(submission.user, submission.request, now);
+    job.progress.sweep = Some(Box::new(Sweep::new(search, &job.request)));
+    job.contract.max_rate = Credits::MAX;
+
+    let id = work.add_job(job);
+    queues::enqueue(sites, &work[id]);
+    id
+}
+
+fn book_lanes(sites: &mut Sites, work: &mut Work, job: JobId, offer: &Offer, now: Instant) {
+    for lane in &offer.lanes {
+        let candidate = Candidate {
+            site: offer.site.clone(),
+            access: offer.access,
+            rate: offer.rate,
+            slot: lane.slot.clone(),
+            limit: lane.limit,
+            cut: Cut::Tasks(lane.tasks),
+        };
+        bookings::book(sites, work, job, candidate, now);
+    }
+}

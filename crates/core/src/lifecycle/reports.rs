@@ -1,0 +1,93 @@
+//! Acting on a site's report of one of its attempts.
+
+use crate::dispatch::orders;
+use crate::lifecycle::{Grid, closing, readback, sweeps};
+use crate::model::order::{Ending, Outcome, Report};
+use crate::model::trial::TrialKey;
+use crate::sites::Sites;
+use crate::sites::suspects::Evidence;
+use crate::sites::waits::Departure;
+use crate::work::Work;
+use crate::work::attempt::Attempt;
+use crate::{Instant, JobId, SiteName};
+
+/// Takes a report on an attempt that the site has been told to run.
+pub(crate) fn take_report(grid: &mut Grid, site: &SiteName, report: Report, now: Instant) {
+    let (id, is_refused_by_engine) = (report.attempt, report.is_refused_by_engine);
+    grid.sites.edit(site).note_contact(now);
+    let news = grid.work.take_report(report, now);
+    let has_ended = news.ending.is_some();
+
+    if let Some(given) = news.given {
+        readback::read_back(grid, id, given, has_ended, now);
+    }
+    let Grid { sites, work, .. } = grid;
+    work.count_results(id, news.results, now);
+    if let Some(at) = news.started_at {
+        work.count_start(id, at, has_ended);
+        sites.learn_wait(id, work[id].booking.local_limit(), Departure::Started(at));
+    }
+
+    match news.ending {
+        Some(ending) => {
+            if is_refused_by_engine && ending.outcome == Outcome::Refused {
+                learn_refusal(sites, work, &work[id], &ending, now);
+            }
+            judge_machine(sites, work, &work[id], ending.outcome, now);
+            closing::close(grid, id, ending, now);
+        }
+        // A start leaves room in the engine's queue.
+        None if news.started_at.is_some() && !sites[site].is_dedicated() => {
+            sites.mark_for_dispatch(site)
+        }
+        None => {}
+    }
+}
+
+/// A sweep's output is its result, so it cannot go on once that is cut.
+pub(crate) fn take_log_cut(grid: &mut Grid, id: JobId, now: Instant) {
+    let job = grid.work.edit_job(id);
+    job.progress.is_log_cut = true;
+    if job.sweep().is_some() && !job.is_stopping() {
+        let why =
+            "its output is past the limit of a log; have it write files, and add `--per-task`";
+        sweeps::fail(grid, id, why, now);
+    }
+}
+
+/// A batch, a lease and a reservation add arguments of Feira's own, which may be what was refused.
+/// Only the refusal of a plain task says something of the user's request.
+fn learn_refusal(sites: &mut Sites, work: &Work, attempt: &Attempt, ending: &Ending, now: Instant) {
+    if attempt.unit.is_one_task() && !attempt.booking.slot.reserved {
+        let key = TrialKey::of(&orders::order_of(&sites[&attempt.site], work, attempt, now));
+        sites.note_refusal(
+            &attempt.site,
+            key,
+            ending.note.clone().unwrap_or_default(),
+            now,
+        );
+    }
+}
+
+/// A sweep's failures are sought out on purpose, and it judges its sites itself. A task that has
+/// failed before says nothing new by failing again.
+fn judge_machine(
+    sites: &mut Sites,
+    work: &Work,
+    attempt: &Attempt,
+    outcome: Outcome,
+    now: Instant,
+) {
+    if attempt.unit.lease().is_some() || work[attempt.job].try_number() > 1 {
+        return;
+    }
+    let has_died =
+        attempt.started_at().is_some() && matches!(outcome, Outcome::Lost | Outcome::Failed);
+    let evidence = Evidence {
+        machine: attempt.named_machine(),
+        program: work[attempt.job].kind.unwrap_or(attempt.job.0),
+        successes: attempt.reported.successes,
+        failures: attempt.reported.failures + u32::from(has_died),
+    };
+    sites.weigh_evidence(&attempt.site, evidence, now);
+}

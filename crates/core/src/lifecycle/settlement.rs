@@ -1,0 +1,156 @@
+//! Paying for attempts, and the end of a job: its promise, its hold and the jobs that come after
+//! it.
+//!
+//! `market::billing` decides what is charged and what is refunded. This moves the credits.
+
+use crate::dispatch::queues;
+use crate::lifecycle::{Grid, closing};
+use crate::market::accounts::Accounts;
+use crate::market::billing::{Bill, Verdict, counts_for_its_site};
+use crate::sites::Sites;
+use crate::work::attempt::Attempt;
+use crate::work::job::{Job, JobState};
+use crate::{Instant, JobId, Span};
+
+/// Charges the time that an ended attempt used. Under an insured promise the charge waits for its
+/// outcome.
+pub(super) fn pay_for(
+    Grid {
+        sites,
+        work,
+        accounts,
+    }: &mut Grid,
+    attempt: &Attempt,
+    now: Instant,
+) {
+    if attempt.reported.used == Span::ZERO {
+        return;
+    }
+    sites.count_use(&attempt.site, attempt.booking.cpus, attempt.reported.used);
+
+    let job = work.edit_job(attempt.job);
+    match Bill::of(attempt, job) {
+        Bill::PayNow(amount) => {
+            job.progress.cost +=
+                accounts.charge(job.id, sites[&attempt.site].profile(), amount, now);
+        }
+        Bill::PayUnlessMissed(amount) => {
+            *job.progress.owed.entry(attempt.site.clone()).or_default() += amount;
+        }
+    }
+}
+
+/// Pays the sites what they have earned under a job's promise.
+pub(super) fn pay_what_is_owed(
+    sites: &Sites,
+    accounts: &mut Accounts,
+    job: &mut Job,
+    now: Instant,
+) {
+    for (site, amount) in std::mem::take(&mut job.progress.owed) {
+        job.progress.cost += accounts.charge(job.id, sites[&site].profile(), amount, now);
+    }
+}
+
+/// Ends a job if nothing of it is left, and frees or cancels the jobs that await it, however long
+/// the chain.
+pub(super) fn end_if_finished(grid: &mut Grid, first: JobId, ended_at: Instant, now: Instant) {
+    let mut candidates = vec![first];
+    while let Some(id) = candidates.pop() {
+        while grid.work.job(id).is_some_and(Job::is_between_rounds) {
+            begin_round(grid, id, ended_at, now);
+        }
+        let Some(mut job) = grid.work.take_finished(id, ended_at) else {
+            continue;
+        };
+        let state = job.final_state().unwrap_or(JobState::Failed);
+        if let Some(verdict) = Verdict::on(&job) {
+            settle_promise(grid, &mut job, verdict, now);
+        }
+        grid.accounts.release(&job, now);
+        grid.work.archive_job(job);
+
+        while let Some(next) = grid.work.release_dependent(id) {
+            if state == JobState::Completed || !grid.work[next].request.after.contains(&id) {
+                set_free(&mut grid.sites, &grid.work[next]);
+            } else {
+                let why = format!(
+                    "job {id}, which it comes after, ended as `{}`",
+                    state.as_str()
+                );
+                grid.work.edit_job(next).progress.for_want_of = Some(id);
+                closing::stop_attempts(grid, next, Some(why), now);
+                candidates.push(next);
+            }
+        }
+    }
+}
+
+/// Gives a job's failed tasks their next try. The promise was for the first, and is settled now.
+fn begin_round(grid: &mut Grid, id: JobId, last_ended_at: Instant, now: Instant) {
+    if let Some(promise) = grid.work[id].promise() {
+        let (verdict, mut job) = (
+            Verdict::on_the_first_try(promise, last_ended_at),
+            grid.work[id].clone(),
+        );
+        settle_promise(grid, &mut job, verdict, now);
+        job.contract.settled = job.contract.promise.take().map(Box::new);
+
+        queues::dequeue(&mut grid.sites, &grid.work[id]);
+        grid.work.set_promise(id, None);
+        *grid.work.edit_job(id) = job;
+    }
+
+    let job = grid.work.edit_job(id);
+    job.begin_round();
+    if !queues::has_a_site(&grid.sites, job) {
+        job.progress.note = Some(format!(
+            "no site can give try {} its size",
+            job.try_number()
+        ));
+        job.drop_round(JobState::Failed);
+    }
+    queues::enqueue(&mut grid.sites, job);
+}
+
+/// Records a job's verdict, and pays or refunds what waited for it.
+fn settle_promise(
+    Grid {
+        sites,
+        work,
+        accounts,
+    }: &mut Grid,
+    job: &mut Job,
+    verdict: Verdict,
+    now: Instant,
+) {
+    let Some(promise) = job.promise() else {
+        return;
+    };
+    if let Some(is_kept) = verdict
+        .is_kept()
+        .filter(|_| counts_for_its_site(promise, job))
+    {
+        sites.count_verdict(&promise.site, is_kept, now);
+    }
+    if verdict == Verdict::Missed {
+        work.tell_of_a_miss(job);
+    }
+
+    if verdict.refunds() {
+        job.progress.owed.clear();
+    } else {
+        pay_what_is_owed(sites, accounts, job, now);
+    }
+    if let Some(promise) = &mut job.contract.promise {
+        promise.kept = verdict.is_kept();
+    }
+}
+
+/// Lets a job go on, which has one job less to await. The site of its booking looks at it first.
+fn set_free(sites: &mut Sites, job: &Job) {
+    if let Some(site) = &job.progress.site {
+        sites.mark_for_dispatch(site);
+    }
+    queues::enqueue(sites, job);
+}

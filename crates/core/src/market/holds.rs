@@ -1,0 +1,86 @@
+//! How far a job's hold can grow after the job was taken: as a sweep goes on, or by what an engine
+//! has given.
+
+use crate::market::accounts::Accounts;
+use crate::work::Work;
+use crate::work::attempt::Attempt;
+use crate::work::job::Job;
+use crate::work::sweep::Sweep;
+use crate::{Account, Credits, Instant, JobId};
+
+/// Why a hold cannot cover what a job may now cost.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Shortfall {
+    #[error("that may cost {needed} credits, above its budget of {budget}")]
+    Budget { needed: Credits, budget: Credits },
+    #[error("that may cost {more} credits more, and `{payer}` has {available} available")]
+    Balance {
+        more: Credits,
+        payer: Account,
+        available: Credits,
+    },
+}
+
+/// The most that further leases of a sweep may cost.
+pub(crate) fn funds(accounts: &Accounts, job: &Job) -> Credits {
+    let budget = job.request.budget.unwrap_or(Credits::MAX);
+    (job.contract.hold + accounts.spendable_for(job)).min(budget) - spoken_for(job)
+}
+
+/// Adds to a sweep's hold, so that it covers this much more. The cost must be within the sweep's
+/// [`funds`].
+pub(crate) fn cover_cost(
+    accounts: &mut Accounts,
+    work: &mut Work,
+    id: JobId,
+    cost: Credits,
+    now: Instant,
+) {
+    let job = &work[id];
+    let more = spoken_for(job) + cost - job.contract.hold;
+    if more > Credits::ZERO && accounts.hold(job, more, now).is_ok() {
+        work.edit_job(id).contract.hold += more;
+    }
+}
+
+/// Makes a job's hold cover its open attempts, and its waiting tasks at this rate.
+pub(crate) fn cover_the_rest(
+    accounts: &mut Accounts,
+    work: &mut Work,
+    id: JobId,
+    rate: Credits,
+    now: Instant,
+) -> Result<(), Shortfall> {
+    let job = &work[id];
+    let limit = job.request.limit();
+    let most_cost = |attempt: &Attempt| {
+        attempt
+            .rate
+            .for_time(attempt.task_limit(limit) * attempt.unit.tasks().count)
+    };
+    let open: Credits = work.attempts_of(job).map(most_cost).sum();
+    let needed = job.billed() + open + rate.for_time(limit * job.progress.todo.count());
+    if needed <= job.contract.hold {
+        return Ok(());
+    }
+
+    if let Some(budget) = job.request.budget.filter(|budget| needed > *budget) {
+        return Err(Shortfall::Budget { needed, budget });
+    }
+    let (more, available) = (needed - job.contract.hold, accounts.spendable_for(job));
+    if more > available || accounts.hold(job, more, now).is_err() {
+        let payer = job.payer.clone();
+        return Err(Shortfall::Balance {
+            more,
+            payer,
+            available,
+        });
+    }
+    work.edit_job(id).contract.hold = needed;
+    Ok(())
+}
+
+/// What a sweep has paid, owes, and may come to owe for its open leases.
+fn spoken_for(job: &Job) -> Credits {
+    job.billed() + job.sweep().map_or(Credits::ZERO, Sweep::committed)
+}

@@ -1,0 +1,162 @@
+//! Adding, changing, draining and removing sites, and the entries in their books.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::limits::shorten;
+use crate::model::schedule::Inventory;
+use crate::predict::forecast::Punctuality;
+use crate::sites::Sites;
+use crate::sites::bounds::hours;
+use crate::sites::link::Link;
+use crate::sites::policy::SitePolicy;
+use crate::sites::site::{Profile, Site};
+use crate::sites::track_record::TrackRecord;
+use crate::{Account, Instant, SiteName, Span};
+
+/// Why a change to a site was not made.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum SiteError {
+    #[error("there is no site `{0}`; `feira sites` lists them")]
+    NoSite(SiteName),
+    #[error("`{0}` exists; `feira site token {0}` gives it a new token")]
+    Exists(SiteName),
+    #[error("`{name}` was a site of `{owner}`, and its history keeps the name; choose another")]
+    NameIsKept { name: SiteName, owner: Account },
+    #[error("another agent serves `{0}`; stop it and wait a minute, or run `feira site token {0}`")]
+    ServedByAnother(SiteName),
+    #[error(
+        "another agent serves `{0}`; it has jobs in hand, so keep it running, \
+         or give them up with `feira site token {0}`"
+    )]
+    ServedByABusyAgent(SiteName),
+}
+
+impl Sites {
+    /// A site that has not been removed.
+    pub fn present(&self, name: &SiteName) -> Result<&Site, SiteError> {
+        let site = self.get(name).filter(|site| !site.profile.removed);
+        site.ok_or_else(|| SiteError::NoSite(name.clone()))
+    }
+
+    /// Fails unless an owner may add a site of this name. The name of a removed site is free for
+    /// its own owner alone.
+    pub fn check_name(&self, name: &SiteName, owner: &Account) -> Result<(), SiteError> {
+        match self.get(name).map(Site::profile) {
+            Some(profile) if !profile.removed => Err(SiteError::Exists(name.clone())),
+            Some(profile) if profile.owner != *owner => Err(SiteError::NameIsKept {
+                name: name.clone(),
+                owner: profile.owner.clone(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds a site whose name has been checked. One that comes back keeps its record of promises.
+    pub fn add(
+        &mut self,
+        name: &SiteName,
+        owner: &Account,
+        keeper: &Account,
+        policy: SitePolicy,
+        now: Instant,
+    ) {
+        let record = self
+            .get(name)
+            .map_or_else(TrackRecord::default, |before| before.profile.record.clone());
+        let profile = Profile {
+            name: name.clone(),
+            owner: owner.clone(),
+            keeper: keeper.clone(),
+            policy,
+            used_cpu_hours: 0.0,
+            agent_policy: None,
+            record,
+            punctuality: Punctuality::default(),
+            drained: None,
+            link: Link::default(),
+            peers: BTreeMap::new(),
+            pool: None,
+            removed: false,
+            agent: None,
+        };
+        self.start_afresh(profile, now);
+    }
+
+    pub fn set_policy(&mut self, name: &SiteName, policy: SitePolicy) {
+        self.edit_profile(name).policy = policy;
+    }
+
+    /// With a reason, the site gets no new work. With none it is back at work, as are its machines
+    /// that were set aside.
+    pub fn drain(
+        &mut self,
+        name: &SiteName,
+        reason: Option<String>,
+        now: Instant,
+    ) -> Result<(), SiteError> {
+        let site = self
+            .by_name
+            .get_mut(name)
+            .ok_or_else(|| SiteError::NoSite(name.clone()))?;
+        for (machine, state) in &mut site.machines {
+            if reason.is_none() && state.aside(now).is_some() {
+                state.forgive();
+                self.changes
+                    .machines
+                    .insert((name.clone(), machine.clone()));
+            }
+        }
+        self.edit_profile(name).drained = reason.map(shorten);
+        Ok(())
+    }
+
+    /// Forgets all of a site that has no attempts, but for its name, its owner and its books.
+    pub fn remove(&mut self, name: &SiteName, now: Instant) {
+        let site = &self.by_name[name];
+        let machines = site
+            .machines
+            .keys()
+            .map(|machine| (name.clone(), machine.clone()));
+        self.changes.machines.extend(machines);
+        let profile = Profile {
+            agent_policy: None,
+            agent: None,
+            removed: true,
+            peers: BTreeMap::new(),
+            ..site.profile.clone()
+        };
+
+        self.start_afresh(profile, now);
+        self.suspects.forget_site(name);
+        self.changes.inventories.insert(name.clone());
+        self.mark_new_orders(name);
+    }
+
+    /// Tells each site that lends to one group alone who is in it.
+    pub fn name_borrowers(&mut self, members_of: impl Fn(&Account) -> BTreeSet<Account>) {
+        for site in self.iter_mut() {
+            let group = site.profile.policy.lend_to.as_ref();
+            site.borrowers = group.map(&members_of).unwrap_or_default();
+        }
+    }
+
+    pub fn count_promise(&mut self, name: &SiteName) {
+        self.edit_profile(name).record.made += 1;
+    }
+
+    pub fn count_verdict(&mut self, name: &SiteName, is_kept: bool, now: Instant) {
+        self.edit_profile(name).record.add(is_kept, now);
+    }
+
+    /// Counts the time of an ended attempt against the site's CPU-hours.
+    pub fn count_use(&mut self, name: &SiteName, cpus: u64, time: Span) {
+        self.edit_profile(name).used_cpu_hours += hours(cpus, time);
+    }
+
+    fn start_afresh(&mut self, profile: Profile, now: Instant) {
+        let name = profile.name.clone();
+        self.changes.profiles.insert(name.clone());
+        self.by_name
+            .insert(name, Site::new(profile, Inventory::default(), now));
+    }
+}
