@@ -83,7 +83,7 @@ fn broker_with_a_full_disk_says_so_and_goes_on_once_there_is_room() {
     );
     grid.write("in", "text");
     grid.feira("submit --send in -- true")
-        .fails(1, "No space left");
+        .fails(1, "the broker's disk is full");
     let failures = || log(&grid, "feira/broker").matches("disk is full").count();
     grid.write("go", "");
     until("the runner has ended", || !lives(runner.as_str().unwrap()));
