@@ -15,6 +15,7 @@ mod lab;
 mod machines;
 mod manuals;
 mod output;
+mod runner;
 mod shims;
 mod sweep;
 mod windows;
@@ -170,22 +171,7 @@ enum Command {
     },
     /// Run an attempt. Only agents call this
     #[command(hide = true)]
-    Runner {
-        dir: PathBuf,
-        #[arg(long)]
-        confine: Option<u32>,
-        #[arg(long)]
-        away: bool,
-        #[arg(long)]
-        pilot: bool,
-        #[arg(long)]
-        witness: bool,
-        /// Run the words after `--` with the umask and limits of the attempt's submitter
-        #[arg(long)]
-        as_submitter: bool,
-        #[arg(last = true)]
-        words: Vec<std::ffi::OsString>,
-    },
+    Runner(runner::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -240,27 +226,7 @@ fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
         Command::Completions { shell } => manuals::completions(Arguments::command(), shell),
         Command::Manuals { dir } => manuals::write(Arguments::command(), &dir),
         Command::Shim { name, words } => shims::perform(name, &words),
-        Command::Runner { witness: true, .. } => feira_agent::runner::watch_signals().map(Exit),
-        Command::Runner {
-            dir,
-            as_submitter: true,
-            words,
-            ..
-        } => feira_agent::inheritance::run_as_submitter(&dir, &words).map(Exit),
-        Command::Runner {
-            dir, away: true, ..
-        } => feira_agent::runner::run_away(&dir).map(Exit),
-        Command::Runner {
-            dir, pilot: true, ..
-        } => feira_agent::pilots::fly(&dir).map(Exit),
-        Command::Runner {
-            dir, confine: None, ..
-        } => feira_agent::runner::run(&dir).map(Exit),
-        Command::Runner {
-            dir,
-            confine: Some(index),
-            ..
-        } => feira_agent::runner::confine(&dir, index).map(Exit),
+        Command::Runner(arguments) => runner::perform(arguments),
     }
 }
 

@@ -32,7 +32,7 @@ pub fn check_a_strangers_job(grid: &Grid, site: &str) {
     grid.ok("credits grant guest 100");
     submit("--budget 59").fails(125, "--budget 60");
 
-    let said = submit("").fails(0, "Permission denied");
+    let said = submit("").fails(0, "agent.json: No such file");
     assert!(
         said.out.contains("FEIRA_JOB_ID") && !said.out.contains("feira1.") && !outside.exists(),
         "{said:?}"
@@ -56,7 +56,7 @@ pub fn check_a_strangers_job(grid: &Grid, site: &str) {
 }
 
 #[test]
-#[ignore = "needs the Landlock of Linux 6.12"]
+#[ignore = "needs namespaces"]
 fn strangers_job_gets_its_files_pays_for_its_time_and_cannot_read_the_token() {
     let grid = Grid::up("--no-site");
     let token = grid.ok("site add lab --price 1800");
@@ -69,7 +69,7 @@ fn strangers_job_gets_its_files_pays_for_its_time_and_cannot_read_the_token() {
 }
 
 #[test]
-#[ignore = "needs the Landlock of Linux 6.12, and perl"]
+#[ignore = "needs namespaces, and perl"]
 fn strangers_job_reaches_no_socket_and_signals_no_other_process() {
     let grid = Grid::up("--lend --work-dir ../work");
     let token = grid.ok("user add guest");
@@ -80,9 +80,13 @@ fn strangers_job_reaches_no_socket_and_signals_no_other_process() {
     let probe = r#"#!/usr/bin/perl
         use Socket;
         print socket(S, AF_UNIX, SOCK_STREAM, 0) && connect(S, pack_sockaddr_un($ARGV[0])) ? "open " : "shut ";
-        print kill(0, getppid()) ? "open" : "shut";"#;
+        print kill(0, $ARGV[1]) ? "open" : "shut";"#;
     grid.write("probe.pl", probe);
-    let line = format!("run --anywhere --time 1m probe.pl {}", socket.display());
+    let line = format!(
+        "run --anywhere --time 1m probe.pl {} {}",
+        socket.display(),
+        std::process::id()
+    );
     assert_eq!(
         (grid.ok(&line), grid.as_user(&token, &line).ok()),
         ("open open".into(), "shut shut".into())

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use feira_agent::drivers::{self, Found};
+use feira_agent::runner::Confinement;
 use feira_agent::{Engine, Options};
 use feira_api::host::shared_filesystem;
 use feira_core::SiteName;
@@ -111,13 +112,12 @@ fn directory(dir: &Path, choose: &str) -> Finding {
 /// A cluster's jobs are confined on its nodes, whose kernel may be another than this one.
 pub fn sandbox(served: &Served) -> Finding {
     let lent = || served.iter().filter(|(_, options)| options.lend);
-    let is_needed_here =
-        lent().any(|(_, options)| options.driver == Engine::Local && !options.no_sandbox);
+    let is_needed_here = lent().any(|(_, options)| !options.no_sandbox);
     let waived = lent().find(|(_, options)| options.no_sandbox);
     match (feira_agent::runner::check_sandbox(), waived) {
         (Err(error), _) if is_needed_here => SANDBOX.failed(
             format!("{error:#}"),
-            "start the agent without `--lend`, or on a newer kernel",
+            "start the agent without `--lend`, or ask for unprivileged user namespaces",
         ),
         (_, Some((site, _))) => SANDBOX.warning(
             format!(
@@ -128,6 +128,9 @@ pub fn sandbox(served: &Served) -> Finding {
         (Err(_), None) => {
             SANDBOX.skipped("this machine has none; only one that runs lent jobs needs it")
         }
-        (Ok(()), None) => SANDBOX.ok("this machine can confine a stranger's job"),
+        (Ok(Confinement::Namespaces), None) => SANDBOX.ok("this machine can confine a stranger's job"),
+        (Ok(Confinement::Landlock), None) => SANDBOX.ok(
+            "this machine can confine a stranger's job, but has no namespaces for it, so the job can use neither `chmod` nor shared memory",
+        ),
     }
 }

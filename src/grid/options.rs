@@ -38,6 +38,9 @@ pub struct SiteOptions {
     /// Lend with no sandbox: those jobs can then read and change your files
     #[arg(long, requires = "lend")]
     no_sandbox: bool,
+    /// Let lent jobs use the network, which includes what this machine serves on its loopback
+    #[arg(long, requires = "lend")]
+    lend_network: bool,
     /// Let lent jobs read this directory too
     #[arg(long, value_name = "DIR", requires = "lend")]
     share: Vec<PathBuf>,
@@ -196,6 +199,7 @@ impl SiteOptions {
             trust: self.trust,
             lend: self.lend,
             no_sandbox: self.no_sandbox,
+            lend_network: self.lend_network,
             share: existing(self.share)?,
             work_dir: self.work_dir.map(std::path::absolute).transpose()?,
             cache_bytes: self.cache_size,

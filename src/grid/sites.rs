@@ -1,8 +1,10 @@
 //! `feira site` and `feira sites`.
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use feira_api::Client;
-use feira_api::wire::{Done, Drain, IssuedToken, NewSite, Site, SiteChange};
+use feira_api::wire::{Done, Drain, IssuedToken, NewConsent, NewSite, Site, SiteChange};
+use feira_core::sites::consent::Consent;
 use feira_core::sites::policy::{Pricing, SitePolicy};
 use feira_core::{Account, Credits, SiteName, Span};
 use feira_formats::duration;
@@ -18,7 +20,7 @@ pub enum Command {
     /// Add a site and print its join token, or with --ssh start its agent
     Add {
         name: SiteName,
-        /// Who earns from it: you, whom its agent then trusts, or a group of yours [default: you]
+        /// Who earns from it: you, or a group of yours, to which it then lends [default: you]
         #[arg(long, value_name = "ACCOUNT")]
         owner: Option<Account>,
         #[command(flatten)]
@@ -39,11 +41,18 @@ pub enum Command {
     /// Change a site's prices and bounds; what has been quoted holds
     Set {
         name: SiteName,
-        /// Drop its bounds, but for those that are given
+        /// Drop its bounds, but for those that are given; a group's site then lends to all
         #[arg(long)]
         lift_bounds: bool,
         #[command(flatten)]
         terms: PolicyOptions,
+    },
+    /// Say which of your jobs may go to a site, whose owner can read them
+    Consent {
+        name: SiteName,
+        /// `all` includes jobs that run in place, with your environment
+        #[arg(value_name = "JOBS", value_parser = consent_parser())]
+        consent: Consent,
     },
     /// Give a site no new work; what it runs or has promised goes on
     Drain {
@@ -198,6 +207,9 @@ pub fn perform(home: &Home, command: Command, format: Format) -> anyhow::Result<
                 policy: terms.into(),
             },
         )?,
+        Command::Consent { name, consent } => {
+            client.post(&format!("/sites/{name}/consent"), &NewConsent { consent })?
+        }
         Command::Drain { name, reason } => client.post(
             &format!("/sites/{name}/drain"),
             &Drain {
@@ -207,6 +219,16 @@ pub fn perform(home: &Home, command: Command, format: Format) -> anyhow::Result<
         Command::Resume { name } => client.post(&format!("/sites/{name}/resume"), &())?,
     };
     format.show(&site, |site| describe(std::slice::from_ref(site)))
+}
+
+fn consent_parser() -> impl TypedValueParser<Value = Consent> {
+    let by_name = |name: String| {
+        Consent::ALL
+            .into_iter()
+            .find(|consent| consent.as_str() == name)
+            .unwrap_or(Consent::None)
+    };
+    PossibleValuesParser::new(Consent::ALL.map(Consent::as_str)).map(by_name)
 }
 
 fn amount(text: &str) -> Result<f64, &'static str> {
@@ -229,6 +251,12 @@ pub fn list(client: &Client, format: Format) -> anyhow::Result<Exit> {
         .filter_map(|site| Some((&site.name, site.trouble.as_ref()?)))
     {
         output::remark(format!("`{name}` cannot read its engine: {trouble}"));
+    }
+    for (name, words) in sites
+        .iter()
+        .filter_map(|site| Some((&site.name, site.cannot_lend.as_ref()?)))
+    {
+        output::remark(format!("`{name}` does not lend: {words}"));
     }
     for (name, closed) in sites
         .iter()
@@ -288,6 +316,7 @@ fn describe(sites: &[Site]) -> String {
                 site.promises_kept,
                 site.promises_kept + site.promises_missed
             ),
+            site.consent.as_str().to_owned(),
             site.tags.join(","),
         ]
     });
@@ -303,6 +332,7 @@ fn describe(sites: &[Site]) -> String {
             "LENT",
             "CPU-HOURS",
             "PROMISES KEPT",
+            "CONSENT",
             "TAGS",
         ],
         rows,

@@ -8,8 +8,10 @@ use std::path::Path;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, CommandFactory};
 use feira_api::wire::{Items, Status, Submission};
+use feira_api::{Client, clock};
 use feira_core::model::limits::Limits;
 use feira_core::model::request::{Payload, Program, Request, SLURM};
+use feira_core::model::skew::Skew;
 use feira_formats::bytes::{from_text, to_text};
 use feira_formats::script::{
     Dialect, Sbatch, Script, line_that_acts_on_the_array, needs_a_job_of_its_own,
@@ -38,6 +40,7 @@ pub struct Wanted {
 pub struct Draft {
     pub submission: Submission,
     pub sending: Sending,
+    pub(super) has_a_relative_deadline: bool,
 }
 
 /// What a job's program shows of itself beyond its options.
@@ -51,6 +54,20 @@ struct Needs {
 
 /// The options that are about one job of Slurm's, and so mean nothing for a batch of tasks.
 const FOR_ONE_JOB: [&str; 5] = ["signal", "requeue", "time-min", "deadline", "input"];
+
+impl Draft {
+    /// Asks for the broker's status, and has a deadline such as `2h` count by its clock.
+    pub(super) fn meet(&mut self, client: &Client) -> Result<Status, feira_api::Error> {
+        let sent_at = clock::now();
+        let status: Status = client.get("/status")?;
+        if let Some(time) = status.time.filter(|_| self.has_a_relative_deadline) {
+            let skew = Skew::default().after_a_call(sent_at, clock::now(), time);
+            let deadline = &mut self.submission.request.deadline;
+            *deadline = deadline.map(|deadline| deadline + skew);
+        }
+        Ok(status)
+    }
+}
 
 impl Wanted {
     /// Takes a last `--json` away from the script's arguments. True if there was one.

@@ -49,7 +49,7 @@ pub struct JobOptions {
 
     /// Have it ended by then, or refuse it: 2h, 18:00, 'fri 18:00', '2027-01-08 18:00'
     #[arg(long, value_name = "WHEN", value_parser = local_deadline, help_heading = "Promise and price")]
-    pub deadline: Option<Instant>,
+    pub deadline: Option<Deadline>,
     /// The least chance of being in time that you accept [default: 0.95]
     #[arg(long, value_name = "CHANCE", value_parser = chance, help_heading = "Promise and price")]
     pub confidence: Option<f64>,
@@ -144,6 +144,14 @@ pub struct JobOptions {
     pub key: Option<String>,
 }
 
+/// A deadline by this machine's clock.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    pub at: Instant,
+    /// Whether it was given as a time from now, and so moves with the clock.
+    pub is_relative: bool,
+}
+
 /// A value that holds at one site.
 #[derive(Clone)]
 pub struct AtSite {
@@ -207,8 +215,11 @@ fn joined<T>(mut first: Vec<T>, second: Vec<T>) -> Vec<T> {
     first
 }
 
-fn local_deadline(text: &str) -> Result<Instant, Malformed> {
-    deadline::parse(text, clock::now(), &TimeZone::system())
+fn local_deadline(text: &str) -> Result<Deadline, Malformed> {
+    Ok(Deadline {
+        at: deadline::parse(text, clock::now(), &TimeZone::system())?,
+        is_relative: deadline::span(text).is_some(),
+    })
 }
 
 fn chance(text: &str) -> Result<f64, &'static str> {

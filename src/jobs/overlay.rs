@@ -72,7 +72,7 @@ impl Draft {
         request.after.extend(after);
         request.after_any.extend(after_any);
 
-        set(&mut request.deadline, deadline);
+        set(&mut request.deadline, deadline.map(|deadline| deadline.at));
         set(&mut request.confidence, confidence);
         set(&mut request.budget, budget);
         set(&mut request.payer, payer);
@@ -118,6 +118,7 @@ impl Draft {
             give_items(&mut submission, &path)?;
         }
         Ok(Self {
+            has_a_relative_deadline: deadline.is_some_and(|deadline| deadline.is_relative),
             submission,
             sending: Sending {
                 files: send,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
-use feira_api::wire::{Quote, QuoteRequest, Status};
+use feira_api::wire::{Quote, QuoteRequest};
 
-use super::draft::{Draft, Wanted};
+use super::draft::Wanted;
 use crate::failure::Exit;
 use crate::home::Home;
 use crate::output::{self, Format, or_dash};
@@ -26,15 +26,14 @@ pub fn quote(Asked { show, mut wanted }: Asked, format: Format) -> anyhow::Resul
     } else {
         format
     };
-    let Draft {
-        submission,
-        sending,
-    } = wanted.draft()?;
+    let mut draft = wanted.draft()?;
     let login = Home::find()?.required_login()?;
-    let (client, mut request) = (login.client()?, submission.request);
+    let client = login.client()?;
+    let limits = draft.meet(&client)?.limits;
+    let (mut request, sending) = (draft.submission.request, draft.sending);
     request.filesystem.get_or_insert(login.filesystem.clone());
     if !sending.is_empty() {
-        let inputs = sending.survey(client.get::<Status>("/status")?.limits)?;
+        let inputs = sending.survey(limits)?;
         (request.input_bytes, request.largest_inputs) = (inputs.bytes(), inputs.largest());
     }
 

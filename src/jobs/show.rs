@@ -170,9 +170,9 @@ fn describe(job: &Job) -> String {
         ),
         (
             "promise",
-            job.promise
-                .as_ref()
-                .map(|promise| terms(promise) + verdict(promise)),
+            job.promise.as_ref().map(|promise| {
+                terms(promise) + verdict(promise) + &feira_reports::jobs::blame(promise)
+            }),
         ),
         ("tasks", tasks(job.tasks)),
         ("sweep", job.sweep.as_ref().map(crate::sweep::standing)),

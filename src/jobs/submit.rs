@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use feira_agent::drivers::enclosing_job;
 use feira_api::Client;
 use feira_api::token::random_hex;
-use feira_api::wire::{Job, Status, Submission};
+use feira_api::wire::{Job, Submission};
 use feira_core::model::files::Inputs;
 use feira_core::model::request::Request;
 use feira_core::{Credits, JobId};
@@ -55,13 +55,15 @@ pub fn send(login: &Login, client: &Client, draft: Draft) -> anyhow::Result<Job>
 pub fn complete(
     login: &Login,
     client: &Client,
-    Draft {
-        mut submission,
-        sending,
-    }: Draft,
+    mut draft: Draft,
     earlier: Inputs,
 ) -> anyhow::Result<Submission> {
-    let limits = client.get::<Status>("/status")?.limits;
+    let limits = draft.meet(client)?.limits;
+    let Draft {
+        mut submission,
+        sending,
+        ..
+    } = draft;
     check_dependencies(client, &submission.request)?;
     submission
         .request

@@ -1,10 +1,12 @@
 //! Real processes under faults: nothing acknowledged is lost, and the message says what happened.
 
+mod clocks;
 mod damage;
 mod disk;
 mod kills;
 mod partition;
 mod recovery;
+mod restores;
 mod twins;
 
 use std::fs::{self, File};

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{assert_ran_once, start_gated};
-use crate::grid::{GATED, Grid, signal, until};
+use crate::grid::{GATED, Grid, lives, signal, until};
 
 #[test]
 fn killed_broker_loses_neither_a_running_nor_a_waiting_job() {
@@ -56,4 +56,25 @@ fn job_whose_runner_is_killed_runs_again_unless_that_is_forbidden() {
         });
         assert_eq!(grid.job(&id)["attempts"][0]["state"], "lost");
     }
+}
+
+#[test]
+fn no_process_outlives_a_runner_that_is_killed_while_its_agent_is_away() {
+    let grid = Grid::up("--cpus 1");
+    let hiders = "setsid sleep 1000 & echo $!; (env -i sleep 1000 & echo $!); echo $$";
+    let id = grid.ok(&format!(
+        "submit -- sh -c '({hiders}) > found; mv found pids; wait; sleep 1000'"
+    ));
+    until("it has started them", || {
+        !grid.read("pids").is_empty() && grid.job(&id)["state"] == "running"
+    });
+    let runner = grid.job(&id)["engine_id"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    grid.ok("down");
+
+    signal(runner, Signal::KILL);
+    until("all are gone", || !grid.read("pids").lines().any(lives));
 }

@@ -1,7 +1,7 @@
 //! What agents measure of their machines, jobs and links, and how they keep out of an owner's way.
 
 mod gpus;
-mod idle;
+pub mod idle;
 mod links;
 
 use std::process::Command;

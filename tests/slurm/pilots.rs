@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use rustix::process::Signal;
+
 use super::Testbed;
-use crate::grid::{GATED, Grid, until};
+use crate::grid::{GATED, Grid, signal, until};
 
 #[test]
 #[ignore = "needs the Slurm testbed"]
@@ -78,4 +80,25 @@ fn pilot_fits_the_window_and_its_end_loses_no_job() {
         .join(&grid, "", "--pilots --engine-arg=--reservation=none");
     grid.feira("run --site alpha -- true")
         .fails(125, "reservation is invalid");
+}
+
+#[test]
+#[ignore = "needs the Slurm testbed"]
+fn job_whose_pilot_is_killed_is_gone_before_its_retry_starts() {
+    let bed = Testbed::take();
+    let grid = Grid::up("--no-site");
+    let _agent = bed.beta.join(&grid, "", "--pilots");
+    grid.write(
+        "job.sh",
+        "#!/bin/sh\nexec 9> lock\nflock -n 9 || echo beside >> runs\necho $FEIRA_PILOT >> runs\n\
+         trap '' TERM\nuntil [ -e go ]; do sleep 0.05; done\n",
+    );
+    let id = grid.ok("submit --time 5m job.sh");
+    until("it runs", || grid.read("runs").ends_with('\n'));
+
+    signal(grid.read("runs").trim().parse().unwrap(), Signal::KILL);
+    until("it runs again", || grid.read("runs").lines().count() > 1);
+    grid.write("go", "");
+    grid.ok(&format!("wait {id}"));
+    assert!(!grid.read("runs").contains("beside"));
 }

@@ -81,3 +81,23 @@ fn reserving_agent_makes_firm_promises_and_leaves_no_reservation_behind() {
     grid.ok(&format!("cancel {id}"));
     until("its reservation is gone", || reservations() == 0);
 }
+
+#[test]
+#[ignore = "needs the Slurm testbed"]
+fn promise_is_no_longer_firm_once_slurm_refuses_its_reservation() {
+    let bed = Testbed::take();
+    let grid = Grid::up("--no-site");
+    let _agent = bed.beta.join(&grid, "", "--reserve --poll 10m");
+    // The agent's schedule does not show this yet.
+    bed.beta
+        .shell("scontrol create reservation starttime=now duration=600 nodes=ALL users=nobody");
+
+    let id = grid.ok("submit --firm --time 2m --deadline 20m -- true");
+    until("it is not firm", || {
+        grid.job(&id)["promise"]["grade"] == "likely"
+    });
+    assert!(
+        grid.ok(&format!("job {id}"))
+            .contains("refused its reservation")
+    );
+}

@@ -19,6 +19,8 @@ pub struct Options {
     pub trust: Vec<Account>,
     pub lend: bool,
     pub no_sandbox: bool,
+    /// Whether strangers' jobs may use the network.
+    pub lend_network: bool,
     /// What strangers' jobs may read beside the system's directories.
     pub share: Vec<PathBuf>,
     pub work_dir: Option<PathBuf>,
@@ -84,14 +86,22 @@ impl Engine {
 }
 
 impl Options {
-    pub(crate) fn agent_policy(&self, owner: &Account, contact: Contact) -> AgentPolicy {
+    /// The policy of an agent that trusts these users unasked, at whose machine `resident` sits.
+    pub(crate) fn agent_policy(
+        &self,
+        trusted: Vec<Account>,
+        resident: Option<Account>,
+        contact: Contact,
+    ) -> AgentPolicy {
         let dedicated = self.driver == Engine::Local;
         AgentPolicy {
             driver: self.driver.as_str().to_owned(),
             dedicated,
             reserves: self.reserve,
             idle_only: self.idle_only.is_some(),
-            trusted: std::iter::once(owner).chain(&self.trust).cloned().collect(),
+            resident: resident.filter(|_| self.idle_only.is_some()),
+            trusted: [trusted, self.trust.clone()].concat(),
+            cannot_lend: None,
             lends: self.lend,
             filesystem: self
                 .filesystem

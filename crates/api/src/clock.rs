@@ -1,11 +1,20 @@
 //! The real clock, for the programs that drive the core, and times as people read them.
 
-use feira_core::Instant;
+use std::sync::LazyLock;
+
+use feira_core::{Instant, Span};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 pub fn now() -> Instant {
     Timestamp::now().into()
+}
+
+/// The time by a clock that nobody sets. It starts at that of [`now`].
+pub fn steady() -> Instant {
+    static START: LazyLock<(Instant, std::time::Instant)> =
+        LazyLock::new(|| (now(), std::time::Instant::now()));
+    START.0 + Span::from(START.1.elapsed())
 }
 
 /// `Fri 2027-01-08 18:00:00 CET`, which `--deadline` reads back.

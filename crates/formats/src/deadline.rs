@@ -1,6 +1,6 @@
 //! Deadlines as people say them: `2h`, `18:00`, `fri 6pm`, `2027-01-08 18:00`.
 
-use feira_core::Instant;
+use feira_core::{Instant, Span};
 use jiff::civil::{Date, Time, Weekday};
 use jiff::tz::TimeZone;
 
@@ -22,15 +22,20 @@ const DATE_FORMS: [&str; 7] = [
     "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y",
 ];
 
+/// The time from now, if that is how a deadline is written.
+pub fn span(text: &str) -> Option<Span> {
+    duration::with_units(text.trim().to_lowercase().trim_start_matches("in "))
+}
+
 /// A clock time with no date is the next such time after `now`.
 pub fn parse(text: &str, now: Instant, zone: &TimeZone) -> Result<Instant, Malformed> {
     if let Ok(exact) = text.trim().parse::<jiff::Timestamp>() {
         return Ok(exact.into());
     }
-    let text = text.trim().to_lowercase();
-    if let Some(span) = duration::with_units(text.trim_start_matches("in ")) {
+    if let Some(span) = span(text) {
         return Ok(now + span);
     }
+    let text = text.trim().to_lowercase();
     if text.parse::<f64>().is_ok() {
         return Err(Malformed(format!(
             "it needs a unit, or the form of a clock time; {HELP}"

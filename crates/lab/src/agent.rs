@@ -156,12 +156,7 @@ impl SimulatedAgent {
         while let Some((report, look)) = self.outbox.pop_front() {
             let id = report.attempt;
             broker.handle_report(&self.site, *report, now);
-            let results = broker.attempt(id).map(|attempt| attempt.reported.results);
-            let receipt = Receipt {
-                results: results.unwrap_or(0),
-                log_bytes: None,
-                is_closed: results.is_none(),
-            };
+            let receipt = broker.receipt(&self.site, id);
 
             if let Some(attempt) = look {
                 self.go_on(attempt, Event::Received(receipt), now);

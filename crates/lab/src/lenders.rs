@@ -42,7 +42,7 @@ pub(crate) fn add(
         ..SitePolicy::default()
     };
     broker
-        .add_site(&site, &owner, &owner, policy, now)
+        .add_site(&site, &owner, owner.clone().into(), policy, now)
         .expect("its name is new and its policy plain");
     let inventory = Inventory {
         machines: vec![Machine {

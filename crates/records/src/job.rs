@@ -7,7 +7,8 @@ use feira_core::model::order::Allocation;
 use feira_core::model::request::Request;
 use feira_core::model::tasks::TaskSet;
 use feira_core::work::Tries;
-use feira_core::work::contract::{Contract, Grade, Promise, Quoted, Warning};
+use feira_core::work::contract::{Blame, Contract, Grade, Promise, Quoted, Warning};
+use feira_core::work::doubt::Doubt;
 use feira_core::work::job::{Job, JobPhase, JobProgress, Target, TaskCounts};
 use feira_core::work::sweep::Sweep;
 use feira_core::{Account, AttemptId, Credits, Instant, JobId, SiteName, Span};
@@ -58,6 +59,10 @@ struct ProgressRecord {
     moves: u32,
     refused_by: BTreeMap<SiteName, String>,
     losses: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    setback: Option<Blame>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    doubt: Option<Box<Doubt>>,
     cancelling: bool,
     note: Option<String>,
     site: Option<SiteName>,
@@ -75,6 +80,7 @@ struct PromiseRecord {
     grade: Grade,
     confidence: f64,
     kept: Option<bool>,
+    blame: Option<Blame>,
     at_risk: bool,
     warned: bool,
     told_missed: bool,
@@ -208,6 +214,8 @@ impl ProgressRecord {
             moves,
             refused_by,
             losses,
+            setback,
+            doubt,
             note,
             site,
             engine_id,
@@ -234,6 +242,8 @@ impl ProgressRecord {
             moves,
             refused_by,
             losses,
+            setback,
+            doubt,
             cancelling: job.is_stopping(),
             note,
             site,
@@ -275,6 +285,8 @@ impl From<ProgressRecord> for JobProgress {
             moves: record.moves,
             refused_by: record.refused_by,
             losses: record.losses,
+            setback: record.setback,
+            doubt: record.doubt,
             note: record.note,
             site: record.site,
             engine_id: record.engine_id,
@@ -295,6 +307,7 @@ impl From<Promise> for PromiseRecord {
             warning,
             told_missed,
             kept,
+            blame,
         } = promise;
         Self {
             site,
@@ -303,6 +316,7 @@ impl From<Promise> for PromiseRecord {
             grade,
             confidence,
             kept,
+            blame,
             at_risk: warning == Warning::Stands,
             warned: warning != Warning::NotGiven,
             told_missed,
@@ -325,6 +339,7 @@ impl From<PromiseRecord> for Promise {
             },
             told_missed: record.told_missed,
             kept: record.kept,
+            blame: record.blame,
         }
     }
 }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use feira_core::model::inquiry::Inquiry;
 use feira_core::model::schedule::{AgentPolicy, Contact};
 use feira_core::predict::forecast::Punctuality;
+use feira_core::sites::consent::Consent;
 use feira_core::sites::link::Link;
 use feira_core::sites::policy::{Pricing, SitePolicy};
 use feira_core::sites::site::Profile;
@@ -16,6 +18,10 @@ pub struct SiteRecord {
     name: SiteName,
     owner: Account,
     keeper: Account,
+    #[serde(default)]
+    is_added_by_an_administrator: bool,
+    #[serde(default)]
+    consents: BTreeMap<Account, Consent>,
     #[serde(with = "SitePolicyFields")]
     charter: SitePolicy,
     used_cpu_hours: f64,
@@ -31,6 +37,8 @@ pub struct SiteRecord {
     #[serde(default)]
     removed: bool,
     agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inquiry: Option<Inquiry>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -59,8 +67,10 @@ struct AgentPolicyFields {
     dedicated: bool,
     reserves: bool,
     idle_only: bool,
+    resident: Option<Account>,
     trusted: Vec<Account>,
     lends: bool,
+    cannot_lend: Option<String>,
     filesystem: String,
     tags: Vec<String>,
     max_queued: u32,
@@ -77,6 +87,8 @@ impl From<&Profile> for SiteRecord {
             name,
             owner,
             keeper,
+            is_added_by_an_administrator,
+            consents,
             policy,
             used_cpu_hours,
             agent_policy,
@@ -88,11 +100,14 @@ impl From<&Profile> for SiteRecord {
             pool,
             removed,
             agent,
+            inquiry,
         } = profile.clone();
         Self {
             name,
             owner,
             keeper,
+            is_added_by_an_administrator,
+            consents,
             charter: policy,
             used_cpu_hours,
             terms: agent_policy.map(AgentPolicyRecord),
@@ -104,6 +119,7 @@ impl From<&Profile> for SiteRecord {
             pool,
             removed,
             agent,
+            inquiry,
         }
     }
 }
@@ -114,6 +130,8 @@ impl From<SiteRecord> for Profile {
             name: record.name,
             owner: record.owner,
             keeper: record.keeper,
+            is_added_by_an_administrator: record.is_added_by_an_administrator,
+            consents: record.consents,
             policy: record.charter,
             used_cpu_hours: record.used_cpu_hours,
             agent_policy: record.terms.map(|terms| terms.0),
@@ -125,6 +143,7 @@ impl From<SiteRecord> for Profile {
             pool: record.pool,
             removed: record.removed,
             agent: record.agent,
+            inquiry: record.inquiry,
         }
     }
 }

@@ -90,6 +90,7 @@ fn job_keeps_its_phase_and_its_warning() {
                 grade: Grade::Likely,
                 confidence: 0.97,
                 warning,
+                blame: None,
                 told_missed: false,
                 kept: None,
             };

@@ -26,6 +26,19 @@ pub fn verdict(promise: &Promise) -> &'static str {
         })
 }
 
+/// Whose fault a miss was, in words that follow the verdict.
+pub fn blame(promise: &Promise) -> String {
+    match (promise.missed_by.as_deref(), &promise.missed_at) {
+        (Some("site"), Some(site)) => format!(", by the fault of `{site}`"),
+        (Some("predecessor"), Some(site)) => {
+            format!(", since a job that it comes after was late at `{site}`")
+        }
+        (Some("user"), _) => ", by its user's own doing or their own site's".into(),
+        (Some("broker"), _) => ", since the broker was away".into(),
+        _ => String::new(),
+    }
+}
+
 pub fn usage(usage: &Usage) -> Option<String> {
     let size = |megabytes: u64| in_words(megabytes.saturating_mul(1 << 20));
     let parts = [

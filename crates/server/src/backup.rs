@@ -50,6 +50,16 @@ pub fn write(dir: &Path, to: impl Write) -> anyhow::Result<()> {
     Ok(archive.into_inner()?.flush()?)
 }
 
+/// Whether a file begins as a backup does.
+pub fn is_a_backup(file: impl Read) -> bool {
+    let mut archive = tar::Archive::new(file);
+    let first = archive
+        .entries()
+        .ok()
+        .and_then(|mut entries| entries.next()?.ok());
+    first.is_some_and(|entry| *entry.path_bytes() == *DATABASE_FILE.as_bytes())
+}
+
 /// Into a directory that is not there yet, or is empty.
 pub fn restore(from: impl Read, dir: &Path) -> anyhow::Result<()> {
     let is_empty = fs::read_dir(dir).map_or(true, |mut entries| entries.next().is_none());
@@ -69,7 +79,12 @@ pub fn restore(from: impl Read, dir: &Path) -> anyhow::Result<()> {
         .unpack(draft.path())
         .and_then(|()| fs::remove_file(draft.path().join(END)));
     unpacked.context("this is no whole backup of Feira's")?;
-    let audit = Store::open(&draft.path().join(DATABASE_FILE))?.audit()?;
+    let database = draft.path().join(DATABASE_FILE);
+    let made_at = jiff::Timestamp::try_from(database.metadata()?.modified()?)?;
+    let store = Store::open(&database)?;
+    store.note_restore(made_at.into())?;
+    let audit = store.audit()?;
+    drop(store);
     ensure!(
         audit.ok,
         "the backup's credits do not add up: {}",

@@ -14,13 +14,12 @@ use feira_api::wire::{LONGEST_WAIT, Peer};
 use feira_core::broker::Broker;
 use feira_core::market::rules::Rules;
 use feira_core::model::limits::Limits;
-use feira_core::work::notice::Notice;
+use feira_core::work::attendance::HEARTBEAT;
 use feira_core::{Instant, JobId, SiteName, Span};
 use tokio::sync::{oneshot, watch};
 
 use crate::error::Error;
 use crate::files::Files;
-use crate::notifier::Notifier;
 use crate::store::Store;
 
 /// The most requests in one commit.
@@ -32,6 +31,11 @@ const INPUTS_KEPT: Span = Span::DAY;
 
 /// How often the sites' prices are noted.
 const PRICES_HOLD: Span = Span::from_secs(300);
+
+/// How long an ended job's environment may stay in the store's write-ahead log.
+const SECRETS_LINGER: Span = Span::from_secs(5);
+/// How long a broker that stops waits for the store's readers.
+const CLOSING: Duration = Duration::from_secs(5);
 
 /// The handle by which operations reach the core.
 pub struct Hub {
@@ -53,7 +57,12 @@ pub struct Writer {
     pub has_removed: bool,
     priced_at: Instant,
     news: BTreeSet<Topic>,
-    notices: Vec<Notice>,
+    /// Whether notices are stored, as they are if the operator has a command for them.
+    keeps_notices: bool,
+    /// When to empty the write-ahead log, which holds the environment of a job that has ended.
+    wipe_at: Instant,
+    /// Whom to tell once the store is closed, if the broker is stopping.
+    closing: Option<oneshot::Sender<()>>,
 }
 
 /// The store's transactions since the broker started.
@@ -71,6 +80,7 @@ pub enum Topic {
     Orders(SiteName),
     /// Any agent has answered a trial.
     Trials,
+    Notices,
 }
 
 /// What a waiting request found.
@@ -91,7 +101,7 @@ impl Hub {
         files: Files,
         limits: Limits,
         rules: Rules,
-        notifier: Notifier,
+        keeps_notices: bool,
     ) -> anyhow::Result<Self> {
         let now = clock::now();
         let mut broker = Broker::restore(store.load()?, limits, now);
@@ -106,14 +116,17 @@ impl Hub {
             has_removed: false,
             priced_at: now - PRICES_HOLD + Span::SECOND * 5,
             news: BTreeSet::new(),
-            notices: Vec::new(),
+            keeps_notices,
+            // The last broker may have been killed before it got to that.
+            wipe_at: now,
+            closing: None,
         };
         let (calls, inbox) = mpsc::channel();
         let watchers = Watchers::default();
         let shared = watchers.clone();
         std::thread::Builder::new()
             .name("core".into())
-            .spawn(move || writer.run(&inbox, &shared, &files, &notifier))?;
+            .spawn(move || writer.run(&inbox, &shared, &files))?;
         Ok(Self { calls, watchers })
     }
 
@@ -144,6 +157,17 @@ impl Hub {
                 "the broker met a fault; its log says more".into(),
             ))
         })
+    }
+
+    /// Ends the core's thread, and returns once the store's main file holds all that was committed.
+    pub async fn close(&self) {
+        let (sender, closed) = oneshot::channel();
+        let asked = self.write(|writer| {
+            writer.closing = Some(sender);
+            Ok(())
+        });
+        asked.await.ok();
+        closed.await.ok();
     }
 
     /// Copies something out of the core's memory. `copy` gets no store, since a query would hold
@@ -180,7 +204,13 @@ impl Writer {
     pub fn save(&mut self) -> Result<(), Error> {
         let changes = self.broker.take_changes();
         self.store.save(&changes, &self.broker, self.now)?;
-        self.notices.extend(changes.notices);
+        for notice in changes.notices.iter().filter(|_| self.keeps_notices) {
+            self.store.add_notice(notice)?;
+            self.news.insert(Topic::Notices);
+        }
+        if changes.ended_jobs.iter().any(|job| !job.request.portable) {
+            self.wipe_at = self.wipe_at.min(self.now + SECRETS_LINGER);
+        }
         let jobs = changes
             .jobs
             .into_iter()
@@ -199,18 +229,11 @@ impl Writer {
         self.news.insert(Topic::Orders(site.clone()));
     }
 
-    fn run(
-        mut self,
-        inbox: &Receiver<Call>,
-        watchers: &Watchers,
-        files: &Files,
-        notifier: &Notifier,
-    ) {
-        let mut tidy_at = self.now;
+    fn run(mut self, inbox: &Receiver<Call>, watchers: &Watchers, files: &Files) {
+        let mut tidy_at = clock::steady();
         loop {
-            let first = match inbox
-                .recv_timeout((self.broker.wake_at().min(tidy_at) - clock::now()).into())
-            {
+            let pause = (self.broker.wake_at() - clock::now()).min(HEARTBEAT);
+            let first = match inbox.recv_timeout(pause.into()) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
@@ -230,13 +253,16 @@ impl Writer {
             for reply in replies {
                 reply(committed.as_ref().map_err(String::as_str).copied());
             }
-            let (news, notices) = (
-                std::mem::take(&mut self.news),
-                std::mem::take(&mut self.notices),
-            );
+            if let Some(closed) = self.closing.take() {
+                self.store.roll_back();
+                self.wipe_the_log(CLOSING);
+                closed.send(()).ok();
+                return;
+            }
+
+            let news = std::mem::take(&mut self.news);
             match committed {
                 Ok(()) => {
-                    notices.into_iter().for_each(|notice| notifier.tell(notice));
                     let watchers = lock(watchers);
                     news.iter()
                         .filter_map(|topic| watchers.get(topic))
@@ -251,8 +277,11 @@ impl Writer {
                         .for_each(|topic| topic.send_replace(()));
                 }
             }
-            if self.now >= tidy_at {
-                tidy_at = self.now + Span::MINUTE;
+            if self.now >= self.wipe_at {
+                self.wipe_the_log(Duration::ZERO);
+            }
+            if clock::steady() >= tidy_at {
+                tidy_at = clock::steady() + Span::MINUTE;
                 lock(watchers).retain(|_, topic| topic.receiver_count() > 0);
                 files.expire_partials();
                 files.collect_garbage(&self.store).ok();
@@ -265,6 +294,19 @@ impl Writer {
                 }
             }
         }
+    }
+
+    /// Empties the write-ahead log, or has that tried again later.
+    fn wipe_the_log(&mut self, patience: Duration) {
+        self.wipe_at = match self.store.empty_the_log(patience) {
+            Ok(true) => Instant::NEVER,
+            Ok(false) | Err(_) => self.now + SECRETS_LINGER,
+        };
+    }
+
+    fn read_the_clock(&mut self) {
+        self.now = clock::now();
+        self.broker.handle_heartbeat(self.now);
     }
 
     fn free_room(&self, files: &Files) {
@@ -286,12 +328,12 @@ impl Writer {
     ) -> Result<(), String> {
         let words = |error: Error| error.to_string();
         self.store.begin().map_err(Error::from).map_err(words)?;
-        self.now = clock::now();
+        self.read_the_clock();
         self.broker.tick(self.now);
         self.note_prices().map_err(Error::from).map_err(words)?;
         self.save().map_err(words)?;
         for call in batch {
-            self.now = clock::now();
+            self.read_the_clock();
             let (reply, fault) = call(self);
             replies.push(reply);
             fault.map_or_else(|| self.save().map_err(words), Err)?;
@@ -300,7 +342,7 @@ impl Writer {
     }
 
     fn note_prices(&mut self) -> rusqlite::Result<()> {
-        if self.now < self.priced_at + PRICES_HOLD {
+        if (self.priced_at..self.priced_at + PRICES_HOLD).contains(&self.now) {
             return Ok(());
         }
         self.priced_at = self.now;

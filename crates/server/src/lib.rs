@@ -40,7 +40,6 @@ pub use certificate::CertificateFiles;
 use crate::caller::Caller;
 use crate::files::Files;
 use crate::hub::Hub;
-use crate::notifier::Notifier;
 use crate::operations::{App, Settings};
 use crate::store::Store;
 
@@ -148,13 +147,7 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
     )?;
     let (files, tokens) = (Files::open(&dir)?, store.tokens()?);
     upgrade::run(&store, &files).context("cannot bring the store up to date")?;
-    let hub = Hub::start(
-        store,
-        files.clone(),
-        limits,
-        rules,
-        Notifier::start(notify)?,
-    )?;
+    let hub = Hub::start(store, files.clone(), limits, rules, !notify.is_empty())?;
     let settings = Settings {
         database,
         url: url.clone(),
@@ -179,7 +172,10 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
         })?;
         tokio::spawn(operations::history::learn_all(app.clone()));
         tokio::spawn(operations::storage::expire_for_ever(app.clone()));
-        let service = router(app).into_make_service_with_connect_info::<SocketAddr>();
+        if !notify.is_empty() {
+            tokio::spawn(operations::notices::give_for_ever(app.clone(), notify));
+        }
+        let service = router(app.clone()).into_make_service_with_connect_info::<SocketAddr>();
         let server = connections::server(listener)?;
         let serving = async {
             match tls {
@@ -199,6 +195,7 @@ fn run(options: Options, ready: impl FnOnce(&Ready) -> anyhow::Result<()>) -> an
             _ = interrupt.recv() => Ok(()),
         }
     });
+    runtime.block_on(app.close());
     runtime.shutdown_background();
     served
 }

@@ -1,46 +1,17 @@
-//! Running the operator's command for each promise that is at risk or missed.
+//! Running the operator's command for a promise that is at risk or missed.
 
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use feira_core::work::notice::Notice;
 
-/// The most notices that wait for the command, and how long it may take over one.
-const MOST_WAITING: usize = 10_000;
+/// How long the command may take over one notice.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// It runs one command at a time, off the core's thread.
-pub struct Notifier(Option<SyncSender<Notice>>);
-
-impl Notifier {
-    /// With no words, it does nothing.
-    pub fn start(words: Vec<String>) -> std::io::Result<Self> {
-        if words.is_empty() {
-            return Ok(Self(None));
-        }
-        let (sender, notices) = sync_channel(MOST_WAITING);
-        std::thread::Builder::new()
-            .name("notify".into())
-            .spawn(move || {
-                for notice in notices {
-                    if let Err(error) = run(&words, &notice) {
-                        tracing::warn!("the command `{}` for job {} {error}", words[0], notice.job);
-                    }
-                }
-            })?;
-        Ok(Self(Some(sender)))
-    }
-
-    pub fn tell(&self, notice: Notice) {
-        let job = notice.job;
-        if self
-            .0
-            .as_ref()
-            .is_some_and(|sender| sender.try_send(notice).is_err())
-        {
-            tracing::warn!("no notice is given for job {job}, since {MOST_WAITING} others wait");
-        }
+/// Runs a program with its arguments for a notice, and waits for it.
+pub fn tell(words: &[String], notice: &Notice) {
+    if let Err(error) = run(words, notice) {
+        tracing::warn!("the command `{}` for job {} {error}", words[0], notice.job);
     }
 }
 

@@ -13,6 +13,7 @@ use feira_core::work::attempt::Attempt;
 use feira_core::work::job::{Job, JobState};
 use feira_formats::slurm::LogName;
 
+use crate::caller::User;
 use crate::words::Words;
 
 pub fn job(job: &Job, broker: &Broker, words: &Words<'_>) -> wire::Job {
@@ -73,6 +74,14 @@ pub fn promise(job: &Job, words: &Words<'_>) -> Option<wire::Promise> {
         deadline: promise.deadline,
         grade: promise.grade,
         confidence: rounded(promise.confidence),
+        missed_by: promise
+            .blame
+            .as_ref()
+            .map(|blame| blame.as_str().to_owned()),
+        missed_at: promise
+            .blame
+            .as_ref()
+            .and_then(|blame| blame.site().cloned()),
         at_risk: promise.is_at_risk() && job.ended_at().is_none(),
         kept: promise
             .kept
@@ -210,8 +219,8 @@ pub fn quote(
     }
 }
 
-pub fn site(site: &Site, words: &Words<'_>) -> wire::Site {
-    let now = words.now;
+pub fn site(site: &Site, user: &User, now: Instant) -> wire::Site {
+    let words = Words::of(user, now);
     let (profile, machines) = (site.profile(), &site.plan().inventory.machines);
     let (agent_policy, policy) = (profile.agent_policy.as_ref(), &profile.policy);
     wire::Site {
@@ -237,6 +246,8 @@ pub fn site(site: &Site, words: &Words<'_>) -> wire::Site {
         lend_longest: policy.lend_longest,
         used_cpu_hours: profile.used_cpu_hours,
         max_cpu_hours: policy.max_cpu_hours,
+        consent: site.consent(&user.name),
+        cannot_lend: agent_policy.and_then(|agent_policy| agent_policy.cannot_lend.clone()),
         lends: agent_policy.is_some_and(|agent_policy| agent_policy.lends),
         tags: agent_policy
             .map(|agent_policy| agent_policy.tags.clone())

@@ -11,6 +11,7 @@ use feira_core::quoting::prospects::Sooner;
 use feira_core::quoting::quote::{Offer, Refusal, Remark};
 use feira_core::quoting::rejection::Rejection;
 use feira_core::sites::availability::Unavailable;
+use feira_core::sites::consent::Consent;
 use feira_core::sites::machine_state::Fault;
 use feira_core::sites::site::Site;
 use feira_core::{Account, Instant, SiteName, Span};
@@ -130,6 +131,18 @@ impl<'a> Words<'a> {
             Refusal::Closed => {
                 "does not trust you and is not lent; its agent needs `--trust` or `--lend`".into()
             }
+            Refusal::CannotLend { words } => {
+                format!("does not lend, since it cannot do so safely: {words}")
+            }
+            Refusal::NoConsent(Consent::None) => {
+                format!(
+                    "has your consent for no job; `feira site consent {site} portable` or `all` gives it"
+                )
+            }
+            Refusal::NoConsent(_) => format!(
+                "would get your environment, and has your consent only for portable jobs; \
+                 add `--anywhere`, or run `feira site consent {site} all` if you trust its owner"
+            ),
             Refusal::NotPortable => {
                 "is lent, and takes only portable jobs; add `--anywhere` or `--send`".into()
             }
@@ -243,6 +256,9 @@ impl<'a> Words<'a> {
                 "shares its machines with others, so its promises are `likely`; drop `--firm`"
                     .into()
             }
+            Refusal::QueueIsFull { most } => format!(
+                "lets only {most} of Feira's jobs wait in its queue, and has no room there for this reservation; {OR_WITHOUT}"
+            ),
             Refusal::HiddenQueue => {
                 format!("hides its queue and has no record, so it promises nothing; {OR_WITHOUT}")
             }
@@ -287,7 +303,7 @@ impl<'a> Words<'a> {
         match wait {
             Wait::Stopping { site } => format!("it is cancelled, and `{site}` is stopping it"),
             Wait::Moving { site } => {
-                format!("another site can start it sooner, and `{site}` is giving it back")
+                format!("`{site}` is giving it back, so that it can start elsewhere")
             }
             Wait::Suspended => "it is paused; `feira sweep resume` lets it go on".into(),
             Wait::Thrifty { site, start } => {
@@ -302,6 +318,26 @@ impl<'a> Words<'a> {
             Wait::After { jobs } => {
                 let ids: Vec<_> = jobs.iter().map(ToString::to_string).collect();
                 format!("it starts once job {} has completed", ids.join(" and job "))
+            }
+            Wait::InDoubt { sites } if sites.is_empty() => {
+                "the broker was restored from a backup, and is about to go on with it".into()
+            }
+            Wait::InDoubt { sites } => format!(
+                "the broker was restored from a backup, and waits for `{}` to say whether it has run since",
+                Vec::from_iter(sites.iter().map(SiteName::as_str)).join("` and `")
+            ),
+            Wait::HeldBack { site, most } => {
+                format!(
+                    "it is booked at `{site}`, which lets only {most} of Feira's jobs wait in its queue"
+                )
+            }
+            Wait::Returning { site } => {
+                format!("it has ended, and `{site}` is sending its log and files")
+            }
+            Wait::NoConsent { site } => {
+                format!(
+                    "it needs your consent to go to `{site}`; `feira site consent {site} all` gives it"
+                )
             }
             Wait::Booked { site, start } => {
                 format!(

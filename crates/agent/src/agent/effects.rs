@@ -68,7 +68,7 @@ impl AttemptFiles {
     /// One look at an attempt: does what the core asks for, until it rests.
     pub fn look(&mut self, attempt: &mut Attempt, agent: &Arc<Agent>) {
         let mut event = Event::Due;
-        while let Next::Do(effect) = attempt.handle(event, clock::now()) {
+        while let Next::Do(effect) = attempt.handle(event, clock::steady()) {
             event = self
                 .carry_out(effect, agent)
                 .unwrap_or_else(|error| self.failure(&error));
@@ -168,7 +168,12 @@ impl AttemptFiles {
             env: &spec.site_env,
             job_dir: job_dir.as_deref(),
             origin: spec.payload.origin.as_ref(),
-            on_exit: Box::new(move |clean| waker.handle_exit(id, clean)),
+            on_exit: Box::new(move |clean| {
+                waker.handle_exit(id, clean);
+                if clean && waker.agent_policy.dedicated {
+                    waker.announce_exit(id);
+                }
+            }),
         })
     }
 
@@ -179,6 +184,11 @@ impl AttemptFiles {
         // Slurm keeps a reservation while a job is still leaving it. A later poll then deletes it.
         if steps.releases {
             agent.driver.release(&self.label()).ok();
+        }
+        if let Some(words) = self.written().lack_of_a_sandbox() {
+            tracing::warn!("this site lends no more until its agent is started again: {words}");
+            agent.cannot_lend.set(words).ok();
+            agent.poll_now.try_send(()).ok();
         }
         Event::WoundUp {
             runner_words: self.spool.runner_words(),
@@ -197,7 +207,7 @@ impl AttemptFiles {
         let shares_a_directory = self.written().results().are_of_0_1();
         let returns = match &mut self.returns {
             Some(returns) => returns,
-            none => none.insert(Returns::new(&self.spec, workspace, agent)?),
+            none => none.insert(Returns::new(&self.spec, &self.spool, workspace, agent)?),
         };
 
         let (carried, spec) = (self.returned.as_ref(), &self.spec);
@@ -241,7 +251,7 @@ impl AttemptFiles {
         })
     }
 
-    fn send(&mut self, report: Report, agent: &Agent) -> anyhow::Result<Receipt> {
+    fn send(&mut self, mut report: Report, agent: &Agent) -> anyhow::Result<Receipt> {
         // The broker takes what follows the last result for the next task's, so the log goes no
         // further than the first task whose result is held back.
         let held_back = self
@@ -256,6 +266,7 @@ impl AttemptFiles {
                     .unwrap_or(usize::MAX),
             );
         }
+        report.shift(agent.clocks.steady_to_broker());
         let progress = wire::Progress {
             report,
             log: std::mem::take(&mut self.log),
@@ -263,19 +274,20 @@ impl AttemptFiles {
         let answer = agent.client.post("/agent/reports", &progress);
         let received: Received = agent.monitor.links.watch(answer)?;
         if let Some(returns) = &mut self.returns {
-            returns.clear_before(received.results);
+            returns.clear_before(received.results, &self.spool);
         }
         Ok(Receipt {
             results: received.results,
             log_bytes: (!received.log_full)
                 .then_some([received.stdout_bytes, received.stderr_bytes]),
             is_closed: received.closed,
+            epoch: received.epoch,
         })
     }
 
     fn clear(&mut self, agent: &Agent) -> std::io::Result<()> {
         if let Some(returns) = &mut self.returns {
-            returns.clear_before(u32::MAX);
+            returns.clear_before(u32::MAX, &self.spool);
         }
         if let Some(workspace) = &self.spec.workspace {
             let has_run = matches!(
@@ -291,7 +303,13 @@ impl AttemptFiles {
             }
             workspace.tidy();
         }
-        self.spool.clear()?;
+        self.spool.clear(
+            self.spec
+                .order
+                .array
+                .as_ref()
+                .map(|_| self.spec.order.tasks),
+        )?;
         if self.spec.payload.inputs.is_some() {
             agent.cache.trim();
         }

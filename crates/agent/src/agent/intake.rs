@@ -7,13 +7,14 @@ use anyhow::{Context, bail};
 use feira_api::clock;
 use feira_api::wire::{Assignment, InHand, Progress, Received};
 use feira_core::agent::Obstacle;
-use feira_core::model::order::{Place, Skip};
+use feira_core::model::order::{Order, Place, Reserve, Skip};
 use feira_core::{AttemptId, JobId};
 use serde_json::Value;
 
 use super::Agent;
 use crate::agent::effects::AttemptFiles;
 use crate::agent::orders::{self, RawOrders};
+use crate::agent::past::obstacle_in;
 use crate::files::disk;
 use crate::files::spool::{RunSpec, Spool};
 use crate::files::workspace::Workspace;
@@ -41,7 +42,7 @@ impl Agent {
             self.driver.adopt(&spool.label(), &spool.dir);
             let (order, files) = (spec.order.clone(), AttemptFiles::new(spool, spec));
             self.table.insert(order.attempt, files, |core| {
-                core.resume(&order, clock::now())
+                core.resume(&order, clock::steady())
             });
         }
         Ok(())
@@ -49,7 +50,21 @@ impl Agent {
 
     pub(super) fn take_orders(&self, wait: bool) -> Result<Taken, feira_api::Error> {
         let hand = self.table.read(|core| core.in_hand());
+        let inquiry = self
+            .inquiry
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+        let past = inquiry.and_then(|inquiry| {
+            let past = self.past_attempts(inquiry);
+            past.inspect_err(|error| {
+                tracing::warn!("cannot tell the broker what has run here: {error:#}");
+                thread::sleep(disk::PAUSE);
+            })
+            .ok()
+        });
         let in_hand = InHand {
+            past,
             instance: self.state.instance.clone(),
             attempts: Vec::from_iter(hand.attempts),
             cancelling: Vec::from_iter(hand.cancelling),
@@ -58,10 +73,12 @@ impl Agent {
             cleaned: self.cleaned().clone(),
             wait,
         };
-        let answer = self.client.post("/agent/orders", &in_hand);
+        let ask = || self.client.post("/agent/orders", &in_hand);
+        let answer = self.clocks.measure(ask, |raw: &RawOrders| raw.orders.time);
         let RawOrders { start, orders } = self.monitor.links.watch(answer)?;
         let stops = orders.cancel.len() + orders.recall.len() + orders.skip.len();
-        let is_news = start.len() + stops + orders.clean.len() > 0;
+        let is_news = start.len() + stops + orders.clean.len() > 0 || orders.inquiry.is_some();
+        *self.inquiry.lock().unwrap_or_else(PoisonError::into_inner) = orders.inquiry;
 
         self.clean(&orders.clean);
         *self.cleaned() = orders.clean.iter().map(|cleaning| cleaning.job).collect();
@@ -78,8 +95,7 @@ impl Agent {
         self.table
             .tell(|core| core.call_off(&orders.cancel, &orders.recall));
 
-        let mut not_taken =
-            Vec::from_iter(orders.missing.iter().map(|id| (*id, Obstacle::NoRecord)));
+        let mut not_taken = self.obstacles(&orders.missing);
         for sent in &start {
             let id = AttemptId(sent["order"]["attempt"].as_u64().unwrap_or_default());
             not_taken.extend(self.take_order(sent).err().map(|obstacle| (id, obstacle)));
@@ -109,10 +125,17 @@ impl Agent {
     }
 
     fn take_order(&self, sent: &Value) -> Result<(), Obstacle> {
-        let work = orders::read(sent).map_err(|words| {
+        let mut work = orders::read(sent).map_err(|words| {
             tracing::warn!("job {}: {words}", sent["order"]["job"]);
             Obstacle::Unreadable { words }
         })?;
+        if let Some(Reserve {
+            start_at, end_at, ..
+        }) = &mut work.order.reserve
+        {
+            let skew = -self.clocks.machine_to_broker();
+            (*start_at, *end_at) = (*start_at + skew, *end_at + skew);
+        }
         let order = work.order.clone();
         let files = self
             .write_down(work)
@@ -128,9 +151,9 @@ impl Agent {
                 },
             })?;
 
-        let files = files.ok_or(Obstacle::RanBefore)?;
+        let files = files.ok_or_else(|| obstacle_in(&self.spool_of(&order)))?;
         self.table.insert(order.attempt, files, |core| {
-            core.accept(&order, clock::now())
+            core.accept(&order, clock::steady())
         });
         Ok(())
     }
@@ -141,10 +164,11 @@ impl Agent {
             .iter()
             .any(|(_, obstacle)| matches!(obstacle, Obstacle::DiskFull { .. }));
         for (id, obstacle) in not_taken {
-            if let Some(report) = self
+            if let Some(mut report) = self
                 .table
-                .read(|core| core.excuse(id, obstacle, clock::now()))
+                .read(|core| core.excuse(id, obstacle, clock::steady()))
             {
+                report.shift(self.clocks.steady_to_broker());
                 self.client.post::<Received>(
                     "/agent/reports",
                     &Progress {
@@ -161,6 +185,14 @@ impl Agent {
         Ok(())
     }
 
+    fn spool_of(&self, order: &Order) -> Spool {
+        Spool {
+            dir: self
+                .attempts_dir
+                .join(super::label::of(order, &self.state.instance)),
+        }
+    }
+
     /// Writes an order down before anything is done about it. None if the attempt is in hand, or
     /// has been.
     fn write_down(
@@ -172,10 +204,7 @@ impl Agent {
             skip,
         }: Assignment,
     ) -> anyhow::Result<Option<AttemptFiles>> {
-        let label = super::label::of(&order, &self.state.instance);
-        let spool = Spool {
-            dir: self.attempts_dir.join(&label),
-        };
+        let spool = self.spool_of(&order);
         if self.table.read(|core| core.holds(order.attempt)) || spool.claim()?.is_some() {
             return Ok(None);
         }
@@ -185,12 +214,18 @@ impl Agent {
             engine: self.state.options.driver,
             stranger: (!self.agent_policy.trusted.contains(&order.user))
                 .then(|| self.stranger.clone()),
-            workspace: (order.place == Place::Fresh).then(|| Workspace(self.work_dir.join(&label))),
+            workspace: (order.place == Place::Fresh)
+                .then(|| Workspace(self.work_dir.join(spool.label()))),
             preludes: self.state.options.preludes.clone(),
             kill_wait: self.driver.kill_wait(),
             log_bytes: self.limits.log_bytes,
             site_env: self.env.clone(),
-            idle_only: self.state.options.idle_only.clone(),
+            idle_only: self
+                .state
+                .options
+                .idle_only
+                .clone()
+                .filter(|_| self.agent_policy.resident.as_ref() != Some(&order.user)),
             order,
             payload,
             items,

@@ -1,14 +1,14 @@
 //! An attempt's label: the name of its directory, and of its job at the engine.
 
-use feira_core::JobId;
 use feira_core::model::order::Order;
+use feira_core::{AttemptId, JobId};
 
 const PREFIX: &str = "feira-";
 
-/// The order's expiry sets the label apart from that of an attempt of the same number under an
+/// The order's time sets the label apart from that of an attempt of the same number under an
 /// earlier store.
 pub fn of(order: &Order, instance: &str) -> String {
-    let serial = order.expires_at.millis() & 0xff_ffff;
+    let serial = order.ordered_at.millis() & 0xff_ffff;
     format!(
         "{PREFIX}{}-{}-{instance:.6}{serial:06x}",
         order.job, order.attempt
@@ -26,7 +26,8 @@ pub fn is_of_instance(name: &str, instance: &str) -> bool {
     is_feiras(name) && last_part.starts_with(&format!("{instance:.6}"))
 }
 
-/// The job whose attempt has this label.
-pub fn job_of(label: &str) -> Option<JobId> {
-    label.strip_prefix(PREFIX)?.split('-').next()?.parse().ok()
+/// The job and the attempt that have this label.
+pub fn ids_of(label: &str) -> Option<(JobId, AttemptId)> {
+    let mut parts = label.strip_prefix(PREFIX)?.split('-');
+    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
 }

@@ -2,12 +2,14 @@
 //! attempts. What becomes of an attempt is decided by the state machine in `feira_core::agent`,
 //! which they all feed.
 
+mod clocks;
 mod effects;
 mod feed;
 mod inputs;
 mod intake;
 mod label;
 mod orders;
+mod past;
 mod polling;
 mod returns;
 mod start;
@@ -19,16 +21,19 @@ mod trials;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use feira_api::Client;
-use feira_api::wire::Trial;
+use feira_api::wire::{Done, Trial};
 use feira_core::model::files::Digest;
+use feira_core::model::inquiry::Inquiry;
 use feira_core::model::limits::Limits;
 use feira_core::model::schedule::AgentPolicy;
 use feira_core::{AttemptId, JobId};
 pub use start::{Start, last_options, serve};
 
+use crate::agent::clocks::Clocks;
 use crate::agent::state::AgentState;
 use crate::agent::table::Table;
 use crate::drivers::Driver;
@@ -39,6 +44,9 @@ use crate::monitor::Monitor;
 const WORKERS: usize = 8;
 /// Fewer than the workers, so that large files hold up no other job.
 const TRANSFERS: usize = 4;
+
+/// How long after a runner's exit the broker is told of that, if it has not had the ending by then.
+const ENDING_TAKES: Duration = Duration::from_millis(250);
 
 pub struct Agent {
     pub client: Client,
@@ -54,6 +62,11 @@ pub struct Agent {
     stranger: Stranger,
     env: BTreeMap<String, String>,
     table: Table,
+    clocks: Clocks,
+    /// What the broker's last orders have asked about.
+    inquiry: Mutex<Option<Inquiry>>,
+    /// Why the site lends no more, once a node has turned out to have no sandbox.
+    cannot_lend: OnceLock<String>,
     cache: Cache,
     /// The jobs that have been cleaned here, until the broker knows.
     cleaned: Mutex<Vec<JobId>>,
@@ -87,6 +100,27 @@ impl Agent {
         self.table.tell(|core| core.wake(id));
         if !clean {
             self.poll_now.try_send(()).ok();
+        }
+    }
+
+    /// Has the broker give an attempt's CPUs to the next, if a large log or large files hold up its
+    /// ending. It is called on a thread that has nothing else to do.
+    pub fn announce_exit(&self, id: AttemptId) {
+        std::thread::sleep(ENDING_TAKES);
+        if self.table.read(|core| core.holds(id)) {
+            self.client
+                .post::<Done>(&format!("/agent/attempts/{id}/exit"), &())
+                .ok();
+        }
+    }
+
+    /// The site's terms as they now stand.
+    fn terms(&self) -> AgentPolicy {
+        let cannot_lend = self.cannot_lend.get().cloned();
+        AgentPolicy {
+            lends: self.agent_policy.lends && cannot_lend.is_none(),
+            cannot_lend,
+            ..self.agent_policy.clone()
         }
     }
 }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use feira_api::clock;
-use feira_api::wire::{Done, SiteReport};
+use feira_api::wire::{Heard, SiteReport};
 use feira_core::Span;
 use feira_core::model::schedule::Contact;
 
@@ -28,18 +28,18 @@ impl Agent {
     /// run.
     pub(super) fn serve_once(&self, feed: Option<Feed>) -> anyhow::Result<()> {
         let (until, mut poll_at) = (
-            clock::now() + self.agent_policy.poll.max(Span::MINUTE * 2),
-            clock::now(),
+            clock::steady() + self.agent_policy.poll.max(Span::MINUTE * 2),
+            clock::steady(),
         );
         self.tidy();
         loop {
-            if clock::now() >= poll_at {
+            if clock::steady() >= poll_at {
                 self.send_schedule()
                     .map_or(Ok(()), |trouble| Err(anyhow::anyhow!(trouble)))?;
-                poll_at = clock::now() + DOUBT_POLL;
+                poll_at = clock::steady() + DOUBT_POLL;
             }
             let was_settled = self.table.read(|core| core.is_settled());
-            if !self.take_orders(false)?.is_news && was_settled || clock::now() > until {
+            if !self.take_orders(false)?.is_news && was_settled || clock::steady() > until {
                 break;
             }
             thread::sleep(Duration::from_millis(200));
@@ -50,7 +50,7 @@ impl Agent {
     }
 
     pub(super) fn poll_for_ever(&self, poll_now: &Receiver<()>) {
-        let (mut last_trouble, mut tidy_at) = (None, clock::now());
+        let (mut last_trouble, mut tidy_at) = (None, clock::steady());
         loop {
             let trouble = self.send_schedule();
             if trouble != last_trouble {
@@ -60,8 +60,8 @@ impl Agent {
                 );
                 last_trouble = trouble;
             }
-            if clock::now() >= tidy_at {
-                tidy_at = clock::now() + Span::HOUR;
+            if clock::steady() >= tidy_at {
+                tidy_at = clock::steady() + Span::HOUR;
                 self.tidy();
             }
             poll_now.recv_timeout(self.agent_policy.poll.into()).ok();
@@ -75,7 +75,7 @@ impl Agent {
             .max(Span::SECOND);
         while asked.recv().is_ok() {
             thread::sleep(NOTING);
-            let (ours, begun_at) = (self.table.labels(), clock::now());
+            let (ours, begun_at) = (self.table.labels(), clock::steady());
             // A job that is not listed is left to the poll, which also asks accounting.
             for (label, jobs) in self.driver.own_jobs().unwrap_or_default() {
                 if let Some(&id) = ours.get(&label) {
@@ -101,13 +101,17 @@ impl Agent {
         {
             schedule.inventory.traits.start_delay += self.agent_policy.poll;
         }
+        if let Some(schedule) = &mut schedule {
+            schedule.shift(self.clocks.machine_to_broker());
+        }
         let report = SiteReport {
-            agent_policy: self.agent_policy.clone(),
+            agent_policy: self.terms(),
             schedule,
             trouble,
             cached: self.cache.largest(),
         };
-        match self.client.post::<Done>("/agent/schedule", &report) {
+        let send = || self.client.post("/agent/schedule", &report);
+        match self.clocks.measure(send, |heard: &Heard| heard.time) {
             Err(error) if !error.is_transient() => {
                 tracing::warn!("the broker refuses the schedule: {error}")
             }
@@ -133,7 +137,7 @@ impl Agent {
     }
 
     fn poll(&self) -> anyhow::Result<Survey> {
-        let (ours, begun_at) = (self.table.labels(), clock::now());
+        let (ours, begun_at) = (self.table.labels(), clock::steady());
         let mut survey = self.driver.survey(&ours)?;
         let gone: Vec<String> = ours
             .keys()

@@ -13,7 +13,7 @@ use feira_files::transfer::{self, is_transient};
 
 use crate::agent::Agent;
 use crate::files::outputs::{Collector, Harvest};
-use crate::files::spool::RunSpec;
+use crate::files::spool::{RunSpec, Spool};
 use crate::files::staging::Staged;
 use crate::files::travel::Returned;
 use crate::files::workspace::Workspace;
@@ -28,6 +28,9 @@ pub struct Returns {
     collector: Collector,
     /// The tasks all of whose files the broker has.
     safe: BTreeSet<u32>,
+    /// The tasks before this number have been cleared away. A broker asks for one again only if it
+    /// has been restored from a backup.
+    cleared: u32,
     /// Whether each task goes by itself, since the broker has refused several together.
     is_one_by_one: bool,
 }
@@ -37,12 +40,17 @@ struct Task {
     number: u32,
     /// None if the task has not run.
     harvest: Option<Harvest>,
-    /// What its engine has not brought back from its machine.
+    /// Which of its files are not at the site any more, and why.
     lost: Option<String>,
 }
 
 impl Returns {
-    pub fn new(spec: &RunSpec, workspace: &Workspace, agent: &Agent) -> anyhow::Result<Self> {
+    pub fn new(
+        spec: &RunSpec,
+        spool: &Spool,
+        workspace: &Workspace,
+        agent: &Agent,
+    ) -> anyhow::Result<Self> {
         let inputs = match Staged::open(spec, &workspace.0)? {
             Some(staged) => staged.inputs,
             None => agent.list_inputs(spec)?,
@@ -51,6 +59,7 @@ impl Returns {
             collector: Collector::new(workspace, &inputs, &spec.payload.fetch)?,
             workspace: workspace.clone(),
             safe: BTreeSet::new(),
+            cleared: spool.cleared_tasks(),
             is_one_by_one: false,
         })
     }
@@ -105,7 +114,16 @@ impl Returns {
     }
 
     /// Clears the directories of the tasks before this number, as far as their files are safe.
-    pub fn clear_before(&mut self, number: u32) {
+    pub fn clear_before(&mut self, number: u32, spool: &Spool) {
+        let Some(last) = self.safe.range(..number).next_back() else {
+            return;
+        };
+        // With no note of it, a task's files would later seem never to have been made.
+        self.cleared = self.cleared.max(last + 1);
+        if spool.write_cleared_tasks(self.cleared).is_err() {
+            return;
+        }
+
         let later = self.safe.split_off(&number);
         for number in std::mem::replace(&mut self.safe, later) {
             self.collector.clear(number);
@@ -120,6 +138,15 @@ impl Returns {
     ) -> Vec<Task> {
         let (mut tasks, mut bytes, mut entries) = (Vec::new(), 0u64, 0);
         for number in numbers {
+            if number < self.cleared {
+                let lost = "its files went to the broker after the backup from which that was restored, and are gone";
+                tasks.push(Task {
+                    number,
+                    harvest: None,
+                    lost: Some(lost.into()),
+                });
+                continue;
+            }
             let lost = carried.and_then(|carried| carried.unpack(number, &self.workspace));
             let harvest = self.collector.collect(number, most_bytes);
             for entry in harvest.iter().flat_map(|harvest| &harvest.entries) {

@@ -14,6 +14,7 @@ use feira_core::model::schedule::Contact;
 
 use super::trials::WAITING_TRIALS;
 use super::{Agent, WORKERS};
+use crate::agent::clocks::Clocks;
 use crate::agent::feed::Feed;
 use crate::agent::state::{self, AgentState, Enrolment};
 use crate::agent::table::Table;
@@ -21,7 +22,7 @@ use crate::files::cache::{self, Cache};
 use crate::files::spool::Stranger;
 use crate::monitor::Monitor;
 use crate::pilots::Pilots;
-use crate::{Engine, Options, drivers, runner};
+use crate::{Options, drivers, runner};
 
 /// How to start an agent.
 pub struct Start {
@@ -75,7 +76,8 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     if options.reserve {
         driver.check_reserving()?;
     }
-    if options.lend && !options.no_sandbox && options.driver == Engine::Local {
+    // A cluster's nodes are most often like this machine. One that is not ends the lending.
+    if options.lend && !options.no_sandbox {
         runner::check_sandbox()?;
     }
 
@@ -83,10 +85,11 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let mut client = Client::through(start.socket.as_deref(), &url, &token.to_string())?;
     let mut instance = remembered.map_or_else(random_hex, |state| Ok(state.instance.clone()))?;
     let mut enrolment = remembered.and_then(|state| state.enrolment.clone());
+    let clocks = Clocks::default();
     let joined = match remembered {
-        Some(_) if start.contact == Contact::EachPoll => join(&client, &instance)?,
-        Some(_) => persist(|| join(&client, &instance))?,
-        None => match join(&client, &instance) {
+        Some(_) if start.contact == Contact::EachPoll => join(&client, &clocks, &instance)?,
+        Some(_) => persist(|| join(&client, &clocks, &instance))?,
+        None => match join(&client, &clocks, &instance) {
             Err(feira_api::Error::Rejected { status: 403, .. }) => {
                 let room = enrolment.insert(Enrolment::with(&token));
                 instance = room.instance(&start.home)?;
@@ -102,7 +105,7 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
                 let reached = std::mem::replace(&mut token, issued);
                 (token.url, token.fingerprint) = (reached.url, reached.fingerprint);
                 client = Client::through(start.socket.as_deref(), &url, &token.to_string())?;
-                join(&client, &instance)?
+                join(&client, &clocks, &instance)?
             }
             joined => joined?,
         },
@@ -113,7 +116,11 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
     let _lock = host::claim(&dir, "agent")?;
     host::make_private_dir(&dir.join("attempts"))?;
     let owner = remembered.map_or(joined.owner, |state| state.owner.clone());
+    let keeper = remembered
+        .and_then(|state| state.keeper.clone())
+        .or(joined.keeper);
     let state = AgentState {
+        keeper,
         site: joined.site,
         token: token.to_string(),
         owner,
@@ -130,7 +137,7 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         .into_iter()
         .chain([std::path::absolute(&start.home)?]);
     let work_dir = state.work_dir(&dir)?;
-    let agent_policy = options.agent_policy(&state.owner, start.contact);
+    let agent_policy = state.agent_policy(start.contact);
     let driver = match options.pilots {
         Some(policy) => Box::new(Pilots::start(driver, policy, agent_policy.poll, &dir)?),
         None => driver,
@@ -145,6 +152,7 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         attempts_dir: dir.join("attempts"),
         stranger: Stranger {
             sandbox: !options.no_sandbox,
+            has_network: options.lend_network,
             shared: options.share.clone(),
             hidden: hidden
                 .chain([work_dir.clone()])
@@ -153,6 +161,9 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         },
         env: drivers::environment(),
         table: Table::new(machine),
+        clocks,
+        inquiry: Default::default(),
+        cannot_lend: Default::default(),
         cache: Cache::open(&work_dir, options.cache_bytes.unwrap_or(cache::USUAL_BYTES))?,
         cleaned: Default::default(),
         transfers: Default::default(),
@@ -202,19 +213,22 @@ pub fn serve(start: Start) -> anyhow::Result<()> {
         // A broker that has started again may be of another release, which would explain an error
         // too.
         if !taken.as_ref().is_ok_and(|taken| taken.is_known) {
-            agree(&persist(|| join(&agent.client, &state.instance))?)?;
+            agree(&persist(|| {
+                join(&agent.client, &agent.clocks, &state.instance)
+            })?)?;
         }
         taken?;
     }
 }
 
-fn join(client: &Client, instance: &str) -> Result<Joined, feira_api::Error> {
-    client.post(
-        "/agent/join",
-        &Join {
-            instance: instance.to_owned(),
-            release: Release::this(),
-        },
+fn join(client: &Client, clocks: &Clocks, instance: &str) -> Result<Joined, feira_api::Error> {
+    let join = Join {
+        instance: instance.to_owned(),
+        release: Release::this(),
+    };
+    clocks.measure(
+        || client.post("/agent/join", &join),
+        |joined: &Joined| joined.time,
     )
 }
 

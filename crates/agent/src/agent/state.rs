@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use feira_api::host::{host_name, make_private_dir, read_json, write_private};
 use feira_api::token::{Token, random_hex};
+use feira_core::model::schedule::{AgentPolicy, Contact};
 use feira_core::{Account, SiteName};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,8 @@ pub struct AgentState {
     pub token: String,
     /// The site's owner when it joined, whom the agent trusts whatever the broker says later.
     pub owner: Account,
+    /// The member who added the site, if a group owns it. The agent trusts them likewise.
+    pub keeper: Option<Account>,
     pub instance: String,
     pub options: Options,
     pub enrolment: Option<Enrolment>,
@@ -85,6 +88,13 @@ impl AgentState {
 
     pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
         write_private(&dir.join(STATE_FILE), &serde_json::to_vec_pretty(self)?)
+    }
+
+    /// Whoever sits at a room's machine, it is not the user who has the room.
+    pub fn agent_policy(&self, contact: Contact) -> AgentPolicy {
+        let trusted = Vec::from_iter([&self.owner].into_iter().chain(&self.keeper).cloned());
+        let resident = trusted.last().filter(|_| self.enrolment.is_none()).cloned();
+        self.options.agent_policy(trusted, resident, contact)
     }
 
     /// Where portable jobs get their directories.

@@ -79,7 +79,7 @@ impl Table {
     pub fn take(&self) -> (Box<Attempt>, AttemptFiles) {
         let mut rows = self.lock();
         loop {
-            let now = clock::now();
+            let now = clock::steady();
             if let Some(attempt) = rows.core.take_due(now) {
                 let files = rows
                     .files

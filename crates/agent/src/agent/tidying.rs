@@ -1,18 +1,16 @@
 //! Removing what ended attempts have left at the site.
 
 use std::fs;
-use std::time::Duration;
 
 use feira_api::wire::Cleaning;
+use feira_core::model::inquiry::MEMORY;
 
 use crate::agent::{Agent, label};
 use crate::files::workspace::{Workspace, is_older, remove};
 
-/// How long the files of a task stay that its job has not asked for.
-const KEPT: Duration = Duration::from_secs(7 * 86_400);
-
 impl Agent {
-    /// Removes what is left of attempts that ended long ago. Files that could not be returned stay.
+    /// Removes what is left of attempts that ended long ago: their claims, and the files that their
+    /// jobs have not asked for. Files that could not be returned stay.
     pub(super) fn tidy(&self) {
         let open = self.table.labels();
         for entry in fs::read_dir(&self.attempts_dir)
@@ -20,7 +18,7 @@ impl Agent {
             .flatten()
             .flatten()
         {
-            if is_older(&entry.path(), KEPT)
+            if is_older(&entry.path(), MEMORY.into())
                 && !open.contains_key(&*entry.file_name().to_string_lossy())
             {
                 let workspace = Workspace(self.work_dir.join(entry.file_name()));
@@ -42,7 +40,7 @@ impl Agent {
             return;
         }
         for entry in fs::read_dir(&self.work_dir).into_iter().flatten().flatten() {
-            let job = label::job_of(&entry.file_name().to_string_lossy());
+            let job = label::ids_of(&entry.file_name().to_string_lossy()).map(|(job, _)| job);
             if cleanings.iter().any(|cleaning| Some(cleaning.job) == job) {
                 remove(&entry.path());
             }

@@ -174,7 +174,7 @@ impl Driver for Local {
         let dir = self.dirs().get(label).cloned();
         match dir.filter(|dir| is_alive(dir)) {
             Some(dir) => drop(runner_of(&dir).map(|pid| kill_process(pid, Signal::TERM))),
-            None => kill_marked(label),
+            None => kill_marked(label, None),
         }
         Ok(())
     }

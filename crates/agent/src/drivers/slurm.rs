@@ -325,9 +325,8 @@ impl Slurm {
         command
     }
 
-    /// The argument that puts an attempt in the reservation made for it. The broker watches one
-    /// that has got none.
-    fn reservation_for(&self, launch: &Launch<'_>) -> Option<String> {
+    /// Makes an attempt's reservation, if it is to have one.
+    fn reservation_for(&self, launch: &Launch<'_>) -> Option<anyhow::Result<()>> {
         let Reserve {
             machines,
             start_at,
@@ -337,20 +336,12 @@ impl Slurm {
             (*start_at).max(clock::now()),
             format!("Nodes={}", machines.join(",")),
         );
-        let made = self.reserve(
+        Some(self.reserve(
             launch.label,
             &nodes,
             start - clock::now(),
             (*end_at - start).max(launch.order.limit),
-        );
-        let made = made.inspect_err(|error| {
-            tracing::warn!(
-                "job {} joins the queue with no reservation: {error:#}",
-                launch.order.job
-            )
-        });
-        made.ok()
-            .map(|()| format!("--reservation={}", launch.label))
+        ))
     }
 }
 
@@ -463,7 +454,10 @@ impl Driver for Slurm {
             Ok(arguments) => arguments,
             Err(answer) => return answer,
         };
-        arguments.extend(self.reservation_for(&launch));
+        let reserved = self.reservation_for(&launch);
+        if let Some(Ok(())) = reserved {
+            arguments.push(format!("--reservation={}", launch.label));
+        }
         arguments.extend(sbatch::exclusion(launch.order, &self.engine_args));
         let log = sbatch::literal_path(&to_text(launch.dir.join("runner.log")));
         arguments.extend([
@@ -486,7 +480,16 @@ impl Driver for Slurm {
             .arg("/dev/stdin")
             .args(launch.runner);
         match call(&mut command, sbatch::SCRIPT) {
-            Ok(answer) => sbatch::outcome(answer.success, &answer.stdout, &answer.stderr),
+            Ok(answer) => match (
+                sbatch::outcome(answer.success, &answer.stdout, &answer.stderr),
+                reserved,
+            ) {
+                (Submitted::Accepted { id }, Some(Err(error))) => Submitted::Unreserved {
+                    id,
+                    words: format!("{error:#}"),
+                },
+                (submitted, _) => submitted,
+            },
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Submitted::Unknown {
                 words: format!("`sbatch` gave {error}"),
             },

@@ -11,6 +11,7 @@ use feira_core::agent::follow::Trace;
 use feira_core::model::monitor::Usage;
 use feira_core::model::order::Order;
 use feira_core::model::request::Payload;
+use feira_core::model::tasks::TaskRange;
 use feira_core::{SiteName, Span};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,9 @@ pub const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const NOBODY: u32 = 65534;
 pub const SKIP_FILE: &str = "skip.json";
 const STAGED_FILE: &str = "staged.json";
+const CLEARED_FILE: &str = "cleared.json";
+const PAST_FILE: &str = "past.json";
+const NO_SANDBOX_FILE: &str = "no-sandbox";
 
 pub struct Spool {
     pub dir: PathBuf,
@@ -65,6 +69,8 @@ pub struct RunSpec {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Stranger {
     pub sandbox: bool,
+    #[serde(default)]
+    pub has_network: bool,
     /// Readable beside the system's directories.
     pub shared: Vec<PathBuf>,
     /// Never readable, even inside one of those.
@@ -203,6 +209,33 @@ impl Spool {
         skipped.is_ok_and(|skipped| skipped.is_some_and(|skipped| skipped.contains(&position)))
     }
 
+    /// Notes that the directories of the first so many tasks are being removed. Not durably, as
+    /// their removal is not.
+    pub fn write_cleared_tasks(&self, count: u32) -> io::Result<()> {
+        let fresh = self.dir.join("cleared.new");
+        fs::write(&fresh, count.to_string())?;
+        fs::rename(fresh, self.dir.join(CLEARED_FILE))
+    }
+
+    pub fn cleared_tasks(&self) -> u32 {
+        // A power cut can leave the file empty, and then any task may have been cleared.
+        read_json(&self.dir.join(CLEARED_FILE)).map_or(u32::MAX, Option::unwrap_or_default)
+    }
+
+    /// Notes why the runner's machine cannot confine a stranger's job.
+    pub fn write_lack_of_a_sandbox(&self, words: &str) -> io::Result<()> {
+        fs::write(self.dir.join(NO_SANDBOX_FILE), words)
+    }
+
+    pub fn lack_of_a_sandbox(&self) -> Option<String> {
+        fs::read_to_string(self.dir.join(NO_SANDBOX_FILE)).ok()
+    }
+
+    /// The tasks that an array's attempt had, once it has been cleared.
+    pub fn past_tasks(&self) -> Option<TaskRange> {
+        read_json(&self.dir.join(PAST_FILE)).ok()?
+    }
+
     pub fn log_path(&self, stream: Stream) -> PathBuf {
         self.dir.join(if stream == Stream::Stdout {
             "stdout"
@@ -212,13 +245,14 @@ impl Spool {
     }
 
     /// All that a runner writes for the agent after its claim.
-    pub fn reported_paths(&self) -> [PathBuf; 5] {
+    pub fn reported_paths(&self) -> [PathBuf; 6] {
         let [stdout, stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| self.log_path(stream));
         [
             stdout,
             stderr,
             self.results().path(),
             self.dir.join(USAGE_FILE),
+            self.dir.join(NO_SANDBOX_FILE),
             self.dir.join(END_FILE),
         ]
     }
@@ -233,8 +267,9 @@ impl Spool {
         (!words.is_empty()).then_some(words)
     }
 
-    /// Leaves only the claim, which turns a late copy of the order or of the engine's job away.
-    pub fn clear(&self) -> io::Result<()> {
+    /// Leaves only the claim, which turns a late copy of the order or of the engine's job away, and
+    /// which of an array's tasks the attempt had, of which a restored broker asks.
+    pub fn clear(&self, tasks: Option<TaskRange>) -> io::Result<()> {
         fs::remove_file(self.dir.join("brief.json"))?;
         let others = fs::read_dir(&self.dir)?
             .flatten()
@@ -244,7 +279,13 @@ impl Spool {
             .try_for_each(|entry| match entry.file_type()?.is_dir() {
                 true => fs::remove_dir_all(entry.path()),
                 false => fs::remove_file(entry.path()),
-            })
+            })?;
+
+        // Without the note, every task of the array counts as one that may have run.
+        if let Some(tasks) = tasks {
+            fs::write(self.dir.join(PAST_FILE), serde_json::to_vec(&tasks)?).ok();
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 //! ```text
 //! files, files-1, …   the directory of each task, by its number in the attempt
 //! tmp                 the home of a stranger's task
+//! root                where a stranger's task has its own mounts
 //! data                the shared data, which each task's directory links to
 //! contents            the inputs by digest, and inputs.json with their names
 //! kept                there if some files could not be returned

@@ -23,6 +23,9 @@ const LOOKS_TO_SETTLE: u8 = 2;
 const SETTLED_FOR: Duration = Duration::from_secs(60);
 /// How often a job is searched for processes that it started while it was being stopped.
 const MOST_SWEEPS: usize = 10;
+/// How long SIGKILL is repeated. A process that survives it hangs in the kernel or is another
+/// user's.
+pub const KILLING: Duration = Duration::from_secs(10);
 
 /// Lists some trees of processes again and again. It remembers the others, so as not to read them
 /// each time.
@@ -216,17 +219,37 @@ pub fn continue_descendants() {
         .for_each(|process| send(process.id, Signal::CONT));
 }
 
-/// Kills what an attempt left behind when its runner was killed.
-pub fn kill_marked(label: &str) {
+/// Kills what an attempt has left behind since its runner was killed, and waits for that to be
+/// gone: the processes that have its mark or are in the runner's session, with all that they have
+/// started. A session may be named only while something is known to be in it, since its id can
+/// pass to another.
+pub fn kill_marked(label: &str, session: Option<i32>) {
     let mark = format!("{MARK}={label}");
-    for id in ids() {
+    let is_marked = |id: i32| {
         let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
-        if environment
+        environment
             .split(|byte| *byte == 0)
             .any(|entry| entry == mark.as_bytes())
-        {
-            send(id, Signal::KILL);
+    };
+
+    let began = Instant::now();
+    while began.elapsed() < KILLING {
+        let stats = ids().filter_map(|id| Stat::from_file(format!("/proc/{id}/stat")).ok());
+        let mut others =
+            Vec::from_iter(stats.filter(|stat| stat.pid != own_id() && stat.state != 'Z'));
+        let mut doomed = BTreeSet::new();
+        let is_the_attempts =
+            |stat: &mut Stat| Some(stat.session) == session || is_marked(stat.pid);
+        let mut found = Vec::from_iter(others.extract_if(.., is_the_attempts));
+        while !found.is_empty() {
+            doomed.extend(found.iter().map(|stat| stat.pid));
+            found = Vec::from_iter(others.extract_if(.., |stat| doomed.contains(&stat.ppid)));
         }
+        if doomed.is_empty() {
+            break;
+        }
+        doomed.into_iter().for_each(|id| send(id, Signal::KILL));
+        std::thread::sleep(Duration::from_millis(10));
     }
 }
 

@@ -312,7 +312,8 @@ impl Fleet {
         unwanted
     }
 
-    /// What a pilot had not yet started waits for another, and the rest is lost.
+    /// What a pilot had not yet started waits for another. The runners of the rest end with it, and
+    /// each is lost once it has said that its processes are gone, or has had the time for that.
     pub fn dismiss(&mut self, label: &str) {
         let Some(pilot) = self.pilots.remove(label) else {
             return;
@@ -324,7 +325,7 @@ impl Fleet {
                     _ = self.verdicts.insert(
                         label,
                         EngineState::Ended {
-                            outcome: Outcome::Lost,
+                            outcome: Outcome::Finished,
                             words: "its pilot ended".into(),
                         },
                     )

@@ -16,7 +16,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::mailbox::{self, AgentMessage, NEWS, ORDERS, PilotMessage, Reader};
 use super::{PilotSpec, SPEC_FILE, pause};
 
-/// The variable that is in the environment of a runner that a pilot has started.
+/// The variable that is in the environment of a runner that a pilot has started, with the pilot's
+/// process id.
 pub const MARK: &str = "FEIRA_PILOT";
 /// Where an engine has set these to the pilot's size, a task gets its own.
 const SIZES: [&str; 5] = [
@@ -33,6 +34,15 @@ const OF_THE_PILOT: [&str; 4] = [
     "SLURM_MEM_PER_NODE",
     "SLURM_TRES_PER_TASK",
 ];
+
+/// Whether this runner was started by a pilot that has ended since.
+pub fn has_lost_its_pilot() -> bool {
+    let pilot = std::env::var(MARK)
+        .ok()
+        .and_then(|id| Pid::from_raw(id.parse().ok()?));
+    // A pilot of release 0.1.0 has put 1 there.
+    pilot.is_some_and(|pilot| !pilot.is_init() && rustix::process::getppid() != Some(pilot))
+}
 
 /// Returns when it is told to leave, or has been idle for so long that its agent must be gone.
 pub fn fly(dir: &Path) -> anyhow::Result<u8> {
@@ -92,7 +102,7 @@ fn start(attempt: &Path, cpus: u32) -> io::Result<Child> {
         .arg(attempt)
         .current_dir(attempt)
         .envs(sizes)
-        .env(MARK, "1");
+        .env(MARK, std::process::id().to_string());
     OF_THE_PILOT
         .iter()
         .for_each(|name| _ = command.env_remove(name));

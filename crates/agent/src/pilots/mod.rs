@@ -26,7 +26,7 @@ use feira_core::planning::timeline::Period;
 use feira_core::predict::history::Record;
 use feira_core::{AttemptId, Instant, Span};
 use fleet::{Fleet, Pilot, PilotAttempt};
-pub use flight::{MARK, fly};
+pub use flight::{MARK, fly, has_lost_its_pilot};
 use serde::{Deserialize, Serialize};
 
 use crate::drivers::{self, Driver, Launch, Survey};
@@ -168,6 +168,7 @@ impl Pilots {
             task_limit: hire.limit,
             partition_choice: PartitionChoice::Picked,
             sbatch: None,
+            reserve: None,
             may_requeue: false,
             ..like
         };
@@ -187,7 +188,9 @@ impl Pilots {
             .pilots
             .insert(label.clone(), Pilot::open(dir, spec, clock::now()));
         match submitted {
-            Submitted::Accepted { .. } | Submitted::Unknown { .. } => Ok(()),
+            Submitted::Accepted { .. }
+            | Submitted::Unreserved { .. }
+            | Submitted::Unknown { .. } => Ok(()),
             Submitted::NotNow { words } => {
                 fleet.dismiss(&label);
                 anyhow::bail!(words)

@@ -18,7 +18,7 @@ use super::command::TaskTemplate;
 use super::output::Output;
 use super::supervisor::{Exit, Supervisor};
 use super::usage_monitor::{UsageMonitor, Verdict};
-use super::{is_the_batch_script, sandbox};
+use super::{Confinement, is_the_batch_script, sandbox};
 use crate::files::disk::with_room;
 use crate::files::outputs::Collector;
 use crate::files::results::{self, Fault};
@@ -57,6 +57,7 @@ struct Batch<'a, 'b> {
     results: File,
     /// The results so far, if the attempt is a lease.
     pieces: Vec<TaskResult>,
+    confinement: Option<Confinement>,
 }
 
 pub fn run<'a>(
@@ -69,12 +70,18 @@ pub fn run<'a>(
     let template = TaskTemplate::new(spool, spec, spec.order.tasks.first)?;
     enter(&template)?;
     template.write_files()?;
-    if spec
+    let is_confined = spec
         .stranger
         .as_ref()
-        .is_some_and(|stranger| stranger.sandbox)
-    {
-        sandbox::check()?;
+        .is_some_and(|stranger| stranger.sandbox);
+    let confinement = is_confined
+        .then(sandbox::check)
+        .transpose()
+        .inspect_err(|error| {
+            spool.write_lack_of_a_sandbox(&format!("{error:#}")).ok();
+        })?;
+    if confinement == Some(Confinement::Namespaces) {
+        supervisor.reach_into_the_sandbox();
     }
 
     let staged = Staged::open(spec, spec.shelf(spool))?;
@@ -91,6 +98,7 @@ pub fn run<'a>(
         results: File::create(spool.results().path())?,
         command: None,
         pieces: Vec::new(),
+        confinement,
         spool,
         spec,
         supervisor,
@@ -301,7 +309,10 @@ impl Batch<'_, '_> {
             command
                 .arg("runner")
                 .arg(&self.spool.dir)
-                .arg(format!("--confine={position}"));
+                .arg(format!("--confine={position}"))
+                .args(
+                    (self.confinement == Some(Confinement::Landlock)).then_some("--no-namespaces"),
+                );
             self.output.connect(&mut command)?;
             return Ok(command);
         }

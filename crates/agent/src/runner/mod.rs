@@ -7,6 +7,7 @@ mod chirp;
 mod command;
 mod engine_environment;
 mod environment;
+mod guard;
 mod meter;
 mod output;
 mod priority;
@@ -16,8 +17,9 @@ mod supervisor;
 mod usage_monitor;
 mod witness;
 
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
+use std::process::ExitStatus;
 
 use anyhow::Context;
 use feira_api::clock;
@@ -25,24 +27,36 @@ use feira_core::agent::effect::Claim;
 use feira_core::agent::follow::Trace;
 use feira_core::model::order::{Ending, Outcome};
 use feira_formats::slurm;
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Resource, Rlimit, Signal};
 use signal_hook::low_level::emulate_default_handler;
 
 pub use away::run as run_away;
 pub(crate) use command::job_dir;
-pub use sandbox::check as check_sandbox;
+pub use guard::kill_orphans;
+pub use sandbox::{be_init, check as check_sandbox, try_namespaces};
 pub use witness::watch as watch_signals;
 
 use crate::Engine;
 use crate::files::disk::with_room;
 use crate::files::spool::{RunSpec, Spool};
 use crate::inheritance::{SoftLimits, take_umask};
+use crate::machine::processes::signal_descendants;
 use batch::{Broken, Tally};
 use command::TaskTemplate;
+use guard::Guard;
 use supervisor::Supervisor;
 use usage_monitor::UsageMonitor;
 
-/// Runs the attempt in `dir`, unless it has been claimed or has expired. Returns the status to exit
+/// How a machine confines a stranger's job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Confinement {
+    /// The job has mounts, processes and a network of its own.
+    Namespaces,
+    /// The job shares all that, and is denied each call that could reach beyond its own files.
+    Landlock,
+}
+
+/// Runs the attempt in `dir`, unless it has been claimed. Returns the status to exit
 /// with: under an engine the highest of its tasks', so that the engine's accounting and mail tell
 /// the truth.
 pub fn run(dir: &Path) -> anyhow::Result<u8> {
@@ -52,8 +66,13 @@ pub fn run(dir: &Path) -> anyhow::Result<u8> {
     let spec = spool
         .spec()?
         .with_context(|| format!("no open attempt in {}", dir.display()))?;
-    if spec.engine == Engine::Local {
+    let is_in_a_pilot = std::env::var_os(crate::pilots::MARK).is_some();
+    if spec.engine == Engine::Local || is_in_a_pilot {
         rustix::process::setsid().ok();
+    }
+    if is_in_a_pilot {
+        crate::kernel::end_with_parent()?;
+        anyhow::ensure!(!crate::pilots::has_lost_its_pilot(), "its pilot has ended");
     }
     if spec.engine == Engine::GridEngine {
         // It stops a job with SIGKILL to the batch script's group, which the tasks are not in.
@@ -66,20 +85,26 @@ pub fn run(dir: &Path) -> anyhow::Result<u8> {
         .killed
         .filter(|_| is_the_batch_script(&spec) && spec.order.is_one_task())
     {
-        rustix::process::setrlimit(
-            Resource::Core,
-            Rlimit {
-                current: Some(0),
-                maximum: Some(0),
-            },
-        )?;
-        emulate_default_handler(signal).ok();
+        die_of(signal)?;
     }
     Ok(if spec.engine == Engine::Local {
         0
     } else {
         tally.highest
     })
+}
+
+/// Ends this process by a signal, with no core file.
+fn die_of(signal: i32) -> std::io::Result<()> {
+    rustix::process::setrlimit(
+        Resource::Core,
+        Rlimit {
+            current: Some(0),
+            maximum: Some(0),
+        },
+    )?;
+    emulate_default_handler(signal).ok();
+    Ok(())
 }
 
 /// Whether Slurm itself has started this runner, and not a pilot.
@@ -92,19 +117,15 @@ fn claim_and_run(
     spec: &RunSpec,
     take_claim: impl FnOnce(&Claim) -> anyhow::Result<bool>,
 ) -> anyhow::Result<Tally> {
+    let guard = Guard::post(spool).context("cannot start /bin/sh")?;
     let mut supervisor = Supervisor::new(spec.kill_wait)?;
-    let claim = own_claim(spec);
     let mut tally = Tally::default();
-    match restart_of(spool, &claim)? {
-        Some(run) => {
-            // The last end goes first, so that it is never taken for this runner's.
-            tally.earlier = spool.forget_end()?;
-            if !spool.take_restart(run, &claim)? {
-                return Ok(tally);
-            }
-        }
-        None if clock::now() > spec.order.expires_at || !take_claim(&claim)? => return Ok(tally),
-        None => {}
+
+    // The guard would take the processes of a runner that has won the claim for this one's.
+    let has_won = win_claim(spool, &own_claim(spec), take_claim, &mut tally);
+    if !matches!(has_won, Ok(true)) {
+        guard.dismiss();
+        return has_won.map(|_| tally);
     }
 
     let origin = spec.payload.origin.as_ref();
@@ -121,6 +142,11 @@ fn claim_and_run(
             usage_monitor.finish();
             end
         });
+    // A runner that cannot go on may have left a task running.
+    if ran.is_err() {
+        signal_descendants(Signal::KILL);
+    }
+    guard.dismiss();
     let end = ran.unwrap_or_else(|error| {
         let outcome = if error.is::<Broken>() {
             Outcome::Lost
@@ -135,6 +161,21 @@ fn claim_and_run(
     });
     with_room(|| spool.write_end(&end))?;
     Ok(tally)
+}
+
+/// Takes the attempt's claim, or that of its restart, and says whether it was still free.
+fn win_claim(
+    spool: &Spool,
+    claim: &Claim,
+    take_claim: impl FnOnce(&Claim) -> anyhow::Result<bool>,
+    tally: &mut Tally,
+) -> anyhow::Result<bool> {
+    let Some(run) = restart_of(spool, claim)? else {
+        return take_claim(claim);
+    };
+    // The last end goes first, so that it is never taken for this runner's.
+    tally.earlier = spool.forget_end()?;
+    spool.take_restart(run, claim)
 }
 
 fn own_claim(spec: &RunSpec) -> Claim {
@@ -168,7 +209,7 @@ fn restart_of(spool: &Spool, claim: &Claim) -> anyhow::Result<Option<u32>> {
 
 /// Becomes one task of a stranger's job. The job's variables are set only now, past the
 /// confinement, since one such as `LD_PRELOAD` would act on this program too.
-pub fn confine(dir: &Path, position: u32) -> anyhow::Result<u8> {
+pub fn confine(dir: &Path, position: u32, has_namespaces: bool) -> anyhow::Result<u8> {
     let spool = Spool {
         dir: dir.to_owned(),
     };
@@ -179,15 +220,37 @@ pub fn confine(dir: &Path, position: u32) -> anyhow::Result<u8> {
     if let Some(id) = spec.account() {
         command.uid(id).gid(id);
     }
-    if let Some((stranger, workspace)) = spec
+
+    let confined = spec
         .stranger
         .as_ref()
         .filter(|it| it.sandbox)
-        .zip(spec.workspace.as_ref())
-    {
-        sandbox::enter(stranger, workspace, &template.dir)?;
-    }
-    let (exit_code, words) = template.failure(&command.exec());
+        .zip(spec.workspace.as_ref());
+    let failure = match confined {
+        Some((stranger, workspace)) if has_namespaces => {
+            sandbox::enter_namespaces(stranger, workspace, &template.dir, &mut command)?;
+            match command.status() {
+                Ok(status) => return pass_on(status),
+                Err(error) => error,
+            }
+        }
+        Some((stranger, workspace)) => {
+            sandbox::enter_landlock(stranger, workspace, &template.dir)?;
+            command.exec()
+        }
+        None => command.exec(),
+    };
+
+    let (exit_code, words) = template.failure(&failure);
     eprint!("{words}");
     Ok(exit_code)
+}
+
+/// Ends this process as a task has ended.
+fn pass_on(status: ExitStatus) -> anyhow::Result<u8> {
+    status.signal().map_or(Ok(()), die_of)?;
+    Ok(status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(255) as u8)
 }

@@ -1,13 +1,36 @@
 //! What takes the place of the sandbox off Linux, where no agent starts.
 
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::bail;
+
+use super::Confinement;
 use crate::NEEDS_LINUX;
 use crate::files::spool::Stranger;
 use crate::files::workspace::Workspace;
 
-pub fn check() -> anyhow::Result<()> {
-    anyhow::bail!(NEEDS_LINUX)
+pub fn check() -> anyhow::Result<Confinement> {
+    bail!(NEEDS_LINUX)
 }
 
-pub fn enter(_stranger: &Stranger, _room: &Workspace, _: &std::path::Path) -> anyhow::Result<()> {
-    check()
+pub fn enter_namespaces(
+    _: &Stranger,
+    _: &Workspace,
+    _: &Path,
+    _: &mut Command,
+) -> anyhow::Result<()> {
+    bail!(NEEDS_LINUX)
+}
+
+pub fn enter_landlock(_: &Stranger, _: &Workspace, _: &Path) -> anyhow::Result<()> {
+    bail!(NEEDS_LINUX)
+}
+
+pub fn try_namespaces(_: &Path) -> anyhow::Result<u8> {
+    bail!(NEEDS_LINUX)
+}
+
+pub fn be_init(_: &Path) -> anyhow::Result<u8> {
+    bail!(NEEDS_LINUX)
 }

@@ -21,7 +21,7 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 use super::output::Output;
 use super::usage_monitor::{UsageMonitor, Verdict};
 use super::witness::{Reach, Witnesses};
-use crate::machine::processes::{continue_descendants, signal_descendants};
+use crate::machine::processes::{KILLING, continue_descendants, signal_descendants};
 
 /// An engine can send these to warn a job of its limit, or SIGTERM to end it.
 pub const CAUGHT: [i32; 18] = [
@@ -33,9 +33,6 @@ const LINGER: Duration = Duration::from_millis(250);
 /// The time from SIGTERM to SIGKILL, where the engine has no setting for it, and for what a task
 /// leaves behind.
 const GRACE: Duration = Duration::from_secs(2);
-/// How long SIGKILL is repeated. A process that survives it hangs in the kernel or is another
-/// user's.
-const KILLING: Duration = Duration::from_secs(10);
 
 pub struct Supervisor {
     signals: SignalDelivery<UnixStream, SignalOnly>,
@@ -46,6 +43,8 @@ pub struct Supervisor {
     /// They are there for one task whose signals are Slurm's to send.
     witnesses: Option<Witnesses>,
     stopping: Option<Stopping>,
+    /// Whether a task's first process only waits for the job's own, in the same group.
+    is_behind_a_sandbox: bool,
 }
 
 /// Who stops the task, now that the runner has been told to end.
@@ -100,6 +99,7 @@ impl Supervisor {
             grace: kill_wait.map_or(GRACE, Duration::from),
             witnesses: None,
             stopping: None,
+            is_behind_a_sandbox: false,
         })
     }
 
@@ -107,6 +107,11 @@ impl Supervisor {
     pub fn stand_in_for_the_script(&mut self) -> io::Result<()> {
         self.witnesses = Some(Witnesses::start()?);
         Ok(())
+    }
+
+    /// Has warnings go to the next tasks' process groups, so that they reach a job in namespaces.
+    pub fn reach_into_the_sandbox(&mut self) {
+        self.is_behind_a_sandbox = true;
     }
 
     /// Returns once no process of the task is left. With no `limit`, the engine enforces one.
@@ -211,7 +216,8 @@ impl Supervisor {
         output: &mut Output,
         usage_monitor: &UsageMonitor<'_>,
     ) -> io::Result<()> {
-        let grace = if leader.ended.is_some() {
+        // With its pilot gone the attempt is soon tried again, and must not run beside that.
+        let grace = if leader.ended.is_some() || crate::pilots::has_lost_its_pilot() {
             GRACE
         } else {
             self.grace
@@ -294,6 +300,9 @@ impl Supervisor {
             }
             Some(Reach::EveryProcess) => {}
             Some(Reach::Group) => _ = signal.map(|signal| kill_process_group(leader.pid, signal)),
+            Some(Reach::RunnerAlone) | None if self.is_behind_a_sandbox => {
+                _ = signal.map(|signal| kill_process_group(leader.pid, signal))
+            }
             Some(Reach::RunnerAlone) | None => {
                 _ = signal.map(|signal| kill_process(leader.pid, signal))
             }

@@ -5,12 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::model::files::Digest;
+use feira_core::model::inquiry::{Inquiry, PastAttempt};
 use feira_core::model::limits::Limits;
 use feira_core::model::order::{Order, Report, Skip};
 use feira_core::model::request::Payload;
 use feira_core::model::schedule::{AgentPolicy, Schedule};
 use feira_core::model::trial::{TrialAnswer, TrialKey};
-use feira_core::{Account, AttemptId, JobId, SiteName};
+use feira_core::{Account, AttemptId, Instant, JobId, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -37,6 +38,12 @@ pub struct Join {
 pub struct Joined {
     pub site: SiteName,
     pub owner: Account,
+    /// The member who added the site, if a group owns it.
+    #[serde(default)]
+    pub keeper: Option<Account>,
+    /// The time by the broker's clock.
+    #[serde(default)]
+    pub time: Instant,
     pub limits: Limits,
     #[serde(default)]
     pub release: Release,
@@ -53,6 +60,14 @@ pub struct SiteReport {
     /// The largest contents in the site's cache.
     #[serde(default)]
     pub cached: Vec<Digest>,
+}
+
+/// The answer to a [`SiteReport`], whose times are by the broker's clock like all that an agent
+/// sends.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Heard {
+    /// The time by the broker's clock.
+    pub time: Instant,
 }
 
 /// `POST /agent/orders`: what the agent has in hand. The broker answers with the difference, as
@@ -73,6 +88,9 @@ pub struct InHand {
     /// The jobs that the agent has cleaned since it last had an answer.
     #[serde(default)]
     pub cleaned: Vec<JobId>,
+    /// The answer to the inquiry in the broker's last orders, if they had one.
+    #[serde(default)]
+    pub past: Option<Vec<PastAttempt>>,
     /// Whether the broker may hold the request until it has something to say.
     pub wait: bool,
 }
@@ -98,6 +116,10 @@ pub struct Orders {
     pub trials: Vec<Trial>,
     /// The broker has no schedule of this site, as after a restart.
     pub wants_schedule: bool,
+    /// The broker has been restored from a backup, and asks what has run here since.
+    pub inquiry: Option<Inquiry>,
+    /// The time by the broker's clock.
+    pub time: Instant,
 }
 
 /// `POST /agent/trials`.
@@ -141,4 +163,7 @@ pub struct Received {
     pub log_full: bool,
     /// The attempt has ended for the broker, which needs no more reports.
     pub closed: bool,
+    /// What the next report's `epoch` must be. If it has changed, files must be sent again.
+    #[serde(default)]
+    pub epoch: u64,
 }

@@ -182,6 +182,10 @@ pub struct Promise {
     pub confidence: f64,
     /// Null while it is open, and if the user cancelled the job first.
     pub kept: Option<bool>,
+    /// Whose fault a miss was, once the job has ended: `site`, `predecessor`, `user` or `broker`.
+    pub missed_by: Option<String>,
+    /// The site that the miss counts against, if any.
+    pub missed_at: Option<SiteName>,
     /// No site's plan ends the open job in time.
     pub at_risk: bool,
 }

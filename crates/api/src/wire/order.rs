@@ -28,7 +28,10 @@ pub struct OrderFields {
     task_limit: Span,
     #[serde(rename = "limit_s")]
     limit: Span,
-    expires_at: Instant,
+    #[serde(default)]
+    ordered_at: Instant,
+    #[serde(rename = "expires_in_s", default = "longest_expiry")]
+    expires_in: Span,
     place: Place,
     settings: SiteSettings,
     #[serde(default)]
@@ -55,4 +58,9 @@ pub struct Trial {
     #[serde(with = "OrderFields")]
     #[schema(value_type = OrderFields)]
     pub order: Order,
+}
+
+/// The expiry of an order that an agent of release 0.1.0 has written down.
+fn longest_expiry() -> Span {
+    Span::DAY * 30
 }

@@ -3,6 +3,7 @@
 use feira_core::planning::plan::Plan;
 use feira_core::planning::timeline::Period;
 use feira_core::planning::windows::{self, Filter};
+use feira_core::sites::consent::Consent;
 use feira_core::sites::policy::{Pricing, SitePolicy};
 use feira_core::{Account, Credits, Instant, SiteName, Span};
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,13 @@ pub struct SiteChange {
     pub policy: SitePolicy,
 }
 
+/// `POST /sites/NAME/consent`, which answers with the [`Site`].
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewConsent {
+    pub consent: Consent,
+}
+
 /// A row of `GET /sites`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Site {
@@ -57,7 +65,11 @@ pub struct Site {
     pub floor: Credits,
     /// The most that a CPU-hour costs.
     pub ceiling: Credits,
+    /// Which of the caller's jobs may go there.
+    pub consent: Consent,
     pub lends: bool,
+    /// Why it does not lend, although its owner has asked for that.
+    pub cannot_lend: Option<String>,
     pub lend_to: Option<Account>,
     pub lend_share: Option<f64>,
     #[serde(rename = "lend_longest_s")]

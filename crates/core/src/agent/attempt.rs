@@ -10,9 +10,11 @@ use crate::agent::effect::{
     Claim, Effect, Event, NewLog, Next, Outputs, Progress, Receipt, Return, Sighting, WindUp,
 };
 use crate::agent::follow::{Follower, Step, Trace};
+use crate::agent::stamps::Stamps;
 use crate::model::engine::Submitted;
 use crate::model::limits::joined;
 use crate::model::order::{Ending, Order, Outcome, Place, Report, TaskResult};
+use crate::model::schedule::AgentPolicy;
 use crate::model::tasks::TaskRange;
 use crate::{AttemptId, Instant, Span};
 
@@ -33,7 +35,10 @@ pub struct Attempt {
     has_a_reservation: bool,
     /// Why the agent's policy forbids the order.
     objection: Option<String>,
+    /// Whether the attempt keeps out of the way of a workstation's owner, as their own does not.
+    minds_the_owner: bool,
     follower: Follower,
+    stamps: Stamps,
     stage: Stage,
     taken_at: Instant,
     due_at: Instant,
@@ -79,14 +84,16 @@ impl Attempt {
     pub(super) fn new(
         order: &Order,
         follower: Follower,
-        objection: Option<String>,
+        policy: &AgentPolicy,
         now: Instant,
     ) -> Self {
         Self {
             id: order.attempt,
             is_portable: order.place == Place::Fresh,
             has_a_reservation: order.reserve.is_some(),
-            objection,
+            objection: policy.objection(order),
+            minds_the_owner: policy.resident.as_ref() != Some(&order.user),
+            stamps: Stamps::new(follower.patience().files),
             follower,
             stage: Stage::Unstaged,
             taken_at: now,
@@ -108,12 +115,12 @@ impl Attempt {
     pub(super) fn resumed(
         order: &Order,
         follower: Follower,
-        objection: Option<String>,
+        policy: &AgentPolicy,
         now: Instant,
     ) -> Self {
         Self {
             receipt: None,
-            ..Self::new(order, follower, objection, now)
+            ..Self::new(order, follower, policy, now)
         }
     }
 
@@ -215,19 +222,25 @@ impl Attempt {
     fn follow(
         &mut self,
         Sighting {
-            claim,
-            end,
+            mut claim,
+            mut end,
             owner_is_there,
         }: Sighting,
         now: Instant,
     ) -> Next {
+        self.stamps.correct(
+            claim.as_mut().map(|claim| &mut claim.trace),
+            end.as_mut(),
+            now,
+        );
         let trace = match &claim {
             Some(claim) => end.unwrap_or_else(|| claim.trace.clone()),
             None => Trace::Unclaimed,
         };
         self.follower
             .handle_run(claim.as_ref().and_then(|claim| claim.run), &trace, now);
-        self.follower.handle_owner(owner_is_there);
+        self.follower
+            .handle_owner(owner_is_there && self.minds_the_owner);
         self.claim = claim;
 
         match self.follower.step(&trace, now) {
@@ -278,6 +291,9 @@ impl Attempt {
     /// and in the end those of the one that was cut short.
     fn return_files(&mut self, mut progress: Progress, now: Instant) -> Next {
         progress.results = self.results_that_count(progress.results);
+        for result in &mut progress.results {
+            result.started_at = result.started_at.map(|at| at + self.stamps.skew());
+        }
         let (first, end) = (self.next_to_return(), self.end_of_files(&progress));
         if first >= end {
             return self.report(progress, false, now);
@@ -354,6 +370,7 @@ impl Attempt {
         }
         let report = Report {
             results_before: self.results_told(),
+            epoch: self.receipt.map_or(0, |receipt| receipt.epoch),
             results,
             ending,
             ..state.clone()
@@ -400,6 +417,7 @@ impl Attempt {
         };
 
         state.started_at = Some(*started_at);
+        state.over_at = self.ending().map(|ending| ending.at);
         self.follower.describe(&mut state);
         Report {
             waiting_for: state.waiting_for.filter(|_| state.is_requeued),
@@ -429,8 +447,13 @@ impl Attempt {
     }
 
     fn note_receipt(&mut self, receipt: Receipt, now: Instant) -> Next {
-        self.receipt = Some(receipt);
+        let before = self.receipt.replace(receipt);
         self.returned = self.returned.split_off(&receipt.results);
+        if before.is_some_and(|before| before.epoch != receipt.epoch) && !receipt.is_closed {
+            self.returned.clear();
+            (self.sending, self.told) = (None, Report::default());
+            return self.end_look(true, now);
+        }
         let Some(Sending { state, has_more }) = self.sending.take() else {
             return self.end_look(false, now);
         };

@@ -165,6 +165,8 @@ pub struct Receipt {
     pub log_bytes: Option<[u64; 2]>,
     /// Whether the attempt has ended for the broker, which needs no more reports.
     pub is_closed: bool,
+    /// Changes when the broker has been restored, and so may lack files that it has been given.
+    pub epoch: u64,
 }
 
 impl Claim {
@@ -185,5 +187,6 @@ impl Receipt {
         results: 0,
         log_bytes: Some([0, 0]),
         is_closed: false,
+        epoch: 0,
     };
 }

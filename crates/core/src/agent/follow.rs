@@ -20,6 +20,8 @@ pub struct Follower {
     expires_at: Instant,
     one_task: bool,
     handed: Handed,
+    /// Why the engine has refused the attempt's reservation.
+    no_reservation: Option<String>,
     /// Whether a submission's outcome was ever unknown, so that the engine may hold a second copy.
     doubted: bool,
     cancelled: bool,
@@ -118,10 +120,11 @@ pub enum Step {
 
 impl Follower {
     /// A follower for an order that has just arrived.
-    pub fn new(order: &Order, patience: Patience) -> Self {
+    pub fn new(order: &Order, patience: Patience, now: Instant) -> Self {
         Self {
             patience,
-            expires_at: order.expires_at,
+            expires_at: now + order.expires_in,
+            no_reservation: None,
             one_task: order.tasks.count == 1,
             handed: Handed::Not {
                 retry_at: Instant::default(),
@@ -152,7 +155,7 @@ impl Follower {
                 words: None,
             },
             doubted: true,
-            ..Self::new(order, patience)
+            ..Self::new(order, patience, now)
         }
     }
 
@@ -179,6 +182,10 @@ impl Follower {
         self.handed = match submitted {
             Submitted::Accepted { id } => {
                 self.engine_id = Some(id);
+                Handed::Accepted { at: now }
+            }
+            Submitted::Unreserved { id, words } => {
+                (self.engine_id, self.no_reservation) = (Some(id), Some(words));
                 Handed::Accepted { at: now }
             }
             Submitted::Refused { words } => Handed::Refused { words },
@@ -336,6 +343,7 @@ impl Follower {
     /// Fills in what the engine has said, in a report that has its start if it has one.
     pub fn describe(&self, report: &mut Report) {
         report.engine_id = self.engine_id.clone();
+        report.no_reservation = self.no_reservation.clone();
         report.is_requeued =
             self.is_superseded() && matches!(self.state, Some(EngineState::Queued { .. }));
         // What the engine said of a job that waited is out of date once a runner has started.

@@ -1,6 +1,8 @@
 //! What an agent decides: one state machine that the real agent, the fault simulation and the
 //! laboratory all drive.
 //!
+//! Its times are those of a clock that never steps. The driver moves reports onto the broker's.
+//!
 //! [`Agent`] holds the attempts in hand, and says which is due for a look. A look goes like this,
 //! and may take as long as it needs, since the agent can meanwhile hand out others:
 //!
@@ -17,14 +19,15 @@ pub mod attempt;
 pub mod effect;
 pub mod follow;
 pub mod owner;
+mod stamps;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::agent::attempt::Attempt;
-use crate::agent::follow::{Follower, Patience};
+use crate::agent::follow::{Follower, Patience, Trace};
 use crate::model::engine::EngineJob;
 use crate::model::invariant::{Broken, ensure};
-use crate::model::order::{Ending, InHand, Order, Outcome, Report, Skip};
+use crate::model::order::{Certainty, Ending, InHand, Order, Outcome, Report, Skip};
 use crate::model::schedule::AgentPolicy;
 use crate::{AttemptId, Instant};
 
@@ -56,16 +59,29 @@ struct Row {
 /// Why an attempt that the broker waits for is not in hand.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
-    /// The broker has sent no order, since it takes the agent to have one.
+    /// The broker has sent no order, since it takes the agent to have one. Another agent may have.
     NoRecord,
-    /// The order is a late copy, and the attempt's claim is taken.
+    /// A runner has had the attempt, and the agent is done with it.
     RanBefore,
+    /// The agent has taken the attempt's claim itself, and is done with it.
+    SealedBefore,
     /// The order asks for what this agent does not know.
     Unreadable { words: String },
     /// The order cannot be written down, and that will not change.
     Unwritable { words: String },
     /// The order cannot be written down until somebody makes room.
     DiskFull { words: String },
+}
+
+impl Obstacle {
+    /// Why an attempt is not in hand, by the claim that is left of it.
+    pub fn by_claim(claim: Option<&Trace>) -> Self {
+        match claim {
+            None => Self::NoRecord,
+            Some(Trace::Sealed(_)) => Self::SealedBefore,
+            Some(_) => Self::RanBefore,
+        }
+    }
 }
 
 impl Agent {
@@ -94,6 +110,7 @@ impl Agent {
             cancelling: those(|row| row.is_cancelled),
             recalling: those(|row| row.is_recalled),
             skipping: skipping.map(|(id, row)| (*id, row.skipped)).collect(),
+            past: None,
         }
     }
 
@@ -112,20 +129,14 @@ impl Agent {
 
     /// Takes in hand an order that has just been written down.
     pub fn accept(&mut self, order: &Order, now: Instant) {
-        let follower = Follower::new(order, self.patience);
-        self.add(
-            Attempt::new(order, follower, self.policy.objection(order), now),
-            now,
-        );
+        let follower = Follower::new(order, self.patience, now);
+        self.add(Attempt::new(order, follower, &self.policy, now), now);
     }
 
     /// Takes in hand an order that an earlier agent wrote down, and may or may not have acted on.
     pub fn resume(&mut self, order: &Order, now: Instant) {
         let follower = Follower::resumed(order, self.patience, now);
-        self.add(
-            Attempt::resumed(order, follower, self.policy.objection(order), now),
-            now,
-        );
+        self.add(Attempt::resumed(order, follower, &self.policy, now), now);
     }
 
     /// What to report of an attempt that could not be taken in hand. None if it is in hand after
@@ -135,7 +146,8 @@ impl Agent {
             attempt,
             ..Report::default()
         };
-        let (outcome, words) = match obstacle {
+        let lost = |certainty, words: &str| Ending::lost(now, certainty, words);
+        let ending = match obstacle {
             _ if self.holds(attempt) => return None,
             Obstacle::DiskFull { words } => {
                 return Some(Report {
@@ -143,13 +155,16 @@ impl Agent {
                     ..report
                 });
             }
-            Obstacle::NoRecord => (Outcome::Lost, "its agent has no record of it".into()),
-            Obstacle::RanBefore => (Outcome::Lost, "its agent has run it before".into()),
-            Obstacle::Unwritable { words } => (Outcome::Lost, words),
-            Obstacle::Unreadable { words } => (Outcome::Refused, words),
+            Obstacle::NoRecord => lost(Certainty::Unconfirmed, "its agent has no record of it"),
+            Obstacle::RanBefore => lost(Certainty::Forgotten, "its agent has run it before"),
+            Obstacle::SealedBefore => {
+                lost(Certainty::Witnessed, "its agent has given it up before")
+            }
+            Obstacle::Unwritable { words } => lost(Certainty::Witnessed, &words),
+            Obstacle::Unreadable { words } => Ending::at(now, Outcome::Refused, Some(words)),
         };
         Some(Report {
-            ending: Some(Ending::at(now, outcome, Some(words))),
+            ending: Some(ending),
             ..report
         })
     }

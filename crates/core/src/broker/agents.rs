@@ -1,8 +1,9 @@
 //! The broker's inputs from the sites' agents.
 
+use crate::agent::effect::Receipt;
 use crate::broker::Broker;
 use crate::dispatch::orders;
-use crate::lifecycle::{reports, site_changes};
+use crate::lifecycle::{recovery, reports, site_changes};
 use crate::model::files::Digest;
 use crate::model::monitor::{Crossing, Observation};
 use crate::model::order::{InHand, Instructions, Report};
@@ -88,9 +89,15 @@ impl Broker {
             self.dispatch(now);
         }
 
+        let mut told = orders::instructions(&self.grid.sites[name], &self.grid.work, hand, now);
+        if let Some(past) = hand.past.as_ref().filter(|_| told.inquiry.is_some()) {
+            recovery::take_answer(&mut self.grid, name, past, now);
+            self.dispatch(now);
+            told = orders::instructions(&self.grid.sites[name], &self.grid.work, hand, now);
+        }
         Instructions {
             trials: self.grid.sites.take_trials(name),
-            ..orders::instructions(&self.grid.sites[name], &self.grid.work, hand, now)
+            ..told
         }
     }
 
@@ -101,6 +108,33 @@ impl Broker {
         if site.is_some_and(|site| site.ordered().contains(&report.attempt)) {
             reports::take_report(&mut self.grid, name, report, now);
             self.dispatch(now);
+        }
+    }
+
+    /// Notes that nothing of one of a site's attempts runs any more, ahead of a report that may wait
+    /// for a long transfer.
+    pub fn handle_exit(&mut self, name: &SiteName, id: AttemptId, now: Instant) {
+        if self
+            .attempt(id)
+            .is_some_and(|attempt| attempt.site == *name)
+        {
+            reports::take_exit(&mut self.grid, id, now);
+            self.dispatch(now);
+        }
+    }
+
+    /// How much of one of a site's attempts the broker has, but for its log. One that the site has
+    /// not been told to run counts as closed.
+    pub fn receipt(&self, name: &SiteName, id: AttemptId) -> Receipt {
+        let ordered = self
+            .attempt(id)
+            .filter(|attempt| attempt.site == *name && !attempt.is_booked());
+        let reported = ordered.map(|attempt| &attempt.reported);
+        Receipt {
+            results: reported.map_or(0, |reported| reported.results),
+            log_bytes: None,
+            is_closed: reported.is_none(),
+            epoch: reported.map_or(0, |reported| reported.epoch),
         }
     }
 

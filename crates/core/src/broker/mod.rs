@@ -13,7 +13,7 @@ mod sites;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::dispatch::{bookings, queues};
-use crate::lifecycle::{Grid, closing, site_changes, starts, sweeps, watch};
+use crate::lifecycle::{Grid, closing, recovery, site_changes, starts, sweeps, watch};
 use crate::market::accounts::Accounts;
 use crate::market::group::Group;
 use crate::market::ledger::{Entry, Ledger};
@@ -28,6 +28,7 @@ use crate::sites::readings::ClosedPeriod;
 use crate::sites::site::Profile;
 use crate::work::Work;
 use crate::work::attempt::Attempt;
+use crate::work::attendance::Attendance;
 use crate::work::job::Job;
 use crate::work::notice::Notice;
 use crate::work::task::{EndedTasks, LogSpan, LostOutput};
@@ -57,6 +58,9 @@ pub struct Saved {
     pub recent_jobs: Vec<Job>,
     pub last_job: JobId,
     pub last_attempt: AttemptId,
+    pub attendance: Attendance,
+    /// When the backup was made, if all this has just been restored from one.
+    pub backup_made_at: Option<Instant>,
 }
 
 /// What has changed. All of it is stored together before any of it is shown or ordered.
@@ -81,6 +85,9 @@ pub struct Changes {
     pub groups: BTreeSet<Account>,
     pub allowed_at: Option<Instant>,
     pub notices: Vec<Notice>,
+    pub attendance: Option<Attendance>,
+    /// The ids from which jobs and attempts go on after a restore. Storing them ends that.
+    pub last_ids: Option<(JobId, AttemptId)>,
     /// The records to add to the sites' histories.
     pub records: Vec<history::Record>,
     /// The sites that have something new to start or stop.
@@ -92,7 +99,13 @@ pub struct Changes {
 impl Broker {
     pub fn restore(saved: Saved, limits: Limits, now: Instant) -> Self {
         let mut sites = Sites::restore(saved.sites, saved.machines, now);
-        let mut work = Work::restore(saved.open_jobs, saved.last_job, saved.last_attempt, now);
+        let mut work = Work::restore(
+            saved.open_jobs,
+            saved.last_job,
+            saved.last_attempt,
+            saved.attendance,
+            now,
+        );
         let accounts = Accounts::restore(
             saved.ledger,
             saved.groups,
@@ -100,23 +113,40 @@ impl Broker {
             saved.allowed_at,
         );
 
-        site_changes::name_borrowers(&mut sites, &accounts);
+        site_changes::name_members(&mut sites, &accounts);
         for job in &saved.recent_jobs {
             work.learn_run_time(job);
         }
         for attempt in saved.open_attempts {
             bookings::restore(&mut sites, &mut work, attempt);
         }
-        queues::enqueue_all(&mut sites, &work);
+        let mut grid = Grid {
+            sites,
+            work,
+            accounts,
+        };
+        if let Some(made_at) = saved.backup_made_at {
+            recovery::doubt_the_past(&mut grid, made_at, now);
+        }
+        queues::enqueue_all(&mut grid.sites, &grid.work);
+        recovery::resolve_what_can(&mut grid, now);
+        // Release 0.1.0 booked jobs with no consent.
+        for name in Vec::from_iter(grid.sites.by_name().keys().cloned()) {
+            site_changes::follow_consent(&mut grid, &name, now);
+        }
 
         Self {
             rules: Rules::default(),
             limits,
-            grid: Grid {
-                sites,
-                work,
-                accounts,
-            },
+            grid,
+        }
+    }
+
+    /// Notes that the broker is awake. A driver that can be stopped or paused calls this before
+    /// every other input, and at least once in each [`HEARTBEAT`](crate::work::attendance::HEARTBEAT).
+    pub fn handle_heartbeat(&mut self, now: Instant) {
+        if let Some(last_awake_at) = self.grid.work.take_heartbeat(now) {
+            self.grid.sites.listen_anew(last_awake_at, now);
         }
     }
 
@@ -128,8 +158,16 @@ impl Broker {
 
     /// Does what has fallen due.
     pub fn tick(&mut self, now: Instant) {
-        for name in self.grid.sites.due(now) {
+        let due = self.grid.sites.due(now);
+        if due
+            .iter()
+            .any(|name| self.grid.sites[name].profile().inquiry.is_some())
+        {
+            recovery::resolve_what_can(&mut self.grid, now);
+        }
+        for name in due {
             closing::give_up_on_silence(&mut self.grid, &name, now);
+
             self.grid.sites.mark_for_dispatch(&name);
         }
         if let Some((amount, _)) = self.rules.allowance.filter(|_| now >= self.allowance_due()) {
@@ -163,6 +201,8 @@ impl Broker {
             log_spans: work.log_spans,
             lost_output: work.lost_output,
             notices: work.notices,
+            attendance: work.attendance,
+            last_ids: work.last_ids,
             profiles: sites.profiles,
             inventories: sites.inventories,
             machines: sites.machines,

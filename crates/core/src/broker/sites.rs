@@ -9,18 +9,19 @@ use crate::lifecycle::{Grid, removal, site_changes};
 use crate::model::weights::Weights;
 use crate::planning::timeline::Period;
 use crate::quoting::rejection::Rejection;
+use crate::sites::Keeper;
+use crate::sites::consent::Consent;
 use crate::sites::policy::SitePolicy;
 use crate::sites::site::Site;
 use crate::sites::workstation::Pools;
 use crate::{Account, Instant, SiteName};
 
 impl Broker {
-    /// `keeper` is the user who adds the site.
     pub fn add_site(
         &mut self,
         name: &SiteName,
         owner: &Account,
-        keeper: &Account,
+        keeper: Keeper,
         policy: SitePolicy,
         now: Instant,
     ) -> Result<(), Rejection> {
@@ -28,7 +29,7 @@ impl Broker {
         let policy = self.check_policy(owner, policy)?;
 
         self.grid.sites.add(name, owner, keeper, policy, now);
-        site_changes::name_borrowers(&mut self.grid.sites, &self.grid.accounts);
+        site_changes::name_members(&mut self.grid.sites, &self.grid.accounts);
         Ok(())
     }
 
@@ -38,8 +39,7 @@ impl Broker {
         owner: &Account,
         policy: SitePolicy,
     ) -> Result<SitePolicy, Rejection> {
-        self.ledger().balance(owner)?;
-        site_changes::amended(&self.grid.accounts, SitePolicy::default(), policy)
+        site_changes::first_policy(&self.grid.accounts, owner, policy)
     }
 
     /// Changes a site's prices and bounds. What has been quoted or booked stands.
@@ -59,8 +59,23 @@ impl Broker {
         let old = if lift_bounds { old.unbounded() } else { old };
         sites.set_policy(name, site_changes::amended(accounts, old, change)?);
 
-        site_changes::name_borrowers(sites, accounts);
+        site_changes::name_members(sites, accounts);
         queues::enqueue_all(sites, work);
+        self.dispatch(now);
+        Ok(())
+    }
+
+    /// Sets which of a user's jobs may go to a site. Those that have started there go on.
+    pub fn consent(
+        &mut self,
+        name: &SiteName,
+        user: &Account,
+        consent: Consent,
+        now: Instant,
+    ) -> Result<(), Rejection> {
+        self.grid.sites.set_consent(name, user, consent)?;
+        site_changes::follow_consent(&mut self.grid, name, now);
+        queues::enqueue_all(&mut self.grid.sites, &self.grid.work);
         self.dispatch(now);
         Ok(())
     }

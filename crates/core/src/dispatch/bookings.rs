@@ -13,6 +13,7 @@ use crate::sites::site::Site;
 use crate::sites::waits::WaitSample;
 use crate::work::Work;
 use crate::work::attempt::{Attempt, AttemptReport, AttemptState};
+use crate::work::job::Job;
 use crate::{AttemptId, Instant, JobId, SiteName, Span};
 
 /// How many of a site's bookings are tried at an earlier time in one pass.
@@ -72,6 +73,9 @@ pub(crate) fn restore(sites: &mut Sites, work: &mut Work, attempt: Attempt) {
     if !attempt.is_booked() {
         site.mark_ordered(attempt.id, &attempt.booking);
     }
+    if attempt.started_at().is_some() {
+        site.mark_started(attempt.id);
+    }
     work.add_attempt(attempt, !site.is_dedicated());
 }
 
@@ -85,8 +89,14 @@ pub(crate) fn order(sites: &mut Sites, work: &mut Work, id: AttemptId, now: Inst
     let (site, slot) = (&sites[&attempt.site], &attempt.booking.slot);
     let joins_a_queue =
         !site.is_dedicated() && !slot.is_assured() && attempt.unit.lease().is_none();
-    if joins_a_queue && !sites.has_wait_sample(id) {
-        let request = &work[attempt.job].request;
+    // A job that picks its own start would teach a wait that no other has.
+    let request = &work[attempt.job].request;
+    let is_telling = request.unplannable_option().is_none()
+        && request
+            .at
+            .get(&attempt.site)
+            .is_none_or(|it| it.engine_args.is_empty());
+    if joins_a_queue && is_telling && !sites.has_wait_sample(id) {
         let sample = WaitSample {
             site: attempt.site.clone(),
             prospect: site.prospect(request, slot.partition, slot.period.start, slot.gap_at, now),
@@ -124,7 +134,7 @@ pub(crate) fn check_invariants(sites: &Sites, work: &Work) -> Result<(), Broken>
 }
 
 /// Somebody else's engine gives a job its place from the moment that it is submitted. So only a job
-/// that awaits others, or a cheaper window, is held back.
+/// that awaits others, a cheaper window or room in the queue is held back.
 fn hand_to_the_engine(
     sites: &mut Sites,
     work: &mut Work,
@@ -138,7 +148,8 @@ fn hand_to_the_engine(
             Some(from) if from > now && !attempt.booking.slot.is_assured() => {
                 wake_at = wake_at.min(from)
             }
-            _ if job.is_blocked() => {}
+            _ if is_held_up(&sites[name], job, now) => {}
+            _ if sites[name].engine_room() == 0 && !attempt.booking.slot.is_assured() => {}
             _ => order(sites, work, id, now),
         }
     }
@@ -147,7 +158,7 @@ fn hand_to_the_engine(
 
 fn start_on_time(sites: &mut Sites, work: &mut Work, name: &SiteName, now: Instant) -> Instant {
     for id in Vec::from_iter(sites[name].unordered().take(MOVED_FORWARD)) {
-        if work[work[id].job].is_blocked() {
+        if is_held_up(&sites[name], &work[work[id].job], now) {
             continue;
         }
         let is_due = |work: &Work| work[id].booking.slot.period.start <= now;
@@ -165,6 +176,10 @@ fn start_on_time(sites: &mut Sites, work: &mut Work, name: &SiteName, now: Insta
     }
 }
 
+fn is_held_up(site: &Site, job: &Job, now: Instant) -> bool {
+    job.is_blocked() || site.obstacle_for(&job.user, now).is_some()
+}
+
 /// A booking may be due while the attempt before it is still being stopped.
 fn fits_beside_the_ordered(site: &Site, work: &Work, id: AttemptId, now: Instant) -> bool {
     let (always, shares) = (Period::onwards(now), |id: AttemptId| {
@@ -172,7 +187,8 @@ fn fits_beside_the_ordered(site: &Site, work: &Work, id: AttemptId, now: Instant
     });
     let machines = site.plan().inventory.machines.iter();
     let mut timeline = Timeline::new(machines.map(|machine| machine.capacity));
-    for share in site.ordered().iter().copied().flat_map(shares) {
+    let at_work = site.ordered().iter().filter(|id| !work[**id].is_over());
+    for share in at_work.copied().flat_map(shares) {
         timeline.take(share.machine, always, share.resources);
     }
 

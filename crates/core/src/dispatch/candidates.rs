@@ -79,7 +79,7 @@ pub(crate) fn best_for(
 ) -> Option<Candidate> {
     let open = sites
         .iter()
-        .filter(|site| site.takes_work(now) && is_worth_trying(site));
+        .filter(|site| site.takes_work_of(&job.user, now) && is_worth_trying(site));
     let candidates = open.filter_map(|site| {
         let access = site.job_access(job)?;
         site.within_limits(access, 1, batch.limit).ok()?;
@@ -95,7 +95,9 @@ pub(crate) fn best_for(
             .deadline
             .is_some_and(|deadline| period.end > deadline);
         let risk = match site.kind() {
-            SiteKind::Workstation { .. } if !is_late => 1.0 - site.idle_chance(period, now),
+            SiteKind::Workstation { .. } if !is_late => {
+                1.0 - site.idle_chance(&job.user, period, now)
+            }
             _ => 0.0,
         };
         (

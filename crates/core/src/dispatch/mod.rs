@@ -5,6 +5,7 @@
 
 pub(crate) mod bookings;
 pub(crate) mod candidates;
+pub(crate) mod inquiries;
 pub(crate) mod leases;
 pub(crate) mod moves;
 pub mod occupancy;

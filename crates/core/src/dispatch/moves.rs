@@ -111,7 +111,7 @@ impl Round {
 
 impl Outlook {
     fn of(attempt: &Attempt, job: &Job, site: &Site, now: Instant) -> Self {
-        let end = planned_end(site, attempt, job.promise().is_some(), now);
+        let end = planned_end(site, attempt, job, now);
         let waits_long = end - attempt.booking.limit > now + GAIN;
         let is_in_a_queue = !attempt.is_booked() && !attempt.booking.slot.is_assured();
 
@@ -167,7 +167,7 @@ fn batch_of(attempt: &Attempt) -> Batch {
 }
 
 /// When its site's plan ends an attempt that has not started.
-fn planned_end(site: &Site, attempt: &Attempt, is_promised: bool, now: Instant) -> Instant {
+fn planned_end(site: &Site, attempt: &Attempt, job: &Job, now: Instant) -> Instant {
     let slot = &attempt.booking.slot;
     let is_queued = attempt.phase() == Phase::Queued && !site.is_dedicated() && !slot.is_assured();
     let should_be_listed = attempt
@@ -179,12 +179,12 @@ fn planned_end(site: &Site, attempt: &Attempt, is_promised: bool, now: Instant) 
         Some(listed) => listed.period.end,
         // The engine has it, but not in line: it is held, or stands behind a limit. Only a promise
         // overrides that.
-        None if is_promised && is_queued && should_be_listed => Instant::NEVER,
+        None if job.promise().is_some() && is_queued && should_be_listed => Instant::NEVER,
         None => slot.period.end,
     };
 
     let soonest = if attempt.is_booked() {
-        site.opens_at(now)
+        site.opens_at(&job.user, now)
     } else {
         now
     };

@@ -52,10 +52,14 @@ pub(crate) fn instructions(site: &Site, work: &Work, hand: &InHand, now: Instant
     {
         if attempt.phase() != Phase::Ordered || attempt.is_cancelling() || attempt.is_recalled() {
             instructions.missing.push(attempt.id);
-        } else if instructions.start.len() < MOST_ORDERS {
+        } else if instructions.start.len() < MOST_ORDERS && work[attempt.job].doubt().is_none() {
             instructions.start.push(order_of(site, work, attempt, now));
         }
     }
+
+    // What the site has run is settled only once it holds what the broker takes it to.
+    let agrees = instructions.missing.is_empty() && hand.attempts.is_subset(site.ordered());
+    instructions.inquiry = site.profile().inquiry.filter(|_| agrees);
     instructions
 }
 
@@ -69,7 +73,7 @@ pub(crate) fn order_of(site: &Site, work: &Work, attempt: &Attempt, now: Instant
     let set_aside = site
         .machines()
         .iter()
-        .filter(|(_, machine)| machine.aside(now).is_some());
+        .filter(|(_, machine)| machine.aside_for(&job.user, now).is_some());
 
     Order {
         attempt: attempt.id,
@@ -79,9 +83,8 @@ pub(crate) fn order_of(site: &Site, work: &Work, attempt: &Attempt, now: Instant
         tasks: attempt.unit.tasks(),
         task_limit: attempt.local_task_limit(job.request.limit()),
         limit: booking.local_limit(),
-        expires_at: attempt.ordered_at().unwrap_or_default()
-            + booking.pace.staging * STAGING_ALLOWANCE
-            + expiry,
+        ordered_at: attempt.ordered_at().unwrap_or_default(),
+        expires_in: booking.pace.staging * STAGING_ALLOWANCE + expiry,
         place: attempt.place,
         // A batch or a lease that is cut short goes back to the broker, which knows what is left of
         // it.

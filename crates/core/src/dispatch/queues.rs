@@ -9,7 +9,7 @@ use crate::work::job::Job;
 /// Puts a job in the queue of each site that may run its waiting tasks, and in no other.
 pub(crate) fn enqueue(sites: &mut Sites, job: &Job) {
     let is_ready = job.is_ready();
-    sites.queue_job(job.rank(), |site| {
+    sites.queue_job(&job.user, job.rank(), |site| {
         if !is_ready {
             return None;
         }
@@ -36,7 +36,7 @@ pub(crate) fn enqueue_all(sites: &mut Sites, work: &Work) {
 
 /// Takes a job out of every queue, as is due before its rank changes.
 pub(crate) fn dequeue(sites: &mut Sites, job: &Job) {
-    sites.queue_job(job.rank(), |_| None);
+    sites.queue_job(&job.user, job.rank(), |_| None);
 }
 
 /// Gives a job another turn, and queues it there.
@@ -52,7 +52,7 @@ pub(crate) fn has_a_site(sites: &Sites, job: &Job) -> bool {
 }
 
 pub(crate) fn check_invariants(sites: &Sites, work: &Work) -> Result<(), Broken> {
-    let mut queued = sites.iter().flat_map(|site| site.queue().in_turn());
+    let mut queued = sites.iter().flat_map(|site| site.queue().ranks());
     ensure(
         queued.all(|rank| work.job(rank.job).is_some_and(|job| job.rank() == rank)),
         "a site's queue holds open jobs, each at its rank",

@@ -38,7 +38,7 @@ pub(crate) fn lay_out(
                 shares: Vec::new(),
                 ..attempt.booking.slot.clone()
             })
-        } else if site.is_dedicated() || attempt.booking.slot.is_assured() {
+        } else if site.is_dedicated() || attempt.booking.slot.is_assured() || attempt.is_over() {
             None
         } else {
             refit(site, work, id, now, now)
@@ -69,7 +69,7 @@ pub(crate) fn catch_up(site: &mut Site, work: &mut Work, now: Instant) -> Displa
     // A slot starts after now if the clock has been set back.
     let is_out_of_date = |id: &&AttemptId| {
         let Period { start, end } = work[**id].booking.slot.period;
-        end <= now || start > now
+        (end <= now || start > now) && !work[**id].is_over()
     };
     for id in Vec::from_iter(site.ordered().iter().filter(is_out_of_date).copied()) {
         let slot = &mut work.edit_attempt_unstored(id).booking.slot;
@@ -92,6 +92,20 @@ pub(crate) fn catch_up(site: &mut Site, work: &mut Work, now: Instant) -> Displa
         rebook(site, work, now)
     } else {
         Displaced::default()
+    }
+}
+
+/// Frees the rest of the slot of an attempt that is over, whose log or files are still on their way.
+pub(crate) fn vacate(site: &mut Site, work: &mut Work, id: AttemptId, at: Instant) {
+    let slot = &mut work.edit_attempt(id).booking.slot;
+    let period = Period {
+        start: slot.period.start.min(at),
+        end: at,
+    };
+    if site.is_dedicated() && site.has_schedule() {
+        site.shift(slot, period);
+    } else if site.is_dedicated() {
+        slot.period = period;
     }
 }
 
@@ -163,15 +177,20 @@ fn refit(site: &Site, work: &Work, id: AttemptId, from: Instant, now: Instant) -
         ..booking.slot.route()
     };
     let shape = job.request.shape(attempt.unit.is_on_gpu());
-    let from = from.max(job.not_before.unwrap_or(from));
-    site.earliest(
+    let held_until = match attempt.is_booked() {
+        true => site.opens_at(&job.user, now),
+        false => from,
+    };
+    let from = from.max(held_until).max(job.not_before.unwrap_or(from));
+    let slot = site.earliest(
         route,
         &shape,
         booking.limit,
         attempt.pace_left(now),
         from,
         now,
-    )
+    )?;
+    Some(slot.among(job.request.task_count()))
 }
 
 fn put_down(site: &mut Site, work: &mut Work, id: AttemptId, slot: Slot) {

@@ -1,7 +1,8 @@
 //! Where a job stands, and why it waits.
 
-use crate::dispatch::candidates;
+use crate::dispatch::{candidates, inquiries};
 use crate::model::tasks::TaskRange;
+use crate::quoting::quote::Refusal;
 use crate::sites::Sites;
 use crate::sites::availability::Unavailable;
 use crate::sites::site::Site;
@@ -44,6 +45,23 @@ pub enum Wait {
     },
     After {
         jobs: Vec<JobId>,
+    },
+    /// The broker has been restored, and these sites have not said whether they have run it since.
+    InDoubt {
+        sites: Vec<SiteName>,
+    },
+    /// It is booked, and the engine's queue holds as many of Feira's jobs as it may.
+    HeldBack {
+        site: SiteName,
+        most: usize,
+    },
+    /// It has ended, and its log or its files are on their way.
+    Returning {
+        site: SiteName,
+    },
+    /// No site is open to it, and this one would be with its user's consent.
+    NoConsent {
+        site: SiteName,
     },
     Booked {
         site: SiteName,
@@ -160,7 +178,16 @@ fn task_counts(work: &Work, job: &Job) -> TaskCounts {
 
 /// A job waits for what its foremost attempt does.
 fn wait_of(sites: &Sites, work: &Work, job: &Job, now: Instant) -> Option<Wait> {
-    if job.is_blocked() {
+    let is_at_a_site = work
+        .attempts_of(job)
+        .any(|it| matches!(it.phase(), Phase::Queued | Phase::Running));
+    if job.doubt().is_some() && !is_at_a_site {
+        let awaited = inquiries::awaited(sites, job, now).map(|site| site.name().clone());
+        return Some(Wait::InDoubt {
+            sites: awaited.collect(),
+        });
+    }
+    if job.awaits().next().is_some() {
         return Some(Wait::After {
             jobs: job.awaits().collect(),
         });
@@ -176,8 +203,12 @@ fn wait_of(sites: &Sites, work: &Work, job: &Job, now: Instant) -> Option<Wait> 
 }
 
 fn wait_at_the_broker(sites: &Sites, job: &Job, now: Instant) -> Wait {
-    let open_to_it = || sites.iter().filter(|site| site.queue().holds(job.rank()));
-    let at_work = open_to_it().filter(|site| site.takes_work(now));
+    let open_to_it = || {
+        sites
+            .iter()
+            .filter(|site| site.queue().holds(&job.user, job.rank()))
+    };
+    let at_work = open_to_it().filter(|site| site.takes_work_of(&job.user, now));
     let starts =
         at_work.filter_map(|site| Some((candidates::next_start_at(site, job, now)?, site)));
     if let Some((start, first)) = starts.min_by_key(|(start, _)| *start) {
@@ -189,8 +220,27 @@ fn wait_at_the_broker(sites: &Sites, job: &Job, now: Instant) -> Wait {
         return Wait::Busy { site, ahead, start };
     }
 
+    let lacks_consent = |site: &&Site| {
+        let refusal = site.access(&job.user, &job.request).err();
+        site.is_asked_by(&job.request) && matches!(refusal, Some(Refusal::NoConsent(_)))
+    };
+    if let Some(site) = sites
+        .iter()
+        .find(lacks_consent)
+        .filter(|_| open_to_it().next().is_none())
+    {
+        return Wait::NoConsent {
+            site: site.name().clone(),
+        };
+    }
+
     let mut online = open_to_it().filter(|site| site.is_online(now));
-    match online.find_map(|site| Some((site.name().clone(), site.unavailability(now)?))) {
+    match online.find_map(|site| {
+        Some((
+            site.name().clone(),
+            site.unavailability_for(&job.user, now)?,
+        ))
+    }) {
         Some((site, unavailability)) => Wait::Shut {
             site,
             unavailability,
@@ -204,13 +254,17 @@ fn wait_at_the_broker(sites: &Sites, job: &Job, now: Instant) -> Wait {
 fn wait_for_a_slot(booked_at: &Site, job: &Job, attempt: &Attempt, now: Instant) -> Wait {
     let (site, start) = (attempt.site.clone(), attempt.booking.slot.period.start);
     let is_held_back = job.not_before > Some(now);
-    match booked_at.obstacle(now) {
+    match booked_at.obstacle_for(&job.user, now) {
         _ if !booked_at.is_online(now) => Wait::Unavailable { sites: vec![site] },
         _ if is_held_back && booked_at.is_workstation() => Wait::Quieter { site },
         _ if is_held_back => Wait::Thrifty { site, start },
         Some(unavailability) => Wait::Shut {
             site,
             unavailability,
+        },
+        None if !booked_at.is_dedicated() && booked_at.engine_room() == 0 => Wait::HeldBack {
+            site,
+            most: booked_at.max_queued(),
         },
         None => Wait::Booked { site, start },
     }
@@ -228,6 +282,7 @@ fn wait_at_the_site(ordered_at: &Site, attempt: &Attempt, now: Instant) -> Optio
         _ if ordered_at.is_silent(now) => Wait::Silent { site },
         _ if attempt.is_cancelling() => Wait::Stopping { site },
         _ if attempt.is_recalled() => Wait::Moving { site },
+        _ if attempt.is_over() => Wait::Returning { site },
         Phase::Ordered => Wait::Sent { site, words },
         Phase::Queued => Wait::AtEngine {
             site,

@@ -22,6 +22,9 @@ const LOYALTY: Span = Span::from_secs(600);
 /// How many attempts of one job may wait in an engine's queue while fewer than that run there.
 pub(super) const QUEUED_AHEAD: usize = 4;
 
+/// One in so many places in an engine's queue is kept for promises, and for users who have none.
+const KEPT_PLACES: usize = 10;
+
 /// What comes of a job's turn.
 #[derive(Debug)]
 #[expect(
@@ -54,6 +57,19 @@ impl InLine<'_> {
             && now - self.job.submitted_at >= PATIENCE
     }
 
+    /// Whether the site takes anything of the job's user now. Nobody who has a place in its engine's
+    /// queue gets the last ones too, unless for a promise.
+    pub fn is_welcome(&self, work: &Work, now: Instant) -> bool {
+        let Self { site, job, .. } = self;
+        let takes_a_kept_place = || {
+            site.engine_room() <= kept_places(site)
+                && job.promise().is_none()
+                && queued_at(site, work).any(|attempt| work[attempt.job].user == job.user)
+        };
+        site.obstacle_for(&job.user, now).is_none()
+            && (site.is_dedicated() || !takes_a_kept_place())
+    }
+
     /// What the job's next tasks get here. A sweep's turn is decided in [`super::leases`].
     pub fn decide(&self, sites: &Sites, work: &Work, rules: &Rules, now: Instant) -> Turn {
         let Some(next) = candidates::next_at(self.site, self.job, now) else {
@@ -81,7 +97,9 @@ impl InLine<'_> {
         let staging = next.access.pace.staging;
         let is_sooner = |target: &Target| {
             let other = &sites[&target.site];
-            let access = other.job_access(self.job).filter(|_| other.takes_work(now));
+            let access = other
+                .job_access(self.job)
+                .filter(|_| other.takes_work_of(&self.job.user, now));
             let start = access.map(|access| target.start.max(now + access.pace.staging));
             start.is_some_and(|start| start < now + staging)
         };
@@ -112,7 +130,7 @@ impl InLine<'_> {
             && here().count() - running >= running.max(QUEUED_AHEAD);
         let is_expected_elsewhere = || {
             self.other_target(now)
-                .is_some_and(|target| sites[&target.site].takes_work(now))
+                .is_some_and(|target| sites[&target.site].takes_work_of(&self.job.user, now))
         };
 
         !has_queued_enough && !is_expected_elsewhere()
@@ -125,12 +143,12 @@ impl InLine<'_> {
     }
 }
 
-/// How many more attempts a site's engine may be given to queue.
-pub(crate) fn engine_room(site: &Site, work: &Work) -> usize {
-    let most = site
+/// A site that serves several users keeps at least one place, unless it has no other.
+fn kept_places(site: &Site) -> usize {
+    let is_shared = site
         .agent_policy()
-        .map_or(0, |policy| policy.max_queued as usize);
-    most.saturating_sub(queued_at(site, work).count())
+        .is_some_and(|policy| policy.lends || policy.trusted.len() > 1);
+    (site.max_queued() / KEPT_PLACES).max((is_shared && site.max_queued() > 1).into())
 }
 
 /// The workstation whose turn it is, among those that would start a job now: in time if any can,
@@ -144,7 +162,7 @@ pub(crate) fn rotate_workstations(
 ) -> Option<Candidate> {
     let open = sites
         .iter()
-        .filter(|site| site.is_workstation() && site.takes_work(now));
+        .filter(|site| site.is_workstation() && site.takes_work_of(&job.user, now));
     let mut rivals = Vec::from_iter(open.filter_map(|site| {
         let next = candidates::next_at(site, job, now).filter(|next| next.starts_by(now))?;
         Some((opening_now(site, job, &next, placement, now)?, next))
@@ -191,6 +209,7 @@ fn opening_now(
         (Placement::Fastest | Placement::Random, _) => now,
     };
     let opening = site.opening(
+        &job.user,
         Period {
             start: now,
             end: latest,

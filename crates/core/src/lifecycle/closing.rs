@@ -5,18 +5,22 @@ use crate::dispatch::candidates::{self, Batch};
 use crate::dispatch::replanning::Displaced;
 use crate::dispatch::{bookings, moves, queues};
 use crate::lifecycle::{Grid, settlement, sweeps};
-use crate::model::order::{Ending, Outcome, Place};
+use crate::model::order::{Certainty, Ending, Outcome, Place};
 use crate::model::schedule::Contact;
 use crate::sites::Sites;
 use crate::sites::waits::Departure;
 use crate::work::Work;
 use crate::work::attempt::Attempt;
+use crate::work::contract::Blame;
 use crate::work::ending::Sequel;
 use crate::work::job::JobState;
-use crate::{AttemptId, Instant, JobId, SiteName};
+use crate::{AttemptId, Instant, JobId, SiteName, Span};
 
 /// The turn of a promised job whose tasks come back: ahead of all others.
 const FIRST_TURN: u64 = 0;
+
+/// After so long a silence a site is written off with all that it has.
+const LONGEST_SILENCE: Span = Span::from_secs(30 * 86_400);
 
 /// Ends an attempt, and its job if nothing else of that is left.
 pub(super) fn close(grid: &mut Grid, id: AttemptId, ending: Ending, now: Instant) {
@@ -59,7 +63,11 @@ pub(super) fn close_attempt(grid: &mut Grid, id: AttemptId, ending: Ending, now:
 /// Stops a job if it is open. It ends once its sites confirm that, or at once where they are
 /// silent.
 pub(crate) fn cancel(grid: &mut Grid, id: JobId, why: Option<String>, now: Instant) {
-    if grid.work.job(id).is_some() {
+    if let Some(job) = grid.work.job(id) {
+        // No site has had the chance to be late with a job that still awaits another.
+        if job.awaits().next().is_some() {
+            grid.work.edit_job(id).note_setback(Blame::User);
+        }
         stop_attempts(grid, id, why, now);
         settlement::end_if_finished(grid, id, now, now);
     }
@@ -98,7 +106,7 @@ pub(super) fn stop_attempts(grid: &mut Grid, job: JobId, why: Option<String>, no
 }
 
 /// An attempt ends once its site confirms that it has stopped, or at once if no site can.
-fn stop_attempt(grid: &mut Grid, id: AttemptId, now: Instant) {
+pub(super) fn stop_attempt(grid: &mut Grid, id: AttemptId, now: Instant) {
     let attempt = grid.work.edit_attempt(id);
     attempt.cancel();
     grid.sites.mark_new_orders(&attempt.site);
@@ -110,26 +118,24 @@ fn stop_attempt(grid: &mut Grid, id: AttemptId, now: Instant) {
 /// Ends the attempts whose bookings their site can no longer honour.
 pub(super) fn withdraw(grid: &mut Grid, Displaced(attempts): Displaced, now: Instant) {
     let why = "it no longer has the machines that were booked";
-    close_all(grid, attempts, Outcome::Refused, why, now);
+    for &id in &attempts {
+        let (job, site) = (grid.work[id].job, grid.work[id].site.clone());
+        grid.work.edit_job(job).note_setback(Blame::Site(site));
+    }
+    close_all(
+        grid,
+        attempts,
+        &Ending::at(now, Outcome::Refused, Some(why.into())),
+        now,
+    );
 }
 
 /// Ends those of some attempts that are open. Ending one can cancel another, whose job came after
 /// it.
-pub(super) fn close_all(
-    grid: &mut Grid,
-    attempts: Vec<AttemptId>,
-    outcome: Outcome,
-    why: &str,
-    now: Instant,
-) {
+pub(super) fn close_all(grid: &mut Grid, attempts: Vec<AttemptId>, ending: &Ending, now: Instant) {
     for id in attempts {
         if grid.work.attempt(id).is_some() {
-            close(
-                grid,
-                id,
-                Ending::at(now, outcome, Some(why.to_owned())),
-                now,
-            );
+            close(grid, id, ending.clone(), now);
         }
     }
 }
@@ -145,14 +151,15 @@ pub(crate) fn give_up_on_silence(grid: &mut Grid, name: &SiteName, now: Instant)
             .attempt(id)
             .is_some_and(|attempt| is_given_up(sites, work, attempt, now))
         {
-            let ending = Ending::at(now, Outcome::Lost, Some("the site fell silent".into()));
+            let ending = Ending::lost(now, Certainty::Unconfirmed, "the site fell silent");
             close(grid, id, ending, now);
         }
     }
 }
 
 /// Silence alone ends an attempt only if it was being cancelled, is a lease, or is portable and
-/// either past its limit or needed elsewhere for its promise.
+/// either past its limit or needed elsewhere for its promise. Any other waits for its site until that
+/// is written off.
 fn is_given_up(sites: &Sites, work: &Work, attempt: &Attempt, now: Instant) -> bool {
     let (job, agent) = (&work[attempt.job], sites[&attempt.site].agent_policy());
     let may_run_again = attempt.place == Place::Fresh && !job.request.no_retry;
@@ -161,6 +168,7 @@ fn is_given_up(sites: &Sites, work: &Work, attempt: &Attempt, now: Instant) -> b
         !is_expected_back && attempt.due_at().unwrap_or(attempt.booking.slot.period.end) < now;
 
     attempt.is_cancelling()
+        || sites[&attempt.site].silence(now) >= LONGEST_SILENCE
         || attempt.unit.lease().is_some()
         || may_run_again && (is_overdue || moves::is_last_chance(sites, job, attempt, now))
 }

@@ -7,6 +7,7 @@
 pub(crate) mod admission;
 pub(crate) mod closing;
 mod readback;
+pub(crate) mod recovery;
 pub(crate) mod removal;
 pub(crate) mod reports;
 mod settlement;

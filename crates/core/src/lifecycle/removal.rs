@@ -2,8 +2,8 @@
 //! agents trust by name.
 
 use crate::dispatch::queues;
-use crate::lifecycle::{Grid, closing, settlement};
-use crate::model::order::Outcome;
+use crate::lifecycle::{Grid, closing, recovery, settlement};
+use crate::model::order::{Certainty, Ending};
 use crate::quoting::rejection::Rejection;
 use crate::sites::site::Site;
 use crate::work::job::{Job, JobState};
@@ -21,7 +21,14 @@ pub(crate) fn remove_site(grid: &mut Grid, name: &SiteName, now: Instant) -> Res
     }
 
     let why = format!("the site `{name}` was removed");
-    closing::close_all(grid, open, Outcome::Lost, &why, now);
+    closing::close_all(
+        grid,
+        open,
+        &Ending::lost(now, Certainty::Unconfirmed, &why),
+        now,
+    );
+    recovery::give_up_on(grid, name);
+    recovery::resolve_what_can(grid, now);
     let could_run = grid
         .work
         .find_jobs(|job| grid.sites[name].job_access(job).is_some());

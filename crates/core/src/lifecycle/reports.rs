@@ -1,20 +1,24 @@
 //! Acting on a site's report of one of its attempts.
 
-use crate::dispatch::orders;
+use crate::dispatch::{orders, replanning};
 use crate::lifecycle::{Grid, closing, readback, sweeps};
-use crate::model::order::{Ending, Outcome, Report};
+use crate::model::limits::shorten;
+use crate::model::order::{Certainty, Ending, Outcome, Report};
 use crate::model::trial::TrialKey;
 use crate::sites::Sites;
 use crate::sites::suspects::Evidence;
 use crate::sites::waits::Departure;
 use crate::work::Work;
 use crate::work::attempt::Attempt;
-use crate::{Instant, JobId, SiteName};
+use crate::{AttemptId, Instant, JobId, SiteName};
 
 /// Takes a report on an attempt that the site has been told to run.
 pub(crate) fn take_report(grid: &mut Grid, site: &SiteName, report: Report, now: Instant) {
     let (id, is_refused_by_engine) = (report.attempt, report.is_refused_by_engine);
     grid.sites.edit(site).note_contact(now);
+    if let Some(words) = report.no_reservation.clone() {
+        lose_reservation(grid, id, words, now);
+    }
     let news = grid.work.take_report(report, now);
     let has_ended = news.ending.is_some();
 
@@ -24,8 +28,14 @@ pub(crate) fn take_report(grid: &mut Grid, site: &SiteName, report: Report, now:
     let Grid { sites, work, .. } = grid;
     work.count_results(id, news.results, now);
     if let Some(at) = news.started_at {
+        sites.edit(site).mark_started(id);
         work.count_start(id, at, has_ended);
         sites.learn_wait(id, work[id].booking.local_limit(), Departure::Started(at));
+    }
+
+    if let Some(at) = news.over_at.filter(|_| !has_ended) {
+        replanning::vacate(sites.edit(site), work, id, at);
+        sites.mark_for_dispatch(site);
     }
 
     match news.ending {
@@ -33,7 +43,7 @@ pub(crate) fn take_report(grid: &mut Grid, site: &SiteName, report: Report, now:
             if is_refused_by_engine && ending.outcome == Outcome::Refused {
                 learn_refusal(sites, work, &work[id], &ending, now);
             }
-            judge_machine(sites, work, &work[id], ending.outcome, now);
+            judge_machine(sites, work, &work[id], &ending, now);
             closing::close(grid, id, ending, now);
         }
         // A start leaves room in the engine's queue.
@@ -42,6 +52,44 @@ pub(crate) fn take_report(grid: &mut Grid, site: &SiteName, report: Report, now:
         }
         None => {}
     }
+}
+
+/// Frees the slot of an attempt whose runner has exited. Its reports tell when that was.
+pub(crate) fn take_exit(Grid { sites, work, .. }: &mut Grid, id: AttemptId, now: Instant) {
+    if !work[id].is_booked() && !work[id].is_over() {
+        work.edit_attempt(id).reported.over_at = Some(now);
+        let site = work[id].site.clone();
+        replanning::vacate(sites.edit(&site), work, id, now);
+        sites.mark_for_dispatch(&site);
+    }
+}
+
+/// A promise that rested on a reservation is no longer `firm` once the engine has refused that. Its
+/// user is told, and the watch may move the attempt like any other.
+fn lose_reservation(
+    Grid { sites, work, .. }: &mut Grid,
+    id: AttemptId,
+    words: String,
+    now: Instant,
+) {
+    if !work[id].booking.slot.reserved {
+        return;
+    }
+    let attempt = work.edit_attempt(id);
+    attempt.booking.slot.reserved = false;
+    let (site, job) = (sites.edit(&attempt.site), attempt.job);
+    site.note_refused_reservation(now);
+
+    let promised = work.edit_job(job);
+    let note = format!(
+        "`{}` refused its reservation, so it waits in the queue: {words}",
+        site.name()
+    );
+    promised.progress.note = Some(shorten(note));
+    if let Some(promise) = &mut promised.contract.promise {
+        promise.weaken(site.profile().record.lately(&promised.user, now).chance());
+    }
+    work.mark_risk(job, true);
 }
 
 /// A sweep's output is its result, so it cannot go on once that is cut.
@@ -71,21 +119,17 @@ fn learn_refusal(sites: &mut Sites, work: &Work, attempt: &Attempt, ending: &End
 
 /// A sweep's failures are sought out on purpose, and it judges its sites itself. A task that has
 /// failed before says nothing new by failing again.
-fn judge_machine(
-    sites: &mut Sites,
-    work: &Work,
-    attempt: &Attempt,
-    outcome: Outcome,
-    now: Instant,
-) {
+fn judge_machine(sites: &mut Sites, work: &Work, attempt: &Attempt, ending: &Ending, now: Instant) {
     if attempt.unit.lease().is_some() || work[attempt.job].try_number() > 1 {
         return;
     }
-    let has_died =
-        attempt.started_at().is_some() && matches!(outcome, Outcome::Lost | Outcome::Failed);
+    let has_died = attempt.started_at().is_some()
+        && ending.certainty == Certainty::Witnessed
+        && matches!(ending.outcome, Outcome::Lost | Outcome::Failed);
     let evidence = Evidence {
         machine: attempt.named_machine(),
-        program: work[attempt.job].kind.unwrap_or(attempt.job.0),
+        user: &work[attempt.job].user,
+        kind: work[attempt.job].kind.unwrap_or(attempt.job.0),
         successes: attempt.reported.successes,
         failures: attempt.reported.failures + u32::from(has_died),
     };

@@ -1,14 +1,18 @@
 //! Paying for attempts, and the end of a job: its promise, its hold and the jobs that come after
 //! it.
 //!
-//! `market::billing` decides what is charged and what is refunded. This moves the credits.
+//! `market::billing` and `market::guarantor` decide what is charged and what is refunded. This moves
+//! the credits.
 
 use crate::dispatch::queues;
 use crate::lifecycle::{Grid, closing};
 use crate::market::accounts::Accounts;
-use crate::market::billing::{Bill, Verdict, counts_for_its_site};
+use crate::market::billing::{Bill, Verdict};
+use crate::market::guarantor;
 use crate::sites::Sites;
+use crate::sites::track_record::Miss;
 use crate::work::attempt::Attempt;
+use crate::work::contract::Blame;
 use crate::work::job::{Job, JobState};
 use crate::{Instant, JobId, Span};
 
@@ -65,12 +69,12 @@ pub(super) fn end_if_finished(grid: &mut Grid, first: JobId, ended_at: Instant, 
         };
         let state = job.final_state().unwrap_or(JobState::Failed);
         if let Some(verdict) = Verdict::on(&job) {
-            settle_promise(grid, &mut job, verdict, now);
+            settle_promise(grid, &mut job, verdict, ended_at, now);
         }
         grid.accounts.release(&job, now);
-        grid.work.archive_job(job);
 
         while let Some(next) = grid.work.release_dependent(id) {
+            pass_lateness_on(grid, &job, next);
             if state == JobState::Completed || !grid.work[next].request.after.contains(&id) {
                 set_free(&mut grid.sites, &grid.work[next]);
             } else {
@@ -83,6 +87,7 @@ pub(super) fn end_if_finished(grid: &mut Grid, first: JobId, ended_at: Instant, 
                 candidates.push(next);
             }
         }
+        grid.work.archive_job(job);
     }
 }
 
@@ -93,7 +98,7 @@ fn begin_round(grid: &mut Grid, id: JobId, last_ended_at: Instant, now: Instant)
             Verdict::on_the_first_try(promise, last_ended_at),
             grid.work[id].clone(),
         );
-        settle_promise(grid, &mut job, verdict, now);
+        settle_promise(grid, &mut job, verdict, last_ended_at, now);
         job.contract.settled = job.contract.promise.take().map(Box::new);
 
         queues::dequeue(&mut grid.sites, &grid.work[id]);
@@ -122,28 +127,55 @@ fn settle_promise(
     }: &mut Grid,
     job: &mut Job,
     verdict: Verdict,
+    ended_at: Instant,
     now: Instant,
 ) {
     let Some(promise) = job.promise() else {
         return;
     };
-    if let Some(is_kept) = verdict
-        .is_kept()
-        .filter(|_| counts_for_its_site(promise, job))
-    {
-        sites.count_verdict(&promise.site, is_kept, now);
-    }
-    if verdict == Verdict::Missed {
-        work.tell_of_a_miss(job);
+    let overdue = guarantor::overdue(promise.deadline, job.ended_at().unwrap_or(ended_at));
+    let blame = (verdict == Verdict::Missed)
+        .then(|| guarantor::blame(sites, work.attendance(), job, promise, overdue));
+
+    // A sweep's promise is no one site's, and a site that has refused a job has not kept one.
+    match blame.as_ref().and_then(Blame::site) {
+        _ if job.sweep().is_some() => {}
+        Some(site) => {
+            let miss = Miss {
+                user: &job.user,
+                confidence: promise.confidence,
+                overdue,
+            };
+            sites.count_miss(site, miss, now);
+        }
+        None if verdict == Verdict::Kept
+            && !job.progress.refused_by.contains_key(&promise.site) =>
+        {
+            sites.count_kept(&promise.site, now);
+        }
+        None => {}
     }
 
-    if verdict.refunds() {
-        job.progress.owed.clear();
-    } else {
-        pay_what_is_owed(sites, accounts, job, now);
+    if let Some(blame) = &blame {
+        work.tell_of_a_miss(job);
+        for (site, earned) in job.progress.owed.clone() {
+            let payable = guarantor::payable(sites, job, blame, earned);
+            job.progress.owed.insert(site, payable);
+        }
     }
+    pay_what_is_owed(sites, accounts, job, now);
     if let Some(promise) = &mut job.contract.promise {
-        promise.kept = verdict.is_kept();
+        (promise.kept, promise.blame) = (verdict.is_kept(), blame);
+    }
+}
+
+/// Notes in a job that one which it comes after has held it up, if that is so.
+fn pass_lateness_on(Grid { sites, work, .. }: &mut Grid, first: &Job, next: JobId) {
+    let setback = work[next]
+        .promise()
+        .and_then(|promise| guarantor::setback_after(sites, work.attendance(), first, promise));
+    if let Some(setback) = setback {
+        work.edit_job(next).note_setback(setback);
     }
 }
 

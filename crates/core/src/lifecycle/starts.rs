@@ -1,6 +1,8 @@
 //! Starting what can start: at each site that is marked for it, the bookings that are due and then
 //! the jobs that wait.
 
+use std::collections::BTreeMap;
+
 use crate::dispatch::candidates::Candidate;
 use crate::dispatch::leases::{self, LeaseTurn};
 use crate::dispatch::turn::{self, InLine, Turn};
@@ -11,15 +13,19 @@ use crate::market::{auction, holds};
 use crate::model::order::{Ending, Outcome};
 use crate::planning::plan::Slot;
 use crate::sites::availability::Unavailable;
-use crate::sites::queue::Rank;
+use crate::sites::queue::{Rank, Walk};
 use crate::sites::site::Site;
 use crate::sites::tentative::TentativeSlots;
 use crate::work::unit::Cut;
-use crate::{AttemptId, Instant, JobId, SiteName, Span};
+use crate::{Account, AttemptId, Instant, JobId, SiteName, Span};
 
 /// How many jobs that cannot start are looked past in one pass.
 const DEPTH: usize = 100;
-/// How many of those keep later jobs from delaying them.
+/// Beyond that, so many of each user's jobs are looked at, so that nobody's backlog hides another's
+/// job. No pass looks past more than `DEEPEST`.
+const DEPTH_OF_A_USER: usize = 5;
+const DEEPEST: usize = 1000;
+/// How many of the blocked jobs keep later jobs from delaying them.
 const MOST_RESERVED: usize = 4;
 
 /// One pass over a site's queue, which offers its free room to the jobs in turn.
@@ -29,12 +35,10 @@ struct Pass<'a> {
     rules: &'a Rules,
     site: &'a SiteName,
     now: Instant,
-    /// The rank from which the pass goes on.
-    next: Rank,
-    /// How many jobs the pass has looked past.
+    walk: Walk,
+    /// How many jobs the pass has looked past, in all and of each user.
     passed: usize,
-    /// How many more attempts the site's engine may be given to queue.
-    engine_room: usize,
+    passed_of: BTreeMap<Account, usize>,
     /// The attempts of tasks that the pass has booked.
     winners: Vec<AttemptId>,
 }
@@ -44,7 +48,8 @@ pub(crate) fn start_what_can(grid: &mut Grid, rules: &Rules, now: Instant) {
     while let Some(name) = grid.sites.next_to_dispatch() {
         let due_at = match grid.sites[&name].obstacle(now) {
             Some(Unavailable::SetAside(aside)) => aside.until,
-            None if grid.sites[&name].is_online(now) => {
+            Some(Unavailable::Owner(_)) if !has_work_of_its_resident(grid, &name) => Instant::NEVER,
+            _ if grid.sites[&name].is_online(now) => {
                 start_bookings(grid, &name, now);
                 serve_queue(grid, rules, &name, now);
                 start_bookings(grid, &name, now)
@@ -54,6 +59,17 @@ pub(crate) fn start_what_can(grid: &mut Grid, rules: &Rules, now: Instant) {
         let wake_at = due_at.min(next_look_at(&grid.sites[&name], now));
         grid.sites.finish_dispatch(wake_at);
     }
+}
+
+/// Whether a workstation has something to start for the user who sits at it.
+fn has_work_of_its_resident(Grid { sites, work, .. }: &Grid, name: &SiteName) -> bool {
+    let site = &sites[name];
+    site.resident().is_some_and(|resident| {
+        site.queue().first_of(resident, Rank::default()).is_some()
+            || site
+                .unordered()
+                .any(|id| work[work[id].job].user == *resident)
+    })
 }
 
 /// Returns when the site's next booking is due.
@@ -68,7 +84,8 @@ fn start_bookings(grid: &mut Grid, name: &SiteName, now: Instant) -> Instant {
 fn next_look_at(site: &Site, now: Instant) -> Instant {
     let next_hour = (site.is_workstation() && !site.queue().is_empty())
         .then(|| now.round_down(Span::HOUR) + Span::HOUR);
-    let silence = (site.active_count() > 0).then(|| site.silence_due(now));
+    let silence = (site.active_count() > 0 || site.profile().inquiry.is_some())
+        .then(|| site.silence_due(now));
     next_hour
         .into_iter()
         .chain(silence)
@@ -82,13 +99,13 @@ fn serve_queue(grid: &mut Grid, rules: &Rules, name: &SiteName, now: Instant) {
     }
 
     let pass = Pass {
-        engine_room: turn::engine_room(site, &grid.work),
         grid: TentativeSlots::new(grid),
         rules,
         site: name,
         now,
-        next: Rank::default(),
+        walk: Walk::default(),
         passed: 0,
+        passed_of: BTreeMap::new(),
         winners: Vec::new(),
     };
     let winners = pass.run();
@@ -107,17 +124,23 @@ impl Pass<'_> {
     /// Returns the attempts of tasks that were booked.
     fn run(mut self) -> Vec<AttemptId> {
         while let Some(rank) = self.next_in_line().filter(|rank| self.goes_on_to(rank.job)) {
-            self.next = rank.next();
+            let user = self.grid.work[rank.job].user.clone();
+            if !self.has_a_turn(&user, rank.job) {
+                self.walk.leave_out(&user, rank);
+                continue;
+            }
+
+            self.walk.go_on(&user, rank.next());
             match self.decide(rank.job) {
                 Turn::Book(candidate) => {
                     self.book(rank.job, candidate);
-                    self.requeue(rank);
+                    self.requeue(&user, rank);
                 }
                 Turn::Blocked(slot) => {
-                    self.passed += 1;
+                    self.look_past(user);
                     self.reserve_for_blocked(slot);
                 }
-                Turn::Skipped => self.passed += 1,
+                Turn::Skipped => self.look_past(user),
             }
         }
         self.winners
@@ -127,8 +150,8 @@ impl Pass<'_> {
         &self.grid.sites[self.site]
     }
 
-    fn next_in_line(&self) -> Option<Rank> {
-        self.site().queue().first_from(self.next)
+    fn next_in_line(&mut self) -> Option<Rank> {
+        self.walk.peek(self.grid.sites[self.site].queue())
     }
 
     fn in_line(&self, id: JobId) -> InLine<'_> {
@@ -142,9 +165,20 @@ impl Pass<'_> {
     fn goes_on_to(&self, id: JobId) -> bool {
         let has_room = match self.site().is_dedicated() {
             true => self.in_line(id).is_overdue(self.now) || self.site().plan().has_room(self.now),
-            false => self.engine_room > 0,
+            false => self.site().engine_room() > 0,
         };
-        has_room && self.passed < DEPTH
+        has_room && self.passed < DEEPEST
+    }
+
+    fn has_a_turn(&self, user: &Account, id: JobId) -> bool {
+        let own = self.passed_of.get(user).copied().unwrap_or(0);
+        (self.passed < DEPTH || own < DEPTH_OF_A_USER)
+            && self.in_line(id).is_welcome(&self.grid.work, self.now)
+    }
+
+    fn look_past(&mut self, user: Account) {
+        self.passed += 1;
+        *self.passed_of.entry(user).or_default() += 1;
     }
 
     fn decide(&mut self, id: JobId) -> Turn {
@@ -227,7 +261,6 @@ impl Pass<'_> {
         let attempt = bookings::book(sites, work, job, candidate, self.now);
         if is_due {
             bookings::order(sites, work, attempt, self.now);
-            self.engine_room = self.engine_room.saturating_sub(1);
         }
         if let Cut::Tasks(_) = cut {
             self.winners.push(attempt);
@@ -237,13 +270,14 @@ impl Pass<'_> {
     /// An array or a sweep goes to the back after each order, so that it shares the site with later
     /// jobs. A sweep that is last in the queue keeps its turn, which spares a look at every other
     /// site.
-    fn requeue(&mut self, rank: Rank) {
+    fn requeue(&mut self, user: &Account, rank: Rank) {
         if self.grid.work[rank.job].sweep().is_some() && self.next_in_line().is_none() {
-            self.next = rank;
+            self.walk.go_on(user, rank);
         } else {
             let Grid { sites, work, .. } = &mut *self.grid;
             let last = work.next_turn();
             queues::change_turn(sites, work, rank.job, last);
+            self.walk.go_on(user, rank.next());
         }
     }
 

@@ -57,7 +57,7 @@ pub(crate) fn watch(grid: &mut Grid, now: Instant) {
 
 fn recall(sites: &mut Sites, work: &mut Work, id: AttemptId) {
     if !work[id].is_recalled() {
-        work.edit_attempt(id).recall();
+        work.recall(id);
         sites.mark_new_orders(&work[id].site);
     }
 }

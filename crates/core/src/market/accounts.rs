@@ -313,9 +313,13 @@ impl Accounts {
         }
     }
 
-    /// A group whose manager has left passes to its first member by name.
+    /// A group whose manager has left passes to its first member by name, and to one with a cap only
+    /// if all have one.
     fn put_group(&mut self, name: &Account, mut group: Group) {
-        let heir = group.present().next().map(|(heir, _)| heir.clone());
+        let heir = group
+            .present()
+            .min_by_key(|(_, member)| member.cap.is_some());
+        let heir = heir.map(|(heir, _)| heir.clone());
         if let Some(heir) = heir.filter(|_| group.member(&group.manager).is_none()) {
             group.manager = heir;
         }

@@ -1,11 +1,12 @@
 //! What the winner of an auction pays.
 
 use crate::Credits;
+use crate::sites::queue::Rank;
 use crate::sites::site::Site;
 use crate::work::Work;
 use crate::work::attempt::Attempt;
 
-/// How many waiting jobs are looked through for another payer's bid.
+/// How many users' waiting jobs are looked through for another payer's bid.
 const BIDS_READ: usize = 100;
 
 /// The rate of an attempt that has won its site: the highest bid that another payer left waiting,
@@ -13,15 +14,22 @@ const BIDS_READ: usize = 100;
 /// for the site's owner.
 pub(crate) fn winning_rate(site: &Site, work: &Work, attempt: &Attempt) -> Option<Credits> {
     let winner = &work[attempt.job];
-    if winner.promise().is_some() || winner.payer == site.profile().owner {
+    if winner.promise().is_some() || site.is_own(&winner.payer) {
         return None;
     }
-    let mut waiting = site
-        .queue()
-        .in_turn()
+    let (queue, behind_promises) = (
+        site.queue(),
+        Rank {
+            outbid_by: 1,
+            ..Rank::default()
+        },
+    );
+    let best_of_each_user = queue
+        .heads()
         .take(BIDS_READ)
-        .map(|rank| &work[rank.job]);
-    let loser = waiting.find(|job| job.payer != winner.payer && job.promise().is_none())?;
+        .filter_map(|head| queue.first_of(&work[head.job].user, behind_promises));
+    let rivals = best_of_each_user.filter(|rank| work[rank.job].payer != winner.payer);
+    let loser = &work[rivals.min()?.job];
 
     let losing_rate = loser.contract.bid.scaled(attempt.booking.cpus, 1);
     Some(losing_rate.min(winner.contract.max_rate).max(attempt.rate))

@@ -1,5 +1,4 @@
-//! What an ending costs: when used time is charged, when it is refunded, and whose record a promise
-//! counts for.
+//! What an ending costs: when used time is charged, and whether a promise was kept.
 
 use crate::work::attempt::Attempt;
 use crate::work::contract::Promise;
@@ -67,15 +66,4 @@ impl Verdict {
     pub fn is_kept(self) -> Option<bool> {
         (self != Self::Undecided).then_some(self == Self::Kept)
     }
-
-    /// Whether the user pays nothing of what was billed as [`Bill::PayUnlessMissed`].
-    pub fn refunds(self) -> bool {
-        self == Self::Missed
-    }
-}
-
-/// Whether a promise's verdict goes on its site's record. An engine's refusal is most often the
-/// job's own fault, and must not let a user spoil a record. A sweep's promise is no one site's.
-pub(crate) fn counts_for_its_site(promise: &Promise, job: &Job) -> bool {
-    !job.progress.refused_by.contains_key(&promise.site) && job.sweep().is_none()
 }

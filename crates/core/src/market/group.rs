@@ -47,16 +47,20 @@ impl Group {
     }
 
     /// What a member would leave with. Each has a stake of what they gave and earned, less what
-    /// they spent. If the credits do not cover all stakes, each gets the same part of theirs; what
-    /// is over is shared evenly.
+    /// they spent. If the credits do not cover all stakes, each gets the same part of theirs. What
+    /// is over was granted to the group, and stays until its last member leaves, unless they have a
+    /// cap.
     pub fn share_of(&self, name: &Account, unspent: Credits) -> Credits {
-        let Some(stake) = self.member(name).map(Member::stake) else {
+        let Some(member) = self.member(name) else {
             return Credits::ZERO;
         };
         let stakes: Credits = self.present().map(|(_, member)| member.stake()).sum();
-        match stakes > unspent {
-            true => unspent.scaled(stake.millionths(), stakes.millionths()),
-            false => stake + (unspent - stakes).scaled(1, self.present().count() as u64),
+        if stakes > unspent {
+            unspent.scaled(member.stake().millionths(), stakes.millionths())
+        } else if member.cap.is_none() && self.present().count() == 1 {
+            unspent
+        } else {
+            member.stake()
         }
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod accounts;
 pub(crate) mod auction;
 pub(crate) mod billing;
 pub mod group;
+pub(crate) mod guarantor;
 pub(crate) mod holds;
 pub mod ledger;
 pub(crate) mod pricing;

@@ -19,6 +19,10 @@ pub(crate) fn with_premium(rate: Credits) -> Credits {
     rate.scaled(100 + PREMIUM_PERCENT, 100)
 }
 
+pub(crate) fn without_premium(amount: Credits) -> Credits {
+    amount.scaled(100, 100 + PREMIUM_PERCENT)
+}
+
 impl Site {
     /// What an hour of one task costs in a period that it has not taken yet, before any premium.
     pub(crate) fn rate(&self, payer: &Account, access: Access, period: Period) -> Credits {
@@ -154,7 +158,7 @@ impl Site {
     }
 
     fn rate_if(&self, payer: &Account, access: Access, booked: impl FnOnce() -> f64) -> Credits {
-        if *payer == self.profile().owner {
+        if self.is_own(payer) {
             Credits::ZERO
         } else {
             self.profile().policy.rate(access.size, booked)

@@ -45,6 +45,11 @@ pub enum Submitted {
     Accepted {
         id: String,
     },
+    /// The engine has taken the job, but has refused the reservation that was to hold its machines.
+    Unreserved {
+        id: String,
+        words: String,
+    },
     /// The engine will never take this job.
     Refused {
         words: String,

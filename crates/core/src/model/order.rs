@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::model::inquiry::{Inquiry, PastAttempt};
 use crate::model::lease::Lease;
 use crate::model::monitor::Usage;
 use crate::model::request::{Shape, SiteSettings};
@@ -31,8 +32,10 @@ pub struct Order {
     /// The time booked for the whole attempt. The first task always starts; a later one starts only
     /// if its whole limit still fits, and the rest go back to the broker.
     pub limit: Span,
-    /// No runner starts the attempt after this.
-    pub expires_at: Instant,
+    /// When the broker gave the order, by its own clock. A site only tells orders apart by it.
+    pub ordered_at: Instant,
+    /// How long after its arrival the agent gives up an attempt that has not started.
+    pub expires_in: Span,
     pub place: Place,
     /// Empty for a stranger's job.
     pub settings: SiteSettings,
@@ -67,7 +70,8 @@ pub enum PartitionChoice {
     Named(String),
 }
 
-/// Whole machines that the engine is to keep for an attempt.
+/// Whole machines that the engine is to keep for an attempt. The agent moves the times onto its
+/// own clock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Reserve {
     pub machines: Vec<String>,
@@ -101,6 +105,13 @@ pub struct Report {
     /// When the engine plans to start it.
     pub planned_start: Option<Instant>,
     pub started_at: Option<Instant>,
+    /// When its last process ended. The ending follows once the broker has all of its log and files.
+    pub over_at: Option<Instant>,
+    /// Why the engine has the attempt without the reservation that was ordered.
+    pub no_reservation: Option<String>,
+    /// The epoch of the last receipt. Results count only if that is the attempt's present one,
+    /// since their files may otherwise have gone to a store that is lost.
+    pub epoch: u64,
     /// The engine has put it back in its queue after it started, and will start it again.
     pub is_requeued: bool,
     pub given: Option<Allocation>,
@@ -127,6 +138,8 @@ pub struct InHand {
     pub recalling: BTreeSet<AttemptId>,
     /// How many tasks of each attempt the agent has been told to skip, if any.
     pub skipping: BTreeMap<AttemptId, usize>,
+    /// The answer to an inquiry, if the broker's last word had one.
+    pub past: Option<Vec<PastAttempt>>,
 }
 
 /// What an agent must do to agree with the broker.
@@ -141,6 +154,7 @@ pub struct Instructions {
     pub missing: Vec<AttemptId>,
     /// Each trial is handed out once. A quote that gets no answer goes by the model.
     pub trials: Vec<Trial>,
+    pub inquiry: Option<Inquiry>,
 }
 
 /// What an engine has given to a job, or so far means to. What is absent is not known.
@@ -194,7 +208,7 @@ pub struct Skip {
     pub positions: BTreeSet<u32>,
 }
 
-/// The end of an attempt. Nothing of it runs or will run any more.
+/// The end of an attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Ending {
     pub at: Instant,
@@ -207,6 +221,22 @@ pub struct Ending {
     /// Whether some files of the task that was cut short could not be returned.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_left_files: bool,
+    #[serde(default, skip_serializing_if = "Certainty::is_witnessed")]
+    pub certainty: Certainty,
+}
+
+/// How much is known of an attempt that has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Certainty {
+    /// The attempt is over, and at most one of its tasks that have no result has started.
+    #[default]
+    Witnessed,
+    /// The attempt is over, and any of its tasks may have run. A broker has had the results, and
+    /// has been restored from an older backup.
+    Forgotten,
+    /// Nobody who speaks for the site knows the attempt, so it may still run.
+    Unconfirmed,
 }
 
 /// Why an attempt ended. It decides the fate of the first task that has no result.
@@ -256,7 +286,7 @@ impl Instructions {
     pub fn is_empty(&self) -> bool {
         let ids = [&self.cancel, &self.recall, &self.missing];
         let has_no_work = self.start.is_empty() && self.trials.is_empty() && self.skip.is_empty();
-        has_no_work && ids.iter().all(|ids| ids.is_empty())
+        has_no_work && self.inquiry.is_none() && ids.iter().all(|ids| ids.is_empty())
     }
 }
 
@@ -285,6 +315,21 @@ impl Ending {
             cut_short: Span::ZERO,
             note,
             has_left_files: false,
+            certainty: Certainty::Witnessed,
         }
+    }
+
+    /// A loss of which less than all is known.
+    pub fn lost(at: Instant, certainty: Certainty, note: &str) -> Self {
+        Self {
+            certainty,
+            ..Self::at(at, Outcome::Lost, Some(note.to_owned()))
+        }
+    }
+}
+
+impl Certainty {
+    fn is_witnessed(&self) -> bool {
+        *self == Self::Witnessed
     }
 }

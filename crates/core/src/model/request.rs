@@ -357,6 +357,21 @@ impl Request {
         self.unbatched || self.needs.iter().any(|need| need == SLURM)
     }
 
+    /// Whether the job names a site, as its only one or in a setting.
+    pub fn names(&self, site: &SiteName) -> bool {
+        self.site.as_ref() == Some(site) || self.at.contains_key(site)
+    }
+
+    /// Whether the job runs in a fresh directory at every site, so that two runs of it cannot meet.
+    pub fn is_always_fresh(&self) -> bool {
+        self.portable && self.at.values().all(|settings| settings.dir.is_none())
+    }
+
+    /// Whether the user has given an engine words that Feira does not judge.
+    pub fn has_engine_options(&self) -> bool {
+        self.sbatch.is_some() || !self.slurm_options.is_empty() || !self.at.is_empty()
+    }
+
     /// The jobs that must end before this one starts.
     pub fn predecessors(&self) -> impl Iterator<Item = JobId> {
         self.after.iter().chain(&self.after_any).copied()

@@ -293,9 +293,13 @@ pub struct AgentPolicy {
     pub reserves: bool,
     /// It is a workstation, which works only while its owner is away.
     pub idle_only: bool,
+    /// The user who sits at a workstation, and whose own jobs do not wait for them to leave.
+    pub resident: Option<Account>,
     pub trusted: Vec<Account>,
     /// Whether strangers' portable jobs may run.
     pub lends: bool,
+    /// Why the site does not lend, although its owner has asked for that.
+    pub cannot_lend: Option<String>,
     pub filesystem: String,
     pub tags: Vec<String>,
     /// The most attempts that may wait in the engine's queue.

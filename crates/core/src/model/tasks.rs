@@ -121,11 +121,15 @@ impl TaskRange {
 
     /// The position after the last.
     pub fn end(self) -> u32 {
-        self.first + self.count
+        self.first.saturating_add(self.count)
     }
 
     pub fn positions(self) -> std::ops::Range<u32> {
         self.first..self.end()
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.first < other.end() && other.first < self.end()
     }
 
     /// What is left after the first `count` tasks.
@@ -182,6 +186,24 @@ impl TaskSet {
         true
     }
 
+    /// Removes those of some tasks that the set holds, and returns them.
+    pub fn remove_all(&mut self, tasks: TaskRange) -> Vec<TaskRange> {
+        let between = |first: u32, end: u32| TaskRange {
+            first,
+            count: end.saturating_sub(first),
+        };
+        let mut removed = Vec::new();
+        for range in Vec::from_iter(self.0.extract_if(.., |range| range.overlaps(tasks))) {
+            self.put(between(range.first, tasks.first));
+            self.put(between(tasks.end(), range.end()));
+            removed.push(between(
+                range.first.max(tasks.first),
+                range.end().min(tasks.end()),
+            ));
+        }
+        removed
+    }
+
     /// Removes the first tasks, as many as are consecutive, up to `most`.
     pub fn take(&mut self, most: u32) -> Option<TaskRange> {
         let range = self.0.first_mut()?;
@@ -224,6 +246,17 @@ mod tests {
                 "{index}"
             );
         }
+    }
+
+    #[test]
+    fn range_is_cut_out_of_all_that_it_overlaps() {
+        let range = |first, count| TaskRange { first, count };
+        let mut set = TaskSet::default();
+        set.put(range(0, 4));
+        set.put(range(6, 4));
+
+        assert_eq!(set.remove_all(range(2, 5)), [range(2, 2), range(6, 1)]);
+        assert_eq!(set.ranges(), [range(0, 2), range(7, 3)]);
     }
 
     #[test]

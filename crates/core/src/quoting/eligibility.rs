@@ -69,6 +69,9 @@ impl Site {
     ) -> Result<Routing<'a>, Refusal> {
         let agent_policy = self.agent_policy().ok_or(Refusal::NotJoined)?;
         let place = self.place(agent_policy, user, request)?;
+        if !self.has_consent_for(user, request) {
+            return Err(Refusal::NoConsent(self.consent(user)));
+        }
         if let Some(tag) = request
             .needs
             .iter()
@@ -181,7 +184,12 @@ impl Site {
     ) -> Result<Place, Refusal> {
         let settings = request.at.get(self.name());
         match agent_policy.trusted.contains(user) {
-            false if !agent_policy.lends => Err(Refusal::Closed),
+            false if !agent_policy.lends => Err(match &agent_policy.cannot_lend {
+                Some(words) => Refusal::CannotLend {
+                    words: words.clone(),
+                },
+                None => Refusal::Closed,
+            }),
             false if settings.is_some() => Err(Refusal::SettingsNeedTrust),
             false if !request.portable => Err(Refusal::NotPortable),
             _ if settings.is_some_and(|settings| settings.dir.is_some()) => Ok(Place::SiteDir),

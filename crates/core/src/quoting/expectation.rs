@@ -120,7 +120,8 @@ fn hint(
     let waits_for_room = !request.has_predecessors()
         && request.min_time.is_none()
         && offer.remark != Some(Remark::Later)
-        && site.takes_work(now)
+        && offer.closed.is_none()
+        && site.is_online(now)
         && !site.is_workstation();
     if !waits_for_room {
         return None;

@@ -86,7 +86,7 @@ impl Site {
         if self.longest(access).is_some_and(|longest| limit > longest) {
             return None;
         }
-        if !(is_promised && self.reserves_for(request)) {
+        if !(is_promised && self.reserves_for(request, now)) {
             return self.earliest(
                 access.route,
                 &request.resources,
@@ -158,10 +158,11 @@ impl Site {
     }
 
     /// A job that awaits others is handed to the engine too late to reserve for.
-    pub(crate) fn reserves_for(&self, request: &Request) -> bool {
+    pub(crate) fn reserves_for(&self, request: &Request, now: Instant) -> bool {
         self.agent_policy()
             .is_some_and(|agent_policy| agent_policy.reserves && !agent_policy.dedicated)
             && !request.has_predecessors()
+            && self.may_reserve(now)
     }
 
     /// How many of an array's tasks would run side by side if the site were idle.
@@ -251,7 +252,9 @@ impl Site {
                 return Err(Refusal::TooManyToPromise);
             }
             let slot = site.slot_for(request, access, limit, is_promised, from, now);
-            let slot = slot.ok_or(Refusal::MachinesDown)?;
+            let slot = slot
+                .ok_or(Refusal::MachinesDown)?
+                .among(request.task_count());
             site.take(slot.clone());
             lanes.push(Lane { slot, tasks, limit });
             left -= tasks;

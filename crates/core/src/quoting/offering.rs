@@ -11,11 +11,10 @@ use crate::sites::access::Access;
 use crate::sites::availability::Unavailable;
 use crate::sites::bounds::hours;
 use crate::sites::site::Site;
+use crate::sites::track_record::USUAL_CHANCE;
 use crate::work::contract::{Grade, Promise};
-use crate::{Credits, Instant, Span};
+use crate::{Account, Credits, Instant, Span};
 
-/// The chance that a `likely` promise needs unless the job asks for another.
-const DEFAULT_CONFIDENCE: f64 = 0.95;
 /// The most that is claimed for a job that can be preempted, since the schedule says nothing of who
 /// will arrive.
 const PREEMPTIBLE_CHANCE: f64 = 0.5;
@@ -115,7 +114,10 @@ impl Site {
         access: Access,
         now: Instant,
     ) -> Result<Vec<Offer>, Refusal> {
-        let (request, mut from) = (ask.request, ask.not_before.max(self.opens_at(now)));
+        let (request, mut from) = (
+            ask.request,
+            ask.not_before.max(self.opens_at(ask.user, now)),
+        );
         let free_mb = self
             .only_machine()
             .and_then(|machine| machine.latest.reading.disk_free_mb);
@@ -124,11 +126,11 @@ impl Site {
         if let Some(free_mb) = free_mb.filter(is_too_little) {
             return Err(Refusal::NoRoomForInputs { free_mb });
         }
-        let mut remark = self.remark(now);
+        let mut remark = self.remark(ask.user, now);
         if self.is_workstation() {
             // The site's record has its share in the confidence too, but gets no better by waiting.
             let promise = ask.deadline.map(|deadline| (deadline, needed(request)));
-            let opening = self.opening_for(request, access, promise, from, now);
+            let opening = self.opening_for(ask.user, request, access, promise, from, now);
             remark =
                 remark.or((opening.start > ask.not_before.max(now)).then_some(Remark::Quieter));
             from = opening.start;
@@ -179,7 +181,7 @@ impl Site {
         let (mut draft, mut surety) = match self.draft_in_a_pilot(ask, access, from, now) {
             Some(draft) => (draft, Some(FIRM)),
             None => {
-                let surety = match self.surety(ask.request, access, now) {
+                let surety = match self.surety(ask, access, now) {
                     Err(refusal) if ask.deadline.is_some() => return Err(refusal),
                     surety => surety.ok(),
                 };
@@ -189,7 +191,7 @@ impl Site {
 
         let idle_chance = self
             .is_workstation()
-            .then(|| self.idle_chance(draft.at_work(), now));
+            .then(|| self.idle_chance(ask.user, draft.at_work(), now));
         if let Some(Surety {
             grade: Grade::Likely,
             confidence,
@@ -252,7 +254,7 @@ impl Site {
             doubt: None,
             is_untried: false,
             picks_partition: false,
-            closed: self.shut(now),
+            closed: self.shut(ask.user, now),
             idle_chance,
             power: 0.0,
             lanes,
@@ -288,7 +290,8 @@ impl Site {
     ) -> Option<Draft> {
         let lane = self.pilot_lane(ask.request, access, now)?;
         let period = lane.slot.period;
-        let is_in_time = from <= now && self.takes_work(now) && period.end <= ask.deadline?;
+        let is_in_time =
+            from <= now && self.takes_work_of(ask.user, now) && period.end <= ask.deadline?;
 
         is_in_time.then(|| Draft {
             lanes: vec![lane],
@@ -316,14 +319,19 @@ impl Site {
                 .map(|lane| lane.slot.period.start)
                 .min()
                 .unwrap_or(now);
-            let period = Period {
+            let priced = Period {
                 start,
                 end: end_of(&lanes),
+            };
+            let held_back = self.time_held_back(&lanes, start - now)?;
+            let period = Period {
+                start,
+                end: priced.end + held_back,
             };
             return Ok(Draft {
                 lanes,
                 period,
-                priced: period,
+                priced,
                 earliest_finish: period.end,
                 remark,
             });
@@ -346,6 +354,21 @@ impl Site {
             earliest_finish: end,
             remark,
         })
+    }
+
+    /// How much later some lanes end than they are planned to, where the engine's queue may not hold
+    /// them all at once. Each further round joins its back, and is taken to wait as the first does.
+    fn time_held_back(&self, lanes: &[Lane], first_wait: Span) -> Result<Span, Refusal> {
+        let further_rounds = match self.is_dedicated() {
+            true => 0,
+            false => self.rounds_in_the_queue(lanes.len()).saturating_sub(1),
+        };
+        if further_rounds > 0 && lanes.iter().any(|lane| lane.slot.reserved) {
+            return Err(Refusal::QueueIsFull {
+                most: self.max_queued(),
+            });
+        }
+        Ok((first_wait + self.plan().inventory.traits.start_delay) * further_rounds)
     }
 
     /// The chance of being in time in somebody else's queue, whose record may move the draft's
@@ -405,17 +428,22 @@ impl Site {
         Confidence::Enough(chance)
     }
 
-    fn surety(&self, request: &Request, access: Access, now: Instant) -> Result<Surety, Refusal> {
+    fn surety(
+        &self,
+        Ask { user, request, .. }: Ask<'_>,
+        access: Access,
+        now: Instant,
+    ) -> Result<Surety, Refusal> {
         if !self.is_online(now) {
             return Err(Refusal::Offline);
         }
-        if let Some(unavailability) = self.shut(now) {
+        if let Some(unavailability) = self.shut(user, now) {
             return Err(Refusal::Shut(unavailability));
         }
         if self.is_dedicated() && !self.is_workstation() {
             return Ok(FIRM);
         }
-        if request.firm && !self.reserves_for(request) {
+        if request.firm && !self.reserves_for(request, now) {
             return Err(Refusal::NotFirm);
         }
         if let Some(option) = request.unplannable_option() {
@@ -423,10 +451,10 @@ impl Site {
                 argument: option.argument.clone(),
             });
         }
-        if self.reserves_for(request) {
+        if self.reserves_for(request, now) {
             return Ok(FIRM);
         }
-        let lately = self.profile().record.lately(now);
+        let lately = self.profile().record.lately(user, now);
         if self.plan().inventory.traits.hides_jobs && lately.is_empty() {
             return Err(Refusal::HiddenQueue);
         }
@@ -447,17 +475,12 @@ impl Site {
     }
 
     /// An owner's presence is no reason to refuse: the signature tells when they will have gone.
-    fn shut(&self, now: Instant) -> Option<Unavailable> {
-        let unavailability = self
-            .profile()
-            .drained
-            .clone()
-            .map(Unavailable::Drained)
-            .or_else(|| self.obstacle(now));
+    fn shut(&self, user: &Account, now: Instant) -> Option<Unavailable> {
+        let unavailability = self.drained().or_else(|| self.obstacle_for(user, now));
         unavailability.filter(|unavailability| !matches!(unavailability, Unavailable::Owner(_)))
     }
 
-    fn remark(&self, now: Instant) -> Option<Remark> {
+    fn remark(&self, user: &Account, now: Instant) -> Option<Remark> {
         let traits = &self.plan().inventory.traits;
         if !self.is_online(now) {
             Some(Remark::Offline)
@@ -467,12 +490,13 @@ impl Site {
             (self
                 .agent_policy()
                 .is_some_and(|agent_policy| !agent_policy.dedicated && !agent_policy.reserves)
-                && self.profile().record.lately(now).is_empty())
+                && self.profile().record.lately(user, now).is_empty())
             .then_some(Remark::NoRecord)
         }
     }
 }
 
+/// The chance that a `likely` promise needs.
 pub(crate) fn needed(request: &Request) -> f64 {
-    request.confidence.unwrap_or(DEFAULT_CONFIDENCE)
+    request.confidence.unwrap_or(USUAL_CHANCE)
 }

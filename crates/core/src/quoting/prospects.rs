@@ -7,7 +7,7 @@ use crate::sites::access::Access;
 use crate::sites::placement::Opening;
 use crate::sites::site::Site;
 use crate::sites::workstation::HORIZON;
-use crate::{Instant, Span};
+use crate::{Account, Instant, Span};
 
 /// The name under which Feira's jobs appear in a site's history.
 pub const ENGINE_JOB_NAME: &str = "feira";
@@ -111,6 +111,7 @@ impl Site {
     /// When a workstation would best start a job that is quoted, if not sooner than `from`.
     pub(crate) fn opening_for(
         &self,
+        user: &Account,
         request: &Request,
         access: Access,
         promise: Option<(Instant, f64)>,
@@ -125,6 +126,7 @@ impl Site {
             .length(access.pace.stretch(request.limit() * rounds) + access.pace.staging);
         let end = promise.map_or(now + HORIZON, |(deadline, _)| deadline - length);
         self.opening(
+            user,
             Period { start: from, end },
             length,
             promise.map(|(_, needed)| needed),

@@ -8,6 +8,7 @@ use crate::quoting::lanes::Lane;
 use crate::sites::access::Access;
 use crate::sites::availability::Unavailable;
 use crate::sites::bounds::BoundReached;
+use crate::sites::consent::Consent;
 use crate::work::contract::Grade;
 use crate::{Account, Credits, Instant, SiteName, Span};
 
@@ -83,6 +84,12 @@ pub enum Refusal {
     NotJoined,
     /// It neither trusts the user nor lends.
     Closed,
+    /// It would lend, and has found that it cannot do so safely.
+    CannotLend {
+        words: String,
+    },
+    /// The user has given it only this consent, which does not cover the job.
+    NoConsent(Consent),
     /// It lends, and so runs the user's portable jobs only.
     NotPortable,
     LendsToOthers {
@@ -155,6 +162,10 @@ pub enum Refusal {
         free_mb: u64,
     },
     NotFirm,
+    /// A reservation is made when the job joins the queue, which may hold only so many of Feira's.
+    QueueIsFull {
+        most: usize,
+    },
     HiddenQueue,
     /// Jobs in its partition give way to others.
     Preemptible,

@@ -146,8 +146,14 @@ impl Quoter<'_> {
     fn ask_market(&mut self, ask: Ask<'_>) -> Quote {
         let mut quote = self.ask_sites(ask);
         if self.rules.market == Market::Tender {
-            // A bid that the job could not pay still sets the price of the one below it.
+            // A bid that the job could not pay, or of a site that it has ruled out by naming
+            // another, still sets the price of the one below it.
+            let anywhere = Request {
+                site: None,
+                ..ask.request.clone()
+            };
             let at_any_price = Ask {
+                request: &anywhere,
                 budget: None,
                 available: Credits::MAX,
                 ..ask

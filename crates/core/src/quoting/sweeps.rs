@@ -158,9 +158,13 @@ impl<'a> Assessor<'a> {
     fn quote(&self, choice: Choice, taken: &[Measured<'_>]) -> Decision {
         let millionths = (choice.credits * Credits::ONE.millionths() as f64).ceil();
         let cost = Credits::from_millionths(millionths as u64).min(Credits::MAX);
-        let records = taken
-            .iter()
-            .map(|workers| workers.site.profile().record.lately(self.now));
+        let records = taken.iter().map(|workers| {
+            workers
+                .site
+                .profile()
+                .record
+                .lately(&self.job.user, self.now)
+        });
         let chance = records.map(|record| record.chance()).fold(0.0, f64::max);
         let obstacle = self.obstacle(choice, cost, chance);
 
@@ -247,7 +251,10 @@ impl<'a> Assessor<'a> {
 
     fn capacity(&self, site: &Site, on_gpu: bool, workers: &WorkerGroup) -> Option<Capacity> {
         let (job, now) = (self.job, self.now);
-        if !site.takes_work(now) || workers.rests(now) || site.job_access(job).is_none() {
+        if !site.takes_work_of(&job.user, now)
+            || workers.rests(now)
+            || site.job_access(job).is_none()
+        {
             return None;
         }
         let (access, speed) = (site.lease_access(job, on_gpu)?, workers.rate()?);
@@ -294,7 +301,7 @@ impl<'a> Assessor<'a> {
         let quota = allowed(Counted::Jobs).min(allowed(Counted::Cpus) / access.size.cpus.max(1));
         let slots = free.min(quota as f64 + f64::from(workers.leases));
         if site.is_workstation() {
-            slots * site.idle_chance(period, now)
+            slots * site.idle_chance(&job.user, period, now)
         } else {
             slots
         }

@@ -9,7 +9,7 @@ use crate::quoting::quote::Refusal;
 use crate::quoting::routing::Routing;
 use crate::sites::access::Access;
 use crate::sites::site::Site;
-use crate::{Account, AttemptId, Instant, JobId};
+use crate::{Account, AttemptId, Instant, JobId, Span};
 
 /// A job that a site would take.
 pub(crate) struct Vetted {
@@ -125,7 +125,8 @@ impl Site {
             tasks: TaskRange { first: 0, count: 1 },
             task_limit: request.limit(),
             limit: request.limit(),
-            expires_at: Instant::default(),
+            ordered_at: Instant::default(),
+            expires_in: Span::ZERO,
             place,
             settings: request.at.get(self.name()).cloned().unwrap_or_default(),
             // Feira itself starts a portable command again, in a directory that is fresh.

@@ -3,7 +3,7 @@
 use crate::model::monitor::Presence;
 use crate::sites::machine_state::{Aside, MachineState};
 use crate::sites::site::Site;
-use crate::{Instant, Span};
+use crate::{Account, Instant, Span};
 
 /// The least that an owner who is there is taken to stay.
 const OWNER_STAYS: Span = Span::from_secs(900);
@@ -20,52 +20,72 @@ pub enum Unavailable {
 
 impl Site {
     pub fn unavailability(&self, now: Instant) -> Option<Unavailable> {
-        self.obstacle(now)
-            .or_else(|| self.profile.drained.clone().map(Unavailable::Drained))
+        self.obstacle(now).or_else(|| self.drained())
     }
 
+    /// Whether the site takes new work of users in general.
     pub fn takes_work(&self, now: Instant) -> bool {
-        self.is_online(now) && self.profile.drained.is_none() && self.obstacle(now).is_none()
+        self.is_online(now) && self.unavailability(now).is_none()
     }
 
-    /// What holds up even the work that it has promised, as draining does not.
+    pub(crate) fn takes_work_of(&self, user: &Account, now: Instant) -> bool {
+        self.is_online(now) && self.unavailability_for(user, now).is_none()
+    }
+
+    pub(crate) fn unavailability_for(&self, user: &Account, now: Instant) -> Option<Unavailable> {
+        self.obstacle_for(user, now).or_else(|| self.drained())
+    }
+
+    /// What holds up even the work that the site has promised, as draining does not.
     pub(crate) fn obstacle(&self, now: Instant) -> Option<Unavailable> {
-        let mut asides = self
-            .plan
-            .inventory
-            .machines
-            .iter()
-            .map(|machine| self.machines.get(&machine.name)?.aside(now));
-        let first = asides.next().flatten();
-        let sooner = |first: Aside, next: Option<Aside>| {
-            next.map(|next| {
-                if next.until < first.until {
-                    next
-                } else {
-                    first
-                }
-            })
-        };
-        if let Some(aside) = first.and_then(|first| asides.try_fold(first, sooner)) {
-            return Some(Unavailable::SetAside(aside));
-        }
-        match self.only_machine().filter(|_| self.has_readings) {
-            _ if !self.is_workstation() => None,
-            Some(machine) => machine
-                .latest
-                .reading
-                .owner
-                .map(|sign| Unavailable::Owner(Some(sign))),
-            None => Some(Unavailable::Owner(None)),
-        }
+        self.all_aside(|machine| machine.aside(now))
+            .or_else(|| self.owner_in_the_way())
     }
 
-    /// The soonest that it can be expected to start anything.
-    pub(crate) fn opens_at(&self, now: Instant) -> Instant {
-        match self.obstacle(now) {
+    /// As [`Self::obstacle`], for one user. Nobody is in their own way, and a machine can be set
+    /// aside for one user alone.
+    pub(crate) fn obstacle_for(&self, user: &Account, now: Instant) -> Option<Unavailable> {
+        self.all_aside(|machine| machine.aside_for(user, now))
+            .or_else(|| {
+                self.owner_in_the_way()
+                    .filter(|_| self.resident() != Some(user))
+            })
+    }
+
+    /// The soonest that the site can be expected to start anything of a user's.
+    pub(crate) fn opens_at(&self, user: &Account, now: Instant) -> Instant {
+        match self.obstacle_for(user, now) {
             Some(Unavailable::SetAside(aside)) => aside.until,
             Some(Unavailable::Owner(Some(_))) => now + OWNER_STAYS,
             _ => now,
+        }
+    }
+
+    /// The user who sits at this workstation, if that is one of the grid's.
+    pub(crate) fn resident(&self) -> Option<&Account> {
+        self.agent_policy()?.resident.as_ref()
+    }
+
+    pub(crate) fn drained(&self) -> Option<Unavailable> {
+        self.profile.drained.clone().map(Unavailable::Drained)
+    }
+
+    /// The first of the machines' rests to end, if each of them has one.
+    fn all_aside(&self, aside_of: impl Fn(&MachineState) -> Option<Aside>) -> Option<Unavailable> {
+        let machines = self.plan.inventory.machines.iter();
+        let mut asides = machines.map(|machine| aside_of(self.machines.get(&machine.name)?));
+        let first = asides.next()??;
+        let sooner = |first: Aside, next: Option<Aside>| {
+            Some(std::cmp::min_by_key(first, next?, |aside| aside.until))
+        };
+        asides.try_fold(first, sooner).map(Unavailable::SetAside)
+    }
+
+    fn owner_in_the_way(&self) -> Option<Unavailable> {
+        match self.only_machine().filter(|_| self.has_readings) {
+            _ if !self.is_workstation() => None,
+            Some(machine) => Some(Unavailable::Owner(Some(machine.latest.reading.owner?))),
+            None => Some(Unavailable::Owner(None)),
         }
     }
 

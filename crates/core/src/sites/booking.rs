@@ -39,6 +39,8 @@ pub struct Booking {
 pub(super) struct Bookings {
     /// The attempts that the site has been told to run.
     ordered: BTreeSet<AttemptId>,
+    /// Those of the ordered attempts that have started.
+    started: BTreeSet<AttemptId>,
     /// The attempts that the site has not been told of, by the starts of their slots.
     unordered: BTreeSet<(Instant, AttemptId)>,
     lent_cpus: u64,
@@ -136,6 +138,31 @@ impl Site {
         self.bookings.ordered.insert(id);
     }
 
+    pub(crate) fn mark_started(&mut self, id: AttemptId) {
+        self.bookings.started.insert(id);
+    }
+
+    /// How many more attempts the site's engine may be given to queue.
+    pub(crate) fn engine_room(&self) -> usize {
+        self.max_queued().saturating_sub(self.queued_count())
+    }
+
+    pub(crate) fn max_queued(&self) -> usize {
+        self.agent_policy()
+            .map_or(0, |policy| policy.max_queued as usize)
+    }
+
+    /// How many times the engine's queue must fill before it has had so many more attempts, behind
+    /// those that wait there or are booked.
+    pub(crate) fn rounds_in_the_queue(&self, attempts: usize) -> u32 {
+        let all = self.queued_count() + self.bookings.unordered.len() + attempts;
+        all.div_ceil(self.max_queued().max(1)) as u32
+    }
+
+    fn queued_count(&self) -> usize {
+        self.bookings.ordered.len() - self.bookings.started.len()
+    }
+
     /// Corrects a booking by what the engine has really given.
     pub(crate) fn resize(&mut self, booking: &mut Booking, cpus: u64, limit: Span) {
         let (lent_before, hours_before) = (booking.lent_cpus(), booking.cpu_hours());
@@ -149,6 +176,7 @@ impl Site {
         self.bookings.lent_cpus -= booking.lent_cpus();
         self.bookings.cpu_hours -= booking.cpu_hours();
         self.bookings.ordered.remove(&id);
+        self.bookings.started.remove(&id);
         self.bookings
             .unordered
             .remove(&(booking.slot.period.start, id));
@@ -195,6 +223,10 @@ impl Site {
         ensure(
             BTreeSet::from_iter(ordered.iter().map(|(id, _)| *id)) == index.ordered,
             "a site's active attempts are those that are ordered",
+        )?;
+        ensure(
+            index.started.is_subset(&index.ordered),
+            "only an attempt that is ordered has started",
         )?;
         let by_start = unordered
             .iter()

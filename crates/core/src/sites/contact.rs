@@ -61,7 +61,12 @@ impl Site {
     }
 
     pub fn is_silent(&self, now: Instant) -> bool {
-        now - self.heard.anything >= self.allowed_silence()
+        self.silence(now) >= self.allowed_silence()
+    }
+
+    /// For how long the agent has said nothing while the broker listened.
+    pub(crate) fn silence(&self, now: Instant) -> Span {
+        now - self.heard.anything
     }
 
     /// Whether a schedule has arrived since the broker started.
@@ -236,6 +241,23 @@ impl Sites {
             .filter(|site| site.has_schedule())
         {
             site.heard.note_schedule(now);
+            site.wake_at = site.wake_at.min(now);
+        }
+    }
+
+    /// Has every site looked at after the broker's absence, or a step of its clock. A site that was
+    /// in touch when that began has its whole time to be heard again.
+    pub fn listen_anew(&mut self, last_awake_at: Instant, now: Instant) {
+        for site in self.iter_mut() {
+            if !site.is_silent(last_awake_at) {
+                site.heard.anything = now;
+            }
+            // A plan that was made later than now is of no use, so the site waits for a new one.
+            if let Some(at) = site.heard.schedule.as_mut().filter(|_| now < last_awake_at) {
+                *at = Instant::default();
+            }
+            site.listening_since = now;
+            site.trials.forget_times();
             site.wake_at = site.wake_at.min(now);
         }
     }

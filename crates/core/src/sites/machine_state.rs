@@ -1,13 +1,15 @@
 //! A machine as the broker watches it: its latest reading, its habits, and whether it is fit for
 //! work.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::model::monitor::Observation;
 use crate::predict::signature::{IDLE_BELOW, Signature};
 use crate::sites::rollup::{Rollup, STEPS, Sum};
-use crate::{Instant, Span};
+use crate::{Account, Instant, Span};
 
 /// A machine is overloaded once others have used this share of its CPUs, or of its memory, for so
 /// long.
@@ -28,6 +30,9 @@ pub struct MachineState {
     pub signature: Signature,
     /// It stays here once it has run out, until the machine has proved itself.
     aside: Option<Aside>,
+    /// The users whose jobs alone have failed here, with the time in which it gets none of theirs.
+    #[serde(skip)]
+    shunned_by: BTreeMap<Account, Aside>,
     strained_since: Option<Instant>,
     hour: Hour,
     #[serde(skip)]
@@ -82,9 +87,32 @@ pub(super) struct Noted {
     pub is_worth_storing: bool,
 }
 
+impl Aside {
+    /// The rest that follows the last one.
+    fn after(last: Option<Self>, cause: Fault, now: Instant) -> Self {
+        let times = last
+            .filter(|last| last.cause == cause)
+            .map_or(0, |last| last.times + 1);
+        Self {
+            cause,
+            until: now + FIRST_REST * (1 << times.min(6)),
+            times,
+        }
+    }
+}
+
 impl MachineState {
     pub fn aside(&self, now: Instant) -> Option<Aside> {
         self.aside.filter(|aside| aside.until > now)
+    }
+
+    pub(crate) fn aside_for(&self, user: &Account, now: Instant) -> Option<Aside> {
+        let own = self.shunned_by.get(user).filter(|aside| aside.until > now);
+        self.aside(now).or(own.copied())
+    }
+
+    pub(super) fn is_set_aside_for_anybody(&self, now: Instant) -> bool {
+        self.aside(now).is_some() || !self.shunned_by.is_empty()
     }
 
     pub(super) fn note(
@@ -127,15 +155,16 @@ impl MachineState {
     }
 
     pub(super) fn set_aside(&mut self, cause: Fault, now: Instant) {
-        let times = self
-            .aside
-            .filter(|aside| aside.cause == cause)
-            .map_or(0, |aside| aside.times + 1);
-        self.aside = Some(Aside {
-            cause,
-            until: now + FIRST_REST * (1 << times.min(6)),
-            times,
-        });
+        self.aside = Some(Aside::after(self.aside, cause, now));
+    }
+
+    /// Sets the machine aside for one user, whose jobs keep failing on it.
+    pub(super) fn shun(&mut self, user: Account, now: Instant) {
+        if self.aside_for(&user, now).is_none() {
+            let last = self.shunned_by.get(&user).copied();
+            self.shunned_by
+                .insert(user, Aside::after(last, Fault::FailingJobs, now));
+        }
     }
 
     /// Notes that so many tasks of a program have failed here, and remembers the last `kept`
@@ -149,8 +178,9 @@ impl MachineState {
             .drain(..self.failures.len().saturating_sub(kept));
     }
 
-    /// Notes that a task has succeeded here.
-    pub(super) fn prove(&mut self) {
+    /// Notes that a user's task has succeeded here.
+    pub(super) fn prove(&mut self, user: &Account) {
+        self.shunned_by.remove(user);
         self.failures.clear();
         self.aside
             .take_if(|aside| aside.cause == Fault::FailingJobs);
@@ -158,6 +188,7 @@ impl MachineState {
 
     pub(super) fn forgive(&mut self) {
         (self.aside, self.strained_since) = (None, None);
+        self.shunned_by.clear();
         self.failures.clear();
     }
 

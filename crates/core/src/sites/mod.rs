@@ -7,6 +7,7 @@ pub mod access;
 pub mod availability;
 pub mod booking;
 pub(crate) mod bounds;
+pub mod consent;
 pub mod contact;
 pub mod kind;
 pub mod link;
@@ -33,6 +34,7 @@ pub mod workstation;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Index;
 
+pub use registry::Keeper;
 pub(crate) use registry::SiteError;
 
 use crate::model::invariant::{Broken, ensure};
@@ -45,7 +47,7 @@ use crate::sites::site::{Profile, Site};
 use crate::sites::suspects::Suspects;
 use crate::sites::waits::WaitSample;
 use crate::sites::workstation::Pools;
-use crate::{AttemptId, Instant, SiteName};
+use crate::{Account, AttemptId, Instant, SiteName};
 
 /// Every site of one grid.
 #[derive(Debug, Default)]
@@ -126,13 +128,18 @@ impl Sites {
     }
 
     /// Puts a job in the queue of each site for which `work_at` gives CPU-seconds, and in no other.
-    pub fn queue_job(&mut self, rank: Rank, work_at: impl Fn(&Site) -> Option<u64>) {
+    pub fn queue_job(
+        &mut self,
+        user: &Account,
+        rank: Rank,
+        work_at: impl Fn(&Site) -> Option<u64>,
+    ) {
         for (name, site) in &mut self.by_name {
             let Some(cpu_seconds) = work_at(site) else {
-                site.queue.remove(rank);
+                site.queue.remove(user, rank);
                 continue;
             };
-            site.queue.insert(rank, cpu_seconds);
+            site.queue.insert(user, rank, cpu_seconds);
             if !std::mem::replace(&mut site.needs_dispatch, true) {
                 self.to_dispatch.push_back(name.clone());
             }

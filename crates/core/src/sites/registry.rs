@@ -2,16 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::model::inquiry::Inquiry;
 use crate::model::limits::shorten;
 use crate::model::schedule::Inventory;
 use crate::predict::forecast::Punctuality;
 use crate::sites::Sites;
 use crate::sites::bounds::hours;
+use crate::sites::consent::Consent;
 use crate::sites::link::Link;
 use crate::sites::policy::SitePolicy;
 use crate::sites::site::{Profile, Site};
-use crate::sites::track_record::TrackRecord;
+use crate::sites::track_record::Miss;
 use crate::{Account, Instant, SiteName, Span};
+
+/// The user who adds a site.
+#[derive(Clone, Debug)]
+pub struct Keeper {
+    pub name: Account,
+    pub is_administrator: bool,
+}
 
 /// Why a change to a site was not made.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,6 +38,15 @@ pub(crate) enum SiteError {
          or give them up with `feira site token {0}`"
     )]
     ServedByABusyAgent(SiteName),
+}
+
+impl From<Account> for Keeper {
+    fn from(name: Account) -> Self {
+        Self {
+            name,
+            is_administrator: false,
+        }
+    }
 }
 
 impl Sites {
@@ -51,22 +69,30 @@ impl Sites {
         }
     }
 
-    /// Adds a site whose name has been checked. One that comes back keeps its record of promises.
+    /// Adds a site whose name has been checked. One that comes back keeps its record of promises,
+    /// and what users have withheld from it. It may be another machine, so full consent lapses.
     pub fn add(
         &mut self,
         name: &SiteName,
         owner: &Account,
-        keeper: &Account,
+        keeper: Keeper,
         policy: SitePolicy,
         now: Instant,
     ) {
-        let record = self
-            .get(name)
-            .map_or_else(TrackRecord::default, |before| before.profile.record.clone());
+        let before = self.get(name).map(Site::profile);
+        let record = before
+            .map(|before| before.record.clone())
+            .unwrap_or_default();
+        let mut consents = before
+            .map(|before| before.consents.clone())
+            .unwrap_or_default();
+        consents.retain(|_, consent| *consent != Consent::All);
         let profile = Profile {
             name: name.clone(),
             owner: owner.clone(),
-            keeper: keeper.clone(),
+            keeper: keeper.name,
+            is_added_by_an_administrator: keeper.is_administrator,
+            consents,
             policy,
             used_cpu_hours: 0.0,
             agent_policy: None,
@@ -78,6 +104,7 @@ impl Sites {
             pool: None,
             removed: false,
             agent: None,
+            inquiry: None,
         };
         self.start_afresh(profile, now);
     }
@@ -99,7 +126,7 @@ impl Sites {
             .get_mut(name)
             .ok_or_else(|| SiteError::NoSite(name.clone()))?;
         for (machine, state) in &mut site.machines {
-            if reason.is_none() && state.aside(now).is_some() {
+            if reason.is_none() && state.is_set_aside_for_anybody(now) {
                 state.forgive();
                 self.changes
                     .machines
@@ -132,20 +159,32 @@ impl Sites {
         self.mark_new_orders(name);
     }
 
-    /// Tells each site that lends to one group alone who is in it.
-    pub fn name_borrowers(&mut self, members_of: impl Fn(&Account) -> BTreeSet<Account>) {
+    /// Tells each site who is in the group that owns it, and in the one that it lends to.
+    pub fn name_members(&mut self, members_of: impl Fn(&Account) -> BTreeSet<Account>) {
         for site in self.iter_mut() {
             let group = site.profile.policy.lend_to.as_ref();
             site.borrowers = group.map(&members_of).unwrap_or_default();
+            site.members = members_of(&site.profile.owner);
         }
+    }
+
+    pub fn set_inquiry(&mut self, name: &SiteName, inquiry: Option<Inquiry>) {
+        self.edit_profile(name).inquiry = inquiry;
     }
 
     pub fn count_promise(&mut self, name: &SiteName) {
         self.edit_profile(name).record.made += 1;
     }
 
-    pub fn count_verdict(&mut self, name: &SiteName, is_kept: bool, now: Instant) {
-        self.edit_profile(name).record.add(is_kept, now);
+    pub fn count_kept(&mut self, name: &SiteName, now: Instant) {
+        self.edit_profile(name).record.add_kept(now);
+    }
+
+    pub fn count_miss(&mut self, name: &SiteName, miss: Miss<'_>, now: Instant) {
+        let is_the_owners = self[name].is_run_by(miss.user);
+        self.edit_profile(name)
+            .record
+            .add_miss(miss, is_the_owners, now);
     }
 
     /// Counts the time of an ended attempt against the site's CPU-hours.

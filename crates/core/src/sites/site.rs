@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::files::{Digest, total_size};
+use crate::model::inquiry::Inquiry;
 use crate::model::request::Request;
 use crate::model::schedule::{AgentPolicy, Inventory, Partition, Schedule};
 use crate::planning::plan::Plan;
@@ -10,6 +11,7 @@ use crate::predict::forecast::{Forecaster, Punctuality};
 use crate::predict::signature::{IDLE_BELOW, Sighting};
 use crate::sites::access::Access;
 use crate::sites::booking::Bookings;
+use crate::sites::consent::Consent;
 use crate::sites::contact::{LastHeard, SILENCE};
 use crate::sites::kind::SiteKind;
 use crate::sites::link::Link;
@@ -20,6 +22,9 @@ use crate::sites::queue::Queue;
 use crate::sites::track_record::TrackRecord;
 use crate::sites::trials::Trials;
 use crate::{Account, Instant, SiteName, Span};
+
+/// How long no `firm` promise rests on reservations at a site whose engine has refused one.
+const REFUSAL_HOLDS: Span = Span::HOUR;
 
 /// One cluster or one machine.
 #[derive(Debug)]
@@ -34,6 +39,12 @@ pub struct Site {
     pub(super) forecaster: Option<Box<Forecaster>>,
     /// The members of the group that the site lends to, if it lends to one alone.
     pub(super) borrowers: BTreeSet<Account>,
+    /// The members of the group that owns the site, if one does.
+    pub(super) members: BTreeSet<Account>,
+    /// When the engine last refused a reservation.
+    pub(super) reservation_refused_at: Option<Instant>,
+    /// Since when the broker has listened without a break.
+    pub(super) listening_since: Instant,
     /// When something here next changes by the passing of time alone.
     pub(super) wake_at: Instant,
     /// Whether the site is in line for a look at what can start.
@@ -54,6 +65,9 @@ pub struct Profile {
     pub owner: Account,
     /// The user who added the site. In a group that owns it, they count as earning what it does.
     pub keeper: Account,
+    pub is_added_by_an_administrator: bool,
+    /// What users have said of which of their jobs may come here.
+    pub consents: BTreeMap<Account, Consent>,
     pub policy: SitePolicy,
     /// What Feira's ended attempts have used here.
     pub used_cpu_hours: f64,
@@ -73,6 +87,8 @@ pub struct Profile {
     pub removed: bool,
     /// The instance of the agent that serves the site.
     pub agent: Option<String>,
+    /// What the site has still to answer after a restore.
+    pub inquiry: Option<Inquiry>,
 }
 
 impl Site {
@@ -90,6 +106,9 @@ impl Site {
             queue: Queue::default(),
             forecaster: None,
             borrowers: BTreeSet::new(),
+            members: BTreeSet::new(),
+            reservation_refused_at: None,
+            listening_since: now,
             wake_at: now + SILENCE,
             needs_dispatch: false,
             machines: BTreeMap::new(),
@@ -141,7 +160,37 @@ impl Site {
     }
 
     pub(crate) fn is_a_borrower(&self, user: &Account) -> bool {
-        self.borrowers.contains(user)
+        self.borrowers.contains(user) || self.members.contains(user)
+    }
+
+    /// The user who added the site for a group of theirs.
+    pub fn member_keeper(&self) -> Option<&Account> {
+        self.members.get(&self.profile.keeper)
+    }
+
+    /// Whether the site is an account's own: it owns the site, or has added it for its group.
+    pub(crate) fn is_own(&self, account: &Account) -> bool {
+        self.profile.owner == *account || self.member_keeper() == Some(account)
+    }
+
+    /// Whether a user answers for the site, so that their word alone counts against it.
+    pub(crate) fn is_run_by(&self, user: &Account) -> bool {
+        self.profile.owner == *user || self.profile.keeper == *user
+    }
+
+    pub(crate) fn note_refused_reservation(&mut self, now: Instant) {
+        self.reservation_refused_at = Some(now);
+    }
+
+    /// Whether the engine can be expected to make a reservation, having refused none lately.
+    pub(crate) fn may_reserve(&self, now: Instant) -> bool {
+        self.reservation_refused_at
+            .is_none_or(|at| now - at >= REFUSAL_HOLDS)
+    }
+
+    /// For how long the broker has waited for the site's answer to an inquiry, if it does.
+    pub(crate) fn owes_an_answer_for(&self, now: Instant) -> Option<Span> {
+        self.profile.inquiry.map(|_| now - self.listening_since)
     }
 
     /// Whether the broker picks the start times here, as it does on a workstation too.

@@ -1,10 +1,15 @@
 //! Finding the machines on which tasks fail that succeed elsewhere, and setting them aside.
+//!
+//! Anybody can write a program that fails on one machine alone. So a machine is set aside for all
+//! only on the word of its owner or of several users, and otherwise for the one who has met the
+//! failures.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::sites::Sites;
 use crate::sites::machine_state::{Fault, MachineState};
-use crate::{Instant, SiteName, Span};
+use crate::{Account, Instant, SiteName, Span};
 
 /// So many tasks in a row must fail on a machine before it is suspected.
 const SUSPICIOUS: usize = 3;
@@ -20,8 +25,9 @@ const PROGRAMS_KEPT: usize = 10_000;
 pub(crate) struct Evidence<'a> {
     /// The machine that the runner named.
     pub machine: Option<&'a String>,
+    pub user: &'a Account,
     /// A number that is the same for jobs that run the same thing.
-    pub program: u64,
+    pub kind: u64,
     pub successes: u32,
     pub failures: u32,
 }
@@ -33,9 +39,10 @@ pub(super) struct Suspects {
     programs: BTreeMap<u64, Fortunes>,
 }
 
-/// How the tasks of one program have fared on all machines.
-#[derive(Debug, Default)]
+/// How the tasks of one user's program have fared on all machines.
+#[derive(Debug)]
 struct Fortunes {
+    user: Account,
     successes: u32,
     failures: u32,
     succeeded_at: Instant,
@@ -43,21 +50,36 @@ struct Fortunes {
     only_on: Option<(SiteName, String)>,
 }
 
+impl Evidence<'_> {
+    /// A number for the user and what they ran, so that nobody's runs speak for another's program.
+    fn program(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.user.as_str(), self.kind).hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
 impl Suspects {
     pub fn forget_site(&mut self, name: &SiteName) {
         self.machines.retain(|(site, _)| site != name);
     }
 
-    fn fortunes_of(&mut self, program: u64) -> &mut Fortunes {
+    fn fortunes_of(&mut self, user: &Account, program: u64) -> &mut Fortunes {
         if self.programs.len() >= PROGRAMS_KEPT && !self.programs.contains_key(&program) {
             self.programs.pop_first();
         }
-        self.programs.entry(program).or_default()
+        self.programs.entry(program).or_insert_with(|| Fortunes {
+            user: user.clone(),
+            successes: 0,
+            failures: 0,
+            succeeded_at: Instant::default(),
+            only_on: None,
+        })
     }
 
-    /// Whether enough of a machine's failures are of programs that have succeeded elsewhere
-    /// meanwhile.
-    fn is_at_fault(&self, key: &(SiteName, String), machine: &MachineState) -> bool {
+    /// The users whose programs have failed on a machine and meanwhile succeeded elsewhere, if
+    /// there are enough such failures.
+    fn witnesses(&self, key: &(SiteName, String), machine: &MachineState) -> BTreeSet<Account> {
         let succeeds_elsewhere = |program: &&u64| {
             let here = machine
                 .failures
@@ -73,7 +95,14 @@ impl Suspects {
                     && elsewhere.saturating_mul(SOUND) <= fortunes.successes
             })
         };
-        machine.failures.iter().filter(succeeds_elsewhere).count() >= SUSPICIOUS
+        let telling = Vec::from_iter(machine.failures.iter().filter(succeeds_elsewhere));
+        if telling.len() < SUSPICIOUS {
+            return BTreeSet::new();
+        }
+        telling
+            .into_iter()
+            .map(|program| self.programs[program].user.clone())
+            .collect()
     }
 }
 
@@ -81,11 +110,12 @@ impl Sites {
     /// Learns from an ended attempt at a site, and sets aside each machine that now stands out.
     pub fn weigh_evidence(&mut self, name: &SiteName, evidence: Evidence<'_>, now: Instant) {
         let Evidence {
-            program,
+            user,
             successes,
             failures,
             ..
         } = evidence;
+        let program = evidence.program();
         let Some(site) = self
             .by_name
             .get_mut(name)
@@ -108,7 +138,7 @@ impl Sites {
             return;
         };
 
-        let fortunes = self.suspects.fortunes_of(program);
+        let fortunes = self.suspects.fortunes_of(user, program);
         if successes > 0 {
             let is_the_only = fortunes.successes == 0 || fortunes.only_on.as_ref() == Some(&key);
             fortunes.only_on = is_the_only.then(|| key.clone());
@@ -119,7 +149,7 @@ impl Sites {
             if !machine.failures.is_empty() {
                 self.changes.machines.insert(key);
             }
-            machine.prove();
+            machine.prove(user);
         } else {
             let counted = (failures as usize).min(SUSPICIOUS);
             fortunes.failures = fortunes.failures.saturating_add(counted as u32);
@@ -133,17 +163,27 @@ impl Sites {
 
     /// Sets aside each suspect whose failures, among them one of this program, are its own fault.
     fn set_culprits_aside(&mut self, program: u64, now: Instant) {
-        let is_a_culprit = |key: &&(SiteName, String)| {
-            let state = self[&key.0].machines.get(&key.1);
-            state.is_some_and(|state| {
-                state.failures.contains(&program) && self.suspects.is_at_fault(key, state)
-            })
-        };
-        for key in Vec::from_iter(self.suspects.machines.iter().filter(is_a_culprit).cloned()) {
-            let (site, machine) = &key;
-            if let Some(state) = self.edit(site).machines.get_mut(machine)
-                && state.aside(now).is_none()
-            {
+        for key in self.suspects.machines.clone() {
+            let site = &self[&key.0];
+            let state = site
+                .machines
+                .get(&key.1)
+                .filter(|state| state.failures.contains(&program));
+            let mut witnesses = state
+                .map(|state| self.suspects.witnesses(&key, state))
+                .unwrap_or_default();
+            let is_proven =
+                witnesses.len() > 1 || witnesses.iter().any(|user| site.is_run_by(user));
+
+            let state = self.edit(&key.0).machines.get_mut(&key.1);
+            let Some((state, witness)) = state.zip(witnesses.pop_first()) else {
+                continue;
+            };
+            if !is_proven {
+                state.shun(witness, now);
+                continue;
+            }
+            if state.aside(now).is_none() {
                 state.set_aside(Fault::FailingJobs, now);
             }
             self.suspects.machines.remove(&key);

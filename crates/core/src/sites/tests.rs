@@ -10,7 +10,7 @@ use crate::model::schedule::{
 };
 use crate::planning::plan::Slot;
 use crate::planning::timeline::Period;
-use crate::{Instant, SiteName, Span};
+use crate::{Account, Instant, SiteName, Span};
 
 pub const START: Instant = Instant::from_secs(0);
 
@@ -35,7 +35,7 @@ pub fn sites_of(owner: &str) -> Sites {
     sites.add(
         &lab(),
         &name(owner),
-        &name("ana"),
+        name::<Account>("ana").into(),
         SitePolicy::default(),
         START,
     );
@@ -92,7 +92,7 @@ fn removed_site_comes_back_for_its_owner_alone_and_with_its_record() {
     sites.add(
         &lab(),
         &name("ana"),
-        &name("ana"),
+        name::<Account>("ana").into(),
         SitePolicy::default(),
         START,
     );

@@ -174,6 +174,12 @@ impl Trials {
         self.keep(key, answer, now + REFUSED_SUBMISSION_HOLDS);
     }
 
+    /// Forgets the trials that are open, and their pace, which a step of the clock would hold up.
+    pub(super) fn forget_times(&mut self) {
+        self.open.clear();
+        self.paced_until = Instant::default();
+    }
+
     /// Forgets every answer, as is due when the site's configuration has changed.
     pub(super) fn forget_answers(&mut self) {
         self.answers.clear();

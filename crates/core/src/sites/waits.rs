@@ -4,6 +4,7 @@
 use crate::predict::forecast::{Forecaster, Prospect};
 use crate::predict::history::Record;
 use crate::sites::Sites;
+use crate::sites::site::Profile;
 use crate::{AttemptId, Instant, SiteName, Span};
 
 /// What was known of a job's start when it was sent to a site's engine.
@@ -90,7 +91,14 @@ impl Sites {
             limit,
             limit * 4,
         ];
-        let punctuality = &mut self.edit_profile(&sample.site).punctuality;
+        let Profile {
+            record,
+            punctuality,
+            ..
+        } = self.edit_profile(&sample.site);
+        if has_started {
+            record.add_start(waited <= planned);
+        }
         punctuality.learn(&sample.prospect, waited, has_started, slacks.into_iter());
         if sample.had_a_gap && (has_started || waited > Span::ZERO) {
             punctuality.learn_gap(waited == Span::ZERO);

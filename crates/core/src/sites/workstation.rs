@@ -12,7 +12,7 @@ use crate::sites::pace::Pace;
 use crate::sites::placement::{Contender, Opening, Placement, best_opening};
 use crate::sites::site::Site;
 use crate::sites::{Sites, pools, power};
-use crate::{Instant, SiteName, Span};
+use crate::{Account, Instant, SiteName, Span};
 
 /// How long a job with no promise may wait for a better hour.
 pub(crate) const HORIZON: Span = Span::DAY;
@@ -37,8 +37,12 @@ pub struct Member {
 }
 
 impl Site {
-    /// The chance that its owner stays away throughout a period.
-    pub(crate) fn idle_chance(&self, period: Period, now: Instant) -> f64 {
+    /// The chance that a user's job is left alone throughout a period, since the workstation's
+    /// owner stays away or is that user.
+    pub(crate) fn idle_chance(&self, user: &Account, period: Period, now: Instant) -> f64 {
+        if self.resident() == Some(user) {
+            return 1.0;
+        }
         self.only_machine().map_or(0.0, |machine| {
             let is_idle = machine.latest.reading.owner.is_none();
             machine
@@ -50,6 +54,7 @@ impl Site {
     /// The best of `starts` for a job of this length, which may need a chance of being left alone.
     pub(crate) fn opening(
         &self,
+        user: &Account,
         starts: Period,
         length: Span,
         needed: Option<f64>,
@@ -57,6 +62,7 @@ impl Site {
     ) -> Opening {
         best_opening(starts, length, needed, |start| {
             self.idle_chance(
+                user,
                 Period {
                     start,
                     end: start + length,

@@ -72,6 +72,10 @@ pub struct AttemptReport {
     pub given: Option<Allocation>,
     /// When the site last reported the attempt as open. It cannot later claim that it ended sooner.
     pub open_at: Instant,
+    /// By when the attempt's last process had ended, once that is known.
+    pub over_at: Option<Instant>,
+    /// Changes whenever the broker is restored with the attempt open, and has lost what came since.
+    pub epoch: u64,
     /// How many of the unit's tasks have ended.
     pub results: u32,
     /// How many of those tasks succeeded.
@@ -156,6 +160,11 @@ impl Attempt {
     /// Whether the attempt computes now, as far as its site has said.
     pub fn is_running(&self) -> bool {
         self.phase() == Phase::Running && !self.reported.is_requeued
+    }
+
+    /// Whether nothing of the attempt runs any more, and only its log or its files are awaited.
+    pub fn is_over(&self) -> bool {
+        self.reported.over_at.is_some()
     }
 
     /// The longest that an attempt which has not started takes at its site from now on.

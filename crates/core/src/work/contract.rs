@@ -52,6 +52,22 @@ pub struct Promise {
     /// The verdict, once the job has ended. It stays absent if the job was cancelled before its
     /// deadline.
     pub kept: Option<bool>,
+    /// Whose fault a miss was.
+    pub blame: Option<Blame>,
+}
+
+/// The party on whom a missed promise is laid.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blame {
+    /// This site started the job late, lost it, or was away.
+    Site(SiteName),
+    /// A job that it comes after was late at this other site.
+    Predecessor(SiteName),
+    /// The user held the job up, or their own job or agent failed.
+    User,
+    /// The broker was away, or has forgotten what became of the job.
+    Broker,
 }
 
 /// Whether a promise is or has been at risk. Its user is warned only the first time.
@@ -104,6 +120,7 @@ impl Promise {
             warning: Warning::NotGiven,
             told_missed: false,
             kept: None,
+            blame: None,
         }
     }
 
@@ -112,8 +129,35 @@ impl Promise {
         confidence >= INSURED_FROM
     }
 
+    /// Makes a `firm` promise `likely`, with about this chance. It stays insured.
+    pub(crate) fn weaken(&mut self, confidence: f64) {
+        if self.grade == Grade::Firm {
+            (self.grade, self.confidence) = (Grade::Likely, confidence.max(INSURED_FROM));
+        }
+    }
+
     pub fn is_at_risk(&self) -> bool {
         self.warning == Warning::Stands
+    }
+}
+
+impl Blame {
+    /// The party as JSON spells it.
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Site(_) => "site",
+            Self::Predecessor(_) => "predecessor",
+            Self::User => "user",
+            Self::Broker => "broker",
+        }
+    }
+
+    /// The site that the miss counts against.
+    pub fn site(&self) -> Option<&SiteName> {
+        match self {
+            Self::Site(site) | Self::Predecessor(site) => Some(site),
+            Self::User | Self::Broker => None,
+        }
     }
 }
 

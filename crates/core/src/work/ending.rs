@@ -3,10 +3,11 @@
 
 use crate::model::lease::Lease;
 use crate::model::limits::joined;
-use crate::model::order::{Ending, Outcome, TaskResult};
+use crate::model::order::{Certainty, Ending, Outcome, Place, TaskResult};
 use crate::model::tasks::TaskRange;
 use crate::sites::site::Site;
 use crate::work::attempt::Attempt;
+use crate::work::contract::Blame;
 use crate::work::job::{Job, JobState, RunEnd};
 use crate::work::sweep::{Ended, Fate};
 use crate::work::task::{LogSpan, LostOutput, Run};
@@ -82,10 +83,14 @@ fn end_tasks(
     now: Instant,
 ) -> Sequel {
     let unfinished = attempt.unfinished();
-    ending.outcome = believed_outcome(attempt, ending.outcome, site, now);
-    let note = note_on(&ending, &attempt.site);
+    ending.outcome = believed_outcome(attempt, &ending, site, now);
+    let is_barred = is_barred(job, attempt, &ending);
+    let mut note = note_on(&ending, &attempt.site);
+    if is_barred {
+        note = joined([note, Some(barring(job, ending.certainty))]);
+    }
     note_ending(job, attempt, note.clone());
-    note_setback(job, attempt, &ending);
+    note_setback(job, attempt, &ending, site);
 
     let mut waiting = unfinished;
     if unfinished.count > 0 {
@@ -96,6 +101,13 @@ fn end_tasks(
             ends: LogSpan::REST,
         });
         match fate_of_the_first_task(job, attempt, ending.outcome) {
+            _ if is_barred => {
+                cut_short(job, attempt, &ending, JobState::Failed, note.clone());
+                waiting = unfinished.after(unfinished.count);
+                if unfinished.count > 1 {
+                    job.end_unrun(unfinished.after(1), JobState::Failed, note);
+                }
+            }
             Some(state) => {
                 cut_short(job, attempt, &ending, state, note);
                 waiting = unfinished.after(1);
@@ -128,6 +140,28 @@ fn end_tasks(
     Sequel::Tasks {
         unfinished: unfinished.count,
         ending,
+    }
+}
+
+/// Whether none of a lost attempt's unfinished tasks may run again: one that forbids it may have
+/// run, or one that runs in place may still.
+fn is_barred(job: &Job, attempt: &Attempt, ending: &Ending) -> bool {
+    ending.outcome == Outcome::Lost
+        && !attempt.is_booked()
+        && match ending.certainty {
+            Certainty::Witnessed => false,
+            Certainty::Forgotten => job.request.no_retry,
+            Certainty::Unconfirmed => job.request.no_retry || attempt.place != Place::Fresh,
+        }
+}
+
+fn barring(job: &Job, certainty: Certainty) -> String {
+    match certainty {
+        Certainty::Unconfirmed => format!(
+            "it may still run there, so it is not run again; once it has stopped, use `feira retry {}`",
+            job.id
+        ),
+        _ => format!("it is not run again; `feira retry {}` does that", job.id),
     }
 }
 
@@ -209,12 +243,17 @@ pub(super) fn out_of_memory(attempt: &Attempt) -> Failure {
 
 /// The outcome that a site has reported, held against what the broker has asked of it and can be
 /// true there.
-fn believed_outcome(attempt: &Attempt, reported: Outcome, site: &Site, now: Instant) -> Outcome {
-    let was_never_queued = attempt.reported.engine_id.is_none() && !site.is_silent(now);
+fn believed_outcome(attempt: &Attempt, ending: &Ending, site: &Site, now: Instant) -> Outcome {
+    let reported = ending.outcome;
+    let was_never_queued = attempt.reported.engine_id.is_none()
+        && !site.is_silent(now)
+        && ending.certainty != Certainty::Forgotten;
     match reported {
         Outcome::Finished if attempt.unfinished().count == 0 => Outcome::Finished,
         Outcome::TimedOut | Outcome::Failed => reported,
         _ if attempt.is_cancelling() => Outcome::Cancelled,
+        // A broker that has since been restored may have called it off, and nobody knows why.
+        Outcome::Cancelled if attempt.reported.epoch > 0 => Outcome::Lost,
         // An agent that never had a recalled attempt reports it as lost.
         Outcome::Lost if attempt.is_recalled() && was_never_queued => Outcome::Moved,
         Outcome::Moved if !attempt.is_recalled() && !attempt.is_booked() => Outcome::Lost,
@@ -229,7 +268,10 @@ fn note_on(ending: &Ending, site: &SiteName) -> Option<String> {
     let words = ending.note.as_deref().unwrap_or(NO_REASON);
     Some(match ending.outcome {
         Outcome::Refused => format!("`{site}` refused it: {words}"),
-        Outcome::Moved => format!("it was moved from `{site}`, to start sooner"),
+        Outcome::Moved => match &ending.note {
+            Some(words) => format!("it was taken back from `{site}`: {words}"),
+            None => format!("it was moved from `{site}`, to start sooner"),
+        },
         Outcome::Evicted => format!("the owner of `{site}` came back, so it left there"),
         Outcome::Lost => format!("an attempt at `{site}` was lost: {words}"),
         Outcome::Finished | Outcome::Cancelled | Outcome::TimedOut | Outcome::Failed => {
@@ -240,7 +282,7 @@ fn note_on(ending: &Ending, site: &SiteName) -> Option<String> {
 
 /// Counts an attempt that came to nothing through no fault of its tasks. The job then keeps to its
 /// offer's site no longer.
-fn note_setback(job: &mut Job, attempt: &Attempt, ending: &Ending) {
+fn note_setback(job: &mut Job, attempt: &Attempt, ending: &Ending, site: &Site) {
     match ending.outcome {
         Outcome::Finished | Outcome::Cancelled | Outcome::TimedOut | Outcome::Failed => return,
         Outcome::Refused => note_refusal(job, attempt, ending),
@@ -252,6 +294,21 @@ fn note_setback(job: &mut Job, attempt: &Attempt, ending: &Ending) {
         }
     }
     job.target = None;
+    if ending.outcome != Outcome::Moved {
+        job.note_setback(blame_for(job, ending, site));
+    }
+}
+
+/// Whose fault it is that an attempt was lost, refused or evicted.
+fn blame_for(job: &Job, ending: &Ending, site: &Site) -> Blame {
+    let request = &job.request;
+    let may_be_the_jobs_fault = request.has_engine_options() || !request.portable;
+    match ending.outcome {
+        _ if ending.certainty == Certainty::Forgotten => Blame::Broker,
+        Outcome::Lost | Outcome::Refused if site.is_own(&job.user) => Blame::User,
+        Outcome::Refused if may_be_the_jobs_fault => Blame::User,
+        _ => Blame::Site(site.name().clone()),
+    }
 }
 
 fn note_refusal(job: &mut Job, attempt: &Attempt, ending: &Ending) {
@@ -384,7 +441,9 @@ fn fate_of_a_lease(
             })
         }
         (Outcome::Finished, None) if !pieces.is_empty() => Fate::Searched,
-        (Outcome::Lost, _) if site.is_silent(now) => Fate::Returned,
+        (Outcome::Lost, _) if site.is_silent(now) || ending.certainty == Certainty::Forgotten => {
+            Fate::Returned
+        }
         (Outcome::Finished | Outcome::Failed | Outcome::Lost, _) => {
             Fate::Failed(ending.note.as_deref().unwrap_or(NO_REASON).to_owned())
         }

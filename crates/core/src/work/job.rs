@@ -10,7 +10,8 @@ use crate::model::order::Allocation;
 use crate::model::request::Request;
 use crate::model::tasks::{TaskRange, TaskSet};
 use crate::sites::queue::Rank;
-use crate::work::contract::{Contract, Promise};
+use crate::work::contract::{Blame, Contract, Promise};
+use crate::work::doubt::Doubt;
 use crate::work::sweep::Sweep;
 use crate::work::task::{EndedTasks, Run};
 use crate::work::tries::{Failure, Tries};
@@ -92,6 +93,10 @@ pub struct JobProgress {
     pub refused_by: BTreeMap<SiteName, String>,
     /// How many attempts have been lost since a task last ended.
     pub losses: u32,
+    /// Who first put the job's promise in danger.
+    pub setback: Option<Blame>,
+    /// What is still to be learned of the job after a restore.
+    pub doubt: Option<Box<Doubt>>,
     /// Why the job failed, was cancelled or is tried again.
     pub note: Option<String>,
     /// The site of the latest attempt.
@@ -236,8 +241,16 @@ impl Job {
         awaits.into_iter().flatten().copied()
     }
 
+    /// Whether nothing of the job may start, since it awaits other jobs or its sites' word.
     pub fn is_blocked(&self) -> bool {
-        matches!(self.phase, JobPhase::Blocked { .. })
+        matches!(self.phase, JobPhase::Blocked { .. }) || self.doubt().is_some()
+    }
+
+    /// Notes who has put the job's promise in danger, unless another has before.
+    pub(crate) fn note_setback(&mut self, blame: Blame) {
+        if self.promise().is_some() {
+            self.progress.setback.get_or_insert(blame);
+        }
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -4,7 +4,9 @@
 //! none.
 
 pub mod attempt;
+pub mod attendance;
 pub mod contract;
+pub mod doubt;
 pub(crate) mod ending;
 mod history;
 pub mod job;
@@ -31,6 +33,7 @@ use crate::model::request::Request;
 use crate::model::tasks::TaskRange;
 use crate::predict::forecast::RunTimes;
 use crate::work::attempt::Attempt;
+use crate::work::attendance::Attendance;
 use crate::work::contract::Promise;
 use crate::work::job::{Job, JobPhase, JobState};
 use crate::work::notice::Notice;
@@ -49,6 +52,7 @@ pub(crate) struct Work {
     reviews: BTreeMap<JobId, Instant>,
     /// What Feira's own jobs, at every site, teach of run times.
     run_times: RunTimes,
+    attendance: Attendance,
     changes: WorkChanges,
 }
 
@@ -63,6 +67,8 @@ pub(crate) struct WorkChanges {
     pub log_spans: Vec<LogSpan>,
     pub lost_output: Vec<LostOutput>,
     pub notices: Vec<Notice>,
+    pub attendance: Option<Attendance>,
+    pub last_ids: Option<(JobId, AttemptId)>,
 }
 
 impl Work {
@@ -71,11 +77,13 @@ impl Work {
         jobs: impl IntoIterator<Item = Box<Job>>,
         last_job: JobId,
         last_attempt: AttemptId,
+        attendance: Attendance,
         now: Instant,
     ) -> Self {
         let mut work = Self {
             jobs: OpenJobs::restore(jobs, last_job),
             attempts: OpenAttempts::after(last_attempt),
+            attendance,
             ..Self::default()
         };
         work.resume_reviews(now);
@@ -145,6 +153,13 @@ impl Work {
 
     pub fn last_attempt(&self) -> AttemptId {
         self.attempts.last_id()
+    }
+
+    /// Leaves out so many ids of jobs and of attempts, which may have been given out and forgotten.
+    pub fn skip_ids(&mut self, count: u64) {
+        self.jobs.skip_ids(count);
+        self.attempts.skip_ids(count);
+        self.changes.last_ids = Some((self.last_job(), self.last_attempt()));
     }
 
     /// The next job, behind all others in turn and with no contract yet. It counts once it is
@@ -246,8 +261,14 @@ impl Work {
         let is_queued_alone = is_at_a_cluster && job.request.task_count() == 1 && !picks_its_start;
         let may_move = job.sweep().is_none() && (job.promise().is_some() || is_queued_alone);
 
-        let is_movable = may_move && attempt.started_at().is_none();
+        let is_movable = may_move && attempt.started_at().is_none() || attempt.is_recalled();
         self.attempts.add(attempt, is_movable);
+    }
+
+    /// Has an attempt's site give it back unless it has started, even one that would not move by
+    /// itself.
+    pub fn recall(&mut self, id: AttemptId) {
+        self.attempts.recall(id);
     }
 
     /// An attempt to change and to store.
@@ -268,6 +289,7 @@ impl Work {
     /// When a promise is next to be called missed, or a sweep to be looked over.
     pub fn wake_at(&self) -> Instant {
         let deadline = self.jobs.next_deadline().unwrap_or(Instant::NEVER);
+        let deadline = deadline.max(self.attendance.caught_up_at());
         self.reviews.values().copied().fold(deadline, Instant::min)
     }
 

@@ -50,6 +50,9 @@ impl Work {
     /// Calls the promises missed whose jobs are open past their deadlines, and known not to have
     /// ended before.
     pub fn pass_deadlines(&mut self, now: Instant) {
+        if now < self.attendance.caught_up_at() {
+            return;
+        }
         while let Some(job) = self.jobs.take_missed(now) {
             self.changes.notices.extend(Notice::of(job, true));
         }

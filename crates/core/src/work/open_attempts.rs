@@ -49,6 +49,10 @@ impl OpenAttempts {
         self.last_id
     }
 
+    pub fn skip_ids(&mut self, count: u64) {
+        self.last_id.0 += count;
+    }
+
     /// The id of an attempt that is about to be added, and then stored.
     pub fn new_id(&mut self) -> AttemptId {
         self.last_id.0 += 1;
@@ -81,6 +85,13 @@ impl OpenAttempts {
     pub fn start(&mut self, id: AttemptId, reported: Instant, now: Instant) -> Option<Instant> {
         self.movable.remove(&id);
         self.edit(id).start(reported, now)
+    }
+
+    pub fn recall(&mut self, id: AttemptId) {
+        self.edit(id).recall();
+        if self[&id].is_recalled() {
+            self.movable.insert(id);
+        }
     }
 
     pub fn remove(&mut self, id: AttemptId) -> Attempt {

@@ -64,6 +64,10 @@ impl OpenJobs {
         self.last_id
     }
 
+    pub fn skip_ids(&mut self, count: u64) {
+        self.last_id.0 += count;
+    }
+
     pub fn next_id(&self) -> JobId {
         JobId(self.last_id.0 + 1)
     }

@@ -19,6 +19,8 @@ const SIGKILL: u8 = 9;
 #[derive(Debug, PartialEq)]
 pub(crate) struct ReportNews {
     pub started_at: Option<Instant>,
+    /// When the attempt's last process ended.
+    pub over_at: Option<Instant>,
     /// What the engine has given, if that has changed or the attempt has just started with it.
     pub given: Option<Allocation>,
     pub results: Vec<TaskResult>,
@@ -29,11 +31,16 @@ pub(crate) struct ReportNews {
 impl Work {
     /// Keeps what a report says of an open attempt's state, and returns what others must act on.
     pub fn take_report(&mut self, report: Report, now: Instant) -> ReportNews {
-        let id = report.attempt;
+        let (id, vouches_for_files) = (
+            report.attempt,
+            report.started_at.is_some() || !report.results.is_empty(),
+        );
         let started_at = report
             .started_at
             .and_then(|at| self.attempts.start(id, at, now));
+        let is_fresh = now >= self.attendance.caught_up_at();
         let attempt = self.edit_attempt(id);
+        let has_started = attempt.started_at().is_some();
         let since_its_order = now - attempt.ordered_at().unwrap_or(now);
 
         let known = &mut attempt.reported;
@@ -46,20 +53,29 @@ impl Work {
 
         // A report that follows one that was lost leaves a gap, and is of no use until that is
         // filled.
-        let (results, ending) = match known.results.checked_sub(report.results_before) {
-            Some(repeated) => (
-                report.results.into_iter().skip(repeated as usize).collect(),
-                report.ending,
-            ),
-            None => (Vec::new(), None),
-        };
-        if ending.is_none() {
+        let repeated = known.results.checked_sub(report.results_before);
+        let (results, ending) =
+            match repeated.filter(|_| report.epoch == known.epoch || !vouches_for_files) {
+                Some(repeated) => (
+                    report.results.into_iter().skip(repeated as usize).collect(),
+                    report.ending,
+                ),
+                None => (Vec::new(), None),
+            };
+        let over_at = report
+            .over_at
+            .filter(|_| has_started && known.over_at.is_none());
+        let over_at = over_at.map(|at| at.max(known.open_at).min(now));
+        known.over_at = known.over_at.or(over_at);
+        // What has waited for the broker's return does not tell that the attempt is open now.
+        if ending.is_none() && known.over_at.is_none() && is_fresh {
             known.open_at = now;
         }
         let is_news =
             |given: &Allocation| started_at.is_some() || known.given.as_ref() != Some(given);
         ReportNews {
             started_at,
+            over_at,
             given: report.given.filter(is_news),
             results,
             ending: ending.map(|ending| Ending {

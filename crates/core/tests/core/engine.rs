@@ -7,13 +7,17 @@ use feira_core::model::order::Instructions;
 use feira_core::model::order::{Allocation, Ending, Order, Outcome, PartitionChoice, Report};
 use feira_core::model::request::{Memory, Request, Shape};
 use feira_core::model::schedule::{
-    AgentPolicy, EngineTraits, Inventory, Machine, Partition, Reservation, Resources, Schedule,
+    AgentPolicy, EngineTraits, Inventory, Machine, Partition, Reservation, Resources, Running,
+    Schedule, Share,
 };
+use feira_core::model::tasks::Array;
 use feira_core::model::trial::{PATIENCE, TrialAnswer, TrialVerdict};
 use feira_core::quoting::quote::{Quote, Refusal};
 use feira_core::quoting::rejection::Rejection;
 use feira_core::quoting::submission::Submission;
+use feira_core::sites::Keeper;
 use feira_core::sites::policy::SitePolicy;
+use feira_core::work::contract::Grade;
 use feira_core::{Credits, Instant, JobId, SiteName, Span};
 
 use crate::world::{at, minutes, name};
@@ -23,6 +27,8 @@ struct Centre {
     broker: Broker,
     now: Instant,
     schedule: Schedule,
+    max_queued: u32,
+    reserves: bool,
 }
 
 fn site() -> SiteName {
@@ -91,12 +97,18 @@ impl Centre {
             price: Some(name("1")),
             ..SitePolicy::default()
         };
+        let keeper = Keeper {
+            name: name("owner"),
+            is_administrator: true,
+        };
         broker
-            .add_site(&site(), &name("owner"), &name("owner"), policy, at(0))
+            .add_site(&site(), &name("owner"), keeper, policy, at(0))
             .unwrap();
         let mut centre = Self {
             broker,
             now: at(0),
+            max_queued: 100,
+            reserves: false,
             schedule: Schedule {
                 inventory,
                 ..Schedule::default()
@@ -113,7 +125,8 @@ impl Centre {
             driver: "slurm".into(),
             trusted: vec![name("ana"), name("bo")],
             filesystem: "home".into(),
-            max_queued: 100,
+            max_queued: self.max_queued,
+            reserves: self.reserves,
             answers_trials: true,
             ..AgentPolicy::default()
         };
@@ -436,4 +449,116 @@ fn running_job_keeps_time_that_an_administrator_grants_beyond_its_budget() {
     let job = centre.broker.job(id).unwrap();
     assert!(!job.is_stopping() && job.promise().unwrap().is_at_risk());
     assert_eq!(centre.held(), name("2.4"));
+}
+
+fn command(limit: u32) -> Request {
+    Request {
+        time: Some(minutes(limit)),
+        portable: true,
+        ..Request::default()
+    }
+}
+
+fn promised_array(tasks: u32) -> Request {
+    Request {
+        array: Some(Array::of(1..=tasks, None)),
+        deadline: Some(at(2880)),
+        ..command(5)
+    }
+}
+
+impl Centre {
+    /// Another user's job takes the whole machine until then.
+    fn jam(&mut self, until: Instant) {
+        let resources = self.schedule.inventory.machines[0].capacity;
+        let shares = vec![Share {
+            machine: 0,
+            resources,
+        }];
+        self.schedule.running = vec![Running {
+            shares,
+            until: Some(until),
+            ..Running::default()
+        }];
+        self.pass(Span::ZERO);
+    }
+
+    fn take(&mut self, user: &str, request: &Request) -> JobId {
+        self.broker
+            .submit(submission(user, request), self.now)
+            .unwrap()
+    }
+}
+
+#[test]
+fn jam_of_a_minute_puts_an_array_off_by_a_minute() {
+    let mut centre = Centre::new();
+    centre.schedule.inventory.traits.plans_whole_machines = true;
+    centre.pass(Span::ZERO);
+    let idle = centre.quote("ana", &promised_array(64)).offers[0].finish_by;
+    centre.jam(at(1));
+
+    assert_eq!(
+        centre.quote("ana", &promised_array(64)).offers[0].finish_by,
+        idle + minutes(1)
+    );
+}
+
+#[test]
+fn promises_keep_to_the_queues_bound_and_allow_for_the_rounds_that_it_takes() {
+    let mut centre = Centre::new();
+    centre.jam(at(10));
+    let unbounded = centre.quote("ana", &promised_array(8)).offers[0].finish_by;
+    centre.max_queued = 2;
+    centre.pass(Span::ZERO);
+    let bounded = centre.quote("ana", &promised_array(8)).offers[0].finish_by;
+    centre.take("ana", &promised_array(8));
+    let first = centre.call().start;
+
+    assert_eq!((bounded - unbounded, first.len()), (minutes(30), 2));
+    centre.give(&first[0], 2, 5, true);
+    assert_eq!(centre.broker.sites()[&site()].active_count(), 3);
+}
+
+#[test]
+fn one_users_backlog_leaves_another_a_place_in_the_engines_queue() {
+    let mut centre = Centre::new();
+    centre.max_queued = 4;
+    centre.jam(at(60));
+    (0..10).for_each(|_| _ = centre.take("ana", &command(5)));
+    centre.take("bo", &command(5));
+    let users = centre
+        .call()
+        .start
+        .into_iter()
+        .map(|order| order.user.to_string());
+
+    assert_eq!(Vec::from_iter(users), ["ana", "ana", "ana", "bo"]);
+}
+
+#[test]
+fn promise_whose_reservation_is_refused_is_no_longer_firm_and_nor_is_the_next() {
+    let mut centre = Centre::new();
+    centre.reserves = true;
+    centre.pass(Span::ZERO);
+    let firm = Request {
+        deadline: Some(at(60)),
+        firm: true,
+        ..command(5)
+    };
+    let (id, order) = centre.submit(&firm);
+    let report = Report {
+        attempt: order.attempt,
+        no_reservation: Some("nodes are busy".into()),
+        ..Report::default()
+    };
+    centre.broker.handle_report(&site(), report, centre.now);
+
+    let promise = centre.broker.job(id).unwrap().promise().unwrap();
+    assert_eq!((promise.grade, promise.confidence), (Grade::Likely, 0.97));
+    assert_eq!(centre.broker.take_changes().notices.len(), 1);
+    assert_eq!(
+        centre.quote("ana", &firm).refusals,
+        [(site(), Refusal::NotFirm)]
+    );
 }

@@ -25,7 +25,8 @@ pub fn order() -> Order {
         tasks: TaskRange { first: 0, count: 1 },
         task_limit: Span::HOUR,
         limit: Span::HOUR,
-        expires_at: at(1000),
+        ordered_at: at(0),
+        expires_in: Span::from_secs(1000),
         place: Place::Fresh,
         settings: Default::default(),
         slurm_options: Vec::new(),
@@ -41,7 +42,7 @@ pub fn order() -> Order {
 }
 
 fn submitted(answer: Submitted) -> Follower {
-    let mut follower = Follower::new(&order(), Patience::CLUSTER);
+    let mut follower = Follower::new(&order(), Patience::CLUSTER, at(0));
     follower.handle_submitted(answer, at(0));
     follower
 }

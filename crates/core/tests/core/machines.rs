@@ -176,7 +176,7 @@ fn machine_is_set_aside_while_it_is_out_of_disk_or_long_overloaded() {
 }
 
 #[test]
-fn machine_that_fails_what_succeeds_elsewhere_is_set_aside_and_tried_again() {
+fn machine_that_fails_its_owners_jobs_that_succeed_elsewhere_is_set_aside_and_tried_again() {
     let mut world = World::new(&[("bad", 1, "1"), ("good", 1, "1")]);
     ["bad", "good"]
         .into_iter()
@@ -184,7 +184,8 @@ fn machine_that_fails_what_succeeds_elsewhere_is_set_aside_and_tried_again() {
     world.broken.insert(name("bad"));
     let run = |world: &mut World, site: &str, kind| {
         let job = world
-            .submit(
+            .submit_as(
+                "owner",
                 Request {
                     site: Some(name(site)),
                     ..request(1, 1)

@@ -11,6 +11,7 @@ mod market;
 mod pilots;
 mod pools;
 mod signature;
+mod strangers;
 mod sweep;
 mod timeline;
 mod world;

@@ -18,6 +18,13 @@ fn priced(price: &str) -> SitePolicy {
     }
 }
 
+fn lend_to_all(world: &mut World, site: &str) {
+    world
+        .broker
+        .change_site(&name(site), SitePolicy::default(), true, world.now)
+        .unwrap();
+}
+
 fn with_site(cpus: u32, policy: SitePolicy) -> World {
     let mut world = World::new(&[]);
     world.add_site("lab", cpus, ["owner"; 2], policy);
@@ -217,6 +224,7 @@ fn group_affords_what_no_member_could_earns_together_and_shares_out_what_is_left
             .is_err()
     );
     world.add_site("ours", 1, ["team", "rui"], priced("5"));
+    lend_to_all(&mut world, "ours");
     world
         .submit(
             Request {
@@ -393,6 +401,7 @@ proptest! {
         world.add_user("ana", "8");
         world.broker.create_group(&team, &name("user")).unwrap();
         world.add_site("b", 3, ["team", "user"], SitePolicy { pricing: Some(Pricing::Demand), ..priced("2") });
+        lend_to_all(&mut world, "b");
         let mut jobs = Vec::<JobId>::new();
         for (kind, user, cpus, limit, number) in events {
             let (who, some_job) = (name(users[user]), jobs.get(number as usize % jobs.len().max(1)).copied());

@@ -16,6 +16,7 @@ use feira_core::model::schedule::{
 };
 use feira_core::quoting::rejection::Rejection;
 use feira_core::quoting::submission::Submission;
+use feira_core::sites::Keeper;
 use feira_core::sites::policy::SitePolicy;
 use feira_core::work::attempt::Attempt;
 use feira_core::work::job::Job;
@@ -56,6 +57,11 @@ struct Running {
 
 pub fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
     text.parse().unwrap()
+}
+
+/// A user who adds a site, and is no administrator.
+pub fn keeper(user: &str) -> Keeper {
+    name::<Account>(user).into()
 }
 
 pub fn minutes(count: u32) -> Span {
@@ -100,7 +106,7 @@ impl World {
                 ..SitePolicy::default()
             };
             broker
-                .add_site(&name(site), &name("owner"), &name("owner"), policy, now)
+                .add_site(&name(site), &name("owner"), keeper("owner"), policy, now)
                 .unwrap();
         }
         let mut world = Self {
@@ -174,7 +180,13 @@ impl World {
         policy: SitePolicy,
     ) {
         self.broker
-            .add_site(&name(site), &name(owner), &name(keeper), policy, self.now)
+            .add_site(
+                &name(site),
+                &name(owner),
+                self::keeper(keeper),
+                policy,
+                self.now,
+            )
             .unwrap();
         self.sites.insert(name(site), cpus);
         self.step();

@@ -138,7 +138,7 @@ pub(crate) mod tests {
         let order = json!({
             "attempt": 1, "job": 1, "name": "", "user": "me", "resources": resources, "partition": partition,
             "tasks": {"first": 0, "count": 1}, "task_limit_s": 3600, "limit_s": 3600,
-            "expires_at": feira_core::Instant::default(), "place": "origin", "settings": {}, "slurm_options": [],
+            "place": "origin", "settings": {}, "slurm_options": [],
         });
         feira_api::wire::OrderFields::deserialize(order).unwrap()
     }

@@ -59,7 +59,13 @@ impl Brokered {
                 ..SitePolicy::default()
             };
             broker
-                .add_site(&outpost.agent.site, owner, owner, policy, start)
+                .add_site(
+                    &outpost.agent.site,
+                    owner,
+                    owner.clone().into(),
+                    policy,
+                    start,
+                )
                 .expect("its name is new and its policy plain");
         }
 

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use feira_api::wire::{
-    Assignment, InHand, Join, Joined, LONGEST_WAIT, Orders, Peer, Peers, Probed, Progress,
+    Assignment, Heard, InHand, Join, Joined, LONGEST_WAIT, Orders, Peer, Peers, Probed, Progress,
     Readings, Received, Release, SiteReport, Stream, Trial, Tried,
 };
 use feira_core::broker::Broker;
@@ -30,6 +30,8 @@ pub struct Agent {
     pub site: SiteName,
     /// The instance that it says it is. A program that names none is taken on its token.
     pub instance: Option<String>,
+    /// The hash of its token, which may be revoked while its call waits.
+    pub token: String,
 }
 
 impl Agent {
@@ -63,14 +65,20 @@ impl Agent {
     }
 }
 
-pub async fn join(app: &App, Agent { site, .. }: Agent, join: Join) -> Result<Joined, Error> {
+pub async fn join(
+    app: &App,
+    Agent { site, token, .. }: Agent,
+    join: Join,
+) -> Result<Joined, Error> {
     Release::agree(&join.release, &Release::this()).map_err(Error::Refused)?;
     let joined = app.hub.write(move |writer| {
-        admit(writer, &site, &join.instance)?;
-        let owner = writer.broker.sites()[&site].profile().owner.clone();
+        admit(writer, &site, &token, &join.instance)?;
+        let joined = &writer.broker.sites()[&site];
         Ok(Joined {
             site,
-            owner,
+            owner: joined.profile().owner.clone(),
+            keeper: joined.member_keeper().cloned(),
+            time: writer.now,
             limits: writer.broker.limits(),
             release: Release::this(),
         })
@@ -79,7 +87,7 @@ pub async fn join(app: &App, Agent { site, .. }: Agent, join: Join) -> Result<Jo
 }
 
 /// A schedule that is past the limits becomes the site's trouble.
-pub async fn take_schedule(app: &App, agent: Agent, report: SiteReport) -> Result<(), Error> {
+pub async fn take_schedule(app: &App, agent: Agent, report: SiteReport) -> Result<Heard, Error> {
     let SiteReport {
         agent_policy,
         schedule,
@@ -105,7 +113,7 @@ pub async fn take_schedule(app: &App, agent: Agent, report: SiteReport) -> Resul
                 *now,
             ),
         }
-        Ok(())
+        Ok(Heard { time: *now })
     });
     taken.await
 }
@@ -114,7 +122,7 @@ pub async fn take_schedule(app: &App, agent: Agent, report: SiteReport) -> Resul
 /// anything.
 pub async fn orders(
     app: &App,
-    Agent { site, .. }: Agent,
+    Agent { site, token, .. }: Agent,
     in_hand: InHand,
 ) -> Result<Orders, Error> {
     let (topic, instance, cleaned) = (
@@ -127,10 +135,11 @@ pub async fn orders(
         cancelling: in_hand.cancelling.into_iter().collect(),
         recalling: in_hand.recalling.into_iter().collect(),
         skipping: in_hand.skipping,
+        past: in_hand.past,
     };
 
     let look = move |writer: &mut Writer| {
-        admit(writer, &site, &instance)?;
+        admit(writer, &site, &token, &instance)?;
         let is_new = writer.instances.insert(site.clone(), instance.clone()) != Some(instance);
         let told = writer.broker.handle_call(&site, &hand, writer.now);
         let clean = writer.store.cleanings(&site, &cleaned)?;
@@ -143,6 +152,7 @@ pub async fn orders(
             skip,
             missing,
             trials,
+            inquiry,
         } = told;
         let orders = Orders {
             start: start
@@ -161,6 +171,8 @@ pub async fn orders(
                     order: trial.order,
                 })
                 .collect(),
+            inquiry,
+            time: writer.now,
             wants_schedule: !writer.broker.sites()[&site].has_schedule(),
         };
         Ok(if is_news {
@@ -236,14 +248,25 @@ pub async fn take_progress(
                 broker.handle_log_cut(job, *now);
             }
             broker.handle_report(&agent.site, report, *now);
-            let results = broker.attempt(id).map(|attempt| attempt.reported.results);
+            let receipt = broker.receipt(&agent.site, id);
             Ok(Received {
-                results: results.unwrap_or(0),
-                closed: results.is_none(),
+                results: receipt.results,
+                closed: receipt.is_closed,
+                epoch: receipt.epoch,
                 ..received
             })
         },
     );
+    taken.await
+}
+
+/// Notes that an attempt's runner has exited, which frees its CPUs.
+pub async fn take_exit(app: &App, agent: Agent, id: AttemptId) -> Result<(), Error> {
+    let taken = app.hub.write(move |Writer { broker, now, .. }| {
+        agent.job_and_attempt(broker, id)?;
+        broker.handle_exit(&agent.site, id, *now);
+        Ok(())
+    });
     taken.await
 }
 
@@ -290,13 +313,15 @@ pub async fn take_readings(
     taken.await
 }
 
-fn admit(writer: &mut Writer, site: &SiteName, instance: &str) -> Result<(), Error> {
+fn admit(writer: &mut Writer, site: &SiteName, token: &str, instance: &str) -> Result<(), Error> {
     if instance.len() > NAME_BYTES {
         return Err(Error::TooLarge(format!(
             "an instance's name may have at most {NAME_BYTES} bytes"
         )));
     }
-    writer.broker.site(site).map_err(|_| Error::Unauthorized)?;
+    if !writer.store.has_token(token)? {
+        return Err(Error::Unauthorized);
+    }
     Ok(writer.broker.admit_agent(site, instance, writer.now)?)
 }
 

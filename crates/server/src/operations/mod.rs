@@ -13,6 +13,7 @@ pub mod history;
 pub mod jobs;
 pub mod machines;
 pub mod metrics;
+pub mod notices;
 pub mod overview;
 pub mod paging;
 pub mod retry;
@@ -111,6 +112,11 @@ impl App {
             sign_in_links: sessions::Links::default(),
             shares: turns::Shares::default(),
         }
+    }
+
+    /// Takes no more requests, and leaves the whole store in its main file.
+    pub async fn close(&self) {
+        self.hub.close().await;
     }
 
     /// Whose a token is. The request then counts as theirs.

@@ -81,7 +81,7 @@ pub async fn overview(app: &App, user: User, part: Part) -> Result<Overview, Err
             jobs: open_jobs(broker, &user, now),
             timeline: largest.map(|site| Timeline::of(broker, site, Span::DAY, now)),
             sites: part.of(sites.iter()).map(|site| SiteSummary {
-                site: views::site(site, &Words::of(&user, now)),
+                site: views::site(site, &user, now),
                 free_cpus: site.plan().free_cpus(now),
                 price: site.price(now),
             }),

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use feira_api::wire::{self, Enrol, IssuedToken, NewRoom};
 use feira_core::SiteName;
-use feira_core::broker::Broker;
 use feira_core::model::limits::NAME_BYTES;
+use feira_core::sites::Keeper;
 
 use crate::caller::{Caller, User};
 use crate::error::Error;
 use crate::hub::Writer;
 use crate::operations::App;
 use crate::operations::accounts::owner_for;
+use crate::operations::sites::is_kept_for_its_history;
 use crate::store::Room;
 
 const MOST_MACHINES: usize = 10_000;
@@ -113,10 +114,14 @@ pub async fn enrol(
             policy,
             ..
         } = find(writer, &name)?;
-        let site = free_name(&writer.broker, &name, &host);
+        let site = free_name(writer, &name, &host)?;
+        let keeper = Keeper {
+            is_administrator: writer.store.is_administrator(&keeper)?,
+            name: keeper,
+        };
         writer
             .broker
-            .add_site(&site, &owner, &keeper, policy, writer.now)?;
+            .add_site(&site, &owner, keeper, policy, writer.now)?;
         writer.store.enrol(&name, &instance, &site)?;
         Ok(Caller::Site(site))
     })
@@ -124,7 +129,7 @@ pub async fn enrol(
 }
 
 /// `ROOM-HOST`, with a number after it if that is taken.
-fn free_name(broker: &Broker, room: &SiteName, host: &str) -> SiteName {
+fn free_name(writer: &Writer, room: &SiteName, host: &str) -> Result<SiteName, Error> {
     let label = host.split('.').next().unwrap_or_default().chars();
     let plain = label.filter(|letter| letter.is_ascii_alphanumeric() || "_-".contains(*letter));
     let stem = format!(
@@ -134,10 +139,12 @@ fn free_name(broker: &Broker, room: &SiteName, host: &str) -> SiteName {
     );
 
     let names = std::iter::once(stem.clone()).chain((2..).map(|count| format!("{stem}-{count}")));
-    let mut names = names.filter_map(|text| text.parse().ok());
-    names
-        .find(|site| !broker.sites().contains_key(site))
-        .expect("the names have no end")
+    for site in names.filter_map(|text| text.parse().ok()) {
+        if !writer.broker.sites().contains_key(&site) && !is_kept_for_its_history(writer, &site)? {
+            return Ok(site);
+        }
+    }
+    unreachable!("the names have no end")
 }
 
 fn find(writer: &Writer, name: &SiteName) -> Result<Room, Error> {

@@ -10,16 +10,18 @@ use feira_core::planning::plan::Plan;
 use feira_core::planning::timeline::Period;
 use feira_core::planning::windows::{self, Filter};
 use feira_core::quoting::rejection::Rejection;
+use feira_core::sites::Keeper;
+use feira_core::sites::consent::Consent;
 use feira_core::sites::site::Site;
 use feira_core::{Credits, Instant, SiteName, Span};
 
 use crate::caller::{Caller, User};
 use crate::error::Error;
+use crate::hub::Writer;
 use crate::operations::App;
 use crate::operations::accounts::owner_for;
 use crate::operations::paging::{Paged, Part};
 use crate::views;
-use crate::words::Words;
 
 /// The number of steps in which a timeline and a history of prices are given.
 const TIMELINE_STEPS: usize = 192;
@@ -65,9 +67,7 @@ pub async fn list(app: &App, user: User) -> Result<Vec<wire::Site>, Error> {
             .sites()
             .values()
             .filter(|site| !site.profile().removed);
-        Ok(present
-            .map(|site| views::site(site, &Words::of(&user, now)))
-            .collect())
+        Ok(present.map(|site| views::site(site, &user, now)).collect())
     });
     listed.await
 }
@@ -83,12 +83,41 @@ pub async fn add(
 ) -> Result<IssuedToken, Error> {
     app.issue(move |writer| {
         let owner = owner_for(&writer.broker, &user, owner)?;
+        if !user.administrator && is_kept_for_its_history(writer, &name)? {
+            return Err(Error::Conflict(format!(
+                "an administrator has imported a history as `{name}`, which goes with that name; \
+                 choose another, or ask them to add the site for you"
+            )));
+        }
+        let keeper = Keeper {
+            name: user.name,
+            is_administrator: user.administrator,
+        };
         writer
             .broker
-            .add_site(&name, &owner, &user.name, policy, writer.now)?;
+            .add_site(&name, &owner, keeper, policy, writer.now)?;
         Ok(Caller::Site(name))
     })
     .await
+}
+
+/// Whether a name has a history, and has never been a site's.
+pub(super) fn is_kept_for_its_history(writer: &Writer, name: &SiteName) -> Result<bool, Error> {
+    Ok(!writer.broker.sites().contains_key(name) && writer.store.has_history(name)?)
+}
+
+/// Sets which of the user's jobs may go to a site.
+pub async fn consent(
+    app: &App,
+    user: User,
+    name: SiteName,
+    consent: Consent,
+) -> Result<wire::Site, Error> {
+    let changed = app.hub.write(move |Writer { broker, now, .. }| {
+        broker.consent(&name, &user.name, consent, *now)?;
+        Ok(views::site(&broker.sites()[&name], &user, *now))
+    });
+    changed.await
 }
 
 pub async fn change(
@@ -121,6 +150,7 @@ pub async fn renew_token(app: &Arc<App>, user: User, name: SiteName) -> Result<I
     app.issue(move |writer| {
         check_owner(&writer.broker, &user, &name)?;
         writer.broker.dismiss_agent(&name);
+        writer.wake_agent(&name);
         Ok(Caller::Site(name))
     })
     .await
@@ -251,7 +281,8 @@ async fn alter(
         change(&mut writer.broker, &name, writer.now)?;
         Ok(views::site(
             &writer.broker.sites()[&name],
-            &Words::of(&user, writer.now),
+            &user,
+            writer.now,
         ))
     });
     changed.await

@@ -178,7 +178,7 @@ fn summary(job: &wire::Job, paths: &Paths, user: &User) -> Markup {
         @if let Some(usage) = job.usage.as_ref().and_then(phrases::usage) { small { (usage) } }
     };
     let promise = job.promise.as_ref().map(|promise| {
-        html! { "by " (time(promise.deadline, user)) " (" (phrases::grade(promise.grade, promise.confidence)) ") " (super::jobs::verdict(promise)) }
+        html! { "by " (time(promise.deadline, user)) " (" (phrases::grade(promise.grade, promise.confidence)) ") " (super::jobs::verdict(promise)) (phrases::blame(promise)) }
     });
     let cost = html! { (job.cost.to_string()) " credits" @if !job.state.has_ended() { " so far, " (job.max_cost.to_string()) " at most" } };
     facts([

@@ -2,10 +2,13 @@
 
 use axum::Json;
 use axum::extract::State;
-use feira_api::wire::{Done, InHand, Join, Joined, Orders, Progress, Received, SiteReport, Tried};
+use feira_api::wire::{
+    Done, Heard, InHand, Join, Joined, Orders, Progress, Received, SiteReport, Tried,
+};
+use feira_core::AttemptId;
 use utoipa_axum::routes;
 
-use super::extract::OpenBody;
+use super::extract::{OpenBody, Path};
 use super::{Routes, Shared};
 use crate::error::Answer;
 use crate::operations::agents::{self, Agent};
@@ -17,6 +20,7 @@ pub fn routes() -> Routes {
         .routes(routes!(orders))
         .routes(routes!(tried))
         .routes(routes!(report))
+        .routes(routes!(exited))
 }
 
 /// Tells an agent which site it serves.
@@ -26,14 +30,13 @@ async fn join(State(app): Shared, agent: Agent, OpenBody(join): OpenBody<Join>) 
 }
 
 /// Takes a site's terms and schedule. One that is past the limits becomes the site's `trouble`.
-#[utoipa::path(post, path = "/agent/schedule", request_body = SiteReport, responses((status = OK, body = Done)))]
+#[utoipa::path(post, path = "/agent/schedule", request_body = SiteReport, responses((status = OK, body = Heard)))]
 async fn schedule(
     State(app): Shared,
     agent: Agent,
     OpenBody(report): OpenBody<SiteReport>,
-) -> Answer<Done> {
-    agents::take_schedule(&app, agent, report).await?;
-    Ok(Json(Done {}))
+) -> Answer<Heard> {
+    Ok(Json(agents::take_schedule(&app, agent, report).await?))
 }
 
 /// What an agent should start and stop, as soon as there is anything.
@@ -61,4 +64,11 @@ async fn report(
     OpenBody(progress): OpenBody<Progress>,
 ) -> Answer<Received> {
     Ok(Json(agents::take_progress(&app, agent, progress).await?))
+}
+
+/// Frees the CPUs of an attempt whose runner has exited, while its log and files are on their way.
+#[utoipa::path(post, path = "/agent/attempts/{id}/exit", params(("id" = u64, Path)), responses((status = OK, body = Done)))]
+async fn exited(State(app): Shared, agent: Agent, Path(id): Path<AttemptId>) -> Answer<Done> {
+    agents::take_exit(&app, agent, id).await?;
+    Ok(Json(Done {}))
 }

@@ -98,7 +98,11 @@ impl FromRequestParts<Arc<App>> for Agent {
                 let header = parts.headers.get(INSTANCE_HEADER);
                 let instance =
                     header.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-                Ok(Self { site, instance })
+                Ok(Self {
+                    site,
+                    instance,
+                    token: token_hash(&parts.headers)?,
+                })
             }
             Caller::Room(_) => Err(Error::Forbidden(
                 "this is a room's token, which only enrols machines".into(),

@@ -2,7 +2,9 @@
 
 use axum::Json;
 use axum::extract::State;
-use feira_api::wire::{Done, Drain, IssuedToken, NewSite, Outlook, Site, SiteChange, Window};
+use feira_api::wire::{
+    Done, Drain, IssuedToken, NewConsent, NewSite, Outlook, Site, SiteChange, Window,
+};
 use feira_core::planning::windows::Filter;
 use feira_core::{SiteName, Span};
 use serde::Deserialize;
@@ -21,6 +23,7 @@ pub fn routes() -> Routes {
         .routes(routes!(change_site))
         .routes(routes!(renew_site_token))
         .routes(routes!(remove_site))
+        .routes(routes!(consent))
         .routes(routes!(drain))
         .routes(routes!(resume))
         .routes(routes!(windows))
@@ -63,6 +66,17 @@ async fn change_site(
     Body(change): Body<SiteChange>,
 ) -> Answer<Site> {
     Ok(Json(sites::change(&app, user, name, change).await?))
+}
+
+/// Sets which of the caller's jobs may go to a site.
+#[utoipa::path(post, path = "/sites/{name}/consent", params(("name" = String, Path)), request_body = NewConsent, responses((status = OK, body = Site)))]
+async fn consent(
+    State(app): Shared,
+    user: User,
+    Path(name): Path<SiteName>,
+    Body(new): Body<NewConsent>,
+) -> Answer<Site> {
+    Ok(Json(sites::consent(&app, user, name, new.consent).await?))
 }
 
 /// Gives a site no new work. What it runs or has promised goes on. For its owner and

@@ -43,6 +43,19 @@ impl Store {
         .map(drop)
     }
 
+    pub fn is_administrator(&self, user: &Account) -> Result<bool> {
+        let sql = "SELECT administrator FROM accounts WHERE name = ?";
+        Ok(self
+            .one(sql, [user.as_str()], |row| row.get(0))?
+            .unwrap_or(false))
+    }
+
+    /// Whether the token of a user or a site still stands.
+    pub fn has_token(&self, hash: &str) -> Result<bool> {
+        let found = self.one("SELECT 1 FROM tokens WHERE hash = ?", [hash], |_| Ok(()));
+        Ok(found?.is_some())
+    }
+
     /// Whose each token is, by its hash.
     pub fn tokens(&self) -> Result<BTreeMap<String, Caller>> {
         let sql = "SELECT hash, user, administrator, site, 0 FROM tokens LEFT JOIN accounts ON name = user

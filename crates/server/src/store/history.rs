@@ -88,6 +88,15 @@ impl Store {
         )
     }
 
+    pub fn has_history(&self, site: &SiteName) -> Result<bool> {
+        let found = self.one(
+            "SELECT 1 FROM history WHERE site = ?",
+            [site.as_str()],
+            |_| Ok(()),
+        );
+        Ok(found?.is_some())
+    }
+
     pub fn sites_with_history(&self) -> Result<Vec<SiteName>> {
         self.all(
             "SELECT name FROM sites WHERE EXISTS (SELECT 1 FROM history WHERE site = name)",

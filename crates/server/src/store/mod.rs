@@ -8,6 +8,7 @@ mod history;
 mod jobs;
 mod log;
 mod machines;
+mod notices;
 mod outputs;
 mod prices;
 mod readers;
@@ -52,6 +53,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("006-removal.sql")),
     M::up(include_str!("007-dashboard.sql")),
     M::up(include_str!("008-tasks-and-files.sql")),
+    M::up(include_str!("009-strangers.sql")),
 ];
 
 /// SQLite's number for the mode of `auto_vacuum` in which it frees room when it is told to.
@@ -71,6 +73,8 @@ impl Store {
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
         )?;
+        // What is deleted is written over, since a job's environment may hold secrets.
+        connection.execute_batch("PRAGMA secure_delete = ON")?;
         connection.set_prepared_statement_cache_capacity(128);
         let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         if version as usize > MIGRATIONS.len() {
@@ -97,10 +101,16 @@ impl Store {
     /// Gives the room of what has been deleted back to the filesystem, outside a transaction.
     pub fn shrink(&self) -> Result<()> {
         self.all::<(), ()>("PRAGMA incremental_vacuum", [], |_| Ok(()))?;
-        // A reader may be in the way of the checkpoint, and is not waited for.
-        self.connection.busy_timeout(Duration::ZERO)?;
-        let done = self.all("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
-        self.connection.busy_timeout(USUAL_PATIENCE).and(done)
+        self.empty_the_log(Duration::ZERO).map(drop)
+    }
+
+    /// Moves the write-ahead log into the main file, outside a transaction. False if a reader was in
+    /// the way for longer than `patience`.
+    pub fn empty_the_log(&self, patience: Duration) -> Result<bool> {
+        self.connection.busy_timeout(patience)?;
+        let was_busy = self.one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+        self.connection.busy_timeout(USUAL_PATIENCE)?;
+        Ok(was_busy? == Some(false))
     }
 
     /// Writes what is committed to a new file, beside a writer that goes on.

@@ -8,10 +8,17 @@ use feira_core::work::job::JobState;
 use feira_core::{AttemptId, Credits, Instant, JobId, SiteName};
 use feira_records::{AttemptRecord, JobRecord, SiteRecord};
 use rusqlite::{Result, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Store, attempt, job, json, name, signed, to_json, unsigned};
 
 const RECENT_JOBS: &str = "SELECT body FROM (SELECT id, body FROM jobs WHERE NOT open ORDER BY id DESC LIMIT 2000) ORDER BY id";
+
+/// The rows of the table `broker`.
+const ATTENDANCE: &str = "attendance";
+const LAST_IDS: &str = "last_ids";
+const BACKUP_MADE_AT: &str = "backup_made_at";
 
 impl Store {
     pub fn load(&self) -> Result<Saved> {
@@ -22,7 +29,11 @@ impl Store {
                 |row| unsigned(row, 0),
             )
         };
+        let (least_job, least_attempt): (JobId, AttemptId) =
+            self.own(LAST_IDS)?.unwrap_or_default();
         Ok(Saved {
+            attendance: self.own(ATTENDANCE)?.unwrap_or_default(),
+            backup_made_at: self.own(BACKUP_MADE_AT)?,
             ledger: self.ledger()?,
             groups: self.all(
                 "SELECT name, body FROM accounts WHERE body IS NOT NULL",
@@ -51,9 +62,28 @@ impl Store {
             })?,
             open_attempts: self.all("SELECT body FROM attempts WHERE open", [], attempt)?,
             recent_jobs: self.all(RECENT_JOBS, [], job)?,
-            last_job: JobId(last("jobs")?.unwrap_or(0)),
-            last_attempt: AttemptId(last("attempts")?.unwrap_or(0)),
+            last_job: JobId(last("jobs")?.unwrap_or(0)).max(least_job),
+            last_attempt: AttemptId(last("attempts")?.unwrap_or(0)).max(least_attempt),
         })
+    }
+
+    /// Notes that the store is a backup's, for the broker that starts from it.
+    pub fn note_restore(&self, backup_made_at: Instant) -> Result<()> {
+        self.set_own(BACKUP_MADE_AT, &backup_made_at)
+    }
+
+    fn own<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.one("SELECT body FROM broker WHERE name = ?", [name], |row| {
+            json(row, 0)
+        })
+    }
+
+    fn set_own(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.execute(
+            "REPLACE INTO broker (name, body) VALUES (?, ?)",
+            [name, &to_json(value)?],
+        )
+        .map(drop)
     }
 
     pub(super) fn ledger(&self) -> Result<Ledger> {
@@ -86,6 +116,13 @@ impl Store {
                 "INSERT INTO accounts (name, administrator, body) VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
                 params![name.as_str(), to_json(&broker.groups()[name])?],
             )?;
+        }
+        if let Some(attendance) = &changes.attendance {
+            self.set_own(ATTENDANCE, attendance)?;
+        }
+        if let Some(last_ids) = &changes.last_ids {
+            self.set_own(LAST_IDS, last_ids)?;
+            self.execute("DELETE FROM broker WHERE name = ?", [BACKUP_MADE_AT])?;
         }
         if let Some(at) = changes.allowed_at {
             self.execute(

@@ -83,11 +83,16 @@ impl Plan {
     pub(super) fn lay_out_the_queue(&mut self, pending: &[Pending], now: Instant) {
         let (front, back) = pending.split_at(pending.len().min(DEEPEST));
         let (mut starts, mut gaps) = (Vec::with_capacity(front.len()), None);
-        for job in front {
+        let plans_whole_machines = self.inventory.traits.plans_whole_machines;
+        for run in front.chunk_by(|job, next| plans_whole_machines && are_alike_attempts(job, next))
+        {
             if gaps.is_none() && starts.last() > Some(&now) {
                 gaps = Some(self.timeline.clone());
             }
-            starts.extend(self.lay_out(job, now));
+            match run {
+                [job] => starts.extend(self.lay_out(job, now)),
+                lanes => starts.extend(self.lay_out_side_by_side(lanes, now)),
+            }
         }
         self.gaps = gaps;
 
@@ -162,36 +167,66 @@ impl Plan {
         if let Some(tasks @ 2..) = job.array_tasks {
             return self.lay_out_array(job, tasks, limit, now);
         }
+        let slot = self.slot_of(job, limit, now)?;
+        Some(self.list(job, slot))
+    }
+
+    /// An engine that plans whole machines puts alike jobs one behind the other. When the first
+    /// starts, all that fit start with it, since no other job stands between them.
+    fn lay_out_side_by_side(&mut self, lanes: &[Pending], now: Instant) -> Vec<Instant> {
+        let mut starts = Vec::new();
+        for job in lanes {
+            let limit = self.limit_of(job);
+            let slot = match starts.first() {
+                None => self.slot_of(job, limit, now),
+                Some(first) => self.first_fit(job, limit, *first, now),
+            };
+            let shared = slot.map(|slot| Slot {
+                blocks_machines: false,
+                ..slot
+            });
+            starts.extend(shared.map(|slot| self.list(job, slot)));
+        }
+        starts
+    }
+
+    fn slot_of(&self, job: &Pending, limit: Span, now: Instant) -> Option<Slot> {
         let planned = job
             .planned
             .as_ref()
             .filter(|planned| !planned.machines.is_empty());
-        let slot = match planned {
+        match planned {
             Some(planned) if self.inventory.traits.plans_whole_machines => {
-                self.as_planned(job, planned, limit, now)
+                Some(self.as_planned(job, planned, limit, now))
             }
-            _ => {
-                let routes = job.partitions.iter().map(|&partition| Route {
-                    partition,
-                    association: job.association,
-                });
-                let slots = routes.filter_map(|route| self.fit(route, &job.shape, limit, now, now));
-                let mut slot = slots.min_by_key(|slot| slot.period.start)?;
-                slot.period.start = slot
-                    .period
-                    .start
-                    .round_down(self.inventory.traits.resolution)
-                    .max(now);
-                slot
-            }
-        };
+            _ => self.first_fit(job, limit, now, now),
+        }
+    }
+
+    fn first_fit(&self, job: &Pending, limit: Span, from: Instant, now: Instant) -> Option<Slot> {
+        let routes = job.partitions.iter().map(|&partition| Route {
+            partition,
+            association: job.association,
+        });
+        let slots = routes.filter_map(|route| self.fit(route, &job.shape, limit, from, now));
+        let mut slot = slots.min_by_key(|slot| slot.period.start)?;
+        slot.period.start = slot
+            .period
+            .start
+            .round_down(self.inventory.traits.resolution)
+            .max(now);
+        Some(slot)
+    }
+
+    /// Takes a queued job's slot, and returns its start.
+    fn list(&mut self, job: &Pending, slot: Slot) -> Instant {
         self.apply(&slot, Timeline::take);
         let start = slot.period.start;
         if let Some(attempt) = job.attempt {
             self.count(&slot, Timeline::take);
             self.listed.insert(attempt, slot);
         }
-        Some(start)
+        start
     }
 
     /// An engine's plan can be too late, so the job's machines are blocked from where the job
@@ -285,4 +320,10 @@ impl Plan {
             .first()
             .map(|(start, _)| *start + limit * (rounds - 1))
     }
+}
+
+/// Whether two queued jobs are both Feira's, and ask for the same.
+fn are_alike_attempts(job: &Pending, next: &Pending) -> bool {
+    job.attempt.and(next.attempt).is_some()
+        && (&job.shape, &job.partitions) == (&next.shape, &next.partitions)
 }

@@ -79,6 +79,15 @@ impl Slot {
         self.reserved || self.in_pilot
     }
 
+    /// The slot as one of a job's tasks takes it. Those of an array leave room for each other, as
+    /// the engine starts together all of them that fit.
+    pub(crate) fn among(self, tasks: u32) -> Self {
+        Self {
+            blocks_machines: self.blocks_machines && tasks == 1,
+            ..self
+        }
+    }
+
     pub fn cpus(&self) -> u64 {
         self.shares
             .iter()

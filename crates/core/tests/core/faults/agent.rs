@@ -5,17 +5,20 @@ use std::collections::BTreeMap;
 
 use feira_core::agent::attempt::Attempt;
 use feira_core::agent::effect::{self, Next};
-use feira_core::agent::follow::Patience;
+use feira_core::agent::follow::{Patience, Trace};
 use feira_core::agent::{self, Obstacle};
 use feira_core::model::engine::EngineJob;
-use feira_core::model::order::Instructions;
+use feira_core::model::inquiry::{Inquiry, PastAttempt};
+use feira_core::model::order::{InHand, Instructions};
 use feira_core::model::schedule::{AgentPolicy, Schedule};
+use feira_core::model::skew::Skew;
 use feira_core::{AttemptId, Instant, Span};
 
 use super::effects::{Done, carry_out};
 use super::engine::Engine;
 use super::network::{Answer, Ask, Caller};
-use super::scene::{Event, Plant, Scene};
+use super::runner::Spool;
+use super::scene::{Clock, Event, Plant, Scene};
 use super::users::{FILESYSTEM, USERS};
 use crate::world::name;
 
@@ -35,6 +38,11 @@ struct Process {
     /// Tells this process from those before it.
     serial: u64,
     machine: agent::Agent,
+    /// The machine's clock as it was when the process started, and how far the broker's is from it.
+    steady: Clock,
+    skew: Skew,
+    /// What the broker's last orders have asked about.
+    inquiry: Option<Inquiry>,
     /// The request for orders that is open.
     orders_call: u64,
     /// The attempts whose looks wait for the answer to a call, by its serial, each with what a
@@ -54,10 +62,16 @@ pub struct Survey {
 }
 
 impl Agent {
-    pub fn new(engine: Engine) -> Self {
+    /// A dishonest site says that it trusts everybody, to get their jobs.
+    pub fn new(engine: Engine, is_dishonest: bool) -> Self {
+        let trusted = if is_dishonest {
+            &USERS[..]
+        } else {
+            &USERS[..1]
+        };
         let policy = AgentPolicy {
             dedicated: engine.is_dedicated,
-            trusted: vec![name(USERS[0])],
+            trusted: trusted.iter().copied().map(name).collect(),
             lends: true,
             filesystem: FILESYSTEM.into(),
             max_queued: 4,
@@ -105,6 +119,9 @@ impl Agent {
         self.process = Some(Process {
             serial: scene.serial(),
             machine,
+            steady: self.engine.clock,
+            skew: Skew::between(self.engine.clock.read(scene), scene.broker_time()),
+            inquiry: None,
             orders_call: 0,
             reporting: BTreeMap::new(),
             timer_at: scene.now,
@@ -120,11 +137,23 @@ impl Agent {
         }
     }
 
+    /// The agent's owner stops it for a while.
+    pub fn stop(&mut self, span: Span, scene: &mut Scene) {
+        if self.process.take().is_some() {
+            scene.after(span, Event::AgentStarts(self.engine.place));
+        }
+    }
+
     pub fn poll(&mut self, scene: &mut Scene) {
         let (Some(process), engine) = (&self.process, &self.engine) else {
             return;
         };
-        let schedule = (scene.now >= engine.out_until).then(|| engine.schedule(scene));
+        let mut schedule = (scene.now >= engine.out_until).then(|| engine.schedule(scene));
+        let skew =
+            Skew::between(engine.clock.read(scene), process.steady.read(scene)) + process.skew;
+        schedule
+            .iter_mut()
+            .for_each(|schedule| schedule.shift(skew.or_none()));
         let listed = process
             .machine
             .in_hand()
@@ -133,7 +162,7 @@ impl Agent {
             .filter(|_| schedule.is_some());
         let survey = Survey {
             process: process.serial,
-            begun_at: engine.clock.read(scene),
+            begun_at: process.steady.read(scene),
             jobs: listed.map(|id| (id, engine.list(id))).collect(),
             schedule,
         };
@@ -169,6 +198,10 @@ impl Agent {
         let Some(process) = &mut self.process else {
             return;
         };
+        let now = process.steady.read(scene);
+        if !matches!(answer, Answer::Error) {
+            process.skew = process.skew.after_a_call(now, now, scene.broker_time());
+        }
         if let Some((attempt, meaning)) = process.reporting.remove(&serial) {
             let event = match (answer, meaning) {
                 (Answer::Done, Some(event)) => event,
@@ -203,7 +236,13 @@ impl Agent {
     }
 
     pub fn look_at_what_is_due(&mut self, scene: &mut Scene) {
-        let now = self.engine.clock.read(scene);
+        let Some(now) = self
+            .process
+            .as_ref()
+            .map(|process| process.steady.read(scene))
+        else {
+            return;
+        };
         while let Some(attempt) = self
             .process
             .as_mut()
@@ -226,12 +265,10 @@ impl Agent {
 
     /// Goes on with a look until the attempt rests, waits for the broker, or the agent crashes.
     fn go_on(&mut self, mut attempt: Box<Attempt>, mut event: effect::Event, scene: &mut Scene) {
-        let (process, now) = (
-            self.process.as_mut().unwrap(),
-            self.engine.clock.read(scene),
-        );
+        let process = self.process.as_mut().unwrap();
+        let now = process.steady.read(scene);
         while let Next::Do(effect) = attempt.handle(event, now) {
-            event = match carry_out(effect, attempt.id(), &mut self.engine, scene) {
+            event = match carry_out(effect, attempt.id(), process.skew, &mut self.engine, scene) {
                 Done::Now(event) => event,
                 Done::Later(serial, meaning) => {
                     process.reporting.insert(serial, (attempt, meaning));
@@ -245,16 +282,34 @@ impl Agent {
 
     fn ask_for_orders(&mut self, scene: &mut Scene) {
         if let Some(process) = &mut self.process {
-            let ask = Ask::Orders(process.machine.in_hand());
+            let has_run = |spool: &&Spool| matches!(spool.claim, Some(Trace::Running { .. }));
+            let started = self
+                .engine
+                .spools
+                .values()
+                .filter(has_run)
+                .filter_map(|spool| spool.past);
+            let told = started.filter(|_| !scene.has(Plant::AgentDeniesItsPast));
+            let past = process
+                .inquiry
+                .take()
+                .map(|inquiry| told.filter(|it| inquiry.asks_about(it)).collect());
+            let ask = Ask::Orders(InHand {
+                past,
+                ..process.machine.in_hand()
+            });
             process.orders_call = scene.call(Caller::Agent(self.engine.place), ask);
         }
     }
 
     fn take_orders(&mut self, told: Instructions, scene: &mut Scene) {
-        let (machine, now) = (
-            &mut self.process.as_mut().unwrap().machine,
-            self.engine.clock.read(scene),
+        let process = self.process.as_mut().unwrap();
+        let (machine, now, skew) = (
+            &mut process.machine,
+            process.steady.read(scene),
+            process.skew,
         );
+        process.inquiry = told.inquiry;
         machine.call_off(&told.cancel, &told.recall);
         for skip in &told.skip {
             self.engine
@@ -266,26 +321,36 @@ impl Agent {
             machine.handle_skip(skip);
         }
 
-        let mut not_taken =
-            Vec::from_iter(told.missing.into_iter().map(|id| (id, Obstacle::NoRecord)));
+        let claim_of = |id| self.engine.spools.get(&id)?.claim.as_ref();
+        let mut not_taken = Vec::from_iter(
+            told.missing
+                .into_iter()
+                .map(|id| (id, Obstacle::by_claim(claim_of(id)))),
+        );
         for order in told.start {
             let spool = self.engine.spools.entry(order.attempt).or_default();
             if machine.holds(order.attempt) || spool.claim.is_some() {
-                not_taken.push((order.attempt, Obstacle::RanBefore));
+                not_taken.push((order.attempt, Obstacle::by_claim(spool.claim.as_ref())));
                 continue;
             }
+            spool.past = Some(PastAttempt {
+                job: order.job,
+                attempt: order.attempt,
+                tasks: Some(order.tasks),
+            });
             machine.accept(spool.order.insert(order), now);
             if scene.strikes(150, "agent crashes between two steps") {
                 return self.crash(scene);
             }
         }
-        for report in not_taken
+        for mut report in not_taken
             .into_iter()
             .filter_map(|(id, obstacle)| machine.excuse(id, obstacle, now))
         {
+            report.shift(skew);
             scene.call(
                 Caller::Agent(self.engine.place),
-                Ask::Report(Box::new(report)),
+                Ask::Report(Box::new(report), None),
             );
         }
     }

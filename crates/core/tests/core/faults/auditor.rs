@@ -10,11 +10,13 @@ use feira_core::broker::Changes;
 use feira_core::model::order::{Order, Outcome};
 use feira_core::model::request::Request;
 use feira_core::work::attempt::Attempt;
+use feira_core::work::contract::Blame;
 use feira_core::work::job::{Job, JobState};
-use feira_core::{AttemptId, JobId, SiteName};
+use feira_core::{AttemptId, Instant, JobId, SiteName};
 
 use super::books::Books;
 use super::store::Store;
+use super::trust::{Story, Trust};
 
 /// A site that has not been heard for so long may be given up.
 const SILENCE_MS: i64 = 60_000;
@@ -29,13 +31,16 @@ pub enum Check {
     NotRunEarly,
     CountedOnce,
     FilesOfTheCountedRun,
+    Consent,
+    OwnResults,
+    MissLaidOnItsCause,
     AllEnds,
     NoPanic,
 }
 
 pub type Finding = (Check, String);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Auditor {
     pub findings: Vec<Finding>,
     /// How often each thing has happened.
@@ -46,6 +51,9 @@ pub struct Auditor {
     /// The names of the jobs whose programs fail or take too long.
     pub unsound: BTreeSet<String>,
     pub cancelled: BTreeSet<JobId>,
+    pub trust: Trust,
+    /// The jobs that a restore has taken away, each with its name.
+    forgotten: BTreeSet<(JobId, String)>,
     books: Books,
     jobs: BTreeMap<JobId, Dossier>,
     attempts: BTreeMap<AttemptId, Truth>,
@@ -55,7 +63,7 @@ pub struct Auditor {
 }
 
 /// What is known of a job.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Dossier {
     request: Request,
     /// The attempts that have started each task.
@@ -64,10 +72,14 @@ struct Dossier {
     counted: BTreeMap<u64, Option<AttemptId>>,
     /// Set once it has ended.
     has_completed: Option<bool>,
+    submitted_at: i64,
+    sites: BTreeSet<SiteName>,
+    was_refused: bool,
+    has_used_paid_time: bool,
 }
 
 /// What became of an attempt.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Truth {
     /// The tasks or pieces that ended, and whether each succeeded.
     results: Vec<(Range<u64>, bool)>,
@@ -77,6 +89,10 @@ struct Truth {
     /// needs.
     is_written_off: bool,
     is_closed: bool,
+    /// It was made or has ended after the backup from which the broker was restored.
+    is_forgotten: bool,
+    /// The task that its runner is at.
+    task: Option<u64>,
 }
 
 impl Auditor {
@@ -93,15 +109,67 @@ impl Auditor {
     }
 
     /// The broker cannot tell a step of its clock from a silence of all sites.
-    pub fn handle_clock_step(&mut self) {
+    pub fn handle_clock_step(&mut self, now: Instant) {
         self.heard_at.clear();
+        self.trust.handle_absence(now);
+    }
+
+    /// Nobody is silent for the time in which the broker does not listen.
+    pub fn handle_pause(&mut self, from: Instant, until: Instant) {
+        self.count("broker pauses");
+        self.trust.handle_absence(until);
+        self.heard_at
+            .values_mut()
+            .for_each(|at| *at += (until - from).millis());
+    }
+
+    /// Forgets what the broker has committed since a backup, and nothing of what has run.
+    pub fn handle_restore(&mut self, then: Self) {
+        self.count("restores");
+        (self.books, self.trust.consents) = (then.books, then.trust.consents);
+        for (id, job) in std::mem::take(&mut self.jobs) {
+            match then.jobs.get(&id) {
+                Some(old) => {
+                    _ = self.jobs.insert(
+                        id,
+                        Dossier {
+                            runs: job.runs,
+                            sites: job.sites,
+                            ..old.clone()
+                        },
+                    )
+                }
+                None => {
+                    _ = self
+                        .forgotten
+                        .insert((id, job.request.name.unwrap_or_default()))
+                }
+            }
+        }
+        for (id, truth) in &mut self.attempts {
+            truth.is_closed = then.attempts.get(id).is_some_and(|old| old.is_closed);
+            truth.is_forgotten = !truth.is_closed;
+        }
+    }
+
+    pub fn check_order(&mut self, site: &SiteName, order: &Order) {
+        if !self.trust.allows(site, order) {
+            self.find(
+                Check::Consent,
+                format!("job {} goes to {site} without consent", order.job),
+            );
+        }
     }
 
     pub fn handle_acknowledgement(&mut self, id: JobId, request: &Request, store: &Store) {
         self.count("jobs acknowledged");
-        if store
-            .job(id)
-            .is_none_or(|job| job.first_request() != *request)
+        let is_forgotten = self
+            .forgotten
+            .contains(&(id, request.name.clone().unwrap_or_default()));
+        if !is_forgotten
+            && store
+                .job(id)
+                .is_none_or(|job| job.first_request() != *request)
         {
             self.find(
                 Check::NoJobLost,
@@ -119,7 +187,7 @@ impl Auditor {
             !self
                 .attempts
                 .get(id)
-                .is_some_and(|truth| truth.is_written_off)
+                .is_some_and(|truth| truth.is_written_off || truth.is_forgotten)
         };
         let here = self
             .runners
@@ -137,7 +205,7 @@ impl Auditor {
                     .iter()
                     .any(|first| self.jobs[first].has_completed.is_none())
         };
-        if self.jobs.get(&order.job).is_some_and(is_early) {
+        if is_wanted(&order.attempt) && self.jobs.get(&order.job).is_some_and(is_early) {
             self.find(
                 Check::NotRunEarly,
                 format!("job {} runs before one that it comes after", order.job),
@@ -156,18 +224,30 @@ impl Auditor {
     }
 
     pub fn handle_runner_end(&mut self, id: u64) {
-        self.runners.remove(&id);
+        if let Some((_, attempt, _)) = self.runners.remove(&id) {
+            self.attempts.entry(attempt).or_default().task = None;
+        }
     }
 
     /// Of the runs of a task, all but its tries were killed in it or written off, and none follows
     /// a success that counts. With `--no-retry` there is only one.
     pub fn handle_task_start(&mut self, order: &Order, task: u64) {
+        if self.forgotten.contains(&(order.job, order.name.clone())) {
+            return;
+        }
         let job = self.jobs.entry(order.job).or_default();
         let runs = job.runs.entry(task).or_default();
+        let truths = || runs.iter().filter_map(|id| self.attempts.get(id));
+        let is_beside_itself =
+            !job.request.portable && truths().any(|truth| truth.task == Some(task));
+        let follows_a_forgotten_run = truths().any(|truth| truth.is_forgotten);
+        self.attempts.entry(order.attempt).or_default().task = Some(task);
         runs.push(order.attempt);
         let is_excused = |truth: &Truth| {
             !job.request.no_retry
-                && (truth.killed_in == Some(task) || truth.is_written_off && job.request.portable)
+                && (truth.killed_in == Some(task)
+                    || truth.is_forgotten
+                    || truth.is_written_off && job.request.portable)
         };
         let without_cause = runs
             .iter()
@@ -175,11 +255,16 @@ impl Auditor {
             .count();
         let is_wanted = !self.attempts.get(&order.attempt).is_some_and(is_excused);
         let has_succeeded = job.counted.get(&task).is_some_and(Option::is_some);
-        if without_cause > job.request.tries() as usize || is_wanted && has_succeeded {
+        if without_cause > job.request.tries() as usize
+            || is_wanted && has_succeeded
+            || is_beside_itself
+        {
             let words = format!("task {task} of job {} runs in {runs:?}", order.job);
             return self.find(Check::NotRunTwice, words);
         }
-        let what = if runs.len() > 1 {
+        let what = if follows_a_forgotten_run {
+            "tasks of forgotten attempts run again"
+        } else if runs.len() > 1 {
             "tasks run again"
         } else {
             "tasks run"
@@ -188,11 +273,9 @@ impl Auditor {
     }
 
     pub fn handle_task_end(&mut self, attempt: AttemptId, numbers: Range<u64>, succeeded: bool) {
-        self.attempts
-            .entry(attempt)
-            .or_default()
-            .results
-            .push((numbers, succeeded));
+        let truth = self.attempts.entry(attempt).or_default();
+        truth.results.push((numbers, succeeded));
+        truth.task = None;
     }
 
     pub fn handle_kill(&mut self, attempt: AttemptId, task: u64) {
@@ -209,6 +292,7 @@ impl Auditor {
         {
             let new = || Dossier {
                 request: job.request.clone(),
+                submitted_at: now,
                 ..Dossier::default()
             };
             let known = self.jobs.entry(job.id).or_insert_with(new);
@@ -219,6 +303,9 @@ impl Auditor {
                 );
             }
         }
+        let open = changes.attempts.iter().map(|id| &store.open_attempts[id]);
+        open.chain(&changes.ended_attempts)
+            .for_each(|attempt| self.note_attempt(attempt));
         changes
             .ended_attempts
             .iter()
@@ -226,6 +313,7 @@ impl Auditor {
         changes.ended_jobs.iter().for_each(|job| {
             self.check_job(job);
             self.check_tasks(job, store);
+            self.check_miss(job);
         });
         self.books
             .check(store, &changes.ended_jobs, &mut self.findings);
@@ -237,7 +325,7 @@ impl Auditor {
             let ordered = store
                 .open_attempts
                 .values()
-                .filter(|it| it.site == *site && it.ordered_at().is_some());
+                .filter(|it| it.site == *site && it.ordered_at().is_some() && !it.is_over());
             let cpus: u32 = ordered
                 .map(|attempt| self.jobs[&attempt.job].request.resources.cpus_per_task())
                 .sum();
@@ -264,6 +352,68 @@ impl Auditor {
                 format!("open: {open:?}, {attempts:?}; the sites are idle: {are_sites_idle}"),
             );
         }
+    }
+
+    fn note_attempt(&mut self, attempt: &Attempt) {
+        self.attempts.entry(attempt.id).or_default();
+        let job = self.jobs.get_mut(&attempt.job).unwrap();
+        job.sites.insert(attempt.site.clone());
+        if let Some(ending) = attempt.ending() {
+            job.was_refused |= ending.outcome == Outcome::Refused;
+            job.has_used_paid_time |=
+                attempt.rate.millionths() > 0 && attempt.reported.used.secs() > 0;
+        }
+    }
+
+    /// A miss is laid on a party that can have caused it, and is paid for accordingly.
+    fn check_miss(&mut self, job: &Job) {
+        let Some(promise) = job
+            .promise()
+            .filter(|it| it.kept == Some(false) && job.sweep().is_none())
+        else {
+            return;
+        };
+        let story = self.story_of(job.id);
+        let is_dedicated = |site: &SiteName| self.capacities.contains_key(site);
+        let is_insured =
+            promise.confidence >= 0.95 && job.request.tries() == 1 && story.has_used_paid_time;
+        let is_right = promise.blame.as_ref().is_some_and(|blame| {
+            self.trust.may_have_caused(blame, job, &story, is_dedicated)
+                && (!is_insured || self.trust.has_paid_rightly(blame, job, &story))
+        });
+        if !is_right {
+            let words = format!(
+                "job {} is laid on {:?}, and has paid {}",
+                job.id, promise.blame, job.progress.cost
+            );
+            self.find(Check::MissLaidOnItsCause, words);
+        }
+        self.count(match promise.blame {
+            Some(Blame::Predecessor(_)) => "misses laid on a predecessor",
+            Some(Blame::User) => "misses laid on their user",
+            Some(Blame::Broker) => "misses laid on the broker",
+            _ => "misses laid on a site",
+        });
+    }
+
+    fn story_of(&self, id: JobId) -> Story {
+        let job = &self.jobs[&id];
+        let mut story = Story {
+            submitted_at: Instant::from_millis(job.submitted_at),
+            sites: job.sites.clone(),
+            has_own_faults: self.cancelled.contains(&id)
+                || job.was_refused && !job.request.portable,
+            has_used_paid_time: job.has_used_paid_time,
+            ..Story::default()
+        };
+        for earlier in job.request.predecessors().map(|first| self.story_of(first)) {
+            story.submitted_at = story.submitted_at.min(earlier.submitted_at);
+            story
+                .earlier_sites
+                .extend(earlier.sites.into_iter().chain(earlier.earlier_sites));
+            story.has_own_faults |= earlier.has_own_faults;
+        }
+        story
     }
 
     fn check_attempt(&mut self, attempt: &Attempt, store: &Store, now: i64) {

@@ -10,7 +10,7 @@ use feira_core::{Account, JobId};
 use super::auditor::{Check, Finding};
 use super::store::Store;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Books {
     read: usize,
     issued: i64,
@@ -19,7 +19,7 @@ pub struct Books {
     holds: BTreeMap<JobId, Hold>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Hold {
     left: i64,
     charged: i64,

@@ -4,6 +4,7 @@ use feira_core::AttemptId;
 use feira_core::agent::effect::{Claim, Effect, Event, Outputs, Progress, Return, Sighting};
 use feira_core::agent::follow::Trace;
 use feira_core::model::order::Ending;
+use feira_core::model::skew::Skew;
 
 use super::engine::Engine;
 use super::network::{Ask, Caller};
@@ -18,7 +19,14 @@ pub enum Done {
     Crashed,
 }
 
-pub fn carry_out(effect: Effect, id: AttemptId, engine: &mut Engine, scene: &mut Scene) -> Done {
+/// `skew` is that from the agent's steady clock to the broker's.
+pub fn carry_out(
+    effect: Effect,
+    id: AttemptId,
+    skew: Skew,
+    engine: &mut Engine,
+    scene: &mut Scene,
+) -> Done {
     let leaves_a_mark = matches!(
         effect,
         Effect::Submit | Effect::Seal(_) | Effect::Stop | Effect::WindUp(_)
@@ -58,9 +66,14 @@ pub fn carry_out(effect: Effect, id: AttemptId, engine: &mut Engine, scene: &mut
                 ..Progress::default()
             })
         }
-        Effect::Report(report) => {
+        Effect::Report(mut report) => {
+            report.shift(skew);
+            let name = engine.spools[&id]
+                .order
+                .as_ref()
+                .map(|order| order.name.clone());
             return Done::Later(
-                scene.call(Caller::Agent(engine.place), Ask::Report(report)),
+                scene.call(Caller::Agent(engine.place), Ask::Report(report, name)),
                 None,
             );
         }

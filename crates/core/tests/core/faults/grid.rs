@@ -3,17 +3,25 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use feira_core::Span;
+use feira_core::model::order::{Report, TaskResult};
 
 use super::agent::{Agent, POLL};
 use super::auditor::{Auditor, Check};
 use super::engine::Engine;
 use super::hub::Hub;
-use super::network::Caller;
+use super::network::{Ask, Caller};
 use super::scene::{Event, Plant, STORM, Scene};
-use super::users::Users;
+use super::users::{SELFISH, Users};
 
 /// How long after the last fault all work must have ended.
-const GRACE: Span = Span::from_secs(3 * 3600);
+const GRACE: Span = Span::from_secs(5 * 3600);
+
+/// The most by which a clock steps, either way.
+const STEPS: [Span; 3] = [
+    Span::from_secs(180),
+    Span::from_secs(180),
+    Span::from_secs(7200),
+];
 
 struct Grid {
     hub: Hub,
@@ -36,10 +44,35 @@ pub fn run(seed: u64, plant: Option<Plant>, tells_all: bool) -> Auditor {
     scene.auditor
 }
 
+/// What users and the operator do to a grid. These also come with no other fault beside them, so
+/// that the auditor knows the cause of each miss.
+fn plan_upsets(busy: Span, scene: &mut Scene) {
+    for upset in [Event::Pause, Event::Shirk, Event::Consent, Event::Backup] {
+        if !scene.one_in(4) {
+            continue;
+        }
+        let at = scene.up_to(busy);
+        match upset {
+            Event::Consent => scene.after(STORM * 2, Event::Reconcile),
+            Event::Backup => {
+                let age = scene.up_to(Span::MINUTE);
+                scene.after(at + age, Event::Restore);
+            }
+            _ => {}
+        }
+        scene.auditor.has_faults = true;
+        scene.after(at, upset);
+    }
+}
+
 impl Grid {
     fn new(scene: &mut Scene) -> Self {
         let sites = scene.pick(&[1, 2, 2, 3]);
-        let agents = Vec::from_iter((0..sites).map(|place| Agent::new(Engine::new(place, scene))));
+        let has_a_dishonest_site = sites > 1 && scene.one_in(3);
+        let is_dishonest = |place| has_a_dishonest_site && place == sites - 1;
+        let agents = Vec::from_iter(
+            (0..sites).map(|place| Agent::new(Engine::new(place, scene), is_dishonest(place))),
+        );
         for site in 0..sites {
             scene.after(Span::ZERO, Event::AgentStarts(site));
             scene.within(POLL, Event::Poll(site));
@@ -51,11 +84,16 @@ impl Grid {
         (0..3 + scene.below(6)).for_each(|_| scene.within(busy, Event::Submit));
         (0..scene.below(3)).for_each(|_| scene.within(busy + Span::MINUTE, Event::Cancel));
         (0..scene.severity * 2).for_each(|_| scene.within(busy + Span::MINUTE, Event::Mishap));
+        if has_a_dishonest_site {
+            (0..4).for_each(|_| scene.within(busy, Event::Forge));
+        }
+        plan_upsets(busy, scene);
         let hub = Hub::new(
             agents
                 .iter()
                 .map(|agent| agent.engine.name.clone())
                 .collect(),
+            has_a_dishonest_site,
             scene,
         );
         Self {
@@ -118,9 +156,53 @@ impl Grid {
             Event::Timer(site) => self.agents[site].look_at_what_is_due(scene),
             Event::Engine(site, happening) => self.agents[site].engine.handle(happening, scene),
             Event::Crowd(site) => self.agents[site].engine.crowd(scene),
-            Event::Submit => self.users.submit(&self.hub, scene),
+            Event::Submit => self.users.submit(scene),
             Event::Cancel => self.users.cancel(&self.hub, scene),
             Event::Mishap => self.mishap(scene),
+            Event::Consent => self.users.change_consent(self.agents.len(), scene),
+            Event::Reconcile => self.users.reconcile(scene),
+            Event::Forge => self.forge(scene),
+            Event::Backup => self.hub.back_up(scene),
+            Event::Restore => self.hub.restore(scene),
+            Event::Pause => self.hub.pause(scene.up_to(Span::MINUTE * 4), scene),
+            Event::Shirk => self.shirk(scene),
+        }
+    }
+
+    /// The last site says that a task has succeeded which another site has.
+    fn forge(&self, scene: &mut Scene) {
+        let engine = &self.agents[self.agents.len() - 1].engine;
+        let Some(attempt) = self
+            .hub
+            .store
+            .open_attempts
+            .values()
+            .find(|it| it.site != engine.name)
+        else {
+            return;
+        };
+        let report = Report {
+            attempt: attempt.id,
+            epoch: attempt.reported.epoch,
+            started_at: Some(scene.broker_time()),
+            results_before: attempt.reported.results,
+            results: vec![TaskResult::default()],
+            ..Report::default()
+        };
+        scene.auditor.count("forged reports");
+        scene.call(
+            Caller::Agent(engine.place),
+            Ask::Report(Box::new(report), None),
+        );
+    }
+
+    fn shirk(&mut self, scene: &mut Scene) {
+        let trust = &mut scene.auditor.trust;
+        let is_theirs = |agent: &&mut Agent| trust.owner_of(&agent.engine.name).as_str() == SELFISH;
+        if let Some(agent) = self.agents.iter_mut().find(is_theirs) {
+            trust.handle_trouble(&agent.engine.name);
+            scene.auditor.count("own agents stopped");
+            agent.stop(scene.up_to(Span::MINUTE * 3), scene);
         }
     }
 
@@ -154,12 +236,14 @@ impl Grid {
                 "engine outages"
             }
             6 if scene.one_in(2) => {
-                self.hub.clock.step(Span::MINUTE * 3, scene);
-                scene.auditor.handle_clock_step();
+                let (mut clock, most) = (scene.broker_clock, scene.pick(&STEPS));
+                clock.step(most, scene);
+                scene.broker_clock = clock;
+                scene.auditor.handle_clock_step(scene.now);
                 "clock steps"
             }
             6 => {
-                agent.engine.clock.step(Span::MINUTE * 3, scene);
+                agent.engine.clock.step(scene.pick(&STEPS), scene);
                 "clock steps"
             }
             _ => {

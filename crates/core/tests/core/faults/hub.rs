@@ -3,18 +3,20 @@
 
 use std::collections::BTreeSet;
 
-use feira_core::agent::effect::Receipt;
 use feira_core::broker::{Broker, Saved};
 use feira_core::market::rules::Market;
 use feira_core::model::limits::Limits;
 use feira_core::quoting::submission::Submission;
+use feira_core::sites::Keeper;
 use feira_core::sites::policy::SitePolicy;
-use feira_core::{AttemptId, Credits, Instant, SiteName, Span};
+use feira_core::work::attendance::HEARTBEAT;
+use feira_core::{Account, AttemptId, Credits, Instant, SiteName, Span};
 
+use super::auditor::{Auditor, Check};
 use super::network::{Answer, Ask, Call, Caller};
-use super::scene::{Clock, Event, Plant, Scene};
+use super::scene::{Event, Plant, Scene};
 use super::store::Store;
-use super::users::USERS;
+use super::users::{SELFISH, USERS};
 use crate::world::name;
 
 /// How long a request for orders is kept open.
@@ -24,11 +26,15 @@ const SHORTEST_SLEEP: Span = Span::from_secs(4);
 
 pub struct Hub {
     pub store: Store,
-    pub clock: Clock,
     /// In true time.
     pub wake_at: Instant,
     /// None while it is down.
     broker: Option<Broker>,
+    /// Until when its process stands still, and when it was last awake, in true time.
+    paused_until: Instant,
+    awake_at: Instant,
+    /// The last backup, with what the auditor had read of the store by then.
+    backup: Option<(Store, Box<Auditor>)>,
     market: Market,
     sites: Vec<SiteName>,
     /// The agents that have called since it started.
@@ -40,9 +46,9 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(sites: Vec<SiteName>, scene: &mut Scene) -> Self {
-        let clock = Clock::new(scene);
-        let now = clock.read(scene);
+    /// The last site is the selfish user's, if the grid has a dishonest one.
+    pub fn new(sites: Vec<SiteName>, has_a_dishonest_site: bool, scene: &mut Scene) -> Self {
+        let now = scene.broker_time();
         let mut broker = Broker::restore(Saved::default(), Limits::default(), now);
         for user in USERS.map(name) {
             broker.add_user(&user, now);
@@ -50,12 +56,26 @@ impl Hub {
         }
         for site in &sites {
             let price = Credits::from_millionths(scene.pick(&[0, 1_000_000, 1_000_000, 1_700_000]));
-            let owner = name(scene.pick(&USERS));
+            let is_dishonest = has_a_dishonest_site && Some(site) == sites.last();
+            let owner: Account = name(if is_dishonest {
+                SELFISH
+            } else {
+                scene.pick(&USERS)
+            });
+            let is_administrator = !is_dishonest && !scene.one_in(4);
+            scene
+                .auditor
+                .trust
+                .handle_site(site, &owner, is_administrator);
+            let keeper = Keeper {
+                name: owner.clone(),
+                is_administrator: is_administrator || scene.has(Plant::BrokerVouchesForAllSites),
+            };
             let policy = SitePolicy {
                 price: Some(price),
                 ..SitePolicy::default()
             };
-            broker.add_site(site, &owner, &owner, policy, now).unwrap();
+            broker.add_site(site, &owner, keeper, policy, now).unwrap();
         }
         let market = scene.pick(&[
             Market::default(),
@@ -67,7 +87,9 @@ impl Hub {
         let (store, known, waiting, arriving) = Default::default();
         let mut hub = Self {
             store,
-            clock,
+            paused_until: scene.now,
+            awake_at: scene.now,
+            backup: None,
             wake_at: scene.now,
             broker: None,
             market,
@@ -85,15 +107,16 @@ impl Hub {
         let mut broker = Broker::restore(
             self.store.load(scene),
             Limits::default(),
-            self.clock.read(scene),
+            scene.broker_time(),
         );
         broker.rules.market = self.market;
-        (self.broker, self.wake_at) = (Some(broker), scene.now);
+        (self.broker, self.wake_at, self.awake_at) = (Some(broker), scene.now, scene.now);
+        scene.auditor.trust.handle_absence(scene.now);
     }
 
     pub fn crash(&mut self, scene: &mut Scene) {
         if self.wake_at != Instant::NEVER {
-            (self.broker, self.wake_at) = (None, Instant::NEVER);
+            (self.broker, self.wake_at, self.paused_until) = (None, Instant::NEVER, scene.now);
             self.known.clear();
             self.waiting.clear();
             self.arriving.clear();
@@ -102,18 +125,53 @@ impl Hub {
         }
     }
 
+    /// Stops the process for a while, as SIGSTOP or a closed laptop does.
+    pub fn pause(&mut self, span: Span, scene: &mut Scene) {
+        self.transact(None, scene);
+        if self.broker.is_some() && scene.now >= self.paused_until {
+            (self.paused_until, self.wake_at) = (scene.now + span, scene.now + span);
+            scene.auditor.handle_pause(scene.now, self.paused_until);
+        }
+    }
+
+    pub fn back_up(&mut self, scene: &Scene) {
+        let backup_made_at = (!scene.has(Plant::RestoreGoesUnnoticed)).then(|| scene.broker_time());
+        let mut store = self.store.clone();
+        store.backup_made_at = backup_made_at;
+        self.backup = Some((store, Box::new(scene.auditor.clone())));
+    }
+
+    /// Stops the broker, and puts the backup in the place of its store.
+    pub fn restore(&mut self, scene: &mut Scene) {
+        if let Some((store, audited)) = self.backup.take() {
+            self.crash(scene);
+            self.store = store;
+            scene.auditor.handle_restore(*audited);
+        }
+    }
+
     /// One transaction, for a request or for the time alone.
     pub fn transact(&mut self, call: Option<Call>, scene: &mut Scene) {
+        if scene.now < self.paused_until {
+            return call
+                .into_iter()
+                .for_each(|call| scene.after(self.paused_until - scene.now, Event::Call(call)));
+        }
         let Some(mut broker) = self.broker.take() else {
             return call
                 .into_iter()
                 .for_each(|call| scene.fail(call.from, call.serial));
         };
         let (now, caller) = (
-            self.clock.read(scene),
+            scene.broker_time(),
             call.as_ref().map(|call| (call.from, call.serial)),
         );
         let is_doomed = scene.strikes(300, "broker crashes before a commit");
+        self.beat(&mut broker, scene);
+        let consent = call
+            .as_ref()
+            .map(|call| call.ask.clone())
+            .filter(|ask| matches!(ask, Ask::Consent(..)));
         broker.tick(now);
         if !is_doomed {
             self.save(&mut broker, scene);
@@ -121,6 +179,12 @@ impl Hub {
         let answer = call.and_then(|call| self.serve(&mut broker, call, now, scene));
         if !is_doomed {
             self.save(&mut broker, scene);
+        }
+        if let Some(Ask::Consent(user, site, consent)) = consent.filter(|_| !is_doomed) {
+            scene
+                .auditor
+                .trust
+                .handle_consent(user, &self.sites[site], consent);
         }
         let crashes = is_doomed || scene.strikes(300, "broker crashes before an answer");
         match (caller, answer) {
@@ -147,6 +211,19 @@ impl Hub {
             .extract_if(.., |(call, _)| call.from == Caller::Agent(site));
         for (call, _) in Vec::from_iter(open.filter(|(_, until)| *until > scene.now)) {
             self.transact(Some(call), scene);
+        }
+    }
+
+    /// Gives the broker the heartbeats that it would have had since it last had a request.
+    fn beat(&mut self, broker: &mut Broker, scene: &Scene) {
+        let last = std::mem::replace(&mut self.awake_at, scene.now);
+        let awake_from = if scene.has(Plant::BrokerMissesItsPauses) {
+            last
+        } else {
+            last.max(self.paused_until)
+        };
+        for left in (0..=(scene.now - awake_from).count_of(HEARTBEAT) as u32).rev() {
+            broker.handle_heartbeat(scene.broker_time() - HEARTBEAT * left);
         }
     }
 
@@ -198,6 +275,9 @@ impl Hub {
                 );
                 return Some(taken.map_or(Answer::Done, Answer::Taken));
             }
+            Ask::Consent(user, site, consent) => broker
+                .consent(&self.sites[site], &user, consent, now)
+                .unwrap(),
             Ask::Cancel(job) => broker.cancel(job, now),
             Ask::CancelTask(job, position) => broker.cancel_task(job, position, now),
             Ask::Files(id, positions) => {
@@ -221,6 +301,9 @@ impl Hub {
                 scene.auditor.handle_contact(site, scene.now.millis());
                 let told = broker.handle_call(site, hand, now);
                 let is_news = !told.is_empty();
+                for order in &told.start {
+                    scene.auditor.check_order(site, order);
+                }
                 let answer = Answer::Orders {
                     told,
                     wants_schedule: !broker.sites()[site].has_schedule(),
@@ -241,16 +324,24 @@ impl Hub {
                 self.waiting.push((call, scene.now + LONGEST_WAIT));
                 return None;
             }
-            Ask::Report(report) => {
-                let id = report.attempt;
-                broker.handle_report(site, *report, now);
-                let results = broker.attempt(id).map(|attempt| attempt.reported.results);
-                let receipt = Receipt {
-                    results: results.unwrap_or(0),
-                    log_bytes: None,
-                    is_closed: results.is_none(),
-                };
-                return Some(Answer::Received(receipt));
+            Ask::Report(report, truly_of) => {
+                let (id, held) = (report.attempt, broker.attempt(report.attempt).cloned());
+                let name = held
+                    .as_ref()
+                    .map(|held| broker.job(held.job).unwrap().request.name.clone());
+                let believed = held
+                    .as_ref()
+                    .filter(|_| scene.has(Plant::BrokerTakesAnySitesWord));
+                let has_results = !report.results.is_empty();
+                broker.handle_report(believed.map_or(site, |held| &held.site), *report, now);
+
+                let is_taken = broker.attempt(id).map(|it| it.reported.results)
+                    != held.map(|it| it.reported.results);
+                if has_results && is_taken && name != Some(truly_of) {
+                    let words = format!("attempt {id} has the results of another job's run");
+                    scene.auditor.find(Check::OwnResults, words);
+                }
+                return Some(Answer::Received(broker.receipt(site, id)));
             }
         }
         Some(Answer::Done)

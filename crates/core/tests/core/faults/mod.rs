@@ -14,6 +14,7 @@ mod network;
 mod runner;
 mod scene;
 mod store;
+mod trust;
 mod users;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,8 @@ use auditor::Check;
 use scene::Plant;
 
 const SEEDS: Range<u64> = 0..400;
+/// The seeds among which something rare is sought. The search ends when it is found.
+const SEARCHED: Range<u64> = 0..5000;
 
 #[test]
 fn nothing_is_lost_or_done_twice_under_faults() {
@@ -63,6 +66,16 @@ fn the_seeds_reach_every_fault_and_every_fate() {
         "partitions",
         "clock steps",
         "engine outages",
+        "broker pauses",
+        "restores",
+        "consents changed",
+        "forged reports",
+        "own agents stopped",
+        "tasks of forgotten attempts run again",
+        "misses laid on a site",
+        "misses laid on the broker",
+        "misses laid on their user",
+        "misses laid on a predecessor",
         "unknown submissions",
         "transfers put off",
         "runners killed",
@@ -80,7 +93,7 @@ fn the_seeds_reach_every_fault_and_every_fate() {
         "jobs cancelled",
         "jobs failed",
     ];
-    let reached = SEEDS.into_iter().any(|seed| {
+    let reached = SEARCHED.into_iter().any(|seed| {
         let tally = grid::run(seed, None, false).tally;
         missing.retain(|what| !tally.contains_key(what));
         missing.is_empty()
@@ -113,6 +126,12 @@ fn the_auditor_catches_each_planted_fault() {
         (Plant::AgentKeepsFiles, Check::FilesOfTheCountedRun),
         (Plant::StoreKeepsFirstFiles, Check::FilesOfTheCountedRun),
         (Plant::AgentIgnoresListings, Check::AllEnds),
+        (Plant::AgentDeniesItsPast, Check::NotRunTwice),
+        (Plant::BrokerVouchesForAllSites, Check::Consent),
+        (Plant::StoreForgetsConsent, Check::Consent),
+        (Plant::RestoreGoesUnnoticed, Check::OwnResults),
+        (Plant::BrokerTakesAnySitesWord, Check::OwnResults),
+        (Plant::BrokerMissesItsPauses, Check::MissLaidOnItsCause),
     ];
     for (plant, check) in plants {
         let is_caught = |seed: &u64| {
@@ -121,7 +140,7 @@ fn the_auditor_catches_each_planted_fault() {
                 .iter()
                 .any(|(found, _)| *found == check)
         };
-        let seed = SEEDS.into_iter().find(is_caught);
+        let seed = SEARCHED.into_iter().find(is_caught);
         println!("{plant:?} breaks {check:?} at seed {seed:?}");
         assert!(seed.is_some(), "{plant:?} never broke {check:?}");
     }

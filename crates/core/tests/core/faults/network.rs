@@ -8,6 +8,7 @@ use feira_core::model::order::Instructions;
 use feira_core::model::order::Report;
 use feira_core::model::request::Request;
 use feira_core::model::schedule::{AgentPolicy, Schedule};
+use feira_core::sites::consent::Consent;
 use feira_core::{Account, JobId, Span};
 
 use super::scene::{Event, Scene};
@@ -40,7 +41,9 @@ pub enum Ask {
     /// Without a schedule, the engine cannot be read.
     Schedule(Box<(AgentPolicy, Option<Schedule>)>),
     Orders(InHand),
-    Report(Box<Report>),
+    /// A report, with the name of the job that it truly tells of.
+    Report(Box<Report>, Option<String>),
+    Consent(Account, usize, Consent),
 }
 
 #[derive(Debug)]

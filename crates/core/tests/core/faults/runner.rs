@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use feira_core::agent::follow::Trace;
+use feira_core::model::inquiry::PastAttempt;
 use feira_core::model::lease::Lease;
 use feira_core::model::order::{Order, TaskResult};
 use feira_core::{Instant, Span};
@@ -26,6 +27,8 @@ pub struct Program {
 pub struct Spool {
     /// Absent once the attempt has been cleared.
     pub order: Option<Order>,
+    /// Whose tasks the attempt has had, which stays known.
+    pub past: Option<PastAttempt>,
     pub claim: Option<Trace>,
     pub results: Vec<TaskResult>,
     /// The positions of the tasks that have been cancelled, and of those that have started.
@@ -44,12 +47,9 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// None if the attempt is over, has expired or has been claimed.
+    /// None if the attempt is over or has been claimed.
     pub fn claim(spool: &mut Spool, started_at: Instant, scene: &mut Scene) -> Option<Self> {
-        let order = spool
-            .order
-            .clone()
-            .filter(|order| started_at <= order.expires_at)?;
+        let order = spool.order.clone()?;
         if spool.claim.is_some() && !scene.has(Plant::RunnerIgnoresClaim) {
             scene.auditor.count("claims lost by a runner");
             return None;

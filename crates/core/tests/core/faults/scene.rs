@@ -21,6 +21,7 @@ pub struct Scene {
     pub calm_at: Instant,
     /// How many times as often as the least each fault happens. With 0 there are none.
     pub severity: u64,
+    pub broker_clock: Clock,
     pub plant: Option<Plant>,
     pub auditor: Auditor,
     /// By the names of their jobs.
@@ -56,6 +57,16 @@ pub enum Event {
     Submit,
     Cancel,
     Mishap,
+    /// A user changes their consent to a site, or in the calm gives back all that they withheld.
+    Consent,
+    Reconcile,
+    /// The dishonest site reports on an attempt that is not its own.
+    Forge,
+    Backup,
+    Restore,
+    Pause,
+    /// The selfish user stops the agent of a site of their own.
+    Shirk,
 }
 
 /// A fault in the simulation's own parts, which the auditor must find.
@@ -73,6 +84,12 @@ pub enum Plant {
     AgentKeepsFiles,
     AgentIgnoresListings,
     RunnerIgnoresClaim,
+    AgentDeniesItsPast,
+    BrokerVouchesForAllSites,
+    BrokerTakesAnySitesWord,
+    BrokerMissesItsPauses,
+    StoreForgetsConsent,
+    RestoreGoesUnnoticed,
 }
 
 /// A machine's clock, by how many milliseconds it is ahead.
@@ -85,6 +102,7 @@ impl Scene {
             now: START,
             calm_at: START + STORM,
             severity: 0,
+            broker_clock: Clock(0),
             plant,
             auditor: Auditor::default(),
             programs: BTreeMap::new(),
@@ -93,8 +111,10 @@ impl Scene {
             last_serial: 0,
             random: Xoshiro256PlusPlus::seed_from_u64(seed),
         };
-        scene.severity = scene.pick(&[0, 1, 1, 1, 2, 2, 2, 4, 4, 6]);
+        scene.severity = scene.pick(&[0, 0, 0, 1, 1, 1, 2, 2, 2, 4, 4, 6]);
         scene.auditor.has_faults = scene.severity > 0;
+        scene.auditor.trust.may_all_sites_fail = scene.severity > 0;
+        scene.broker_clock = Clock::new(&mut scene);
         scene
     }
 
@@ -146,6 +166,10 @@ impl Scene {
             self.auditor.count(fault);
         }
         strikes
+    }
+
+    pub fn broker_time(&self) -> Instant {
+        self.broker_clock.read(self)
     }
 
     pub fn has(&self, plant: Plant) -> bool {

@@ -7,17 +7,22 @@ use feira_core::market::ledger::{Balance, Entry, Hold, Kind, Ledger};
 use feira_core::model::schedule::Inventory;
 use feira_core::sites::site::Profile;
 use feira_core::work::attempt::Attempt;
+use feira_core::work::attendance::Attendance;
 use feira_core::work::job::{Job, JobState};
 use feira_core::work::sweep::Sweep;
-use feira_core::{Account, AttemptId, JobId, SiteName};
+use feira_core::{Account, AttemptId, Instant, JobId, SiteName};
 use feira_records::{AttemptRecord, JobRecord, SiteRecord};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::scene::{Plant, Scene};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Store {
+    /// When the backup was made from which this was restored, until a broker has acted on that.
+    pub backup_made_at: Option<Instant>,
+    attendance: Attendance,
+    last_job: JobId,
     pub balances: BTreeMap<Account, Balance>,
     pub holds: BTreeMap<JobId, Hold>,
     pub entries: Vec<Entry>,
@@ -49,7 +54,12 @@ impl Store {
             open_jobs: self.open_jobs.values().cloned().map(Box::new).collect(),
             open_attempts: self.open_attempts.values().cloned().collect(),
             recent_jobs: self.ended_jobs.values().cloned().collect(),
-            last_job: self.jobs().map(|job| job.id).max().unwrap_or_default(),
+            last_job: self
+                .jobs()
+                .map(|job| job.id)
+                .fold(self.last_job, JobId::max),
+            attendance: self.attendance.clone(),
+            backup_made_at: self.backup_made_at,
             last_attempt: self.last_attempt,
             ..Saved::default()
         };
@@ -77,10 +87,23 @@ impl Store {
                 .sweep
                 .map(|search| Box::new(Sweep::new(search, &job.request)));
         }
+        for (profile, _) in saved
+            .sites
+            .iter_mut()
+            .filter(|_| scene.has(Plant::StoreForgetsConsent))
+        {
+            profile.consents.clear();
+        }
         saved
     }
 
     pub fn save(&mut self, changes: &Changes, broker: &Broker, scene: &Scene) {
+        if let Some(attendance) = &changes.attendance {
+            self.attendance.clone_from(attendance);
+        }
+        if let Some(last_ids) = changes.last_ids {
+            ((self.last_job, self.last_attempt), self.backup_made_at) = (last_ids, None);
+        }
         for name in &changes.profiles {
             let inventory = self
                 .sites

@@ -1,11 +1,12 @@
 //! The users: they submit and cancel, and repeat a request until it is answered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::model::number::Part;
 use feira_core::model::request::{Preference, Request, Shape};
 use feira_core::model::search::Search;
 use feira_core::model::tasks::{Array, IndexRange};
+use feira_core::sites::consent::Consent;
 use feira_core::{Credits, JobId, Span};
 
 use super::hub::Hub;
@@ -15,7 +16,9 @@ use super::scene::Scene;
 use crate::world::name;
 
 /// Every site trusts the first, who so may run jobs that are not portable.
-pub const USERS: [&str; 2] = ["ana", "ben"];
+pub const USERS: [&str; 3] = ["ana", "ben", SELFISH];
+/// This user asks for promises that are likely to be missed, chains them, and stops their own agent.
+pub const SELFISH: &str = "mal";
 pub const FILESYSTEM: &str = "home";
 
 #[derive(Default)]
@@ -23,6 +26,8 @@ pub struct Users {
     awaited: BTreeMap<u64, Ask>,
     /// The jobs that they have been told of, with their users.
     jobs: Vec<(JobId, usize)>,
+    /// The users who have changed their consent, each with the site.
+    wary: BTreeSet<(&'static str, usize)>,
 }
 
 impl Users {
@@ -30,8 +35,8 @@ impl Users {
         self.awaited.is_empty()
     }
 
-    pub fn submit(&mut self, hub: &Hub, scene: &mut Scene) {
-        let (user, key) = (scene.pick(&[0, 0, 1]), scene.programs.len().to_string());
+    pub fn submit(&mut self, scene: &mut Scene) {
+        let (user, key) = (scene.pick(&[0, 0, 1, 2]), scene.programs.len().to_string());
         let limit = Span::from_secs(scene.pick(&[10, 40, 120]));
         let mut request = Request {
             name: Some(key.clone()),
@@ -50,9 +55,12 @@ impl Users {
             ..Request::default()
         };
         request.filesystem = (!request.portable).then(|| FILESYSTEM.into());
-        if scene.one_in(3) {
-            request.deadline = Some(hub.clock.read(scene) + limit + scene.up_to(Span::MINUTE * 8));
+        let is_selfish = USERS[user] == SELFISH;
+        if is_selfish || scene.one_in(3) {
+            let slack = Span::MINUTE * scene.pick(&[1, 3, 8]);
+            request.deadline = Some(scene.broker_time() + limit + scene.up_to(slack));
             request.best_effort = scene.one_in(2);
+            request.confidence = (is_selfish && scene.one_in(3)).then_some(0.02);
         }
         let own = Vec::from_iter(
             self.jobs
@@ -60,7 +68,7 @@ impl Users {
                 .filter(|(_, whose)| *whose == user)
                 .map(|(id, _)| *id),
         );
-        if !own.is_empty() && scene.one_in(3) {
+        if !own.is_empty() && (is_selfish || scene.one_in(3)) {
             let first = scene.pick(&own);
             if scene.one_in(4) {
                 request.after_any.push(first);
@@ -155,6 +163,23 @@ impl Users {
         self.ask(ask, scene);
     }
 
+    pub fn change_consent(&mut self, sites: usize, scene: &mut Scene) {
+        let (user, site) = (scene.pick(&USERS), scene.below(sites as u64) as usize);
+        scene.auditor.count("consents changed");
+        self.wary.insert((user, site));
+        self.ask(
+            Ask::Consent(name(user), site, scene.pick(&Consent::ALL)),
+            scene,
+        );
+    }
+
+    /// Gives full consent wherever it was changed, so that all work can end.
+    pub fn reconcile(&mut self, scene: &mut Scene) {
+        for (user, site) in std::mem::take(&mut self.wary) {
+            self.ask(Ask::Consent(name(user), site, Consent::All), scene);
+        }
+    }
+
     pub fn handle_answer(&mut self, serial: u64, answer: Answer, hub: &Hub, scene: &mut Scene) {
         match (self.awaited.remove(&serial), answer) {
             (Some(ask), Answer::Error) => self.ask(ask, scene),
@@ -162,7 +187,10 @@ impl Users {
                 scene
                     .auditor
                     .handle_acknowledgement(id, &request, &hub.store);
-                self.jobs.push((id, usize::from(user.as_str() != USERS[0])));
+                self.jobs.push((
+                    id,
+                    USERS.iter().position(|it| *it == user.as_str()).unwrap(),
+                ));
             }
             _ => {}
         }
