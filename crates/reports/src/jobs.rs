@@ -34,7 +34,7 @@ pub fn blame(promise: &Promise) -> String {
             format!(", since a job that it comes after was late at `{site}`")
         }
         (Some("user"), _) => ", by its user's own doing or their own site's".into(),
-        (Some("broker"), _) => ", since the broker was away".into(),
+        (Some("broker"), _) => ", by the broker's fault".into(),
         _ => String::new(),
     }
 }

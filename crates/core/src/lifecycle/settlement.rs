@@ -74,7 +74,7 @@ pub(super) fn end_if_finished(grid: &mut Grid, first: JobId, ended_at: Instant, 
         grid.accounts.release(&job, now);
 
         while let Some(next) = grid.work.release_dependent(id) {
-            pass_lateness_on(grid, &job, next);
+            pass_lateness_on(grid, &job, next, now);
             if state == JobState::Completed || !grid.work[next].request.after.contains(&id) {
                 set_free(&mut grid.sites, &grid.work[next]);
             } else {
@@ -170,10 +170,10 @@ fn settle_promise(
 }
 
 /// Notes in a job that one which it comes after has held it up, if that is so.
-fn pass_lateness_on(Grid { sites, work, .. }: &mut Grid, first: &Job, next: JobId) {
-    let setback = work[next]
-        .promise()
-        .and_then(|promise| guarantor::setback_after(sites, work.attendance(), first, promise));
+fn pass_lateness_on(Grid { sites, work, .. }: &mut Grid, first: &Job, next: JobId, now: Instant) {
+    let setback = work[next].promise().and_then(|promise| {
+        guarantor::setback_after(sites, work.attendance(), first, promise, now)
+    });
     if let Some(setback) = setback {
         work.edit_job(next).note_setback(setback);
     }

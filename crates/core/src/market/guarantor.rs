@@ -14,7 +14,8 @@ use crate::{Credits, Instant, Span};
 const AFTERMATH: Span = Span::MINUTE;
 
 /// The party that answers for a job's being overdue. The first setback tells. With none,
-/// it is the broker if it was away for long enough, and else the site of the promise.
+/// it is the broker if it was away for long enough, and else the site of the promise. A sweep's
+/// promise rests on the broker's estimate of many sites.
 pub(crate) fn blame(
     sites: &Sites,
     attendance: &Attendance,
@@ -34,22 +35,24 @@ pub(crate) fn blame(
         }
         // Only its agent can make a dedicated site late.
         None if site.is_own(&job.user) && matches!(site.kind(), SiteKind::Dedicated) => Blame::User,
+        None if job.sweep().is_some() => Blame::Broker,
         None => Blame::Site(promise.site.clone()),
     }
 }
 
-/// The setback, if any, that a job has met since one that it comes after has ended late. `first`
-/// has ended.
+/// The setback, if any, that a job has met since one that it comes after has ended late. What
+/// counts is when the broker hears of that end, which is `now`.
 pub(crate) fn setback_after(
     sites: &Sites,
     attendance: &Attendance,
     first: &Job,
     next: &Promise,
+    now: Instant,
 ) -> Option<Blame> {
     let planned = first.promise()?;
     let overdue = Period {
         start: planned.finish_by,
-        end: first.ended_at()?,
+        end: now,
     };
 
     // Any delay costs a booked job its slot. One that joins a queue has its time to spare.
@@ -61,6 +64,10 @@ pub(crate) fn setback_after(
         return None;
     }
 
+    // A sweep takes as long as its user's program does.
+    if first.sweep().is_some() {
+        return Some(Blame::User);
+    }
     let cause = blame(sites, attendance, first, planned, overdue);
     Some(match cause.site() {
         Some(late) if *late == next.site => Blame::Site(late.clone()),

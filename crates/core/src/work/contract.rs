@@ -66,7 +66,7 @@ pub enum Blame {
     Predecessor(SiteName),
     /// The user held the job up, or their own job or agent failed.
     User,
-    /// The broker was away, or has forgotten what became of the job.
+    /// The broker was away, has forgotten what became of the job, or has misjudged a sweep.
     Broker,
 }
 

@@ -123,6 +123,14 @@ impl Auditor {
             .for_each(|at| *at += (until - from).millis());
     }
 
+    /// A crash cuts a pause short, and each silence begins with the start at the latest.
+    pub fn handle_broker_start(&mut self, now: Instant) {
+        self.trust.handle_absence(now);
+        for at in self.heard_at.values_mut() {
+            *at = now.millis().min(*at);
+        }
+    }
+
     /// Forgets what the broker has committed since a backup, and nothing of what has run.
     pub fn handle_restore(&mut self, then: Self) {
         self.count("restores");
@@ -406,12 +414,14 @@ impl Auditor {
             has_used_paid_time: job.has_used_paid_time,
             ..Story::default()
         };
-        for earlier in job.request.predecessors().map(|first| self.story_of(first)) {
+        for first in job.request.predecessors() {
+            let earlier = self.story_of(first);
             story.submitted_at = story.submitted_at.min(earlier.submitted_at);
             story
                 .earlier_sites
                 .extend(earlier.sites.into_iter().chain(earlier.earlier_sites));
-            story.has_own_faults |= earlier.has_own_faults;
+            story.has_own_faults |=
+                earlier.has_own_faults || self.jobs[&first].request.sweep.is_some();
         }
         story
     }

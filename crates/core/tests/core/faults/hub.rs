@@ -13,7 +13,7 @@ use feira_core::work::attendance::HEARTBEAT;
 use feira_core::{Account, AttemptId, Credits, Instant, SiteName, Span};
 
 use super::auditor::{Auditor, Check};
-use super::network::{Answer, Ask, Call, Caller};
+use super::network::{Answer, Ask, Call, Caller, TIMEOUT};
 use super::scene::{Event, Plant, Scene};
 use super::store::Store;
 use super::users::{SELFISH, USERS};
@@ -111,7 +111,7 @@ impl Hub {
         );
         broker.rules.market = self.market;
         (self.broker, self.wake_at, self.awake_at) = (Some(broker), scene.now, scene.now);
-        scene.auditor.trust.handle_absence(scene.now);
+        scene.auditor.handle_broker_start(scene.now);
     }
 
     pub fn crash(&mut self, scene: &mut Scene) {
@@ -153,9 +153,7 @@ impl Hub {
     /// One transaction, for a request or for the time alone.
     pub fn transact(&mut self, call: Option<Call>, scene: &mut Scene) {
         if scene.now < self.paused_until {
-            return call
-                .into_iter()
-                .for_each(|call| scene.after(self.paused_until - scene.now, Event::Call(call)));
+            return call.into_iter().for_each(|call| self.defer(call, scene));
         }
         let Some(mut broker) = self.broker.take() else {
             return call
@@ -202,6 +200,15 @@ impl Hub {
         if crashes {
             self.crash(scene);
         }
+    }
+
+    /// Keeps a request until a pause is over. Its caller may give up before that.
+    fn defer(&self, call: Call, scene: &mut Scene) {
+        let wait = self.paused_until - scene.now;
+        if wait > TIMEOUT {
+            scene.fail(call.from, call.serial);
+        }
+        scene.after(wait, Event::Call(call));
     }
 
     /// Looks again at a site's open requests for orders.

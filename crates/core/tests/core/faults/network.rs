@@ -14,7 +14,7 @@ use feira_core::{Account, JobId, Span};
 use super::scene::{Event, Scene};
 
 const LATENCY: Span = Span::from_millis(50);
-const TIMEOUT: Span = Span::from_secs(30);
+pub const TIMEOUT: Span = Span::from_secs(30);
 const LATEST: Span = Span::from_secs(150);
 
 #[derive(Clone, Copy, Debug, PartialEq)]

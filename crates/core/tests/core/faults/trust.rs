@@ -9,7 +9,7 @@ use feira_core::work::job::Job;
 use feira_core::{Account, Credits, Instant, SiteName, Span};
 
 /// How long the grid may take to be itself again once the broker is back.
-const AFTERMATH: Span = Span::MINUTE;
+const AFTERMATH: Span = Span::from_secs(65);
 
 #[derive(Clone, Default)]
 pub struct Trust {
@@ -34,7 +34,8 @@ pub struct Story {
     /// The sites at which the job had attempts, and those at which the others had.
     pub sites: BTreeSet<SiteName>,
     pub earlier_sites: BTreeSet<SiteName>,
-    /// Whether its user has cancelled any of them, or a site has refused one that runs in place.
+    /// Whether its user has cancelled any of them, a site has refused one that runs in place, or
+    /// one of the others is a sweep.
     pub has_own_faults: bool,
     /// Whether it has used time at a price.
     pub has_used_paid_time: bool,
