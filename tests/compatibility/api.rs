@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use crate::grid::Grid;
 
-/// What has changed under a new protocol number, by which an older agent is told to upgrade.
+/// How the facts begin that have changed under a new protocol number, by which an older agent is told to upgrade.
 const ENDED_BY_A_PROTOCOL: [&str; 5] = [
     "GET /api/v1/agent/attempts/{id}/inputs gives application/x-tar",
-    "GET /api/v1/agent/attempts/{id}/inputs gives application/x-tar is never null",
+    "POST /api/v1/agent/orders gives application/json.start[].order.expires_at",
     "POST /api/v1/agent/attempts/{id}/outputs takes application/octet-stream",
     "POST /api/v1/agent/orders gives application/json.start[].order.resources.cpus is never null",
     "POST /api/v1/agent/orders gives application/json.start[].order.resources.ntasks is never null",
@@ -155,7 +155,11 @@ fn breaches(old: &Value, new: &Value) -> Vec<String> {
     let gone = old
         .guarantees
         .difference(&new.guarantees)
-        .filter(|fact| !ENDED_BY_A_PROTOCOL.contains(&fact.as_str()))
+        .filter(|fact| {
+            !ENDED_BY_A_PROTOCOL
+                .iter()
+                .any(|ended| fact.starts_with(ended))
+        })
         .map(|fact| format!("no longer true: {fact}"));
     let added = new
         .demands

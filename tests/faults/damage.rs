@@ -64,20 +64,26 @@ fn damaged_store_is_named_and_left_as_it_is_and_a_backup_brings_the_grid_back() 
 }
 
 #[test]
-fn young_store_that_lost_one_of_its_two_files_is_not_taken_for_a_new_one() {
+fn store_that_is_empty_or_blank_is_not_taken_for_a_new_one() {
     let grid = Grid::up("--no-site");
     grid.ok("user add ana");
     grid.kill_broker();
-    for (name, cause) in [
-        ("feira.db", "it is empty"),
-        ("feira.db-wal", "it holds nothing"),
-    ] {
-        let path = grid.path("feira/broker").join(name);
-        let whole = fs::read(&path).unwrap();
-        fs::write(&path, "").unwrap();
-        assert_refused(&grid, cause);
-        fs::write(&path, whole).unwrap();
-    }
+    let (path, log) = (
+        grid.path("feira/broker/feira.db"),
+        grid.path("feira/broker/feira.db-wal"),
+    );
+    let (whole, whole_log) = (fs::read(&path).unwrap(), fs::read(&log).unwrap());
+    fs::write(&path, "").unwrap();
+    assert_refused(&grid, "it is empty");
+
+    fs::write(&log, "").unwrap();
+    let blank = rusqlite::Connection::open(&path).unwrap();
+    blank.execute_batch("VACUUM").unwrap();
+    drop(blank);
+    assert_refused(&grid, "it holds nothing");
+
+    fs::write(&path, whole).unwrap();
+    fs::write(&log, whole_log).unwrap();
     grid.ok("up --no-site");
     assert!(grid.ok("user list").contains("ana"));
 }

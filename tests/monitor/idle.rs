@@ -83,11 +83,12 @@ fn job_waits_for_the_owner_to_leave_and_its_pause_counts_towards_neither_limit_n
 fn job_moves_if_the_owner_stays_and_its_runner_needs_no_agent_to_make_way() {
     let grid = Grid::up("--no-site");
     grid.write("job.sh", JOB);
-    let agent = workstation(&grid, "first", "--move-after 1s");
-    grid.ok(&format!(
-        "submit --time 5m --send job.sh job.sh {}",
-        grid.path("cwd").display()
-    ));
+    let guest = grid.ok("user add guest");
+    grid.ok("credits grant guest 1000");
+    let agent = workstation(&grid, "first", "--move-after 1s --trust guest");
+    let cwd = grid.path("cwd");
+    let submit = format!("submit --time 5m --send job.sh job.sh {}", cwd.display());
+    grid.as_user(&guest, &submit).ok();
     let child = await_child(&grid);
     drop(agent);
     grid.write("first", "");
@@ -95,7 +96,7 @@ fn job_moves_if_the_owner_stays_and_its_runner_needs_no_agent_to_make_way() {
 
     grid.write("go", "");
     let _agents = [
-        workstation(&grid, "second", ""),
+        workstation(&grid, "second", "--trust guest"),
         grid.agent("first", "", &[]),
     ];
     grid.ok("wait 1");

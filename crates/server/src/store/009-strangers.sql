@@ -2,11 +2,6 @@
 UPDATE sites SET body = json_set(body, '$.is_added_by_an_administrator', json('true'))
 WHERE body ->> 'keeper' IN (SELECT name FROM accounts WHERE administrator);
 
--- A group's site lends to that group, unless it names another.
-UPDATE sites SET body = json_set(body, '$.charter.lend_to', body ->> 'owner')
-WHERE body ->> '$.charter.lend_to' IS NULL
-AND body ->> 'owner' IN (SELECT name FROM accounts WHERE body IS NOT NULL);
-
 -- What the broker knows of itself, as JSON by name: `attendance`, `last_ids` after a restore, and
 -- `backup_made_at` from a restore until its first start.
 CREATE TABLE broker (
