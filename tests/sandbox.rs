@@ -135,6 +135,11 @@ impl Lender {
     fn check_that_parallel_programs_work(&self) {
         self.grid.write("parallel.py", PARALLEL);
         assert_eq!(self.run("parallel.py").ok(), "6\n6\n6\n7");
+        assert_eq!(
+            self.run("-- sh -c 'echo kept > /var/tmp/a; cat /tmp/a'")
+                .ok(),
+            "kept"
+        );
     }
 }
 

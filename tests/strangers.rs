@@ -159,6 +159,35 @@ fn groups_site_serves_its_keeper_for_nothing_and_lends_to_the_group_until_more_i
 }
 
 #[test]
+fn groups_site_leaves_with_its_keeper_and_loses_consent_in_other_hands() {
+    let grid = Grid::up("--no-site");
+    let [eva, rui] = users(&grid, ["eva", "rui"]);
+    grid.as_user(&eva, "group create lab").ok();
+    grid.as_user(&eva, "group add lab rui").ok();
+    for site in ["kept", "renewed"] {
+        grid.as_user(&rui, &format!("site add {site} --owner lab"))
+            .ok();
+    }
+    let ruis_view = || {
+        let sites: Vec<Value> =
+            serde_json::from_str(&grid.as_user(&rui, "sites --json").ok()).unwrap();
+        Vec::from_iter(
+            sites
+                .iter()
+                .map(|site| format!("{} {}", site["owner"], site["consent"]).replace('"', "")),
+        )
+    };
+
+    grid.as_user(&rui, "site token kept").ok();
+    grid.as_user(&eva, "site token renewed").ok();
+    assert_eq!(ruis_view(), ["lab all", "lab portable"]);
+
+    grid.as_user(&rui, "group leave lab").ok();
+    assert_eq!(ruis_view(), ["rui all", "lab portable"]);
+    grid.as_user(&rui, "site remove kept").ok();
+}
+
+#[test]
 fn owners_own_job_does_not_wait_for_them_to_leave_and_a_guests_does() {
     let grid = Grid::up("--no-site");
     let [guest] = users(&grid, ["guest"]);

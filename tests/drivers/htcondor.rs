@@ -180,7 +180,9 @@ fn strangers_job_cannot_read_the_key_to_the_access_point() {
     grid.ok("credits grant guest 1000");
     let job = "run --anywhere --time 1m -- sh -c 'echo made > out; env | grep -i chirp; cat ../../.chirp.config'";
     assert_eq!(
-        grid.as_user(&token, job).fails(1, "Permission denied").out,
+        grid.as_user(&token, job)
+            .fails(1, "cat: ../../.chirp.config: ")
+            .out,
         ""
     );
     assert_eq!(grid.read("out"), "made\n");

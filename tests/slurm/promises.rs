@@ -1,5 +1,8 @@
 //! Promises that move, and promises that Slurm reserves for.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use super::Testbed;
@@ -87,10 +90,30 @@ fn reserving_agent_makes_firm_promises_and_leaves_no_reservation_behind() {
 fn promise_is_no_longer_firm_once_slurm_refuses_its_reservation() {
     let bed = Testbed::take();
     let grid = Grid::up("--no-site");
-    let _agent = bed.beta.join(&grid, "", "--reserve --poll 10m");
-    // The agent's schedule does not show this yet.
-    bed.beta
-        .shell("scontrol create reservation starttime=now duration=600 nodes=ALL users=nobody");
+    // Once the file `busy` is there, Slurm seems to have given the nodes to another job.
+    let (real, busy) = (bed.beta.shell("command -v scontrol"), grid.path("cwd/busy"));
+    grid.write("bin/scontrol", &format!(
+        "#!/bin/sh\nif [ \"$1\" = create ] && [ -e {} ]; then echo 'Requested nodes are busy' >&2; exit 1; fi\nexec {real} \"$@\"\n",
+        busy.display()
+    ));
+    fs::set_permissions(
+        grid.path("cwd/bin/scontrol"),
+        PermissionsExt::from_mode(0o755),
+    )
+    .unwrap();
+    let path = format!(
+        "{}:{}",
+        grid.path("cwd/bin").display(),
+        std::env::var("PATH").unwrap()
+    );
+    let token = grid.ok("site add beta");
+    let options = format!("--join {token} --driver slurm --reserve --poll 1s");
+    let _agent = grid.agent(
+        "beta",
+        &options,
+        &[("SLURM_CONF", bed.beta.conf()), ("PATH", path.into())],
+    );
+    grid.write("busy", "");
 
     let id = grid.ok("submit --firm --time 2m --deadline 20m -- true");
     until("it is not firm", || {

@@ -136,7 +136,7 @@ impl<'a> Words<'a> {
             }
             Refusal::NoConsent(Consent::None) => {
                 format!(
-                    "has your consent for no job; `feira site consent {site} portable` or `all` gives it"
+                    "has your consent for no job; `feira site consent {site} all` gives it, or `portable` for jobs with `--anywhere`"
                 )
             }
             Refusal::NoConsent(_) => format!(
@@ -430,7 +430,7 @@ impl<'a> Words<'a> {
             Unavailable::Owner(None) => "has not yet said that its owner is away".into(),
             Unavailable::Owner(Some(sign)) => {
                 let sign = match sign {
-                    Presence::Input => "keyboard or mouse",
+                    Presence::Input => "keyboard, mouse or `--owner-file`",
                     Presence::Login => "an active login",
                     Presence::Cpu => "CPU",
                     Presence::Gpu => "GPU",

@@ -156,7 +156,10 @@ impl Agent {
                 });
             }
             Obstacle::NoRecord => lost(Certainty::Unconfirmed, "its agent has no record of it"),
-            Obstacle::RanBefore => lost(Certainty::Forgotten, "its agent has run it before"),
+            Obstacle::RanBefore => lost(
+                Certainty::Forgotten,
+                "it has run there before, and the broker has been restored since",
+            ),
             Obstacle::SealedBefore => {
                 lost(Certainty::Witnessed, "its agent has given it up before")
             }

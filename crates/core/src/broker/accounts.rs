@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::broker::Broker;
+use crate::dispatch::queues;
 use crate::lifecycle::{Grid, removal, site_changes};
 use crate::market::group::Group;
 use crate::market::ledger::Ledger;
@@ -67,7 +68,9 @@ impl Broker {
         now: Instant,
     ) -> Result<Credits, Rejection> {
         let share = self.grid.accounts.leave_group(name, user, now)?;
+        self.grid.sites.return_to_their_keeper(name, user);
         self.follow_members(name);
+        queues::enqueue_all(&mut self.grid.sites, &self.grid.work);
         Ok(share)
     }
 

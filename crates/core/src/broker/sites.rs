@@ -80,6 +80,14 @@ impl Broker {
         Ok(())
     }
 
+    /// Dismisses a site's agent, since `to` has been given a new token for it.
+    pub fn hand_site_over(&mut self, name: &SiteName, to: Keeper, now: Instant) {
+        self.dismiss_agent(name);
+        self.grid.sites.hand_over(name, to);
+        site_changes::follow_consent(&mut self.grid, name, now);
+        queues::enqueue_all(&mut self.grid.sites, &self.grid.work);
+    }
+
     /// With a reason, the site gets no new work; what it runs or has promised goes on. With none,
     /// it is back at work.
     pub fn drain(

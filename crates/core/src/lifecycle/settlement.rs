@@ -137,7 +137,8 @@ fn settle_promise(
     let blame = (verdict == Verdict::Missed)
         .then(|| guarantor::blame(sites, work.attendance(), job, promise, overdue));
 
-    // A sweep's promise is no one site's, and a site that has refused a job has not kept one.
+    // A sweep's promise is no one site's, and a site has kept none that it refused, or that its
+    // user took elsewhere.
     match blame.as_ref().and_then(Blame::site) {
         _ if job.sweep().is_some() => {}
         Some(site) => {
@@ -149,7 +150,8 @@ fn settle_promise(
             sites.count_miss(site, miss, now);
         }
         None if verdict == Verdict::Kept
-            && !job.progress.refused_by.contains_key(&promise.site) =>
+            && !job.progress.refused_by.contains_key(&promise.site)
+            && sites[&promise.site].has_consent_for(&job.user, &job.request) =>
         {
             sites.count_kept(&promise.site, now);
         }

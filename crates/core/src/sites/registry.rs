@@ -159,6 +159,27 @@ impl Sites {
         self.mark_new_orders(name);
     }
 
+    /// Notes who has been given a site's new token. Unless that is its keeper or an administrator,
+    /// it may now be another machine, so they become its keeper and full consent lapses.
+    pub fn hand_over(&mut self, name: &SiteName, to: Keeper) {
+        if !to.is_administrator && self[name].profile().keeper != to.name {
+            let profile = self.edit_profile(name);
+            (profile.keeper, profile.is_added_by_an_administrator) = (to.name, false);
+            profile
+                .consents
+                .retain(|_, consent| *consent != Consent::All);
+        }
+    }
+
+    /// Gives a member who has left a group the sites that they had added for it.
+    pub fn return_to_their_keeper(&mut self, group: &Account, keeper: &Account) {
+        let is_theirs = |profile: &&Profile| profile.owner == *group && profile.keeper == *keeper;
+        let theirs = self.iter().map(Site::profile).filter(is_theirs);
+        for name in Vec::from_iter(theirs.map(|profile| profile.name.clone())) {
+            self.edit_profile(&name).owner = keeper.clone();
+        }
+    }
+
     /// Tells each site who is in the group that owns it, and in the one that it lends to.
     pub fn name_members(&mut self, members_of: impl Fn(&Account) -> BTreeSet<Account>) {
         for site in self.iter_mut() {

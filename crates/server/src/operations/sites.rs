@@ -89,13 +89,9 @@ pub async fn add(
                  choose another, or ask them to add the site for you"
             )));
         }
-        let keeper = Keeper {
-            name: user.name,
-            is_administrator: user.administrator,
-        };
         writer
             .broker
-            .add_site(&name, &owner, keeper, policy, writer.now)?;
+            .add_site(&name, &owner, keeper(user), policy, writer.now)?;
         Ok(Caller::Site(name))
     })
     .await
@@ -149,7 +145,9 @@ pub async fn drain(
 pub async fn renew_token(app: &Arc<App>, user: User, name: SiteName) -> Result<IssuedToken, Error> {
     app.issue(move |writer| {
         check_owner(&writer.broker, &user, &name)?;
-        writer.broker.dismiss_agent(&name);
+        writer
+            .broker
+            .hand_site_over(&name, keeper(user), writer.now);
         writer.wake_agent(&name);
         Ok(Caller::Site(name))
     })
@@ -286,6 +284,13 @@ async fn alter(
         ))
     });
     changed.await
+}
+
+fn keeper(user: User) -> Keeper {
+    Keeper {
+        name: user.name,
+        is_administrator: user.administrator,
+    }
 }
 
 fn check_owner(broker: &Broker, user: &User, name: &SiteName) -> Result<(), Error> {

@@ -14,6 +14,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use super::view::View;
 
 pub const TMP: &str = "/tmp";
+const LASTING_TMP: &str = "/var/tmp";
 pub const SHARED_MEMORY: &str = "/dev/shm";
 /// The flags that a user may not lift from a mount, as `statvfs` and `mount` name them.
 const LOCKED: [(StatVfsMountFlags, MountFlags); 3] = [
@@ -64,6 +65,7 @@ pub fn lay_out(view: &View, sockets: &[PathBuf]) -> anyhow::Result<PathBuf> {
         (Path::new("/"), Mount::Empty(c"mode=755")),
         (Path::new(SHARED_MEMORY), Mount::Empty(c"mode=1777")),
         (Path::new(TMP), Mount::One(&view.tmp)),
+        (Path::new(LASTING_TMP), Mount::One(&view.tmp)),
     ];
     let machines = view.readable.iter().chain(&view.devices);
     mounts.extend(machines.map(|path| (&**path, Mount::Tree(path))));
@@ -99,6 +101,7 @@ pub fn lay_out(view: &View, sockets: &[PathBuf]) -> anyhow::Result<PathBuf> {
     let writable = [
         Path::new(SHARED_MEMORY),
         Path::new(TMP),
+        Path::new(LASTING_TMP),
         &view.task_dir,
         &view.tmp,
     ];
