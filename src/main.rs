@@ -17,6 +17,7 @@ mod manuals;
 mod output;
 mod runner;
 mod shims;
+mod sink;
 mod sweep;
 mod windows;
 

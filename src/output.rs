@@ -1,108 +1,18 @@
 //! Results on standard output, remarks on standard error.
 
 use std::fmt::Display;
-use std::fs::{File, Permissions};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
 
-use anyhow::Context;
 use comfy_table::{Table, presets};
 use feira_api::clock;
 use feira_charts::{Block, HeatMap, Page};
 use feira_core::Instant;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use tempfile::TempPath;
 
 use crate::failure::Exit;
 
 const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-
-/// Where a long result goes. A file is replaced only once the result is whole, so it may be an
-/// input too.
-pub struct Sink {
-    writer: BufWriter<Box<dyn Write>>,
-    draft: Option<(TempPath, PathBuf)>,
-}
-
-/// A JSON array that is written item by item.
-pub struct JsonList<'a> {
-    sink: &'a mut Sink,
-    is_empty: bool,
-}
-
-impl Sink {
-    /// Standard output if no file is named, or `-`.
-    pub fn open(path: Option<&Path>) -> anyhow::Result<Self> {
-        let open = |path: &Path| -> io::Result<(Box<dyn Write>, _)> {
-            if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-                return Ok((Box::new(File::create(path)?), None));
-            }
-            let mut builder = tempfile::Builder::new();
-            let dir = Path::new(".").join(path.parent().unwrap_or(path));
-            let (file, draft) = builder
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(dir)?
-                .into_parts();
-            Ok((Box::new(file), Some((draft, path.to_owned()))))
-        };
-        let (writer, draft) = match path.filter(|path| path.as_os_str() != "-") {
-            Some(path) => open(path).with_context(|| format!("cannot write {}", path.display()))?,
-            None => (Box::new(io::stdout().lock()) as Box<dyn Write>, None),
-        };
-        Ok(Self {
-            writer: BufWriter::with_capacity(1 << 16, writer),
-            draft,
-        })
-    }
-
-    pub fn finish(mut self) -> anyhow::Result<Exit> {
-        self.writer.flush()?;
-        if let Some((draft, path)) = self.draft {
-            draft
-                .persist(&path)
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        Ok(Exit::DONE)
-    }
-}
-
-impl Write for Sink {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.writer.flush()
-    }
-}
-
-impl<'a> JsonList<'a> {
-    pub fn new(sink: &'a mut Sink) -> Self {
-        Self {
-            sink,
-            is_empty: true,
-        }
-    }
-
-    pub fn add(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
-        let before = if std::mem::take(&mut self.is_empty) {
-            "["
-        } else {
-            ","
-        };
-        Ok(writeln!(
-            self.sink,
-            "{before}{}",
-            serde_json::to_string(item)?
-        )?)
-    }
-
-    pub fn finish(self) -> io::Result<()> {
-        writeln!(self.sink, "{}]", if self.is_empty { "[" } else { "" })
-    }
-}
 
 /// Who reads the results.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -257,12 +167,6 @@ fn heat_map(map: &HeatMap) -> String {
         plain(&map.title),
         Vec::from_iter(rows).join("\n")
     )
-}
-
-/// Writes a report as HTML, if a file is named.
-pub fn save_page(page: &Page, path: Option<&Path>) -> anyhow::Result<()> {
-    let Some(path) = path else { return Ok(()) };
-    std::fs::write(path, page.html()).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The bar for a share. Only nothing is drawn as nothing, and only all as all.

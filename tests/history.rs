@@ -54,6 +54,38 @@ fn report_advises_a_limit_and_keeps_names_as_text() {
 }
 
 #[test]
+fn report_says_how_many_jobs_appeared_twice_and_why_rows_were_skipped() {
+    let grid = Grid::bare();
+    let (header, long) = ("job,submit,start,end,cpus", "2,100,100,36100,10");
+    grid.write("jan.csv", &format!("{header}\n1,50,50,3650,4\n{long}\n"));
+    grid.write("feb.csv", &format!("{header}\n{long}\n3,soon,,,1\n"));
+
+    let report = grid.ok("history report jan.csv feb.csv");
+    let lines = [
+        "2 jobs of 0 users took 104 CPU-hours",
+        "1 job appears twice, and counts once.",
+        "Skipped 1 bad row: 1 with a bad time or duration.",
+    ];
+    assert!(lines.iter().all(|line| report.contains(line)), "{report}");
+    let report = grid.json("history report jan.csv feb.csv");
+    assert_eq!(
+        [&report["repeated"], &report["skipped_by_cause"]["time"]],
+        [1, 1]
+    );
+}
+
+#[test]
+fn file_past_the_limit_is_refused_before_most_of_it_is_read() {
+    let grid = Grid::bare();
+    let rows = (0..300_001).map(|job| format!("{job} 0 0 1 1 -1 -1 1 1 -1 1 1 1 1 1 1 -1 -1\n"));
+    grid.write("many.swf", &String::from_iter(rows));
+    let said = grid
+        .feira("history convert many.swf --max-rows 300000")
+        .fails(2, "at most 300000 rows");
+    assert!(said.out.lines().count() <= 200_000);
+}
+
+#[test]
 fn second_import_adds_nothing_and_quotes_learn_from_the_first() {
     let grid = Grid::up("--cpus 1");
     let quote = || grid.json("quote --time 10h --name fold -- true")["offers"][0].clone();
@@ -108,8 +140,8 @@ fn real_histories_give_their_known_counts() {
         ("slurm/sacct-23.02.json", 1),
         ("slurm/sacct-23.11.json", 1),
         ("slurm/sacct-25.05.json", 13),
-        ("pbspro/accounting-steele-2010.gz", 6500),
-        ("pbspro/accounting-casper-2025.txt", 4),
+        ("pbspro/accounting-steele-2010.gz", 6510),
+        ("pbspro/accounting-casper-2025.txt", 5),
         ("pbspro/accounting-mixed-odd.txt", 9),
         ("torque/accounting-leuven-2016-06.gz", 11_157),
         ("gridengine/accounting-wynton.txt", 1000),

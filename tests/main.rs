@@ -25,6 +25,7 @@ mod members;
 mod monitor;
 mod namespace;
 mod operations;
+mod outputs;
 mod pools;
 mod refusals;
 mod relay;

@@ -132,6 +132,12 @@ impl Lender {
         .to_owned()
     }
 
+    /// CUDA does not start without this.
+    fn check_that_threads_can_be_named(&self) {
+        let job = "-- sh -c 'printf named > /proc/self/task/$$/comm; cat /proc/$$/comm'";
+        assert_eq!(self.run(job).ok(), "named");
+    }
+
     fn check_that_parallel_programs_work(&self) {
         self.grid.write("parallel.py", PARALLEL);
         assert_eq!(self.run("parallel.py").ok(), "6\n6\n6\n7");
@@ -150,6 +156,7 @@ fn in_namespaces_nothing_of_the_owners_is_open_and_parallel_programs_work() {
         let lender = Lender::under(kernel, "");
         assert_eq!(lender.ways_out(), "end");
         lender.check_that_parallel_programs_work();
+        lender.check_that_threads_can_be_named();
     }
 }
 

@@ -7,8 +7,8 @@ use feira_core::model::number::Number;
 use feira_core::model::weights::Weights;
 use feira_core::sites::pools;
 use feira_core::{Account, Credits, JobId};
-use feira_formats::cells::{Calendar, DateOrder};
-use feira_formats::history::{self, Options, summary, swf, table};
+use feira_formats::times::{Calendar, DateOrder};
+use feira_formats::history::{self, Options, Origin, brief, swf, table};
 use feira_formats::script::Script;
 use feira_formats::settings::{self, Amount, Length, Size};
 use feira_formats::slurm::{LogName, hostlist};
@@ -81,11 +81,11 @@ pub fn histories(bytes: &[u8]) {
         csv.add(&record).and_then(|()| swf.add(&record))
     });
     let _ = swf.finish(None, &mut sink());
-    let _ = summary::read(bytes, &options, drop);
+    let _ = brief::read(bytes, Origin::default(), &options, drop);
 }
 
 pub fn graphs(bytes: &[u8]) {
-    if let Ok(graph) = graph::read(bytes, 1000) {
+    if let Ok(graph) = graph::read(bytes, graph::Options { most_tasks: 1000, zeroes_negatives: false }) {
         assert!(graph.order().is_ok() && graph.tasks.iter().all(|task| task.runtime_s >= 0.0));
     }
 }

@@ -8,11 +8,11 @@ use feira_charts::Page;
 use feira_core::predict::forecast::Life;
 use feira_core::predict::forecast::backtest::{self, Expected};
 use feira_formats::cells::as_text;
-use feira_formats::history::table::into_io;
 
 use super::Reading;
 use crate::failure::{Exit, usage};
-use crate::output::{self, Format, Sink};
+use crate::output::{self, Format};
+use crate::sink::Sink;
 
 #[derive(Args)]
 pub struct Wanted {
@@ -34,9 +34,14 @@ pub fn run(
     }: Wanted,
     format: Format,
 ) -> anyhow::Result<Exit> {
+    let sink = out
+        .as_ref()
+        .map(|path| Sink::open(path, &files))
+        .transpose()?;
     let (mut lives, mut rows) = (Vec::new(), Vec::new());
     let mut by_site = BTreeMap::<String, Vec<usize>>::new();
     reading.each(&files, false, |record| {
+        let record = record.shortened();
         let index = Life::of(&record)
             .map(|life| lives.push(life))
             .map(|()| lives.len() - 1);
@@ -58,32 +63,27 @@ pub fn run(
             .for_each(|(&index, found)| expected[index] = found);
     }
 
-    if let Some(path) = &out {
-        let mut sink = Sink::open(Some(path))?;
-        let mut csv = csv::Writer::from_writer(&mut sink);
-        csv.write_record([
-            "job",
-            "runtime_forecast_s",
-            "wait_forecast_s",
-            "wait_bound_s",
-        ])
-        .map_err(into_io)?;
-        for (job, index) in &rows {
-            let found = index.map(|index| expected[index]);
-            let seconds = [
-                found.map(|it| it.runtime),
-                found.map(|it| it.wait),
-                found.map(|it| it.wait_bound),
-            ]
-            .map(|span| Some(span?.secs()));
-            csv.serialize((as_text(job), seconds)).map_err(into_io)?;
-        }
-        csv.flush()?;
-        drop(csv);
-        sink.finish()?;
-        if path.as_os_str() == "-" {
-            return Ok(Exit::DONE);
-        }
+    if let Some(sink) = sink {
+        sink.write_rows(|csv| {
+            csv.write_record([
+                "job",
+                "runtime_forecast_s",
+                "wait_forecast_s",
+                "wait_bound_s",
+            ])?;
+            rows.iter().try_for_each(|(job, index)| {
+                let found = index.map(|index| expected[index]);
+                let spans = [
+                    found.map(|it| it.runtime),
+                    found.map(|it| it.wait),
+                    found.map(|it| it.wait_bound),
+                ];
+                csv.serialize((as_text(job), spans.map(|span| Some(span?.secs()))))
+            })
+        })?;
+    }
+    if out.is_some_and(|path| path.as_os_str() == "-") {
+        return Ok(Exit::DONE);
     }
     format.show(&backtest::score(&lives, &expected), |scores| {
         output::page(&Page {

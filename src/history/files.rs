@@ -8,8 +8,10 @@ use anyhow::Context;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use feira_core::predict::history::Record;
-use feira_formats::history::{self, DateOrder, Format, LONGEST_LINE, Options, ReadError, Summary};
-use feira_formats::size::{self, counted};
+use feira_formats::history::{
+    DateOrder, Format, LONGEST_LINE, MOST_ROWS, Options, Origin, ReadError, Reader, Summary,
+};
+use feira_formats::size;
 use jiff::tz::TimeZone;
 
 use crate::failure::usage;
@@ -30,12 +32,20 @@ pub struct Reading {
     #[serde(skip)]
     timezone: Option<TimeZone>,
     /// How a date such as 01/02/2027 is meant
-    #[arg(long, value_name = "ORDER", value_parser = ["dmy", "mdy"])]
-    date_order: Option<String>,
+    #[arg(long, value_name = "ORDER", value_parser = date_order_parser())]
+    date_order: Option<DateOrder>,
+    /// What an LSF site means by memory with no unit, as its LSF_UNIT_FOR_LIMITS says [default: MB]
+    #[arg(long, value_name = "UNIT", value_parser = |unit: &str| size::bytes(&format!("1{unit}")).map_err(|_| "write KB, MB, GB or TB"))]
+    #[serde(skip)]
+    lsf_unit: Option<u64>,
     /// The longest line [default: 4M]
     #[arg(long, value_name = "SIZE", value_parser = size::bytes)]
     #[serde(skip)]
     max_line: Option<u64>,
+    /// The most rows of a file [default: 10000000]
+    #[arg(long, value_name = "N")]
+    #[serde(skip)]
+    max_rows: Option<u64>,
 }
 
 impl Reading {
@@ -53,18 +63,14 @@ impl Reading {
                     .collect()
             }),
             zone: self.zone(),
-            date_order: self.date_order.as_ref().map(|order| {
-                if order == "dmy" {
-                    DateOrder::DayFirst
-                } else {
-                    DateOrder::MonthFirst
-                }
-            }),
+            date_order: self.date_order,
+            lsf_unit: self.lsf_unit,
+            most_rows: self.max_rows.unwrap_or(MOST_ROWS),
             longest_line: self.max_line.map_or(LONGEST_LINE, |most| most as usize),
         }
     }
 
-    /// Hands over every job of the files, and remarks on bad rows. With `name_sites`, a job of no
+    /// Hands over every job of the files once, and remarks on how they were read. With `name_sites`, a job of no
     /// site gets its file's name.
     pub fn each(
         &self,
@@ -73,7 +79,7 @@ impl Reading {
         mut take: impl FnMut(Record) -> anyhow::Result<()>,
     ) -> anyhow::Result<Summary> {
         let options = self.options();
-        let mut total = Summary::default();
+        let (mut reader, mut total) = (Reader::new(&options), Summary::default());
         for path in paths {
             let site = if name_sites {
                 site_of(path)
@@ -81,10 +87,11 @@ impl Reading {
                 String::new()
             };
             let mut failure = None;
-            let read = history::read(open(path)?, &options, |mut record| {
-                if record.site.is_empty() {
-                    record.site.clone_from(&site);
-                }
+            let origin = Origin {
+                site: &site,
+                path: Some(path.as_path()).filter(|path| *path != Path::new("-")),
+            };
+            let read = reader.read(open(path)?, origin, |record| {
                 failure = take(record).err();
                 if failure.is_some() {
                     Err(io::ErrorKind::Other.into())
@@ -94,14 +101,10 @@ impl Reading {
             });
             failure.map_or(Ok(()), Err)?;
             let summary = read.map_err(|error| unreadable(path, error))?;
-            remark_on_bad_rows(path, summary.skipped, &summary.problems);
-            total = Summary {
-                jobs: total.jobs + summary.jobs,
-                skipped: total.skipped + summary.skipped,
-                cpus: total.cpus.max(summary.cpus),
-                ..total
-            };
+            remark_on(path, &summary.remarks());
+            total.add(&summary);
         }
+        reader.finish().try_for_each(take)?;
         Ok(total)
     }
 }
@@ -135,19 +138,9 @@ pub fn unreadable(path: &Path, error: ReadError) -> anyhow::Error {
     }
 }
 
-pub fn remark_on_bad_rows(path: &Path, skipped: u64, problems: &[String]) {
-    if skipped > 0 {
-        let more = if skipped > problems.len() as u64 {
-            "\n  …"
-        } else {
-            ""
-        };
-        output::remark(format!(
-            "{}: skipped {}\n  {}{more}",
-            shown(path),
-            counted(skipped, "bad row"),
-            problems.join("\n  ")
-        ));
+pub fn remark_on(path: &Path, remarks: &[String]) {
+    for words in remarks {
+        output::remark(format!("{}: {words}", shown(path)));
     }
 }
 
@@ -169,7 +162,14 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
     PossibleValuesParser::new(Format::NAMES.map(|(name, _)| name)).map(by_name)
 }
 
-fn zone(text: &str) -> Result<TimeZone, &'static str> {
+pub fn date_order_parser() -> impl TypedValueParser<Value = DateOrder> {
+    PossibleValuesParser::new(["dmy", "mdy"]).map(|order| match &*order {
+        "dmy" => DateOrder::DayFirst,
+        _ => DateOrder::MonthFirst,
+    })
+}
+
+pub fn zone(text: &str) -> Result<TimeZone, &'static str> {
     match text {
         "local" => Ok(TimeZone::system()),
         _ => jiff::fmt::temporal::DateTimeParser::new()

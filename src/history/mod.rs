@@ -16,8 +16,9 @@ use feira_formats::size::counted;
 
 use crate::failure::Exit;
 use crate::home::Home;
-use crate::output::{self, Format, Sink};
-pub use files::{Reading, remark_on_bad_rows};
+use crate::output::{self, Format};
+use crate::sink::{JsonList, Sink};
+pub use files::{Reading, remark_on};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -68,7 +69,8 @@ pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
             usage,
             reading,
         } => {
-            let mut sink = Sink::open(out.as_deref())?;
+            let mut sink =
+                out.map_or_else(|| Ok(Sink::stdout()), |path| Sink::open(&path, &files))?;
             let at_its_site = |record: Record| Record {
                 site: site.clone().unwrap_or(record.site),
                 ..record
@@ -76,7 +78,7 @@ pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
             match &*to {
                 "swf" => convert_to_swf(&files, &reading, &mut sink)?,
                 _ if format == Format::Json => {
-                    let mut list = output::JsonList::new(&mut sink);
+                    let mut list = JsonList::new(&mut sink);
                     reading.each(&files, true, |record| list.add(&at_its_site(record)))?;
                     list.finish()?;
                 }
@@ -103,7 +105,7 @@ fn convert_to_swf(files: &[PathBuf], reading: &Reading, sink: &mut Sink) -> anyh
     let read = reading.each(files, false, |record| Ok(writer.add(&record)?))?;
     match writer.left_out {
         0 => {}
-        all if all == read.jobs => {
+        all if all == read.jobs - read.repeated => {
             return Err(crate::failure::usage(
                 "SWF needs submit times, and this history has none",
             ));

@@ -1,12 +1,15 @@
 //! `feira history report`: the same parts for the terminal and for HTML.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use clap::Args;
 use feira_api::wire::{HistoryPage, Site};
+use feira_charts::Block;
 use feira_core::SiteName;
+use feira_core::predict::history::Record;
 use feira_core::predict::history::report::{Report, Tally};
+use feira_formats::history::Summary;
 use feira_reports::history::{advice, page};
 use serde::Serialize;
 
@@ -15,6 +18,7 @@ use super::files::site_of;
 use crate::failure::{Exit, usage};
 use crate::home::Home;
 use crate::output::{self, Format};
+use crate::sink::Sink;
 
 #[derive(Args)]
 pub struct Wanted {
@@ -42,19 +46,28 @@ struct Shown<'a> {
     #[serde(flatten)]
     report: &'a Report,
     skipped: u64,
+    skipped_by_cause: BTreeMap<&'static str, u64>,
+    /// The rows that told of a job again.
+    repeated: u64,
     advice: &'a [String],
 }
 
 pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
+    let html = wanted
+        .html
+        .as_ref()
+        .map(|path| Sink::open(path, &wanted.files))
+        .transpose()?;
     let (mut tally, mut sites) = (Tally::default(), BTreeSet::new());
-    let mut add = |record: feira_core::predict::history::Record| {
+    let mut add = |record: Record| {
+        let record = record.shortened();
         if record.site.is_empty() || wanted.site.as_ref().is_none_or(|only| *only == record.site) {
             tally.add(&record);
             sites.extend(Some(record.site).filter(|site| !site.is_empty()));
         }
         Ok(())
     };
-    let (cpus, skipped) = if wanted.files.is_empty() {
+    let (cpus, read) = if wanted.files.is_empty() {
         let client = Home::find()?
             .login()?
             .ok_or_else(|| usage("name a history file, or log in to a broker"))?
@@ -81,10 +94,10 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
                 .find(|site| site.name.as_str() == name && site.cpus > 0)
                 .map(|site| site.cpus)
         };
-        (sites.iter().map(size).sum(), 0)
+        (sites.iter().map(size).sum(), Summary::default())
     } else {
         let summary = wanted.reading.each(&wanted.files, false, add)?;
-        (summary.cpus.map(u64::from), summary.skipped)
+        (summary.cpus.map(u64::from), summary)
     };
     if sites.len() > 1 {
         output::remark(format!(
@@ -112,13 +125,27 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         format!("Job history of {name}")
     };
 
-    output::save_page(&page, wanted.html.as_deref())?;
+    let left_out = read.on_repeats().into_iter().chain(read.on_bad_rows());
+    page.blocks
+        .splice(1..1, left_out.map(|words| Block::Text(sentence(&words))));
+    html.map(|sink| sink.write_page(&page)).transpose()?;
     format.show(
         &Shown {
             report: &report,
-            skipped,
+            skipped: read.skipped_in_all(),
+            skipped_by_cause: read
+                .skipped
+                .iter()
+                .map(|(cause, count)| (cause.as_str(), *count))
+                .collect(),
+            repeated: read.repeated,
             advice: &advice,
         },
         |_| output::page(&page),
     )
+}
+
+fn sentence(words: &str) -> String {
+    let (first, rest) = words.split_at(words.ceil_char_boundary(1));
+    format!("{}{rest}.", first.to_uppercase())
 }

@@ -149,7 +149,7 @@ pub fn of_script(
             .dialect
             .is_none_or(|dialect| dialect == Dialect::Slurm),
         calls_srun: script.calls_srun,
-        needs_its_own_job: needs_a_job_of_its_own(&script.text),
+        needs_its_own_job: script.expects_warnings || needs_a_job_of_its_own(&script.text),
     };
     let program = Program::Script {
         name,
@@ -157,12 +157,10 @@ pub fn of_script(
         args: words,
         sbatch: script.dialect == Some(Dialect::Slurm),
     };
-    draft(
-        options.over(from_script),
-        script.sbatch.unwrap_or_default(),
-        program,
-        needs,
-    )
+    let sbatch = script.sbatch.unwrap_or_default();
+    let mut draft = draft(options.over(from_script), sbatch, program, needs)?;
+    draft.submission.request.qsub = script.qsub.map(Box::new);
+    Ok(draft)
 }
 
 pub fn of_command(options: JobOptions, words: Vec<String>) -> anyhow::Result<Draft> {

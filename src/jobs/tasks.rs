@@ -12,7 +12,8 @@ use feira_formats::size::in_words;
 
 use super::target::whole_job;
 use crate::failure::Exit;
-use crate::output::{self, Format, JsonList, Sink, full_time, or_dash, short_time};
+use crate::output::{self, Format, full_time, or_dash, short_time};
+use crate::sink::{JsonList, Sink};
 
 /// The most characters of an item in the table.
 const ITEM_LETTERS: usize = 40;
@@ -28,7 +29,7 @@ pub struct Listing {
 
 /// Prints page by page, so that the largest array takes little memory.
 pub fn tasks(client: &Client, listing: &Listing, format: Format) -> anyhow::Result<Exit> {
-    let mut sink = Sink::open(None)?;
+    let mut sink = Sink::stdout();
     if format == Format::Json {
         let mut list = JsonList::new(&mut sink);
         each_page(client, listing, |page| {

@@ -57,7 +57,7 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let Wanted { run, setting, .. } = wanted;
     let mut sources = Sources {
         history: wanted.reading.options(),
-        most_tasks: setting.max_tasks,
+        graphs: setting.reading(),
         read: Vec::new(),
     };
     let mut subjects = Vec::new();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use feira_charts::{Axis, Block, Booking, Node, Page, Unit, gantt, graph, grouped};
 use feira_formats::cells::as_text;
-use feira_formats::graph::MOST_TASKS;
+use feira_formats::graph::{MOST_TASKS, Options};
 use feira_lab::dag::check::{self, Robustness};
 use feira_lab::dag::{self, Figures, Kind, Model, Plan, Platform, Priority, Tuning};
 use feira_lab::policy::Problem;
@@ -88,7 +88,10 @@ pub struct Setting {
     /// The most tasks of a graph
     #[arg(long, value_name = "N", default_value_t = MOST_TASKS)]
     #[serde(skip)]
-    pub max_tasks: usize,
+    max_tasks: usize,
+    /// Take negative run times and sizes as 0
+    #[arg(long)]
+    zero_negatives: bool,
 }
 
 #[derive(Serialize)]
@@ -99,6 +102,13 @@ struct Found {
 }
 
 impl Setting {
+    pub fn reading(&self) -> Options {
+        Options {
+            most_tasks: self.max_tasks,
+            zeroes_negatives: self.zero_negatives,
+        }
+    }
+
     pub fn problem(
         &self,
         graph: &Path,
@@ -141,7 +151,7 @@ impl Setting {
 pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     let Wanted { setting, run, .. } = wanted;
     let mut sources = Sources {
-        most_tasks: setting.max_tasks,
+        graphs: setting.reading(),
         ..Sources::default()
     };
     let problem = setting.problem(&wanted.graph, &mut sources, run.seed)?;

@@ -15,13 +15,13 @@ use clap::{Args, Subcommand};
 use feira_charts::{Block, Page, Table};
 use feira_core::Span;
 use feira_formats::duration;
-use feira_formats::history::table::into_io;
 use feira_lab::source::{Source, Sources};
 use serde::Serialize;
 
 use crate::failure::Exit;
-use crate::history::remark_on_bad_rows;
-use crate::output::{self, Format, Sink};
+use crate::history::remark_on;
+use crate::output::{self, Format};
+use crate::sink::{Rows, Sink};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -85,8 +85,6 @@ struct Listed<'a, R> {
     rows: &'a [R],
 }
 
-type Rows<'a> = csv::Writer<&'a mut Sink>;
-
 pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
     match command {
         Command::Replay(wanted) => replay::run(&wanted, format),
@@ -101,13 +99,8 @@ pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
 
 impl Run {
     fn origin<'a, O>(&self, options: &'a O, sources: &'a Sources) -> Origin<'a, O> {
-        for Source {
-            file,
-            bad_rows: (count, causes),
-            ..
-        } in &sources.read
-        {
-            remark_on_bad_rows(Path::new(file), *count, causes);
+        for source in &sources.read {
+            remark_on(Path::new(&source.file), &source.remarks);
         }
         Origin {
             version: env!("CARGO_PKG_VERSION"),
@@ -127,7 +120,8 @@ impl Run {
         charts: impl FnOnce() -> Vec<Block>,
     ) -> anyhow::Result<Exit> {
         let text = output::page(&page);
-        if self.html.is_some() {
+        let files = Vec::from_iter(origin.inputs.iter().map(|input| &input.file));
+        if let Some(path) = &self.html {
             page.blocks.extend(charts());
             let inputs = origin
                 .inputs
@@ -143,15 +137,10 @@ impl Run {
                 Block::Heading("Origin".into()),
                 Block::List([run].into_iter().chain(inputs).collect()),
             ]);
-            output::save_page(&page, self.html.as_deref())?;
+            Sink::open(path, &files)?.write_page(&page)?;
         }
         if let Some(path) = &self.out {
-            let mut sink = Sink::open(Some(path))?;
-            let mut csv = csv::Writer::from_writer(&mut sink);
-            rows(&mut csv).map_err(into_io)?;
-            csv.flush()?;
-            drop(csv);
-            sink.finish()?;
+            Sink::open(path, &files)?.write_rows(rows)?;
             if path.as_os_str() == "-" {
                 return Ok(Exit::DONE);
             }

@@ -16,6 +16,7 @@ use crate::failure::{Exit, usage};
 use crate::history::files;
 use crate::home::Home;
 use crate::output::{self, Format};
+use crate::sink::Sink;
 
 /// The most pools in the terminal's table and in a chart. JSON has them all.
 const MOST_SHOWN: usize = 100;
@@ -52,8 +53,8 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         &pools,
         "no workstation is in a pool; add one with `feira agent --idle-only`, or divide all machines with `--count`",
     );
-    if wanted.html.is_some() {
-        output::save_page(&page(&pools, &wanted), wanted.html.as_deref())?;
+    if let Some(path) = &wanted.html {
+        Sink::open(path, wanted.from.as_slice())?.write_page(&page(&pools, &wanted))?;
     }
     format.show(&pools, |pools| table(pools))
 }

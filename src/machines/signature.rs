@@ -6,17 +6,17 @@ use feira_api::wire::NamedWeek;
 use feira_api::{clock, encoded};
 use feira_core::predict::signature::{ComingWeek, IDLE_BELOW, Sighting, Signature, WEEK};
 use feira_core::{Instant, SiteName, Span};
-use feira_formats::cells::{Calendar, DateOrder, as_text};
-use feira_formats::history::table::into_io;
+use feira_formats::cells::as_text;
+use feira_formats::times::{Calendar, DateOrder};
 use feira_formats::{duration, load};
 use feira_reports::weeks::{label, report};
-use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
 use crate::failure::{Exit, usage};
 use crate::history::files;
 use crate::home::Home;
-use crate::output::{self, Format, Sink};
+use crate::output::{self, Format};
+use crate::sink::{Rows, Sink};
 
 /// Up to so many machines each get their maps, in a terminal and in a page.
 const MAPS: [usize; 2] = [3, 24];
@@ -49,11 +49,11 @@ pub struct Wanted {
     span: Span,
     /// The zone of the trace's hosts, and of its times that name none: Europe/Lisbon, UTC, +01:00
     /// [default: this machine's]
-    #[arg(long, value_name = "ZONE", value_parser = zone, allow_hyphen_values = true, requires = "from")]
+    #[arg(long, value_name = "ZONE", value_parser = files::zone, allow_hyphen_values = true, requires = "from")]
     timezone: Option<TimeZone>,
     /// How a date such as 01/02/2027 is meant
-    #[arg(long, value_name = "ORDER", value_parser = ["dmy", "mdy"], requires = "from")]
-    date_order: Option<String>,
+    #[arg(long, value_name = "ORDER", value_parser = files::date_order_parser(), requires = "from")]
+    date_order: Option<DateOrder>,
 }
 
 pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
@@ -62,11 +62,9 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
         Some(path) => learn(path, &wanted, &zone)?,
         None => (ask(&wanted)?, clock::now().round_up(Span::HOUR)),
     };
-    if wanted.html.is_some() {
-        output::save_page(
-            &report(&signatures, MAPS[1], usize::MAX),
-            wanted.html.as_deref(),
-        )?;
+    let inputs = wanted.from.as_slice();
+    if let Some(path) = &wanted.html {
+        Sink::open(path, inputs)?.write_page(&report(&signatures, MAPS[1], usize::MAX))?;
     }
     if let Some(path) = &wanted.out {
         let offset = |week: &ComingWeek, at| {
@@ -76,7 +74,8 @@ pub fn show(wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
                 week.utc_offset_s
             }
         };
-        write_forecast(path, &signatures, start, offset)?;
+        Sink::open(path, inputs)?
+            .write_rows(|rows| write_forecast(rows, &signatures, start, offset))?;
         if path.as_os_str() == "-" {
             return Ok(Exit::DONE);
         }
@@ -97,16 +96,9 @@ fn learn(
     wanted: &Wanted,
     zone: &TimeZone,
 ) -> anyhow::Result<(Vec<NamedWeek>, Instant)> {
-    let order = |order: &str| {
-        if order == "dmy" {
-            DateOrder::DayFirst
-        } else {
-            DateOrder::MonthFirst
-        }
-    };
     let calendar = Calendar {
         zone: zone.clone(),
-        order: wanted.date_order.as_deref().map(order),
+        order: wanted.date_order,
     };
     let mut traces = load::read(files::open(path)?, &calendar)
         .map_err(|error| files::unreadable(path, error))?;
@@ -168,36 +160,25 @@ fn ask(wanted: &Wanted) -> anyhow::Result<Vec<NamedWeek>> {
     Ok(super::all_pages(&Home::find()?.client()?, &path)?)
 }
 
-fn zone(text: &str) -> Result<TimeZone, &'static str> {
-    DateTimeParser::new()
-        .parse_time_zone(text)
-        .map_err(|_| "write a zone as Europe/Lisbon, UTC or +01:00")
-}
-
 fn offset(zone: &TimeZone, at: Instant) -> i32 {
     zone.to_offset(at.timestamp()).seconds()
 }
 
 fn write_forecast(
-    path: &Path,
+    rows: &mut Rows<'_>,
     signatures: &[NamedWeek],
     start: Instant,
     offset: impl Fn(&ComingWeek, Instant) -> i32,
-) -> anyhow::Result<Exit> {
-    let mut sink = Sink::open(Some(path))?;
-    let mut csv = csv::Writer::from_writer(&mut sink);
-    csv.write_record(load::COLUMNS).map_err(into_io)?;
+) -> csv::Result<()> {
+    rows.write_record(load::COLUMNS.map(|(name, _)| name))?;
     for signature in signatures {
         let (name, week) = (label(signature), &signature.week);
         for hour in (0..WEEK as u32).map(|hour| start + Span::HOUR * hour) {
             let load = week
                 .load_at(hour, offset(week, hour))
                 .map(|load| format!("{load:.5}"));
-            csv.serialize((hour.secs(), as_text(&name), load))
-                .map_err(into_io)?;
+            rows.serialize((hour.secs(), as_text(&name), load))?;
         }
     }
-    csv.flush()?;
-    drop(csv);
-    sink.finish()
+    Ok(())
 }

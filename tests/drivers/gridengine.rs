@@ -89,3 +89,70 @@ fn windows_end_before_plans_and_the_cells_own_words_reach_the_user() {
     });
     engine.shell("qdel -u '*'; qrdel -u '*'");
 }
+
+#[test]
+#[ignore = "needs the Grid Engine testbed"]
+fn the_cell_suspends_and_warns_a_job_as_it_would_its_own() {
+    let (engine, _turn) = take();
+    let grid = Grid::up("--no-site");
+    let _agent = Site::new(&grid, &engine).join("--no-history");
+    grid.write(
+        "tick.sh",
+        "#$ -l h_rt=300\necho $$ > pid\nuntil [ -e go ]; do sleep 0.1; done\n",
+    );
+    grid.write(
+        "warned.sh",
+        "#$ -l s_rt=2,h_rt=120\ntrap 'echo warned; exit 0' USR1\nsleep 100 & wait\n",
+    );
+    grid.write("tiny.sh", "#$ -l h_rt=60,h_vmem=20M\necho small\n");
+    let [ticking, warned, tiny] =
+        ["tick", "warned", "tiny"].map(|name| grid.ok(&format!("submit {name}.sh")));
+
+    until("it runs", || grid.read("pid").ends_with('\n'));
+    let stat = format!("/proc/{}/stat", grid.read("pid").trim());
+    let is_stopped = || std::fs::read_to_string(&stat).unwrap().contains(") T ");
+    let id = super::htcondor::engine_id(&grid, &ticking);
+    until("it is suspended", || {
+        engine.shell(&format!("qmod -sj {id} || true"));
+        is_stopped()
+    });
+    until("it says so", || {
+        grid.ok(&format!("job {ticking}"))
+            .contains("has suspended it")
+    });
+    engine.shell(&format!("qmod -usj {id}"));
+    until("it goes on", || !is_stopped());
+    grid.write("go", "");
+
+    grid.ok(&format!("wait {ticking} {warned} {tiny}"));
+    assert_eq!(
+        [warned, tiny].map(|id| grid.ok(&format!("logs {id}"))),
+        ["warned", "small"]
+    );
+}
+
+#[test]
+#[ignore = "needs the Grid Engine testbed"]
+fn hosts_own_caps_bound_what_is_offered() {
+    let (engine, _turn) = take();
+    let caps = |values: &str| {
+        engine.shell(&format!(
+            "qconf -rattr exechost complex_values {values} node1"
+        ))
+    };
+    caps("slots=2,h_vmem=4G");
+    let grid = Grid::up("--no-site");
+    let _agent = Site::new(&grid, &engine).join("--no-history");
+    let [window, too_large] = [
+        grid.feira("windows --json"),
+        grid.feira("quote --mem 10G -- true"),
+    ];
+    caps("NONE");
+
+    let windows: serde_json::Value = serde_json::from_str(&window.ok()).unwrap();
+    assert_eq!(
+        (&windows[0]["cpus"], &windows[0]["memory_mb"]),
+        (&2.into(), &4096.into())
+    );
+    too_large.fails(3, "4 GiB");
+}

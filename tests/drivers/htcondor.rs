@@ -67,7 +67,7 @@ fn unshared() -> TempDir {
     tempfile::tempdir_in(testbed().join("htcondor/unshared")).unwrap()
 }
 
-fn engine_id(grid: &Grid, id: &str) -> String {
+pub fn engine_id(grid: &Grid, id: &str) -> String {
     until("the engine has it", || {
         grid.job(id)["engine_id"].is_string()
     });
@@ -279,4 +279,31 @@ fn windows_and_history_show_other_jobs() {
         record["state"] == "cancelled" && record["cpus"] == 5 && record["user"] == "admin",
         "{record}"
     );
+}
+
+#[test]
+#[ignore = "needs the HTCondor testbed"]
+fn pool_that_lists_no_slots_is_given_jobs_with_no_promise() {
+    let (pool, grid) = (Pool::take(), Grid::up("--no-site"));
+    let site = Site::new(&grid, &pool.engine);
+    fs::write(site.dir.join("bin/condor_status"), "#!/bin/sh\n").unwrap();
+    let _agent = site.join("--no-history");
+    assert_eq!(
+        grid.ok("run --anywhere --time 1m --mem 200M -- echo flocked"),
+        "flocked"
+    );
+    grid.feira("submit --time 1m --deadline 1h -- true")
+        .fails(3, "hides its machines");
+}
+
+#[test]
+#[ignore = "needs the HTCondor testbed"]
+fn gpu_is_matched_by_its_short_type() {
+    let (pool, grid) = (Pool::take(), Grid::up("--no-site"));
+    let _agent = Site::new(&grid, &pool.engine).join("--no-history");
+    assert!(
+        grid.ok("run --time 1m --gpus v100:1 -- printenv CUDA_VISIBLE_DEVICES")
+            .starts_with("GPU-")
+    );
+    grid.feira("submit --gpus a100:1 -- true").fails(3, "V100");
 }

@@ -1,10 +1,12 @@
 //! The one suite that every driver passes. An engine's file describes it, and calls
 //! [`suite::check`].
 
+mod differential;
 mod gridengine;
 mod htcondor;
 mod local;
 mod pbs;
+mod short_work;
 mod slurm;
 mod suite;
 mod together;

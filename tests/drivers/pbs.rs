@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{Engine, Site, suite};
-use crate::grid::{Grid, Said, until};
+use crate::grid::{Grid, Said, lives, until};
 
 fn engine(dir: &Path) -> Engine {
     Said::of(
@@ -66,4 +66,54 @@ fn refusals_deletions_and_history_reach_the_user() {
             .iter()
             .any(is_ours)
     });
+}
+
+#[test]
+#[ignore = "needs Python, for the stand-in"]
+fn scripts_own_lines_reach_the_server_and_no_other_site() {
+    let grid = Grid::up("");
+    let header = "#PBS -l select=1:ncpus=2:model=sky -l walltime=0:5:0,scratch=5gb\n#PBS -W group_list=lab -A heat";
+    grid.write(
+        "own.sh",
+        &format!("{header}\necho $SET_BY_A_HOOK $KRB5CCNAME\n"),
+    );
+    grid.feira("submit own.sh").fails(
+        3,
+        "`-l select=1:ncpus=2:model=sky`, which passes only to PBS sites",
+    );
+
+    let engine = engine(&grid.path("server"));
+    let _agent = Site::new(&grid, &engine).join("");
+    assert_eq!(grid.ok("run own.sh"), "yes FILE:/tmp/krb5cc_1.server");
+    let given = engine.shell("qstat -x -f -F json 1.server");
+    let lines =
+        "-l select=1:ncpus=2:model=sky -l walltime=0:5:0 -l scratch=5gb -W group_list=lab -A heat";
+    assert!(given.contains(&format!("\"-m n {lines} -N ")), "{given}");
+
+    assert!(
+        grid.ok("quote --show --time 2m own.sh")
+            .contains("-l 'walltime=00:02:10'")
+    );
+    grid.feira("submit --cpus 4 own.sh")
+        .fails(3, "change that line of the script");
+}
+
+#[test]
+#[ignore = "needs Python, for the stand-in"]
+fn job_that_moves_to_a_peer_server_is_followed_and_cancelled_there() {
+    let grid = Grid::up("--no-site");
+    let engine = engine(&grid.path("server"));
+    std::fs::write(grid.path("server/peer"), "").unwrap();
+    let site = Site::new(&grid, &engine);
+    let agent = site.join("--no-history");
+    let id = grid.ok("submit --time 5m -- sh -c 'echo $$ >> runs; exec sleep 300'");
+    until("it runs", || grid.read("runs").ends_with('\n'));
+    drop(agent);
+
+    // A new agent knows the job from the engine alone.
+    let _agent = site.start("");
+    grid.ok(&format!("cancel {id}"));
+    grid.await_state(&id, "cancelled");
+    until("its one run has ended", || !lives(&grid.read("runs")));
+    assert_eq!(grid.read("runs").lines().count(), 1);
 }

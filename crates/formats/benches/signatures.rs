@@ -10,8 +10,8 @@ use std::path::Path;
 
 use feira_core::predict::signature::{IDLE_BELOW, Signature, WEEK, pooled};
 use feira_core::{Instant, Span};
-use feira_formats::cells::Calendar;
 use feira_formats::load;
+use feira_formats::times::Calendar;
 
 const RIVALS: [&str; 8] = [
     "mean",

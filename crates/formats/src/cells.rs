@@ -1,150 +1,73 @@
-//! Numbers, times and text in the cells of a table, as programs write them and spreadsheets save
-//! them.
+//! Numbers and text in the cells of a table, as programs write them and spreadsheets save them.
 
 use std::borrow::Cow;
 
-use feira_core::Instant;
-use jiff::Timestamp;
-use jiff::civil::{Date, DateTime, Time};
-use jiff::tz::TimeZone;
-
-const DATE_FORMS: [&str; 9] = [
-    "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d %Y", "%B %d %Y",
-    "%Y.%m.%d",
-];
-const CLOCK_FORMS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
 /// A spreadsheet takes a cell that starts with one of these for a formula.
 const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
-/// How `01/02/2027` is meant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DateOrder {
-    DayFirst,
-    MonthFirst,
+/// What is said of a name that [`has_lost_letters`].
+pub const LOST_LETTERS: &str =
+    "has lost letters, as when a file mixes encodings; save all of it in one";
+
+/// What a cell means with each decimal mark. `1,234` is a number with either, and `1,5` with one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Readings {
+    pub with_a_point: Option<f64>,
+    pub with_a_comma: Option<f64>,
 }
 
-/// How a file's times are read.
-#[derive(Clone, Debug)]
-pub struct Calendar {
-    pub zone: TimeZone,
-    pub order: Option<DateOrder>,
-}
-
-/// Why a cell is no time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TimeError {
-    #[error("is no time")]
-    Malformed,
-    #[error("has been rounded by a spreadsheet; format the column as whole numbers")]
-    Rounded,
-    /// No other row of the file can be trusted either.
-    #[error("could have its day or its month first; say which with `--date-order dmy` or `mdy`")]
-    Ambiguous,
-}
-
-impl Calendar {
-    /// Unix seconds, or a date and a time of day.
-    pub fn time(&self, text: &str) -> Result<Instant, TimeError> {
-        let in_zone = |time: DateTime| {
-            self.zone
-                .to_timestamp(time)
-                .map(Instant::from)
-                .map_err(|_| TimeError::Malformed)
-        };
-        if text.len() == 19 && text.as_bytes()[4] == b'-' && text.as_bytes()[16] == b':' {
-            return in_zone(text.parse().map_err(|_| TimeError::Malformed)?);
+impl Readings {
+    pub fn of(text: &str) -> Self {
+        let whole = text.parse::<i64>().ok().map(|whole| whole as f64);
+        Self {
+            with_a_point: whole.or_else(|| number(text, '.')),
+            with_a_comma: whole.or_else(|| number(text, ',')),
         }
-        if let Some(seconds) = number(text, false) {
-            let digits = text
-                .split(['e', 'E'])
-                .next()
-                .unwrap_or_default()
-                .bytes()
-                .filter(u8::is_ascii_digit)
-                .count();
-            return match seconds {
-                _ if text.contains(['e', 'E']) && digits < 10 => Err(TimeError::Rounded),
-                // A sum of times, as in a row of totals, is beyond this.
-                0.0..5e9 => Ok(Instant::from_secs(seconds as i64)),
-                _ => Err(TimeError::Malformed),
-            };
-        }
-        if let Ok(exact) = text.replace(" UTC", "Z").parse::<Timestamp>() {
-            return Ok(exact.into());
-        }
-        let text = text.replace(',', "");
-        let clock_starts = text
-            .find(':')
-            .and_then(|colon| text[..colon].rfind([' ', 'T']));
-        let (date, clock) =
-            clock_starts.map_or((&*text, "0:00"), |at| (text[..at].trim(), &text[at + 1..]));
-        let clock = CLOCK_FORMS
-            .iter()
-            .find_map(|form| Time::strptime(form, clock).ok())
-            .ok_or(TimeError::Malformed)?;
-        in_zone(self.date(date)?.to_datetime(clock))
     }
 
-    fn date(&self, text: &str) -> Result<Date, TimeError> {
-        let read = |form: &str| {
-            let in_full = Date::strptime(form, text)
-                .ok()
-                .filter(|date| date.year() >= 1000);
-            in_full.or_else(|| {
-                Date::strptime(form.replace("%Y", "%y"), text)
-                    .ok()
-                    .filter(|_| !form.starts_with("%Y"))
-            })
-        };
-        let either = |forms: [&str; 2]| forms.into_iter().find_map(read);
-        let found = match (
-            either(["%d/%m/%Y", "%d-%m-%Y"]),
-            either(["%m/%d/%Y", "%m-%d-%Y"]),
-            self.order,
-        ) {
-            (None, None, _) => DATE_FORMS.into_iter().find_map(read),
-            (date, _, Some(DateOrder::DayFirst)) | (_, date, Some(DateOrder::MonthFirst)) => date,
-            (Some(one), Some(other), None) if one != other => return Err(TimeError::Ambiguous),
-            (one, other, None) => one.or(other),
-        };
-        found.ok_or(TimeError::Malformed)
+    pub fn any(self) -> Option<f64> {
+        self.with_a_point.or(self.with_a_comma)
+    }
+
+    /// The number, unless there is none or there are two.
+    pub fn only(self) -> Option<f64> {
+        match (self.with_a_point, self.with_a_comma) {
+            (Some(one), Some(other)) => (one == other).then_some(one),
+            _ => self.any(),
+        }
+    }
+
+    pub fn filter(self, is_possible: impl Fn(f64) -> bool) -> Self {
+        Self {
+            with_a_point: self.with_a_point.filter(|number| is_possible(*number)),
+            with_a_comma: self.with_a_comma.filter(|number| is_possible(*number)),
+        }
     }
 }
 
-/// A number, perhaps with its thousands set apart. `decimal_comma` decides only what `1,234` and
-/// `1.234` are.
-pub fn number(text: &str, decimal_comma: bool) -> Option<f64> {
-    if let Ok(whole) = text.parse::<i64>() {
-        return Some(whole as f64);
-    }
-    let text: String = text
-        .chars()
-        .filter(|c| !c.is_whitespace() && !"'’_".contains(*c))
-        .collect();
-    let (whole, fraction) = match text.rfind(['.', ',']) {
-        Some(at) => {
-            let (before, mark, after) = (&text[..at], &text[at..=at], &text[at + 1..]);
-            let could_group =
-                after.len() == 3 && (1..=3).contains(&before.trim_start_matches(['-', '0']).len());
-            let groups = before.contains(mark) || could_group && (mark == ",") != decimal_comma;
-            if groups {
-                (&*text, "")
-            } else {
-                (before, after)
-            }
-        }
-        None => (&*text, ""),
+/// A number with this decimal mark, perhaps with its thousands set apart.
+fn number(text: &str, mark: char) -> Option<f64> {
+    let sets_apart = |c: char| c.is_whitespace() || matches!(c, '.' | ',' | '\'' | '’' | '_');
+    let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
+    let plain: Cow<'_, str> = if whole.contains(sets_apart) {
+        are_thousands(whole.trim_start_matches(['-', '+']).split(sets_apart))
+            .then(|| format!("{}.{fraction}", whole.replace(sets_apart, "")))?
+            .into()
+    } else if mark == ',' {
+        text.replacen(',', ".", 1).into()
+    } else {
+        text.into()
     };
-    let plain =
-        whole.replace(['.', ','], "") + if fraction.is_empty() { "" } else { "." } + fraction;
-    let well_grouped = whole
-        .split(['.', ','])
-        .skip(1)
-        .all(|group| group.len() == 3);
-    plain
-        .parse()
-        .ok()
-        .filter(|number: &f64| well_grouped && number.is_finite())
+    plain.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+/// In India the groups before the last have two digits.
+fn are_thousands<'a>(mut groups: impl Iterator<Item = &'a str>) -> bool {
+    let first = groups.next().unwrap_or_default();
+    let last = groups.try_fold(3, |before, group| {
+        (2..=3).contains(&before).then_some(group.len())
+    });
+    (1..=3).contains(&first.len()) && !first.starts_with('0') && last == Some(3)
 }
 
 /// Text that a spreadsheet will show as it is.
@@ -161,6 +84,12 @@ pub fn from_text(cell: &str) -> &str {
     cell.strip_prefix('\'')
         .filter(|rest| rest.trim_start_matches('\'').starts_with(FORMULA_STARTS))
         .unwrap_or(cell)
+}
+
+/// Whether a name has the sign that stands for any letter that could not be decoded, so that two
+/// names may have become one.
+pub fn has_lost_letters(name: &str) -> bool {
+    !name.is_ascii() && name.contains(char::REPLACEMENT_CHARACTER)
 }
 
 /// A value as a message shows it.
@@ -180,51 +109,22 @@ mod tests {
             "1.234.567,5",
             "1 234 567,50",
             "1'234'567.5",
+            "12,34,567.5",
             "1.2345675E+06",
         ] {
-            assert_eq!(
-                [number(text, false), number(text, true)],
-                [Some(1_234_567.5); 2],
-                "{text}"
-            );
+            assert_eq!(Readings::of(text).only(), Some(1_234_567.5), "{text}");
         }
+        assert_eq!(Readings::of("0,125").only(), Some(0.125));
         assert_eq!(
-            [
-                number("1,234", false),
-                number("1.234", true),
-                number("0,125", false)
-            ],
-            [1234.0, 1234.0, 0.125].map(Some)
+            Readings::of("1,234"),
+            Readings {
+                with_a_point: Some(1234.0),
+                with_a_comma: Some(1.234)
+            }
         );
-        assert_eq!(
-            ["1,2,3", "NaN", "x", ""].map(|text| number(text, false)),
-            [None; 4]
-        );
-    }
-
-    #[test]
-    fn times_are_read_in_the_zone_unless_they_name_one() {
-        let calendar = Calendar {
-            zone: TimeZone::fixed(jiff::tz::offset(1)),
-            order: None,
-        };
-        let spellings = [
-            "1800000000",
-            "2027-01-15T09:00:00",
-            "2027-01-15 08:00:00Z",
-            "15.01.2027 9:00",
-            "1/15/27 9:00 AM",
-            "Jan 15, 2027 09:00",
-        ];
-        for text in spellings {
-            assert_eq!(
-                calendar.time(text),
-                Ok(Instant::from_secs(1_800_000_000)),
-                "{text}"
-            );
+        for text in ["1,2,3", "2 4", "1.2.2027", "NaN", "x", ""] {
+            assert_eq!(Readings::of(text).any(), None, "{text}");
         }
-        assert_eq!(calendar.time("01/02/2027 9:00"), Err(TimeError::Ambiguous));
-        assert_eq!(calendar.time("1.8E+09"), Err(TimeError::Rounded));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use crate::size::in_words;
+use crate::text::Decoder;
 
 /// Unless the user raises it.
 pub const LONGEST_LINE: usize = 4 << 20;
@@ -29,29 +30,42 @@ pub enum ReadError {
 /// Read it by lines, or as bytes from wherever the lines have got to.
 pub struct Input<'a> {
     source: Box<dyn Read + 'a>,
+    /// None where the lines are to stay bytes.
+    decoder: Option<Decoder>,
     buffer: Vec<u8>,
     at: usize,
+    /// Whether the buffer holds all that is left.
+    has_ended: bool,
     /// How many lines have been taken.
     pub lines: u64,
     pub longest_line: usize,
 }
 
 impl<'a> Input<'a> {
-    pub fn open(mut bytes: impl Read + 'a, longest_line: usize) -> io::Result<Self> {
-        let mut magic = Vec::new();
-        (&mut bytes).take(2).read_to_end(&mut magic)?;
-        let is_gzip = magic == [0x1f, 0x8b];
-        let bytes = Cursor::new(magic).chain(bytes);
-        let bytes: Box<dyn Read> = if is_gzip {
-            Box::new(MultiGzDecoder::new(bytes))
-        } else {
-            Box::new(bytes)
-        };
-        let source = Box::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes));
+    /// Opens a file of text, in any usual encoding.
+    pub fn open(bytes: impl Read + 'a, longest_line: usize) -> io::Result<Self> {
+        Self::new(unpacked(bytes)?, Some(Decoder::default()), longest_line)
+    }
+
+    /// Opens a file whose lines are bytes, as the names of files are.
+    pub fn of_bytes(bytes: impl Read + 'a, longest_line: usize) -> io::Result<Self> {
+        let without_a_mark = DecodeReaderBytesBuilder::new()
+            .strip_bom(true)
+            .build(unpacked(bytes)?);
+        Self::new(Box::new(without_a_mark), None, longest_line)
+    }
+
+    fn new(
+        source: Box<dyn Read + 'a>,
+        decoder: Option<Decoder>,
+        longest_line: usize,
+    ) -> io::Result<Self> {
         let mut input = Self {
             source,
+            decoder,
             buffer: Vec::new(),
             at: 0,
+            has_ended: false,
             lines: 0,
             longest_line,
         };
@@ -64,16 +78,26 @@ impl<'a> Input<'a> {
         String::from_utf8_lossy(&self.buffer[self.at..])
     }
 
+    /// The same, less a last line that may be cut.
+    pub fn lines_ahead(&self) -> Cow<'_, str> {
+        let left = &self.buffer[self.at..];
+        let last_end = memchr::memrchr2(b'\n', b'\r', left).unwrap_or(0);
+        String::from_utf8_lossy(if self.has_ended {
+            left
+        } else {
+            &left[..last_end]
+        })
+    }
+
     /// The next line with its number, and without its end.
-    pub fn line(&mut self) -> Result<Option<(u64, Cow<'_, str>)>, ReadError> {
-        Ok(self.byte_line()?.map(|(number, bytes)| {
-            // The plain check is several times quicker than the lossy one.
-            (
-                number,
-                str::from_utf8(bytes)
-                    .map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed),
-            )
-        }))
+    pub fn line(&mut self) -> Result<Option<(u64, &str)>, ReadError> {
+        let Some((number, bytes)) = self.byte_line()? else {
+            return Ok(None);
+        };
+        Ok(Some((
+            number,
+            str::from_utf8(bytes).map_err(io::Error::other)?,
+        )))
     }
 
     pub fn byte_line(&mut self) -> Result<Option<(u64, &[u8])>, ReadError> {
@@ -98,16 +122,35 @@ impl<'a> Input<'a> {
             1
         };
         self.at = (start + length + ending).min(self.buffer.len());
-        self.lines += 1;
+        self.lines += u64::from(self.at > start);
         Ok((self.at > start).then(|| (self.lines, &self.buffer[start..start + length])))
     }
 
     fn refill(&mut self) -> io::Result<usize> {
         self.buffer.drain(..std::mem::take(&mut self.at));
-        (&mut self.source)
+        let mut chunk = Vec::with_capacity(CHUNK);
+        let count = (&mut self.source)
             .take(CHUNK as u64)
-            .read_to_end(&mut self.buffer)
+            .read_to_end(&mut chunk)?;
+        self.has_ended = count < CHUNK;
+        if let Some(decoder) = self.decoder.as_mut().filter(|_| count > 0) {
+            chunk = decoder.decode(chunk, self.has_ended);
+        }
+        self.buffer.extend_from_slice(&chunk);
+        Ok(count)
     }
+}
+
+/// A file's bytes, which are unpacked if it is gzip.
+pub fn unpacked<'a>(mut bytes: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let mut magic = Vec::new();
+    (&mut bytes).take(2).read_to_end(&mut magic)?;
+    let is_gzip = magic == [0x1f, 0x8b];
+    let bytes = Cursor::new(magic).chain(bytes);
+    Ok(match is_gzip {
+        true => Box::new(MultiGzDecoder::new(bytes)),
+        false => Box::new(bytes),
+    })
 }
 
 pub fn too_long(line: u64, most: usize) -> ReadError {

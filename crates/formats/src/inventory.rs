@@ -4,25 +4,29 @@ use std::io::Read;
 
 use feira_core::model::monitor::Hardware;
 use indexmap::IndexMap;
+use jiff::tz::TimeZone;
 
-use crate::cells::{self, quoted};
+use crate::cells::quoted;
+use crate::flaw::{Cause, Flaw};
 use crate::input::{Input, LONGEST_LINE, ReadError};
-use crate::sheet::{Header, Row, Sheet};
+use crate::sheet::{Columns, Header, Kind, Row, Sheet};
+use crate::times::Calendar;
 
 /// The sizes, and then what a machine's name may be called.
-const COLUMNS: [&str; 9] = [
-    "cores",
-    "ghz",
-    "memory_gb",
-    "disk_gb",
-    "network_gbps",
-    "gpus",
-    "name",
-    "host",
-    "hostname",
+const COLUMNS: Columns<9> = [
+    ("cores", Kind::Count),
+    ("ghz", Kind::UpTo(100.0)),
+    ("memory_gb", Kind::UpTo(1e15)),
+    ("disk_gb", Kind::UpTo(1e15)),
+    ("network_gbps", Kind::UpTo(1e15)),
+    ("gpus", Kind::Count),
+    ("name", Kind::Name),
+    ("host", Kind::Name),
+    ("hostname", Kind::Name),
 ];
 const SIZES: usize = 6;
 const LARGEST: f64 = 1e15;
+const MOST_MACHINES: usize = 500_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Inventory {
@@ -32,29 +36,27 @@ pub struct Inventory {
     pub unknown: Vec<&'static str>,
 }
 
-/// A cell such as `1,234`, which only the file's other numbers can explain.
-struct Doubt {
-    machine: usize,
-    column: usize,
-    /// The number as read with a decimal point, and with a decimal comma.
-    readings: [f64; 2],
-}
-
 /// With no column of names, the machines are numbered.
 pub fn read(bytes: impl Read) -> Result<Inventory, ReadError> {
     let is_header = |header: &Header<9>| header.positions[..SIZES].iter().any(Option::is_some);
-    let mut sheet = Sheet::open(Input::open(bytes, LONGEST_LINE)?, COLUMNS, is_header)?
-        .ok_or_else(|| {
-            ReadError::Unusable(format!(
-                "it has no header with any of the columns {}",
-                COLUMNS[..SIZES].join(", ")
-            ))
-        })?;
+    let calendar = Calendar {
+        zone: TimeZone::UTC,
+        order: None,
+    };
+    let mut sheet = Sheet::open(
+        Input::open(bytes, LONGEST_LINE)?,
+        &COLUMNS,
+        calendar,
+        is_header,
+    )?
+    .ok_or_else(|| {
+        let names = COLUMNS.map(|(name, _)| name)[..SIZES].join(", ");
+        ReadError::Unusable(format!("it has no header with any of the columns {names}"))
+    })?;
+
     let mut reader = Reader::default();
     while let Some(row) = sheet.row()? {
-        reader
-            .take(&row)
-            .map_err(|cause| ReadError::Unusable(format!("line {}: {cause}", row.line)))?;
+        reader.take(&row).map_err(|flaw| flaw.at_line(row.line))?;
     }
     reader
         .finish()
@@ -66,100 +68,52 @@ struct Reader {
     /// The names, each with its line.
     lines: IndexMap<String, u64>,
     sizes: Vec<[Option<f64>; SIZES]>,
-    doubts: Vec<Doubt>,
-    /// Whether a number has shown a decimal point, and a decimal comma.
-    marks: [bool; 2],
 }
 
 impl Reader {
-    fn take(&mut self, row: &Row<'_, 9>) -> Result<(), String> {
-        let name = (SIZES..COLUMNS.len())
-            .map(|column| row.text(column))
-            .find(|name| !name.is_empty());
-        let is_total = |name: &str| {
-            ["total", "totals", "sum"]
-                .iter()
-                .any(|word| name.eq_ignore_ascii_case(word))
-        };
-        if name
-            .as_deref()
-            .is_some_and(|name| is_total(name.trim_end_matches(':')))
-        {
-            return Ok(());
+    fn take(&mut self, row: &Row<'_, 9>) -> Result<(), Flaw> {
+        let refuse = |words: String| Err(Cause::Fatal.flaw(words));
+        if self.sizes.len() == MOST_MACHINES {
+            return refuse(format!(
+                "an inventory may have at most {MOST_MACHINES} machines"
+            ));
         }
         row.check_width()?;
-        let of_machine = |cause: String| {
-            name.as_ref()
-                .map_or_else(String::new, |name| quoted(name) + ": ")
-                + &cause
+
+        let column = (SIZES..COLUMNS.len()).find(|column| !row.text(*column).is_empty());
+        let name = column.map(|column| row.name(column)).transpose()?;
+        let of_the_machine = |flaw: Flaw| match name {
+            Some(name) => flaw.cause.flaw(format!("{}: {}", quoted(name), flaw.words)),
+            None => flaw,
         };
         let mut sizes = [None; SIZES];
-        for (column, size) in sizes.iter_mut().enumerate() {
-            *size = self.size(row, column).map_err(of_machine)?;
+        for (column, known) in sizes.iter_mut().enumerate() {
+            *known = size(row, column).map_err(of_the_machine)?;
         }
-        let is_unnamed = if name.is_some() {
-            self.lines.len() < self.sizes.len()
-        } else {
-            !self.lines.is_empty()
-        };
-        if is_unnamed {
-            return Err("some machines have a name and some have none; name them all".into());
+
+        let named_so_far = if name.is_some() { self.sizes.len() } else { 0 };
+        if self.lines.len() != named_so_far {
+            return refuse("some machines have a name and some have none; name them all".into());
         }
         if let Some(name) = name
-            && let Some(first) = self.lines.insert(name.to_string(), row.line)
+            && let Some(first) = self.lines.insert(name.to_owned(), row.line)
         {
-            return Err(format!(
+            return refuse(format!(
                 "the name {} is on line {first} too; give each machine its own",
-                quoted(&name)
+                quoted(name)
             ));
         }
         self.sizes.push(sizes);
         Ok(())
     }
 
-    fn size(&mut self, row: &Row<'_, 9>, column: usize) -> Result<Option<f64>, String> {
-        let Some(size) = row.amount(column)? else {
-            return Ok(None);
-        };
-        if size > LARGEST {
-            return Err(row.fault(column, "is more than any machine has"));
-        }
-        let text = row.text(column);
-        if let Some(mark) = text.rfind(['.', ',']) {
-            match [false, true]
-                .map(|decimal_comma| cells::number(&text, decimal_comma).unwrap_or(size))
-            {
-                // No clock runs at thousands of GHz.
-                [one, other] if one != other && COLUMNS[column] == "ghz" => {
-                    return Ok(Some(one.min(other)));
-                }
-                readings @ [one, other] if one != other => {
-                    self.doubts.push(Doubt {
-                        machine: self.sizes.len(),
-                        column,
-                        readings,
-                    });
-                }
-                _ => self.marks[usize::from(text[mark..].starts_with(','))] |= size.fract() > 0.0,
-            }
-        }
-        Ok(Some(size))
-    }
-
-    fn finish(mut self) -> Result<Inventory, &'static str> {
-        for Doubt {
-            machine,
-            column,
-            readings,
-        } in self
-            .doubts
-            .iter()
-            .filter(|_| self.marks[0] != self.marks[1])
-        {
-            self.sizes[*machine][*column] = Some(readings[usize::from(self.marks[1])]);
-        }
+    fn finish(self) -> Result<Inventory, &'static str> {
         let is_unknown = |column: &usize| self.sizes.iter().all(|sizes| sizes[*column].is_none());
-        let unknown = Vec::from_iter((0..SIZES).filter(is_unknown).map(|column| COLUMNS[column]));
+        let unknown = Vec::from_iter(
+            (0..SIZES)
+                .filter(is_unknown)
+                .map(|column| COLUMNS[column].0),
+        );
         if unknown.len() == SIZES {
             return Err("it gives the size of no machine; put one in each row below the header");
         }
@@ -183,6 +137,15 @@ impl Reader {
             fleet: self.sizes.into_iter().map(hardware).collect(),
             unknown,
         })
+    }
+}
+
+fn size(row: &Row<'_, 9>, column: usize) -> Result<Option<f64>, Flaw> {
+    match row.number(column)? {
+        Some(size) if size > LARGEST => {
+            Err(row.flaw(Cause::Number, column, "is more than any machine has"))
+        }
+        size => Ok(size),
     }
 }
 
@@ -216,6 +179,16 @@ mod tests {
         assert_eq!(
             read("cores\n4\n2\n".as_bytes()).unwrap().names,
             ["machine-1", "machine-2"]
+        );
+    }
+
+    #[test]
+    fn an_endless_inventory_is_refused() {
+        let text = format!("cores\n{}", "1\n".repeat(MOST_MACHINES + 1));
+        let said = read(text.as_bytes()).unwrap_err().to_string();
+        assert_eq!(
+            said,
+            "line 500002: an inventory may have at most 500000 machines"
         );
     }
 

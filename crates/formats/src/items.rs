@@ -13,7 +13,7 @@ use crate::size::in_words;
 /// Reads the items. A line of blanks counts as empty, and any other is kept as it is.
 pub fn read(source: impl Read) -> Result<Vec<String>, ReadError> {
     let refuse = |words: String| Err(ReadError::Unusable(words));
-    let mut input = Input::open(source, ITEMS_BYTES)?;
+    let mut input = Input::of_bytes(source, ITEMS_BYTES)?;
     let (mut items, mut bytes) = (Vec::new(), 0);
     while let Some((number, line)) = input.byte_line()? {
         bytes += line.len() + 1;

@@ -7,6 +7,7 @@ pub mod bytes;
 pub mod cells;
 pub mod deadline;
 pub mod duration;
+pub mod flaw;
 pub mod graph;
 pub mod gridengine;
 pub mod history;
@@ -25,6 +26,8 @@ pub mod size;
 pub mod slurm;
 pub mod snakemake;
 mod submitted;
+mod text;
+pub mod times;
 
 /// Why a typed value cannot be read, with the way to write it. The caller shows the value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -2,41 +2,59 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
-use std::ops::Range;
 
 use feira_core::{Instant, Span};
 
-use crate::cells::Calendar;
+use crate::flaw::{Cause, Flaw};
 use crate::input::{Input, LONGEST_LINE, ReadError};
-use crate::sheet::{Header, Row, Sheet};
+use crate::sheet::{Columns, Header, Kind, Row, Sheet};
+use crate::times::{Calendar, Moment};
 
-pub const COLUMNS: [&str; 3] = ["time", "host", "cpu"];
+pub const COLUMNS: Columns<3> = [
+    ("time", Kind::Time),
+    ("host", Kind::Name),
+    ("cpu", Kind::UpTo(100.0)),
+];
 const TIME: usize = 0;
 const HOST: usize = 1;
 const CPU: usize = 2;
+
 const MOST_HOSTS: usize = 100_000;
+/// Of all hosts together: a year of a thousand hosts, or a month of ten thousand.
+const MOST_HOURS: usize = 9_000_000;
 /// The host of a file that names none.
 const ONLY_HOST: &str = "machine";
 /// Loads are added as whole numbers of these parts, so that their order makes no difference.
 const PARTS: f64 = 1e9;
-/// A spreadsheet's numbers for the days from 1998 to 2067.
-const DAY_NUMBERS: Range<Instant> = Instant::from_secs(36_000)..Instant::from_secs(61_200);
 
 /// For each host, the start of each hour that has samples and their mean from 0 to 1, in order of
 /// time.
 pub type Traces = BTreeMap<String, Vec<(Instant, f64)>>;
 
-struct Sample {
-    time: Instant,
-    load: f64,
-    has_percent_sign: bool,
+#[derive(Default)]
+struct Reader {
+    hosts: BTreeMap<String, Host>,
+    scale: Scale,
+    /// How many hours and times the hosts hold.
+    held: usize,
 }
 
 #[derive(Default)]
+struct Host {
+    /// In order as far as `sorted`, and behind that as they came.
+    hours: Vec<Hour>,
+    sorted: usize,
+    /// The times that must not come again: all where the file names no host, and else those of the
+    /// hour that comes twice.
+    times: BTreeSet<Instant>,
+}
+
+/// A host's samples of one hour that have a `%`, or those that have none.
 struct Hour {
-    bare: u128,
-    percents: u128,
-    samples: u64,
+    /// Twice the hours since 1970, and one more with a `%`.
+    key: i32,
+    samples: u32,
+    parts: u64,
 }
 
 /// What shows whether the numbers without a `%` are shares or percents.
@@ -54,118 +72,176 @@ pub fn read(bytes: impl Read, calendar: &Calendar) -> Result<Traces, ReadError> 
     let unusable = |cause: &str| ReadError::Unusable(cause.into());
     let is_header =
         |header: &Header<3>| header.positions[TIME].and(header.positions[CPU]).is_some();
-    let mut sheet = Sheet::open(Input::open(bytes, LONGEST_LINE)?, COLUMNS, is_header)?
-        .ok_or_else(|| unusable("it has no header with the columns `time`, `host` and `cpu`"))?;
-    let mut hosts: BTreeMap<String, BTreeMap<Instant, Hour>> = BTreeMap::new();
-    let (mut scale, mut nameless) = (Scale::default(), BTreeSet::new());
+    let mut sheet = Sheet::open(
+        Input::open(bytes, LONGEST_LINE)?,
+        &COLUMNS,
+        calendar.clone(),
+        is_header,
+    )?
+    .ok_or_else(|| unusable("it has no header with the columns `time`, `host` and `cpu`"))?;
+
+    let mut reader = Reader::default();
     while let Some(row) = sheet.row()? {
-        let refuse = |cause: &str| unusable(&format!("line {}: {cause}", row.line));
-        let Some(sample) = Sample::of(&row, calendar).map_err(|cause| refuse(&cause))? else {
-            continue;
-        };
-        let host = row.text(HOST).into_owned();
-        let is_nameless = host.is_empty();
-        if is_nameless && !nameless.insert(sample.time) {
-            return Err(refuse(
-                "its time is there twice, and no column `host` tells whose each load is",
-            ));
-        }
-        let hour = hosts
-            .entry(host)
-            .or_default()
-            .entry(sample.time.round_down(Span::HOUR))
-            .or_default();
-        hour.samples += 1;
-        if sample.has_percent_sign {
-            hour.percents += (sample.load * PARTS).round() as u128;
+        reader.take(&row).map_err(|flaw| flaw.at_line(row.line))?;
+    }
+    if reader.hosts.is_empty() {
+        return Err(unusable("it has no row with a load"));
+    }
+
+    let percents_in_one = reader.scale.hundredths()?;
+    let traces = reader.hosts.into_iter().map(|(name, host)| {
+        let name = if name.is_empty() {
+            ONLY_HOST.into()
         } else {
-            hour.bare += (sample.load * PARTS).round() as u128;
-            scale.note(sample.load, &row);
+            name
+        };
+        (name, host.means(percents_in_one))
+    });
+    Ok(traces.collect())
+}
+
+impl Reader {
+    fn take(&mut self, row: &Row<'_, 3>) -> Result<(), Flaw> {
+        let Some(text) = row.given(CPU) else {
+            return Ok(());
+        };
+        row.check_width()?;
+        let moment = row
+            .time(TIME)?
+            .ok_or_else(|| row.flaw(Cause::Time, TIME, "is no time"))?;
+        let percents = text.strip_suffix('%').map(str::trim_end);
+        let load = row.number_in(CPU, percents.unwrap_or(text))?;
+        if load > 100.0 {
+            let words = "is above 100%; give the share of all the host's CPUs together";
+            return Err(row.flaw(Cause::Number, CPU, words));
         }
-        if hosts.len() > 1 && !nameless.is_empty() {
-            return Err(refuse(
-                "some rows up to here name a host and some do not; name it in each",
-            ));
+        if percents.is_none() {
+            self.scale.note(load, row);
         }
-        if hosts.len() > MOST_HOSTS {
-            return Err(refuse(&format!(
+
+        let name = row.name(HOST)?;
+        let host = match self.hosts.get_mut(name) {
+            Some(host) => host,
+            None => self.add_host(name)?,
+        };
+        let before = host.held();
+        let time = host.place(moment, name.is_empty())?;
+        host.add(time, load, percents.is_some());
+        let after = host.held();
+        self.held = self.held + after - before;
+        self.check_size()
+    }
+
+    fn add_host(&mut self, name: &str) -> Result<&mut Host, Flaw> {
+        if self.hosts.contains_key("") || name.is_empty() && !self.hosts.is_empty() {
+            return Err(Cause::Fatal
+                .flaw("some rows up to here name a host and some do not; name it in each"));
+        }
+        if self.hosts.len() == MOST_HOSTS {
+            return Err(Cause::Fatal.flaw(format!(
                 "there are more than {MOST_HOSTS} hosts; split the file"
             )));
         }
+        Ok(self.hosts.entry(name.to_owned()).or_default())
     }
-    if hosts.is_empty() {
-        return Err(unusable("it has no row with a load"));
-    }
-    if hosts
-        .values()
-        .flat_map(BTreeMap::keys)
-        .all(|hour| DAY_NUMBERS.contains(hour))
-    {
-        return Err(unusable(
-            "its times look like a spreadsheet's count of days; format the column as dates",
-        ));
-    }
-    let in_percents = scale.hundredths()?;
-    let mean = |(start, hour): (Instant, Hour)| {
-        (
-            start,
-            (hour.bare * in_percents + hour.percents) as f64
-                / (hour.samples as f64 * 100.0 * PARTS),
-        )
-    };
-    let named = |host: String| {
-        if host.is_empty() {
-            ONLY_HOST.into()
-        } else {
-            host
+
+    fn check_size(&self) -> Result<(), Flaw> {
+        match self.held > MOST_HOURS {
+            true => Err(Cause::Fatal.flaw(format!(
+                "the hosts have more than {MOST_HOURS} hours in all; split the file"
+            ))),
+            false => Ok(()),
         }
-    };
-    Ok(hosts
-        .into_iter()
-        .map(|(host, hours)| (named(host), hours.into_iter().map(mean).collect()))
-        .collect())
+    }
 }
 
-impl Sample {
-    fn of(row: &Row<'_, 3>, calendar: &Calendar) -> Result<Option<Self>, String> {
-        // Files that were joined repeat their header, and a spreadsheet may end in a sum or a note.
-        let is_header = row.text(CPU).eq_ignore_ascii_case(COLUMNS[CPU]);
-        let is_sum = ["total", "sum", "mean", "average"].iter().any(|word| {
-            [TIME, HOST]
-                .iter()
-                .any(|&column| row.text(column).eq_ignore_ascii_case(word))
-                && calendar.time(&row.text(TIME)).is_err()
-        });
-        let Some(text) = row.given(CPU).filter(|_| !is_header && !is_sum) else {
-            return Ok(None);
-        };
-        row.check_width()?;
-        // Only the file's separator tells whether the point of `345.600` sets thousands apart.
-        let whole = row
-            .amount(TIME)
-            .ok()
-            .flatten()
-            .filter(|seconds| (1e3..1e6).contains(seconds));
-        let time = whole.map_or_else(
-            || calendar.time(&row.text(TIME)),
-            |seconds| Ok(Instant::from_secs(seconds as i64)),
-        );
-        let time = time.map_err(|cause| row.fault(TIME, cause))?;
-        let number = text.strip_suffix('%');
-        // A load has no thousands, so a comma can only be a decimal one.
-        match number.unwrap_or(&text).trim().replace(',', ".").parse() {
-            Ok(load @ 0.0..=100.0) => Ok(Some(Self {
-                time,
-                load,
-                has_percent_sign: number.is_some(),
-            })),
-            Ok(load) if load < 0.0 => Err(row.fault(CPU, "is negative")),
-            Ok(_) => Err(row.fault(
-                CPU,
-                "is above 100%; give the share of all the host's CPUs together",
-            )),
-            Err(_) => Err(row.fault(CPU, "is no number")),
+impl Host {
+    fn held(&self) -> usize {
+        self.hours.len() + self.times.len()
+    }
+
+    /// The time of a sample. One that comes twice as clocks go back is the later at its second
+    /// coming.
+    fn place(&mut self, moment: Moment, is_nameless: bool) -> Result<Instant, Flaw> {
+        if !is_nameless && !moment.is_repeated() {
+            return Ok(moment.earlier);
         }
+        let unused = [moment.earlier, moment.later]
+            .into_iter()
+            .find(|time| self.times.insert(*time));
+        unused
+            .or((!is_nameless).then_some(moment.later))
+            .ok_or_else(|| {
+                Cause::Fatal
+                    .flaw("its time is there twice, and no column `host` tells whose each load is")
+            })
+    }
+
+    fn add(&mut self, time: Instant, load: f64, is_in_percents: bool) {
+        let key = 2 * time.secs().div_euclid(Span::HOUR.secs()) as i32 + i32::from(is_in_percents);
+        let sample = Hour {
+            key,
+            samples: 1,
+            parts: (load * PARTS).round() as u64,
+        };
+        let known = match self.hours.last() {
+            Some(last) if last.key == key => Ok(self.hours.len() - 1),
+            _ => self.hours[..self.sorted].binary_search_by_key(&key, |hour| hour.key),
+        };
+        if let Ok(index) = known {
+            return self.hours[index].absorb(&sample);
+        }
+
+        // Room grows by an eighth, since there can be many hosts.
+        if self.hours.len() == self.hours.capacity() {
+            self.sort();
+            self.hours.reserve_exact(self.hours.len() / 8 + 4);
+        }
+        self.hours.push(sample);
+    }
+
+    fn sort(&mut self) {
+        self.hours.sort_unstable_by_key(|hour| hour.key);
+        self.hours.dedup_by(|next, hour| {
+            let is_the_same = next.key == hour.key;
+            if is_the_same {
+                hour.absorb(next);
+            }
+            is_the_same
+        });
+        self.sorted = self.hours.len();
+    }
+
+    fn means(mut self, percents_in_one: u64) -> Vec<(Instant, f64)> {
+        self.sort();
+        let number = |hour: &Hour| hour.key.div_euclid(2);
+        let in_percents = |hour: &Hour| {
+            let factor = if hour.key.rem_euclid(2) == 1 {
+                1
+            } else {
+                percents_in_one
+            };
+            u128::from(hour.parts) * u128::from(factor)
+        };
+        let mean = |both: &[Hour]| {
+            let samples: f64 = both.iter().map(|hour| f64::from(hour.samples)).sum();
+            let start = Instant::from_secs(i64::from(number(&both[0])) * Span::HOUR.secs());
+            (
+                start,
+                both.iter().map(in_percents).sum::<u128>() as f64 / (samples * 100.0 * PARTS),
+            )
+        };
+        self.hours
+            .chunk_by(|a, b| number(a) == number(b))
+            .map(mean)
+            .collect()
+    }
+}
+
+impl Hour {
+    fn absorb(&mut self, other: &Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.parts = self.parts.saturating_add(other.parts);
     }
 }
 
@@ -175,12 +251,16 @@ impl Scale {
         self.above_one += u64::from(load > 1.0);
         self.highest = self.highest.max(load);
         if load > 1.0 && self.above_one == 1 {
-            self.first_above = format!("line {}: {}", row.line, row.fault(CPU, "is above 1"));
+            self.first_above = format!(
+                "line {}: {}",
+                row.line,
+                row.flaw(Cause::Number, CPU, "is above 1").words
+            );
         }
     }
 
     /// How many percent a bare 1 is. One stray value must not shrink all the others a hundredfold.
-    fn hundredths(&self) -> Result<u128, ReadError> {
+    fn hundredths(&self) -> Result<u64, ReadError> {
         match self.above_one {
             0 => Ok(100),
             many if self.highest > 2.0 && many * 100 > self.samples => Ok(1),
@@ -226,6 +306,32 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn samples_in_any_order_give_the_same_means() {
+        let rows = |stride: i64| {
+            let times = (0..1009).map(|index| index * stride % 1009);
+            String::from_iter(times.map(|time| format!("{},a,0.{}\n", time * 600, time % 7)))
+        };
+        let [in_order, mixed] =
+            [1, 389].map(|stride| traces(&format!("time,host,cpu\n{}", rows(stride))).unwrap());
+        assert_eq!((in_order["a"].len(), in_order["a"][0].1), (169, 0.25));
+        assert_eq!(in_order, mixed);
+    }
+
+    #[test]
+    fn hour_that_comes_twice_is_two_hours() {
+        let calendar = Calendar {
+            zone: TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap(),
+            order: None,
+        };
+        let text = "time,cpu\n2025-10-26 02:30,0.25\n2025-10-26 02:30,0.75\n";
+        let hours = [(1_761_436_800, 0.25), (1_761_440_400, 0.75)];
+        assert_eq!(
+            read(text.as_bytes(), &calendar).unwrap()["machine"],
+            hours.map(|(start, load)| (Instant::from_secs(start), load))
+        );
     }
 
     #[test]

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use feira_formats::cells::Calendar;
-use feira_formats::graph::{self, Graph, MOST_TASKS};
-use feira_formats::history::{self, ReadError};
+use feira_formats::graph::{self, Graph};
+use feira_formats::history::{self, Origin, ReadError};
 use feira_formats::inventory::{self, Inventory};
 use feira_formats::load::{self, Traces};
 use feira_formats::settings;
@@ -17,9 +16,10 @@ use crate::workload::Workload;
 use crate::{Error, dag};
 
 /// How files are read, and what has been read.
+#[derive(Default)]
 pub struct Sources {
     pub history: history::Options,
-    pub most_tasks: usize,
+    pub graphs: graph::Options,
     pub read: Vec<Source>,
 }
 
@@ -28,53 +28,49 @@ pub struct Source {
     pub file: String,
     /// The digest of the file's bytes as they are stored.
     pub blake3: String,
-    /// The file's bad rows: how many, and the first with their causes.
+    /// What its user should know of how it was read.
     #[serde(skip)]
-    pub bad_rows: (u64, Vec<String>),
+    pub remarks: Vec<String>,
 }
 
 struct Hashing(Box<dyn Read>, blake3::Hasher);
 
-impl Default for Sources {
-    fn default() -> Self {
-        Self {
-            history: history::Options::default(),
-            most_tasks: MOST_TASKS,
-            read: Vec::new(),
-        }
-    }
-}
-
 impl Sources {
     /// A history in any format, on a site of `cpus` or else of the size that it states.
     pub fn trace(&mut self, path: &Path, cpus: Option<u32>) -> Result<Workload, Error> {
-        let (options, mut summaries) = (self.history.clone(), crate::workload::Intake::default());
-        let briefing = self.open(path, |bytes| {
-            history::summary::read(bytes, &options, |summary| summaries.take(summary))
+        let (options, mut intake) = (self.history.clone(), crate::workload::Intake::default());
+        let briefs = self.open(path, |bytes| {
+            let origin = Origin {
+                site: "",
+                path: Some(path),
+            };
+            history::brief::read(bytes, origin, &options, |brief| intake.take(brief))
         })?;
-        if let Some(source) = self.read.last_mut() {
-            source.bad_rows = (briefing.summary.skipped, briefing.summary.problems.clone());
-        }
+        self.remark_on_the_last(briefs.summary.remarks());
         let name = path
             .file_prefix()
             .unwrap_or_default()
             .to_string_lossy()
             .into_owned();
-        summaries
-            .finish(name, briefing, cpus)
+        intake
+            .finish(name, briefs, cpus)
             .map_err(|cause| fault(path, cause))
     }
 
     /// A file, or a generated graph such as `random:100`.
     pub fn graph(&mut self, path: &Path, seed: u64) -> Result<Graph, Error> {
-        let most_tasks = self.most_tasks;
+        let options = self.graphs;
         match path
             .to_str()
             .and_then(|text| text.split_once(':'))
             .filter(|_| !path.exists())
         {
-            Some((kind, size)) => dag::generate(kind, size, most_tasks, seed),
-            None => self.open(path, |bytes| graph::read(bytes, most_tasks)),
+            Some((kind, size)) => dag::generate(kind, size, options.most_tasks, seed),
+            None => {
+                let graph = self.open(path, |bytes| graph::read(bytes, options))?;
+                self.remark_on_the_last(graph.remarks.clone());
+                Ok(graph)
+            }
         }
     }
 
@@ -83,16 +79,19 @@ impl Sources {
     }
 
     pub fn loads(&mut self, path: &Path) -> Result<Traces, Error> {
-        let calendar = Calendar {
-            zone: self.history.zone.clone(),
-            order: self.history.date_order,
-        };
+        let calendar = self.history.calendar();
         self.open(path, |bytes| load::read(bytes, &calendar))
     }
 
     /// A file of TOML.
     pub fn settings<T: DeserializeOwned>(&mut self, path: &Path) -> Result<T, Error> {
         self.open(path, |bytes| settings::read(&settings::text(bytes)?))
+    }
+
+    fn remark_on_the_last(&mut self, remarks: Vec<String>) {
+        if let Some(source) = self.read.last_mut() {
+            source.remarks = remarks;
+        }
     }
 
     /// `-` is standard input.
@@ -111,7 +110,7 @@ impl Sources {
         self.read.push(Source {
             file,
             blake3,
-            bad_rows: Default::default(),
+            remarks: Vec::new(),
         });
         Ok(found)
     }

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use feira_formats::history::summary::{JobSummary, Summaries};
+use feira_formats::history::brief::{Brief, Briefs};
 use rand::RngExt;
 use rand_distr::Exp1;
 use serde::Deserialize;
@@ -58,23 +58,19 @@ pub struct Synthetic {
 pub(crate) struct Intake(Workload);
 
 impl Intake {
-    pub fn take(&mut self, summary: JobSummary) {
+    pub fn take(&mut self, brief: Brief) {
         let positive =
             |number: Option<i64>| u32::try_from(number?).ok().filter(|number| *number > 0);
-        match (
-            summary.submit,
-            positive(summary.runtime),
-            positive(summary.cpus),
-        ) {
+        match (brief.submit, positive(brief.runtime), positive(brief.cpus)) {
             (Some(submit_s @ 0..LATEST_S), Some(runtime_s), Some(cpus)) => {
-                let limit_s = positive(summary.limit).unwrap_or(runtime_s);
-                let JobSummary {
+                let limit_s = positive(brief.limit).unwrap_or(runtime_s);
+                let Brief {
                     id,
                     user,
                     name,
                     queue,
                     ..
-                } = summary;
+                } = brief;
                 self.0.jobs.push(Work {
                     id,
                     submit_s,
@@ -93,13 +89,13 @@ impl Intake {
     pub fn finish(
         self,
         name: String,
-        briefing: Summaries,
+        briefs: Briefs,
         cpus: Option<u32>,
     ) -> Result<Workload, String> {
         let Workload {
             mut jobs, skipped, ..
         } = self.0;
-        let cpus = cpus.or(briefing.summary.cpus).ok_or_else(|| {
+        let cpus = cpus.or(briefs.summary.cpus).ok_or_else(|| {
             let largest = jobs.iter().map(|job| job.cpus).max().unwrap_or(0);
             format!(
                 "it does not state its site's size; give that with `--cpus` (its largest job has {largest})"
@@ -115,13 +111,13 @@ impl Intake {
         if !jobs.is_sorted_by_key(|job| job.submit_s) {
             jobs.sort_by_key(|job| job.submit_s);
         }
-        let skipped = skipped + briefing.summary.skipped + (read - jobs.len()) as u64;
+        let skipped = skipped + briefs.summary.skipped_in_all() + (read - jobs.len()) as u64;
         Ok(Workload {
             name,
             cpus,
             jobs,
             skipped,
-            ids: Arc::new(briefing.ids),
+            ids: Arc::new(briefs.ids),
         })
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use feira_core::model::files::Content;
+use feira_core::model::qsub::QsubLines;
 use feira_core::model::request::{
     LogFiles, Origin, Payload, Preference, Program, Request, Shape, SiteSettings, SlurmOption,
 };
@@ -55,6 +56,8 @@ pub(crate) struct RequestFields {
     at: BTreeMap<SiteName, SiteSettings>,
     sbatch: Option<Vec<String>>,
     slurm_options: Vec<SlurmOption>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    qsub: Option<Box<QsubLines>>,
 }
 
 #[derive(Serialize, Deserialize)]

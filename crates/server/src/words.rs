@@ -176,6 +176,10 @@ impl<'a> Words<'a> {
                     "cannot honour `#SBATCH {argument}`, which passes only to Slurm sites that trust you"
                 )
             }
+            Refusal::QsubOption { driver, option } => format!(
+                "cannot honour `{option}`, which passes only to {} sites that trust you",
+                engine_name(driver)
+            ),
             Refusal::NoPartition { name, .. } if name.is_empty() => {
                 "has no partition that is open to its agent".into()
             }
@@ -385,6 +389,9 @@ impl<'a> Words<'a> {
                     "the owner of `{site}` is back, so it is paused, at no cost; it moves if they stay"
                 )
             }
+            Wait::SuspendedByEngine { site } => {
+                format!("the engine at `{site}` has suspended it, at no cost")
+            }
             Wait::Quieter { site } => {
                 format!("it waits for an hour at which the owner of `{site}` is more often away")
             }
@@ -450,27 +457,33 @@ impl<'a> Words<'a> {
     ) -> Vec<String> {
         let partition =
             &site.plan().inventory.partitions[offer.access.route.partition as usize].name;
-        let is_slurms = request.sbatch.is_some()
-            && site
-                .agent_policy()
-                .is_some_and(|it| it.takes_slurm_options(user));
+        let policy = site.agent_policy();
+        let engine = engine_name(policy.map_or("", |policy| &policy.driver));
+        let is_the_engines = policy.is_some_and(|policy| {
+            request.sbatch.is_some() && policy.takes_slurm_options(user)
+                || policy
+                    .qsub_lines(user, request)
+                    .is_some_and(|lines| lines.say_the_sizes_of(request))
+        });
+        let is_a_script = request.sbatch.is_some() || request.qsub.is_some();
         let limit = match request.time {
-            None if is_slurms && offer.access.limit >= UNLIMITED => {
-                Some("it states no `--time`, and Slurm sets it no limit".into())
-            }
-            None if is_slurms => Some(format!(
-                "it states no `--time`, so it gets Slurm's default of {}",
+            None if is_the_engines && offer.access.limit >= UNLIMITED => Some(format!(
+                "it states no `--time`, and {engine} sets it no limit"
+            )),
+            None if is_the_engines => Some(format!(
+                "it states no `--time`, so it gets {engine}'s default of {}",
                 offer.access.limit
             )),
-            None if request.sbatch.is_some() || offer.access.limit != request.limit() => Some(
-                format!("it states no `--time`, so it gets {}", offer.access.limit),
-            ),
+            None if is_a_script || offer.access.limit != request.limit() => Some(format!(
+                "it states no `--time`, so it gets {}",
+                offer.access.limit
+            )),
             _ => None,
         };
         let choices = [
             offer.doubt.as_ref().map(|cause| {
                 format!(
-                    "Slurm takes it, but may never start it: `{}` {}",
+                    "{engine} takes it, but may never start it: `{}` {}",
                     offer.site,
                     self.refusal(&offer.site, cause)
                 )
@@ -492,9 +505,10 @@ impl<'a> Words<'a> {
         let options =
             Some(site.ignored_options(user, request)).filter(|options| !options.is_empty())?;
         Some(format!(
-            "`{}` ignores `{}`, which only Slurm sites that trust you are given",
+            "`{}` ignores `{}`, which only {} sites that trust you are given",
             site.profile().name,
-            options.join(" ")
+            options.join(" "),
+            engine_name(request.qsub.as_ref().map_or(SLURM, |lines| &lines.driver))
         ))
     }
 
@@ -560,5 +574,16 @@ fn remark(remark: Remark) -> &'static str {
         Remark::Later => "a later window, which is cheaper; `--prefer cost` takes the cheapest",
         Remark::Quieter => "a workstation, at an hour at which its owner is more often away",
         Remark::NoRecord => "judged by its schedule alone: the site has no record yet",
+    }
+}
+
+/// What people call the engine of a driver.
+fn engine_name(driver: &str) -> &str {
+    match driver {
+        SLURM => "Slurm",
+        "gridengine" => "Grid Engine",
+        "htcondor" => "HTCondor",
+        "pbs" => "PBS",
+        other => other,
     }
 }

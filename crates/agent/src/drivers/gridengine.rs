@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, bail};
 use feira_api::clock;
 use feira_core::model::engine::{EngineJob, Submitted};
 use feira_core::model::order::Order;
-use feira_core::model::trial::TrialAnswer;
+use feira_core::model::trial::{TrialAnswer, TrialVerdict};
 use feira_core::planning::timeline::Period;
 use feira_core::predict::history::Record;
 use feira_core::{AttemptId, Instant, Span};
 use feira_formats::gridengine::{self, Cell, Environment, Job, Listings, Queues, qsub, states};
 
 use super::command::is_on_the_path;
-use super::qsub::{Client, Submission};
+use super::qsub::{Client, Request, Submission};
 use super::{Driver, Launch, Survey};
 use crate::Options;
 use crate::files::disk::read_part;
@@ -31,6 +31,14 @@ const SETTINGS_HOLD: Span = Span::from_secs(600);
 const TAIL_BYTES: u64 = 4 << 20;
 /// Accounting lines are in the order of their jobs' ends, to within this.
 const DISORDER: Span = Span::HOUR;
+
+/// The address space that the runner needs beside its program's size.
+const RUNNER_MB: u64 = 64;
+const SUBMISSION: Submission = Submission {
+    fixed: &["-terse", "-b", "n", "-cwd", "-j", "y", "-o", "runner.log"],
+    last_lines: qsub::last_lines,
+    outcome: qsub::outcome,
+};
 
 pub struct GridEngine {
     client: Client,
@@ -54,6 +62,16 @@ impl GridEngine {
     /// Whether this machine belongs to a cell.
     pub fn is_configured() -> bool {
         common("act_qmaster").exists() && is_on_the_path("qconf")
+    }
+
+    fn request(&self, order: &Order) -> Request {
+        let runner_mb = (fs::metadata("/proc/self/exe")?.len() >> 20) + RUNNER_MB;
+        Ok(qsub::request(
+            order,
+            &*self.cell()?,
+            &*self.client.inventory(self)?,
+            runner_mb,
+        ))
     }
 
     fn cell(&self) -> anyhow::Result<Arc<Cell>> {
@@ -115,7 +133,7 @@ impl Driver for GridEngine {
         let listings = Listings::read(
             &cell,
             &queues,
-            &client.read("qhost", &["-xml"])?,
+            &client.read("qhost", &["-F", &cell.capped_resources(), "-xml"])?,
             &reservations,
             &plan,
         )?;
@@ -158,38 +176,19 @@ impl Driver for GridEngine {
     }
 
     fn try_out(&self, order: &Order) -> TrialAnswer {
-        let request = || {
-            qsub::request(order, &*self.cell()?, &*self.client.inventory(self)?)
-                .map_err(anyhow::Error::msg)
-        };
-        self.client.preview(order, request())
+        self.client
+            .try_out(order, self.request(order), |arguments| {
+                let arguments = arguments.iter().copied().chain(["-b", "n", "-w", "v"]);
+                match self.client.qsub(Path::new("/"), arguments, "true\n") {
+                    Ok(answer) => qsub::verdict(answer.success, &answer.stdout, &answer.stderr),
+                    Err(_) => TrialVerdict::Unknown,
+                }
+            })
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {
-        let (cell, inventory) = match self
-            .cell()
-            .and_then(|cell| Ok((cell, self.client.inventory(self)?)))
-        {
-            Ok(known) => known,
-            Err(error) => {
-                return Submitted::NotNow {
-                    words: format!("{error:#}"),
-                };
-            }
-        };
-        let fixed = &["-terse", "-b", "n", "-cwd", "-j", "y", "-o", "runner.log"];
-        match qsub::request(launch.order, &cell, &inventory) {
-            Ok(request) => self.client.submit(
-                &launch,
-                Submission {
-                    request,
-                    fixed,
-                    last_lines: qsub::last_lines,
-                    outcome: qsub::outcome,
-                },
-            ),
-            Err(words) => Submitted::Refused { words },
-        }
+        self.client
+            .submit(&launch, self.request(launch.order), &SUBMISSION)
     }
 
     fn cancel(&self, label: &str) -> anyhow::Result<()> {
@@ -202,17 +201,13 @@ impl Driver for GridEngine {
     /// all of it for each job.
     fn account(&self, labels: &[String]) -> anyhow::Result<BTreeMap<String, Vec<EngineJob>>> {
         let mut jobs = BTreeMap::<String, Vec<EngineJob>>::new();
-        let is_wanted = |line: &&str| {
-            line.split(':')
-                .nth(4)
-                .is_some_and(|name| labels.iter().any(|it| it == name))
-        };
-        for (record, job) in tail("accounting")?
+        let is_wanted = |line: &&str| labels.iter().any(|label| line.contains(label));
+        for (record, job) in tail(accounting_file())?
             .lines()
             .filter(is_wanted)
             .filter_map(states::accounted)
         {
-            if record.user == self.client.user {
+            if record.user == self.client.user && labels.contains(&record.name) {
                 jobs.entry(record.name).or_default().push(job);
             }
         }
@@ -220,7 +215,7 @@ impl Driver for GridEngine {
     }
 
     fn history(&self, period: Period) -> anyhow::Result<Vec<Record>> {
-        let path = common("accounting");
+        let path = common(accounting_file());
         let file = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             file => file.with_context(|| format!("cannot read {}", path.display()))?,
@@ -253,6 +248,20 @@ fn common(name: &str) -> PathBuf {
         .join(setting("SGE_CELL", "default"))
         .join("common")
         .join(name)
+}
+
+/// Open Cluster Scheduler 9 writes the first, unless it is told to keep to the second.
+fn accounting_file() -> &'static str {
+    let written_at = |name: &&str| {
+        common(name)
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok()
+    };
+    ["accounting.jsonl", "accounting"]
+        .into_iter()
+        .max_by_key(written_at)
+        .unwrap_or_default()
 }
 
 fn tail(name: &str) -> io::Result<String> {

@@ -15,11 +15,11 @@ use feira_core::model::trial::{TrialAnswer, TrialVerdict};
 use feira_core::planning::timeline::Period;
 use feira_core::predict::history::Record;
 use feira_core::{AttemptId, Instant, Span};
-use feira_formats::history;
 use feira_formats::htcondor::submit::{self, Description, Transfer};
 use feira_formats::htcondor::{
     Ad, JOB_ATTRIBUTES, Pool, SLOT_ATTRIBUTES, quoted, slot_name, states,
 };
+use feira_formats::{Malformed, history};
 
 use super::command::{call, is_on_the_path, read};
 use super::{Driver, Launch, Survey, user_name};
@@ -195,10 +195,12 @@ impl Driver for HtCondor {
             site_commands: &self.engine_args,
             transfer: None,
         };
-        TrialAnswer {
-            sent: description.text().unwrap_or_default(),
-            verdict: TrialVerdict::NotAsked,
-        }
+        // HTCondor takes any job that is well formed, and matches it only later.
+        let (sent, verdict) = match description.text() {
+            Ok(sent) => (sent, TrialVerdict::NotAsked),
+            Err(Malformed(words)) => (String::new(), TrialVerdict::Refused { words }),
+        };
+        TrialAnswer { sent, verdict }
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {

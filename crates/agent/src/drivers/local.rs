@@ -28,28 +28,42 @@ use crate::machine::processes::kill_marked;
 const LOCK_FILE: &str = "alive";
 
 pub struct Local {
-    inventory: Inventory,
-    /// The GPUs that jobs may get. None on a machine that has no GPU at all.
-    gpus: Option<Vec<Gpu>>,
+    cpus: u32,
+    memory_mb: u64,
     /// The directories of the attempts that may have a runner, by label.
     dirs: Mutex<BTreeMap<String, PathBuf>>,
 }
 
 impl Local {
     pub fn new(cpus: Option<u32>) -> Self {
-        let offered = gpus::offered();
-        let capacity = Resources {
-            cpus: cpus.unwrap_or_else(|| {
-                std::thread::available_parallelism().map_or(1, |count| count.get() as u32)
-            }),
+        let all_cpus =
+            || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
+        Self {
+            cpus: cpus.unwrap_or_else(all_cpus),
             memory_mb: linux::memory_mb(),
-            gpus: offered.len() as u32,
+            dirs: Mutex::default(),
+        }
+    }
+
+    /// GPUs are counted anew each time, since their driver can come and go.
+    fn inventory(&self) -> Inventory {
+        let offered = gpus::offered();
+        let mut mixed_gpus = gpus::types(&offered).unwrap_or_default();
+        let only_type = if mixed_gpus.len() == 1 {
+            mixed_gpus.pop_first()
+        } else {
+            None
         };
-        let inventory = Inventory {
+        Inventory {
             machines: vec![Machine {
                 name: feira_api::host::host_name(),
-                capacity,
-                gpu_type: gpus::common_type(&offered),
+                capacity: Resources {
+                    cpus: self.cpus,
+                    memory_mb: self.memory_mb,
+                    gpus: offered.len() as u32,
+                },
+                gpu_type: only_type.map(|(name, _)| name),
+                mixed_gpus,
                 ..Machine::default()
             }],
             partitions: vec![Partition {
@@ -62,21 +76,24 @@ impl Local {
                 ..EngineTraits::default()
             },
             associations: Vec::new(),
-        };
-        Self {
-            inventory,
-            gpus: (!gpus::all().is_empty()).then_some(offered),
-            dirs: Mutex::default(),
         }
     }
 
     /// Gives an attempt GPUs that no living runner has. Its directory keeps them, for any later
     /// agent to see.
     fn give_gpus(&self, launch: &Launch<'_>) -> io::Result<Option<Vec<Gpu>>> {
-        let Some(mut free) = self.gpus.clone() else {
+        let shape = &launch.order.resources;
+        if gpus::all().is_empty() && shape.gpus == 0 {
             return Ok(None);
-        };
-        let (wanted, mut dirs) = (launch.order.resources.gpus as usize, self.dirs());
+        }
+        let mut free = gpus::offered();
+        if let Some(wanted) = &shape.gpu_type {
+            free.retain(|gpu| {
+                gpu.kind()
+                    .is_some_and(|kind| kind.eq_ignore_ascii_case(wanted))
+            });
+        }
+        let (wanted, mut dirs) = (shape.gpus as usize, self.dirs());
         for dir in dirs
             .values()
             .filter(|dir| wanted > 0 && *dir != launch.dir && is_alive(dir))
@@ -123,7 +140,7 @@ impl Driver for Local {
             });
         let schedule = Schedule {
             taken_at: clock::now(),
-            inventory: self.inventory.clone(),
+            inventory: self.inventory(),
             ..Schedule::default()
         };
         Ok(Survey {

@@ -1,21 +1,23 @@
 //! An OpenPBS or PBS Professional server as a site, through its command-line programs and with a
 //! plain user's rights.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Context;
 use feira_api::clock;
 use feira_core::model::engine::{EngineJob, Submitted};
 use feira_core::model::order::Order;
-use feira_core::model::trial::TrialAnswer;
+use feira_core::model::trial::{TrialAnswer, TrialVerdict};
 use feira_core::planning::timeline::Period;
 use feira_core::predict::history::Record;
 use feira_core::{AttemptId, Span};
 use feira_formats::pbs::{Listings, Object, qsub, states};
 
 use super::command::is_on_the_path;
-use super::qsub::{Client, Submission};
+use super::qsub::{Client, Request, Submission};
 use super::{Driver, Launch, Survey};
 use crate::Options;
 
@@ -25,14 +27,28 @@ const IDS_PER_CALL: usize = 1000;
 /// What PBS says of a job that has left since it was selected.
 const GONE: [&str; 2] = ["Unknown Job Id", "has finished"];
 
+/// The time from SIGTERM to SIGKILL, unless a queue says otherwise.
+const KILL_DELAY: Span = Span::from_secs(10);
+/// The file in an attempt's directory that has its job's id.
+const ID_FILE: &str = "pbs-id";
+/// The script writes `runner.log` itself, since PBS would copy it there only after the job's end.
+const SUBMISSION: Submission = Submission {
+    fixed: &["-j", "oe", "-o", "/dev/null"],
+    last_lines: qsub::last_lines,
+    outcome: qsub::outcome,
+};
+
 pub struct Pbs {
     client: Client,
+    /// The job of each label. One that has moved to a peer server can be found by that alone.
+    ids: Mutex<BTreeMap<String, String>>,
 }
 
 impl Pbs {
     pub fn connect(options: &Options) -> anyhow::Result<Self> {
         Ok(Self {
             client: Client::new(options, &PROGRAMS)?,
+            ids: Mutex::default(),
         })
     }
 
@@ -49,6 +65,32 @@ impl Pbs {
             program,
             &self.client.read_any(program, &arguments, &GONE)?,
         )?)
+    }
+
+    fn request(&self, order: &Order) -> Request {
+        Ok(qsub::request(order, &*self.client.inventory(self)?))
+    }
+
+    fn ids(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+        self.ids.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The jobs of these labels, which the server does not list, as far as it has moved them.
+    /// Those that it knows nothing of any more are forgotten.
+    fn moved(&self, labels: &[&str]) -> anyhow::Result<Vec<Object>> {
+        let ids = Vec::from_iter(
+            labels
+                .iter()
+                .filter_map(|label| self.ids().get(*label).cloned()),
+        );
+        let mut jobs = Vec::new();
+        for ids in Vec::from_iter(ids.iter().map(String::as_str)).chunks(IDS_PER_CALL) {
+            jobs.extend(self.list("qstat", &[&["-f"], ids].concat())?);
+        }
+        jobs.retain(|job| labels.contains(&job.job_name()));
+        self.ids()
+            .retain(|_, id| !ids.contains(id) || jobs.iter().any(|job| job.id == *id));
+        Ok(jobs)
     }
 
     fn server(&self) -> anyhow::Result<Object> {
@@ -87,7 +129,7 @@ impl Driver for Pbs {
     }
 
     fn survey(&self, ours: &BTreeMap<String, AttemptId>) -> anyhow::Result<Survey> {
-        let client = &self.client;
+        let (client, known) = (&self.client, Vec::from_iter(self.ids().keys().cloned()));
         let listings = Listings {
             server: &self.server()?,
             queues: &self.list("qstat", &["-Q", "-f"])?,
@@ -109,7 +151,16 @@ impl Driver for Pbs {
             nodes,
             ..Survey::default()
         };
-        for job in listings.jobs.iter().filter(|job| attempt_of(job).is_some()) {
+        let listed = Vec::from_iter(listings.jobs.iter().filter(|job| attempt_of(job).is_some()));
+        let names = BTreeSet::from_iter(listed.iter().map(|job| job.job_name()));
+        let unlisted = known
+            .iter()
+            .map(String::as_str)
+            .filter(|label| !names.contains(label));
+        for job in listed
+            .into_iter()
+            .chain(&self.moved(&Vec::from_iter(unlisted))?)
+        {
             survey
                 .jobs
                 .entry(job.job_name().to_owned())
@@ -120,42 +171,43 @@ impl Driver for Pbs {
     }
 
     fn try_out(&self, order: &Order) -> TrialAnswer {
-        self.client.preview(
-            order,
-            self.client
-                .inventory(self)
-                .map(|inventory| qsub::request(order, &inventory)),
-        )
+        // PBS has no way to judge a job short of taking it.
+        self.client
+            .try_out(order, self.request(order), |_| TrialVerdict::NotAsked)
+    }
+
+    fn kill_wait(&self) -> Option<Span> {
+        Some(KILL_DELAY)
     }
 
     fn submit(&self, launch: Launch<'_>) -> Submitted {
-        let request = match self.client.inventory(self) {
-            Ok(inventory) => qsub::request(launch.order, &inventory),
-            Err(error) => {
-                return Submitted::NotNow {
-                    words: format!("{error:#}"),
-                };
-            }
-        };
-        // The script writes `runner.log` itself, since PBS would copy it there only after the job's
-        // end.
-        let fixed = &["-j", "oe", "-o", "/dev/null"];
-        self.client.submit(
-            &launch,
-            Submission {
-                request,
-                fixed,
-                last_lines: qsub::last_lines,
-                outcome: qsub::outcome,
-            },
-        )
+        let submitted = self
+            .client
+            .submit(&launch, self.request(launch.order), &SUBMISSION);
+        if let Submitted::Accepted { id } = &submitted {
+            // Without the file, only a later agent would lose sight of the job if it moves.
+            fs::write(launch.dir.join(ID_FILE), id).ok();
+            self.ids().insert(launch.label.to_owned(), id.clone());
+        }
+        submitted
+    }
+
+    fn adopt(&self, label: &str, dir: &Path) {
+        let id = fs::read_to_string(dir.join(ID_FILE))
+            .ok()
+            .filter(|id| !id.is_empty());
+        self.ids().extend(id.map(|id| (label.to_owned(), id)));
     }
 
     fn cancel(&self, label: &str) -> anyhow::Result<()> {
         let listed = self
             .client
             .read("qselect", &["-N", label, "-u", self.client.user])?;
-        match &Vec::from_iter(listed.split_whitespace())[..] {
+        let mut ids = Vec::from_iter(listed.split_whitespace().map(str::to_owned));
+        if ids.is_empty() {
+            ids.extend(self.moved(&[label])?.into_iter().map(|job| job.id));
+        }
+        match &Vec::from_iter(ids.iter().map(String::as_str))[..] {
             [] => Ok(()),
             ids => self.client.read_any("qdel", ids, &GONE).map(drop),
         }

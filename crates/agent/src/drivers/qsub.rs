@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -14,9 +15,13 @@ use feira_core::model::schedule::Inventory;
 use feira_core::model::trial::{TrialAnswer, TrialVerdict};
 use feira_formats::qsub;
 
-use super::command::{call, is_on_the_path, read};
+use super::command::{Answer, call, is_on_the_path, read};
 use super::{Driver, Launch, user_name};
 use crate::Options;
+
+/// The arguments for an order, or why the engine cannot be asked for it. It is an error if the engine
+/// has not said what it has.
+pub type Request = anyhow::Result<Result<Vec<String>, String>>;
 
 pub struct Client {
     env: BTreeMap<String, String>,
@@ -29,9 +34,7 @@ pub struct Client {
 
 /// How one engine's `qsub` is called for an attempt.
 pub struct Submission {
-    /// What the site's and the user's arguments may overrule.
-    pub request: Vec<String>,
-    /// What they may not.
+    /// What the site's and the user's arguments may not overrule.
     pub fixed: &'static [&'static str],
     /// The end of the script, given the runner's command line.
     pub last_lines: fn(&str) -> String,
@@ -120,24 +123,65 @@ impl Client {
         )
     }
 
-    /// What `qsub` would be given, less what names the attempt.
-    pub fn preview(&self, order: &Order, request: anyhow::Result<Vec<String>>) -> TrialAnswer {
-        let sent = request.map(|request| {
-            let arguments = request
-                .iter()
-                .map(String::as_str)
-                .chain(qsub::engine_arguments(&self.engine_args, order));
-            super::typed(std::iter::once("qsub").chain(arguments))
-        });
+    /// What `qsub` would be given, less what names the attempt, with the word of `judge` on that.
+    pub fn try_out(
+        &self,
+        order: &Order,
+        request: Request,
+        judge: impl FnOnce(&[&str]) -> TrialVerdict,
+    ) -> TrialAnswer {
+        let unsent = |verdict| TrialAnswer {
+            sent: String::new(),
+            verdict,
+        };
+        let request = match request {
+            Ok(Ok(request)) => request,
+            Ok(Err(words)) => return unsent(TrialVerdict::Refused { words }),
+            Err(_) => return unsent(TrialVerdict::Unknown),
+        };
+        let own = request.iter().map(String::as_str);
+        let arguments = Vec::from_iter(own.chain(qsub::engine_arguments(&self.engine_args, order)));
         TrialAnswer {
-            sent: sent.unwrap_or_default(),
-            verdict: TrialVerdict::NotAsked,
+            sent: super::typed(std::iter::once("qsub").chain(arguments.iter().copied())),
+            verdict: judge(&arguments),
         }
+    }
+
+    /// Calls `qsub` in a directory, with a script.
+    pub fn qsub<'a>(
+        &self,
+        dir: &Path,
+        arguments: impl IntoIterator<Item = &'a str>,
+        script: &str,
+    ) -> io::Result<Answer> {
+        let mut command = Command::new("qsub");
+        call(
+            command
+                .env_clear()
+                .envs(&self.env)
+                .current_dir(dir)
+                .args(arguments),
+            script,
+        )
     }
 
     /// There is no `-V`, since both engines show a job's variables to others. The runner has the
     /// site's in its spec.
-    pub fn submit(&self, launch: &Launch<'_>, submission: Submission) -> Submitted {
+    pub fn submit(
+        &self,
+        launch: &Launch<'_>,
+        request: Request,
+        submission: &Submission,
+    ) -> Submitted {
+        let request = match request {
+            Ok(Ok(request)) => request,
+            Ok(Err(words)) => return Submitted::Refused { words },
+            Err(error) => {
+                return Submitted::NotNow {
+                    words: format!("{error:#}"),
+                };
+            }
+        };
         let quoted = |word: &OsStr| Some(shlex::try_quote(word.to_str()?).ok()?.into_owned());
         let runner: Option<Vec<_>> = launch.runner.iter().map(|word| quoted(word)).collect();
         let Some((dir, runner)) = quoted(launch.dir.as_os_str()).zip(runner) else {
@@ -147,15 +191,13 @@ impl Client {
         };
         let last_lines = (submission.last_lines)(&runner.join(" "));
         let script = format!("#!/bin/sh\ncd {dir} || exit 1\nexec >>runner.log 2>&1\n{last_lines}");
-        let mut command = Command::new("qsub");
-        command.env_clear().envs(&self.env).current_dir(launch.dir);
-        command
-            .args(submission.request)
-            .args(qsub::engine_arguments(&self.engine_args, launch.order));
-        command
-            .args(["-N", launch.label, "-r", "n", "-S", "/bin/sh"])
-            .args(submission.fixed);
-        match call(&mut command, &script) {
+        let arguments = request
+            .iter()
+            .map(String::as_str)
+            .chain(qsub::engine_arguments(&self.engine_args, launch.order))
+            .chain(["-N", launch.label, "-r", "n", "-S", "/bin/sh"])
+            .chain(submission.fixed.iter().copied());
+        match self.qsub(launch.dir, arguments, &script) {
             Ok(answer) => (submission.outcome)(answer.success, &answer.stdout, &answer.stderr),
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Submitted::Unknown {
                 words: format!("`qsub` gave {error}"),

@@ -1,27 +1,53 @@
 //! NVIDIA's GPUs, through the driver's own library, which is loaded only where it is found.
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use feira_api::clock;
 use feira_core::Span;
+use feira_core::model::gpus::type_of;
 use feira_core::model::monitor::GpuReading;
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
+use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 pub const VISIBLE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 /// How far back the driver is asked which processes have used a GPU.
 const LATELY: Span = Span::from_secs(2);
 
-/// A GPU, known by its index in the order of the PCI bus.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Gpu(pub u32);
+/// How long after a failure the library is tried again. Its driver may load after the agent starts.
+const TRY_AGAIN: Duration = Duration::from_secs(30);
 
-/// Without the library they are still counted, but give no readings.
+/// A GPU that a job can be given. A card is known by its index in the order of the PCI bus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(untagged)]
+pub enum Gpu {
+    Card(u32),
+    /// A part of a card that MIG has divided.
+    Slice {
+        card: u32,
+        index: u32,
+    },
+}
+
+/// Why the library gives no answer.
+#[derive(Clone, Copy)]
+enum Absence {
+    NotInstalled,
+    /// It is there and fails, as when it does not match the driver. No job could use a GPU either.
+    Failing,
+}
+
+/// Where the library is not installed they are still counted, but give no readings.
 pub fn all() -> Vec<Gpu> {
-    let count = library().and_then(|library| library.device_count().ok());
-    (0..count.unwrap_or_else(super::linux::nvidia_gpus))
-        .map(Gpu)
-        .collect()
+    match library() {
+        Ok(library) => (0..library.device_count().unwrap_or(0))
+            .flat_map(parts_of)
+            .collect(),
+        Err(Absence::NotInstalled) => (0..super::linux::nvidia_gpus()).map(Gpu::Card).collect(),
+        Err(Absence::Failing) => Vec::new(),
+    }
 }
 
 /// The GPUs that this process's own `CUDA_VISIBLE_DEVICES` leaves it.
@@ -29,35 +55,45 @@ pub fn offered() -> Vec<Gpu> {
     let Ok(list) = std::env::var(VISIBLE_VARIABLE) else {
         return all();
     };
-    let is_named = |gpu: &Gpu| {
-        let uuid = gpu
-            .device()
-            .and_then(|device| device.uuid().ok())
-            .unwrap_or_default();
-        let mut names = list.split(',').map(str::trim);
-        names.any(|name| {
-            name.parse() == Ok(gpu.0) || name.starts_with("GPU-") && uuid.starts_with(name)
-        })
-    };
+    let is_named = |gpu: &Gpu| list.split(',').any(|name| gpu.is_named(name.trim()));
     all().into_iter().filter(is_named).collect()
 }
 
-/// The GPUs' type as `--gpus` names it, if all are of one type.
-pub fn common_type(gpus: &[Gpu]) -> Option<String> {
-    let mut types = gpus.iter().map(|gpu| type_of(&gpu.reading()?.model));
-    let first = types.next()?;
-    types.all(|other| other == first).then_some(first)?
+/// How many GPUs there are of each type, if every type is known.
+pub fn types(gpus: &[Gpu]) -> Option<BTreeMap<String, u32>> {
+    let mut types = BTreeMap::new();
+    for gpu in gpus {
+        *types.entry(gpu.kind()?).or_default() += 1;
+    }
+    Some(types)
 }
 
 /// The value of `CUDA_VISIBLE_DEVICES` that shows just these.
 pub fn list(gpus: &[Gpu]) -> String {
-    gpus.iter()
-        .map(|gpu| gpu.0.to_string())
-        .collect::<Vec<_>>()
-        .join(",")
+    let names = gpus.iter().map(|gpu| match gpu {
+        Gpu::Card(index) => index.to_string(),
+        Gpu::Slice { .. } => gpu.uuid().unwrap_or_default(),
+    });
+    Vec::from_iter(names).join(",")
+}
+
+/// A card's slices if MIG is on, since CUDA then cannot use the whole of it, and else the card.
+fn parts_of(card: u32) -> Vec<Gpu> {
+    let is_divided = |device: &Device<'_>| device.mig_mode().is_ok_and(|mode| mode.current != 0);
+    let Some(device) = Gpu::Card(card).device().filter(is_divided) else {
+        return vec![Gpu::Card(card)];
+    };
+    let slices =
+        (0..device.mig_device_count().unwrap_or(0)).map(|index| Gpu::Slice { card, index });
+    slices.filter(|slice| slice.device().is_some()).collect()
 }
 
 impl Gpu {
+    /// Its type, as `--gpus` names it.
+    pub fn kind(self) -> Option<String> {
+        type_of(&self.device()?.name().ok()?)
+    }
+
     pub fn reading(self) -> Option<GpuReading> {
         let device = self.device()?;
         let memory = device.memory_info().ok();
@@ -90,14 +126,46 @@ impl Gpu {
             .map(|percent| f64::from(percent) / 100.0)
     }
 
+    /// A card's name stands for all of its slices.
+    fn is_named(self, name: &str) -> bool {
+        let is_an_id = name.starts_with("GPU-") || name.starts_with("MIG-");
+        let has_that_id = is_an_id && self.uuid().is_some_and(|uuid| uuid.starts_with(name));
+        match self {
+            Self::Card(index) => has_that_id || name.parse() == Ok(index),
+            Self::Slice { card, .. } => has_that_id || Self::Card(card).is_named(name),
+        }
+    }
+
+    fn uuid(self) -> Option<String> {
+        self.device()?.uuid().ok()
+    }
+
     fn device(self) -> Option<Device<'static>> {
-        library()?.device_by_index(self.0).ok()
+        match self {
+            Self::Card(index) => library().ok()?.device_by_index(index).ok(),
+            Self::Slice { card, index } => {
+                Self::Card(card).device()?.mig_device_by_index(index).ok()
+            }
+        }
     }
 }
 
-fn library() -> Option<&'static Nvml> {
-    static LIBRARY: OnceLock<Option<Nvml>> = OnceLock::new();
-    LIBRARY.get_or_init(|| Nvml::init().ok()).as_ref()
+fn library() -> Result<&'static Nvml, Absence> {
+    static LIBRARY: OnceLock<Nvml> = OnceLock::new();
+    static FAILURE: Mutex<Option<(Instant, Absence)>> = Mutex::new(None);
+    let mut failure = FAILURE.lock().unwrap_or_else(PoisonError::into_inner);
+    match (LIBRARY.get(), *failure) {
+        (Some(library), _) => return Ok(library),
+        (_, Some((at, absence))) if at.elapsed() < TRY_AGAIN => return Err(absence),
+        _ => {}
+    }
+    let absence = match Nvml::init() {
+        Ok(library) => return Ok(LIBRARY.get_or_init(|| library)),
+        Err(NvmlError::LibloadingError(_)) => Absence::NotInstalled,
+        Err(_) => Absence::Failing,
+    };
+    *failure = Some((Instant::now(), absence));
+    Err(absence)
 }
 
 fn load_of(device: &Device<'_>) -> Option<f64> {
@@ -105,33 +173,4 @@ fn load_of(device: &Device<'_>) -> Option<f64> {
         .utilization_rates()
         .ok()
         .map(|rates| f64::from(rates.gpu.min(100)) / 100.0)
-}
-
-/// The word of a model's name that has its number, with the word before it if it is a number alone.
-fn type_of(model: &str) -> Option<String> {
-    let model = model.to_lowercase();
-    let words: Vec<&str> = model.split([' ', '-']).collect();
-    let index = words
-        .iter()
-        .position(|word| word.contains(|c: char| c.is_ascii_digit()))?;
-    let is_bare = words[index].bytes().all(|byte| byte.is_ascii_digit());
-    let has_a_suffix = matches!(words.get(index + 1), Some(&("ti" | "super")));
-    Some(words[index.saturating_sub(is_bare.into())..=index + usize::from(has_a_suffix)].concat())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn type_is_the_models_short_name() {
-        let models = [
-            "NVIDIA A100-SXM4-40GB",
-            "Tesla T4",
-            "NVIDIA GeForce RTX 2080 Ti",
-            "NVIDIA RTX A6000",
-        ];
-        assert_eq!(
-            models.map(|model| super::type_of(model).unwrap()),
-            ["a100", "t4", "rtx2080ti", "a6000"]
-        );
-    }
 }

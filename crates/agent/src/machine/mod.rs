@@ -49,7 +49,6 @@ impl Gauges {
     pub fn new(work_dir: &Path) -> Self {
         let hardware = Hardware {
             disk_gb: disk_bytes(work_dir).map(|[size, _]| size as f64 / 1e9),
-            gpus: Some(gpus::offered().len() as f64),
             ..linux::hardware()
         };
         let (cpu, network_bytes) = (CpuMeter::new(), linux::network_bytes());
@@ -89,7 +88,10 @@ impl Gauges {
         };
         Observation {
             name: feira_api::host::host_name(),
-            hardware: self.hardware,
+            hardware: Hardware {
+                gpus: Some(gpus::offered().len() as f64),
+                ..self.hardware
+            },
             speed: None,
             utc_offset_s: utc_offset_s(),
             reading,

@@ -219,6 +219,11 @@ pub fn continue_descendants() {
         .for_each(|process| send(process.id, Signal::CONT));
 }
 
+pub fn is_parent_stopped() -> bool {
+    let path = format!("/proc/{}/stat", std::os::unix::process::parent_id());
+    Stat::from_file(path).is_ok_and(|stat| stat.state == 'T')
+}
+
 /// Kills what an attempt has left behind since its runner was killed, and waits for that to be
 /// gone: the processes that have its mark or are in the runner's session, with all that they have
 /// started. A session may be named only while something is known to be in it, since its id can

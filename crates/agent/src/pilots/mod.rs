@@ -168,6 +168,7 @@ impl Pilots {
             task_limit: hire.limit,
             partition_choice: PartitionChoice::Picked,
             sbatch: None,
+            qsub: None,
             reserve: None,
             may_requeue: false,
             ..like

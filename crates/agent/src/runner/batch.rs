@@ -16,9 +16,10 @@ use signal_hook::low_level::signal_name;
 
 use super::command::TaskTemplate;
 use super::output::Output;
-use super::supervisor::{Exit, Supervisor};
+use super::supervisor::{Exit, Relay, Supervisor};
 use super::usage_monitor::{UsageMonitor, Verdict};
-use super::{Confinement, is_the_batch_script, sandbox};
+use super::{Confinement, is_in_a_pilot, is_the_batch_script, sandbox};
+use crate::Engine;
 use crate::files::disk::with_room;
 use crate::files::outputs::Collector;
 use crate::files::results::{self, Fault};
@@ -80,9 +81,12 @@ pub fn run<'a>(
         .inspect_err(|error| {
             spool.write_lack_of_a_sandbox(&format!("{error:#}")).ok();
         })?;
-    if confinement == Some(Confinement::Namespaces) {
-        supervisor.reach_into_the_sandbox();
-    }
+    supervisor.relay_to(match spec.engine {
+        Engine::Pbs if !is_in_a_pilot() => Relay::Nobody,
+        Engine::GridEngine => Relay::Group,
+        _ if confinement == Some(Confinement::Namespaces) => Relay::Group,
+        _ => Relay::Leader,
+    });
 
     let staged = Staged::open(spec, spec.shelf(spool))?;
     let collector = spec

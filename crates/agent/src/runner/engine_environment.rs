@@ -68,11 +68,14 @@ impl<'a> EngineEnvironment<'a> {
     pub fn variables(&self, index: Option<u64>) -> Vec<(&'static str, String)> {
         let task = self.task(index);
         let mut variables = task.job_variables();
-        // At its own engine a job keeps the real ones, by which MPI finds its way.
-        if !matches!(
-            (self.dialect, self.spec.engine),
-            (Dialect::Pbs, Engine::Pbs) | (Dialect::GridEngine, Engine::GridEngine)
-        ) {
+        // At its own engine a job keeps the real ones, by which MPI finds its way. In a pilot
+        // those would tell of the pilot's size.
+        if super::is_in_a_pilot()
+            || !matches!(
+                (self.dialect, self.spec.engine),
+                (Dialect::Pbs, Engine::Pbs) | (Dialect::GridEngine, Engine::GridEngine)
+            )
+        {
             variables
                 .extend(task.site_variables(self.hosts.len(), &self.hosts_path.to_string_lossy()));
         }

@@ -105,9 +105,9 @@ fn of_the_site(spec: &RunSpec) -> Variables {
         Engine::Local | Engine::Slurm => return own,
         // These start a job with their own variables alone, and would show any others to everybody.
         Engine::HtCondor => {}
-        Engine::GridEngine | Engine::Pbs => {
-            own.retain(|name, _| qsub::is_of_the_job(name) || is_of_devices(name))
-        }
+        Engine::GridEngine | Engine::Pbs => own.retain(|name, _| {
+            qsub::is_of_the_job(name, spec.site_env.contains_key(name)) || is_of_devices(name)
+        }),
     }
     spec.site_env.clone().into_iter().chain(own).collect()
 }

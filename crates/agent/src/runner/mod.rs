@@ -66,16 +66,16 @@ pub fn run(dir: &Path) -> anyhow::Result<u8> {
     let spec = spool
         .spec()?
         .with_context(|| format!("no open attempt in {}", dir.display()))?;
-    let is_in_a_pilot = std::env::var_os(crate::pilots::MARK).is_some();
-    if spec.engine == Engine::Local || is_in_a_pilot {
+    if spec.engine == Engine::Local || is_in_a_pilot() {
         rustix::process::setsid().ok();
     }
-    if is_in_a_pilot {
+    if is_in_a_pilot() {
         crate::kernel::end_with_parent()?;
         anyhow::ensure!(!crate::pilots::has_lost_its_pilot(), "its pilot has ended");
     }
     if spec.engine == Engine::GridEngine {
-        // It stops a job with SIGKILL to the batch script's group, which the tasks are not in.
+        // It signals the batch script's group alone. The runner leaves that, so that it is awake to
+        // suspend the tasks, and dies with the script.
         rustix::process::setpgid(None, None).ok();
         crate::kernel::end_with_parent()?;
     }
@@ -109,7 +109,11 @@ fn die_of(signal: i32) -> std::io::Result<()> {
 
 /// Whether Slurm itself has started this runner, and not a pilot.
 fn is_the_batch_script(spec: &RunSpec) -> bool {
-    spec.engine == Engine::Slurm && std::env::var_os(crate::pilots::MARK).is_none()
+    spec.engine == Engine::Slurm && !is_in_a_pilot()
+}
+
+fn is_in_a_pilot() -> bool {
+    std::env::var_os(crate::pilots::MARK).is_some()
 }
 
 fn claim_and_run(

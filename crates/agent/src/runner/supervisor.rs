@@ -43,8 +43,18 @@ pub struct Supervisor {
     /// They are there for one task whose signals are Slurm's to send.
     witnesses: Option<Witnesses>,
     stopping: Option<Stopping>,
-    /// Whether a task's first process only waits for the job's own, in the same group.
-    is_behind_a_sandbox: bool,
+    relay: Relay,
+}
+
+/// To whom the runner passes on a warning that it has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Relay {
+    Leader,
+    /// Grid Engine warns a script's whole process group, and in a sandbox the leader only waits for
+    /// the job's own first process.
+    Group,
+    /// PBS warns each process of a job itself.
+    Nobody,
 }
 
 /// Who stops the task, now that the runner has been told to end.
@@ -99,7 +109,7 @@ impl Supervisor {
             grace: kill_wait.map_or(GRACE, Duration::from),
             witnesses: None,
             stopping: None,
-            is_behind_a_sandbox: false,
+            relay: Relay::Leader,
         })
     }
 
@@ -109,9 +119,8 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Has warnings go to the next tasks' process groups, so that they reach a job in namespaces.
-    pub fn reach_into_the_sandbox(&mut self) {
-        self.is_behind_a_sandbox = true;
+    pub fn relay_to(&mut self, relay: Relay) {
+        self.relay = relay;
     }
 
     /// Returns once no process of the task is left. With no `limit`, the engine enforces one.
@@ -300,7 +309,8 @@ impl Supervisor {
             }
             Some(Reach::EveryProcess) => {}
             Some(Reach::Group) => _ = signal.map(|signal| kill_process_group(leader.pid, signal)),
-            Some(Reach::RunnerAlone) | None if self.is_behind_a_sandbox => {
+            None if self.relay == Relay::Nobody => {}
+            Some(Reach::RunnerAlone) | None if self.relay == Relay::Group => {
                 _ = signal.map(|signal| kill_process_group(leader.pid, signal))
             }
             Some(Reach::RunnerAlone) | None => {

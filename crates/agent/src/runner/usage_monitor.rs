@@ -18,7 +18,7 @@ use crate::Engine;
 use crate::files::spool::{RunSpec, Spool};
 use crate::inheritance::SoftLimits;
 use crate::machine::owner_detector::{BETWEEN_LOOKS, OwnerDetector};
-use crate::machine::processes::{ProcessTracker, continue_descendants};
+use crate::machine::processes::{ProcessTracker, continue_descendants, is_parent_stopped};
 
 /// The least and the most time between two looks, and between two records. It grows with the
 /// attempt's age.
@@ -123,6 +123,7 @@ impl<'a> UsageMonitor<'a> {
             |[least, most]: [Duration; 2], age: Duration| now + (age / 4).clamp(least, most);
         self.next_look = after(LOOKS, now - self.began);
         let was_paused = self.is_paused();
+        self.mind_the_engine();
         let verdict = self
             .mind_the_owner(now)
             .or_else(|| self.mind_the_memory())
@@ -142,6 +143,20 @@ impl<'a> UsageMonitor<'a> {
     pub fn finish(mut self) {
         self.pause.end(self.now());
         self.record();
+    }
+
+    /// Grid Engine suspends a job by stopping its script, or its pilot, and none of the tasks.
+    fn mind_the_engine(&mut self) {
+        if self.spec.engine == Engine::GridEngine {
+            match self
+                .pause
+                .handle_suspension(is_parent_stopped(), self.now())
+            {
+                Reaction::StandStill => self.tracker.stop_all(),
+                Reaction::Continue => continue_descendants(),
+                Reaction::RunOn | Reaction::Leave => {}
+            }
+        }
     }
 
     fn mind_the_owner(&mut self, looked: Instant) -> Option<Verdict> {
@@ -191,9 +206,8 @@ impl<'a> UsageMonitor<'a> {
             .meter
             .sample(self.tracker.take(), self.pause.since.is_some());
         // An engine has a rule of its own, but sees a pilot only as a whole.
-        let asked_mb = outgrown_memory_mb(&self.spec.order.resources, held_mb).filter(|_| {
-            self.spec.engine == Engine::Local || std::env::var_os(crate::pilots::MARK).is_some()
-        })?;
+        let asked_mb = outgrown_memory_mb(&self.spec.order.resources, held_mb)
+            .filter(|_| self.spec.engine == Engine::Local || super::is_in_a_pilot())?;
         let words = format!(
             "it was stopped for using {held_mb} MiB of memory, where it asked for {asked_mb} MiB; raise `--mem`"
         );

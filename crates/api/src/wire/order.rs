@@ -2,6 +2,7 @@
 
 use feira_core::model::lease::Lease;
 use feira_core::model::order::{Order, PartitionChoice, Place, Reserve};
+use feira_core::model::qsub::QsubOrder;
 use feira_core::model::request::{Shape, SiteSettings};
 use feira_core::model::tasks::{Array, TaskRange};
 use feira_core::model::trial::TrialKey;
@@ -41,6 +42,8 @@ pub struct OrderFields {
     #[serde(default)]
     avoids_pilots: bool,
     slurm_options: Vec<String>,
+    #[serde(default)]
+    qsub: Option<QsubOrder>,
     #[serde(default)]
     reserve: Option<Reserve>,
     #[serde(default)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use feira_core::model::files::Content;
+use feira_core::model::qsub::QsubLines;
 use feira_core::model::request::{Preference, Request, Shape, SiteSettings, SlurmOption};
 use feira_core::model::search::Search;
 use feira_core::model::tasks::Array;
@@ -80,4 +81,6 @@ pub struct RequestFields {
     sbatch: Option<Vec<String>>,
     /// `#SBATCH` options that only Slurm can carry out.
     slurm_options: Vec<SlurmOption>,
+    /// A script's `#PBS` or `#$` lines, as they were written.
+    qsub: Option<Box<QsubLines>>,
 }

@@ -162,18 +162,22 @@ impl Pause {
         idle_policy: &IdlePolicy,
         now: Instant,
     ) -> Reaction {
-        if !is_there {
-            return if self.end(now) {
-                Reaction::Continue
-            } else {
-                Reaction::RunOn
-            };
+        let reaction = self.handle_suspension(is_there, now);
+        match self.since {
+            Some(since) if now - since >= idle_policy.move_after => Reaction::Leave,
+            _ => reaction,
         }
-        let since = *self.since.get_or_insert(now);
-        if now - since >= idle_policy.move_after {
-            Reaction::Leave
-        } else {
+    }
+
+    /// Follows an engine that suspends the attempt, which it may do for any time.
+    pub fn handle_suspension(&mut self, is_suspended: bool, now: Instant) -> Reaction {
+        if is_suspended {
+            self.since.get_or_insert(now);
             Reaction::StandStill
+        } else if self.end(now) {
+            Reaction::Continue
+        } else {
+            Reaction::RunOn
         }
     }
 

@@ -93,6 +93,10 @@ pub enum Wait {
     Paused {
         site: SiteName,
     },
+    /// Its engine has suspended it.
+    SuspendedByEngine {
+        site: SiteName,
+    },
     /// A sweep's user has paused it.
     Suspended,
     /// It waits for an hour at which a workstation's owner is more often away.
@@ -294,6 +298,7 @@ fn wait_at_the_site(ordered_at: &Site, attempt: &Attempt, now: Instant) -> Optio
             words,
             planned_start,
         },
+        _ if is_paused && !ordered_at.is_dedicated() => Wait::SuspendedByEngine { site },
         _ if is_paused => Wait::Paused { site },
         _ => return None,
     })

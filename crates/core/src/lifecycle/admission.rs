@@ -35,7 +35,7 @@ pub(crate) fn take_best_offer(
     };
     // From here on the job is planned and held with the limit that it was quoted.
     if best.access.limit != request.limit() {
-        request.time = Some(best.access.limit);
+        request.settle_limit(best.access.limit);
     }
 
     let mut job = work.draft_job(user, request, now);

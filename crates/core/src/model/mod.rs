@@ -3,6 +3,7 @@
 pub mod credits;
 pub mod engine;
 pub mod files;
+pub mod gpus;
 pub mod ids;
 pub mod inquiry;
 pub mod invariant;
@@ -11,6 +12,7 @@ pub mod limits;
 pub mod monitor;
 pub mod number;
 pub mod order;
+pub mod qsub;
 pub mod request;
 pub mod schedule;
 pub mod schedule_limits;

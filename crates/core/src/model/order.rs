@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use crate::model::inquiry::{Inquiry, PastAttempt};
 use crate::model::lease::Lease;
 use crate::model::monitor::Usage;
+use crate::model::qsub::QsubOrder;
 use crate::model::request::{Shape, SiteSettings};
 use crate::model::schedule::AgentPolicy;
 use crate::model::tasks::{Array, TaskRange};
@@ -48,6 +49,8 @@ pub struct Order {
     pub avoids_pilots: bool,
     /// Further `#SBATCH` options to pass on. Empty for a stranger's job and at other engines.
     pub slurm_options: Vec<String>,
+    /// A script's own lines, at a PBS or Grid Engine site that trusts its user.
+    pub qsub: Option<QsubOrder>,
     pub reserve: Option<Reserve>,
     /// It has a `firm` promise of a place in a pilot.
     pub in_pilot: bool,
@@ -276,6 +279,7 @@ impl AgentPolicy {
         let is_plain = order.place == Place::Fresh
             && order.settings == SiteSettings::default()
             && order.sbatch.is_none()
+            && order.qsub.is_none()
             && order.slurm_options.is_empty();
         let is_welcome = self.trusted.contains(&order.user) || self.lends && is_plain;
         (!is_welcome).then(|| format!("its agent does not trust `{}`", order.user))

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::model::files::Content;
+use crate::model::qsub::QsubLines;
 use crate::model::search::Search;
 use crate::model::tasks::Array;
 use crate::model::weights::Weights;
@@ -78,6 +79,8 @@ pub struct Request {
     pub sbatch: Option<Vec<String>>,
     /// `#SBATCH` options that only Slurm can carry out.
     pub slurm_options: Vec<SlurmOption>,
+    /// A script's `#PBS` or `#$` lines, as they were written.
+    pub qsub: Option<Box<QsubLines>>,
 }
 
 /// The CPUs, memory and GPUs of a job, with Slurm's meanings. What is absent was not said, and is
@@ -165,8 +168,8 @@ pub struct SlurmOption {
     pub effect: Effect,
 }
 
-/// What an option that only Slurm can carry out changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+/// What an option that only one engine can carry out changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// Nothing of the result (mail, comments), so other sites ignore it.
@@ -314,9 +317,27 @@ impl Request {
             time,
             sweep: None,
             sbatch: None,
+            qsub: self.qsub.clone().map(|lines| {
+                Box::new(QsubLines {
+                    resources: None,
+                    ..*lines
+                })
+            }),
             deadline: None,
             budget: None,
             ..self.clone()
+        }
+    }
+
+    /// Sets the limit that the job is planned with. Lines that leave it to their engine still do.
+    pub(crate) fn settle_limit(&mut self, limit: Span) {
+        let is_left = self
+            .qsub
+            .as_ref()
+            .is_some_and(|lines| lines.for_an_order(self).say_the_time);
+        self.time = Some(limit);
+        if let Some(lines) = self.qsub.as_mut().filter(|_| is_left) {
+            lines.time = self.time;
         }
     }
 
@@ -345,10 +366,21 @@ impl Request {
     }
 
     /// An option that leaves the job's start to the engine, so that no promise can be made.
-    pub fn unplannable_option(&self) -> Option<&SlurmOption> {
+    pub fn unplannable_option(&self) -> Option<String> {
+        let mut options = self.slurms_own_options().chain(self.qsubs_own_options());
+        options.find_map(|(option, effect)| (effect == Effect::Start).then_some(option))
+    }
+
+    /// The options that only Slurm can carry out, each as it was written.
+    pub fn slurms_own_options(&self) -> impl Iterator<Item = (String, Effect)> {
         self.slurm_options
             .iter()
-            .find(|option| option.effect == Effect::Start)
+            .map(|option| (option.argument.clone(), option.effect))
+    }
+
+    /// The same of PBS or Grid Engine.
+    pub fn qsubs_own_options(&self) -> impl Iterator<Item = (String, Effect)> {
+        self.qsub.iter().flat_map(|lines| lines.own_options())
     }
 
     /// Whether each task needs an engine's job of its own. A pilot's allocation is none, so `srun`
@@ -369,7 +401,10 @@ impl Request {
 
     /// Whether the user has given an engine words that Feira does not judge.
     pub fn has_engine_options(&self) -> bool {
-        self.sbatch.is_some() || !self.slurm_options.is_empty() || !self.at.is_empty()
+        self.sbatch.is_some()
+            || !self.slurm_options.is_empty()
+            || self.qsub.is_some()
+            || !self.at.is_empty()
     }
 
     /// The jobs that must end before this one starts.

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::request::{Memory, SLURM, Shape};
+use crate::model::gpus::is_of_type;
+use crate::model::qsub::QsubLines;
+use crate::model::request::{Memory, Request, SLURM, Shape};
 use crate::{Account, AttemptId, Instant, Span};
 
 /// A site at one instant: what it has, and what runs, waits or is reserved there.
@@ -331,6 +333,14 @@ impl AgentPolicy {
         self.driver == SLURM
     }
 
+    /// A request's lines for PBS or Grid Engine, if this site is given them.
+    pub fn qsub_lines<'a>(&self, user: &Account, request: &'a Request) -> Option<&'a QsubLines> {
+        request
+            .qsub
+            .as_deref()
+            .filter(|lines| lines.driver == self.driver && self.trusted.contains(user))
+    }
+
     pub fn takes_slurm_options(&self, user: &Account) -> bool {
         self.is_slurm() && self.trusted.contains(user)
     }
@@ -412,7 +422,7 @@ impl Machine {
     pub fn gpus_of_type(&self, wanted: &str) -> u32 {
         let mut types = self.gpu_types();
         types
-            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+            .find(|(name, _)| is_of_type(name, wanted))
             .map_or(0, |(_, count)| count)
     }
 

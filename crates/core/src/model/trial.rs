@@ -59,6 +59,7 @@ impl TrialKey {
             order.user.as_str(),
             &order.sbatch,
             &order.slurm_options,
+            &order.qsub,
             &order.settings.engine_args,
         )
             .hash(&mut hasher);

@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::order::Order;
+use crate::model::qsub::QsubOrder;
 use crate::model::request::{Memory, Shape};
 use crate::model::schedule::{Resources, RunningPilot};
 use crate::planning::plan::Plan;
@@ -68,6 +69,7 @@ impl Need {
     /// What an order needs of a pilot, or None if it goes to the engine as a job of its own.
     pub fn of(order: &Order, policy: Policy) -> Option<Self> {
         let is_plain = order.slurm_options.is_empty()
+            && !order.qsub.as_ref().is_some_and(QsubOrder::has_own_options)
             && order.settings.engine_args.is_empty()
             && order.reserve.is_none()
             && !order.avoids_pilots;

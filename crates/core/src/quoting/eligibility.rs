@@ -89,6 +89,18 @@ impl Site {
                 argument: option.argument.clone(),
             });
         }
+        let qsub = agent_policy.qsub_lines(user, request);
+        if let Some(lines) = request.qsub.as_ref().filter(|_| qsub.is_none())
+            && let Some((option, _)) = lines
+                .own_options()
+                .find(|(_, effect)| *effect != Effect::Nothing)
+        {
+            return Err(Refusal::QsubOption {
+                driver: lines.driver.clone(),
+                option,
+            });
+        }
+
         let named = |long, short| {
             takes_options
                 .then(|| request.slurm_value(self.name(), long, Some(short)))
@@ -101,7 +113,8 @@ impl Site {
             place,
             is_lent: !agent_policy.trusted.contains(user),
             is_slurm: agent_policy.is_slurm(),
-            is_verbatim: takes_options && request.sbatch.is_some() && request.sweep.is_none(),
+            is_verbatim: takes_options && request.sbatch.is_some() && request.sweep.is_none()
+                || qsub.is_some_and(|lines| lines.say_the_sizes_of(request)),
             account: named("--account", "-A"),
             qos: named("--qos", "-q"),
             engines_choice: None,
@@ -164,16 +177,13 @@ impl Site {
     }
 
     /// The options of a job that mean nothing here, and cannot change its result.
-    pub fn ignored_options<'a>(&self, user: &Account, request: &'a Request) -> Vec<&'a str> {
-        let takes_them = self
-            .agent_policy()
-            .is_some_and(|agent_policy| agent_policy.takes_slurm_options(user));
-        request
-            .slurm_options
-            .iter()
-            .filter(|_| !takes_them)
-            .map(|option| option.argument.as_str())
-            .collect()
+    pub fn ignored_options(&self, user: &Account, request: &Request) -> Vec<String> {
+        let policy = self.agent_policy();
+        let takes_slurms = policy.is_some_and(|policy| policy.takes_slurm_options(user));
+        let takes_qsubs = policy.is_some_and(|policy| policy.qsub_lines(user, request).is_some());
+        let slurms = request.slurms_own_options().filter(|_| !takes_slurms);
+        let qsubs = request.qsubs_own_options().filter(|_| !takes_qsubs);
+        slurms.chain(qsubs).map(|(option, _)| option).collect()
     }
 
     fn place(

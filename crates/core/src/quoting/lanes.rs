@@ -130,6 +130,7 @@ impl Site {
         let is_plain = request.task_count() == 1
             && !request.has_predecessors()
             && request.slurm_options.is_empty()
+            && request.qsubs_own_options().next().is_none()
             && !request.avoids_pilots()
             && !has_options;
         let need = Need {

@@ -446,10 +446,8 @@ impl Site {
         if request.firm && !self.reserves_for(request, now) {
             return Err(Refusal::NotFirm);
         }
-        if let Some(option) = request.unplannable_option() {
-            return Err(Refusal::Unplannable {
-                argument: option.argument.clone(),
-            });
+        if let Some(argument) = request.unplannable_option() {
+            return Err(Refusal::Unplannable { argument });
         }
         if self.reserves_for(request, now) {
             return Ok(FIRM);

@@ -116,6 +116,10 @@ pub enum Refusal {
     SlurmOption {
         argument: String,
     },
+    QsubOption {
+        driver: String,
+        option: String,
+    },
     NoPartition {
         name: String,
         open: Vec<String>,

@@ -163,7 +163,7 @@ impl Routing<'_> {
         })
     }
 
-    /// A batch script that runs in place goes where `sbatch` would put it, unless the site's owner
+    /// A batch script that runs in place goes where its engine would put it, unless the site's owner
     /// has named others.
     fn is_left_to_engine(&self) -> bool {
         self.is_verbatim
@@ -178,12 +178,19 @@ impl Routing<'_> {
             self.is_left_to_engine(),
             self.partitions().any(|(_, partition)| partition.ruled_out),
         );
+        // Grid Engine has no default, and takes any queue that suits a job.
+        let may_take_any = !self.is_slurm
+            && self
+                .partitions()
+                .all(|(_, partition)| !partition.is_default);
         let may_go = move |(index, partition): &(u32, &Partition)| match &self.request.partition {
             _ if partition.ruled_out => false,
             Some(list) => list.split(',').any(|name| name == partition.name),
             None if is_left => self
                 .engines_choice
-                .map_or(partition.is_default, |chosen| chosen == *index),
+                .map_or(partition.is_default || may_take_any, |chosen| {
+                    chosen == *index
+                }),
             None => {
                 partition.is_default || !(partition.preempts || partition.is_hidden) || is_narrowed
             }

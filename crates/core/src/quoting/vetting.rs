@@ -52,7 +52,9 @@ impl Site {
                 true
             }
             Some(TrialVerdict::NoStart { .. }) => true,
-            Some(TrialVerdict::Unknown | TrialVerdict::NotAsked) | None => false,
+            // An engine that lists no machine and cannot be asked, as a pool that flocks, must judge.
+            Some(TrialVerdict::NotAsked) => routing.inventory.traits.hides_machines,
+            Some(TrialVerdict::Unknown) | None => false,
         };
         let (route, doubt) = match self.forecast_route(&routing, now) {
             Ok(route) => (route, None),
@@ -134,6 +136,10 @@ impl Site {
             sbatch,
             avoids_pilots: request.avoids_pilots(),
             slurm_options: options.map(|option| option.argument.clone()).collect(),
+            qsub: self
+                .agent_policy()
+                .and_then(|agent_policy| agent_policy.qsub_lines(user, request))
+                .map(|lines| lines.for_an_order(request)),
             reserve: None,
             in_pilot: false,
             avoid: Vec::new(),

@@ -30,6 +30,7 @@ pub fn order() -> Order {
         place: Place::Fresh,
         settings: Default::default(),
         slurm_options: Vec::new(),
+        qsub: None,
         reserve: None,
         in_pilot: false,
         lease: None,

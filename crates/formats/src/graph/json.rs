@@ -1,14 +1,17 @@
 //! WfFormat 1.3 to 1.5, and a table:
 //! `{"cost": {TASK: [SECONDS, …]}, "edges": [[PARENT, CHILD, SECONDS]]}`.
 
-use std::collections::BTreeMap;
-use std::io::BufRead;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufReader, Read};
 
 use indexmap::IndexMap;
 use serde::Deserialize;
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use super::{Draft, Task, too_many};
+use super::{Draft, Task};
 use crate::cells::quoted;
+use crate::input::ReadError;
+use crate::size::counted;
 
 #[derive(Deserialize)]
 struct Document {
@@ -41,8 +44,10 @@ struct Entry {
     name: Option<String>,
     #[serde(alias = "runtime")]
     runtime_in_seconds: Option<f64>,
-    parents: Vec<String>,
-    children: Vec<String>,
+    #[serde(alias = "cores")]
+    core_count: Option<f64>,
+    parents: BTreeSet<String>,
+    children: BTreeSet<String>,
     files: Vec<File>,
     input_files: Vec<String>,
     output_files: Vec<String>,
@@ -58,26 +63,69 @@ struct File {
     size_in_bytes: f64,
 }
 
-pub(super) fn read(bytes: impl BufRead, most_tasks: usize) -> Result<Draft, String> {
-    let document: Document = serde_json::from_reader(std::io::BufReader::new(bytes))
-        .map_err(|error| error.to_string())?;
-    let draft = match document {
+/// The lists of tasks in a document, with nothing kept of each.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Outline {
+    #[serde(alias = "specification")]
+    workflow: Option<Box<Outline>>,
+    #[serde(alias = "jobs")]
+    tasks: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "count_keys")]
+    cost: usize,
+}
+
+struct KeyCounter;
+
+impl<'de> Visitor<'de> for KeyCounter {
+    type Value = usize;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<usize, A::Error> {
+        let mut count = 0;
+        while map.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {
+            count += 1;
+        }
+        Ok(count)
+    }
+}
+
+fn count_keys<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    from.deserialize_map(KeyCounter)
+}
+
+impl Outline {
+    fn count(&self) -> usize {
+        self.tasks.len() + self.cost + self.workflow.as_deref().map_or(0, Self::count)
+    }
+}
+
+pub(super) fn count_tasks(bytes: impl Read) -> Result<usize, ReadError> {
+    let outline: Outline = serde_json::from_reader(BufReader::new(bytes)).map_err(damaged)?;
+    Ok(outline.count())
+}
+
+pub(super) fn read(bytes: impl Read) -> Result<Draft, ReadError> {
+    let draft = match serde_json::from_str(&std::io::read_to_string(bytes)?).map_err(damaged)? {
         Document {
             workflow: Some(workflow),
             ..
-        } => of_workflow(workflow)?,
+        } => of_workflow(workflow),
         Document {
             cost: Some(cost),
             edges: Some(edges),
             ..
-        } => of_table(cost, edges)?,
-        _ => return Err("it has neither `workflow`, nor `cost` and `edges`".into()),
+        } => of_table(cost, edges),
+        _ => Err("it has neither `workflow`, nor `cost` and `edges`".into()),
     };
-    if draft.tasks.len() > most_tasks {
-        Err(too_many(most_tasks))
-    } else {
-        Ok(draft)
-    }
+    draft.map_err(ReadError::Unusable)
+}
+
+fn damaged(error: serde_json::Error) -> ReadError {
+    ReadError::Unusable(error.to_string())
 }
 
 fn of_table(
@@ -116,6 +164,12 @@ fn of_workflow(
         execution,
     }: Workflow,
 ) -> Result<Draft, String> {
+    let is_parallel = |task: &&Entry| task.core_count.is_some_and(|cores| cores > 1.0);
+    let parallel = tasks
+        .iter()
+        .chain(&execution.tasks)
+        .filter(is_parallel)
+        .count() as u64;
     let measured: BTreeMap<_, _> = execution
         .tasks
         .into_iter()
@@ -133,6 +187,9 @@ fn of_workflow(
         ..task
     });
     let mut draft = Draft::default();
+    if parallel > 0 {
+        draft.remarks.push(format!("{} ran on several cores; a plan gives each task one whole machine, for its measured time", counted(parallel, "task")));
+    }
     for (index, task) in old.chain(specification.tasks).enumerate() {
         let name = task
             .id

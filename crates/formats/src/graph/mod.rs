@@ -3,18 +3,27 @@
 mod dax;
 mod json;
 mod stg;
+mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
+use std::io::{self, Read, Seek};
 
 use crate::cells::quoted;
 use crate::input::{Input, LONGEST_LINE, ReadError};
-use crate::size::in_words;
+use crate::size::counted;
+use survey::Limits;
 
 /// The most tasks, unless the user raises it.
 pub const MOST_TASKS: usize = 1_000_000;
-/// A graph's file is read whole. It may have this many bytes for each task that is allowed.
-const BYTES_PER_TASK: u64 = 1024;
+/// A larger file waits on disk between its survey and its reading.
+const LARGEST_IN_MEMORY: usize = 16 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub most_tasks: usize,
+    /// Whether a negative time or size counts as 0. It is refused otherwise.
+    pub zeroes_negatives: bool,
+}
 
 /// Tasks and what they pass to each other. It has no cycle, and no pair of tasks has two edges.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +32,8 @@ pub struct Graph {
     pub edges: Vec<Edge>,
     /// Whether the edges' sizes are seconds, and not bytes.
     pub sizes_are_times: bool,
+    /// What its file says that a plan leaves out, or does not say that a plan needs.
+    pub remarks: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -52,29 +63,66 @@ struct Draft {
     edges: Vec<(String, String, Option<f64>)>,
     /// Second names of tasks.
     aliases: BTreeMap<String, usize>,
+    remarks: Vec<String>,
 }
 
-/// Reads a file, plain or gzip, whose format is told from its content.
-pub fn read(bytes: impl Read, most_tasks: usize) -> Result<Graph, ReadError> {
-    let mut input = Input::open(bytes, LONGEST_LINE)?;
-    let most_bytes = BYTES_PER_TASK.saturating_mul(most_tasks.max(MOST_TASKS) as u64);
-    let start = input.head().trim_start().chars().next();
-    let mut limited = (&mut input).take(most_bytes);
-    let draft = match start {
-        Some('{') => json::read(&mut limited, most_tasks),
-        Some('<') => dax::read(&mut limited, most_tasks),
-        Some('0'..='9' | '#') => Ok(stg::read(limited.get_mut(), most_tasks)?),
-        _ => Err(
-            "this is no known task graph; Feira reads WfFormat, DAX, STG and its own JSON".into(),
-        ),
-    };
-    if limited.limit() == 0 {
-        return Err(ReadError::Unusable(format!(
-            "it is past the limit of {}; `--max-tasks` raises it",
-            in_words(most_bytes)
-        )));
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Dax,
+    Stg,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            most_tasks: MOST_TASKS,
+            zeroes_negatives: false,
+        }
     }
-    draft.and_then(Draft::resolve).map_err(ReadError::Unusable)
+}
+
+/// Reads a file, plain or gzip, whose format is told from its content. A graph is held whole, so
+/// the file is first surveyed with little memory.
+pub fn read(bytes: impl Read, options: Options) -> Result<Graph, ReadError> {
+    let limits = Limits::of(options.most_tasks);
+    let mut copy = tempfile::spooled_tempfile(LARGEST_IN_MEMORY);
+    limits.check_bytes(io::copy(&mut bytes.take(limits.bytes + 1), &mut copy)?)?;
+
+    copy.rewind()?;
+    let input = Input::open(&mut copy, LONGEST_LINE)?;
+    let format = match input.head().trim_start().chars().next() {
+        Some('{') => Format::Json,
+        Some('<') => Format::Dax,
+        Some('0'..='9' | '#') => Format::Stg,
+        _ => {
+            return Err(ReadError::Unusable(
+                "this is no known task graph; Feira reads WfFormat, DAX, STG and its own JSON"
+                    .into(),
+            ));
+        }
+    };
+    if limits.survey(input, format)? > options.most_tasks {
+        copy.rewind()?;
+        let input = Input::open(&mut copy, LONGEST_LINE)?;
+        limits.check_tasks(match format {
+            Format::Json => json::count_tasks(input)?,
+            Format::Dax => dax::count_tasks(input)?,
+            Format::Stg => 0,
+        })?;
+    }
+
+    copy.rewind()?;
+    let mut input = Input::open(copy, LONGEST_LINE)?;
+    let mut draft = match format {
+        Format::Json => json::read(input)?,
+        Format::Dax => dax::read(input)?,
+        Format::Stg => stg::read(&mut input, options.most_tasks)?,
+    };
+    if options.zeroes_negatives {
+        draft.zero_negatives();
+    }
+    draft.resolve().map_err(ReadError::Unusable)
 }
 
 pub fn too_many(most: usize) -> String {
@@ -82,7 +130,35 @@ pub fn too_many(most: usize) -> String {
 }
 
 impl Draft {
-    fn resolve(self) -> Result<Graph, String> {
+    fn zero_negatives(&mut self) {
+        let times = self
+            .tasks
+            .iter_mut()
+            .flat_map(|task| task.costs_s.iter_mut().chain([&mut task.runtime_s]));
+        let sizes = self
+            .files
+            .iter_mut()
+            .flat_map(|(_, written)| written.values_mut());
+        let edges = self
+            .edges
+            .iter_mut()
+            .filter_map(|(_, _, size)| size.as_mut());
+        let negatives = Vec::from_iter(
+            times
+                .chain(sizes)
+                .chain(edges)
+                .filter(|value| **value < 0.0),
+        );
+        if !negatives.is_empty() {
+            self.remarks.push(format!(
+                "took {} as 0",
+                counted(negatives.len() as u64, "negative value")
+            ));
+        }
+        negatives.into_iter().for_each(|value| *value = 0.0);
+    }
+
+    fn resolve(mut self) -> Result<Graph, String> {
         let mut indices: BTreeMap<&str, usize> = BTreeMap::new();
         for (index, task) in self.tasks.iter().enumerate() {
             if indices.insert(&task.name, index).is_some() {
@@ -93,7 +169,7 @@ impl Draft {
                 .get(index)
                 .into_iter()
                 .flat_map(|(_, written)| written.values());
-            amount(
+            read_amount(
                 &format!("the run time of task {}", quoted(&task.name)),
                 task.runtime_s,
             )?;
@@ -103,7 +179,7 @@ impl Draft {
                 .map(|cost| ("cost", cost))
                 .chain(sizes.map(|size| ("file size", size)))
             {
-                amount(&format!("a {what} of task {}", quoted(&task.name)), *value)?;
+                read_amount(&format!("a {what} of task {}", quoted(&task.name)), *value)?;
             }
         }
         let find = |name: &str| indices.get(name).or(self.aliases.get(name)).copied();
@@ -119,7 +195,7 @@ impl Draft {
             let from = find(parent).ok_or_else(|| missing(child, "parent", parent))?;
             let to = find(child).ok_or_else(|| missing(parent, "child", child))?;
             let size = match size {
-                Some(size) => amount(
+                Some(size) => read_amount(
                     &format!("the edge from {} to {}", quoted(parent), quoted(child)),
                     *size,
                 )?,
@@ -135,7 +211,17 @@ impl Draft {
                 size,
             })
             .collect();
+        let mut written = self
+            .files
+            .iter()
+            .flat_map(|(_, written)| written.values())
+            .peekable();
+        if written.peek().is_some() && written.all(|size| *size == 0.0) {
+            self.remarks
+                .push("it gives the size of no file, so transfers cost nothing".into());
+        }
         let graph = Graph {
+            remarks: self.remarks,
             sizes_are_times: self.files.is_empty(),
             tasks: self.tasks,
             edges,
@@ -180,6 +266,16 @@ pub fn amount(what: &str, value: f64) -> Result<f64, String> {
         ..0.0 => Err(format!("{what} is negative: {value}")),
         _ => Err(format!("{what} is no number from 0 to 1e18")),
     }
+}
+
+/// The same for a value in a file.
+fn read_amount(what: &str, value: f64) -> Result<f64, String> {
+    let advice = if value < 0.0 {
+        "; `--zero-negatives` takes such values as 0"
+    } else {
+        ""
+    };
+    amount(what, value).map_err(|words| words + advice)
 }
 
 impl Graph {

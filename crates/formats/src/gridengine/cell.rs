@@ -7,20 +7,16 @@ use feira_core::Span;
 use crate::duration;
 
 /// The names under which sites hand out memory and GPUs, the likeliest first.
-const MEMORY: [&str; 6] = [
-    "h_vmem",
-    "m_mem_free",
-    "mem_free",
-    "virtual_free",
-    "h_rss",
-    "mem",
-];
+const MEMORY: [&str; 5] = ["m_mem_free", "mem_free", "virtual_free", "h_rss", "mem"];
+/// This one limits a job's address space, which is far larger than the memory that it uses.
+pub(super) const ADDRESS_SPACE: &str = "h_vmem";
 const GPUS: [&str; 4] = ["gpu", "gpus", "ngpus", "gpu_card"];
 
 /// What seldom changes.
 #[derive(Clone, Debug, Default)]
 pub struct Cell {
     pub(super) memory: Option<Consumable>,
+    pub(super) address_space: Option<Consumable>,
     pub(super) gpus: Option<Consumable>,
     /// The resource by which a job asks for whole machines.
     pub(super) exclusive: Option<String>,
@@ -75,6 +71,7 @@ impl Cell {
         };
         Self {
             memory: consumable(&MEMORY),
+            address_space: consumable(&[ADDRESS_SPACE]),
             gpus: consumable(&GPUS),
             exclusive: rows
                 .iter()
@@ -92,6 +89,20 @@ impl Cell {
         self.gpus.as_ref().map_or("h_rt,s_rt".into(), |gpus| {
             format!("h_rt,s_rt,{}", gpus.name)
         })
+    }
+
+    /// The value of `qhost -F`: the resources that a host's `complex_values` may cap.
+    pub fn capped_resources(&self) -> String {
+        format!(
+            "slots,{}",
+            self.counted_memory()
+                .map_or(ADDRESS_SPACE, |memory| &memory.name)
+        )
+    }
+
+    /// The resource by which the cell counts a host's memory.
+    pub(super) fn counted_memory(&self) -> Option<&Consumable> {
+        self.memory.as_ref().or(self.address_space.as_ref())
     }
 
     pub(super) fn is_open(&self, queue: &str) -> bool {

@@ -52,6 +52,8 @@ pub struct Job {
     pub(super) tasks: String,
     pub(super) requested_pe: Option<Named>,
     pub(super) hard_request: Vec<Named>,
+    /// What the cell has asked for in its name.
+    pub(super) def_hard_request: Vec<Named>,
     pub(super) hard_req_queue: Vec<String>,
 }
 
@@ -60,8 +62,11 @@ pub struct Job {
 pub(super) struct Named {
     #[serde(rename = "@name")]
     pub name: String,
+    /// Where a host's resource comes from: `hc` if the host counts it out, and `hf` if it is fixed.
+    #[serde(rename = "@dominance")]
+    pub dominance: String,
     #[serde(rename = "$text")]
-    value: String,
+    pub value: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,6 +81,7 @@ pub(super) struct Host {
     #[serde(rename = "@name")]
     pub name: String,
     pub hostvalue: Vec<Named>,
+    pub resourcevalue: Vec<Named>,
 }
 
 #[derive(Default, Deserialize)]

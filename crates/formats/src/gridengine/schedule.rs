@@ -9,11 +9,13 @@ use feira_core::model::schedule::{
 };
 use feira_core::{AttemptId, Instant, Span};
 
-use super::cell::{Cell, Consumable, Rule};
+use super::cell::{ADDRESS_SPACE, Cell, Consumable, Rule};
 use super::listings::{
-    self, Hosts, Instance, Job, Queues, Reservations, host_of, instant, time_limit, value,
+    self, Host, Hosts, Instance, Job, Queues, Reservations, host_of, instant, time_limit, value,
 };
-use crate::{Malformed, array, qsub, size};
+use crate::history::gridengine::time_in_any_unit;
+use crate::qsub::{self, sum};
+use crate::{Malformed, array, size};
 
 /// The scheduler takes every job to last this much longer than its limit.
 const DURATION_OFFSET: Span = Span::MINUTE;
@@ -51,9 +53,9 @@ impl<'a> Listings<'a> {
         for line in plan.rsplit("::::::::").next().unwrap_or_default().lines() {
             if let [id, _, "RESERVING", start, _, "Q", instance, ..] =
                 Vec::from_iter(line.split(':'))[..]
-                && let (Ok(id), Ok(start)) = (id.parse(), start.parse::<u32>())
+                && let (Ok(id), Ok(start)) = (id.parse(), start.parse::<i64>())
             {
-                let fresh = (Instant::from_secs(start.into()), BTreeSet::new());
+                let fresh = (time_in_any_unit(start).unwrap_or_default(), BTreeSet::new());
                 plans.entry(id).or_insert(fresh).1.insert(host_of(instance));
             }
         }
@@ -100,7 +102,7 @@ impl<'a> Listings<'a> {
         });
         let traits = EngineTraits {
             start_delay: self.cell.interval,
-            ignores_memory: self.cell.memory.is_none(),
+            ignores_memory: self.cell.counted_memory().is_none(),
             ..EngineTraits::default()
         };
         Ok(Schedule {
@@ -147,6 +149,12 @@ impl<'a> Listings<'a> {
 
     fn machines(&self) -> Vec<Machine> {
         let figures = self.figures();
+        let hosts = BTreeMap::from_iter(
+            self.hosts
+                .host
+                .iter()
+                .map(|host| (host.name.as_str(), host)),
+        );
         let machines = self.machines.iter().map(|(name, instances)| {
             let figure = |key| figures.get(name).map_or("", |figures| value(figures, key));
             let slots = instances.iter().map(|instance| instance.slots_total);
@@ -161,14 +169,30 @@ impl<'a> Listings<'a> {
                     .ok()
             });
             let jobs = instances.iter().flat_map(|instance| &instance.job_list);
+            let held = jobs
+                .map(|job| self.held(job))
+                .fold(Resources::default(), sum);
+            let cap = |resource: &str, held| cap_of(hosts.get(name)?, resource, held);
+            let memory = self
+                .cell
+                .counted_memory()
+                .map_or(ADDRESS_SPACE, |memory| &memory.name);
+            let most_cpus =
+                cap("slots", held.cpus.into()).map(|slots| slots.try_into().unwrap_or(u32::MAX));
+            let sizes = [
+                size::bytes(figure("mem_total")).ok(),
+                cap(memory, held.memory_mb.saturating_mul(1 << 20)),
+            ];
             Machine {
                 name: (*name).to_owned(),
                 capacity: Resources {
-                    cpus: slots.fold(0, u32::saturating_add).min(cores),
-                    memory_mb: size::bytes(figure("mem_total")).unwrap_or(0) >> 20,
-                    gpus: jobs
-                        .map(|job| self.held(job).gpus)
-                        .fold(free_gpus.fold(0.0, f64::max) as u32, u32::saturating_add),
+                    cpus: slots
+                        .fold(0, u32::saturating_add)
+                        .min(most_cpus.unwrap_or(cores)),
+                    memory_mb: sizes.into_iter().flatten().min().unwrap_or(0) >> 20,
+                    gpus: held
+                        .gpus
+                        .saturating_add(free_gpus.fold(0.0, f64::max) as u32),
                 },
                 down: instances
                     .iter()
@@ -231,17 +255,23 @@ impl<'a> Listings<'a> {
 
     /// What a job takes on the machine under which it is listed, or in all if it waits.
     fn held(&self, job: &Job) -> Resources {
-        let amount = |consumable: &Option<Consumable>| {
+        let amount = |consumable: Option<&Consumable>| {
             let Some(Consumable { name, per_slot }) = consumable else {
                 return 0;
             };
-            let each = size::bytes(value(&job.hard_request, name)).unwrap_or(0);
+            let lists = [&job.hard_request, &job.def_hard_request];
+            let each = lists
+                .iter()
+                .find_map(|list| size::bytes(value(list, name)).ok())
+                .unwrap_or(0);
             each.saturating_mul(if *per_slot { job.slots.into() } else { 1 })
         };
         Resources {
             cpus: job.slots,
-            memory_mb: amount(&self.cell.memory).div_ceil(1 << 20),
-            gpus: amount(&self.cell.gpus).try_into().unwrap_or(u32::MAX),
+            memory_mb: amount(self.cell.counted_memory()).div_ceil(1 << 20),
+            gpus: amount(self.cell.gpus.as_ref())
+                .try_into()
+                .unwrap_or(u32::MAX),
         }
     }
 
@@ -338,5 +368,19 @@ impl<'a> Listings<'a> {
             attempt: None,
             association: 0,
         }
+    }
+}
+
+/// What a host's `complex_values` allow of a resource, of which its jobs hold so much.
+fn cap_of(host: &Host, resource: &str, held: u64) -> Option<u64> {
+    let found = host
+        .resourcevalue
+        .iter()
+        .find(|found| found.name == resource)?;
+    let amount = size::bytes(&found.value).ok()?;
+    match &*found.dominance {
+        "hc" => Some(amount.saturating_add(held)),
+        "hf" => Some(amount),
+        _ => None,
     }
 }

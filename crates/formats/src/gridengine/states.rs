@@ -8,7 +8,7 @@ use feira_core::model::order::Outcome;
 use feira_core::predict::history::{Fate, Record};
 
 use super::Job;
-use crate::history::gridengine;
+use crate::history::gridengine::{AT_A_LIMIT, Run};
 
 impl Job {
     /// Whether it is in `Eqw`, where it stays until somebody deletes it.
@@ -56,25 +56,24 @@ pub fn errors(listing: &str) -> BTreeMap<u64, &str> {
 
 /// The job on a line of the `accounting` file.
 pub fn record(line: &str) -> Option<Record> {
-    gridengine::record(line).ok()?.map(Record::completed)
+    Some(Run::of(line).ok()??.record().completed())
 }
 
 /// The same, with how it ended.
 pub fn accounted(line: &str) -> Option<(Record, EngineJob)> {
-    let record = record(line)?;
-    let mut codes = line.split(':').skip(11);
-    let (failed, status) = (codes.next()?, codes.next()?);
+    let run = Run::of(line).ok()??;
+    let (record, failed, status) = (run.record().completed(), run.failed, run.exit_status);
     let (outcome, words) = match failed {
-        "0" => (Outcome::Finished, format!("status {status}")),
+        0 => (Outcome::Finished, format!("status {status}")),
         _ if record.state == Some(Fate::TimedOut) => (
             Outcome::TimedOut,
             "Grid Engine stopped it at its h_rt".into(),
         ),
-        "37" => (
+        AT_A_LIMIT => (
             Outcome::Failed,
             "Grid Engine stopped it at its limit on memory or CPU time".into(),
         ),
-        "100" => (
+        100 => (
             Outcome::Cancelled,
             "it was deleted or killed at Grid Engine".into(),
         ),

@@ -176,7 +176,7 @@ fn request_follows_the_cells_resources_and_environments() {
             avoid: vec!["n2".into(), "n3".into()],
             ..order("all.q", shape)
         };
-        qsub::request(&order, &cell(), &schedule().inventory).map(|words| words.join(" "))
+        qsub::request(&order, &cell(), &schedule().inventory, 100).map(|words| words.join(" "))
     };
     assert_eq!(
         asked(Shape {
@@ -214,6 +214,40 @@ fn request_follows_the_cells_resources_and_environments() {
         .unwrap_err()
         .contains("no parallel")
     );
+}
+
+#[test]
+fn hosts_complex_values_cap_its_slots_and_memory() {
+    let caps = "<resourcevalue name='slots' dominance='hc'>2.000000</resourcevalue>
+        <resourcevalue name='mem_free' dominance='hc'>1.000G</resourcevalue></host>";
+    let (cell, queues, hosts) = (cell(), queues(), HOSTS.replacen("</host>", caps, 1));
+    let listings = Listings::read(&cell, &queues, &hosts, "", "").unwrap();
+    let machines = listings
+        .schedule(&BTreeSet::new(), |_| None, NOW)
+        .unwrap()
+        .inventory
+        .machines;
+    assert_eq!(
+        (machines[0].capacity.cpus, machines[0].capacity.memory_mb),
+        (6, 5120)
+    );
+}
+
+#[test]
+fn address_space_is_asked_for_with_room_beyond_the_memory() {
+    let cell = Cell::read("h_vmem h_vmem MEMORY <= YES YES 0 0\n", "", "all.q@n1");
+    let asked = |size| {
+        let order = order(
+            "all.q",
+            Shape {
+                memory: Memory::PerNodeMb(size),
+                ..Shape::default()
+            },
+        );
+        qsub::request(&order, &cell, &schedule().inventory, 100).unwrap()[3].clone()
+    };
+    assert_eq!(asked(20), "h_rt=3610,h_vmem=2068M");
+    assert_eq!(asked(16_000), "h_rt=3610,h_vmem=16384M");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::{Format, Options, ReadError, gridengine, htcondor, lsf, pbs, sacct, s
 /// How many lines of a title, or of damage, may stand before the first that tells.
 const LINES: usize = 200;
 const KNOWN: &str = "Feira reads SWF, `sacct -P` and `sacct --json`, the accounting logs of PBS, Torque, Grid Engine \
-    and LSF, HTCondor's history, and its own CSV (job,user,submit,start,end,…)";
+    and LSF, `qacct -j`, HTCondor's history, and its own CSV (job,user,submit,start,end,…)";
 
 /// The format, and whether it is that format's JSON form.
 pub fn format(head: &str, options: &Options) -> Result<(Format, bool), ReadError> {
@@ -24,16 +24,14 @@ pub fn format(head: &str, options: &Options) -> Result<(Format, bool), ReadError
         return unusable("it is empty");
     }
     if is_json {
-        let of_htcondor = start.starts_with('[') || start.contains("\"ClusterId\"");
-        return Ok((
-            if of_htcondor {
-                Format::HtCondor
-            } else {
-                Format::Sacct
-            },
-            true,
-        ));
+        let format = match () {
+            _ if start.starts_with('[') || start.contains("\"ClusterId\"") => Format::HtCondor,
+            _ if start.contains("\"job_number\"") => Format::GridEngine,
+            _ => Format::Sacct,
+        };
+        return Ok((format, true));
     }
+
     let lines = || {
         start
             .split(['\n', '\r'])
@@ -47,7 +45,7 @@ pub fn format(head: &str, options: &Options) -> Result<(Format, bool), ReadError
             _ if swf::is_row(line) => Some(Format::Swf),
             _ if pbs::is_record(line) => Some(Format::Pbs),
             _ if lsf::is_record(line) => Some(Format::Lsf),
-            _ if matches!(gridengine::record(line), Ok(Some(_))) => Some(Format::GridEngine),
+            _ if gridengine::is_telling(line) => Some(Format::GridEngine),
             _ if htcondor::is_telling(line) => Some(Format::HtCondor),
             _ if table::is_header(line) => Some(Format::Csv),
             _ if sacct::is_header(line) => Some(Format::Sacct),

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::json::{self, Layout};
 use super::{ReadError, Sink, detect, unix_time};
 use crate::cells::quoted;
+use crate::flaw::{Cause, Flaw};
 use crate::input::Input;
 
 /// The attributes that are read. Their names go by no letter case.
@@ -148,7 +149,7 @@ impl Ad {
             .find_map(|name| self.0.get(*name)?.parse().ok())
     }
 
-    fn record(&self) -> Result<Record, String> {
+    fn record(&self) -> Result<Record, Flaw> {
         let time = |names: &[&str]| {
             let times = names
                 .iter()
@@ -156,13 +157,13 @@ impl Ad {
             let times = times.map(|(name, text)| {
                 text.parse()
                     .map(unix_time)
-                    .map_err(|_| format!("{name} {} is no time", quoted(text)))
+                    .map_err(|_| Cause::Time.flaw(format!("{name} {} is no time", quoted(text))))
             });
             times.filter_map(Result::transpose).next().transpose()
         };
         let id = self
             .number(&["ClusterId"])
-            .ok_or("the ad has no ClusterId")?;
+            .ok_or_else(|| Cause::Missing.flaw("the ad has no ClusterId"))?;
         let exited = match (self.number(&["ExitCode"]), self.text(&["ExitBySignal"])) {
             (Some(0.0), "false" | "") => Some(Fate::Completed),
             (None, "false" | "") => None,

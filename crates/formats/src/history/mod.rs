@@ -1,32 +1,42 @@
 //! Job histories of every batch system, read as one kind of record, and written as CSV or SWF.
 
+pub mod brief;
 mod detect;
 pub(crate) mod gridengine;
 mod htcondor;
 mod json;
 mod lsf;
 mod pbs;
+mod runs;
 mod sacct;
-pub mod summary;
+mod sink;
+mod summary;
 pub mod swf;
 pub mod table;
+#[cfg(test)]
+mod tests;
+mod weighing;
 
 use std::io::{self, Read};
+use std::path::Path;
 
 use feira_core::Instant;
 use feira_core::predict::history::Record;
 use jiff::tz::TimeZone;
 
-pub use crate::cells::DateOrder;
 pub use crate::input::{LONGEST_LINE, ReadError};
+pub use crate::times::DateOrder;
 pub use htcondor::ATTRIBUTES as HTCONDOR_ATTRIBUTES;
 pub use sacct::COLUMNS as SACCT_COLUMNS;
+pub use summary::{Note, Summary};
 
-use crate::cells::Calendar;
 use crate::input::Input;
+use crate::times::Calendar;
+use runs::Runs;
+use sink::Sink;
 
-/// The most bad rows that are kept with their causes. All are counted.
-const MOST_PROBLEMS: usize = 20;
+/// The most rows of a file, unless the user raises it.
+pub const MOST_ROWS: u64 = 10_000_000;
 
 /// A kind of history file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +46,7 @@ pub enum Format {
     Sacct,
     /// PBS Pro, OpenPBS and Torque.
     Pbs,
+    /// Its `accounting` file with colons or in JSON, or the text of `qacct -j`.
     GridEngine,
     /// Long or JSON.
     HtCondor,
@@ -43,7 +54,7 @@ pub enum Format {
     Csv,
 }
 
-/// What a file does not say of itself.
+/// What a file does not say of itself, and the limits on it.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub format: Option<Format>,
@@ -52,26 +63,25 @@ pub struct Options {
     /// The zone of times that name none.
     pub zone: TimeZone,
     pub date_order: Option<DateOrder>,
+    /// The bytes in a site's `LSF_UNIT_FOR_LIMITS`.
+    pub lsf_unit: Option<u64>,
     pub longest_line: usize,
+    pub most_rows: u64,
 }
 
-/// What a file held beside its jobs.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Summary {
-    pub jobs: u64,
-    pub skipped: u64,
-    /// The first of the skipped rows: where each is, and what is wrong with it.
-    pub problems: Vec<String>,
-    /// The size of the site, if the file gives it.
-    pub cpus: Option<u32>,
-    /// What the file's own times count from.
-    pub origin: Instant,
+/// What is known of a file beside its content.
+#[derive(Clone, Copy, Default)]
+pub struct Origin<'a> {
+    /// The site of the jobs that name none.
+    pub site: &'a str,
+    /// Where it can be read a second time, so that one past the limit is refused early.
+    pub path: Option<&'a Path>,
 }
 
-/// Where a format's reader puts what it finds.
-struct Sink<'a> {
-    take: &'a mut dyn FnMut(Record) -> io::Result<()>,
-    summary: Summary,
+/// Reads files one after another, and hands over each run of a job once.
+pub struct Reader<'a> {
+    options: &'a Options,
+    runs: Runs,
 }
 
 impl Format {
@@ -96,13 +106,15 @@ impl Default for Options {
             columns: None,
             zone: TimeZone::UTC,
             date_order: None,
+            lsf_unit: None,
             longest_line: LONGEST_LINE,
+            most_rows: MOST_ROWS,
         }
     }
 }
 
 impl Options {
-    fn calendar(&self) -> Calendar {
+    pub fn calendar(&self) -> Calendar {
         Calendar {
             zone: self.zone.clone(),
             order: self.date_order,
@@ -110,106 +122,70 @@ impl Options {
     }
 }
 
-/// Hands each job of a file, plain or gzip, to `take`, and keeps none.
+impl<'a> Reader<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        Self {
+            options,
+            runs: Runs::default(),
+        }
+    }
+
+    /// Hands the jobs of a file, plain or gzip, to `take`. Those that have not ended are held back,
+    /// since a later row may tell their end.
+    pub fn read(
+        &mut self,
+        bytes: impl Read,
+        origin: Origin<'_>,
+        mut take: impl FnMut(Record) -> io::Result<()>,
+    ) -> Result<Summary, ReadError> {
+        let input = Input::open(bytes, self.options.longest_line)?;
+        read_into(
+            input,
+            Sink::new(self.options, origin, Some(&mut self.runs), &mut take),
+        )
+    }
+
+    /// The jobs that were held back.
+    pub fn finish(self) -> impl Iterator<Item = Record> {
+        self.runs.into_open()
+    }
+}
+
+/// Hands each job of one file to `take`.
 pub fn read(
     bytes: impl Read,
     options: &Options,
     mut take: impl FnMut(Record) -> io::Result<()>,
 ) -> Result<Summary, ReadError> {
-    let input = Input::open(bytes, options.longest_line)?;
-    let layout = detect::format(&input.head(), options)?;
-    read_as(input, layout, options, &mut take)
+    let mut reader = Reader::new(options);
+    let summary = reader.read(bytes, Origin::default(), &mut take)?;
+    reader
+        .finish()
+        .try_for_each(take)
+        .map_err(ReadError::Taking)?;
+    Ok(summary)
 }
 
-fn read_as(
-    mut input: Input<'_>,
-    (format, is_json): (Format, bool),
-    options: &Options,
-    take: &mut dyn FnMut(Record) -> io::Result<()>,
-) -> Result<Summary, ReadError> {
-    let mut sink = Sink {
-        take,
-        summary: Summary::default(),
-    };
+fn read_into(mut input: Input<'_>, mut sink: Sink<'_>) -> Result<Summary, ReadError> {
+    let options = sink.options;
+    let (format, is_json) = detect::format(&input.head(), options)?;
     match format {
         Format::Swf => swf::read(&mut input, &mut sink),
         Format::Sacct if is_json => sacct::json::read(input, &mut sink),
-        Format::Sacct => sacct::read(&mut input, options, &mut sink),
+        Format::Sacct => sacct::read(&mut input, &mut sink),
         Format::Pbs => sink.each_line(&mut input, pbs::record),
-        Format::GridEngine => sink.each_line(&mut input, gridengine::record),
+        Format::GridEngine => gridengine::read(&mut input, &mut sink),
         Format::HtCondor if is_json => htcondor::read_json(input, &mut sink),
         Format::HtCondor => htcondor::read_long(&mut input, &mut sink),
-        Format::Lsf => sink.each_line(&mut input, lsf::record),
-        Format::Csv => table::read(input, options, &mut sink),
+        Format::Lsf => sink.each_line(&mut input, |line, summary| {
+            lsf::record(line, options.lsf_unit, summary)
+        }),
+        Format::Csv => table::read(input, &mut sink),
     }?;
     sink.finish()
-}
-
-impl Sink<'_> {
-    fn finish(self) -> Result<Summary, ReadError> {
-        match &self.summary {
-            Summary {
-                jobs: 0, problems, ..
-            } if !problems.is_empty() => Err(ReadError::Unusable(format!(
-                "none of its rows can be read; {}",
-                problems[0]
-            ))),
-            _ => Ok(self.summary),
-        }
-    }
-
-    /// Takes a job, or counts a bad row. `index` is a word such as `line`, and a number.
-    fn put(&mut self, index: (&str, u64), row: Result<Record, String>) -> Result<(), ReadError> {
-        match row.map(Record::completed) {
-            Ok(Record {
-                start: Some(start),
-                end: Some(end),
-                runtime,
-                ..
-            }) if end < start && runtime == Some(Default::default()) => {
-                self.skip(index, "it ends before it starts");
-            }
-            Ok(record) => {
-                self.summary.jobs += 1;
-                (self.take)(record).map_err(ReadError::Taking)?;
-            }
-            Err(cause) => self.skip(index, &cause),
-        }
-        Ok(())
-    }
-
-    fn skip(&mut self, (unit, number): (&str, u64), cause: &str) {
-        self.summary.skipped += 1;
-        if self.summary.problems.len() < MOST_PROBLEMS {
-            self.summary
-                .problems
-                .push(format!("{unit} {number}: {cause}"));
-        }
-    }
-
-    /// Reads a format in which each line stands alone. `record` gives None for a line that is about
-    /// no job.
-    fn each_line(
-        &mut self,
-        input: &mut Input<'_>,
-        mut record: impl FnMut(&str) -> Result<Option<Record>, String>,
-    ) -> Result<(), ReadError> {
-        while let Some((number, line)) = input.line()? {
-            if let Some(row) = (!line.trim().is_empty())
-                .then(|| record(line.trim()))
-                .and_then(Result::transpose)
-            {
-                self.put(("line", number), row)?;
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Unix seconds, where 0 stands for never.
 fn unix_time(seconds: i64) -> Option<Instant> {
     (seconds > 0).then(|| Instant::from_secs(seconds))
 }
-
-#[cfg(test)]
-mod tests;

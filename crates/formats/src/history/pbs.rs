@@ -1,13 +1,14 @@
 //! The accounting logs of PBS Pro, OpenPBS and Torque: `DATE TIME;TYPE;ID;key=value …`. A job is
-//! its `E` record.
+//! its `E` record, and each run that was cut short before that is an `R` record.
 
 use std::collections::BTreeMap;
 
 use feira_core::Span;
 use feira_core::predict::history::{Fate, Record};
 
-use super::unix_time;
+use super::{Summary, unix_time, weighing};
 use crate::cells::quoted;
+use crate::flaw::{Cause, Flaw};
 use crate::{duration, size};
 
 pub fn is_record(line: &str) -> bool {
@@ -15,12 +16,14 @@ pub fn is_record(line: &str) -> bool {
         if rest.split(|byte| *byte == b';').nth(1).is_some_and(|kind| kind.len() <= 4))
 }
 
-pub fn record(line: &str) -> Result<Option<Record>, String> {
+pub fn record(line: &str, summary: &mut Summary) -> Result<Option<Record>, Flaw> {
     let parts: Vec<&str> = line.splitn(4, ';').collect();
-    let (id, message) = match parts[..] {
-        [_, "E", id, message] => (id, message),
-        [_, kind, _, _] if kind != "E" && is_record(line) => return Ok(None),
-        _ => return Err("it is no accounting record".into()),
+    let (id, message, is_rerun) = match parts[..] {
+        [_, "E", id, message] => (id, message, false),
+        // Torque's record of a rerun tells no times.
+        [_, "R", id, message] if message.contains(" end=") => (id, message, true),
+        [_, _, _, _] if is_record(line) => return Ok(None),
+        _ => return Err(Cause::Shape.flaw("it is no accounting record")),
     };
     // An array's own record only sums up its tasks'.
     if id.contains("[]") {
@@ -34,30 +37,55 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
         given => given
             .parse()
             .map(unix_time)
-            .map_err(|_| format!("{key} {} is no time", quoted(given))),
+            .map_err(|_| Cause::Time.flaw(format!("{key} {} is no time", quoted(given)))),
     };
     let span = |key| match text(key) {
         "" => Ok(None),
         given => duration::seconds_or_clock(given)
             .map(Some)
-            .ok_or_else(|| format!("{key} {} is no duration", quoted(given))),
+            .ok_or_else(|| Cause::Time.flaw(format!("{key} {} is no duration", quoted(given)))),
     };
-    let (start, end) = (time("start")?, time("end")?.ok_or("it has no end time")?);
+    let (start, end) = (
+        time("start")?,
+        time("end")?.ok_or_else(|| Cause::Missing.flaw("it has no end time"))?,
+    );
     let time_limit = span("Resource_List.walltime")?.filter(|limit| *limit > Span::ZERO);
     let count = |text: &str| text.parse::<u32>().ok().filter(|count| *count > 0);
-    let slots =
-        Some(slots(text("exec_host"))).filter(|slots| *slots > 0 && asked("select").is_empty());
     let in_nodes = |key| per_node(asked("nodes"), key);
-    let cpus = slots
-        .or(in_nodes("ppn=").max(count(asked("ncpus"))))
-        .or(count(asked("procs")))
-        .or(in_nodes(""));
+    let in_chunks = |key| per_node(asked("select"), key);
+    let sizes = [
+        count(text("resources_used.ncpus")),
+        count(text("total_execution_slots")),
+        Some(slots(text("exec_host"))),
+        in_chunks("ncpus="),
+        in_nodes("ppn="),
+        count(asked("procs")),
+        count(asked("ncpus")),
+    ];
+    let cpus = weighing::count(sizes, summary).or(in_nodes(""));
     let megabytes = |text: &str| size::bytes(text).ok().map(|bytes| bytes.div_ceil(1 << 20));
     let per_cpu =
         megabytes(asked("pmem")).map(|each| each.saturating_mul(cpus.unwrap_or(1).into()));
+
+    // The wall time leaves out suspensions. It is 0 where the machine has not reported it, and can
+    // include earlier runs.
+    let wall_time = span("resources_used.walltime")?.filter(|time| *time > Span::ZERO);
+    let runtime = start.map(|start| (end - start).min(wall_time.unwrap_or(end - start)));
     let at_its_limit = start
         .zip(time_limit)
-        .is_some_and(|(start, limit)| end - start >= limit);
+        .is_some_and(|(start, limit)| wall_time.unwrap_or(end - start) >= limit);
+    let state = text("Exit_status")
+        .parse()
+        .ok()
+        .map(|status: i32| match status {
+            // Torque's and PBS Pro's codes for the wall time.
+            -11 | -29 if at_its_limit => Fate::TimedOut,
+            0 if start.is_some() => Fate::Completed,
+            256.. if at_its_limit => Fate::TimedOut,
+            // 271 is SIGTERM, which `qdel` sends.
+            0 | 271 => Fate::Cancelled,
+            _ => Fate::Failed,
+        });
     Ok(Some(Record {
         job: id.split('.').next().unwrap_or(id).to_owned(),
         user: text("user").to_owned(),
@@ -66,6 +94,7 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
         submit: time("ctime")?.or(time("qtime")?),
         start,
         end: Some(end),
+        runtime,
         cpus,
         nodes: count(text("unique_node_count"))
             .or(count(asked("nodect").split(':').next().unwrap_or_default())),
@@ -74,21 +103,11 @@ pub fn record(line: &str) -> Result<Option<Record>, String> {
             .ok()
             .or(count(asked("gpus")))
             .or(count(asked("gpu")))
-            .or(in_nodes("gpus=")),
+            .or(in_nodes("gpus="))
+            .or(in_chunks("ngpus=")),
         memory_mb: megabytes(asked("mem")).or(per_cpu),
         time_limit,
-        state: text("Exit_status")
-            .parse()
-            .ok()
-            .map(|status: i32| match status {
-                // Torque's and PBS Pro's codes for the wall time.
-                -11 | -29 if at_its_limit => Fate::TimedOut,
-                0 if start.is_some() => Fate::Completed,
-                256.. if at_its_limit => Fate::TimedOut,
-                // 271 is SIGTERM, which `qdel` sends.
-                0 | 271 => Fate::Cancelled,
-                _ => Fate::Failed,
-            }),
+        state: is_rerun.then_some(Fate::Requeued).or(state),
         used_memory_mb: megabytes(text("resources_used.mem")),
         cpu_time: span("resources_used.cput")?,
         ..Record::default()

@@ -1,93 +1,121 @@
-//! The little of each job that a simulation needs, as plain numbers. An SWF line becomes one with
-//! no allocation.
+//! What a file held beside its jobs, and what its user is told of that.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
-use feira_core::Span;
-use feira_core::predict::history::Record;
+use feira_core::Instant;
 
-use super::{Format, Options, ReadError, Sink, Summary, detect, swf};
-use crate::input::Input;
+use crate::flaw::Cause;
+use crate::size::counted;
 
-/// Times are seconds as the file counts them. A text is a number that equal texts share, and 0 if
-/// unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct JobSummary {
-    /// An SWF job's number, or else the index of its id in [`Summaries::ids`].
-    pub id: i64,
-    pub submit: Option<i64>,
-    pub runtime: Option<i64>,
-    pub limit: Option<i64>,
-    pub cpus: Option<i64>,
-    pub user: u32,
-    pub name: u32,
-    pub queue: u32,
+/// What a file held beside its jobs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// The rows that tell of a job, and how many of those tell of one that another row does.
+    pub jobs: u64,
+    pub repeated: u64,
+    /// The bad rows.
+    pub skipped: BTreeMap<Cause, u64>,
+    /// The first of those: where each is, and what is wrong with it.
+    pub problems: Vec<String>,
+    /// For how many rows the reader had to choose.
+    pub notes: BTreeMap<Note, u64>,
+    /// The size of the site, if the file gives it.
+    pub cpus: Option<u32>,
+    /// What the file's own times count from.
+    pub origin: Instant,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Summaries {
-    pub summary: Summary,
-    /// Empty for SWF.
-    pub ids: Vec<String>,
+/// A choice that the reader has made about a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Note {
+    SizesDisagree,
+    InTheRepeatedHour,
+    PartOfAJob,
+    MemoryWithNoUnit,
 }
 
-/// Reads any history.
-pub fn read(
-    bytes: impl Read,
-    options: &Options,
-    mut take: impl FnMut(JobSummary),
-) -> Result<Summaries, ReadError> {
-    let mut input = Input::open(bytes, options.longest_line)?;
-    let layout = detect::format(&input.head(), options)?;
-    if layout.0 == Format::Swf {
-        let mut sink = Sink {
-            take: &mut |_| Ok(()),
-            summary: Summary::default(),
-        };
-        swf::each(&mut input, &mut sink, |sink, _, fields, _| {
-            sink.summary.jobs += 1;
-            take(of_swf(fields));
-            Ok(())
-        })?;
-        return Ok(Summaries {
-            summary: sink.finish()?,
-            ids: Vec::new(),
-        });
+impl Note {
+    /// The words that follow a count of rows.
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::SizesDisagree => {
+                "with sizes that disagree; the one that is stated most often counts"
+            }
+            Self::InTheRepeatedHour => {
+                "with a time in the hour that came twice as clocks went back; the earlier one counts"
+            }
+            Self::PartOfAJob => "left out as a part of a job that has a line for the whole",
+            Self::MemoryWithNoUnit => {
+                "with memory in no unit; it counts as MiB, unless `--lsf-unit` gives the site's"
+            }
+        }
     }
-    let (mut ids, mut numbers) = (Vec::new(), BTreeMap::from([(String::new(), 0)]));
-    let summary = super::read_as(input, layout, options, &mut |record: Record| {
-        let [user, name, queue] = [record.user, record.name, record.queue].map(|text| {
-            let next = numbers.len() as u32;
-            *numbers.entry(text).or_insert(next)
-        });
-        take(JobSummary {
-            id: ids.len() as i64,
-            submit: record.submit.map(|time| time.secs()),
-            runtime: record.runtime.map(Span::secs),
-            limit: record.time_limit.map(Span::secs),
-            cpus: record.cpus.map(i64::from),
-            user,
-            name,
-            queue,
-        });
-        ids.push(record.job);
-        Ok(())
-    })?;
-    Ok(Summaries { summary, ids })
 }
 
-fn of_swf(fields: &swf::Fields) -> JobSummary {
-    let from = |least: i64, field: usize| Some(fields[field - 1]).filter(|number| *number >= least);
-    let label = |number: Option<i64>| number.map_or(0, |number| (number + 1) as u32);
-    JobSummary {
-        id: fields[0],
-        submit: from(0, 2),
-        runtime: from(0, 4),
-        limit: from(1, 9),
-        cpus: from(1, 8).or(from(1, 5)),
-        user: label(from(0, 12)),
-        name: label(from(0, 14)),
-        queue: label(from(0, 15).or(from(0, 16))),
+impl Summary {
+    pub fn skipped_in_all(&self) -> u64 {
+        self.skipped.values().sum()
+    }
+
+    pub(super) fn note(&mut self, note: Note) {
+        *self.notes.entry(note).or_default() += 1;
+    }
+
+    /// Adds another file's counts.
+    pub fn add(&mut self, other: &Self) {
+        self.jobs += other.jobs;
+        self.repeated += other.repeated;
+        self.cpus = self.cpus.max(other.cpus);
+        for (cause, count) in &other.skipped {
+            *self.skipped.entry(*cause).or_default() += count;
+        }
+    }
+
+    /// A sentence on the bad rows with their causes, if there are any.
+    pub fn on_bad_rows(&self) -> Option<String> {
+        let causes = self
+            .skipped
+            .iter()
+            .map(|(cause, count)| format!("{count} {}", cause.in_words()));
+        let (count, causes) = (self.skipped_in_all(), Vec::from_iter(causes).join(", "));
+        (count > 0).then(|| format!("skipped {}: {causes}", counted(count, "bad row")))
+    }
+
+    /// A sentence on the jobs that appear twice, if there are any.
+    pub fn on_repeats(&self) -> Option<String> {
+        let verbs = if self.repeated == 1 {
+            ["appears", "counts"]
+        } else {
+            ["appear", "count"]
+        };
+        (self.repeated > 0).then(|| {
+            format!(
+                "{} {} twice, and {} once",
+                counted(self.repeated, "job"),
+                verbs[0],
+                verbs[1]
+            )
+        })
+    }
+
+    /// All that the file's user should know of how it was read.
+    pub fn remarks(&self) -> Vec<String> {
+        let more = if self.skipped_in_all() > self.problems.len() as u64 {
+            "\n  …"
+        } else {
+            ""
+        };
+        let bad_rows = self
+            .on_bad_rows()
+            .map(|words| format!("{words}\n  {}{more}", self.problems.join("\n  ")));
+        let notes = self
+            .notes
+            .iter()
+            .map(|(note, count)| format!("{} {}", counted(*count, "row"), note.in_words()));
+        bad_rows
+            .into_iter()
+            .chain(self.on_repeats())
+            .chain(notes)
+            .collect()
     }
 }

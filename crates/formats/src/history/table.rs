@@ -5,129 +5,91 @@ use std::io::{self, Write};
 use feira_core::predict::history::{Fate, Record};
 use feira_core::{Instant, Span};
 
-use super::{Options, ReadError, Sink, sacct};
-use crate::cells::{Calendar, TimeError, as_text};
+use super::{ReadError, Sink, Summary, sacct, weighing};
+use crate::cells::as_text;
 use crate::duration;
+use crate::flaw::{Cause, Flaw};
 use crate::input::Input;
-use crate::sheet::{Header, Row, Sheet};
+use crate::sheet::{Columns, Header, Kind, Row, Sheet};
 
+const SECONDS: Kind = Kind::UpTo(f64::MAX);
 /// The last two are written only on request.
-const COLUMNS: [&str; 17] = [
-    "site",
-    "job",
-    "user",
-    "queue",
-    "name",
-    "submit",
-    "start",
-    "end",
-    "runtime_s",
-    "cpus",
-    "nodes",
-    "gpus",
-    "memory_mb",
-    "time_limit_s",
-    "state",
-    "used_memory_mb",
-    "cpu_time_s",
+const COLUMNS: Columns<17> = [
+    ("site", Kind::Text),
+    ("job", Kind::Name),
+    ("user", Kind::Text),
+    ("queue", Kind::Text),
+    ("name", Kind::Text),
+    ("submit", Kind::Time),
+    ("start", Kind::Time),
+    ("end", Kind::Time),
+    ("runtime_s", SECONDS),
+    ("cpus", Kind::Count),
+    ("nodes", Kind::Count),
+    ("gpus", Kind::Count),
+    ("memory_mb", Kind::Count),
+    ("time_limit_s", Kind::Count),
+    ("state", Kind::Text),
+    ("used_memory_mb", Kind::UpTo(f64::MAX)),
+    ("cpu_time_s", SECONDS),
 ];
-const TIMES: [usize; 3] = [5, 6, 7];
 
 pub(super) fn is_header(line: &str) -> bool {
-    is_ours(&Header::of(line, COLUMNS))
+    Header::of(line, &COLUMNS).is_some_and(|header| is_ours(&header))
 }
 
 fn is_ours(header: &Header<17>) -> bool {
     header.positions[1].is_some() && header.positions[5..=8].iter().any(Option::is_some)
 }
 
-pub(super) fn read(
-    input: Input<'_>,
-    options: &Options,
-    sink: &mut Sink<'_>,
-) -> Result<(), ReadError> {
+pub(super) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<(), ReadError> {
     let missing = "it has no header with the column `job` and one of `submit`, `start`, `end` and `runtime_s`";
-    let mut sheet =
-        Sheet::open(input, COLUMNS, is_ours)?.ok_or_else(|| ReadError::Unusable(missing.into()))?;
-    let calendar = options.calendar();
+    let mut sheet = Sheet::open(input, &COLUMNS, sink.options.calendar(), is_ours)?
+        .ok_or_else(|| ReadError::Unusable(missing.into()))?;
     while let Some(row) = sheet.row()? {
-        // Files that were joined repeat their header.
-        if row.text(1).eq_ignore_ascii_case("job")
-            && TIMES
-                .iter()
-                .any(|&time| row.text(time).eq_ignore_ascii_case(COLUMNS[time]))
-        {
-            continue;
-        }
-        let times = TIMES.map(|column| time(&row, column, &calendar));
-        if let Some(position) = times
-            .iter()
-            .position(|time| *time == Err(TimeError::Ambiguous))
-        {
-            return Err(ReadError::Unusable(format!(
-                "line {}: {}",
-                row.line,
-                row.fault(TIMES[position], TimeError::Ambiguous)
-            )));
-        }
-        sink.put(("line", row.line), record(&row, times))?;
+        let record = record(&row, &mut sink.summary);
+        sink.put(("line", row.line), record)?;
     }
     Ok(())
 }
 
-fn time(
-    row: &Row<'_, 17>,
-    column: usize,
-    calendar: &Calendar,
-) -> Result<Option<Instant>, TimeError> {
-    row.given(column)
-        .map(|text| calendar.time(&text))
-        .transpose()
-}
-
-fn record(
-    row: &Row<'_, 17>,
-    times: [Result<Option<Instant>, TimeError>; 3],
-) -> Result<Record, String> {
+fn record(row: &Row<'_, 17>, summary: &mut Summary) -> Result<Record, Flaw> {
     row.check_width()?;
-    let text = |column| row.text(column).into_owned();
-    let time = |position: usize| times[position].map_err(|cause| row.fault(TIMES[position], cause));
+    let text = |column| row.text(column).to_owned();
     let span = |column| match row
         .given(column)
         .filter(|text| text.matches(':').count() == 2)
     {
-        Some(clock) => duration::slurm(&clock)
+        Some(clock) => duration::slurm(clock)
             .map(Some)
-            .ok_or_else(|| row.fault(column, "is no duration")),
-        None => Ok(row.amount(column)?.map(Span::from_secs_f64)),
+            .ok_or_else(|| row.flaw(Cause::Time, column, "is no duration")),
+        None => Ok(row.number(column)?.map(Span::from_secs_f64)),
     };
-    let count = |column| match row.amount(column)? {
+    let count = |column| match row.number(column)? {
         Some(count) if count.fract() != 0.0 || count > u32::MAX.into() => {
-            Err(row.fault(column, "is no count"))
+            Err(row.flaw(Cause::Number, column, "is no count"))
         }
         count => Ok(count.map(|count| count as u32)),
     };
-    let size = |column| Ok::<_, String>(row.amount(column)?.map(|size| size.ceil() as u64));
-    let state = row.given(14).map(|text| {
-        let ours = Fate::ALL.into_iter().find(|fate| {
-            text.replace([' ', '-'], "_")
-                .eq_ignore_ascii_case(fate.as_str())
-        });
-        ours.or_else(|| sacct::fate(&text.to_uppercase()))
-            .ok_or_else(|| row.fault(14, "is no state"))
-    });
+    let size = |column| Ok::<_, Flaw>(row.number(column)?.map(|size| size.ceil() as u64));
+    let state = row
+        .given(14)
+        .map(|text| fate(text).ok_or_else(|| row.flaw(Cause::State, 14, "is no state")));
+
+    let (moments, runtime) = ([row.time(5)?, row.time(6)?, row.time(7)?], span(8)?);
+    let [submit, start, end] = weighing::times(moments, runtime, summary);
     Ok(Record {
         site: text(0),
         job: Some(text(1))
             .filter(|job| !job.is_empty())
-            .ok_or("it names no job")?,
+            .ok_or_else(|| Cause::Missing.flaw("it names no job"))?,
         user: text(2),
         queue: text(3),
         name: text(4),
-        submit: time(0)?,
-        start: time(1)?,
-        end: time(2)?,
-        runtime: span(8)?,
+        submit,
+        start,
+        end,
+        runtime,
         cpus: count(9)?,
         nodes: count(10)?,
         gpus: count(11)?,
@@ -137,6 +99,15 @@ fn record(
         used_memory_mb: size(15)?,
         cpu_time: span(16)?,
     })
+}
+
+/// A state in Feira's words, or in Slurm's.
+fn fate(text: &str) -> Option<Fate> {
+    let spelt = text.replace([' ', '-'], "_");
+    let ours = Fate::ALL
+        .into_iter()
+        .find(|fate| spelt.eq_ignore_ascii_case(fate.as_str()));
+    ours.or_else(|| sacct::fate(&text.to_uppercase()))
 }
 
 /// Writes records as they come.
@@ -205,7 +176,7 @@ impl<W: Write> Writer<W> {
             true => Ok(()),
             false => self
                 .csv
-                .write_record(&COLUMNS[..self.width])
+                .write_record(COLUMNS[..self.width].iter().map(|(name, _)| name))
                 .map_err(into_io),
         }
     }

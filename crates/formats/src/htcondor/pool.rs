@@ -20,7 +20,7 @@ pub const SLOT_ATTRIBUTES: &str = "Name,SlotType,State,Activity,Cpus,Memory,GPUs
 pub const JOB_ATTRIBUTES: &str = "ClusterId,ProcId,GlobalJobId,Owner,JobBatchName,JobStatus,JobUniverse,JobPrio,\
     EnteredCurrentStatus,JobCurrentStartDate,RemoteHost,RequestCpus,RequestMemory,RequestGPUs,CpusProvisioned,\
     MemoryProvisioned,AllowedJobDuration,AllowedExecuteDuration,MaxRuntime,NumJobStarts,HoldReason,HoldReasonCode,\
-    LastHoldReason,LastHoldReasonCode,RemoveReason";
+    LastHoldReason,LastHoldReasonCode,HoldReasonSubCode,LastHoldReasonSubCode,RemoveReason";
 
 /// Running, sending its output, and suspended.
 const IN_A_SLOT: [u32; 3] = [2, 6, 7];
@@ -103,6 +103,8 @@ impl Pool<'_> {
                 partitions: vec![partition],
                 traits: EngineTraits {
                     start_delay: self.cycle,
+                    // Such a pool flocks to others, or gets its machines once jobs wait.
+                    hides_machines: self.slots.is_empty(),
                     ..EngineTraits::default()
                 },
                 associations: Vec::new(),

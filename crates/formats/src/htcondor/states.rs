@@ -12,6 +12,8 @@ const HELD: u32 = 5;
 /// The hold codes of `condor_hold` and `hold = true`, which a person lifts.
 const HELD_BY_HAND: [u32; 2] = [1, 15];
 
+/// The subcode of a hold for too much use that means disk, and not memory.
+const OUT_OF_DISK: u32 = 104;
 /// Ends a job that HTCondor would keep for ever or start again. [`engine_job`] calls the same jobs
 /// ended.
 pub(super) const PERIODIC_REMOVE: &str = "(JobStatus == 5 && HoldReasonCode =!= 1 && HoldReasonCode =!= 15) \
@@ -47,6 +49,15 @@ pub fn engine_job(ad: &Ad) -> Option<EngineJob> {
         HELD | REMOVED if is_faulty => {
             let (outcome, advice) = match code {
                 Some(46 | 47) => (Outcome::TimedOut, ""),
+                Some(34)
+                    if ad.count(&["HoldReasonSubCode", "LastHoldReasonSubCode"])
+                        == Some(OUT_OF_DISK) =>
+                {
+                    (
+                        Outcome::Failed,
+                        "; ask for more with `--engine-arg SITE:request_disk=10G`",
+                    )
+                }
                 Some(34) => (Outcome::Failed, "; raise `--mem`"),
                 // The policy of the job, the machine or the pool.
                 Some(3 | 21 | 26) => (Outcome::Failed, ""),

@@ -11,6 +11,9 @@ use crate::Malformed;
 
 /// The runner keeps the limit itself. This lets it start, and pack what the job has made.
 const GRACE: Span = Span::MINUTE;
+/// A job that travels needs room for its inputs as they arrive and as it gets them, and a GiB for its
+/// results. The pool's default is the inputs' size alone. This counts in KiB.
+const DISK: &str = "2 * DiskUsage + 1048576";
 /// Words in an error after which the job may still be in the queue.
 const IN_DOUBT: [&str; 3] = ["timed out", "timeout", "connection reset"];
 /// Words in an error that passes with time.
@@ -61,6 +64,11 @@ impl Description<'_> {
                 .min(i32::MAX.into())
                 .to_string(),
         ));
+        lines.extend(
+            self.transfer
+                .as_ref()
+                .map(|_| ("request_disk", DISK.into())),
+        );
         let fixed = self.fixed()?;
         for given in self.site_commands.iter().chain(&order.settings.engine_args) {
             let (name, value) = command(given)?;
@@ -195,8 +203,8 @@ fn request(order: &Order) -> Result<Vec<(&str, String)>, Malformed> {
     };
     let memory = match shape.memory {
         Memory::Default => None,
-        Memory::PerNodeMb(size) => Some(size.to_string()),
-        Memory::PerCpuMb(size) => Some(size.saturating_mul(shape.total_cpus()).to_string()),
+        Memory::PerNodeMb(size) => Some(format!("{size}MB")),
+        Memory::PerCpuMb(size) => Some(format!("{}MB", size.saturating_mul(shape.total_cpus()))),
         Memory::WholeNode => Some("TARGET.TotalSlotMemory".into()),
     };
     let kind = shape.gpu_type.as_ref().filter(|_| shape.gpus > 0);
@@ -209,14 +217,22 @@ fn request(order: &Order) -> Result<Vec<(&str, String)>, Malformed> {
         ),
         (
             "require_gpus",
-            kind.map(|kind| literal(&format!("DeviceName == {}", quoted(kind))))
-                .transpose()?,
+            kind.map(|kind| literal(&is_of_type(kind))).transpose()?,
         ),
     ];
     Ok(lines
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?)))
         .collect())
+}
+
+/// The condition on a GPU. A type is a model's whole name, or words of it that are run together.
+fn is_of_type(kind: &str) -> String {
+    if !kind.chars().all(|c| c.is_ascii_alphanumeric()) {
+        return format!("stringListIMember({}, DeviceName)", quoted(kind));
+    }
+    let letters = Vec::from_iter(kind.chars().map(String::from)).join("[ -]?");
+    format!(r#"regexp("(^|[ -]){letters}([ -]|$)", DeviceName, "i")"#)
 }
 
 /// Keeps a job off a slot and the parts of it. A name that could end the expression is no slot's.

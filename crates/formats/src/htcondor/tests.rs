@@ -135,6 +135,18 @@ fn held_job_has_ended_unless_a_person_holds_it_before_its_start() {
 }
 
 #[test]
+fn hold_for_too_much_use_names_what_to_ask_for() {
+    for (subcode, advice) in [(102, "`--mem`"), (104, "request_disk")] {
+        let ad = json!([{"ClusterId": 1, "ProcId": 0, "JobStatus": 5, "HoldReasonCode": 34, "HoldReasonSubCode": subcode}]);
+        let state = states::engine_job(&ads(ad)[0]).unwrap().state;
+        assert!(
+            matches!(&state, EngineState::Ended { words, .. } if words.contains(advice)),
+            "{state:?}"
+        );
+    }
+}
+
+#[test]
 fn text_stays_text_in_a_description() {
     let text = description(json!({}), &["/a $(b)/feira", "it's \"x\"", ""]).unwrap();
     assert!(

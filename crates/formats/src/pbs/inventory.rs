@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::model::schedule::{Machine, Partition, Resources};
 
-use super::objects::{Object, sum, vnodes};
+use super::objects::{Object, vnodes};
+use crate::qsub::sum;
 
 const OUT_OF_USE: [&str; 7] = [
     "down",
@@ -45,8 +46,10 @@ impl<'a> Hosts<'a> {
             machine.down |= OUT_OF_USE
                 .iter()
                 .any(|word| vnode.text("state").to_lowercase().contains(word));
-            hosts.assigned[index] =
-                sum(hosts.assigned[index], vnode.resources("resources_assigned"));
+            hosts.assigned[index] = sum(
+                hosts.assigned[index],
+                held(vnode, vnode.resources("resources_assigned")),
+            );
             hosts.vnodes.insert(&vnode.id, (index as u32, vnode));
         }
         hosts
@@ -54,11 +57,17 @@ impl<'a> Hosts<'a> {
 
     /// What each machine gives in an `exec_vnode`.
     pub fn shares(&self, text: &str) -> BTreeMap<u32, Resources> {
-        let mut shares = BTreeMap::<u32, Resources>::new();
+        let mut by_vnode = BTreeMap::<&str, Resources>::new();
         for (name, resources) in vnodes(text) {
-            if let Some((index, _)) = self.vnodes.get(name) {
+            let share = by_vnode.entry(name).or_default();
+            *share = sum(*share, resources);
+        }
+
+        let mut shares = BTreeMap::<u32, Resources>::new();
+        for (name, resources) in by_vnode {
+            if let Some((index, vnode)) = self.vnodes.get(name) {
                 let share = shares.entry(*index).or_default();
-                *share = sum(*share, resources);
+                *share = sum(*share, held(vnode, resources));
             }
         }
         shares
@@ -93,6 +102,7 @@ impl<'a> Hosts<'a> {
                 || queue.is("acl_user_enable") && !is_listed
                 || is_of_a_reservation(&queue.id),
             max_time: queue.span("resources_max.walltime").or(longest.flatten()),
+            default_time: queue.span("resources_default.walltime"),
             min_nodes: queue.number("resources_min.nodect"),
             max_nodes: queue.number("resources_max.nodect"),
             max_cpus: queue.number("resources_max.ncpus"),
@@ -118,6 +128,18 @@ impl<'a> Hosts<'a> {
                         .any(|item| item == tag))
         });
         serving.map(|(index, _)| *index).collect()
+    }
+}
+
+/// What is taken of a vnode that has given out these resources. One that is held exclusively has
+/// no free CPUs, however few its job has asked for.
+fn held(vnode: &Object, given: Resources) -> Resources {
+    match vnode.list("state").any(|state| state == "job-exclusive") {
+        true => Resources {
+            cpus: vnode.resources("resources_available").cpus,
+            ..given
+        },
+        false => given,
     }
 }
 

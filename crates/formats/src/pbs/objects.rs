@@ -139,11 +139,3 @@ fn resources<'a>(amount: impl Fn(&str) -> &'a str) -> Resources {
         gpus: amount("ngpus").parse().unwrap_or(0),
     }
 }
-
-pub(super) fn sum(a: Resources, b: Resources) -> Resources {
-    Resources {
-        cpus: a.cpus.saturating_add(b.cpus),
-        memory_mb: a.memory_mb.saturating_add(b.memory_mb),
-        gpus: a.gpus.saturating_add(b.gpus),
-    }
-}

@@ -5,15 +5,40 @@ use feira_core::model::order::Order;
 use feira_core::model::request::Memory;
 use feira_core::model::schedule::Inventory;
 
-use crate::qsub;
+use crate::qsub::{self, OwnLines};
 
 /// The end of the batch script.
 pub fn last_lines(runner: &str) -> String {
     format!("exec {runner}\n")
 }
 
-/// What the order asks for. Later arguments take the place of these.
-pub fn request(order: &Order, inventory: &Inventory) -> Vec<String> {
+/// What the order asks for, or why the server cannot be asked for it. Later arguments take the place
+/// of these.
+pub fn request(order: &Order, inventory: &Inventory) -> Result<Vec<String>, String> {
+    let lines = OwnLines::of(order, inventory)?;
+    let mut resources = if lines.needs_sizes {
+        sizes(order, inventory)
+    } else {
+        Vec::new()
+    };
+    if lines.needs_time {
+        let limit = qsub::limit_s(order, inventory);
+        resources.push(format!(
+            "walltime={:02}:{:02}:{:02}",
+            limit / 3600,
+            limit / 60 % 60,
+            limit % 60
+        ));
+    }
+
+    let resources = resources.iter().flat_map(|resource| ["-l", resource]);
+    let queue = lines.queue.into_iter().flat_map(|queue| ["-q", queue]);
+    let arguments = resources.chain(queue).chain(["-m", "n"]).map(str::to_owned);
+    Ok(arguments.chain(lines.arguments).collect())
+}
+
+/// The resources `select` and `place`.
+fn sizes(order: &Order, inventory: &Inventory) -> Vec<String> {
     let shape = &order.resources;
     let is_exclusive = shape.exclusive || shape.memory == Memory::WholeNode;
     // What is asked for each machine needs one chunk on each. Otherwise each task is a chunk, and
@@ -54,32 +79,14 @@ pub fn request(order: &Order, inventory: &Inventory) -> Vec<String> {
                 shape.cpus_per_task()
             )
         });
-    let limit = qsub::limit_s(order, inventory);
-    let index = [
+    let place = [
         nodes.filter(|nodes| *nodes > 1).map(|_| "scatter"),
         is_exclusive.then_some("exclhost"),
     ];
-    let index = Vec::from_iter(index.into_iter().flatten()).join(":");
-    let options = [
-        Some(("-l", format!("select={}", Vec::from_iter(select).join("+")))),
-        Some((
-            "-l",
-            format!(
-                "walltime={:02}:{:02}:{:02}",
-                limit / 3600,
-                limit / 60 % 60,
-                limit % 60
-            ),
-        )),
-        (!index.is_empty()).then(|| ("-l", format!("place={index}"))),
-        (!order.partition.is_empty()).then(|| ("-q", order.partition.clone())),
-        Some(("-m", "n".into())),
-    ];
-    options
-        .into_iter()
-        .flatten()
-        .flat_map(|(option, value)| [option.to_owned(), value])
-        .collect()
+    let place = Vec::from_iter(place.into_iter().flatten()).join(":");
+    let mut resources = vec![format!("select={}", Vec::from_iter(select).join("+"))];
+    resources.extend((!place.is_empty()).then(|| format!("place={place}")));
+    resources
 }
 
 /// An id is a whole line: a number, and mostly a dot and the server's name.

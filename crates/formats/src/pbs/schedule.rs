@@ -45,7 +45,14 @@ impl Listings<'_> {
                 .iter()
                 .map(|queue| hosts.partition(queue, self.queues, user)),
         );
-        qsub::open_first(&mut partitions, named, self.server.text("default_queue"))?;
+        let default = self.server.text("default_queue");
+        for partition in &mut partitions {
+            partition.is_default = partition.name == default;
+            partition.default_time = partition
+                .default_time
+                .or(self.server.span("resources_default.walltime"));
+        }
+        qsub::open_first(&mut partitions, named, default)?;
         let hides_jobs = !self.server.is("query_other_jobs");
         let reservations = self.reservations.iter().filter_map(|reserved| {
             Some(Reservation {
@@ -219,19 +226,19 @@ fn is_exclusive(job: &Object) -> bool {
 
 /// Each chunk is a task. Chunks of unequal sizes count as their mean.
 fn shape(job: &Object) -> Shape {
-    let (total, index) = (
+    let (total, place) = (
         job.resources("resource_list"),
         job.text("resource_list.place"),
     );
     let chunks = job
         .number("resource_list.nodect")
-        .filter(|_| !index.contains("pack"))
+        .filter(|_| !place.contains("pack"))
         .unwrap_or(1u32)
         .max(1);
     Shape {
         ntasks: Some(chunks),
         cpus: Some(total.cpus.div_ceil(chunks).max(1)),
-        nodes: index.contains("scatter").then_some(chunks),
+        nodes: place.contains("scatter").then_some(chunks),
         memory: match total.memory_mb {
             0 => Memory::Default,
             all => Memory::PerCpuMb(all.div_ceil(total.cpus.max(1).into())),

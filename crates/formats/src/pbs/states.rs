@@ -1,16 +1,17 @@
 //! Where a job stands, and what became of one that has finished.
 
-use feira_core::Instant;
 use feira_core::model::engine::{EngineJob, EngineState};
 use feira_core::model::order::Outcome;
 use feira_core::predict::history::{Fate, Record};
+use feira_core::{Instant, Span};
 
 use super::Object;
 
 /// The `Exit_status` of a job that ran past its wall time.
 const PAST_WALLTIME: i32 = -29;
-/// The `substate` of a job that `qdel` ended.
+/// The `substate` of a job that `qdel` ended, and of one that ran to its end.
 const TERMINATED: &str = "91";
+const FINISHED: &str = "92";
 
 impl Object {
     pub fn job_name(&self) -> &str {
@@ -40,6 +41,8 @@ impl Object {
                 }),
                 planned_start: self.instant("estimated.start_time"),
             },
+            // The first server keeps this record of a job that it has moved to a peer.
+            "M" if self.text("substate") == FINISHED => ended(Outcome::Finished),
             "F" | "X" => {
                 let status = self
                     .number::<i32>("exit_status")
@@ -69,6 +72,9 @@ impl Object {
             submit: self.instant("ctime"),
             start: self.instant("stime"),
             end: self.instant("obittime").or(self.instant("mtime")),
+            runtime: self
+                .span("resources_used.walltime")
+                .filter(|time| *time > Span::ZERO),
             cpus: Some(asked.cpus).filter(|cpus| *cpus > 0),
             nodes: self.number("resource_list.nodect"),
             gpus: self.number("resource_list.ngpus"),

@@ -131,6 +131,24 @@ fn listings_become_a_schedule() {
 }
 
 #[test]
+fn vnode_that_is_held_exclusively_has_no_free_cpus() {
+    let vnode = |state: &str, host: &str| json!({"state": state, "resources_available": {"host": host, "ncpus": 4}, "resources_assigned": {"ncpus": 1}});
+    let vnodes = objects(
+        json!({"a[0]": vnode("job-exclusive", "a"), "a[1]": vnode("free", "a"), "b": vnode("job-exclusive", "b")}),
+    );
+    let jobs =
+        objects(json!({"1.s": {"job_state": "R", "exec_vnode": "(a[0]:ncpus=1)+(a[1]:ncpus=1)"}}));
+    let shares = schedule(&vnodes, &jobs)
+        .running
+        .into_iter()
+        .flat_map(|job| job.shares);
+    assert_eq!(
+        Vec::from_iter(shares.map(|share| (share.machine, share.resources.cpus))),
+        [(0, 5), (1, 4)]
+    );
+}
+
+#[test]
 fn one_jobs_broken_json_spoils_nothing_and_a_cut_listing_is_refused() {
     let text = "{\n\"Jobs\":{\n\"1.s\":{\n\"Job_Name\":007,\n\"comment\":\"a \"b\" \\q{\",\n\"Variable_List\":{\n\
                 \"A\":\"}\"\n},\n\"job_state\":\"R\"\n}\n}\n";
@@ -145,7 +163,9 @@ fn one_jobs_broken_json_spoils_nothing_and_a_cut_listing_is_refused() {
 #[test]
 fn request_is_written_in_chunks() {
     let asked = |shape| {
-        qsub::request(&order("route", shape), &schedule(&vnodes(), &[]).inventory).join(" ")
+        qsub::request(&order("route", shape), &schedule(&vnodes(), &[]).inventory)
+            .unwrap()
+            .join(" ")
     };
     assert_eq!(
         asked(Shape {
@@ -156,7 +176,7 @@ fn request_is_written_in_chunks() {
             ..Shape::default()
         }),
         "-l select=1:ncpus=8:mpiprocs=2:ompthreads=4:mem=100mb:ngpus=1+1:ncpus=4:mpiprocs=1:ompthreads=4:mem=100mb:ngpus=1 \
-         -l walltime=01:00:10 -l place=scatter -q route -m n"
+         -l place=scatter -l walltime=01:00:10 -q route -m n"
     );
     let ranks = asked(Shape {
         ntasks: Some(9),

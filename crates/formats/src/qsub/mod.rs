@@ -7,8 +7,10 @@ use std::collections::BTreeSet;
 use crate::submitted::Wording;
 use feira_core::Span;
 use feira_core::model::engine::Submitted;
-use feira_core::model::order::Order;
-use feira_core::model::schedule::{Inventory, Partition};
+use feira_core::model::order::{Order, PartitionChoice};
+use feira_core::model::qsub::{QsubOption, Setting};
+use feira_core::model::request::Effect;
+use feira_core::model::schedule::{Inventory, Machine, Partition, Resources};
 
 pub use variables::Task;
 
@@ -40,6 +42,60 @@ const PASSING: [&str; 7] = [
     "try again",
 ];
 
+/// A script's own lines as arguments, and what Feira has still to ask for beside them.
+pub struct OwnLines<'a> {
+    pub arguments: Vec<String>,
+    pub needs_sizes: bool,
+    pub needs_time: bool,
+    /// The queue to name. None where that is left to the engine.
+    pub queue: Option<&'a str>,
+}
+
+impl<'a> OwnLines<'a> {
+    /// Fails if sizes that name a site's own resources would have to be translated.
+    pub fn of(order: &'a Order, inventory: &Inventory) -> Result<Self, String> {
+        let lines = order.qsub.as_ref();
+        let needs_sizes = !lines.is_some_and(|lines| lines.say_the_sizes);
+        let needs_time = !lines.is_some_and(|lines| lines.say_the_time && order.is_one_task());
+        let is_replaced = |option: &&QsubOption| match option.sets {
+            Some(Setting::Size) => needs_sizes,
+            Some(Setting::Time) => needs_time,
+            None => false,
+        };
+        let (replaced, kept): (Vec<_>, Vec<_>) = lines
+            .iter()
+            .flat_map(|lines| &lines.options)
+            .partition(is_replaced);
+        if let Some(option) = replaced.iter().find(|option| option.effect.is_some()) {
+            return Err(format!(
+                "`{}` cannot be given other sizes from outside; change that line of the script",
+                option.words.join(" ")
+            ));
+        }
+
+        // A site's own resource may be in another queue than the one that Feira expects.
+        let is_unforeseen = kept
+            .iter()
+            .any(|option| option.effect == Some(Effect::Start));
+        let is_narrowed = inventory.partitions.iter().any(|queue| queue.ruled_out);
+        let queue = match &order.partition_choice {
+            PartitionChoice::Named(list) if !needs_sizes => Some(list),
+            PartitionChoice::LeftToEngine if lines.is_some() && !is_narrowed => None,
+            PartitionChoice::Picked if is_unforeseen && !is_narrowed => None,
+            _ => Some(&order.partition),
+        };
+        Ok(Self {
+            arguments: kept
+                .iter()
+                .flat_map(|option| option.words.clone())
+                .collect(),
+            needs_sizes,
+            needs_time,
+            queue: queue.map(String::as_str).filter(|name| !name.is_empty()),
+        })
+    }
+}
+
 /// The limit that the engine is given, in seconds.
 pub fn limit_s(order: &Order, inventory: &Inventory) -> i64 {
     let queue = inventory
@@ -56,17 +112,21 @@ pub fn limit_s(order: &Order, inventory: &Inventory) -> i64 {
         .secs()
 }
 
-/// The CPUs of the largest machine in the order's queue.
-pub fn most_cpus(order: &Order, inventory: &Inventory) -> Option<u32> {
+/// The machines of the order's queue.
+pub fn machines<'a>(order: &Order, inventory: &'a Inventory) -> impl Iterator<Item = &'a Machine> {
     let queue = inventory
         .partitions
         .iter()
-        .find(|queue| queue.name == order.partition)?;
-    let machines = queue
-        .machines
-        .iter()
-        .filter_map(|&index| inventory.machines.get(index as usize));
-    machines.map(|machine| machine.capacity.cpus).max()
+        .find(|queue| queue.name == order.partition);
+    let indices = queue.into_iter().flat_map(|queue| &queue.machines);
+    indices.filter_map(|&index| inventory.machines.get(index as usize))
+}
+
+/// The CPUs of the largest of those.
+pub fn most_cpus(order: &Order, inventory: &Inventory) -> Option<u32> {
+    machines(order, inventory)
+        .map(|machine| machine.capacity.cpus)
+        .max()
 }
 
 /// The site's and then the user's arguments. `-l x=1` in one argument is two to `qsub`.
@@ -110,17 +170,34 @@ pub fn open_first(
         )));
     }
     for queue in queues.iter_mut() {
-        queue.closed |= !named.is_empty() && !named.contains(&queue.name);
+        queue.ruled_out = !named.is_empty() && !named.contains(&queue.name);
+        queue.closed |= queue.ruled_out;
     }
     queues.sort_by_key(|queue| (queue.closed, queue.name != default));
     Ok(())
 }
 
-/// Whether the engine sets a variable for each job. The rest of what a runner inherits is a
-/// daemon's or a login shell's.
-pub fn is_of_the_job(name: &str) -> bool {
+pub(crate) fn sum(a: Resources, b: Resources) -> Resources {
+    Resources {
+        cpus: a.cpus.saturating_add(b.cpus),
+        memory_mb: a.memory_mb.saturating_add(b.memory_mb),
+        gpus: a.gpus.saturating_add(b.gpus),
+    }
+}
+
+/// Whether a variable that a runner inherits was set for its job, by the engine, a hook or Kerberos.
+/// The others are a daemon's or a login shell's, as are those that the agent has too.
+pub fn is_of_the_job(name: &str, is_the_agents_too: bool) -> bool {
+    let of_a_login = "_ HOME LANG LOGNAME MAIL OLDPWD PATH PWD SHELL SHLVL TERM TZ USER";
+    let is_of_a_login = is_the_agents_too
+        || name.starts_with("LC_")
+        || of_a_login.split(' ').any(|known| known == name);
+    is_the_engines(name) || !is_of_a_login
+}
+
+fn is_the_engines(name: &str) -> bool {
     let whole = "JOB_ID JOB_NAME NSLOTS NHOSTS NQUEUES QUEUE PE PE_HOSTFILE RESTARTED ENVIRONMENT HOSTNAME \
-                 TMPDIR TMP NCPUS OMP_NUM_THREADS";
+                 TMPDIR TMP NCPUS OMP_NUM_THREADS KRB5CCNAME";
     name.starts_with("SGE_")
         || name.starts_with("PBS_")
         || whole.split(' ').any(|known| known == name)

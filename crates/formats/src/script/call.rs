@@ -47,7 +47,7 @@ impl SbatchCall {
 
     /// Lays the options over the script's, and fits the script to run with Feira's ids at any site.
     pub fn apply(&self, script: &mut Script) -> Result<(), String> {
-        script.dialect = Some(Dialect::Slurm);
+        (script.dialect, script.qsub) = (Some(Dialect::Slurm), None);
         let sbatch = script.sbatch.get_or_insert_default();
         sbatch.read_command_line(&self.options)?;
         if sbatch

@@ -14,6 +14,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use feira_core::model::qsub::QsubLines;
+
 pub use call::SbatchCall;
 pub use sbatch::{Export, Sbatch};
 pub use sizing::{GpuRequest, Sizing};
@@ -29,6 +31,10 @@ pub struct Script {
     pub sbatch: Option<Sbatch>,
     /// Whose lines those are.
     pub dialect: Option<Dialect>,
+    /// The lines of PBS or Grid Engine, as they were written.
+    pub qsub: Option<QsubLines>,
+    /// Whether those ask for a warning before the job is stopped.
+    pub expects_warnings: bool,
     pub feira: Vec<Directive>,
     /// Whether it can run only under Slurm.
     pub calls_srun: bool,
@@ -162,14 +168,14 @@ impl Script {
 
     fn take(&mut self, dialect: Dialect, directives: &[Directive]) -> Result<(), LineError> {
         self.dialect = Some(dialect);
-        let asked = match dialect {
+        let (asked, lines) = match dialect {
             Dialect::Slurm => {
                 return directives
                     .iter()
                     .try_for_each(|directive| self.sbatch.get_or_insert_default().read(directive));
             }
-            Dialect::Pbs => qsub::read::<pbs::Pbs>(dialect, directives)?,
-            Dialect::GridEngine => qsub::read::<gridengine::GridEngine>(dialect, directives)?,
+            Dialect::Pbs => qsub::read::<pbs::Pbs>(directives)?,
+            Dialect::GridEngine => qsub::read::<gridengine::GridEngine>(directives)?,
         };
         // To Grid Engine `-S` goes over `#!`. In PBS, that shell runs the script as a program.
         let has_own = self.text.starts_with("#!");
@@ -186,8 +192,7 @@ impl Script {
                 self.text = format!("#!{shell}\n{rest}");
             }
         }
-        self.remarks
-            .extend(asked.remarks.into_iter().take(MOST_REMARKS));
+        (self.qsub, self.expects_warnings) = (Some(lines), asked.expects_warnings);
         self.sbatch = Some(asked.sbatch);
         Ok(())
     }

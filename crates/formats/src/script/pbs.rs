@@ -1,10 +1,10 @@
 //! What `#PBS` lines ask for, in the forms of PBS Professional and of Torque.
 
-use feira_core::model::request::Memory;
+use feira_core::model::request::{Effect, Memory};
 
-use super::GpuRequest;
-use super::qsub::{Asked, Options, memory_mb, time_limit, unmodelled};
+use super::qsub::{Asked, Carrier, Options, SIZE, TIME, UNFORESEEN, memory_mb, time_limit};
 use super::sbatch::count;
+use super::{Dialect, GpuRequest};
 use crate::size::{self, Gpus};
 use crate::{Malformed, array};
 
@@ -31,11 +31,14 @@ enum Place {
 }
 
 impl Options for Pbs {
-    fn values_of(option: &str) -> usize {
-        usize::from(
-            option.len() == 2
-                && option.ends_with(|letter| "AcdeJjklMmNoPpqRrStvWw".contains(letter)),
-        )
+    const DIALECT: Dialect = Dialect::Pbs;
+    const DRIVER: &str = "pbs";
+
+    fn values_of(option: &str) -> Option<usize> {
+        match option.strip_prefix('-')?.parse::<char>().ok()? {
+            letter if "AaCcdeJjklMmNoPpqRrStuvWw".contains(letter) => Some(1),
+            letter => "fhIVXz".contains(letter).then_some(0),
+        }
     }
 
     fn take(
@@ -43,21 +46,20 @@ impl Options for Pbs {
         option: &str,
         values: &[&str],
         asked: &mut Asked,
-    ) -> Result<bool, Malformed> {
+    ) -> Result<Carrier, Malformed> {
         match (option, values) {
-            ("-l", [list]) => list
-                .split(',')
-                .filter(|item| !item.is_empty())
-                .try_for_each(|item| self.resource(item, asked))?,
+            ("-l", [item]) => return self.resource(item, asked),
+            ("-W", [list]) => return attributes(list),
             ("-J" | "-t", [range]) => asked.sbatch.array = Some(array::parse(range)?),
             ("-j", [how @ ("oe" | "eo" | "n")]) => asked.joined = *how != "n",
             ("-j", _) => return Err("it is `oe`, `eo` or `n`".into()),
             ("-d" | "-w", [dir]) => asked.set_dir(dir)?,
-            ("-W", [text]) if text.starts_with("depend=") => return Err("use `--after ID`".into()),
+            ("-I" | "-X", _) => return Err("Feira runs no interactive jobs".into()),
+            // These are about PBS's own copies of the log and its own checkpoints, and `qsub` itself.
             ("-c" | "-k" | "-R" | "-z" | "-f", _) => {}
-            _ => return Ok(false),
+            _ => return asked.take(option, values),
         }
-        Ok(true)
+        Ok(Carrier::Feira)
     }
 
     fn finish(self, asked: &mut Asked) {
@@ -91,56 +93,103 @@ impl Options for Pbs {
 }
 
 impl Pbs {
-    fn resource(&mut self, item: &str, asked: &mut Asked) -> Result<(), Malformed> {
+    fn resource(&mut self, item: &str, asked: &mut Asked) -> Result<Carrier, Malformed> {
         let sizing = &mut asked.sbatch.sizing;
         let (name, value) = item.split_once('=').unwrap_or((item, ""));
-        let refusal = || unmodelled(format!("-l {item}"));
         match name {
-            "walltime" => asked.sbatch.time = Some(time_limit(value)?),
+            "walltime" => {
+                asked.sbatch.time = Some(time_limit(value)?);
+                return Ok(TIME);
+            }
             "ncpus" => self.cpus = Some(count(value)?),
             "procs" => self.chunks = Some(count(value)?),
             "mem" => self.memory_mb = Some(memory_mb(value)?),
             "vmem" => self.memory_mb = self.memory_mb.or(Some(memory_mb(value)?)),
             "pmem" | "pvmem" => sizing.memory = Some(Memory::PerCpuMb(memory_mb(value)?)),
             "ngpus" | "gpus" => self.gpus = size::gpus(value)?,
-            "place" => {
-                for word in value.split(':') {
-                    match word {
-                        "free" => self.place = Place::Free,
-                        "scatter" | "vscatter" => self.place = Place::Scatter,
-                        "pack" => self.place = Place::Pack,
-                        "excl" | "exclhost" | "shared" => sizing.exclusive = word != "shared",
-                        _ => return Err(refusal()),
-                    }
-                }
-            }
-            "select" | "nodes" if !value.contains('+') => {
-                let mut parts = value.split(':').peekable();
-                let number = parts.next_if(|first| !first.starts_with(char::is_alphabetic));
-                self.chunks = Some(number.map_or(Ok(1), count)?);
+            "place" => return Ok(self.place(value, asked)),
+            "select" | "nodes" if value.contains('+') => return self.unequal_chunks(value),
+            "select" | "nodes" => {
                 if name == "nodes" {
                     self.place = Place::Scatter;
                 }
-                for part in parts {
-                    match part.split_once('=').ok_or_else(refusal)? {
-                        ("ncpus", value) => self.cpus = Some(count(value)?),
-                        ("mpiprocs" | "ppn", value) => self.ranks = Some(count(value)?),
-                        ("mem", value) => self.chunk_memory_mb = Some(memory_mb(value)?),
-                        ("ngpus" | "gpus", value) => self.gpus = size::gpus(value)?,
-                        ("ompthreads", value) => {
-                            let threads = count(value)?.to_string();
-                            asked
-                                .sbatch
-                                .export
-                                .named
-                                .push(("OMP_NUM_THREADS".into(), Some(threads)));
-                        }
-                        _ => return Err(refusal()),
-                    }
-                }
+                return self.chunk(value, asked);
             }
-            _ => return Err(refusal()),
+            _ => return Ok(UNFORESEEN),
         }
-        Ok(())
+        Ok(SIZE)
     }
+
+    fn place(&mut self, words: &str, asked: &mut Asked) -> Carrier {
+        let mut carrier = SIZE;
+        for word in words.split(':') {
+            match word {
+                "free" => self.place = Place::Free,
+                "scatter" | "vscatter" => self.place = Place::Scatter,
+                "pack" => self.place = Place::Pack,
+                "excl" | "exclhost" | "shared" => asked.sbatch.sizing.exclusive = word != "shared",
+                _ => carrier = Carrier::OwnSize,
+            }
+        }
+        carrier
+    }
+
+    /// So many chunks alike, as in `2:ncpus=8:model=sky`.
+    fn chunk(&mut self, text: &str, asked: &mut Asked) -> Result<Carrier, Malformed> {
+        let (mut parts, mut carrier) = (text.split(':').peekable(), SIZE);
+        let number = parts.next_if(|first| !first.starts_with(char::is_alphabetic));
+        self.chunks = Some(number.map_or(Ok(1), count)?);
+        for part in parts {
+            match part.split_once('=').unwrap_or_default() {
+                ("ncpus" | "mpiprocs", "0") => carrier = Carrier::OwnSize,
+                ("ncpus", value) => self.cpus = Some(count(value)?),
+                ("mpiprocs" | "ppn", value) => self.ranks = Some(count(value)?),
+                ("mem", value) => self.chunk_memory_mb = Some(memory_mb(value)?),
+                ("ngpus" | "gpus", value) => self.gpus = size::gpus(value)?,
+                ("ompthreads", value) => {
+                    let threads = count(value)?.to_string();
+                    asked
+                        .sbatch
+                        .export
+                        .named
+                        .push(("OMP_NUM_THREADS".into(), Some(threads)));
+                }
+                _ => carrier = Carrier::OwnSize,
+            }
+        }
+        Ok(carrier)
+    }
+
+    /// Chunks that are joined by `+` are forecast as all of their CPUs, on any machines.
+    fn unequal_chunks(&mut self, list: &str) -> Result<Carrier, Malformed> {
+        let mut cpus = 0u32;
+        for text in list.split('+') {
+            let mut one = Self::default();
+            one.chunk(text, &mut Asked::default())?;
+            let each = one.cpus.or(one.ranks).unwrap_or(1);
+            cpus = cpus.saturating_add(each.saturating_mul(one.chunks.unwrap_or(1)));
+        }
+        self.chunks = Some(cpus);
+        Ok(Carrier::OwnSize)
+    }
+}
+
+/// What `-W` sets.
+fn attributes(list: &str) -> Result<Carrier, Malformed> {
+    let names = || {
+        list.split(',')
+            .filter_map(|item| Some(item.split_once('=')?.0))
+    };
+    if names().any(|name| name == "depend") {
+        return Err("use `--after ID`".into());
+    }
+    if names().any(|name| name == "block") {
+        return Err("use `feira run`, which waits".into());
+    }
+    Ok(
+        match names().all(|name| ["group_list", "umask"].contains(&name)) {
+            true => Carrier::OwnEngine(Effect::Result),
+            false => UNFORESEEN,
+        },
+    )
 }

@@ -2,12 +2,13 @@
 //! refuse.
 
 use feira_core::Span;
-use feira_core::model::request::LogFiles;
+use feira_core::model::qsub::{QsubLines, QsubOption, Setting};
+use feira_core::model::request::{Effect, LogFiles};
 
 use super::{Dialect, Directive, LineError, Sbatch};
 use crate::{Malformed, duration, size};
 
-/// What the lines of either engine ask for, in Slurm's terms.
+/// What the lines of either engine ask for: in Slurm's terms, and as they were written.
 #[derive(Default)]
 pub(super) struct Asked {
     pub sbatch: Sbatch,
@@ -15,66 +16,65 @@ pub(super) struct Asked {
     pub shell: Option<String>,
     /// Whether standard error goes with standard output.
     pub joined: bool,
-    pub remarks: Vec<LineError>,
+    /// Whether the job expects a warning from its engine, which no batch of tasks could get.
+    pub expects_warnings: bool,
+    written: Vec<QsubOption>,
 }
+
+/// Who carries an option out.
+#[derive(Clone, Copy)]
+pub(super) enum Carrier {
+    /// Feira itself, at every site, so the engine is not told.
+    Feira,
+    /// The script's engine as it is written, and any other in translation.
+    AnyEngine(Setting),
+    /// The script's engine alone.
+    OwnEngine(Effect),
+    /// The same, for sizes that name what only a site knows.
+    OwnSize,
+    /// The script's engine alone, which takes it as a wish.
+    Wish,
+}
+
+/// What Feira cannot foresee, such as a site's own resource.
+pub(super) const UNFORESEEN: Carrier = Carrier::OwnEngine(Effect::Start);
+pub(super) const SIZE: Carrier = Carrier::AnyEngine(Setting::Size);
+pub(super) const TIME: Carrier = Carrier::AnyEngine(Setting::Time);
 
 /// The options of one engine's `qsub`.
 pub(super) trait Options: Default {
-    /// How many values an option takes.
-    fn values_of(option: &str) -> usize;
+    const DIALECT: Dialect;
+    const DRIVER: &str;
 
-    /// Takes one option, and says whether it is known.
-    fn take(&mut self, option: &str, values: &[&str], asked: &mut Asked)
-    -> Result<bool, Malformed>;
+    /// How many values an option takes. None if it is not known.
+    fn values_of(option: &str) -> Option<usize>;
+
+    /// Takes one option. `-l` comes once for each resource.
+    fn take(
+        &mut self,
+        option: &str,
+        values: &[&str],
+        asked: &mut Asked,
+    ) -> Result<Carrier, Malformed>;
 
     /// Fills in what depends on several lines.
     fn finish(self, asked: &mut Asked);
 }
 
-pub(super) fn read<O: Options>(
-    dialect: Dialect,
-    directives: &[Directive],
-) -> Result<Asked, LineError> {
+pub(super) fn read<O: Options>(directives: &[Directive]) -> Result<(Asked, QsubLines), LineError> {
     let (mut asked, mut options) = (Asked::default(), O::default());
     for directive in directives {
-        let mut words = directive.words.iter().map(String::as_str).peekable();
-        while let Some(word) = words.next() {
-            if !word.starts_with('-') {
-                return Err(directive.error(format!(
-                    "`{word}` is not an option; write a value with no spaces"
-                )));
-            }
-            // PBS lets a value follow its letter at once.
-            let split = word
-                .split_at_checked(2)
-                .filter(|_| dialect == Dialect::Pbs && !word.starts_with("--"));
-            let (option, attached) = split.unwrap_or((word, ""));
-            let mut values = Vec::from_iter(Some(attached).filter(|value| !value.is_empty()));
-            while values.len() < O::values_of(option) {
-                let value = words.next_if(|next| option == "-p" || !next.starts_with('-'));
-                values.push(
-                    value.ok_or_else(|| directive.error(format!("`{option}` needs a value")))?,
-                );
-            }
-            let known = match asked.take(
-                option,
-                values.first().copied().unwrap_or_default(),
-                directive,
-            ) {
-                Ok(false) => options.take(option, &values, &mut asked),
-                taken => taken,
-            };
-            if !known.map_err(|cause| directive.error(format!("`{option}`: {cause}")))? {
-                values.extend(std::iter::from_fn(|| {
-                    words.next_if(|next| !next.starts_with('-'))
-                }));
-                return Err(
-                    directive.error(unmodelled([&[option], &values[..]].concat().join(" ")).0)
-                );
-            }
+        for (option, values) in
+            split::<O>(&directive.words).map_err(|cause| directive.error(cause))?
+        {
+            let carrier = options.take(option, &values, &mut asked);
+            let carrier =
+                carrier.map_err(|cause| directive.error(format!("`{option}`: {cause}")))?;
+            asked.written.extend(written(option, &values, carrier));
         }
     }
     options.finish(&mut asked);
+
     let LogFiles { output, error, .. } = &mut asked.sbatch.log_files;
     match (asked.joined, &output, &error) {
         (true, ..) => *output = output.take().or(error.take()),
@@ -83,39 +83,100 @@ pub(super) fn read<O: Options>(
         _ => {}
     }
     error.take_if(|_| asked.joined);
-    Ok(asked)
+
+    let lines = QsubLines {
+        driver: O::DRIVER.into(),
+        options: std::mem::take(&mut asked.written),
+        resources: Some(asked.sbatch.sizing.shape()),
+        time: asked.sbatch.time,
+    };
+    Ok((asked, lines))
+}
+
+/// The options on a line, each with its values.
+fn split<O: Options>(words: &[String]) -> Result<Vec<(&str, Vec<&str>)>, String> {
+    let (mut words, mut options) = (words.iter().map(String::as_str).peekable(), Vec::new());
+    let is_a_value = |word: &&str| !word.starts_with('-') || word.parse::<i64>().is_ok();
+    while let Some(word) = words.next() {
+        if !word.starts_with('-') {
+            return Err(format!(
+                "`{word}` is not an option; write a value with no spaces"
+            ));
+        }
+
+        // PBS lets a value follow its letter at once.
+        let halves = word
+            .split_at_checked(2)
+            .filter(|_| O::DIALECT == Dialect::Pbs && !word.starts_with("--"));
+        let (option, attached) = halves.unwrap_or((word, ""));
+        let (mut values, needed) = (
+            Vec::from_iter(Some(attached).filter(|it| !it.is_empty())),
+            O::values_of(option),
+        );
+        while needed.is_none_or(|needed| values.len() < needed)
+            && let Some(value) = words.next_if(is_a_value)
+        {
+            values.push(value);
+        }
+
+        match (option, &values[..]) {
+            _ if needed > Some(values.len()) => return Err(format!("`{option}` needs a value")),
+            ("-l", [list]) => options.extend(
+                list.split(',')
+                    .filter(|item| !item.is_empty())
+                    .map(|item| (option, vec![item])),
+            ),
+            _ => options.push((option, values)),
+        }
+    }
+    Ok(options)
+}
+
+fn written(option: &str, values: &[&str], carrier: Carrier) -> Option<QsubOption> {
+    let (sets, effect) = match carrier {
+        Carrier::Feira => return None,
+        Carrier::AnyEngine(setting) => (Some(setting), None),
+        Carrier::OwnEngine(effect) => (None, Some(effect)),
+        Carrier::OwnSize => (Some(Setting::Size), Some(Effect::Start)),
+        Carrier::Wish => (None, Some(Effect::Nothing)),
+    };
+    let words = match carrier {
+        Carrier::Wish => [&["-soft", option], values, &["-hard"]].concat(),
+        _ => [&[option], values].concat(),
+    };
+    Some(QsubOption {
+        words: words.into_iter().map(str::to_owned).collect(),
+        sets,
+        effect,
+    })
 }
 
 impl Asked {
-    /// The options that mean the same to both engines.
-    fn take(
-        &mut self,
-        option: &str,
-        value: &str,
-        directive: &Directive,
-    ) -> Result<bool, Malformed> {
+    /// Takes an option that means the same to both engines, or one that neither is known to have.
+    pub fn take(&mut self, option: &str, values: &[&str]) -> Result<Carrier, Malformed> {
         let sbatch = &mut self.sbatch;
-        match option {
-            "-N" => sbatch.name = Some(value.to_owned()),
-            "-q" if value.contains(['@', ',', '*']) => return Err(unmodelled(format!("-q {value}"))),
-            "-q" => sbatch.partition = Some(value.to_owned()),
-            "-o" => sbatch.log_files.output = Some(pattern(value)),
-            "-e" => sbatch.log_files.error = Some(pattern(value)),
-            "-r" => sbatch.no_requeue = !yes(value)?,
-            "-S" => self.shell = value.split(['@', ',']).next().map(str::to_owned),
-            "-v" => {
-                sbatch.export.named.extend(value.split(',').filter(|item| !item.is_empty()).map(|item| {
-                    item.split_once('=')
-                        .map_or((item.into(), None), |(name, value)| (name.into(), Some(value.into())))
-                }))
+        match (option, values) {
+            ("-N", [name]) => sbatch.name = Some((*name).to_owned()),
+            ("-q", [queue]) if !queue.contains(['@', '*', '?', '!', '|']) => {
+                sbatch.partition = Some((*queue).to_owned())
             }
-            "-A" | "-P" => self.remarks.push(directive.error(format!(
-                "`{option}` is ignored; to charge it at a site, use `--engine-arg 'SITE:{option} {value}'`"
-            ))),
-            "-V" | "-m" | "-M" | "-p" => {}
-            _ => return Ok(false),
+            ("-o", [path]) => sbatch.log_files.output = Some(pattern(path)),
+            ("-e", [path]) => sbatch.log_files.error = Some(pattern(path)),
+            ("-r", [answer]) => sbatch.no_requeue = !yes(answer)?,
+            ("-S", [shells]) => self.shell = shells.split(['@', ',']).next().map(str::to_owned),
+            ("-v", [list]) => sbatch.export.named.extend(
+                list.split(',')
+                    .filter(|item| !item.is_empty())
+                    .map(variable),
+            ),
+            ("-V", _) => {}
+            ("-A" | "-P" | "-m" | "-M" | "-p", _) => {
+                return Ok(Carrier::OwnEngine(Effect::Nothing));
+            }
+            ("-C", _) => return Err("it has no meaning inside a script".into()),
+            _ => return Ok(UNFORESEEN),
         }
-        Ok(true)
+        Ok(Carrier::Feira)
     }
 
     pub fn set_dir(&mut self, dir: &str) -> Result<(), Malformed> {
@@ -127,11 +188,12 @@ impl Asked {
     }
 }
 
-pub(super) fn unmodelled(option: String) -> Malformed {
-    let option: String = option.chars().take(80).collect();
-    Malformed(format!(
-        "Feira cannot ask every site for `{option}`; remove it, and pass it to one with `--engine-arg 'SITE:{option}'`"
-    ))
+/// One with no value takes the submitter's.
+fn variable(item: &str) -> (String, Option<String>) {
+    match item.split_once('=') {
+        Some((name, value)) => (name.into(), Some(value.into())),
+        None => (item.into(), None),
+    }
 }
 
 pub(super) fn yes(value: &str) -> Result<bool, Malformed> {
@@ -142,13 +204,19 @@ pub(super) fn yes(value: &str) -> Result<bool, Malformed> {
     }
 }
 
-/// Unlike Slurm's, a bare number is seconds. An empty part is zero.
+/// Unlike Slurm's, a bare number is seconds. An empty part is zero, and Torque lets days stand
+/// before the hours.
 pub(super) fn time_limit(text: &str) -> Result<Span, Malformed> {
     let clock = Vec::from_iter(
         text.split(':')
             .map(|part| if part.is_empty() { "0" } else { part }),
     )
     .join(":");
+    let clock = if clock.matches(':').count() == 3 {
+        clock.replacen(':', "-", 1)
+    } else {
+        clock
+    };
     let limit = duration::seconds_or_clock(&clock).filter(|limit| *limit > Span::ZERO);
     limit.ok_or_else(|| "write a time limit above zero, as H:M:S or in seconds".into())
 }

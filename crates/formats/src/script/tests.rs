@@ -325,19 +325,87 @@ fn pbs_and_grid_engine_lines_ask_for_what_their_slurm_twins_do() {
 }
 
 #[test]
-fn what_only_one_engine_could_do_is_refused_with_the_way_out() {
-    let cases = [
+fn what_only_a_site_knows_goes_through_as_it_was_written() {
+    let cases: [(&str, &[(&str, Effect)]); 9] = [
         (
-            "#PBS -l select=1:ncpus=2:model=sky",
-            "--engine-arg 'SITE:-l select=1:ncpus=2:model=sky'",
+            "#PBS -l select=1:ncpus=2:model=sky,walltime=1:00:00:00",
+            &[("-l select=1:ncpus=2:model=sky", Effect::Start)],
         ),
-        ("#PBS -a 1200", "--engine-arg 'SITE:-a 1200'"),
+        (
+            "#PBS -l nodes=1:ppn=8:ib -q batch@far",
+            &[
+                ("-l nodes=1:ppn=8:ib", Effect::Start),
+                ("-q batch@far", Effect::Start),
+            ],
+        ),
+        (
+            "#PBS -l select=1:ncpus=1+2:ncpus=8",
+            &[("-l select=1:ncpus=1+2:ncpus=8", Effect::Start)],
+        ),
+        (
+            "#PBS -a 1200 -h -p -5",
+            &[
+                ("-a 1200", Effect::Start),
+                ("-h", Effect::Start),
+                ("-p -5", Effect::Nothing),
+            ],
+        ),
+        (
+            "#PBS -W group_list=lab -Aheat",
+            &[
+                ("-W group_list=lab", Effect::Result),
+                ("-A heat", Effect::Nothing),
+            ],
+        ),
+        (
+            "#$ -l h_rt=60,scratch=5G,gpu=true",
+            &[
+                ("-l scratch=5G", Effect::Start),
+                ("-l gpu=true", Effect::Start),
+            ],
+        ),
+        (
+            "#$ -soft -l gpu=1 -hard -l ssd",
+            &[
+                ("-soft -l gpu=1 -hard", Effect::Nothing),
+                ("-l ssd", Effect::Start),
+            ],
+        ),
+        (
+            "#$ -binding pe linear:2 -notify",
+            &[
+                ("-binding pe linear:2", Effect::Start),
+                ("-notify", Effect::Result),
+            ],
+        ),
+        ("#$ -pe smp -8 -l h_vmem=2G -N a -cwd -sync n", &[]),
+    ];
+    for (line, expected) in cases {
+        let lines = Script::read(line.as_bytes()).unwrap().qsub.unwrap();
+        let expected = expected
+            .iter()
+            .map(|(option, effect)| ((*option).to_owned(), *effect));
+        assert_eq!(
+            Vec::from_iter(lines.own_options()),
+            Vec::from_iter(expected),
+            "{line}"
+        );
+    }
+    assert_eq!(asked("#PBS -l walltime=1:00:00:00").1.time, Some(Span::DAY));
+    assert_eq!(
+        asked("#PBS -l select=1:ncpus=1+2:ncpus=8").0.total_cpus(),
+        17
+    );
+}
+
+#[test]
+fn what_cannot_work_through_feira_is_refused_with_the_way_out() {
+    let cases = [
         ("#PBS -W depend=afterok:1", "--after"),
         ("#PBS -l walltime=2h", "H:M:S"),
-        (
-            "#$ -l h_rt=60,scratch=5G",
-            "--engine-arg 'SITE:-l scratch=5G'",
-        ),
+        ("#PBS -I", "no interactive"),
+        ("#$ -hold_jid first", "--after"),
+        ("#$ -i in.txt", "--stdin"),
         ("#$ -pe smp", "needs a value"),
         ("#$ –cwd", "typographic dash"),
     ];

@@ -31,7 +31,7 @@ pub struct Listing<T> {
 }
 
 /// A job in one line. Unlike its full view, that needs no look at any site's plan.
-pub struct JobSummary {
+pub struct Brief {
     pub id: JobId,
     pub name: String,
     /// `sweep` or `array`, if the job is one.
@@ -79,7 +79,7 @@ pub struct Seen {
     pub at_risk: Option<bool>,
 }
 
-impl JobSummary {
+impl Brief {
     pub fn of(job: &Job, broker: &Broker, words: &Words<'_>) -> Self {
         Self {
             id: job.id,

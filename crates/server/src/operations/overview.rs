@@ -11,7 +11,7 @@ use feira_core::{Credits, Instant, Span};
 use crate::caller::User;
 use crate::error::Error;
 use crate::operations::App;
-use crate::operations::jobs::JobSummary;
+use crate::operations::jobs::Brief;
 use crate::operations::paging::{Paged, Part};
 use crate::operations::sites::Timeline;
 use crate::store::JobFilter;
@@ -48,8 +48,8 @@ pub struct OpenJobs {
     pub running: u64,
     pub promised: u64,
     pub at_risk: u64,
-    pub newest: Vec<JobSummary>,
-    pub newest_at_risk: Vec<JobSummary>,
+    pub newest: Vec<Brief>,
+    pub newest_at_risk: Vec<Brief>,
 }
 
 pub struct SiteSummary {
@@ -116,12 +116,10 @@ fn open_jobs(broker: &Broker, user: &User, now: Instant) -> OpenJobs {
         found.at_risk += u64::from(is_at_risk);
 
         if found.newest.len() < JOBS_NAMED {
-            found.newest.push(JobSummary::of(job, broker, &words));
+            found.newest.push(Brief::of(job, broker, &words));
         }
         if is_at_risk && found.newest_at_risk.len() < JOBS_NAMED {
-            found
-                .newest_at_risk
-                .push(JobSummary::of(job, broker, &words));
+            found.newest_at_risk.push(Brief::of(job, broker, &words));
         }
     }
     found

@@ -293,6 +293,7 @@ fn check_options(request: &Request) -> Result<(), Error> {
         request.predecessors().count(),
         request.needs.len(),
         request.slurm_options.len(),
+        request.qsub.as_ref().map_or(0, |lines| lines.options.len()),
         request.sbatch.as_ref().map_or(0, Vec::len),
         request.resources.features.len(),
     ];
@@ -307,9 +308,30 @@ fn check_options(request: &Request) -> Result<(), Error> {
         .iter()
         .flatten()
         .chain(request.slurm_options.iter().map(|option| &option.argument));
-    if arguments.clone().map(String::len).sum::<usize>() > MOST_OPTION_BYTES {
+    let for_qsub = request
+        .qsub
+        .iter()
+        .flat_map(|lines| lines.options.iter().flat_map(|option| &option.words));
+    if for_qsub.clone().any(|word| word.contains('\0')) {
+        return Err(Error::Invalid("an option for `qsub` has a NUL byte".into()));
+    }
+    let of_the_lines = request.qsub.iter().flat_map(|lines| {
+        let shape = lines
+            .resources
+            .iter()
+            .flat_map(|shape| shape.features.iter().chain(&shape.gpu_type));
+        shape.chain([&lines.driver])
+    });
+    if arguments
+        .clone()
+        .chain(for_qsub)
+        .chain(of_the_lines)
+        .map(|word| word.len() + 1)
+        .sum::<usize>()
+        > MOST_OPTION_BYTES
+    {
         return Err(Error::TooLarge(format!(
-            "a job's options for Slurm may have at most {MOST_OPTION_BYTES} bytes"
+            "a job's options for its engine may have at most {MOST_OPTION_BYTES} bytes"
         )));
     }
     if let Some(odd) = arguments

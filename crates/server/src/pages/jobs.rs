@@ -10,7 +10,7 @@ use super::layout::{self, Shown, badge, empty, link, live, or_dash, table, text,
 use super::query::Query;
 use super::session::Viewer;
 use crate::caller::User;
-use crate::operations::jobs::{self, JobSummary, Listing};
+use crate::operations::jobs::{self, Brief, Listing};
 use crate::routes::Shared;
 use crate::store::JobFilter;
 
@@ -37,7 +37,7 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
         before: query.value("before"),
         reader: None,
     };
-    let listing = jobs::list(&app, user.clone(), filter, JOBS, EFFORT, JobSummary::of).await?;
+    let listing = jobs::list(&app, user.clone(), filter, JOBS, EFFORT, Brief::of).await?;
 
     let labels = STATES.map(|state| state.as_str().replace('_', " "));
     let states = STATES
@@ -61,7 +61,7 @@ pub async fn page(State(app): Shared, Viewer(user): Viewer, query: Query) -> Sho
     ))
 }
 
-fn list(Listing { jobs, next }: &Listing<JobSummary>, user: &User, query: &Query) -> Markup {
+fn list(Listing { jobs, next }: &Listing<Brief>, user: &User, query: &Query) -> Markup {
     let is_filtered = ["state", "name", "user", "site", "before"]
         .iter()
         .any(|name| !query.text(name).is_empty());
@@ -76,7 +76,7 @@ fn list(Listing { jobs, next }: &Listing<JobSummary>, user: &User, query: &Query
     }
 }
 
-pub fn rows(jobs: &[JobSummary], user: &User) -> Markup {
+pub fn rows(jobs: &[Brief], user: &User) -> Markup {
     let promise =
         |promise: &Promise| html! { (time(promise.deadline, user)) " " (verdict(promise)) };
     let rows = jobs.iter().map(|job| {

@@ -8,7 +8,7 @@ use utoipa::openapi::{self, ContentBuilder, Ref, RefOr, ResponseBuilder, Schema}
 
 /// The core's types inside a user's request. They pass over unknown fields themselves, and `Body`
 /// refuses those.
-const CLOSED: [&str; 14] = [
+const CLOSED: [&str; 16] = [
     "Array",
     "Content",
     "FileEntry",
@@ -18,6 +18,8 @@ const CLOSED: [&str; 14] = [
     "Origin",
     "Part",
     "Payload",
+    "QsubLines",
+    "QsubOption",
     "Search",
     "Shape",
     "SiteSettings",

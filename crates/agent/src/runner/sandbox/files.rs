@@ -25,7 +25,7 @@ pub fn restrict(view: &View) -> anyhow::Result<()> {
     for path in &view.readable {
         around(path.clone(), &view.hidden, &mut readable);
     }
-    Ok(allow(ruleset()?, readable, view, &[])?)
+    Ok(allow(ruleset()?, readable, view, &[], "/proc/self/task")?)
 }
 
 /// Adds Landlock to namespaces as a second wall, and returns whether the machine has it.
@@ -33,15 +33,23 @@ pub fn restrict_if_possible(view: &View) -> anyhow::Result<bool> {
     let Ok(ruleset) = ruleset() else {
         return Ok(false);
     };
-    allow(ruleset, vec!["/".into()], view, &[TMP, SHARED_MEMORY])?;
+    allow(
+        ruleset,
+        vec!["/".into()],
+        view,
+        &[TMP, SHARED_MEMORY],
+        "/proc",
+    )?;
     Ok(true)
 }
 
+/// CUDA names its threads by writing under `threads`, and does not start if it cannot.
 fn allow(
     ruleset: RulesetCreated,
     readable: Vec<PathBuf>,
     view: &View,
     own: &[&str],
+    threads: &str,
 ) -> Result<(), RulesetError> {
     let using = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::ReadDir | AccessFs::IoctlDev;
     let writing = AccessFs::from_all(LANDLOCK) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
@@ -51,6 +59,10 @@ fn allow(
         .add_rules(path_beneath_rules(&view.devices, using))?
         .add_rules(path_beneath_rules([&view.task_dir, &view.tmp], writing))?
         .add_rules(path_beneath_rules(own, writing))?
+        .add_rules(path_beneath_rules(
+            [threads],
+            AccessFs::WriteFile | AccessFs::Truncate,
+        ))?
         .set_compatibility(CompatLevel::HardRequirement)
         .restrict_self()
         .map(drop)

@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use crate::cells::quoted;
+use crate::cells::{Readings, quoted};
+use crate::flaw::{Cause, Flaw};
 
 /// What a column can hold. Each can be empty too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,23 +132,23 @@ impl Columns {
     }
 
     /// Checks fields that stand one in each column.
-    pub fn check(&self, fields: &[&str]) -> Result<(), String> {
+    pub fn check(&self, fields: &[&str]) -> Result<(), Flaw> {
         match fields
             .iter()
             .zip(&self.kinds)
             .position(|(field, kind)| !kind.holds(field))
         {
-            Some(index) => Err(format!(
+            Some(index) => Err(self.kinds[index].cause().flaw(format!(
                 "{} cannot be {}",
                 self.names[index],
                 quoted(fields[index])
-            )),
+            ))),
             None => Ok(()),
         }
     }
 
     /// The fields that each column takes, if only one reading of a row with too many makes sense.
-    pub fn realign(&self, fields: &[&str]) -> Result<Vec<Range<usize>>, String> {
+    pub fn realign(&self, fields: &[&str]) -> Result<Vec<Range<usize>>, Flaw> {
         let mut search = Search {
             columns: self,
             fields,
@@ -161,10 +162,10 @@ impl Columns {
             self.count()
         );
         match search.go_on(0) {
-            true => search.found.ok_or(counts),
-            false => Err(format!(
+            true => search.found.ok_or_else(|| Cause::Shape.flaw(counts)),
+            false => Err(Cause::Shape.flaw(format!(
                 "{counts}, and more than one could hold the separator"
-            )),
+            ))),
         }
     }
 }
@@ -206,6 +207,15 @@ impl Search<'_> {
 }
 
 impl Kind {
+    fn cause(self) -> Cause {
+        match self {
+            Self::Text | Self::Word | Self::Id => Cause::Shape,
+            Self::Time | Self::Duration => Cause::Time,
+            Self::Count => Cause::Number,
+            Self::State => Cause::State,
+        }
+    }
+
     fn holds(self, field: &str) -> bool {
         let field = field.trim_matches(' ');
         let bytes = field.as_bytes();
@@ -223,14 +233,23 @@ impl Kind {
                     || field.contains("_[") && has_digit_first
             }
             Self::Time => {
-                bytes.len() >= 8 && has_digit_first && made_of(b"-:T /.+ZAPM")
+                bytes.len() >= 8 && has_digit_first && made_of(b"-:T /.,+ZAPM")
                     || NO_VALUE.contains(&field)
             }
             Self::Duration => {
                 has_digit_first && bytes.contains(&b':') && made_of(b"-:.")
                     || NO_VALUE.contains(&field)
             }
-            Self::Count => has_digit_first && made_of(b".:KM") || NO_VALUE.contains(&field),
+            Self::Count => {
+                // A spreadsheet may have set the thousands apart, as in `1.024`.
+                let is_beyond_doubt = || {
+                    !bytes.contains(&b'.')
+                        || field.ends_with(['K', 'M'])
+                        || Readings::of(field).with_a_comma.is_none()
+                };
+                has_digit_first && made_of(b".:KM") && is_beyond_doubt()
+                    || NO_VALUE.contains(&field)
+            }
             Self::State => {
                 !has_digit_first
                     && bytes

@@ -6,6 +6,7 @@ use feira_core::predict::history::Record;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::flaw::{Cause, Flaw};
 use crate::history::json::{self, Layout};
 use crate::history::{ReadError, Sink, detect, unix_time};
 use crate::input::Input;
@@ -76,19 +77,25 @@ fn number(value: &Value) -> Option<i64> {
 
 /// How much of a resource a list holds.
 fn amount(list: &Value, kind: &str) -> Option<i64> {
-    let is_gpu = |item: &Value| {
-        item["name"]
-            .as_str()
-            .is_some_and(|name| name.split(':').next() == Some("gpu"))
-    };
-    let items = list
-        .as_array()?
-        .iter()
-        .filter(|item| item["type"] == kind && (kind != "gres" || is_gpu(item)));
+    let items = list.as_array()?.iter().filter(|item| item["type"] == kind);
     items.filter_map(|item| number(&item["count"])).max()
 }
 
-fn record(job: &Job) -> Result<Record, String> {
+fn gpus(list: &Value) -> Option<i64> {
+    let items = list
+        .as_array()?
+        .iter()
+        .filter(|item| item["type"] == "gres");
+    let counts = items.filter_map(|item| {
+        Some((
+            item["name"].as_str()?,
+            number(&item["count"])?.try_into().ok()?,
+        ))
+    });
+    super::gpus_among(counts).map(i64::from)
+}
+
+fn record(job: &Job) -> Result<Record, Flaw> {
     let text = |value: &Value| {
         value
             .as_str()
@@ -101,9 +108,9 @@ fn record(job: &Job) -> Result<Record, String> {
         value @ (Value::Null | Value::Number(_) | Value::Object(_)) => {
             Ok(small(value).and_then(unix_time))
         }
-        _ => Err(format!("its {key} is no time")),
+        _ => Err(Cause::Time.flaw(format!("its {key} is no time"))),
     };
-    let id = number(&job.job_id).ok_or("it has no job_id")?;
+    let id = number(&job.job_id).ok_or_else(|| Cause::Missing.flaw("it has no job_id"))?;
     let array = number(&job.array["job_id"]).filter(|id| *id > 0);
     let held = |kind| amount(&job.tres["allocated"], kind).or(amount(&job.tres["requested"], kind));
     let count = |amount: Option<i64>| amount.and_then(|amount| u32::try_from(amount).ok());
@@ -135,7 +142,11 @@ fn record(job: &Job) -> Result<Record, String> {
             .map(Span::from_secs),
         cpus: count(held("cpu").or(number(&job.required["CPUs"]))),
         nodes: count(held("node")),
-        gpus: count(held("gres").or(held("cpu").and(Some(0)))),
+        gpus: count(
+            gpus(&job.tres["allocated"])
+                .or(gpus(&job.tres["requested"]))
+                .or(held("cpu").and(Some(0))),
+        ),
         memory_mb: held("mem").map(i64::unsigned_abs),
         time_limit: small(&job.time["limit"])
             .filter(|minutes| *minutes > 0)

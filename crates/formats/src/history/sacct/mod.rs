@@ -9,11 +9,12 @@ use std::collections::VecDeque;
 
 use feira_core::predict::history::{Fate, Record};
 
-use super::{Options, ReadError, Sink};
+use super::{Options, ReadError, Sink, Summary};
+use crate::flaw::{Cause, Flaw};
 use crate::input::Input;
 use crate::sheet;
 use columns::Columns;
-use row::{Fault, Reader, Row};
+use row::{Reader, Row};
 
 /// All that a record takes from `sacct`. The name is last, since it can hold anything.
 pub const COLUMNS: &str = "JobID,Cluster,User,Partition,Submit,Start,End,Elapsed,Timelimit,State,NCPUS,NNodes,NTasks,\
@@ -40,7 +41,7 @@ struct Unread {
     number: u64,
     text: String,
     separators: usize,
-    cause: String,
+    flaw: Flaw,
 }
 
 /// A state, as a word or a code.
@@ -56,6 +57,19 @@ pub fn fate(state: &str) -> Option<Fate> {
         "REQUEUED" | "RQ" | "PREEMPTED" | "PR" | "RESIZING" | "RS" => Fate::Requeued,
         _ => return None,
     })
+}
+
+/// The GPUs among generic resources. Slurm may count them as `gpu`, by type as `gpu:a100`, or both.
+fn gpus_among<'a>(resources: impl Iterator<Item = (&'a str, u32)>) -> Option<u32> {
+    let (mut in_all, mut by_type) = (None, None::<u32>);
+    for (name, count) in resources {
+        if name == "gpu" {
+            in_all = Some(count);
+        } else if name.starts_with("gpu:") {
+            by_type = Some(by_type.unwrap_or(0).saturating_add(count));
+        }
+    }
+    in_all.max(by_type)
 }
 
 pub fn is_header(line: &str) -> bool {
@@ -78,26 +92,24 @@ fn header_separator(line: &str) -> Option<&str> {
     (known >= 2 && all_are_words).then_some(separator)
 }
 
-pub(super) fn read(
-    input: &mut Input<'_>,
-    options: &Options,
-    sink: &mut Sink<'_>,
-) -> Result<(), ReadError> {
-    let table = Table::find(input, options)?;
+pub(super) fn read(input: &mut Input<'_>, sink: &mut Sink<'_>) -> Result<(), ReadError> {
+    let table = Table::find(input, sink.options)?;
     let mut job: Option<(u64, Record)> = None;
     let mut unread = VecDeque::<Unread>::new();
     let (mut bytes, mut separators) = (0, 0);
     let most_bytes = input.longest_line;
     while let Some((mut number, line)) = input.line()? {
-        let mut row = table.row(&line);
-        if matches!(row, Err(Fault::Bad(_))) && line.contains(&table.separator) {
+        let mut row = table.row(line, &mut sink.summary);
+        if row.as_ref().is_err_and(|flaw| flaw.cause != Cause::Fatal)
+            && line.contains(&table.separator)
+        {
             let joined = (0..unread.len().min(MOST_STARTS)).rev().find_map(|first| {
                 let lines: Vec<&str> = unread
                     .range(first..)
                     .map(|line| &*line.text)
-                    .chain([&*line])
+                    .chain([line])
                     .collect();
-                Some((first, table.row(&lines.join("\n")).ok()?))
+                Some((first, table.row(&lines.join("\n"), &mut sink.summary).ok()?))
             });
             if let Some((first, joined)) = joined {
                 (number, row) = (unread[first].number, Ok(joined));
@@ -106,15 +118,13 @@ pub(super) fn read(
         }
         match row {
             Ok(Row::Nothing) => continue,
-            Err(Fault::Fatal(cause)) => {
-                return Err(ReadError::Unusable(format!("line {number}: {cause}")));
-            }
-            Err(Fault::Bad(cause)) => {
+            Err(flaw) if flaw.cause == Cause::Fatal => return Err(flaw.at_line(number)),
+            Err(flaw) => {
                 let line = Unread {
                     number,
                     separators: line.matches(&table.separator).count(),
-                    text: line.into_owned(),
-                    cause,
+                    text: line.to_owned(),
+                    flaw,
                 };
                 (bytes, separators) = (bytes + line.text.len(), separators + line.separators);
                 unread.push_back(line);
@@ -122,7 +132,7 @@ pub(super) fn read(
                     && let Some(line) = unread.pop_front()
                 {
                     (bytes, separators) = (bytes - line.text.len(), separators - line.separators);
-                    sink.skip(("line", line.number), &line.cause);
+                    sink.skip(("line", line.number), &line.flaw)?;
                 }
                 if unread.len() < MOST_LINES {
                     continue;
@@ -140,12 +150,12 @@ pub(super) fn read(
         }
         unread
             .drain(..)
-            .for_each(|line| sink.skip(("line", line.number), &line.cause));
+            .try_for_each(|line| sink.skip(("line", line.number), &line.flaw))?;
         (bytes, separators) = (0, 0);
     }
     unread
         .iter()
-        .for_each(|line| sink.skip(("line", line.number), &line.cause));
+        .try_for_each(|line| sink.skip(("line", line.number), &line.flaw))?;
     job.into_iter()
         .try_for_each(|(number, job)| sink.put(("line", number), Ok(job)))
 }
@@ -198,7 +208,7 @@ impl Table {
         })
     }
 
-    fn row(&self, line: &str) -> Result<Row, Fault> {
+    fn row(&self, line: &str, summary: &mut Summary) -> Result<Row, Flaw> {
         let (count, separator) = (self.columns.count(), self.separator.as_str());
         let line = line
             .strip_suffix(separator)
@@ -227,19 +237,21 @@ impl Table {
         if fields.iter().all(|field| field.trim().is_empty()) || self.columns.is_header(&fields) {
             return Ok(Row::Nothing);
         }
-        let miscounted = |found| Fault::Bad(format!("it has {found} fields for {count} columns"));
+        let miscounted =
+            |found| Cause::Shape.flaw(format!("it has {found} fields for {count} columns"));
         if fields.len() > count + MOST_SURPLUS {
             return Err(miscounted(fields.len()));
         }
         if fields.len() > count {
-            let spans = self.columns.realign(&fields).map_err(Fault::Bad)?;
+            let spans = self.columns.realign(&fields)?;
             let joined: Vec<Cow<'_, str>> = spans
                 .into_iter()
                 .map(|span| fields[span].join(separator).into())
                 .collect();
-            return self
-                .reader
-                .read(&joined.iter().map(|field| &**field).collect::<Vec<_>>());
+            return self.reader.read(
+                &joined.iter().map(|field| &**field).collect::<Vec<_>>(),
+                summary,
+            );
         }
         // Where output with no header was added to over time, the older rows lack the newest
         // column.
@@ -248,7 +260,7 @@ impl Table {
         {
             return Err(miscounted(fields.len()));
         }
-        self.columns.check(&fields).map_err(Fault::Bad)?;
-        self.reader.read(&fields)
+        self.columns.check(&fields)?;
+        self.reader.read(&fields, summary)
     }
 }

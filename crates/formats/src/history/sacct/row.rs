@@ -1,12 +1,14 @@
 //! What one row of `sacct` says of a job or of one of its steps.
 
 use feira_core::Span;
-use feira_core::model::schedule::Resources;
 use feira_core::predict::history::Record;
 
 use super::columns::{Columns, NO_VALUE};
-use crate::cells::{Calendar, TimeError, quoted};
+use crate::cells::quoted;
+use crate::flaw::{Cause, Flaw};
+use crate::history::{Summary, weighing};
 use crate::slurm::fields::gpus;
+use crate::times::{Calendar, TimeError};
 use crate::{duration, size};
 
 /// Older versions of Slurm mark memory per CPU by this bit, and some print it as part of the
@@ -25,10 +27,13 @@ pub struct Step {
     used_memory_mb: Option<u64>,
 }
 
-pub enum Fault {
-    Bad(String),
-    /// No other row can be trusted either.
-    Fatal(String),
+/// A list such as `cpu=6,mem=6G,node=2,gres/gpu=1`.
+#[derive(Clone, Copy, Default)]
+struct Trackable {
+    cpus: Option<u32>,
+    nodes: Option<u32>,
+    memory_mb: Option<u64>,
+    gpus: Option<u32>,
 }
 
 /// The indices of the columns that tell each thing, the best first.
@@ -43,12 +48,14 @@ pub struct Reader {
     elapsed: Vec<usize>,
     limit: [Vec<usize>; 2],
     state: Vec<usize>,
-    cpus: Vec<usize>,
+    /// What the job was given, under two names, and what it asked for.
+    cpus: [Vec<usize>; 3],
     nodes: Vec<usize>,
     tasks: Vec<usize>,
     node_list: Vec<usize>,
-    tres: Vec<usize>,
-    gres: Vec<usize>,
+    /// What the job was given, and what it asked for.
+    tres: [Vec<usize>; 2],
+    gres: [Vec<usize>; 2],
     memory: Vec<usize>,
     peak: Vec<usize>,
     cpu_time: [Vec<usize>; 3],
@@ -82,19 +89,19 @@ impl Reader {
             elapsed: positions("elapsedraw elapsed"),
             limit: ["timelimit", "timelimitraw"].map(&mut positions),
             state: positions("state"),
-            cpus: positions("alloccpus ncpus reqcpus"),
+            cpus: ["alloccpus", "ncpus", "reqcpus"].map(&mut positions),
             nodes: positions("nnodes allocnodes reqnodes"),
             tasks: positions("ntasks"),
             node_list: positions("nodelist"),
-            tres: positions("alloctres reqtres"),
-            gres: positions("allocgres reqgres"),
+            tres: ["alloctres", "reqtres"].map(&mut positions),
+            gres: ["allocgres", "reqgres"].map(&mut positions),
             memory: positions("reqmem"),
             peak: positions("maxrss"),
             cpu_time: ["totalcpu", "usercpu", "systemcpu"].map(&mut positions),
         }
     }
 
-    pub fn read(&self, fields: &[&str]) -> Result<Row, Fault> {
+    pub fn read(&self, fields: &[&str], summary: &mut Summary) -> Result<Row, Flaw> {
         let field = |position: &usize| fields.get(*position).map(|field| field.trim_matches(' '));
         let text = |positions: &[usize]| {
             positions
@@ -136,64 +143,79 @@ impl Reader {
             let Some(text) = given(&self.times[position]) else {
                 return Ok(None);
             };
-            // A small number is a spreadsheet's count of days.
-            let time = self.calendar.time(text).and_then(|time| {
-                if (1..1_000_000).contains(&time.secs()) {
+            let time = match self.calendar.time(text) {
+                Ok(time) if (1..1_000_000).contains(&time.earlier.secs()) => {
                     Err(TimeError::Malformed)
-                } else {
-                    Ok(time)
                 }
-            });
-            time.map(Some).map_err(|cause| {
-                let words = format!(
-                    "{} {} {cause}",
-                    ["submit", "start", "end"][position],
-                    quoted(text)
-                );
-                if cause == TimeError::Ambiguous {
-                    Fault::Fatal(words)
-                } else {
-                    Fault::Bad(words)
-                }
+                time => time,
+            };
+            let name = ["submit", "start", "end"][position];
+            time.map(Some).map_err(|error| {
+                error
+                    .cause()
+                    .flaw(format!("{name} {} {error}", quoted(text)))
             })
         };
         let span = |positions: &[usize], read: fn(&str) -> Option<Span>| {
             given(positions)
                 .map(|text| {
-                    read(text).ok_or_else(|| Fault::Bad(format!("{} is no duration", quoted(text))))
+                    read(text)
+                        .ok_or_else(|| Cause::Time.flaw(format!("{} is no duration", quoted(text))))
                 })
                 .transpose()
         };
         let cpu_time = |position: usize| span(&self.cpu_time[position], duration::seconds_or_clock);
-        let (start, end, runtime) = (
-            time(1)?,
-            time(2)?,
-            span(&self.elapsed, duration::seconds_or_clock)?,
-        );
+        let runtime = span(&self.elapsed, duration::seconds_or_clock)?;
+        let [submit, start, end] =
+            weighing::times([time(0)?, time(1)?, time(2)?], runtime, summary);
         // A job that was cancelled in the queue has the time of that as its start, or none.
         let has_no_start =
             start.is_none() && !self.times[1].is_empty() && runtime == Some(Span::ZERO);
         let ran = !has_no_start && text(&self.node_list) != "None assigned";
 
-        let (tres, tres_nodes) = trackable(text(&self.tres));
-        let cpus = count(&self.cpus).or(Some(tres.cpus).filter(|cpus| *cpus > 0));
-        let nodes = count(&self.nodes).or(tres_nodes);
-        let by_gres =
-            given(&self.gres).map(|list| gpus(list).count.saturating_mul(nodes.unwrap_or(1)));
+        let allocated = given(&self.tres[0]).map(Trackable::of);
+        let tres = allocated
+            .or_else(|| given(&self.tres[1]).map(Trackable::of))
+            .unwrap_or_default();
+        let sizes = [
+            allocated.and_then(|tres| tres.cpus),
+            count(&self.cpus[0]),
+            count(&self.cpus[1]),
+        ];
+        let cpus = weighing::count(sizes, summary)
+            .or(count(&self.cpus[2]))
+            .or(tres.cpus);
+        let nodes = allocated
+            .and_then(|tres| tres.nodes)
+            .or(count(&self.nodes))
+            .or(tres.nodes);
+
+        // Older versions count GPUs only as GRES: those given in all, those asked for on each node.
+        let by_gres = given(&self.gres[0])
+            .map(|list| gpus(list).count)
+            .or_else(|| {
+                Some(
+                    gpus(given(&self.gres[1])?)
+                        .count
+                        .saturating_mul(nodes.unwrap_or(1)),
+                )
+            });
+        let gpus = tres.gpus.or(by_gres).or(tres.cpus.and(Some(0)));
         Ok(Row::Job(Box::new(Record {
             site: text(&self.site).to_owned(),
             job: id.to_owned(),
             user: text(&self.user).to_owned(),
             queue: text(&self.queue).to_owned(),
             name: text(&self.name).to_owned(),
-            submit: time(0)?,
+            submit,
             start: start.filter(|_| ran),
             end,
             runtime: runtime.filter(|_| ran),
             cpus,
             nodes,
-            gpus: given(&self.tres).map(|_| tres.gpus).max(by_gres),
-            memory_mb: Some(tres.memory_mb)
+            gpus,
+            memory_mb: tres
+                .memory_mb
                 .filter(|size| *size > 0)
                 .or_else(|| asked_memory(text(&self.memory), cpus, nodes)),
             time_limit: span(&self.limit[0], duration::slurm)?
@@ -214,21 +236,23 @@ fn scaled(text: &str) -> Option<u32> {
         .or_else(|| size::bytes(text).ok()?.try_into().ok())
 }
 
-/// The resources and the nodes in `cpu=6,mem=6G,node=2,gres/gpu=1`.
-fn trackable(list: &str) -> (Resources, Option<u32>) {
-    let (mut resources, mut nodes) = (Resources::default(), None);
-    for (key, value) in list.split(',').filter_map(|item| item.split_once('=')) {
-        match key {
-            "cpu" => resources.cpus = scaled(value).unwrap_or(0),
-            "mem" => resources.memory_mb = size::memory_mb(value).unwrap_or(0),
-            "node" => nodes = scaled(value),
-            _ if key == "gres/gpu" || key.starts_with("gres/gpu:") => {
-                resources.gpus = resources.gpus.max(scaled(value).unwrap_or(0))
-            }
-            _ => {}
+impl Trackable {
+    fn of(list: &str) -> Self {
+        let items = || list.split(',').filter_map(|item| item.split_once('='));
+        let value = |name| {
+            items()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value)
+        };
+        let generic =
+            items().filter_map(|(key, count)| Some((key.strip_prefix("gres/")?, scaled(count)?)));
+        Self {
+            cpus: value("cpu").and_then(scaled).filter(|cpus| *cpus > 0),
+            nodes: value("node").and_then(scaled),
+            memory_mb: value("mem").and_then(|size| size::memory_mb(size).ok()),
+            gpus: super::gpus_among(generic),
         }
     }
-    (resources, nodes)
 }
 
 /// `4Gn` is for each node and `4Gc` for each CPU. From Slurm 21.08 on it is the job's total, with

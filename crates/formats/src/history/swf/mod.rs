@@ -1,18 +1,24 @@
 //! The Standard Workload Format of the Parallel Workloads Archive: 18 numbers for each job, -1 for
 //! unknown.
 
-use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+mod writer;
+
+use std::collections::BTreeSet;
 
 use feira_core::predict::history::{Fate, Record};
 use feira_core::{Instant, Span};
 
-use super::{ReadError, Sink};
+use super::runs::hash;
+use super::{Note, ReadError, Sink};
 use crate::cells::quoted;
+use crate::flaw::{Cause, Flaw};
 use crate::input::Input;
+pub use writer::{SIGNATURE, Writer};
 
 const FIELDS: usize = 18;
 
+/// The statuses of the lines that tell of one part of a job that was swapped out.
+const PARTS: [i64; 3] = [2, 3, 4];
 pub(super) type Fields = [i64; FIELDS];
 
 /// One line of a trace.
@@ -24,9 +30,43 @@ enum Line<'a> {
     Blank,
 }
 
+/// The lines of whole jobs so far, each as the job's number and a hash of the rest.
+#[derive(Default)]
+struct Seen {
+    /// Those that came in the order of their numbers, as nearly all do.
+    in_order: Vec<(i64, u64)>,
+    others: BTreeSet<(i64, u64)>,
+}
+
+impl Seen {
+    fn has_job(&self, job: i64) -> bool {
+        self.in_order
+            .binary_search_by_key(&job, |(job, _)| *job)
+            .is_ok()
+            || self
+                .others
+                .range((job, 0)..=(job, u64::MAX))
+                .next()
+                .is_some()
+    }
+
+    /// Notes a line, and returns whether it is new.
+    fn add(&mut self, fields: &Fields) -> bool {
+        let line = (
+            fields[0],
+            hash((fields[1], fields[2], fields[3], fields[11])),
+        );
+        if self.in_order.last().is_none_or(|(last, _)| *last < line.0) {
+            self.in_order.push(line);
+            return true;
+        }
+        self.in_order.binary_search(&line).is_err() && self.others.insert(line)
+    }
+}
+
 impl<'a> Line<'a> {
     #[inline]
-    fn read(line: &'a [u8]) -> Result<Self, String> {
+    fn read(line: &'a [u8]) -> Result<Self, Flaw> {
         let mut rest = line.trim_ascii_start();
         match rest.first() {
             None => return Ok(Self::Blank),
@@ -42,15 +82,19 @@ impl<'a> Line<'a> {
                         .unwrap_or_default(),
                 );
                 return Err(match word.is_empty() {
-                    true => format!("it has {index} of the {FIELDS} fields"),
-                    false => format!("field {}, {}, is no number", index + 1, quoted(&word)),
+                    true => Cause::Shape.flaw(format!("it has {index} of the {FIELDS} fields")),
+                    false => Cause::Number.flaw(format!(
+                        "field {}, {}, is no number",
+                        index + 1,
+                        quoted(&word)
+                    )),
                 });
             };
             (*field, rest) = (number, after.trim_ascii_start());
         }
         // Dialects add words. One more number would mean that the others have shifted.
         match leading_number(rest) {
-            Some(_) => Err(format!("it has more than {FIELDS} numbers")),
+            Some(_) => Err(Cause::Shape.flaw(format!("it has more than {FIELDS} numbers"))),
             None => Ok(Self::Job(fields, rest)),
         }
     }
@@ -119,20 +163,31 @@ pub(super) fn each(
     sink: &mut Sink<'_>,
     mut take: impl FnMut(&mut Sink<'_>, u64, &Fields, &[u8]) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
+    let (mut seen, mut nodes) = (Seen::default(), None);
+    let count = |number: i64| u32::try_from(number).ok().filter(|count| *count > 0);
     while let Some((number, line)) = input.byte_line()? {
         let summary = &mut sink.summary;
         match Line::read(line) {
-            Ok(Line::Job(fields, rest)) => take(sink, number, &fields, rest)?,
+            Ok(Line::Job(fields, rest)) => match PARTS.contains(&fields[10]) {
+                true if seen.has_job(fields[0]) => summary.note(Note::PartOfAJob),
+                false if !seen.add(&fields) => {
+                    summary.repeated += 1;
+                    sink.count_job()?;
+                }
+                _ => take(sink, number, &fields, rest)?,
+            },
             Ok(Line::Setting("UnixStartTime", seconds)) => {
                 summary.origin = Instant::from_secs(seconds)
             }
-            Ok(Line::Setting("MaxProcs", cpus)) => {
-                summary.cpus = cpus.try_into().ok().filter(|cpus| *cpus > 0)
-            }
+            Ok(Line::Setting("MaxProcs", cpus)) => summary.cpus = count(cpus),
+            Ok(Line::Setting("MaxNodes", stated)) => nodes = count(stated),
             Ok(_) => {}
-            Err(cause) => sink.skip(("line", number), &cause),
+            Err(flaw) => sink.skip(("line", number), &flaw)?,
         }
     }
+
+    // The format gives both only where a node has several processors.
+    sink.summary.cpus = sink.summary.cpus.or(nodes);
     Ok(())
 }
 
@@ -189,113 +244,4 @@ fn record(fields: &Fields, rest: &[u8], origin: Instant) -> Record {
         (record.used_memory_mb, record.cpu_time, record.name) = (None, None, String::new());
     }
     record
-}
-
-/// Writes a trace. The format wants jobs by submit time, so they wait in a scratch file until all
-/// are known.
-pub struct Writer<S: Write> {
-    scratch: BufWriter<S>,
-    /// Each job's submit time in seconds, and where its line is in the scratch file.
-    order: Vec<(i64, u64)>,
-    written: u64,
-    /// The numbers that stand for users, names and queues.
-    numbers: [BTreeMap<String, usize>; 3],
-    all_ids_are_numbers: bool,
-    /// Jobs that have no submit time.
-    pub left_out: u64,
-}
-
-impl<S: Read + Write + Seek> Writer<S> {
-    pub fn new(scratch: S) -> Self {
-        let scratch = BufWriter::new(scratch);
-        Self {
-            scratch,
-            order: Vec::new(),
-            written: 0,
-            numbers: Default::default(),
-            all_ids_are_numbers: true,
-            left_out: 0,
-        }
-    }
-
-    pub fn add(&mut self, record: &Record) -> io::Result<()> {
-        let Some(submit) = record.submit else {
-            self.left_out += 1;
-            return Ok(());
-        };
-        let [users, names, queues] = &mut self.numbers;
-        let [user, name, queue] = [
-            (users, &record.user),
-            (names, &record.name),
-            (queues, &record.queue),
-        ]
-        .map(|(numbers, text)| {
-            let next = numbers.len() + 1;
-            if text.is_empty() {
-                -1
-            } else {
-                numbers
-                    .get(text)
-                    .copied()
-                    .unwrap_or_else(|| *numbers.entry(text.clone()).or_insert(next))
-                    as i64
-            }
-        });
-        let id = record.job.parse::<u64>();
-        self.all_ids_are_numbers &= id.is_ok();
-        let seconds = |span: Option<Span>| span.map_or(-1, Span::secs);
-        let cpus = record.cpus.map_or(-1, i64::from);
-        let per_cpu = |size: Option<u64>| {
-            size.map_or(-1, |size| (size.min(1 << 38) * 1024) as i64 / cpus.max(1))
-        };
-        let wait = seconds(record.start.or(record.end).map(|left| left - submit));
-        let cpu_time = record.cpu_time.map_or(-1, |time| time.secs() / cpus.max(1));
-        let status = match record.state {
-            Some(Fate::Completed) => 1,
-            Some(Fate::Failed | Fate::TimedOut | Fate::Requeued) => 0,
-            Some(Fate::Cancelled) => 5,
-            _ => -1,
-        };
-        let (runtime, limit) = (seconds(record.runtime), seconds(record.time_limit));
-        let (used, asked) = (per_cpu(record.used_memory_mb), per_cpu(record.memory_mb));
-        let id = id.unwrap_or(0);
-        let line = format!(
-            "{id} {wait} {runtime} {cpus} {cpu_time} {used} {cpus} {limit} {asked} {status} {user} -1 {name} {queue} -1 -1 -1\n"
-        );
-        self.order.push((submit.secs(), self.written));
-        self.written += line.len() as u64;
-        self.scratch.write_all(line.as_bytes())
-    }
-
-    /// Jobs keep their ids if all are numbers, and are otherwise numbered from 1.
-    pub fn finish(mut self, cpus: Option<u32>, out: &mut impl Write) -> io::Result<()> {
-        self.order.sort_unstable();
-        let origin = self.order.first().map_or(0, |(submit, _)| *submit);
-        writeln!(
-            out,
-            "; Version: 2.2\n; Conversion: Feira\n; MaxJobs: {0}\n; MaxRecords: {0}",
-            self.order.len()
-        )?;
-        writeln!(out, "; UnixStartTime: {origin}")?;
-        cpus.iter()
-            .try_for_each(|cpus| writeln!(out, "; MaxProcs: {cpus}"))?;
-        let mut scratch = BufReader::with_capacity(
-            1024,
-            self.scratch
-                .into_inner()
-                .map_err(io::IntoInnerError::into_error)?,
-        );
-        let (mut at, mut line) = (scratch.seek(SeekFrom::Start(0))?, String::new());
-        for (count, (submit, index)) in (1u64..).zip(self.order) {
-            scratch.seek_relative(index as i64 - at as i64)?;
-            line.clear();
-            at = index + scratch.read_line(&mut line)? as u64;
-            let (id, rest) = line.split_once(' ').unwrap_or_default();
-            match self.all_ids_are_numbers {
-                true => write!(out, "{id} {} {rest}", submit - origin)?,
-                false => write!(out, "{count} {} {rest}", submit - origin)?,
-            }
-        }
-        Ok(())
-    }
 }

@@ -1,3 +1,6 @@
+mod engines;
+mod repeats;
+
 use std::io::Write;
 
 use feira_core::predict::history::Fate;
@@ -26,6 +29,16 @@ const GRID_ENGINE: &str = "# Version: 8.1.9
 short:n1:lab:ana:fold:7:sge:0:1700000000:1700000060:1700000660:0:0:600:1.0:1.0:2048:0:0:0:0:0:0:0:0:0:0:0:0:0:0:NONE:\
 dept:smp:4:0:2.0:0.1:0.1:-l h_rt=3600:0.0:NONE:1000:0:0
 ";
+const GRID_ENGINE_JSON: &str = concat!(
+    r#"{"job_number":7,"task_number":0,"start_time":1700000060000000,"end_time":1700000660000000,"#,
+    r#""owner":"ana","qname":"short","project":null,"slots":4,"job_name":"fold","#,
+    r#""submission_time":1700000000000000,"pe_taskid":"NONE","category":"-l h_rt=3600","failed":0,"#,
+    r#""exit_status":0,"usage":{"rusage":{"ru_maxrss":2048},"eusage":{"cpu":2.0}}}"#,
+);
+const QACCT: &str = "=====\nqname        short\nowner        ana\njobname      fold\njobnumber    7
+taskid       undefined\nqsub_time    Tue Nov 14 22:13:20 2023\nstart_time   Tue Nov 14 22:14:20 2023
+end_time     Tue Nov 14 22:24:20 2023\nslots        4\nfailed       0    \nexit_status  0
+ru_maxrss    2.000KB\ncpu          2.000s\ncategory     -l h_rt=3600\n";
 const HTCONDOR: &str = "ClusterId = 7\nProcId = 0\nOwner = \"ana\"\nAcctGroup = \"short\"\nCmd = \"/bin/fold\"
 QDate = 1700000000\nJobCurrentStartDate = 1700000060\nCompletionDate = 1700000660\nRequestCpus = 4\nJobStatus = 4
 ExitCode = 0\n*** Offset = 0 ClusterId = 7\n";
@@ -39,11 +52,13 @@ const CSV: &str = "job,user,queue,name,submit,start,end,cpus,state
 ";
 const SWF: &str = "; UnixStartTime: 1700000000\n; MaxProcs: 64 (of 80)\n\
 7 0 60 600 8 12.5 -1 4 3600 -1 1 3 -1 -1 2 -1 -1 -1\n";
-const SAMPLES: [&str; 9] = [
+const SAMPLES: [&str; 11] = [
     SACCT,
     SACCT_JSON,
     PBS,
     GRID_ENGINE,
+    GRID_ENGINE_JSON,
+    QACCT,
     HTCONDOR,
     HTCONDOR_JSON,
     LSF,
@@ -64,6 +79,13 @@ fn records(text: &str) -> Vec<Record> {
     read_with(text.as_bytes(), &Options::default()).unwrap().0
 }
 
+fn remarks(text: &str) -> Vec<String> {
+    read_with(text.as_bytes(), &Options::default())
+        .unwrap()
+        .1
+        .remarks()
+}
+
 fn refusal(text: &str) -> String {
     read_with(text.as_bytes(), &Options::default())
         .unwrap_err()
@@ -82,7 +104,7 @@ fn as_csv(records: &[Record]) -> String {
 
 #[test]
 fn every_engine_gives_the_same_job_plain_or_gzip() {
-    for sample in &SAMPLES[..8] {
+    for sample in &SAMPLES[..10] {
         let found = records(sample);
         assert!(
             found.len() == 1 && as_csv(&found).contains(JOB),
@@ -142,13 +164,41 @@ fn a_bad_row_is_counted_with_its_line_and_cause() {
     ] {
         let (found, summary) =
             read_with(format!("{sample}{row}").as_bytes(), &Options::default()).unwrap();
-        assert_eq!((found.len(), summary.skipped), (1, 1), "{row}");
+        assert_eq!((found.len(), summary.skipped_in_all()), (1, 1), "{row}");
         assert!(
             summary.problems[0].starts_with(cause),
             "{:?}",
             summary.problems
         );
     }
+}
+
+#[test]
+fn bad_rows_are_counted_by_cause() {
+    let rows =
+        "8,a,q,n,soon,,,4,failed\n9,a,q,n,later,,,4,failed\n10,a,q,n,5,6,7,many,failed\n11,a\n";
+    assert!(remarks(&format!("{CSV}{rows}"))[0].starts_with(
+        "skipped 4 bad rows: 1 with too many or too few fields, 2 with a bad time or duration, 1 with a bad number\n  line 3: submit"
+    ));
+}
+
+#[test]
+fn too_many_rows_and_too_long_a_name_are_refused() {
+    let options = Options {
+        most_rows: 2,
+        ..Options::default()
+    };
+    let three = format!("{CSV}8,a\n9,a,q,n,5,6,7,4,failed\n");
+    assert!(
+        read_with(three.as_bytes(), &options)
+            .unwrap_err()
+            .to_string()
+            .contains("at most 2 rows; `--max-rows`")
+    );
+    assert_eq!(
+        refusal(&CSV.replace("fold", &"x".repeat(70_000))),
+        "line 2: a name is past the limit of 64 KiB"
+    );
 }
 
 #[test]
@@ -263,7 +313,7 @@ proptest! {
             bytes.splice(at..(at + length).min(bytes.len()), text.bytes());
         }
         if let Ok((found, summary)) = read_with(&bytes, &Options::default()) {
-            prop_assert_eq!(found.len() as u64, summary.jobs);
+            prop_assert_eq!(found.len() as u64, summary.jobs - summary.repeated);
             as_csv(&found);
             let mut writer = swf::Writer::new(io::Cursor::new(Vec::new()));
             found.iter().for_each(|record| writer.add(record).unwrap());
