@@ -142,7 +142,7 @@ fn real_histories_give_their_known_counts() {
         ("slurm/sacct-25.05.json", 13),
         ("pbspro/accounting-steele-2010.gz", 6510),
         ("pbspro/accounting-casper-2025.txt", 5),
-        ("pbspro/accounting-mixed-odd.txt", 9),
+        ("pbspro/accounting-mixed-odd.txt", 8),
         ("torque/accounting-leuven-2016-06.gz", 11_157),
         ("gridengine/accounting-wynton.txt", 1000),
         ("gridengine/accounting-univa.txt", 2),

@@ -17,7 +17,7 @@ pub fn is_record(line: &str) -> bool {
 }
 
 pub fn record(line: &str, summary: &mut Summary) -> Result<Option<Record>, Flaw> {
-    let parts: Vec<&str> = line.splitn(4, ';').collect();
+    let parts = Vec::from_iter(line.splitn(4, ';').map(str::trim));
     let (id, message, is_rerun) = match parts[..] {
         [_, "E", id, message] => (id, message, false),
         // Torque's record of a rerun tells no times.
@@ -29,7 +29,12 @@ pub fn record(line: &str, summary: &mut Summary) -> Result<Option<Record>, Flaw>
     if id.contains("[]") {
         return Ok(None);
     }
-    let values = pairs(message);
+    // A spreadsheet puts a message in quotes if it holds any.
+    let unquoted = message
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .map(|inner| inner.replace("\"\"", "\""));
+    let values = pairs(unquoted.as_deref().unwrap_or(message));
     let text = |key: &str| values.get(key).copied().unwrap_or_default();
     let asked = |resource: &str| text(&format!("Resource_List.{resource}"));
     let time = |key| match text(key) {

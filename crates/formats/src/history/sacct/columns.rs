@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::row::scaled;
 use crate::cells::{Readings, quoted};
 use crate::flaw::{Cause, Flaw};
 
@@ -15,11 +16,13 @@ enum Kind {
     Id,
     Time,
     Duration,
+    /// A number of CPUs, nodes or tasks.
+    Size,
     Count,
     State,
 }
 
-const KINDS: [(Kind, &str); 7] = [
+const KINDS: [(Kind, &str); 8] = [
     (
         Kind::Text,
         "jobname submitline comment admincomment systemcomment constraints workdir container extra stdin stdout stderr",
@@ -32,7 +35,11 @@ const KINDS: [(Kind, &str); 7] = [
     ),
     (
         Kind::Count,
-        "elapsedraw timelimitraw cputimeraw ncpus alloccpus reqcpus nnodes allocnodes ntasks uid gid priority exitcode derivedexitcode",
+        "elapsedraw timelimitraw cputimeraw uid gid priority exitcode derivedexitcode",
+    ),
+    (
+        Kind::Size,
+        "ncpus alloccpus reqcpus nnodes allocnodes ntasks",
     ),
     (Kind::State, "state"),
     (
@@ -211,7 +218,7 @@ impl Kind {
         match self {
             Self::Text | Self::Word | Self::Id => Cause::Shape,
             Self::Time | Self::Duration => Cause::Time,
-            Self::Count => Cause::Number,
+            Self::Size | Self::Count => Cause::Number,
             Self::State => Cause::State,
         }
     }
@@ -240,6 +247,7 @@ impl Kind {
                 has_digit_first && bytes.contains(&b':') && made_of(b"-:.")
                     || NO_VALUE.contains(&field)
             }
+            Self::Size => has_digit_first && scaled(field).is_some() || NO_VALUE.contains(&field),
             Self::Count => {
                 // A spreadsheet may have set the thousands apart, as in `1.024`.
                 let is_beyond_doubt = || {

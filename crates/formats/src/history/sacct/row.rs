@@ -4,7 +4,7 @@ use feira_core::Span;
 use feira_core::predict::history::Record;
 
 use super::columns::{Columns, NO_VALUE};
-use crate::cells::quoted;
+use crate::cells::{Readings, quoted};
 use crate::flaw::{Cause, Flaw};
 use crate::history::{Summary, weighing};
 use crate::slurm::fields::gpus;
@@ -229,11 +229,19 @@ impl Reader {
     }
 }
 
-/// `12`, or `1.50K` as `--units` leaves it.
-fn scaled(text: &str) -> Option<u32> {
+/// `12`, `1.50K` as `--units` leaves it, or `1,024` as a spreadsheet saves it.
+pub fn scaled(text: &str) -> Option<u32> {
     text.parse()
         .ok()
-        .or_else(|| size::bytes(text).ok()?.try_into().ok())
+        .or_else(|| match text.ends_with(['K', 'M']) {
+            true => size::bytes(text).ok()?.try_into().ok(),
+            false => {
+                let is_a_count = |number: f64| {
+                    number.fract() == 0.0 && (0.0..=u32::MAX.into()).contains(&number)
+                };
+                Some(Readings::of(text).filter(is_a_count).only()? as u32)
+            }
+        })
 }
 
 impl Trackable {

@@ -121,7 +121,9 @@ fn slurms_gpus_count_once_however_they_are_typed() {
 fn sizes_that_a_record_states_are_weighed_against_each_other() {
     assert_eq!(sacct("ReqCPUS|AllocTRES", "1|cpu=2").cpus, Some(2));
     assert_eq!(sacct("NCPUS|ReqCPUS", "0|16").cpus, Some(16));
-    assert!(refusal("JobID|NCPUS\n7|1.024\n").contains("ncpus cannot be `1.024`"));
+    assert_eq!(sacct("NCPUS", "1.024").cpus, Some(1024));
+    assert!(refusal("JobID|NCPUS\n7|4.000\n").contains("ncpus cannot be `4.000`"));
+    assert!(refusal("JobID|ElapsedRaw\n7|3.600\n").contains("cannot be `3.600`"));
 
     for (values, cpus, do_disagree) in [
         ("exec_host=n1/0 Resource_List.ncpus=8", 8, false),
@@ -169,6 +171,15 @@ fn pbs_counts_each_run_and_not_its_suspensions() {
         Vec::from_iter(runs),
         [(Fate::Requeued, 100), (Fate::Completed, 600)]
     );
+}
+
+#[test]
+fn pbs_log_that_a_spreadsheet_has_saved_is_the_same() {
+    let saved = PBS
+        .replace('"', "\"\"")
+        .replace(";E;7.head;", "; E; 7.head;\"")
+        .replace("status=0", "status=0\"");
+    assert_eq!(records(&saved), records(PBS));
 }
 
 #[test]
