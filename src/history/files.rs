@@ -70,8 +70,8 @@ impl Reading {
         }
     }
 
-    /// Hands over every job of the files once, and remarks on how they were read. With `name_sites`, a job of no
-    /// site gets its file's name.
+    /// Hands over every job of the files once, and remarks on how they were read. With
+    /// `name_sites`, a job of no site gets its file's name.
     pub fn each(
         &self,
         paths: &[PathBuf],

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::grid::Grid;
 
-/// How the facts begin that have changed under a new protocol number, by which an older agent is told to upgrade.
+/// How the facts begin that have changed under a new protocol number, by which an older agent is
+/// told to upgrade.
 const ENDED_BY_A_PROTOCOL: [&str; 5] = [
     "GET /api/v1/agent/attempts/{id}/inputs gives application/x-tar",
     "POST /api/v1/agent/orders gives application/json.start[].order.expires_at",

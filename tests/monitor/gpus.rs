@@ -16,7 +16,7 @@ fn grid_with_gpus() -> Grid {
     compile
         .args(["-shared", "-fPIC", "-o", "libnvidia-ml.so.1", "nvml.c"])
         .current_dir(grid.path("cwd"));
-    Said::of(compile.arg(format!("-DBUSY={:?}", grid.path("cwd/busy")))).ok();
+    Said::of(compile.arg(format!("-DSTATE={:?}", grid.path("cwd")))).ok();
     grid.env.push((
         "LD_LIBRARY_PATH".into(),
         grid.path("cwd").display().to_string(),
@@ -96,5 +96,40 @@ fn agent_offers_only_its_visible_gpus_and_waits_while_the_owner_uses_one() {
     assert_eq!(
         grid.ok("run --gpus 1 -- printenv CUDA_VISIBLE_DEVICES"),
         "1"
+    );
+}
+
+#[test]
+fn divided_card_is_offered_as_its_slices() {
+    let grid = grid_with_gpus();
+    grid.write("mig", "");
+    let options = format!("--join {} --cpus 4", grid.ok("site add desk"));
+    let _agent = grid.agent("desk", &options, &[]);
+    let machine = await_machine(&grid, "desk", |machine| !machine["reading"].is_null());
+    assert_eq!(machine["gpus"], 3);
+
+    let shown = |gpus: &str| {
+        grid.ok(&format!(
+            "run --gpus {gpus} -- printenv CUDA_VISIBLE_DEVICES"
+        ))
+    };
+    assert_eq!(shown("3g.20gb:2"), "MIG-10a-0000,MIG-11a-0000");
+    assert_eq!(shown("a100:1"), "1");
+}
+
+#[test]
+fn no_gpu_is_offered_until_a_failing_library_is_mended() {
+    let grid = grid_with_gpus();
+    grid.write("broken", "");
+    let options = format!("--join {} --cpus 4", grid.ok("site add desk"));
+    let _agent = grid.agent("desk", &options, &[]);
+    let machine = await_machine(&grid, "desk", |machine| !machine["reading"].is_null());
+    assert_eq!(machine["gpus"], 0);
+
+    std::fs::remove_file(grid.path("cwd/broken")).unwrap();
+    await_machine(&grid, "desk", |machine| machine["gpus"] == 2);
+    assert_eq!(
+        grid.ok("run --gpus 2 -- printenv CUDA_VISIBLE_DEVICES"),
+        "0,1"
     );
 }

@@ -19,8 +19,8 @@ use super::command::{Answer, call, is_on_the_path, read};
 use super::{Driver, Launch, user_name};
 use crate::Options;
 
-/// The arguments for an order, or why the engine cannot be asked for it. It is an error if the engine
-/// has not said what it has.
+/// The arguments for an order, or why the engine cannot be asked for it. It is an error if the
+/// engine has not said what it has.
 pub type Request = anyhow::Result<Result<Vec<String>, String>>;
 
 pub struct Client {

@@ -17,7 +17,7 @@ pub const VISIBLE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 const LATELY: Span = Span::from_secs(2);
 
 /// How long after a failure the library is tried again. Its driver may load after the agent starts.
-const TRY_AGAIN: Duration = Duration::from_secs(30);
+const TRY_AGAIN: Duration = Duration::from_secs(10);
 
 /// A GPU that a job can be given. A card is known by its index in the order of the PCI bus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -1,7 +1,7 @@
 //! The guard that kills a job's processes if their runner is killed, so that none outlives its job.
 //!
-//! It is an idle shell, since that costs a tiny job next to nothing. It is no child of the runner's,
-//! and so does not count among the job's processes.
+//! It is an idle shell, since that costs a tiny job next to nothing. It is no child of the
+//! runner's, and so does not count among the job's processes.
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;

@@ -111,8 +111,8 @@ impl Broker {
         }
     }
 
-    /// Notes that nothing of one of a site's attempts runs any more, ahead of a report that may wait
-    /// for a long transfer.
+    /// Notes that nothing of one of a site's attempts runs any more, ahead of a report that may
+    /// wait for a long transfer.
     pub fn handle_exit(&mut self, name: &SiteName, id: AttemptId, now: Instant) {
         if self
             .attempt(id)

@@ -143,7 +143,8 @@ impl Broker {
     }
 
     /// Notes that the broker is awake. A driver that can be stopped or paused calls this before
-    /// every other input, and at least once in each [`HEARTBEAT`](crate::work::attendance::HEARTBEAT).
+    /// every other input, and at least once in each
+    /// [`HEARTBEAT`](crate::work::attendance::HEARTBEAT).
     pub fn handle_heartbeat(&mut self, now: Instant) {
         if let Some(last_awake_at) = self.grid.work.take_heartbeat(now) {
             self.grid.sites.listen_anew(last_awake_at, now);

@@ -95,7 +95,8 @@ pub(crate) fn catch_up(site: &mut Site, work: &mut Work, now: Instant) -> Displa
     }
 }
 
-/// Frees the rest of the slot of an attempt that is over, whose log or files are still on their way.
+/// Frees the rest of the slot of an attempt that is over, whose log or files are still on their
+/// way.
 pub(crate) fn vacate(site: &mut Site, work: &mut Work, id: AttemptId, at: Instant) {
     let slot = &mut work.edit_attempt(id).booking.slot;
     let period = Period {

@@ -57,8 +57,8 @@ impl InLine<'_> {
             && now - self.job.submitted_at >= PATIENCE
     }
 
-    /// Whether the site takes anything of the job's user now. Nobody who has a place in its engine's
-    /// queue gets the last ones too, unless for a promise.
+    /// Whether the site takes anything of the job's user now. Nobody who has a place in its
+    /// engine's queue gets the last ones too, unless for a promise.
     pub fn is_welcome(&self, work: &Work, now: Instant) -> bool {
         let Self { site, job, .. } = self;
         let takes_a_kept_place = || {

@@ -158,8 +158,8 @@ pub(crate) fn give_up_on_silence(grid: &mut Grid, name: &SiteName, now: Instant)
 }
 
 /// Silence alone ends an attempt only if it was being cancelled, is a lease, or is portable and
-/// either past its limit or needed elsewhere for its promise. Any other waits for its site until that
-/// is written off.
+/// either past its limit or needed elsewhere for its promise. Any other waits for its site until
+/// that is written off.
 fn is_given_up(sites: &Sites, work: &Work, attempt: &Attempt, now: Instant) -> bool {
     let (job, agent) = (&work[attempt.job], sites[&attempt.site].agent_policy());
     let may_run_again = attempt.place == Place::Fresh && !job.request.no_retry;

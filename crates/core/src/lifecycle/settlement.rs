@@ -1,8 +1,8 @@
 //! Paying for attempts, and the end of a job: its promise, its hold and the jobs that come after
 //! it.
 //!
-//! `market::billing` and `market::guarantor` decide what is charged and what is refunded. This moves
-//! the credits.
+//! `market::billing` and `market::guarantor` decide what is charged and what is refunded. This
+//! moves the credits.
 
 use crate::dispatch::queues;
 use crate::lifecycle::{Grid, closing};

@@ -109,7 +109,8 @@ pub(crate) fn name_members(sites: &mut Sites, accounts: &Accounts) {
     sites.name_members(|group| accounts.members_of(group));
 }
 
-/// A site of a group's, or one that lends to it, may take other jobs once the group's members have changed.
+/// A site of a group's, or one that lends to it, may take other jobs once the group's members have
+/// changed.
 pub(crate) fn follow_members(sites: &mut Sites, work: &Work, accounts: &Accounts, group: &Account) {
     name_members(sites, accounts);
     let is_the_groups = |profile: &Profile| {

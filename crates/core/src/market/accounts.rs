@@ -313,8 +313,8 @@ impl Accounts {
         }
     }
 
-    /// A group whose manager has left passes to its first member by name, and to one with a cap only
-    /// if all have one.
+    /// A group whose manager has left passes to its first member by name, and to one with a cap
+    /// only if all have one.
     fn put_group(&mut self, name: &Account, mut group: Group) {
         let heir = group
             .present()

@@ -108,7 +108,8 @@ pub struct Report {
     /// When the engine plans to start it.
     pub planned_start: Option<Instant>,
     pub started_at: Option<Instant>,
-    /// When its last process ended. The ending follows once the broker has all of its log and files.
+    /// When its last process ended. The ending follows once the broker has all of its log and
+    /// files.
     pub over_at: Option<Instant>,
     /// Why the engine has the attempt without the reservation that was ordered.
     pub no_reservation: Option<String>,

@@ -1,5 +1,5 @@
-//! The lines of a script for PBS or Grid Engine. A site of that engine which trusts the submitter is
-//! given them as they were written, and the request's other fields only forecast the result.
+//! The lines of a script for PBS or Grid Engine. A site of that engine which trusts the submitter
+//! is given them as they were written, and the request's other fields only forecast the result.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

@@ -356,8 +356,9 @@ impl Site {
         })
     }
 
-    /// How much later some lanes end than they are planned to, where the engine's queue may not hold
-    /// them all at once. Each further round joins its back, and is taken to wait as the first does.
+    /// How much later some lanes end than they are planned to, where the engine's queue may not
+    /// hold them all at once. Each further round joins its back, and is taken to wait as the first
+    /// does.
     fn time_held_back(&self, lanes: &[Lane], first_wait: Span) -> Result<Span, Refusal> {
         let further_rounds = match self.is_dedicated() {
             true => 0,

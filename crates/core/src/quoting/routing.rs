@@ -163,8 +163,8 @@ impl Routing<'_> {
         })
     }
 
-    /// A batch script that runs in place goes where its engine would put it, unless the site's owner
-    /// has named others.
+    /// A batch script that runs in place goes where its engine would put it, unless the site's
+    /// owner has named others.
     fn is_left_to_engine(&self) -> bool {
         self.is_verbatim
             && self.place != Place::Fresh

@@ -52,7 +52,8 @@ impl Site {
                 true
             }
             Some(TrialVerdict::NoStart { .. }) => true,
-            // An engine that lists no machine and cannot be asked, as a pool that flocks, must judge.
+            // An engine that lists no machine and cannot be asked, as a pool that flocks, must
+            // judge.
             Some(TrialVerdict::NotAsked) => routing.inventory.traits.hides_machines,
             Some(TrialVerdict::Unknown) | None => false,
         };

@@ -20,7 +20,8 @@ pub(crate) struct Queue {
 pub(crate) struct Walk {
     /// The rank from which the walk goes on.
     next: Rank,
-    /// The users whose first job has been passed, each with the least rank that their next can have.
+    /// The users whose first job has been passed, each with the least rank that their next can
+    /// have.
     begun: BTreeSet<(Rank, Account)>,
 }
 

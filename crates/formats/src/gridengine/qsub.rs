@@ -15,8 +15,9 @@ const UNUSED_ADDRESSES_MB: u64 = 2048;
 /// The resources that limit the address space, the runner's too.
 const ADDRESS_LIMITS: [&str; 2] = [ADDRESS_SPACE, "s_vmem"];
 
-/// The end of the batch script. Grid Engine signals the script's process group, so the script passes
-/// each signal on to the runner. Status 99 would mean "queue me again", and 100 "park me in error".
+/// The end of the batch script. Grid Engine signals the script's process group, so the script
+/// passes each signal on to the runner. Status 99 would mean "queue me again", and 100 "park me in
+/// error".
 pub fn last_lines(runner: &str) -> String {
     format!(
         r#"{runner} &

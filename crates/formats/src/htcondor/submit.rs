@@ -11,8 +11,8 @@ use crate::Malformed;
 
 /// The runner keeps the limit itself. This lets it start, and pack what the job has made.
 const GRACE: Span = Span::MINUTE;
-/// A job that travels needs room for its inputs as they arrive and as it gets them, and a GiB for its
-/// results. The pool's default is the inputs' size alone. This counts in KiB.
+/// A job that travels needs room for its inputs as they arrive and as it gets them, and a GiB for
+/// its results. The pool's default is the inputs' size alone. This counts in KiB.
 const DISK: &str = "2 * DiskUsage + 1048576";
 /// Words in an error after which the job may still be in the queue.
 const IN_DOUBT: [&str; 3] = ["timed out", "timeout", "connection reset"];

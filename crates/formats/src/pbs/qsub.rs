@@ -12,8 +12,8 @@ pub fn last_lines(runner: &str) -> String {
     format!("exec {runner}\n")
 }
 
-/// What the order asks for, or why the server cannot be asked for it. Later arguments take the place
-/// of these.
+/// What the order asks for, or why the server cannot be asked for it. Later arguments take the
+/// place of these.
 pub fn request(order: &Order, inventory: &Inventory) -> Result<Vec<String>, String> {
     let lines = OwnLines::of(order, inventory)?;
     let mut resources = if lines.needs_sizes {

@@ -185,8 +185,8 @@ pub(crate) fn sum(a: Resources, b: Resources) -> Resources {
     }
 }
 
-/// Whether a variable that a runner inherits was set for its job, by the engine, a hook or Kerberos.
-/// The others are a daemon's or a login shell's, as are those that the agent has too.
+/// Whether a variable that a runner inherits was set for its job, by the engine, a hook or
+/// Kerberos. The others are a daemon's or a login shell's, as are those that the agent has too.
 pub fn is_of_the_job(name: &str, is_the_agents_too: bool) -> bool {
     let of_a_login = "_ HOME LANG LOGNAME MAIL OLDPWD PATH PWD SHELL SHLVL TERM TZ USER";
     let is_of_a_login = is_the_agents_too

@@ -55,7 +55,8 @@ impl Options for Pbs {
             ("-j", _) => return Err("it is `oe`, `eo` or `n`".into()),
             ("-d" | "-w", [dir]) => asked.set_dir(dir)?,
             ("-I" | "-X", _) => return Err("Feira runs no interactive jobs".into()),
-            // These are about PBS's own copies of the log and its own checkpoints, and `qsub` itself.
+            // These are about PBS's own copies of the log and its own checkpoints, and `qsub`
+            // itself.
             ("-c" | "-k" | "-R" | "-z" | "-f", _) => {}
             _ => return asked.take(option, values),
         }

@@ -62,8 +62,8 @@ impl Habits {
         }
     }
 
-    /// Chooses between the two readings of a cell such as `12.500`. The file's other numbers decide,
-    /// or else the mark that goes with its separator. None if that leaves a doubt.
+    /// Chooses between the two readings of a cell such as `12.500`. The file's other numbers
+    /// decide, or else the mark that goes with its separator. None if that leaves a doubt.
     pub fn choose(&self, kind: Kind, readings: Readings, text: &str, separator: u8) -> Option<f64> {
         match (self.has_a_point.get(), self.has_a_comma.get(), separator) {
             (true, false, _) => readings.with_a_point,

@@ -47,8 +47,8 @@ pub struct Sheet<'a, const N: usize> {
     record: StringRecord,
 }
 
-/// Hands a file on one line at a time, so that its count of lines tells where a record has ended. It
-/// ends where one record has taken more than a line may.
+/// Hands a file on one line at a time, so that its count of lines tells where a record has ended.
+/// It ends where one record has taken more than a line may.
 struct Lines<'a> {
     input: Input<'a>,
     line: VecDeque<u8>,

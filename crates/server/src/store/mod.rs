@@ -104,8 +104,8 @@ impl Store {
         self.empty_the_log(Duration::ZERO).map(drop)
     }
 
-    /// Moves the write-ahead log into the main file, outside a transaction. False if a reader was in
-    /// the way for longer than `patience`.
+    /// Moves the write-ahead log into the main file, outside a transaction. False if a reader was
+    /// in the way for longer than `patience`.
     pub fn empty_the_log(&self, patience: Duration) -> Result<bool> {
         self.connection.busy_timeout(patience)?;
         let was_busy = self.one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));

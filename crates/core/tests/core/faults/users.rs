@@ -17,7 +17,8 @@ use crate::world::name;
 
 /// Every site trusts the first, who so may run jobs that are not portable.
 pub const USERS: [&str; 3] = ["ana", "ben", SELFISH];
-/// This user asks for promises that are likely to be missed, chains them, and stops their own agent.
+/// This user asks for promises that are likely to be missed, chains them, and stops their own
+/// agent.
 pub const SELFISH: &str = "mal";
 pub const FILESYSTEM: &str = "home";
 

@@ -1,5 +1,5 @@
-//! The `accounting` file: 45 fields or more between colons. Nothing is escaped, so a job's name, its
-//! account and its request can each run on over several fields.
+//! The `accounting` file: 45 fields or more between colons. Nothing is escaped, so a job's name,
+//! its account and its request can each run on over several fields.
 
 use super::{Run, names_a_part, time_in_any_unit};
 use crate::cells::quoted;
