@@ -25,6 +25,12 @@ pub(crate) fn awaited<'a>(
 
 /// Whether a job may have run at a site since the backup, and must not run twice or beside itself.
 pub(crate) fn needs_the_word_of(site: &Site, job: &Job) -> bool {
+    if job
+        .doubt()
+        .is_some_and(|doubt| doubt.witnesses.contains(site.name()))
+    {
+        return true;
+    }
     let request = &job.request;
     let may_have_joined_since = site.agent_policy().is_none()
         && site.is_asked_by(request)

@@ -134,7 +134,7 @@ fn rebook(site: &mut Site, work: &mut Work, now: Instant) -> Displaced {
             false => now,
             true if old_start > now => old_start,
             true if awaits_unordered_work(work, job) => {
-                premature.push((id, now + PUT_OFF));
+                premature.push((id, now + PUT_OFF + room_for_the_awaited(work, id)));
                 continue;
             }
             true => now + PUT_OFF,
@@ -157,6 +157,17 @@ fn rebook(site: &mut Site, work: &mut Work, now: Instant) -> Displaced {
         put_down(site, work, id, slot.unwrap_or_default());
     }
     displaced
+}
+
+/// How much room must be left before a booking, so that the unbooked work which it awaits fits in.
+fn room_for_the_awaited(work: &Work, id: AttemptId) -> Span {
+    let (attempt, pace) = (&work[id], work[id].booking.pace);
+    let awaited = work[attempt.job]
+        .awaits()
+        .filter_map(|first| work.job(first));
+    let unbooked = awaited.filter(|first| !first.progress.todo.is_empty());
+    let lengths = unbooked.map(|first| pace.stretch(first.request.limit()) + pace.staging);
+    lengths.max().unwrap_or_default()
 }
 
 fn awaits_unordered_work(work: &Work, job: &Job) -> bool {

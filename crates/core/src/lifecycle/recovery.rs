@@ -1,6 +1,8 @@
 //! After a restore from a backup: keeping new ids apart from forgotten ones, and learning from the
 //! sites what has run since.
 
+use std::collections::BTreeSet;
+
 use crate::dispatch::{inquiries, queues};
 use crate::lifecycle::{Grid, closing, settlement};
 use crate::model::inquiry::{Inquiry, MEMORY, PastAttempt};
@@ -20,6 +22,8 @@ pub(crate) fn doubt_the_past(Grid { sites, work, .. }: &mut Grid, made_at: Insta
     let (age, last_attempt) = ((now - made_at).max(made_at - now), work.last_attempt());
     work.skip_ids(LEAST_IDS_SKIPPED + age.millis().unsigned_abs());
 
+    work.note_backup(made_at);
+
     let epoch = work.last_attempt().0;
     for id in Vec::from_iter(work.attempts().map(|attempt| attempt.id)) {
         work.edit_attempt(id).reported.epoch = epoch;
@@ -27,12 +31,19 @@ pub(crate) fn doubt_the_past(Grid { sites, work, .. }: &mut Grid, made_at: Insta
 
     let mut inquiry = None::<Inquiry>;
     for id in work.find_jobs(|job| job.sweep().is_none()) {
+        let needed = sites
+            .iter()
+            .filter(|site| inquiries::needs_the_word_of(site, &work[id]));
+        let witnesses = needed.map(|site| site.name().clone()).collect();
+
         // The backup may itself be of a broker that had not heard from every site yet.
         let job = work.edit_job(id);
         let doubt = job.progress.doubt.get_or_insert(Box::new(Doubt {
             last_attempt,
             barred: Vec::new(),
+            witnesses: BTreeSet::new(),
         }));
+        doubt.witnesses = witnesses;
         let first_unknown = AttemptId(doubt.last_attempt.0 + 1);
         if job.request.no_retry && age > MEMORY {
             job.bar(

@@ -53,6 +53,11 @@ impl Work {
         &self.attendance
     }
 
+    /// A broker that is restored has been away since its backup, even one that has no heartbeat.
+    pub fn note_backup(&mut self, made_at: Instant) {
+        self.attendance.awake_at.get_or_insert(made_at);
+    }
+
     /// Takes a heartbeat. Returns the one before it if the time between them was an absence, or if
     /// the clock has gone back.
     pub fn take_heartbeat(&mut self, now: Instant) -> Option<Instant> {

@@ -1,12 +1,14 @@
 //! A job that was open in the backup from which the broker was restored. Any of its tasks may have
 //! run since, so nothing more of it starts until the sites have said which.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use crate::AttemptId;
 use crate::model::tasks::TaskRange;
 use crate::work::contract::Blame;
 use crate::work::job::{Job, JobState};
+use crate::{AttemptId, SiteName};
 
 /// What has been learned of a job since a restore.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +17,8 @@ pub struct Doubt {
     pub last_attempt: AttemptId,
     /// The tasks that must not run again.
     pub barred: Vec<Barred>,
+    /// The sites whose word it needed at the restore. Closing one to the job does not end that.
+    pub witnesses: BTreeSet<SiteName>,
 }
 
 /// Some tasks that have run since a backup, or may have.

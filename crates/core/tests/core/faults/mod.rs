@@ -54,6 +54,20 @@ fn nothing_is_lost_or_done_twice_under_faults() {
 }
 
 #[test]
+fn rare_meetings_of_faults_do_no_harm() {
+    for (seed, meeting) in [
+        (4709, "consent is withdrawn while a site owes its word"),
+        (
+            5911,
+            "a booking stands in the way of the sweep that it awaits",
+        ),
+        (31871, "a backup that has no heartbeat is restored"),
+    ] {
+        assert_eq!(grid::run(seed, None, false).findings, [], "{meeting}");
+    }
+}
+
+#[test]
 fn the_seeds_reach_every_fault_and_every_fate() {
     let mut missing = vec![
         "broker crashes before a commit",
