@@ -108,7 +108,7 @@ impl Options {
                 .clone()
                 .unwrap_or_else(feira_api::host::host_name),
             tags: self.has.clone(),
-            max_queued: self.max_queued.unwrap_or(100),
+            max_queued: self.max_queued.unwrap_or(AgentPolicy::USUAL_MAX_QUEUED),
             poll: self.poll.unwrap_or(Span::from_secs(match contact {
                 Contact::EachPoll => 300,
                 _ if dedicated => 5,

@@ -1,9 +1,11 @@
 //! Scores a week's forecast of load against plain ones, and checks the chance of staying idle.
 //!
-//!     cargo bench -p feira-formats --bench signatures -- [--weeks-back=N] /path/to/*.csv.gz
+//!     cargo bench -p feira-formats --bench signatures -- /path/to/*.csv.gz
 //!
-//! The test week is a file's last 168 hours, or lies N weeks before them.
+//! Weeks count back from a file's last hour. Each that has six days or more before it is forecast
+//! once, from all of those.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::hint::black_box;
 use std::path::Path;
@@ -27,7 +29,10 @@ const RIVALS: [&str; 8] = [
 const QUESTIONS: [(usize, usize); 5] = [(0, 1), (0, 8), (0, 24), (12, 1), (12, 8)];
 const BINS: [f64; 7] = [0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 1.0];
 
-/// One host's hours up to the end of the test week.
+/// The fewest hours from which a week is forecast.
+const LEAST_PAST: usize = 6 * 24;
+
+/// One host's hours, up to its file's last.
 struct Host {
     first: Instant,
     loads: Vec<Option<f64>>,
@@ -44,86 +49,40 @@ struct Bin {
     rival_squared_error: f64,
 }
 
+/// The sums of each rival's errors and of Feira's, over some hours.
+#[derive(Clone, Copy, Default)]
+struct Errors {
+    sums: [f64; RIVALS.len() + 1],
+    hours: f64,
+}
+
+/// What one file has shown.
+#[derive(Default)]
+struct Findings {
+    /// By how many weeks each lies before the last.
+    weeks: BTreeMap<usize, Errors>,
+    bins: [Bin; BINS.len()],
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let back = std::env::args()
-        .find_map(|word| word.strip_prefix("--weeks-back=")?.parse().ok())
-        .unwrap_or(0);
-    println!(
-        "| Trace | {} | Feira | Over blend |\n|{}",
-        RIVALS.join(" | "),
-        " --- |".repeat(11)
-    );
-    let (mut bins, mut sample) = ([Bin::default(); BINS.len()], None);
+    let (mut files, mut sample) = (Vec::new(), None);
     for path in std::env::args()
         .skip(1)
         .filter(|word| !word.starts_with("--"))
     {
-        let hosts = read(&path, back)?;
-        let (mut errors, mut count) = ([0.0; RIVALS.len() + 1], 0.0);
-        for host in hosts.iter().filter(|host| host.loads.len() > WEEK) {
-            let (past, test) = host.loads.split_at(host.loads.len() - WEEK);
-            let Some(overall) = mean(past.iter()) else {
-                continue;
-            };
-            let mut signature = Signature::default();
-            (0..past.len()).for_each(|hour| host.teach(&mut signature, hour));
-            let week = signature.week();
-            for (ahead, actual) in test
-                .iter()
-                .enumerate()
-                .filter_map(|(ahead, load)| Some((ahead, (*load)?)))
-            {
-                let ours =
-                    week[signature.slot_at(host.time(past.len() + ahead))].unwrap_or(overall);
-                let forecasts = rivals(past, ahead, overall).into_iter().chain([ours]);
-                errors
-                    .iter_mut()
-                    .zip(forecasts)
-                    .for_each(|(sum, forecast)| *sum += (forecast - actual).abs());
-                count += 1.0;
-            }
-            for hour in past.len()..host.loads.len() {
-                host.question(&signature, hour, &mut bins);
-                host.teach(&mut signature, hour);
-            }
-            sample = Some((signature, host.time(host.loads.len())));
+        let mut findings = Findings::default();
+        for host in read(&path)? {
+            sample = Some((host.live(&mut findings), host.time(host.loads.len())));
         }
         let name = Path::new(&path).file_prefix().unwrap_or_default().display();
-        let cells = errors.map(|sum| format!("{:.5}", sum / count)).join(" | ");
-        println!("| {name} | {cells} | {:.3} |", errors[8] / errors[7]);
+        files.push((name.to_string(), findings));
     }
-
-    println!(
-        "\n| Chance up to | Answers | Mean chance | Was idle |\n|{}",
-        " --- |".repeat(4)
-    );
-    for (
-        top,
-        Bin {
-            answers,
-            chance,
-            idle,
-            ..
-        },
-    ) in BINS.iter().zip(bins)
-    {
-        println!(
-            "| {top} | {answers} | {:.3} | {:.3} |",
-            chance / answers,
-            idle / answers
-        );
-    }
-    let total = |part: fn(&Bin) -> f64| bins.iter().map(part).sum::<f64>();
-    let [ours, rival] = [
-        total(|bin| bin.squared_error),
-        total(|bin| bin.rival_squared_error),
-    ]
-    .map(|sum| sum / total(|bin| bin.answers));
-    println!("\nBrier score: {ours:.4}; of each host's past frequency: {rival:.4}");
+    print_errors(&files);
+    print_chances(&files);
 
     let (mut signature, now) = sample.ok_or("name a trace of more than a week")?;
     println!(
-        "As JSON: {} bytes",
+        "\nAs JSON: {} bytes",
         serde_json::to_string(&signature)?.len()
     );
     for (wait, span) in [(0, 1), (0, 24), (24, 8), (1000, 87_600)] {
@@ -143,7 +102,62 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-fn read(path: &str, weeks_back: usize) -> Result<Vec<Host>, Box<dyn std::error::Error>> {
+fn print_errors(files: &[(String, Findings)]) {
+    println!(
+        "| Trace | {} | Feira | Weeks | Won against the median | against last week |\n|{}",
+        RIVALS.join(" | "),
+        " --- |".repeat(RIVALS.len() + 5)
+    );
+    for (name, Findings { weeks, .. }) in files {
+        let hours: f64 = weeks.values().map(|week| week.hours).sum();
+        let means = (0..=RIVALS.len()).map(|forecast| {
+            let sum: f64 = weeks.values().map(|week| week.sums[forecast]).sum();
+            format!("{:.5}", sum / hours)
+        });
+        let [median, last_week] = [1, 2].map(|rival| {
+            let is_won = |week: &&Errors| week.sums[RIVALS.len()] < week.sums[rival];
+            weeks.values().filter(is_won).count()
+        });
+        let means = Vec::from_iter(means).join(" | ");
+        println!(
+            "| {name} | {means} | {} | {median} | {last_week} |",
+            weeks.len()
+        );
+    }
+}
+
+/// Each cell has the mean chance, the share that stayed idle, and the number of answers.
+fn print_chances(files: &[(String, Findings)]) {
+    println!(
+        "\n| Chance up to | {} | Brier score | of each host's past frequency |\n|{}",
+        BINS.map(|top| top.to_string()).join(" | "),
+        " --- |".repeat(BINS.len() + 3)
+    );
+    let each = files
+        .iter()
+        .map(|file| (&*file.0, std::slice::from_ref(file)));
+    for (name, files) in each.chain([("All", files)]) {
+        let total = |bin: usize, part: fn(&Bin) -> f64| -> f64 {
+            files.iter().map(|(_, file)| part(&file.bins[bin])).sum()
+        };
+        let cells = (0..BINS.len()).map(|bin| {
+            let answers = total(bin, |bin| bin.answers);
+            let chance = total(bin, |bin| bin.chance) / answers;
+            let idle = total(bin, |bin| bin.idle) / answers;
+            format!("{chance:.3}: {idle:.3} of {answers}")
+        });
+        let of_all =
+            |part: fn(&Bin) -> f64| (0..BINS.len()).map(|bin| total(bin, part)).sum::<f64>();
+        println!(
+            "| {name} | {} | {:.4} | {:.4} |",
+            Vec::from_iter(cells).join(" | "),
+            of_all(|bin| bin.squared_error) / of_all(|bin| bin.answers),
+            of_all(|bin| bin.rival_squared_error) / of_all(|bin| bin.answers),
+        );
+    }
+}
+
+fn read(path: &str) -> Result<Vec<Host>, Box<dyn std::error::Error>> {
     let traces = load::read(
         File::open(path)?,
         &Calendar {
@@ -164,7 +178,7 @@ fn read(path: &str, weeks_back: usize) -> Result<Vec<Host>, Box<dyn std::error::
         hours
             .into_iter()
             .for_each(|(hour, load)| loads[place(hour)] = Some(load));
-        loads.truncate(loads.len().saturating_sub(weeks_back * WEEK));
+
         Host { first, loads }
     });
     Ok(hosts.collect())
@@ -175,9 +189,47 @@ impl Host {
         self.first + Span::HOUR * hour as u32
     }
 
-    fn teach(&self, signature: &mut Signature, hour: usize) {
-        if let Some(load) = self.loads[hour] {
-            signature.observe(self.time(hour), 0, load, load < IDLE_BELOW);
+    /// Teaches a signature hour by hour, and examines it on the way.
+    fn live(&self, findings: &mut Findings) -> Signature {
+        let mut signature = Signature::default();
+        for (hour, load) in self.loads.iter().enumerate() {
+            let left = self.loads.len() - hour;
+            if hour >= LEAST_PAST {
+                self.question(&signature, hour, &mut findings.bins);
+                if left.is_multiple_of(WEEK) {
+                    self.forecast(
+                        &signature,
+                        hour,
+                        findings.weeks.entry(left / WEEK).or_default(),
+                    );
+                }
+            }
+            if let Some(load) = *load {
+                signature.observe(self.time(hour), 0, load, load < IDLE_BELOW);
+            }
+        }
+        signature
+    }
+
+    /// Scores the forecasts of the week that begins `now`.
+    fn forecast(&self, signature: &Signature, now: usize, errors: &mut Errors) {
+        let (past, week) = (&self.loads[..now], signature.week());
+        let Some(overall) = mean(past.iter()) else {
+            return;
+        };
+        let usual = median(past.iter()).unwrap_or(overall);
+        for ahead in 0..WEEK {
+            let Some(actual) = self.loads[now + ahead] else {
+                continue;
+            };
+            let ours = week[signature.slot_at(self.time(now + ahead))].unwrap_or(overall);
+            let forecasts = rivals(past, ahead, overall, usual)
+                .into_iter()
+                .chain([ours]);
+            for (sum, forecast) in errors.sums.iter_mut().zip(forecasts) {
+                *sum += (forecast - actual).abs();
+            }
+            errors.hours += 1.0;
         }
     }
 
@@ -228,8 +280,9 @@ impl Host {
     }
 }
 
-/// The plain forecasts for the hour that is `ahead` of the end of `past`.
-fn rivals(past: &[Option<f64>], ahead: usize, overall: f64) -> [f64; RIVALS.len()] {
+/// The plain forecasts for the hour that is `ahead` of the end of `past`, whose mean is `overall`
+/// and whose median is `usual`.
+fn rivals(past: &[Option<f64>], ahead: usize, overall: f64, usual: f64) -> [f64; RIVALS.len()] {
     let same = |period: usize| {
         past.iter()
             .rev()
@@ -252,7 +305,7 @@ fn rivals(past: &[Option<f64>], ahead: usize, overall: f64) -> [f64; RIVALS.len(
     ];
     [
         None,
-        median(past.iter()),
+        Some(usual),
         mean(same(WEEK).take(1)),
         by_hour[0],
         by_hour[1],

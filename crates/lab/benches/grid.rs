@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ..Scenario::default()
     };
     let fair = Scenario {
-        site_policy: "fairshare".into(),
+        site_policy: Some("fairshare".into()),
         ..plain.clone()
     };
     let mut faulty = Scenario {

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use feira_lab::batch::{self, Figures};
 use feira_lab::program::PATIENCE;
+use feira_lab::site::Setup;
 use feira_lab::source::Sources;
 use feira_lab::workload::Workload;
 
@@ -28,7 +29,7 @@ const SCORED: [(&str, &str); 10] = [
 ];
 
 fn replay(trace: &Path, policy: &str, estimate: &str) -> Result<Figures> {
-    let workload = Sources::default().trace(trace, None)?;
+    let workload = Sources::default().trace(trace, &Setup::default())?;
     Ok(Figures::of(
         &workload,
         &batch::replay(
@@ -49,7 +50,7 @@ fn timed<T>(work: impl Fn() -> Result<T>) -> Result<f64> {
 
 /// Its jobs ten times over, each round after the last has drained.
 fn tenfold(workload: &Workload, round_s: i64) -> Result<String> {
-    let mut text = format!("; MaxProcs: {}\n", workload.cpus);
+    let mut text = format!("; MaxProcs: {}\n", workload.site.cpus);
     for (round, job) in (0..10).flat_map(|round| workload.jobs.iter().map(move |job| (round, job)))
     {
         let (submit, cpus) = (job.submit_s + round * round_s, job.cpus);
@@ -79,7 +80,7 @@ fn main() -> Result<()> {
             &plain,
             Command::new("gzip").args(["-dcf", trace]).output()?.stdout,
         )?;
-        let workload = Sources::default().trace(trace.as_ref(), None)?;
+        let workload = Sources::default().trace(trace.as_ref(), &Setup::default())?;
         let text = tenfold(&workload, replay(&plain, "easy", "request")?.makespan_s)?;
         std::fs::write(
             &tenth,

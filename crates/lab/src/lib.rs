@@ -17,6 +17,8 @@ pub mod pools;
 #[doc(hidden)]
 pub mod program;
 #[doc(hidden)]
+pub mod site;
+#[doc(hidden)]
 pub mod source;
 #[doc(hidden)]
 pub mod sweep;
@@ -25,6 +27,7 @@ pub mod workload;
 
 mod agent;
 mod lenders;
+mod trace;
 
 use rand::SeedableRng;
 

@@ -32,6 +32,7 @@ use serde_json::{Value, json};
 pub use crate::batch::interface::{BatchPolicy, Decision, Ended, Job, Running, Site};
 pub use crate::dag::problem::{GraphPolicy, Problem, Step};
 pub use crate::grid::interface::{Choice, GridJob, Placement};
+use crate::site::Setup;
 use crate::source::Sources;
 use crate::{batch, dag, grid};
 
@@ -55,9 +56,17 @@ pub fn run_replay(
     estimate: &str,
     policy: impl BatchPolicy,
 ) -> Result<Value, Error> {
-    let workload = Sources::default().trace(trace, cpus)?;
-    let starts = batch::replay(&workload, Box::new(policy), estimate.parse()?)?;
-    Ok(json!(batch::Figures::of(&workload, &starts)))
+    let setup = Setup {
+        cpus,
+        ..Setup::default()
+    };
+    let workload = Sources::default().trace(trace, &setup)?;
+    let starts = batch::replay(
+        &workload,
+        batch::Policy::Own(Box::new(policy)),
+        estimate.parse()?,
+    )?;
+    Ok(json!(batch::Report::of(&workload, &starts)))
 }
 
 /// Runs a policy as `feira lab grid --scenario` does.

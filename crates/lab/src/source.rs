@@ -12,6 +12,8 @@ use feira_formats::settings;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::site::Setup;
+use crate::trace::Trace;
 use crate::workload::Workload;
 use crate::{Error, dag};
 
@@ -36,25 +38,19 @@ pub struct Source {
 struct Hashing(Box<dyn Read>, blake3::Hasher);
 
 impl Sources {
-    /// A history in any format, on a site of `cpus` or else of the size that it states.
-    pub fn trace(&mut self, path: &Path, cpus: Option<u32>) -> Result<Workload, Error> {
-        let (options, mut intake) = (self.history.clone(), crate::workload::Intake::default());
-        let briefs = self.open(path, |bytes| {
-            let origin = Origin {
-                site: "",
-                path: Some(path),
-            };
-            history::brief::read(bytes, origin, &options, |brief| intake.take(brief))
-        })?;
-        self.remark_on_the_last(briefs.summary.remarks());
-        let name = path
-            .file_prefix()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        intake
-            .finish(name, briefs, cpus)
-            .map_err(|cause| fault(path, cause))
+    /// A history in any format, on a site.
+    pub fn trace(&mut self, path: &Path, setup: &Setup) -> Result<Workload, Error> {
+        let trace = self.history(path)?;
+        self.put_on_a_site(path, trace, setup)
+    }
+
+    /// A history in any format, on each of some sites.
+    pub fn traces(&mut self, path: &Path, setups: &[Setup]) -> Result<Vec<Workload>, Error> {
+        let trace = self.history(path)?;
+        let each = setups
+            .iter()
+            .map(|setup| self.put_on_a_site(path, trace.clone(), setup));
+        each.collect()
     }
 
     /// A file, or a generated graph such as `random:100`.
@@ -88,9 +84,36 @@ impl Sources {
         self.open(path, |bytes| settings::read(&settings::text(bytes)?))
     }
 
-    fn remark_on_the_last(&mut self, remarks: Vec<String>) {
+    fn history(&mut self, path: &Path) -> Result<Trace, Error> {
+        let (options, mut trace) = (self.history.clone(), Trace::default());
+        let briefs = self.open(path, |bytes| {
+            let origin = Origin {
+                site: "",
+                path: Some(path),
+            };
+            history::brief::read(bytes, origin, &options, |brief| trace.take(brief))
+        })?;
+        self.remark_on_the_last(briefs.summary.remarks());
+
+        let name = path.file_prefix().unwrap_or_default().to_string_lossy();
+        Ok(trace.finish(name.into_owned(), briefs))
+    }
+
+    fn put_on_a_site(
+        &mut self,
+        path: &Path,
+        trace: Trace,
+        setup: &Setup,
+    ) -> Result<Workload, Error> {
+        let (workload, remarks) = trace.on(setup).map_err(|cause| fault(path, cause))?;
+        self.remark_on_the_last(remarks);
+        Ok(workload)
+    }
+
+    fn remark_on_the_last(&mut self, mut remarks: Vec<String>) {
         if let Some(source) = self.read.last_mut() {
-            source.remarks = remarks;
+            remarks.retain(|remark| !source.remarks.contains(remark));
+            source.remarks.extend(remarks);
         }
     }
 

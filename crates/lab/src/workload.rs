@@ -1,32 +1,34 @@
-//! The jobs of one site: from a trace by the laboratory's conventions, from a trace's weeks drawn
-//! anew, or made up.
+//! One site with its jobs: those of a trace, of a trace's weeks drawn anew, or made up.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use feira_formats::history::brief::{Brief, Briefs};
+use feira_formats::history::brief::Texts;
 use rand::RngExt;
 use rand_distr::Exp1;
 use serde::Deserialize;
 
+use crate::site::SiteModel;
 use crate::{Error, random};
 
 const DAY_S: i64 = 86_400;
 const WEEK_S: i64 = 7 * DAY_S;
-/// The latest submit time: the year 5000 in Unix seconds.
-const LATEST_S: i64 = 100_000_000_000;
 const MOST_SYNTHETIC_JOBS: f64 = 10_000_000.0;
 
 /// A site's jobs. They are in the order of submit time, and each fits the site.
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
     pub name: String,
-    pub cpus: u32,
+    pub site: SiteModel,
     pub jobs: Vec<Work>,
-    /// Jobs that cannot be simulated, and bad rows.
+    /// Bad rows, and jobs that cannot be simulated.
     pub skipped: u64,
-    /// Where the ids are texts, a job's `id` is an index into this.
-    ids: Arc<Vec<String>>,
+    /// How many of those are too large for the site.
+    pub too_large: u64,
+    /// The size that the site really had, if its trace tells.
+    pub real_cpus: Option<u32>,
+    /// Where the ids are texts, a job's `id` is an index into these.
+    pub(crate) texts: Arc<Texts>,
 }
 
 /// One job, with what no policy may know in advance.
@@ -37,7 +39,14 @@ pub struct Work {
     /// Above 0, and at most the limit.
     pub runtime_s: u32,
     pub limit_s: u32,
+    /// How long it really waited, if its trace tells.
+    pub waited_s: Option<u32>,
     pub cpus: u32,
+    /// 0 if its CPUs may lie on any number of nodes.
+    pub nodes: u32,
+    /// Memory and GPUs count over all of its nodes.
+    pub memory_mb: u32,
+    pub gpus: u32,
     pub user: u32,
     pub name: u32,
     pub queue: u32,
@@ -53,87 +62,26 @@ pub struct Synthetic {
     pub users: Option<u32>,
 }
 
-/// Takes a trace's jobs as they are read.
-#[derive(Default)]
-pub(crate) struct Intake(Workload);
-
-impl Intake {
-    pub fn take(&mut self, brief: Brief) {
-        let positive =
-            |number: Option<i64>| u32::try_from(number?).ok().filter(|number| *number > 0);
-        match (brief.submit, positive(brief.runtime), positive(brief.cpus)) {
-            (Some(submit_s @ 0..LATEST_S), Some(runtime_s), Some(cpus)) => {
-                let limit_s = positive(brief.limit).unwrap_or(runtime_s);
-                let Brief {
-                    id,
-                    user,
-                    name,
-                    queue,
-                    ..
-                } = brief;
-                self.0.jobs.push(Work {
-                    id,
-                    submit_s,
-                    runtime_s: runtime_s.min(limit_s),
-                    limit_s,
-                    cpus,
-                    user,
-                    name,
-                    queue,
-                });
-            }
-            _ => self.0.skipped += 1,
-        }
-    }
-
-    pub fn finish(
-        self,
-        name: String,
-        briefs: Briefs,
-        cpus: Option<u32>,
-    ) -> Result<Workload, String> {
-        let Workload {
-            mut jobs, skipped, ..
-        } = self.0;
-        let cpus = cpus.or(briefs.summary.cpus).ok_or_else(|| {
-            let largest = jobs.iter().map(|job| job.cpus).max().unwrap_or(0);
-            format!(
-                "it does not state its site's size; give that with `--cpus` (its largest job has {largest})"
-            )
-        })?;
-        let read = jobs.len();
-        jobs.retain(|job| job.cpus <= cpus);
-        if jobs.is_empty() {
-            return Err(format!(
-                "none of its jobs has a submit time, a run time and a size of at most {cpus} CPUs"
-            ));
-        }
-        if !jobs.is_sorted_by_key(|job| job.submit_s) {
-            jobs.sort_by_key(|job| job.submit_s);
-        }
-        let skipped = skipped + briefs.summary.skipped_in_all() + (read - jobs.len()) as u64;
-        Ok(Workload {
-            name,
-            cpus,
-            jobs,
-            skipped,
-            ids: Arc::new(briefs.ids),
-        })
+impl Work {
+    /// When it really started, if its trace tells.
+    pub fn recorded_start_s(&self) -> Option<i64> {
+        Some(self.submit_s + i64::from(self.waited_s?))
     }
 }
 
 impl Workload {
     /// The workload of a site that has no jobs of its own.
-    pub fn idle(cpus: u32) -> Self {
+    pub fn idle(site: SiteModel) -> Self {
         Self {
-            cpus,
+            site,
             ..Self::default()
         }
     }
 
     /// A job's id, as the trace has it.
     pub fn id_of(&self, job: &Work) -> Cow<'_, str> {
-        self.ids
+        self.texts
+            .ids
             .get(job.id as usize)
             .map_or_else(|| job.id.to_string().into(), Into::into)
     }
@@ -158,7 +106,8 @@ impl Workload {
         Self {
             jobs: jobs.collect(),
             name: self.name.clone(),
-            ids: self.ids.clone(),
+            site: self.site.clone(),
+            texts: self.texts.clone(),
             ..*self
         }
     }
@@ -166,7 +115,13 @@ impl Workload {
     /// Each user repeats one kind of job. Sizes are powers of two up to half of the site, run times
     /// are spread evenly in their logarithm from a minute to eight hours, and most jobs arrive by
     /// day.
-    pub fn synthetic(name: String, cpus: u32, wanted: Synthetic, seed: u64) -> Result<Self, Error> {
+    pub fn synthetic(
+        name: String,
+        site: SiteModel,
+        wanted: Synthetic,
+        seed: u64,
+    ) -> Result<Self, Error> {
+        let cpus = site.cpus;
         let Synthetic { days, load, users } = wanted;
         if !(days > 0.0 && days <= 36_500.0 && load > 0.0 && load <= 10.0 && cpus > 0)
             || users.is_some_and(|users| !(1..=100_000).contains(&users))
@@ -215,16 +170,20 @@ impl Workload {
                     limit_s,
                     cpus,
                     user: user + 1,
-                    name: 0,
-                    queue: 0,
+                    ..Work::default()
                 });
             }
             time += random.sample::<f64, _>(Exp1) * gap / 2.0;
         }
+        let made = jobs.len();
+        jobs.retain(|job| site.fits(job));
+        let too_large = (made - jobs.len()) as u64;
         Ok(Self {
             name,
-            cpus,
+            site,
             jobs,
+            skipped: too_large,
+            too_large,
             ..Self::default()
         })
     }

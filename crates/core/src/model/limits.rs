@@ -61,7 +61,7 @@ impl Limits {
 pub const UNLIMITED: Span = Span::from_secs(365 * 86_400);
 
 /// The most queued jobs that are laid out one by one. Those behind them count by their CPU time.
-pub(crate) const DEEPEST: usize = 1000;
+pub const DEEPEST: usize = 1000;
 
 /// The most characters that are kept of an engine's, an agent's or an owner's words.
 const LONGEST_WORDS: usize = 2000;

@@ -329,6 +329,9 @@ pub enum Contact {
 }
 
 impl AgentPolicy {
+    /// The `max_queued` of an agent that is given none.
+    pub const USUAL_MAX_QUEUED: u32 = 100;
+
     pub fn is_slurm(&self) -> bool {
         self.driver == SLURM
     }

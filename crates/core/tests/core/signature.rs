@@ -54,11 +54,38 @@ fn habits_keep_their_clock_hour_when_the_clocks_change() {
 }
 
 #[test]
-fn new_level_outweighs_weeks_that_had_no_shape() {
-    let mut signature = Signature::default();
-    (0..672)
-        .for_each(|hour| signature.observe(at(hour), 0, if hour < 600 { 0.1 } else { 0.8 }, false));
-    assert!(signature.week().iter().all(|load| load.unwrap() > 0.7));
+fn new_level_is_expected_to_last_about_as_long_as_it_has() {
+    let forecast = |busy_hours: u32, ahead: u32| {
+        let mut signature = Signature::default();
+        for hour in 0..672 {
+            let level = if hour < 672 - busy_hours { 0.1 } else { 0.8 };
+            signature.observe(
+                at(hour),
+                0,
+                level + f64::from(hour * hour % 11) / 500.0,
+                false,
+            );
+        }
+        signature.week()[signature.slot_at(at(672 + ahead))].unwrap()
+    };
+    assert!(forecast(30, 167) < 0.15 && forecast(30, 72) < 0.15);
+    assert!(forecast(120, 0) > 0.75 && forecast(120, 12) > 0.75 && forecast(120, 167) < 0.15);
+    assert!(forecast(336, 167) > 0.75);
+}
+
+#[test]
+fn owner_who_has_stayed_away_for_days_is_less_expected_tomorrow() {
+    let through_the_morning = |days_away: u32| {
+        let mut signature = office(672, 0);
+        let now = 672 + 24 * days_away;
+        (672..now).for_each(|hour| signature.observe(at(hour), 0, 0.02, true));
+        signature.idle_chance(at(now), Span::HOUR * 12, at(now), true)
+    };
+    let chances = [0, 1, 4].map(through_the_morning);
+    assert!(
+        chances.is_sorted() && chances[0] < 0.1 && chances[2] > 0.3,
+        "{chances:?}"
+    );
 }
 
 #[test]

@@ -21,6 +21,7 @@ pub struct Summary {
     pub notes: BTreeMap<Note, u64>,
     /// The size of the site, if the file gives it.
     pub cpus: Option<u32>,
+    pub nodes: Option<u32>,
     /// What the file's own times count from.
     pub origin: Instant,
 }

@@ -1,38 +1,41 @@
-//! One simulated site: a count of CPUs, a queue, and the policy that serves it.
+//! One simulated site: its running jobs, and the scheduler that serves its queue.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::estimate::{Estimate, Estimator};
-use super::interface::{BatchPolicy, Decision, Ended, Held, Job, Running, Site};
-use crate::Error;
-use crate::workload::Work;
+use feira_formats::size::counted;
 
-/// A policy may ask for this many calls in a row in which nothing happens.
-const MOST_IDLE_CALLS: u32 = 100_000;
-/// The latest call that a policy can ask for.
-const LATEST_S: i64 = 1 << 52;
+use super::Policy;
+use super::check::NodeLedger;
+use super::estimate::{Estimate, Estimator};
+use super::interface::{Ended, Held, Job, Running};
+use super::nodes::NodeScheduler;
+use super::scheduler::{Present, Scheduler};
+use crate::Error;
+use crate::site::SiteModel;
+use crate::workload::Work;
 
 pub struct Cluster<'p> {
     pub cpus: u32,
     free: u32,
-    /// The waiting jobs are those from `head` on, and the last `fresh` of them are new to the
-    /// policy.
-    queue: Vec<Job>,
-    head: usize,
-    fresh: usize,
+    /// How many jobs have joined the queue, and how many are in it.
+    submitted: u32,
+    waiting: usize,
     running: BTreeMap<(i64, u32), Held>,
     /// Each running job's true end, its id, and its index in `holders`.
     ends: BinaryHeap<Reverse<(i64, u32, u32)>>,
     holders: Vec<Holder>,
     vacant: Vec<u32>,
+    /// What has happened since the last pass.
+    has_news: bool,
     ended: Vec<Ended>,
     extended: Vec<Running>,
-    withdrawn: Vec<u32>,
     estimator: Estimator,
-    policy: Box<dyn BatchPolicy + 'p>,
-    decision: Decision,
-    idle_calls: u32,
+    scheduler: Box<dyn Scheduler + 'p>,
+    wake_at_s: Option<i64>,
+    /// The jobs that start in one pass.
+    starts: Vec<Job>,
+    ledger: Option<NodeLedger>,
 }
 
 /// A running job.
@@ -44,44 +47,43 @@ pub struct Holder {
 }
 
 impl<'p> Cluster<'p> {
-    pub fn new(cpus: u32, policy: Box<dyn BatchPolicy + 'p>, estimate: Estimate) -> Self {
-        Self {
-            cpus,
-            free: cpus,
-            queue: Vec::new(),
-            head: 0,
-            fresh: 0,
+    pub fn new(site: &SiteModel, policy: Policy<'p>, estimate: Estimate) -> Result<Self, Error> {
+        Ok(Self {
+            cpus: site.cpus,
+            free: site.cpus,
+            submitted: 0,
+            waiting: 0,
             running: BTreeMap::new(),
             ends: BinaryHeap::new(),
             holders: Vec::new(),
             vacant: Vec::new(),
+            has_news: false,
             ended: Vec::new(),
             extended: Vec::new(),
-            withdrawn: Vec::new(),
             estimator: Estimator::new(estimate),
-            policy,
-            decision: Decision::default(),
-            idle_calls: 0,
-        }
+            scheduler: policy.scheduler(site)?,
+            wake_at_s: None,
+            starts: Vec::new(),
+            ledger: site
+                .layout
+                .as_ref()
+                .map(|layout| NodeLedger::new(layout.nodes.clone())),
+        })
     }
 
-    pub fn site(&self, now_s: i64) -> Site<'_> {
-        let (cpus, free, waiting, running) = (self.cpus, self.free, self.waiting(), &self.running);
-        Site {
+    pub(crate) fn present(&self, now_s: i64) -> Present<'_> {
+        Present {
             now_s,
-            cpus,
-            free,
-            waiting,
-            submitted: &[],
+            cpus: self.cpus,
+            free: self.free,
             ended: &[],
             extended: &[],
-            withdrawn: &[],
-            running,
+            running: &self.running,
         }
     }
 
-    pub fn waiting(&self) -> &[Job] {
-        &self.queue[self.head..]
+    pub(crate) fn on_nodes(&self) -> Option<&NodeScheduler> {
+        self.scheduler.on_nodes()
     }
 
     /// The jobs that hold CPUs, in no order.
@@ -91,14 +93,10 @@ impl<'p> Cluster<'p> {
             .map(|Reverse((.., place))| &self.holders[*place as usize])
     }
 
-    /// When a job next ends, or the policy has asked for a call.
+    /// When a job next ends, or the scheduler has asked for a pass.
     pub fn next_event(&self) -> Option<i64> {
-        self.ends
-            .peek()
-            .map(|Reverse((end, ..))| *end)
-            .into_iter()
-            .chain(self.decision.wake_at_s)
-            .min()
+        let next_end = self.ends.peek().map(|Reverse((end, ..))| *end);
+        next_end.into_iter().chain(self.wake_at_s).min()
     }
 
     /// Ends one job that is due, if there is one.
@@ -120,107 +118,74 @@ impl<'p> Cluster<'p> {
         Some(self.release(place, now_s, false))
     }
 
-    pub fn submit(&mut self, id: u32, work: &Work, now_s: i64) {
-        let estimate_s = self.estimator.submit(id, work, now_s);
-        self.queue.push(Job {
+    pub fn submit(&mut self, id: u32, work: &Work, now_s: i64) -> Job {
+        let job = Job {
             id,
             user: work.user,
             cpus: work.cpus,
             limit_s: work.limit_s,
-            estimate_s,
+            estimate_s: self.estimator.submit(id, work, now_s),
             submit_s: now_s,
-        });
-        self.fresh += 1;
-    }
-
-    /// Takes a waiting job back. False if it does not wait.
-    pub fn withdraw(&mut self, id: u32, now_s: i64) -> bool {
-        let Some(place) = self.waiting().iter().position(|job| job.id == id) else {
-            return false;
+            serial: self.submitted,
         };
-        match place + self.fresh >= self.waiting().len() {
-            true => self.fresh -= 1,
-            false => self.withdrawn.push(id),
+        (self.submitted, self.waiting, self.has_news) =
+            (self.submitted + 1, self.waiting + 1, true);
+        self.scheduler.submit(job, work);
+        if let Some(ledger) = &mut self.ledger {
+            ledger.ask(id, work);
         }
-        let job = self.queue.remove(self.head + place);
-        self.estimator.end(&job, None, now_s);
-        true
+        job
     }
 
-    /// Calls the policy if anything has happened. `start` is told of each job that starts, and
-    /// gives its run time.
+    /// Takes back a job that waits.
+    pub fn withdraw(&mut self, job: &Job, now_s: i64) {
+        (self.waiting, self.has_news) = (self.waiting - 1, true);
+        self.scheduler.withdraw(job);
+        self.estimator.end(job, None, now_s);
+    }
+
+    /// Lets the scheduler decide, if anything has happened. `start` is told of each job that starts,
+    /// and gives its run time.
     pub fn pass(&mut self, now_s: i64, mut start: impl FnMut(&Job) -> u32) -> Result<(), Error> {
-        if self.fresh > 0 || !self.ended.is_empty() || !self.withdrawn.is_empty() {
-            self.idle_calls = 0;
-        } else if self.decision.wake_at_s.is_some_and(|time| time <= now_s) {
-            self.idle_calls += 1;
-        } else {
+        if !self.has_news && self.wake_at_s.is_none_or(|time| time > now_s) {
             return Ok(());
         }
         self.extend_estimates(now_s);
-        let site = Site {
+        let site = Present {
             now_s,
             cpus: self.cpus,
             free: self.free,
-            waiting: &self.queue[self.head..],
-            submitted: &self.queue[self.queue.len() - self.fresh..],
             ended: &self.ended,
             extended: &self.extended,
-            withdrawn: &self.withdrawn,
             running: &self.running,
         };
-        self.decision.places.clear();
-        self.decision.wake_at_s = None;
-        self.policy.schedule(&site, &mut self.decision)?;
-        self.decision.places.sort_unstable();
-        self.check(now_s)
-            .map_err(|deed| Error::Policy(format!("at {now_s} s the policy {deed}")))?;
-        self.fresh = 0;
+        let mut starts = std::mem::take(&mut self.starts);
+        let wake_at_s = self.scheduler.pass(&site, &mut starts)?;
+        self.has_news = false;
         self.ended.clear();
         self.extended.clear();
-        self.withdrawn.clear();
 
-        for index in 0..self.decision.places.len() {
-            let job = self.queue[self.head + self.decision.places[index]];
+        self.waiting -= starts.len();
+        self.wake_at_s = wake_at_s.filter(|_| self.waiting > 0);
+        starts.sort_unstable_by_key(|job| job.serial);
+        for job in starts.drain(..) {
+            if let Some((ledger, nodes)) = self.ledger.as_mut().zip(self.scheduler.on_nodes()) {
+                ledger.take(job.id, nodes.shares_of(job.id))?;
+            }
             self.hold(job, start(&job), now_s);
         }
-        self.drop_the_started();
-        if self.waiting().is_empty() {
-            self.decision.wake_at_s = None;
-        }
+        self.starts = starts;
         Ok(())
     }
 
-    fn check(&self, now_s: i64) -> Result<(), String> {
-        let (places, waiting) = (&self.decision.places, self.waiting());
-        if let Some(place) = places.last().filter(|place| **place >= waiting.len()) {
-            return Err(format!(
-                "started the job at place {place} of a queue of {}",
-                waiting.len()
-            ));
-        }
-        if let Some(pair) = places.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(format!("started job {} twice", waiting[pair[0]].id));
-        }
-        let wanted: u64 = places
-            .iter()
-            .map(|&place| u64::from(waiting[place].cpus))
-            .sum();
-        if wanted > self.free.into() {
-            let ids = Vec::from_iter(places.iter().take(20).map(|&place| waiting[place].id));
-            return Err(format!(
-                "overbooked the site: it started the jobs {ids:?} on {wanted} CPUs, with {} free",
-                self.free
-            ));
-        }
-        match self.decision.wake_at_s {
-            Some(time) if time <= now_s || time > LATEST_S => {
-                Err(format!("asked for a call at {time} s"))
-            }
-            _ if self.idle_calls > MOST_IDLE_CALLS && places.is_empty() => Err(format!(
-                "stalled: it has asked for {MOST_IDLE_CALLS} calls in a row, and started no job"
-            )),
-            _ => Ok(()),
+    /// Fails if jobs still wait, for use once nothing more is to come.
+    pub fn check_drained(&self) -> Result<(), Error> {
+        match self.waiting {
+            0 => Ok(()),
+            left => Err(Error::Policy(format!(
+                "the policy stalled: it left {} waiting at an idle site, with nothing more to come",
+                counted(left as u64, "job")
+            ))),
         }
     }
 
@@ -258,13 +223,19 @@ impl<'p> Cluster<'p> {
         self.vacant.push(place);
         self.free += job.cpus;
         self.running.remove(&(expected_end_s, job.id));
-        self.ended.push(Ended {
+        let ended = Ended {
             id: job.id,
             user: job.user,
             cpus: job.cpus,
             runtime_s,
             expected_end_s,
-        });
+        };
+        self.scheduler.release(&ended, now_s);
+        self.ended.push(ended);
+        self.has_news = true;
+        if let Some(ledger) = &mut self.ledger {
+            ledger.give_back(job.id);
+        }
         self.estimator
             .end(&job, is_whole.then_some(runtime_s), now_s);
         holder
@@ -286,30 +257,6 @@ impl<'p> Cluster<'p> {
                 cpus,
                 expected_end_s: holder.expected_end_s,
             });
-        }
-    }
-
-    /// Closes the gaps from whichever end of the queue is nearer.
-    fn drop_the_started(&mut self) {
-        let (places, waiting) = (&self.decision.places, &mut self.queue[self.head..]);
-        let Some((&first, &last)) = places.first().zip(places.last()) else {
-            return;
-        };
-        if last < waiting.len() - first {
-            for (index, &place) in places.iter().enumerate().rev() {
-                let from = index.checked_sub(1).map_or(0, |before| places[before] + 1);
-                waiting.copy_within(from..place, from + places.len() - index);
-            }
-            self.head += places.len();
-        } else {
-            for (index, &place) in places.iter().enumerate() {
-                let until = places.get(index + 1).copied().unwrap_or(waiting.len());
-                waiting.copy_within(place + 1..until, place - index);
-            }
-            self.queue.truncate(self.queue.len() - places.len());
-        }
-        if self.head * 2 > self.queue.len() {
-            self.queue.drain(..std::mem::take(&mut self.head));
         }
     }
 }

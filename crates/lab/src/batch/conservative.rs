@@ -1,14 +1,25 @@
-//! Conservative backfilling: every job gets a reservation when it arrives, which only ever moves
-//! forward.
+//! Conservative backfilling on a count of CPUs: every job gets a reservation when it arrives, which
+//! only ever moves forward.
+//!
+//! Each end can move every reservation, so there are only so many of them. A job beyond that depth
+//! gets its own once it is within it.
 
-use super::interface::{BatchPolicy, Decision, Job, Site};
+use std::collections::BTreeMap;
+
+use super::interface::Job;
+use super::scheduler::{Present, Scheduler};
 use crate::Error;
+use crate::workload::Work;
 
-#[derive(Default)]
-pub struct Conservative {
+pub(super) struct Conservative {
+    depth: usize,
     profile: Profile,
-    /// Each waiting job's id and reserved start, in the queue's order.
-    reserved: Vec<(u32, i64)>,
+    /// The foremost jobs, in the order of arrival, each with its reserved start.
+    reserved: Vec<(Job, i64)>,
+    /// The others, by serial.
+    beyond: BTreeMap<u32, Job>,
+    /// Whether a reservation has been given up since the last pass.
+    has_a_hole: bool,
 }
 
 /// The free CPUs from each instant on. The first step is the present, and no two neighbours are
@@ -16,48 +27,66 @@ pub struct Conservative {
 #[derive(Default)]
 struct Profile(Vec<(i64, u32)>);
 
-impl BatchPolicy for Conservative {
-    fn schedule(&mut self, site: &Site<'_>, decision: &mut Decision) -> Result<(), Error> {
-        let is_overtaken = self
-            .reserved
-            .iter()
-            .any(|(_, start_s)| *start_s < site.now_s)
-            || site.ended.iter().any(|job| job.expected_end_s < site.now_s);
-        if self.profile.0.is_empty()
-            || is_overtaken
-            || !site.extended.is_empty()
-            || !site.withdrawn.is_empty()
+impl Scheduler for Conservative {
+    fn submit(&mut self, job: Job, _: &Work) {
+        self.beyond.insert(job.serial, job);
+    }
+
+    fn withdraw(&mut self, job: &Job) {
+        if self.beyond.remove(&job.serial).is_none() {
+            self.reserved
+                .retain(|(other, _)| other.serial != job.serial);
+            self.has_a_hole = true;
+        }
+    }
+
+    fn pass(&mut self, site: &Present<'_>, starts: &mut Vec<Job>) -> Result<Option<i64>, Error> {
+        let now_s = site.now_s;
+        let is_overtaken = self.reserved.iter().any(|(_, start_s)| *start_s < now_s)
+            || site.ended.iter().any(|job| job.expected_end_s < now_s);
+        if self.profile.0.is_empty() || is_overtaken || !site.extended.is_empty() || self.has_a_hole
         {
             self.plan_anew(site);
         } else {
-            self.profile.advance(site.now_s);
+            self.profile.advance(now_s);
             for job in site.ended {
-                self.profile
-                    .add(site.now_s, job.expected_end_s, job.cpus.into());
+                self.profile.add(now_s, job.expected_end_s, job.cpus.into());
             }
             if !site.ended.is_empty() {
-                self.compress(site.waiting);
+                self.compress();
             }
         }
-        for job in site.submitted {
-            self.reserved.push((job.id, self.profile.book(job)));
-        }
+
         let due = self
             .reserved
-            .iter()
-            .enumerate()
-            .filter(|(_, (_, start_s))| *start_s == site.now_s);
-        due.for_each(|(index, _)| decision.start(index));
-        self.reserved.retain(|(_, start_s)| *start_s > site.now_s);
-        decision.wake_at_s = self.reserved.iter().map(|(_, start_s)| *start_s).min();
-        Ok(())
+            .extract_if(.., |(_, start_s)| *start_s == now_s);
+        starts.extend(due.map(|(job, _)| job));
+        while self.reserved.len() < self.depth
+            && let Some((_, job)) = self.beyond.pop_first()
+        {
+            match self.profile.book(&job) {
+                start_s if start_s == now_s => starts.push(job),
+                start_s => self.reserved.push((job, start_s)),
+            }
+        }
+        Ok(self.reserved.iter().map(|(_, start_s)| *start_s).min())
     }
 }
 
 impl Conservative {
+    pub fn new(depth: u32) -> Self {
+        Self {
+            depth: depth as usize,
+            profile: Profile::default(),
+            reserved: Vec::new(),
+            beyond: BTreeMap::new(),
+            has_a_hole: false,
+        }
+    }
+
     /// Moves each reservation as far forward as it goes, in the order of arrival.
-    fn compress(&mut self, waiting: &[Job]) {
-        for ((_, start_s), job) in self.reserved.iter_mut().zip(waiting) {
+    fn compress(&mut self) {
+        for (job, start_s) in &mut self.reserved {
             let sooner = self.profile.first_fit(job, *start_s);
             if sooner < *start_s {
                 let (length, cpus) = (i64::from(job.estimate_s), i64::from(job.cpus));
@@ -72,17 +101,18 @@ impl Conservative {
 
     /// When a job has outrun its estimate the reservations cannot all stand. They are made again in
     /// their order.
-    fn plan_anew(&mut self, site: &Site<'_>) {
+    fn plan_anew(&mut self, site: &Present<'_>) {
         self.profile = Profile(vec![(site.now_s, site.cpus)]);
         site.running().for_each(|job| {
             self.profile
                 .add(site.now_s, job.expected_end_s, -i64::from(job.cpus))
         });
-        self.reserved.retain(|(id, _)| !site.withdrawn.contains(id));
-        let mut indices = Vec::from_iter(0..self.reserved.len());
-        indices.sort_by_key(|&index| self.reserved[index].1);
-        for index in indices {
-            self.reserved[index].1 = self.profile.book(&site.waiting[index]);
+        self.has_a_hole = false;
+
+        let mut in_turn = Vec::from_iter(&mut self.reserved);
+        in_turn.sort_by_key(|(_, start_s)| *start_s);
+        for (job, start_s) in in_turn {
+            *start_s = self.profile.book(job);
         }
     }
 }

@@ -26,6 +26,9 @@ pub struct Job {
     /// How long it is expected to run.
     pub estimate_s: u32,
     pub submit_s: i64,
+    /// How many jobs joined the site's queue before it.
+    #[serde(skip)]
+    pub(crate) serial: u32,
 }
 
 /// A job that holds CPUs.
@@ -56,6 +59,8 @@ pub struct Site<'a> {
     pub now_s: i64,
     pub cpus: u32,
     pub free: u32,
+    /// For a placement: whether the site is large enough for the job.
+    pub fits: bool,
     /// The waiting jobs, in the order of arrival.
     pub waiting: &'a [Job],
     /// What has happened since the last call. The new jobs are the last of `waiting`.
@@ -86,19 +91,16 @@ pub struct Decision {
 impl<'a> Site<'a> {
     /// The running jobs, in the order of their expected ends.
     pub fn running(&self) -> impl Iterator<Item = Running> + use<'a> {
-        self.running
-            .iter()
-            .map(|(&(expected_end_s, id), held)| Running {
-                id,
-                cpus: held.cpus,
-                expected_end_s,
-            })
+        in_order(self.running)
     }
+}
 
-    /// Whether all that has happened is that jobs arrived.
-    pub(crate) fn is_as_it_was(&self) -> bool {
-        self.ended.is_empty() && self.extended.is_empty() && self.withdrawn.is_empty()
-    }
+pub(super) fn in_order(running: &BTreeMap<(i64, u32), Held>) -> impl Iterator<Item = Running> {
+    running.iter().map(|(&(expected_end_s, id), held)| Running {
+        id,
+        cpus: held.cpus,
+        expected_end_s,
+    })
 }
 
 impl Decision {

@@ -6,22 +6,25 @@ use feira_core::broker::{Broker, Saved};
 use feira_core::market::rules::{Market, Rules};
 use feira_core::model::limits::Limits;
 use feira_core::model::order::{Outcome, Report};
-use feira_core::model::request::{Request, Shape};
+use feira_core::model::request::Request;
 use feira_core::quoting::submission::Submission;
 use feira_core::sites::policy::SitePolicy;
 use feira_core::{Account, Credits, Instant, JobId, Span};
 
 use super::interface::GridJob;
+use super::listing;
 use super::outpost::Outpost;
 use super::scenario::Stage;
-use super::world::{Event, Happening, Strategy, World};
+use super::world::{Event, Happening, Sender, Strategy, World};
 use crate::Error;
 use crate::batch::estimate::span;
+use crate::site::Model;
+use crate::site::layout::Footprint;
 
 /// What each user is given, which is more than any needs.
 const GRANT: Credits = Credits::from_millionths(100_000_000_000_000);
 
-/// While a job waits, a changed schedule is sent at most this often, unless the poll is longer.
+/// With no poll, a changed schedule is sent at most this often while a job waits.
 const LOOKS_EVERY_S: i64 = 600;
 
 pub struct Brokered {
@@ -95,7 +98,7 @@ impl Brokered {
     fn take_events(&mut self, world: &mut World<'_>) {
         for Event { site, job, kind } in std::mem::take(&mut world.events) {
             if !self.outposts[site].witness(world, job, kind) && kind == Happening::Lost {
-                world.send(job, site);
+                world.send(job, site, Sender::User);
             }
         }
     }
@@ -120,11 +123,12 @@ impl Brokered {
         self.report(now);
         self.broker.tick(now);
         self.obey(world);
-        // An agent confirms at once that it has given an attempt back.
-        while world
-            .events
-            .iter()
-            .any(|event| event.kind == Happening::Withdrawn)
+        // With no poll, an agent confirms at once that it has given an attempt back.
+        while self.poll_s == 0
+            && world
+                .events
+                .iter()
+                .any(|event| event.kind == Happening::Withdrawn)
         {
             self.take_events(world);
             self.report(now);
@@ -149,7 +153,7 @@ impl Brokered {
             world.outcomes[job as usize].cost = ended.progress.cost;
             // The broker has given it up, so its user takes it home.
             if world.outcomes[job as usize].end_s.is_none() {
-                world.send(job, world.stage.jobs[job as usize].home);
+                world.send(job, world.stage.jobs[job as usize].home, Sender::User);
             }
         }
         let now = Instant::from_secs(world.now_s);
@@ -192,7 +196,7 @@ impl Brokered {
 impl Strategy for Brokered {
     fn submit(&mut self, world: &mut World<'_>, job: GridJob) -> Result<(), Error> {
         let now = Instant::from_secs(world.now_s);
-        if self.poll_s == 0 || world.now_s % self.poll_s == 0 && self.polled_s < world.now_s {
+        if world.now_s % self.poll_s.max(1) == 0 && self.polled_s < world.now_s {
             self.poll(world);
         }
         self.submits.pop();
@@ -224,13 +228,17 @@ impl Strategy for Brokered {
         let bid = available
             .scaled(1, 10)
             .clamp(at_home.scaled(5, 4), at_home.scaled(3, 1));
-        let name = world.stage.jobs[job.id as usize].work.name;
-        let request = Request {
-            name: (name > 0).then(|| name.to_string()),
-            resources: Shape {
-                ntasks: Some(job.cpus),
-                ..Shape::default()
+        let work = &world.stage.jobs[job.id as usize].work;
+        let footprint = match world.stage.scenario.site_model {
+            Model::Cpus => Footprint::Spread {
+                cpus: job.cpus,
+                memory_mb: 0,
             },
+            Model::Nodes => Footprint::of(work),
+        };
+        let request = Request {
+            name: (work.name > 0).then(|| work.name.to_string()),
+            resources: listing::shape(footprint),
             time: Some(span(job.limit_s)),
             deadline: Some(Instant::from_secs(job.deadline_s)),
             budget: (self.broker.rules.market == Market::Auction).then_some(bid),
@@ -256,7 +264,7 @@ impl Strategy for Brokered {
                     (promise.is_some(), promise.map(|promise| promise.confidence));
                 self.open.insert(id, job.id);
             }
-            Err(_) => world.send(job.id, job.home),
+            Err(_) => world.send(job.id, job.home, Sender::User),
         }
         self.obey(world);
         Ok(())
@@ -264,9 +272,8 @@ impl Strategy for Brokered {
 
     fn observe(&mut self, world: &mut World<'_>) {
         self.take_events(world);
-        // An agent sees a start or an end in the runner's files at once, but a loss only when it
-        // polls.
-        if !self.has_a_loss() && self.unsent().next().is_some() {
+        // With no poll, an agent tells of a start or an end at once, and of a loss with a schedule.
+        if self.poll_s == 0 && !self.has_a_loss() && self.unsent().next().is_some() {
             self.report(Instant::from_secs(world.now_s));
             self.obey(world);
         }
@@ -276,7 +283,7 @@ impl Strategy for Brokered {
     }
 
     /// Only those polls are simulated that can change something: the last before a submit, the next
-    /// after an attempt came to nothing, and one now and then while a job waits.
+    /// while a report is due, and those that have news while a job waits.
     fn wake_at(&self, world: &World<'_>) -> Option<i64> {
         let (step, from) = (
             self.poll_s.max(1),
@@ -289,9 +296,14 @@ impl Strategy for Brokered {
             .iter()
             .any(|outpost| outpost.has_changed(world))
             || world.is_idle() && world.now_s < self.last_deadline_s + Span::DAY.secs();
+        let pause_s = if self.poll_s == 0 || world.is_idle() {
+            LOOKS_EVERY_S
+        } else {
+            0
+        };
         let looks_at = (may_change && self.broker.has_waiting_jobs())
-            .then(|| from.max(self.polled_s + LOOKS_EVERY_S));
-        let for_news = self.has_a_loss().then_some(from).or(looks_at);
+            .then(|| from.max(self.polled_s + pause_s));
+        let for_news = self.unsent().next().map(|_| from).or(looks_at);
         let before_submit = self
             .submits
             .last()

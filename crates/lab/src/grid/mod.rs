@@ -2,8 +2,11 @@
 //! among them.
 
 mod brokered;
+mod direct;
 pub mod economy;
 pub(crate) mod interface;
+mod listing;
+mod member;
 mod outpost;
 mod scenario;
 mod world;
@@ -11,12 +14,14 @@ mod world;
 use feira_core::Credits;
 use serde::Serialize;
 
+pub use direct::Direct;
 pub use scenario::{Entry, Outage, Scenario, SiteSettings, Stage};
-pub use world::{Direct, Outcome, Strategy, run};
+pub use world::{Outcome, Strategy, run};
 
 use crate::program::Program;
+use crate::site::NodeKind;
 use crate::{Error, mean, named, random};
-use interface::{AtRandom, Home, LeastLoaded};
+use direct::Plain;
 
 /// The chances at which one class of promises ends and the next begins.
 const CHANCES: [f64; 6] = [0.0, 0.96, 0.97, 0.98, 0.99, 1.01];
@@ -25,11 +30,11 @@ type Make = fn(&Stage) -> Box<dyn Strategy>;
 
 pub const STRATEGIES: [(&str, Make); 4] = [
     ("feira", |stage| Box::new(brokered::Brokered::new(stage))),
-    ("home", |_| Box::new(Direct(Home))),
+    ("home", |_| Box::new(Plain::Home)),
     ("random", |stage| {
-        Box::new(Direct(AtRandom(random(stage.seed))))
+        Box::new(Plain::AtRandom(random(stage.seed)))
     }),
-    ("least-loaded", |_| Box::new(Direct(LeastLoaded))),
+    ("least-loaded", |_| Box::new(Plain::LeastLoaded)),
 ];
 
 /// How a grid's run went. Shares and the plain mean wait are of the grid jobs.
@@ -54,6 +59,10 @@ pub struct Figures {
 pub struct SiteFigures {
     pub name: String,
     pub cpus: u32,
+    /// Empty for a count of CPUs.
+    pub nodes: Vec<NodeKind>,
+    /// How many of its own jobs were left out, as too large for it.
+    pub too_large: u64,
     /// The number of the grid's jobs that ran there.
     pub grid_jobs: usize,
     pub own_mean_wait_s: f64,
@@ -120,11 +129,13 @@ impl Figures {
                 });
             SiteFigures {
                 name: site.workload.name.clone(),
-                cpus: site.workload.cpus,
+                cpus: site.workload.site.cpus,
+                nodes: site.workload.site.kinds(),
+                too_large: site.workload.too_large,
                 grid_jobs: grid.iter().filter(is_here).count(),
                 own_mean_wait_s: mean(own.iter().filter(is_here).map(wait_s)),
                 utilisation: work.fold(0.0, |sum, part| sum + part)
-                    / f64::from(site.workload.cpus)
+                    / f64::from(site.workload.site.cpus)
                     / last_end,
             }
         });

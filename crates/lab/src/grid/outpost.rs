@@ -1,20 +1,17 @@
 //! A simulated site as its agent's driver shows it: its queue, its accounting, and what becomes of
-//! the broker's jobs. None of that tells a run time in advance.
+//! the broker's jobs.
 
 use std::collections::BTreeMap;
 
 use feira_core::JobId;
 use feira_core::model::order::{Ending, Outcome, TaskResult};
-use feira_core::model::request::Shape;
-use feira_core::model::schedule::AgentPolicy;
-use feira_core::model::schedule::{
-    Inventory, Machine, Partition, Pending, Resources, Running, Schedule, Share,
-};
+use feira_core::model::schedule::{AgentPolicy, Schedule};
 use feira_core::predict::history::{Fate, Record};
 use feira_core::quoting::prospects::ENGINE_JOB_NAME;
 use feira_core::{Account, AttemptId, Instant, Span};
 
-use super::world::{Happening, World};
+use super::listing;
+use super::world::{Happening, Sender, World};
 use crate::agent::{self, EngineCall, SimulatedAgent};
 use crate::batch::estimate::span;
 
@@ -42,7 +39,7 @@ impl Outpost {
         let policy = AgentPolicy {
             lends,
             trusted: vec![owner.clone()],
-            max_queued: u32::MAX,
+            max_queued: AgentPolicy::USUAL_MAX_QUEUED,
             poll,
             ..AgentPolicy::default()
         };
@@ -64,7 +61,10 @@ impl Outpost {
         match call {
             EngineCall::Submit(order) => {
                 self.attempts.insert(jobs[&order.job], order.attempt);
-                world.send(jobs[&order.job], self.site);
+                let layout = world.stage.sites[self.site].workload.site.layout.as_ref();
+                let mut partitions = layout.into_iter().flat_map(|layout| &layout.partitions);
+                let partition = partitions.position(|found| found.name == order.partition);
+                world.send(jobs[&order.job], self.site, Sender::Grid { partition });
                 self.agent.witness(
                     order.attempt,
                     agent::Fate::Queued,
@@ -150,54 +150,12 @@ impl Outpost {
     }
 
     pub fn has_changed(&self, world: &World<'_>) -> bool {
-        self.has_news || self.was_down != world.is_down(self.site)
+        self.has_news || self.was_down != world.sites[self.site].is_down()
     }
 
-    /// The site as one large machine, with its queue in the order of arrival whatever its policy.
     pub fn schedule(&mut self, world: &World<'_>) -> Schedule {
-        let cluster = &world.clusters[self.site];
-        let cpus = |cpus| Resources {
-            cpus,
-            ..Resources::default()
-        };
-        (self.has_news, self.was_down) = (false, world.is_down(self.site));
-        let machine = Machine {
-            capacity: cpus(cluster.cpus),
-            down: self.was_down,
-            ..Machine::default()
-        };
-        let running = cluster.site(world.now_s).running().map(|job| Running {
-            shares: vec![Share {
-                machine: 0,
-                resources: cpus(job.cpus),
-            }],
-            until: Some(Instant::from_secs(job.expected_end_s)),
-            attempt: self.attempts.get(&job.id).copied(),
-            gpu_type: None,
-        });
-        let pending = cluster.waiting().iter().map(|job| Pending {
-            shape: Shape {
-                ntasks: Some(job.cpus),
-                ..Shape::default()
-            },
-            partitions: vec![0],
-            limit: Some(span(job.limit_s)),
-            attempt: self.attempts.get(&job.id).copied(),
-            ..Pending::default()
-        });
-        Schedule {
-            taken_at: Instant::from_secs(world.now_s),
-            inventory: Inventory {
-                machines: vec![machine],
-                partitions: vec![Partition {
-                    machines: vec![0],
-                    ..Partition::default()
-                }],
-                ..Inventory::default()
-            },
-            running: running.collect(),
-            pending: pending.collect(),
-            ..Schedule::default()
-        }
+        let site = &world.sites[self.site];
+        (self.has_news, self.was_down) = (false, site.is_down());
+        listing::schedule(site, &self.attempts, world.now_s)
     }
 }

@@ -12,7 +12,10 @@ use rand::RngExt;
 use rand_distr::Exp1;
 use serde::Deserialize;
 
+use crate::batch::usual_policy;
 use crate::program::PATIENCE;
+use crate::site::guess::Evidence;
+use crate::site::{Backfilling, Model, NodeKind, Setup};
 use crate::source::Sources;
 use crate::workload::{Synthetic, Work, Workload};
 use crate::{Error, random};
@@ -33,7 +36,10 @@ pub struct Scenario {
     /// The credits that each site starts with. With a grant, each site is one member of the market,
     /// who pays for its jobs.
     pub grant: Option<Amount>,
-    pub site_policy: String,
+    pub site_model: Model,
+    pub site_policy: Option<String>,
+    #[serde(skip)]
+    pub backfilling: Backfilling,
     #[serde(rename = "site")]
     pub sites: Vec<SiteSettings>,
     #[serde(skip)]
@@ -47,6 +53,7 @@ pub struct SiteSettings {
     pub trace: Option<PathBuf>,
     pub synthetic: Option<Synthetic>,
     pub cpus: Option<u32>,
+    pub nodes: Vec<NodeKind>,
     pub policy: Option<String>,
     pub speed: Option<f64>,
     pub price: Option<Amount>,
@@ -105,7 +112,9 @@ impl Default for Scenario {
             prefer,
             market,
             grant,
-            site_policy: "easy".into(),
+            site_model: Model::Cpus,
+            site_policy: None,
+            backfilling: Backfilling::default(),
             sites,
             patience: PATIENCE,
         }
@@ -135,7 +144,7 @@ impl Scenario {
         let read = |site: &SiteSettings| {
             site.trace
                 .as_ref()
-                .map(|path| sources.trace(path, site.cpus))
+                .map(|path| sources.trace(path, &self.setup(site)))
                 .transpose()
         };
         self.sites.iter().map(read).collect()
@@ -150,9 +159,8 @@ impl Scenario {
         }
         let mut dice = random(seed);
         let each = self.sites.iter().zip(traces).enumerate();
-        let sites = each.map(|(index, (site, trace))| {
-            site.staged(index, trace.as_ref(), &self.site_policy, dice.random())
-        });
+        let sites = each
+            .map(|(index, (site, trace))| site.staged(index, trace.as_ref(), self, dice.random()));
         let mut sites: Vec<StagedSite> = sites.collect::<Result<_, _>>()?;
         let names = Vec::from_iter(sites.iter().map(|site| &site.workload.name));
         if let Some((_, name)) = names
@@ -192,6 +200,15 @@ impl Scenario {
             seed,
         })
     }
+
+    fn setup(&self, site: &SiteSettings) -> Setup {
+        Setup {
+            model: self.site_model,
+            cpus: site.cpus,
+            nodes: site.nodes.clone(),
+            backfilling: self.backfilling,
+        }
+    }
 }
 
 impl SiteSettings {
@@ -199,7 +216,7 @@ impl SiteSettings {
         &self,
         index: usize,
         trace: Option<&Workload>,
-        policy: &str,
+        scenario: &Scenario,
         seed: u64,
     ) -> Result<StagedSite, Error> {
         let name = self
@@ -212,13 +229,21 @@ impl SiteSettings {
         if !(0.001..=1000.0).contains(&speed) {
             return fault("needs a speed from 0.001 to 1000");
         }
-        let mut workload = match (trace, self.synthetic, self.cpus) {
-            (Some(trace), None, _) => trace.clone(),
-            (None, Some(wanted), Some(cpus)) => {
-                Workload::synthetic(name.clone(), cpus, wanted, seed)?
+        let has_a_size = self.cpus.map_or(!self.nodes.is_empty(), |cpus| cpus > 0);
+        let mut workload = match (trace, self.synthetic) {
+            (Some(trace), None) => trace.clone(),
+            (None, wanted) if has_a_size => {
+                match (scenario.setup(self).model(&Evidence::default()), wanted) {
+                    (Ok((site, _)), Some(wanted)) => {
+                        Workload::synthetic(name.clone(), site, wanted, seed)?
+                    }
+                    (Ok((site, _)), None) => Workload::idle(site),
+                    (Err(cause), _) => return fault(&format!("cannot be modelled: {cause}")),
+                }
             }
-            (None, None, Some(cpus @ 1..)) => Workload::idle(cpus),
-            _ => return fault("needs a `trace`, or else `cpus` and perhaps `synthetic`"),
+            _ => {
+                return fault("needs a `trace`, or else `cpus` or `nodes` and perhaps `synthetic`");
+            }
         };
         workload.name = name;
         let first_s = workload.jobs.first().map_or(0, |job| job.submit_s);
@@ -226,7 +251,10 @@ impl SiteSettings {
             .jobs
             .iter_mut()
             .for_each(|job| job.submit_s -= first_s);
-        let policy = self.policy.as_deref().unwrap_or(policy).to_owned();
+        let policy = self.policy.as_deref().or(scenario.site_policy.as_deref());
+        let policy = policy
+            .unwrap_or(usual_policy(scenario.site_model))
+            .to_owned();
         Ok(StagedSite {
             workload,
             policy,

@@ -2,23 +2,34 @@
 
 use feira_core::Credits;
 
-use super::interface::{GridJob, Placement};
+use super::interface::GridJob;
+use super::member::Member;
 use super::scenario::Stage;
 use crate::Error;
-use crate::batch::check::{self, Run};
+use crate::batch::check::Run;
 use crate::batch::cluster::{Cluster, Holder};
 use crate::batch::{self, Estimate};
+use crate::workload::Work;
+
+/// The number of the grid's own account, which no user of a trace has.
+const GRID_ACCOUNT: u32 = u32::MAX;
 
 pub struct World<'s> {
     pub(crate) stage: &'s Stage,
     pub(crate) now_s: i64,
-    pub(crate) clusters: Vec<Cluster<'s>>,
+    pub(crate) sites: Vec<Member<'s>>,
     pub(crate) outcomes: Vec<Outcome>,
     /// What has happened since the strategy last looked.
     pub(crate) events: Vec<Event>,
-    /// How many edges of each site's outages have passed.
-    edges: Vec<usize>,
-    runs: Vec<Vec<Run>>,
+}
+
+/// In whose name a job joins a site's queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sender {
+    /// Its own user, who has an account at every site.
+    User,
+    /// The one account that the grid has at the site, with the partition that it has chosen.
+    Grid { partition: Option<usize> },
 }
 
 /// The outcome of a job's last stay at a site.
@@ -69,26 +80,19 @@ pub trait Strategy {
     }
 }
 
-/// A strategy that sees the sites as they are, and chooses once.
-pub struct Direct<P>(pub P);
-
 /// Every job's outcome, once each site's schedule has passed the checker.
 pub fn run(stage: &Stage, strategy: &mut dyn Strategy) -> Result<Vec<Outcome>, Error> {
-    let clusters = stage.sites.iter().map(|site| {
-        Ok(Cluster::new(
-            site.workload.cpus,
-            batch::policy(&site.policy, stage.scenario.patience)?,
-            Estimate::Request,
-        ))
+    let sites = stage.sites.iter().map(|site| {
+        let policy = batch::policy(&site.policy, stage.scenario.patience)?;
+        let cluster = Cluster::new(&site.workload.site, policy, Estimate::Request)?;
+        Ok(Member::new(site, cluster))
     });
     let mut world = World {
         stage,
         now_s: 0,
-        clusters: clusters.collect::<Result<_, _>>()?,
+        sites: sites.collect::<Result<_, _>>()?,
         outcomes: vec![Outcome::default(); stage.jobs.len()],
         events: Vec::new(),
-        edges: vec![0; stage.sites.len()],
-        runs: vec![Vec::new(); stage.sites.len()],
     };
     let mut jobs = (0..).zip(&stage.jobs).peekable();
     while let Some(now_s) = [
@@ -116,7 +120,7 @@ pub fn run(stage: &Stage, strategy: &mut dyn Strategy) -> Result<Vec<Outcome>, E
                     };
                     strategy.submit(&mut world, job)?;
                 }
-                None => world.send(id, home),
+                None => world.send(id, home, Sender::User),
             }
         }
         loop {
@@ -132,31 +136,46 @@ pub fn run(stage: &Stage, strategy: &mut dyn Strategy) -> Result<Vec<Outcome>, E
 }
 
 impl World<'_> {
-    pub(crate) fn is_down(&self, site: usize) -> bool {
-        self.edges[site] % 2 == 1
-    }
-
     /// Whether no job runs anywhere.
     pub(crate) fn is_idle(&self) -> bool {
-        self.clusters
+        self.sites
             .iter()
-            .all(|cluster| cluster.holders().next().is_none())
+            .all(|site| site.cluster.holders().next().is_none())
     }
 
-    /// Puts a job at the end of a site's queue. Another site's user is a stranger there.
-    pub(crate) fn send(&mut self, job: u32, site: usize) {
+    pub(crate) fn fits(&self, job: u32, site: usize) -> bool {
+        self.stage.sites[site]
+            .workload
+            .site
+            .fits(&self.as_seen_at(job, site, Sender::User))
+    }
+
+    /// A job as a site's scheduler gets it. The users and queues of another site are unknown there.
+    pub(crate) fn as_seen_at(&self, job: u32, site: usize, sender: Sender) -> Work {
         let entry = &self.stage.jobs[job as usize];
         let abroad = (entry.home as u32 + 1).wrapping_mul(1 << 24);
-        let user = if site == entry.home {
-            entry.work.user
-        } else {
-            entry.work.user ^ abroad
+        let (user, queue) = match sender {
+            Sender::User if site == entry.home => (entry.work.user, entry.work.queue),
+            Sender::User => (entry.work.user ^ abroad, 0),
+            Sender::Grid { partition } => {
+                let layout = self.stage.sites[site].workload.site.layout.as_ref();
+                let chosen = layout
+                    .zip(partition)
+                    .map(|(layout, index)| layout.partitions[index].queue);
+                (GRID_ACCOUNT, chosen.unwrap_or(0))
+            }
         };
-        self.clusters[site].submit(
-            job,
-            &crate::workload::Work { user, ..entry.work },
-            self.now_s,
-        );
+        Work {
+            user,
+            queue,
+            ..entry.work
+        }
+    }
+
+    /// Puts a job at the end of the queue of a site that it fits.
+    pub(crate) fn send(&mut self, job: u32, site: usize, sender: Sender) {
+        let work = self.as_seen_at(job, site, sender);
+        self.sites[site].submit(job, &work, self.now_s);
         let outcome = &mut self.outcomes[job as usize];
         *outcome = Outcome {
             site,
@@ -175,7 +194,7 @@ impl World<'_> {
     /// Takes a job out of its site's queue, if it waits there.
     pub(crate) fn recall(&mut self, job: u32) {
         let outcome = &mut self.outcomes[job as usize];
-        let waited = self.clusters[outcome.site].withdraw(job, self.now_s);
+        let waited = self.sites[outcome.site].withdraw(job, self.now_s);
         outcome.moves += u32::from(waited);
         self.events.extend(waited.then_some(Event {
             site: outcome.site,
@@ -185,39 +204,22 @@ impl World<'_> {
     }
 
     fn next_event(&self) -> Option<i64> {
-        let each = self
-            .clusters
-            .iter()
-            .enumerate()
-            .flat_map(|(site, cluster)| {
-                [
-                    cluster.next_event().filter(|_| !self.is_down(site)),
-                    self.stage.sites[site]
-                        .outages
-                        .get(self.edges[site])
-                        .copied(),
-                ]
-            });
-        each.flatten().min()
+        self.sites.iter().filter_map(Member::next_event).min()
     }
 
     fn advance(&mut self, now_s: i64) {
         self.now_s = now_s;
-        for site in 0..self.clusters.len() {
-            while let Some(holder) = self.clusters[site].end_one(now_s) {
+        for site in 0..self.sites.len() {
+            while let Some(holder) = self.sites[site].cluster.end_one(now_s) {
                 self.outcomes[holder.job.id as usize].end_s = Some(now_s);
                 self.leave(site, holder, Happening::Ended);
             }
-            if self.stage.sites[site].outages.get(self.edges[site]) == Some(&now_s) {
-                self.edges[site] += 1;
-                let mut running =
-                    Vec::from_iter(self.clusters[site].holders().map(|holder| holder.job.id));
+            if self.sites[site].pass_edge(now_s) {
+                let cluster = &mut self.sites[site].cluster;
+                let mut running = Vec::from_iter(cluster.holders().map(|holder| holder.job.id));
                 running.sort_unstable();
-                for holder in Vec::from_iter(
-                    running
-                        .into_iter()
-                        .filter_map(|id| self.clusters[site].kill(id, now_s)),
-                ) {
+                let lost = running.into_iter().filter_map(|id| cluster.kill(id, now_s));
+                for holder in Vec::from_iter(lost) {
                     self.leave(site, holder, Happening::Lost);
                 }
             }
@@ -226,7 +228,7 @@ impl World<'_> {
 
     fn leave(&mut self, site: usize, Holder { job, start_s, .. }: Holder, kind: Happening) {
         let submit_s = self.stage.jobs[job.id as usize].work.submit_s;
-        self.runs[site].push(Run {
+        self.sites[site].note_run(Run {
             submit_s,
             start_s,
             end_s: self.now_s,
@@ -241,13 +243,8 @@ impl World<'_> {
 
     fn pass(&mut self) -> Result<(), Error> {
         let (stage, now_s) = (self.stage, self.now_s);
-        for (site, cluster) in self
-            .clusters
-            .iter_mut()
-            .enumerate()
-            .filter(|(site, _)| self.edges[*site].is_multiple_of(2))
-        {
-            cluster.pass(now_s, |job| {
+        for (site, member) in self.sites.iter_mut().enumerate() {
+            member.pass(now_s, |job| {
                 let (entry, outcome) = (
                     &stage.jobs[job.id as usize],
                     &mut self.outcomes[job.id as usize],
@@ -267,17 +264,7 @@ impl World<'_> {
     }
 
     fn check(&self) -> Result<(), Error> {
-        for ((cluster, runs), site) in self.clusters.iter().zip(&self.runs).zip(&self.stage.sites) {
-            batch::check_drained(cluster)?;
-            // An outage takes all CPUs.
-            let outages = site.outages.chunks(2).map(|edges| Run {
-                submit_s: 0,
-                start_s: edges[0],
-                end_s: edges[1],
-                cpus: cluster.cpus,
-            });
-            check::capacity(cluster.cpus, runs.iter().copied().chain(outages))?;
-        }
+        self.sites.iter().try_for_each(Member::check)?;
         match self
             .outcomes
             .iter()
@@ -287,55 +274,6 @@ impl World<'_> {
                 "the schedule fails its check: job {job} never ended"
             ))),
             None => Ok(()),
-        }
-    }
-}
-
-impl<P: Placement> Strategy for Direct<P> {
-    fn submit(&mut self, world: &mut World<'_>, job: GridJob) -> Result<(), Error> {
-        let sites = Vec::from_iter(
-            world
-                .clusters
-                .iter()
-                .map(|cluster| cluster.site(world.now_s)),
-        );
-        let choice = self.0.place(&job, &sites)?;
-        let (id, cpus, site) = (job.id, job.cpus, choice.site);
-        match sites.get(site).map(|site| site.cpus) {
-            None => Err(Error::Policy(format!(
-                "the strategy sent job {id} to site {site}, but they count from 0 to {}",
-                sites.len() - 1
-            ))),
-            Some(size) if size < cpus => Err(Error::Policy(format!(
-                "the strategy overbooked site {site}: it has {size} CPUs, and job {id} needs {cpus}"
-            ))),
-            Some(_) => {
-                world.outcomes[id as usize].promised = choice.promise;
-                world.send(id, site);
-                Ok(())
-            }
-        }
-    }
-
-    fn observe(&mut self, world: &mut World<'_>) {
-        for Event { site, job, kind } in std::mem::take(&mut world.events) {
-            let (entry, outcome) = (
-                &world.stage.jobs[job as usize],
-                &mut world.outcomes[job as usize],
-            );
-            match kind {
-                Happening::Lost => world.send(job, site),
-                Happening::Ended if entry.deadline_s.is_some() => {
-                    let used = feira_core::Span::from_secs(
-                        world.now_s - outcome.start_s.unwrap_or(world.now_s),
-                    );
-                    outcome.cost = world.stage.sites[site]
-                        .price
-                        .scaled(entry.work.cpus.into(), 1)
-                        .for_time(used);
-                }
-                _ => {}
-            }
         }
     }
 }

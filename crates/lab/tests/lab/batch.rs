@@ -2,6 +2,7 @@ use feira_lab::batch::check::{Run, capacity};
 use feira_lab::batch::{self, POLICIES};
 use feira_lab::policy::{BatchPolicy, Decision, Error, Site, run_replay};
 use feira_lab::program::PATIENCE;
+use feira_lab::site::Setup;
 use feira_lab::source::Sources;
 use feira_lab::workload::Workload;
 use proptest::prelude::*;
@@ -10,7 +11,7 @@ use crate::{seeded, trace};
 
 fn workload(cpus: u32, jobs: &[[i64; 5]]) -> Workload {
     Sources::default()
-        .trace(trace(cpus, jobs).path(), None)
+        .trace(trace(cpus, jobs).path(), &Setup::default())
         .unwrap()
 }
 
@@ -156,7 +157,7 @@ fn plain_easy(workload: &Workload) -> Vec<i64> {
                 };
                 let used = (0..jobs.len())
                     .filter(|&other| starts[other].is_some_and(|start| holds(start, other)));
-                i64::from(workload.cpus)
+                i64::from(workload.site.cpus)
                     - used.map(|other| i64::from(jobs[other].cpus)).sum::<i64>()
             };
             if starts[place].is_none() {

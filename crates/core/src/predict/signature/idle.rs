@@ -1,5 +1,10 @@
-//! When a machine's owner comes and goes: a chain of idle and busy hours whose odds follow the
+//! When a machine's owner comes and goes: idle and busy spells, whose odds of ending follow the
 //! week.
+//!
+//! Each hour of the week has a hazard that a spell ends in it. Spells differ, though: a holiday
+//! outlasts mornings on which the owner usually comes. So each spell has an unknown factor on its
+//! hazards, which is gamma-distributed, and the more a spell has outlasted, the lower its factor is
+//! taken to be. Statisticians call this a frailty model.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,23 +12,42 @@ use super::{WEEK, slot};
 
 /// What one hour adds to a count of its hour of the week. Such a count fades by an eighth a week.
 const UNIT: u8 = 30;
-/// The counts of all hours together fade by this much an hour.
+/// What is counted over all hours together fades by this much an hour.
 const FADING: f32 = 0.998;
 /// The chances with nothing known: that an idle hour is followed by a busy one, and the reverse.
 const PRIOR: [f64; 2] = [0.12, 0.2];
 /// How many hours of evidence outweigh the broader estimate: for the machine, an hour of the day,
 /// and an hour of the week.
-const DOUBT: [f64; 3] = [2.0, 2.0, 4.0];
+const DOUBT: [f64; 3] = [60.0, 1.25, 20.0];
 /// What the machine does now says nothing of a start that is more hours away.
 const MEMORY: f64 = 96.0;
 
+/// The shapes of the gamma distribution, from spells that differ widely to spells that are alike.
+/// Each weighs by how well it has foretold this machine's hours.
+const SHAPES: [f64; 3] = [0.5, 2.5, 12.5];
+/// How far that evidence is believed. Neighbouring hours are no independent trials.
+const TEMPERING: f64 = 0.3;
+/// A new spell's mean factor. It is above 1 since the counts come mostly from the long spells.
+const NEW_SPELL: f64 = 1.35;
+/// A machine that leaves its present state soon comes back to it, so only this share of those
+/// changes counts towards its state some hours on.
+const LASTING: f64 = 0.6;
+/// Over how many hours the present spell loses its bearing on a later one.
+const BEARING: f64 = WEEK as f64;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct IdleModel {
     was_idle: bool,
     /// How often an idle hour was followed by a busy one.
     comes: Changes,
     /// How often a busy hour was followed by an idle one.
     goes: Changes,
+    /// The sum of the hazards that the present spell has outlasted, up to the local hour `until`.
+    outlasted: f32,
+    until: i64,
+    /// The faded log-likelihood of the machine's hours under each of [`SHAPES`].
+    evidence: [f32; SHAPES.len()],
 }
 
 /// Counts of [chances to change, changes].
@@ -35,45 +59,101 @@ struct Changes {
 
 impl IdleModel {
     pub fn add(&mut self, hour: i64, is_idle: bool, follows: bool) {
-        let was_idle = std::mem::replace(&mut self.was_idle, is_idle);
+        let (slot, was_idle) = (slot(hour), self.was_idle);
+        let hazard = if was_idle {
+            self.coming(slot)
+        } else {
+            self.going(slot)
+        };
+        let goes_on = is_idle == was_idle;
+
         if follows {
-            self.comes.add(slot(hour), was_idle, !is_idle);
-            self.goes.add(slot(hour), !was_idle, is_idle);
+            for (evidence, shape) in self.evidence.iter_mut().zip(SHAPES) {
+                let survival = survival(shape, self.outlasted.into(), hazard);
+                let likelihood = if goes_on { survival } else { 1.0 - survival };
+                *evidence = *evidence * FADING + likelihood.max(f64::EPSILON).ln() as f32;
+            }
+            self.comes.add(slot, was_idle, !is_idle);
+            self.goes.add(slot, !was_idle, is_idle);
         }
+        self.outlasted = if goes_on {
+            self.outlasted + hazard as f32
+        } else {
+            0.0
+        };
+        (self.was_idle, self.until) = (is_idle, hour + 1);
     }
 
     /// The chance of being idle at `start`, given that of being so `now`. Times are in local hours.
     pub fn idle_at(&self, start: f64, now: f64, chance_now: f64) -> f64 {
         let wait = (start - now).min(MEMORY);
-        parts(start - wait, wait).fold(chance_now, |idle, (slot, part)| {
-            let (comes, goes) = (self.coming(slot), self.goes.chance(slot, PRIOR[1], 0.0));
-            idle * kept(comes, part) + (1.0 - idle) * (1.0 - kept(goes, part))
-        })
+        let present =
+            LASTING * self.over_shapes(|shape| shape / (shape + f64::from(self.outlasted)));
+
+        let (mut at, mut idle) = (start - wait, chance_now);
+        for (slot, part) in parts(at, wait) {
+            let factor = 1.0 + (present - 1.0) * self.bearing_on(at);
+            let [of_idle, of_busy] = if self.was_idle {
+                [factor, 1.0]
+            } else {
+                [1.0, factor]
+            };
+            let stays_idle = (-self.coming(slot) * of_idle * part).exp();
+            let stays_busy = (-self.going(slot) * of_busy * part).exp();
+            idle = idle * stays_idle + (1.0 - idle) * (1.0 - stays_busy);
+            at += part;
+        }
+        idle
     }
 
     /// The chance that a machine which is idle at `start` stays so for `hours`.
     pub fn stays(&self, start: f64, hours: f64) -> f64 {
-        let through = |hours| {
-            parts(start, hours)
-                .map(|(slot, part)| kept(self.coming(slot), part))
-                .product()
+        let hazard_over = |hours| -> f64 {
+            let each = parts(start, hours).map(|(slot, part)| self.coming(slot) * part);
+            each.sum()
         };
-        let weeks = (hours / WEEK as f64).floor();
-        let whole: f64 = if weeks > 0.0 {
-            through(WEEK as f64)
-        } else {
-            1.0
+        let mut hazard = hazard_over(hours % WEEK as f64);
+        if hours >= WEEK as f64 {
+            hazard += (hours / WEEK as f64).floor() * hazard_over(WEEK as f64);
+        }
+
+        let outlasted = match self.was_idle {
+            true => f64::from(self.outlasted) * self.bearing_on(start),
+            false => 0.0,
         };
-        whole.powf(weeks) * through(hours % WEEK as f64)
+        self.over_shapes(|shape| survival(shape, outlasted, hazard))
     }
 
-    /// An owner who is always there at this hour has seldom been seen to come in it, but will not
-    /// stay away.
+    /// How much the present spell says of a later time, from 1 down to 0.
+    fn bearing_on(&self, time: f64) -> f64 {
+        (-(time - self.until as f64).max(0.0) / BEARING).exp()
+    }
+
+    /// The mean of a value over the shapes, weighted by their evidence.
+    fn over_shapes(&self, value: impl Fn(f64) -> f64) -> f64 {
+        let best = self.evidence.into_iter().fold(f32::MIN, f32::max);
+        let weights = self
+            .evidence
+            .map(|evidence| (f64::from(evidence - best) * TEMPERING).exp());
+        let weighted = weights
+            .iter()
+            .zip(SHAPES)
+            .map(|(weight, shape)| weight * value(shape));
+        weighted.sum::<f64>() / weights.iter().sum::<f64>()
+    }
+
+    /// The hazard that a busy spell ends in an hour of the week.
+    fn going(&self, slot: usize) -> f64 {
+        hazard(self.goes.chance(slot, PRIOR[1], 0.0))
+    }
+
+    /// The hazard that an idle spell ends in an hour of the week. An owner who is always there at
+    /// this hour has seldom been seen to come in it, but will not stay away.
     fn coming(&self, slot: usize) -> f64 {
         let ([was_idle, _], [was_busy, went]) = (self.comes.counts(slot), self.goes.counts(slot));
         let stayed = f64::from(was_busy.saturating_sub(went))
             / f64::from(was_idle + was_busy + u32::from(UNIT));
-        self.comes.chance(slot, PRIOR[0], stayed.powi(2))
+        hazard(self.comes.chance(slot, PRIOR[0], stayed.powi(2)))
     }
 }
 
@@ -114,17 +194,17 @@ impl Changes {
             DOUBT[2],
             lean(in_hours(daily), DOUBT[1], overall),
         )
-        .min(1.0)
     }
 }
 
-/// The chance of no change in a part of an hour.
-fn kept(chance: f64, part: f64) -> f64 {
-    if part < 1.0 {
-        (1.0 - chance).powf(part)
-    } else {
-        1.0 - chance
-    }
+/// The hazard that gives this chance of a change in an hour. No change is certain.
+fn hazard(chance: f64) -> f64 {
+    -(1.0 - chance.min(0.999)).ln()
+}
+
+/// The chance that a spell which has outlasted some hazard outlasts some more.
+fn survival(shape: f64, outlasted: f64, more: f64) -> f64 {
+    (1.0 + NEW_SPELL * more / (shape + outlasted)).powf(-shape)
 }
 
 /// The hours of the week that a stretch of time touches, with how much of each.

@@ -163,7 +163,7 @@ pub(super) fn each(
     sink: &mut Sink<'_>,
     mut take: impl FnMut(&mut Sink<'_>, u64, &Fields, &[u8]) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
-    let (mut seen, mut nodes) = (Seen::default(), None);
+    let mut seen = Seen::default();
     let count = |number: i64| u32::try_from(number).ok().filter(|count| *count > 0);
     while let Some((number, line)) = input.byte_line()? {
         let summary = &mut sink.summary;
@@ -180,15 +180,36 @@ pub(super) fn each(
                 summary.origin = Instant::from_secs(seconds)
             }
             Ok(Line::Setting("MaxProcs", cpus)) => summary.cpus = count(cpus),
-            Ok(Line::Setting("MaxNodes", stated)) => nodes = count(stated),
+            Ok(Line::Setting("MaxNodes", nodes)) => summary.nodes = count(nodes),
             Ok(_) => {}
             Err(flaw) => sink.skip(("line", number), &flaw)?,
         }
     }
 
     // The format gives both only where a node has several processors.
-    sink.summary.cpus = sink.summary.cpus.or(nodes);
+    sink.summary.cpus = sink.summary.cpus.or(sink.summary.nodes);
     Ok(())
+}
+
+/// Alea's dialect goes on with a job's nodes, in braces.
+fn is_aleas(rest: &[u8]) -> bool {
+    rest.starts_with(b"{")
+}
+
+/// The memory that a job asked for in all. The format has KiB for each processor, and Alea's
+/// dialect bytes for the job.
+pub(super) fn memory_mb(fields: &Fields, rest: &[u8]) -> Option<u64> {
+    let positive = |field: usize| {
+        u64::try_from(fields[field - 1])
+            .ok()
+            .filter(|number| *number > 0)
+    };
+    let (size, cpus) = (positive(10)?, positive(8).or(positive(5)).unwrap_or(1));
+    Some(if is_aleas(rest) {
+        size.div_ceil(1 << 20)
+    } else {
+        size.saturating_mul(cpus).div_ceil(1024)
+    })
 }
 
 fn record(fields: &Fields, rest: &[u8], origin: Instant) -> Record {
@@ -219,7 +240,7 @@ fn record(fields: &Fields, rest: &[u8], origin: Instant) -> Record {
         end: after_wait.filter(|_| runtime.is_none()),
         runtime,
         cpus,
-        memory_mb: positive(10).map(|size| total(size).div_ceil(1024)),
+        memory_mb: memory_mb(fields, rest),
         time_limit: positive(9).map(Span::from_secs),
         state: match fields[10] {
             1 | 3 => Some(Fate::Completed),
@@ -232,15 +253,13 @@ fn record(fields: &Fields, rest: &[u8], origin: Instant) -> Record {
         cpu_time: known(6).map(|each| Span::from_secs(each) * cpus.unwrap_or(1)),
         ..Record::default()
     };
-    // Alea's dialect adds the nodes and the queue's name, has memory in bytes, and makes up what
-    // was used.
-    if rest.starts_with(b"{") {
+    // Alea's dialect adds the queue's name, and makes up what was used.
+    if is_aleas(rest) {
         record.queue = String::from_utf8_lossy(rest)
             .split_whitespace()
             .nth(1)
             .unwrap_or_default()
             .to_owned();
-        record.memory_mb = positive(10).map(|bytes| bytes.unsigned_abs().div_ceil(1 << 20));
         (record.used_memory_mb, record.cpu_time, record.name) = (None, None, String::new());
     }
     record
