@@ -20,6 +20,17 @@ const OPENING: u64 = 256;
 /// A table's kind is the names of its first columns.
 const TELLING_COLUMNS: usize = 3;
 
+/// The laboratory's tables are one kind, since a study runs one experiment after another.
+const EXPERIMENTS: [&str; 7] = [
+    "job_id,workload_name,",
+    "home,job,site,",
+    "workload,policy,metric,",
+    "task,machine,start,",
+    "model,members,jobs,",
+    "strategy,jobs,unfinished,",
+    "strategy,time_s,ideal_s,",
+];
+
 pub struct Sink {
     writer: BufWriter<Box<dyn Write>>,
     draft: Option<Draft>,
@@ -40,6 +51,7 @@ enum Kind {
     JsonList,
     /// One that Feira has written, and not an original.
     Trace,
+    Experiment,
     Table(Vec<String>),
 }
 
@@ -169,6 +181,7 @@ impl Kind {
             _ if first.to_lowercase().starts_with("<!doctype html") => Self::Page,
             _ if first == "[]" || first.starts_with("[{\"site\"") => Self::JsonList,
             _ if text.contains(swf::SIGNATURE) => Self::Trace,
+            _ if EXPERIMENTS.iter().any(|opening| first.starts_with(opening)) => Self::Experiment,
             _ => Self::Table(
                 first
                     .split(',')

@@ -36,5 +36,5 @@ fn scripts_for_pbs_and_grid_engine_run_on_a_plain_machine() {
 
     grid.write("odd.sh", "#$ -l scratch=5G\ntrue\n");
     grid.feira("run odd.sh")
-        .fails(2, "--engine-arg 'SITE:-l scratch=5G'");
+        .fails(125, "cannot honour `-l scratch=5G`");
 }

@@ -57,12 +57,15 @@ impl Arrivals {
     }
 }
 
+/// A number from the environment.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
 pub fn measure() {
     if std::env::var_os("FEIRA_TESTBED").is_none() {
         return println!("it needs FEIRA_TESTBED");
     }
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
     let (centre, seed) = (Centre::find(), setting("FEIRA_SEED", 1));
     centre.empty_the_queue();
     centre.shell("sacctmgr -iQ modify account biology set fairshare=10 || true");

@@ -17,6 +17,7 @@ mod grid;
 mod http;
 mod idle_agent;
 mod key_search;
+mod node_model;
 mod overhead;
 mod pages;
 mod pilots;
@@ -43,6 +44,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("centre", centre::measure),
     ("idle-agent", idle_agent::measure),
     ("key-search", key_search::measure),
+    ("node-model", node_model::measure),
     ("pages", pages::measure),
     ("pilots", pilots::measure),
 ];

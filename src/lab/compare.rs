@@ -1,28 +1,33 @@
 //! `feira lab compare`.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
-use feira_charts::{Axis, Block, Page, Table, Unit, bars};
+use feira_charts::{Axis, Block, Interval, Page, Table, Unit, grouped, intervals};
 use feira_formats::cells::as_text;
-use feira_lab::compare::{self, Row, Subject};
+use feira_lab::batch::{self, RECORDED};
+use feira_lab::compare::{self, Metric, Rival, Row, Subject};
 use feira_lab::grid::Scenario;
+use feira_lab::site::Setup;
 use feira_lab::source::Sources;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
+use super::site::OneSite;
 use super::{Listed, Result, Rows, Run, dag, percent};
-use crate::failure::Exit;
+use crate::failure::{Exit, usage};
 use crate::history::Reading;
 use crate::output::Format;
 
 #[derive(Args, Serialize)]
-#[command(group(ArgGroup::new("rivals").required(true)))]
+#[command(group(ArgGroup::new("rivals")))]
+#[command(group(ArgGroup::new("compared").required(true).multiple(true).args(["policy", "strategy", "algorithm", "cpus"])))]
 pub struct Wanted {
     /// Traces for `--policy`, scenarios for `--strategy`, or graphs for `--algorithm`
     #[arg(required = true, value_name = "WORKLOAD")]
     workloads: Vec<PathBuf>,
-    /// Batch policies, each perhaps with an estimate: easy,easy-sjbf+last-two
+    /// Batch policies, each perhaps with an estimate: recorded,easy,easy-sjbf+last-two
     #[arg(
         long,
         group = "rivals",
@@ -39,9 +44,12 @@ pub struct Wanted {
     /// How many times each workload is drawn anew
     #[arg(long, default_value = "40", value_name = "N", value_parser = clap::value_parser!(u64).range(1..=100_000))]
     seeds: u64,
-    /// The size of each trace's site [default: the trace's]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    cpus: Option<u32>,
+    /// Sizes of each trace's site, each of which gets every policy [default: the trace's]
+    #[arg(long, value_name = "N,…", value_delimiter = ',', conflicts_with_all = ["strategy", "algorithm"], value_parser = clap::value_parser!(u32).range(1..))]
+    cpus: Vec<u32>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    site: OneSite,
     #[command(flatten)]
     #[serde(skip)]
     run: Run,
@@ -60,100 +68,55 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
         graphs: setting.reading(),
         read: Vec::new(),
     };
-    let mut subjects = Vec::new();
+    let (rivals, mut subjects) = (wanted.rivals()?, Vec::new());
     for path in &wanted.workloads {
-        let subject: Box<dyn Subject> = if !wanted.policy.is_empty() {
-            Box::new(compare::Trace(
-                sources.trace(path, wanted.cpus)?,
-                run.patience.into(),
-            ))
-        } else if !wanted.strategy.is_empty() {
-            let scenario = Scenario {
-                patience: run.patience.into(),
-                ..Scenario::read(path, &mut sources)?
-            };
-            Box::new(compare::Grid {
-                traces: scenario.traces(&mut sources)?,
-                scenario,
-                seed: run.seed,
-            })
-        } else {
-            let problem = setting.problem(path, &mut sources, run.seed)?;
-            Box::new(compare::TaskGraph {
-                problem,
-                tuning: setting.tuning(run),
-                noise: setting.noise.unwrap_or(0.0),
-            })
-        };
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         subjects.push((
-            path.file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned(),
-            subject,
+            name.into_owned(),
+            wanted.subject(path, &rivals, &mut sources)?,
         ));
     }
-    // A command may hold commas.
-    let given = wanted
-        .policy
-        .iter()
-        .chain(&wanted.strategy)
-        .chain(&wanted.algorithm);
-    let policies = given.flat_map(|list| list.split(|c| c == ',' && !list.starts_with("exec:")));
-    let policies = Vec::from_iter(policies.map(str::to_owned));
     let seeds = Vec::from_iter(
         (1..=wanted.seeds).map(|count| run.seed.wrapping_mul(1 << 20).wrapping_add(count)),
     );
 
     let origin = &run.origin(wanted, &sources);
-    let progress = ProgressBar::new((subjects.len() * policies.len() * (seeds.len() + 1)) as u64);
-    let rows = compare::compare(&subjects, &policies, &seeds, || progress.inc(1));
+    let progress = ProgressBar::new((subjects.len() * rivals.len() * (seeds.len() + 1)) as u64);
+    let rows = compare::compare(&subjects, &rivals, &seeds, || progress.inc(1));
     progress.finish_and_clear();
     let rows = rows?;
-    let cells = || rows.chunks(policies.len());
+
+    let cells = || rows.chunks(rivals.len());
     let mut page = Page {
         title: format!("Each as it was given, and over {} seeds", seeds.len()),
         blocks: Vec::new(),
     };
-    for (index, cell) in cells().enumerate() {
+    for cell in cells() {
         page.blocks.extend(
-            (cell[0].metric == rows[0].metric || index == 0)
-                .then(|| Block::Heading(cell[0].workload.clone())),
+            (cell[0].metric == rows[0].metric).then(|| Block::Heading(cell[0].workload.clone())),
         );
         page.blocks.push(table(cell));
     }
     let charts = || {
-        let chart = |cell: &[Row]| {
-            let values = Vec::from_iter(
-                cell.iter()
-                    .map(|row| (row.policy.clone(), vec![row.value, row.low, row.high])),
-            );
-            let names = ["as given", "low end of the interval", "high end"];
-            Block::Chart(bars(
-                &format!("{}: {}", cell[0].workload, cell[0].metric),
-                &axis(cell[0].metric),
-                &names,
-                &values,
-            ))
-        };
+        let each = cells().map(|cell| chart(cell, seeds.len()));
         [Block::Heading("Charts".into())]
             .into_iter()
-            .chain(cells().map(chart))
+            .chain(each)
             .collect()
     };
     let write = |csv: &mut Rows<'_>| {
-        csv.write_record(
-            "workload,policy,metric,value,mean,low,high,beats_first,seeds,seed,version".split(','),
-        )?;
+        let columns = "workload,policy,metric,value,mean,low,high,beats_first,seeds,seed,version,cpus,recorded,too_large";
+        csv.write_record(columns.split(','))?;
         rows.iter().try_for_each(|row| {
-            let names = (as_text(&row.workload), as_text(&row.policy), row.metric);
             csv.serialize((
-                names,
-                [row.value, row.mean, row.low, row.high],
-                row.beats_first,
-                wanted.seeds,
-                run.seed,
-                origin.version,
+                (
+                    as_text(&row.workload),
+                    as_text(&row.rival.policy),
+                    row.metric,
+                ),
+                ([row.value, row.mean, row.low, row.high], row.beats_first),
+                (wanted.seeds, run.seed, origin.version),
+                (row.rival.cpus, row.recorded, row.too_large),
             ))
         })
     };
@@ -172,13 +135,121 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     )
 }
 
-fn axis(metric: &str) -> Axis {
-    let unit = match metric {
+impl Wanted {
+    /// Each policy at each size. What was recorded has only one size.
+    fn rivals(&self) -> anyhow::Result<Vec<Rival>> {
+        // A command may hold commas.
+        let given = self
+            .policy
+            .iter()
+            .chain(&self.strategy)
+            .chain(&self.algorithm);
+        let mut policies = Vec::from_iter(
+            given.flat_map(|list| list.split(|c| c == ',' && !list.starts_with("exec:"))),
+        );
+        if policies.is_empty() {
+            policies.push(batch::usual_policy(self.site.model()?));
+        }
+
+        let sizes = self
+            .cpus
+            .iter()
+            .copied()
+            .map(Some)
+            .chain(self.cpus.is_empty().then_some(None));
+        let at_each_size = |policy: &str| {
+            let sizes: Vec<_> = match batch::is_recorded(policy) {
+                true => sizes.clone().max().into_iter().collect(),
+                false => sizes.clone().collect(),
+            };
+            Vec::from_iter(sizes.into_iter().map(|cpus| Rival {
+                policy: policy.to_owned(),
+                cpus,
+            }))
+        };
+        Ok(policies.into_iter().flat_map(at_each_size).collect())
+    }
+
+    fn subject(
+        &self,
+        path: &Path,
+        rivals: &[Rival],
+        sources: &mut Sources,
+    ) -> anyhow::Result<Box<dyn Subject>> {
+        let (
+            Self {
+                run, setting, site, ..
+            },
+            patience,
+        ) = (self, self.run.patience.into());
+        if !self.algorithm.is_empty() {
+            if site.modelling.is_given() || !site.nodes.is_empty() {
+                return Err(usage(
+                    "a task graph runs on no site, so `--algorithm` takes no site's model",
+                ));
+            }
+            return Ok(Box::new(compare::TaskGraph {
+                problem: setting.problem(path, sources, run.seed)?,
+                tuning: setting.tuning(run),
+                noise: setting.noise.unwrap_or(0.0),
+            }));
+        }
+
+        if !self.strategy.is_empty() {
+            if !site.nodes.is_empty() {
+                return Err(usage(
+                    "a scenario gives each of its sites its `nodes`, so `--strategy` takes no `--nodes`",
+                ));
+            }
+            let mut scenario = Scenario {
+                patience,
+                ..Scenario::read(path, sources)?
+            };
+            scenario.site_model = site.modelling.site_model.unwrap_or(scenario.site_model);
+            scenario.backfilling = site
+                .modelling
+                .backfilling(scenario.site_model, scenario.policies())?;
+            return Ok(Box::new(compare::Grid {
+                traces: scenario.traces(sources)?,
+                scenario,
+                seed: run.seed,
+            }));
+        }
+
+        let setup = site.setup(rivals.iter().map(|rival| &*rival.policy))?;
+        let sizes = BTreeSet::from_iter(rivals.iter().map(|rival| rival.cpus));
+        let setups = Vec::from_iter(sizes.iter().map(|&cpus| Setup {
+            cpus,
+            ..setup.clone()
+        }));
+        let by_size = sizes
+            .into_iter()
+            .zip(sources.traces(path, &setups)?)
+            .collect();
+        Ok(Box::new(compare::Trace { by_size, patience }))
+    }
+}
+
+fn axis(metric: Metric) -> Axis {
+    let unit = match metric.name {
         "in_time" | "promised" => Unit::Share,
-        _ if metric.ends_with("wait_s") => Unit::Seconds,
+        name if name.ends_with("_s") => Unit::Seconds,
         _ => Unit::Number,
     };
-    Axis::linear(metric, unit)
+    Axis::linear(metric.words, unit)
+}
+
+fn label(Rival { policy, cpus }: &Rival) -> String {
+    match cpus {
+        Some(cpus) if !batch::is_recorded(policy) => format!("{policy} on {cpus} CPUs"),
+        _ => policy.clone(),
+    }
+}
+
+/// What really happened, unless that is among the rivals already.
+fn recorded_beside(cell: &[Row]) -> Option<f64> {
+    let is_a_rival = cell.iter().any(|row| batch::is_recorded(&row.rival.policy));
+    cell[0].recorded.filter(|_| !is_a_rival)
 }
 
 fn table(cell: &[Row]) -> Block {
@@ -187,21 +258,53 @@ fn table(cell: &[Row]) -> Block {
         let [value, mean, low, high] =
             [row.value, row.mean, row.low, row.high].map(|value| axis.written(value));
         [
-            Some(row.policy.clone()),
+            Some(label(&row.rival)),
             Some(value),
             Some(mean),
             Some(format!("{low} to {high}")),
             row.beats_first.map(percent),
+            (row.too_large > 0).then(|| grouped(row.too_large as f64)),
         ]
     });
-    Block::Table(Table::new(
+    let recorded = recorded_beside(cell).map(|value| {
         [
-            cell[0].metric,
-            "As given",
-            "Mean",
-            "95% interval",
-            "Beats the first",
+            Some(RECORDED.into()),
+            Some(axis.written(value)),
+            None,
+            None,
+            None,
+            None,
+        ]
+    });
+    let header = [
+        cell[0].metric.words,
+        "As given",
+        "Mean",
+        "95% interval",
+        "Beats the first",
+        "Jobs too large",
+    ];
+    Block::Table(Table::new(header, rows.chain(recorded)))
+}
+
+fn chart(cell: &[Row], seeds: usize) -> Block {
+    let rows = cell.iter().map(|row| Interval {
+        label: label(&row.rival),
+        value: row.value,
+        range: Some([row.low, row.high]),
+    });
+    let recorded = recorded_beside(cell).map(|value| Interval {
+        label: RECORDED.into(),
+        value,
+        range: None,
+    });
+    Block::Chart(intervals(
+        &format!("{} on {}", cell[0].metric.words, cell[0].workload),
+        &axis(cell[0].metric),
+        [
+            "The workload as given",
+            &format!("The middle 95% of {seeds} draws"),
         ],
-        rows,
+        &Vec::from_iter(rows.chain(recorded)),
     ))
 }

@@ -244,14 +244,15 @@ fn charts(problem: &Problem, plan: &Plan, robustness: Option<Robustness>) -> Vec
         }
     });
     let title = if activities.len() > MOST_BOOKINGS {
-        "The start of the plan"
+        "The start of the plan, machine by machine"
     } else {
-        "The plan"
+        "The plan, machine by machine"
     };
     let mut blocks = vec![Block::Chart(gantt(
         title,
-        "machine",
+        "Machine",
         problem.machines() as u32,
+        &[],
         &Vec::from_iter(bookings),
     ))];
 
@@ -275,7 +276,7 @@ fn charts(problem: &Problem, plan: &Plan, robustness: Option<Robustness>) -> Vec
         let legend =
             Vec::from_iter((0..problem.machines()).map(|machine| format!("machine {machine}")));
         blocks.push(Block::Chart(graph(
-            "The graph",
+            "The tasks, by the machine that runs each",
             &Vec::from_iter(legend.iter().map(String::as_str)),
             &Vec::from_iter(nodes),
         )));
@@ -284,11 +285,12 @@ fn charts(problem: &Problem, plan: &Plan, robustness: Option<Robustness>) -> Vec
             "A graph of more than {MOST_NODES} tasks is not drawn."
         )));
     }
-    let makespan = Axis::linear("makespan", Unit::Seconds);
+    let makespan = Axis::linear("Makespan", Unit::Seconds);
     blocks.extend(robustness.map(|found| {
         schedule::distribution(
-            "Makespans with noise",
+            "Makespans when run times vary",
             &makespan,
+            "runs",
             vec![("", found.makespans_s)],
         )
     }));

@@ -84,15 +84,15 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
         title: "Members who lend, and members who only take".into(),
         blocks: vec![Block::Table(table)],
     };
-    let chart = |title, unit, of: fn(&Row) -> f64| {
+    let chart = |what, unit, of: fn(&Row) -> f64| {
         let pairs = Vec::from_iter(
             rows.chunks(2)
                 .map(|pair| (pair[0].model.to_owned(), pair.iter().map(of).collect())),
         );
         Block::Chart(bars(
-            title,
-            &Axis::linear("", unit),
-            &["lenders", "takers"],
+            &format!("{what} of lenders and takers, by the way of pricing"),
+            &Axis::linear(what, unit),
+            &["Lenders", "Takers"],
             &pairs,
         ))
     };

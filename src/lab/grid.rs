@@ -3,15 +3,17 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use feira_charts::{Axis, Block, Page, Table, Unit, grouped};
+use feira_charts::{Axis, Block, Page, Table, Unit, bars, grouped};
 use feira_core::Span;
 use feira_formats::cells::as_text;
 use feira_formats::duration;
 use feira_lab::batch::check;
-use feira_lab::grid::{self, Figures, Outcome, Scenario, SiteSettings, Stage};
+use feira_lab::grid::{self, Calibration, Figures, Outcome, Scenario, SiteSettings, Stage};
+use feira_lab::site::{Model, NodeKind};
 use feira_lab::source::Sources;
 use serde::Serialize;
 
+use super::site::Modelling;
 use super::{Result, Rows, Run, figures, percent, schedule, seconds};
 use crate::failure::Exit;
 use crate::history::Reading;
@@ -25,7 +27,7 @@ pub struct Wanted {
     /// A TOML file of sites, with speeds, prices, outages and synthetic workloads
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
-    /// feira, home, random, least-loaded, or exec:COMMAND
+    /// feira, home, random, least-loaded, everywhere, or exec:COMMAND
     #[arg(long, default_value = "feira")]
     strategy: String,
     /// Every Nth job of a site is a grid job [default: 5]
@@ -34,9 +36,15 @@ pub struct Wanted {
     /// A grid job's deadline, in time limits after its submit [default: 2]
     #[arg(long, value_name = "N")]
     slack: Option<f64>,
-    /// The sites' own policy, as for `lab replay` [default: easy]
+    /// The sites' own policy, as for `lab replay` [default: easy; on nodes, conservative]
     #[arg(long, value_name = "POLICY")]
     site_policy: Option<String>,
+    /// Each user has an account at every site [default: grid jobs share one]
+    #[arg(long)]
+    own_accounts: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    modelling: Modelling,
     /// How often agents report [default: at once]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     #[serde(rename = "poll_s")]
@@ -64,25 +72,38 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
         trace: Some(trace.clone()),
         ..SiteSettings::default()
     });
-    let scenario = Scenario {
+    let mut scenario = Scenario {
         every: wanted.every.unwrap_or(given.every),
         slack: wanted.slack.unwrap_or(given.slack),
         poll: wanted
             .poll
             .map_or(given.poll, feira_formats::settings::Length),
-        site_policy: wanted.site_policy.clone().unwrap_or(given.site_policy),
+        own_accounts: wanted.own_accounts || given.own_accounts,
+        site_model: wanted.modelling.site_model.unwrap_or(given.site_model),
+        site_policy: wanted.site_policy.clone().or(given.site_policy),
         sites: given.sites.into_iter().chain(added).collect(),
         patience: wanted.run.patience.into(),
         ..given
     };
+    scenario.backfilling = wanted
+        .modelling
+        .backfilling(scenario.site_model, scenario.policies())?;
     let stage = scenario.stage(&mut sources, wanted.run.seed)?;
     let origin = &wanted.run.origin(wanted, &sources);
     let outcomes = grid::run(&stage, &mut *grid::strategy(&wanted.strategy, &stage)?)?;
     let found = Figures::of(&stage, &outcomes);
     let page = Page {
-        title: format!("A grid under the strategy {}", wanted.strategy),
+        title: format!(
+            "A grid under the strategy {}, on sites of {}",
+            wanted.strategy,
+            match scenario.site_model {
+                Model::Cpus => "plain CPUs",
+                Model::Nodes => "nodes",
+            }
+        ),
         blocks: tables(&found),
     };
+    let calibration = found.calibration.clone();
     let result = (
         Result {
             figures: found,
@@ -95,21 +116,23 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
         result,
         page,
         |rows| write(rows, &stage, &outcomes),
-        || charts(&stage, &outcomes),
+        || charts(&wanted.strategy, &stage, &outcomes, &calibration),
     )
 }
 
 fn tables(found: &Figures) -> Vec<Block> {
     let count = |count: usize| grouped(count as f64);
     let sites = found.sites.iter().map(|site| {
+        let nodes = Vec::from_iter(site.nodes.iter().map(NodeKind::to_string));
         [
-            site.name.clone(),
-            site.cpus.to_string(),
-            count(site.grid_jobs),
-            seconds(site.own_mean_wait_s),
-            percent(site.utilisation),
+            Some(site.name.clone()),
+            Some(site.cpus.to_string()),
+            (!nodes.is_empty()).then(|| nodes.join(" ")),
+            (site.too_large > 0).then(|| grouped(site.too_large as f64)),
+            Some(count(site.grid_jobs)),
+            Some(seconds(site.own_mean_wait_s)),
+            Some(percent(site.utilisation)),
         ]
-        .map(Some)
     });
     let classes = found.calibration.iter().map(|class| {
         [
@@ -144,6 +167,8 @@ fn tables(found: &Figures) -> Vec<Block> {
             [
                 "Site",
                 "CPUs",
+                "Nodes",
+                "Jobs too large",
                 "Grid jobs",
                 "Own jobs' mean wait",
                 "Utilisation",
@@ -182,7 +207,12 @@ fn write(rows: &mut Rows<'_>, stage: &Stage, outcomes: &[Outcome]) -> csv::Resul
         })
 }
 
-fn charts(stage: &Stage, outcomes: &[Outcome]) -> Vec<Block> {
+fn charts(
+    strategy: &str,
+    stage: &Stage,
+    outcomes: &[Outcome],
+    calibration: &[Calibration],
+) -> Vec<Block> {
     let all = || stage.jobs.iter().zip(outcomes);
     let waits = |of_grid| {
         all()
@@ -191,14 +221,31 @@ fn charts(stage: &Stage, outcomes: &[Outcome]) -> Vec<Block> {
             .collect()
     };
     let lists = vec![
-        ("the sites' own jobs", waits(false)),
-        ("grid jobs", waits(true)),
+        ("The sites' own jobs", waits(false)),
+        ("Grid jobs", waits(true)),
     ];
     let mut blocks = vec![schedule::distribution(
-        "Waits",
-        &Axis::logarithmic("wait", Unit::Seconds),
+        &format!("Waits in the grid, under the strategy {strategy}"),
+        &Axis::logarithmic("Wait", Unit::Seconds),
+        "jobs",
         lists,
     )];
+    if !calibration.is_empty() {
+        let bands = calibration.iter().map(|band| {
+            let label = format!(
+                "{} promises of {}",
+                grouped(band.promises as f64),
+                percent(band.stated)
+            );
+            (label, vec![1.0 - band.stated, 1.0 - band.kept])
+        });
+        blocks.push(Block::Chart(bars(
+            "Promises missed, by the chance that was stated",
+            &Axis::linear("Share of promises missed", Unit::Share),
+            &["To be expected", "Missed"],
+            &Vec::from_iter(bands),
+        )));
+    }
     for (position, site) in stage.sites.iter().enumerate() {
         let here = Vec::from_iter(all().filter(|(_, outcome)| outcome.site == position));
         let runs = here.iter().map(|(job, outcome)| check::Run {
@@ -219,13 +266,12 @@ fn charts(stage: &Stage, outcomes: &[Outcome]) -> Vec<Block> {
                 job.deadline_s.is_some().into(),
             )
         };
-        blocks.extend([
-            Block::Heading(site.workload.name.clone()),
-            Block::Text("Its own jobs are blue, and grid jobs orange.".into()),
-        ]);
+        blocks.push(Block::Heading(site.workload.name.clone()));
         blocks.extend(schedule::charts(
-            site.workload.cpus,
+            &format!("{}, under the strategy {strategy}", site.workload.name),
+            site.workload.site.cpus,
             &Vec::from_iter(runs),
+            &["The site's own jobs", "Grid jobs"],
             about,
         ));
     }

@@ -7,6 +7,7 @@ mod grid;
 mod pools;
 mod replay;
 mod schedule;
+mod site;
 mod sweep;
 
 use std::path::{Path, PathBuf};
@@ -87,7 +88,7 @@ struct Listed<'a, R> {
 
 pub fn perform(command: Command, format: Format) -> anyhow::Result<Exit> {
     match command {
-        Command::Replay(wanted) => replay::run(&wanted, format),
+        Command::Replay(wanted) => replay::run(wanted, format),
         Command::Grid(wanted) => grid::run(&wanted, format),
         Command::Economy(wanted) => economy::run(&wanted, format),
         Command::Pools(wanted) => pools::run(&wanted, format),

@@ -111,12 +111,17 @@ fn page(stage: &Stage, rows: &[Figures]) -> Page {
 }
 
 fn charts(rows: &[Figures]) -> Vec<Block> {
-    let chart = |title, unit, of: fn(&Figures) -> f64| {
+    let chart = |what, unit, of: fn(&Figures) -> f64| {
         let values = Vec::from_iter(
             rows.iter()
                 .map(|row| (row.strategy.to_owned(), vec![of(row)])),
         );
-        Block::Chart(bars(title, &Axis::linear("", unit), &[title], &values))
+        Block::Chart(bars(
+            &format!("{what}, by the way of placing jobs"),
+            &Axis::linear(what, unit),
+            &[what],
+            &values,
+        ))
     };
     let earnings = rows.iter().map(|row| {
         let all = row
@@ -144,9 +149,9 @@ fn charts(rows: &[Figures]) -> Vec<Block> {
             row.mean_turnaround_s
         }),
         Block::Chart(lines(
-            "Who earns",
-            &Axis::linear("machines, from the weakest", Unit::Share),
-            &Axis::linear("their share of all earnings", Unit::Share),
+            "How earnings spread over the machines",
+            &Axis::linear("Share of the machines, from the weakest", Unit::Share),
+            &Axis::linear("Their share of all earnings", Unit::Share),
             &Vec::from_iter(earnings),
         )),
     ]

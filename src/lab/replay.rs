@@ -3,31 +3,37 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use feira_charts::{Axis, Page, Unit, grouped};
+use feira_charts::{Axis, Block, Page, Table, Unit, grouped};
 use feira_formats::cells::as_text;
-use feira_lab::batch::{self, Figures, bounded_slowdown, check};
+use feira_lab::batch::{self, Estimate, Figures, Report, bounded_slowdown, check};
+use feira_lab::site::Setup;
 use feira_lab::source::Sources;
-use feira_lab::workload::Workload;
+use feira_lab::workload::{Work, Workload};
 use serde::Serialize;
 
-use super::{Result, Rows, Run, figures, percent, schedule, seconds};
+use super::site::OneSite;
+use super::{Result, Rows, Run, percent, schedule, seconds};
 use crate::failure::Exit;
 use crate::history::Reading;
-use crate::output::Format;
+use crate::output::{self, Format};
 
 #[derive(Args, Serialize)]
 pub struct Wanted {
     /// SWF or any other history, plain or gzip; `-` is standard input
     trace: PathBuf,
-    /// fcfs, easy, conservative, sjf, easy-sjbf, easy-lxf, fairshare, or exec:COMMAND
-    #[arg(long, default_value = "easy")]
-    policy: String,
+    /// fcfs, easy, conservative, sjf, easy-sjbf, easy-lxf, fairshare, exec:COMMAND, or recorded for
+    /// what really happened [default: easy; on nodes, conservative]
+    #[arg(long)]
+    policy: Option<String>,
     /// The run times that the policy expects: request, exact, last-two or learned
     #[arg(long, default_value = "request", value_name = "KIND")]
     estimate: String,
     /// The site's size [default: the trace's]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     cpus: Option<u32>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    site: OneSite,
     #[command(flatten)]
     #[serde(skip)]
     run: Run,
@@ -36,78 +42,199 @@ pub struct Wanted {
     reading: Reading,
 }
 
-pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
-    let (policy, estimate) = (
-        batch::policy(&wanted.policy, wanted.run.patience.into())?,
-        wanted.estimate.parse()?,
-    );
+/// A trace's jobs, with when each starts.
+struct Replayed {
+    workload: Workload,
+    starts: Vec<i64>,
+    /// The trace, the site and the policy, in words.
+    subject: String,
+    is_recorded: bool,
+}
+
+pub fn run(mut wanted: Wanted, format: Format) -> anyhow::Result<Exit> {
+    let usual = batch::usual_policy(wanted.site.model()?);
+    let policy = wanted.policy.get_or_insert_with(|| usual.into()).clone();
     let mut sources = Sources {
         history: wanted.reading.options(),
         ..Sources::default()
     };
-    let workload = sources.trace(&wanted.trace, wanted.cpus)?;
-    let origin = &wanted.run.origin(wanted, &sources);
-    let starts = batch::replay(&workload, policy, estimate)?;
-    let found = Figures::of(&workload, &starts);
+    let replayed = match batch::is_recorded(&policy) {
+        true => as_recorded(&wanted, &mut sources)?,
+        false => under_a_policy(&wanted, &policy, &mut sources)?,
+    };
+
+    let Replayed {
+        workload, starts, ..
+    } = &replayed;
+    let (origin, report) = (
+        &wanted.run.origin(&wanted, &sources),
+        Report::of(workload, starts),
+    );
     let page = Page {
-        title: format!(
-            "{} on {} CPUs, under {} with {} estimates",
-            workload.name, found.cpus, wanted.policy, wanted.estimate
-        ),
-        blocks: vec![figures([
-            ("Jobs", Some(grouped(found.jobs as f64))),
-            ("Skipped", Some(grouped(found.skipped as f64))),
-            (
-                "Mean bounded slowdown",
-                Some(format!("{:.2}", found.mean_bounded_slowdown)),
-            ),
-            ("Mean wait", Some(seconds(found.mean_wait_s))),
-            ("95% start within", Some(seconds(found.p95_wait_s))),
-            ("Longest wait", Some(seconds(found.max_wait_s))),
-            ("Utilisation", Some(percent(found.utilisation))),
-        ])],
+        title: replayed.subject.clone(),
+        blocks: blocks(&replayed, &report),
     };
-    let runs = || Vec::from_iter(batch::runs(&workload, &starts));
-    let charts = || {
-        let (runs, jobs) = (runs(), &workload.jobs);
-        let about = |index: usize| {
-            (
-                format!("job {}", workload.id_of(&jobs[index])),
-                jobs[index].user as usize,
-            )
-        };
-        let waits = Vec::from_iter(runs.iter().map(|run| (run.start_s - run.submit_s) as f64));
-        let slowdowns = waits
-            .iter()
-            .zip(jobs)
-            .map(|(wait, job)| bounded_slowdown(*wait, job.runtime_s.into()))
-            .collect();
-        let mut blocks = schedule::charts(workload.cpus, &runs, about);
-        blocks.push(schedule::distribution(
-            "Waits",
-            &Axis::logarithmic("wait", Unit::Seconds),
-            vec![("", waits)],
-        ));
-        blocks.push(schedule::distribution(
-            "Slowdowns",
-            &Axis::logarithmic("bounded slowdown", Unit::Number),
-            vec![("", slowdowns)],
-        ));
-        blocks
-    };
+    let runs = || Vec::from_iter(batch::runs(workload, starts));
     wanted.run.finish(
         format,
         (
             Result {
-                figures: found,
+                figures: report,
                 origin,
             },
             origin,
         ),
         page,
-        |rows| batsim(rows, &workload, &runs()),
-        charts,
+        |rows| batsim(rows, workload, &runs()),
+        || charts(&replayed, &runs()),
     )
+}
+
+fn under_a_policy(wanted: &Wanted, name: &str, sources: &mut Sources) -> anyhow::Result<Replayed> {
+    let (policy, estimate) = (
+        batch::policy(name, wanted.run.patience.into())?,
+        wanted.estimate.parse()?,
+    );
+    let setup = Setup {
+        cpus: wanted.cpus,
+        ..wanted.site.setup([name].into_iter())?
+    };
+    let workload = sources.trace(&wanted.trace, &setup)?;
+    Ok(Replayed {
+        starts: batch::replay(&workload, policy, estimate)?,
+        subject: format!(
+            "{} on {} CPUs, under {name} with {} estimates",
+            workload.name, workload.site.cpus, wanted.estimate
+        ),
+        workload,
+        is_recorded: false,
+    })
+}
+
+fn as_recorded(wanted: &Wanted, sources: &mut Sources) -> anyhow::Result<Replayed> {
+    let has_a_model = wanted.site.modelling.is_given() || !wanted.site.nodes.is_empty();
+    if wanted.estimate.parse::<Estimate>()? != Estimate::Request || has_a_model {
+        output::remark(
+            "`recorded` replays nothing, so the estimates and the site's model have no effect",
+        );
+    }
+    let setup = Setup {
+        cpus: wanted.cpus,
+        ..Setup::default()
+    };
+    let (workload, starts) = sources.trace(&wanted.trace, &setup)?.as_recorded()?;
+    Ok(Replayed {
+        subject: format!(
+            "{} on {} CPUs, as recorded",
+            workload.name, workload.site.cpus
+        ),
+        workload,
+        starts,
+        is_recorded: true,
+    })
+}
+
+fn blocks(replayed: &Replayed, report: &Report) -> Vec<Block> {
+    type Shown = fn(&Figures) -> String;
+    let measures: [(&str, Shown); 6] = [
+        ("Jobs", |found| grouped(found.jobs as f64)),
+        ("Mean bounded slowdown", |found| {
+            format!("{:.2}", found.mean_bounded_slowdown)
+        }),
+        ("Mean wait", |found| seconds(found.mean_wait_s)),
+        ("95% start within", |found| seconds(found.p95_wait_s)),
+        ("Longest wait", |found| seconds(found.max_wait_s)),
+        ("Utilisation", |found| percent(found.utilisation)),
+    ];
+    let own = Some(&report.figures).filter(|_| !replayed.is_recorded);
+    let rows = measures.map(|(name, shown)| {
+        [
+            Some(name.to_owned()),
+            own.map(shown),
+            report.recorded.as_ref().map(shown),
+        ]
+    });
+
+    let nodes = replayed
+        .workload
+        .site
+        .layout
+        .as_ref()
+        .map(|layout| match layout.is_guessed {
+            true => format!("Nodes: {layout}. That is a guess; `--nodes` gives the real ones."),
+            false => format!("Nodes: {layout}."),
+        });
+    let [skipped, too_large] =
+        [report.skipped, report.too_large].map(|count| grouped(count as f64));
+    let skipped = (report.skipped > 0).then(|| match report.too_large {
+        0 => format!("Skipped: {skipped}."),
+        _ => format!("Skipped: {skipped}, with {too_large} too large for the site."),
+    });
+    let no_waits =
+        "The trace records no waits, so the replay cannot be held against what happened.";
+    let texts = [
+        nodes,
+        skipped,
+        report.recorded.is_none().then(|| no_waits.to_owned()),
+    ];
+
+    let table = Block::Table(Table::new(["Figure", "Replayed", "Recorded"], rows));
+    texts
+        .into_iter()
+        .flatten()
+        .map(Block::Text)
+        .chain([table])
+        .collect()
+}
+
+fn charts(replayed: &Replayed, runs: &[check::Run]) -> Vec<Block> {
+    let (
+        Replayed {
+            workload, subject, ..
+        },
+        jobs,
+    ) = (replayed, &replayed.workload.jobs);
+    let about = |index: usize| {
+        (
+            format!("job {}", workload.id_of(&jobs[index])),
+            jobs[index].user as usize,
+        )
+    };
+    let mut blocks = schedule::charts(subject, workload.site.cpus, runs, &[], about);
+
+    let mut distribution = |what: &str, axis: Axis, of: fn(&Work, f64) -> f64| {
+        let own = jobs
+            .iter()
+            .zip(runs)
+            .map(|(job, run)| of(job, (run.start_s - run.submit_s) as f64));
+        let real = jobs
+            .iter()
+            .filter_map(|job| Some(of(job, job.waited_s?.into())));
+        let mut lists = vec![
+            ("Replayed", Vec::from_iter(own)),
+            ("Recorded", Vec::from_iter(real)),
+        ];
+        lists.retain(|(name, values)| {
+            !values.is_empty() && (!replayed.is_recorded || *name == "Recorded")
+        });
+        blocks.push(schedule::distribution(
+            &format!("{what}: {subject}"),
+            &axis,
+            "jobs",
+            lists,
+        ));
+    };
+    distribution(
+        "Waits",
+        Axis::logarithmic("Wait", Unit::Seconds),
+        |_, wait_s| wait_s,
+    );
+    distribution(
+        "Slowdowns",
+        Axis::logarithmic("Bounded slowdown", Unit::Number),
+        |job, wait_s| bounded_slowdown(wait_s, job.runtime_s.into()),
+    );
+    blocks
 }
 
 /// Batsim's file of jobs.
@@ -119,7 +246,7 @@ fn batsim(rows: &mut Rows<'_>, workload: &Workload, runs: &[check::Run]) -> csv:
         .jobs
         .iter()
         .zip(runs)
-        .zip(schedule::numbered_cpus(workload.cpus, runs))
+        .zip(schedule::numbered_cpus(runs))
     {
         let held = held.iter().map(|range| match range.len() {
             1 => range.start.to_string(),

@@ -13,12 +13,13 @@ use feira_lab::batch::check::Run;
 /// The most rectangles in a Gantt chart, beyond which a browser is slow.
 const MOST_BOOKINGS: usize = 20_000;
 
-/// Each run's CPUs: the lowest that are free when it starts.
-pub fn numbered_cpus(cpus: u32, runs: &[Run]) -> Vec<Vec<Range<u32>>> {
+/// Each run's CPUs: the lowest that are free when it starts. A recorded schedule may so use more
+/// than its site had.
+pub fn numbered_cpus(runs: &[Run]) -> Vec<Vec<Range<u32>>> {
     let mut by_start = Vec::from_iter(0..runs.len());
     by_start.sort_by_key(|&index| runs[index].start_s);
     let (mut free, mut ends) = (
-        BTreeMap::from([(0, cpus)]),
+        BTreeMap::from([(0, u32::MAX)]),
         BinaryHeap::<Reverse<(i64, usize)>>::new(),
     );
     let mut held = vec![Vec::<Range<u32>>::new(); runs.len()];
@@ -55,10 +56,16 @@ pub fn numbered_cpus(cpus: u32, runs: &[Run]) -> Vec<Vec<Range<u32>>> {
 }
 
 /// A schedule's charts: its Gantt chart, and its use and queue over time. `about` gives a run's
-/// name and colour.
-pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize)) -> Vec<Block> {
+/// name and colour, and `legend` what the colours mean.
+pub fn charts(
+    subject: &str,
+    cpus: u32,
+    runs: &[Run],
+    legend: &[&str],
+    about: impl Fn(usize) -> (String, usize),
+) -> Vec<Block> {
     let first_s = runs.iter().map(|run| run.submit_s).min().unwrap_or(0);
-    let held = numbered_cpus(cpus, runs);
+    let held = numbered_cpus(runs);
     let mut by_start = Vec::from_iter(0..runs.len());
     by_start.sort_by_key(|&index| runs[index].start_s);
     let (mut bookings, mut shown) = (Vec::new(), 0);
@@ -89,11 +96,15 @@ pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize))
         shown += 1;
     }
     let title = if shown < runs.len() {
-        format!("The first {} jobs to start", grouped(shown as f64))
+        format!("The first {} jobs: {subject}", grouped(shown as f64))
     } else {
-        "The schedule".into()
+        format!("Schedule: {subject}")
     };
-    let mut blocks = vec![Block::Chart(gantt(&title, "CPU", cpus, &bookings))];
+    let lanes = bookings
+        .iter()
+        .map(|booking| booking.lanes.end)
+        .fold(cpus, u32::max);
+    let mut blocks = vec![Block::Chart(gantt(&title, "CPU", lanes, legend, &bookings))];
 
     let at = |time_s: i64| Instant::from_secs(time_s - first_s);
     let changes = runs.iter().flat_map(|run| {
@@ -114,7 +125,7 @@ pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize))
         end: at(runs.iter().map(|run| run.end_s).max().unwrap_or(first_s)),
     };
     if let Some(usage) = Usage::new(changes.collect(), period, Some(cpus.into())) {
-        let time = Axis::linear("time from the start", Unit::Seconds);
+        let time = Axis::linear("Time from the first submit", Unit::Seconds);
         let over_time =
             |title, label, of: fn(&feira_core::predict::history::usage::Point) -> f64| {
                 let points = usage
@@ -123,7 +134,7 @@ pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize))
                     .map(|point| (point.at.secs() as f64, of(point)))
                     .collect();
                 Block::Chart(lines(
-                    title,
+                    &format!("{title}: {subject}"),
                     &time,
                     &Axis::linear(label, Unit::Number),
                     &[Series {
@@ -133,20 +144,17 @@ pub fn charts(cpus: u32, runs: &[Run], about: impl Fn(usize) -> (String, usize))
                     }],
                 ))
             };
-        blocks.push(over_time("Use over time", "CPUs in use", |point| {
-            point.running_cpus
+        blocks.push(over_time("Use", "CPUs in use", |point| point.running_cpus));
+        blocks.push(over_time("Queue", "CPUs that jobs wait for", |point| {
+            point.waiting_cpus
         }));
-        blocks.push(over_time(
-            "The queue over time",
-            "CPUs that jobs wait for",
-            |point| point.waiting_cpus,
-        ));
     }
     blocks
 }
 
-/// For each list of values, the share of them that is at most each value.
-pub fn distribution(title: &str, axis: &Axis, lists: Vec<(&str, Vec<f64>)>) -> Block {
+/// For each list of values, the share of them that is at most each value. `things` is what they are
+/// values of.
+pub fn distribution(title: &str, axis: &Axis, things: &str, lists: Vec<(&str, Vec<f64>)>) -> Block {
     let series = lists.into_iter().map(|(name, mut values)| {
         values.sort_by(f64::total_cmp);
         let ranks = (0..=400).map(|step| values.len().saturating_sub(1) * step / 400);
@@ -161,7 +169,7 @@ pub fn distribution(title: &str, axis: &Axis, lists: Vec<(&str, Vec<f64>)>) -> B
     Block::Chart(lines(
         title,
         axis,
-        &Axis::linear("share up to that", Unit::Share),
+        &Axis::linear(&format!("Share of {things} at or below that"), Unit::Share),
         &Vec::from_iter(series),
     ))
 }

@@ -120,15 +120,15 @@ fn charts(rows: &[Figures]) -> Vec<Block> {
     });
     vec![
         Block::Chart(bars(
-            "Efficiency",
-            &Axis::linear("", Unit::Share),
+            "Efficiency, by the way of dividing the search",
+            &Axis::linear("Ideal time over the time taken", Unit::Share),
             &["efficiency"],
             &efficiencies,
         )),
         Block::Chart(lines(
-            "Coverage",
-            &Axis::linear("time from the start", Unit::Seconds),
-            &Axis::linear("of the range", Unit::Share),
+            "How the search goes on",
+            &Axis::linear("Time from the start", Unit::Seconds),
+            &Axis::linear("Share of the range searched", Unit::Share),
             &Vec::from_iter(courses),
         )),
     ]

@@ -93,6 +93,14 @@ impl Axis {
         }
     }
 
+    /// The label, with what the ticks do not tell by themselves.
+    pub(crate) fn caption(&self) -> String {
+        match self.logarithmic && !self.label.is_empty() {
+            true => format!("{} (logarithmic scale)", self.label),
+            false => self.label.clone(),
+        }
+    }
+
     /// Amounts start at nothing, and dates where they do.
     pub(crate) fn over(&self, values: impl IntoIterator<Item = f64>) -> Scale<'_> {
         let finite = values.into_iter().filter(|value| value.is_finite());
@@ -153,6 +161,7 @@ impl Scale<'_> {
             Unit::Date(zone) if step >= DAY => date(value + HOUR, zone, "%Y-%m-%d"),
             Unit::Date(zone) if step < MINUTE => date(value, zone, "%H:%M:%S"),
             Unit::Date(zone) => date(value, zone, "%a %H:%M"),
+            Unit::Seconds => duration_in_words(value),
             _ => axis.written(value),
         };
         values
@@ -178,6 +187,22 @@ pub fn brief_duration(seconds: f64) -> String {
             amount.round()
         }
     )
+}
+
+/// `45 seconds`, `1 minute`, `3.5 hours`.
+fn duration_in_words(seconds: f64) -> String {
+    let mut amount = brief_duration(seconds);
+    let unit = match amount.pop() {
+        Some('d') => "day",
+        Some('h') => "hour",
+        Some('m') => "minute",
+        _ => "second",
+    };
+    match &*amount {
+        "0" => amount,
+        "1" => format!("1 {unit}"),
+        _ => format!("{amount} {unit}s"),
+    }
 }
 
 /// `1,234,567`.
@@ -226,11 +251,11 @@ mod tests {
         );
         assert_eq!(
             labels(Axis::linear("", Unit::Seconds), 7200.0),
-            ["0s", "30m", "1h", "1.5h", "2h"]
+            ["0", "30 minutes", "1 hour", "1.5 hours", "2 hours"]
         );
         assert_eq!(
             labels(Axis::logarithmic("", Unit::Seconds), 700.0),
-            ["1s", "10s", "1m", "10m"]
+            ["1 second", "10 seconds", "1 minute", "10 minutes"]
         );
     }
 }

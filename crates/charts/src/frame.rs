@@ -78,7 +78,7 @@ impl Frame {
                     text x=(x) y=(self.bottom + 18.0) text-anchor="middle" { (label) }
                 }
             }
-            text x=((self.left + self.right) / 2.0) y=(self.bottom + 38.0) text-anchor="middle" { (scale.axis.label) }
+            text x=((self.left + self.right) / 2.0) y=(self.bottom + 38.0) text-anchor="middle" { (scale.axis.caption()) }
         }
     }
 
@@ -90,7 +90,7 @@ impl Frame {
                 text x=(self.left - 8.0) y=(y + 4.0) text-anchor="end" { (label) }
             }
             text transform=(format!("translate(18 {}) rotate(-90)", (self.top + self.bottom) / 2.0)) text-anchor="middle" {
-                (scale.axis.label)
+                (scale.axis.caption())
             }
         }
     }

@@ -19,17 +19,17 @@ pub struct Booking {
     pub label: String,
 }
 
-/// `lane` is the word for one of the `lanes`.
-pub fn gantt(title: &str, lane: &str, lanes: u32, bookings: &[Booking]) -> Chart {
+/// `lane` is the word for one of the `lanes`, and `legend` says what the first colours mean.
+pub fn gantt(title: &str, lane: &str, lanes: u32, legend: &[&str], bookings: &[Booking]) -> Chart {
     let (time, upright) = (
-        Axis::linear("time from the start", Unit::Seconds),
-        Axis::linear(lane, Unit::Number),
+        Axis::linear("Time from the start", Unit::Seconds),
+        Axis::linear(&format!("{lane} number"), Unit::Number),
     );
     let (xs, ys) = (
         time.over(bookings.iter().map(|booking| booking.end)),
         upright.over([lanes.into()]),
     );
-    let frame = Frame::new(84.0, (f64::from(lanes) * 30.0).min(420.0), &[]);
+    let frame = Frame::new(84.0, (f64::from(lanes) * 30.0).min(420.0), legend);
     let (gap, fine) = (
         if lanes <= NAMED_LANES { 0.1 } else { 0.0 },
         |value: f64| value as f32,
@@ -51,5 +51,6 @@ pub fn gantt(title: &str, lane: &str, lanes: u32, bookings: &[Booking]) -> Chart
             }
         }
     };
-    frame.chart(title, &[], |_| html! {}, body)
+    let sample = |colour: usize| html! { rect class=(format!("mark c{}", colour % COLOURS)) width="24" height="12" {} };
+    frame.chart(title, legend, sample, body)
 }

@@ -17,5 +17,5 @@ pub use gantt::{Booking, gantt};
 pub use graph::{Node, graph};
 pub use heat::HeatMap;
 pub use page::{Block, Page, Table};
-pub use plots::{Series, bars, density, lines};
+pub use plots::{Interval, Series, bars, density, intervals, lines};
 pub use stacks::{Layers, areas, stacked_bars, strip};

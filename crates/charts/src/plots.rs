@@ -8,6 +8,9 @@ use crate::frame::{COLOURS, Chart, Frame, LETTER, shortened, tenth};
 /// Patterns of dashes, so that no line is told from another by its colour alone.
 const DASHES: [&str; 5] = ["none", "7 3", "2 3", "10 3 2 3", "14 4"];
 
+/// The most letters of a row's label.
+const LONGEST_LABEL: usize = 40;
+
 /// One line.
 #[derive(Clone, Debug, Default)]
 pub struct Series {
@@ -15,6 +18,14 @@ pub struct Series {
     pub points: Vec<(f64, f64)>,
     /// Whether the area under it is shaded.
     pub filled: bool,
+}
+
+/// A value, perhaps with the range in which others like it lie.
+#[derive(Clone, Debug)]
+pub struct Interval {
+    pub label: String,
+    pub value: f64,
+    pub range: Option<[f64; 2]>,
 }
 
 pub fn lines(title: &str, level: &Axis, upright: &Axis, series: &[Series]) -> Chart {
@@ -53,15 +64,10 @@ pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>
     const BAR: f64 = 14.0;
     let mut xs = level.over(rows.iter().flat_map(|(_, values)| values.iter().copied()));
     xs.high *= if level.logarithmic { 2.0 } else { 1.06 };
-    let longest = rows
-        .iter()
-        .map(|(label, _)| label.chars().count().min(29))
-        .max()
-        .unwrap_or(0);
     let row_height = BAR * names.len().max(1) as f64 + 10.0;
     let legend = if names.len() > 1 { names } else { &[] };
     let frame = Frame::new(
-        24.0 + LETTER * longest.max(4) as f64,
+        room_for(rows.iter().map(|(label, _)| label)),
         row_height * rows.len() as f64,
         legend,
     );
@@ -70,7 +76,7 @@ pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>
         (frame.level_axis(&xs))
         @for (row, (label, values)) in rows.iter().enumerate() {
             @let top = frame.top + row_height * row as f64;
-            text x=(frame.left - 8.0) y=(top + row_height / 2.0 + 4.0) text-anchor="end" { (shortened(label, 28)) }
+            text x=(frame.left - 8.0) y=(top + row_height / 2.0 + 4.0) text-anchor="end" { (shortened(label, LONGEST_LABEL)) }
             @for (index, value) in values.iter().enumerate().filter(|(_, value)| value.is_finite()) {
                 @let (end, y) = (frame.x(&xs, *value), top + 5.0 + BAR * index as f64);
                 rect class=(class(index)) x=(frame.left) y=(y) width=(tenth(end - frame.left).max(1.0)) height=(BAR - 2.0) {}
@@ -86,12 +92,55 @@ pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>
     )
 }
 
+/// One row for each value: a dot, and a line over its range. `names` says what those two are.
+pub fn intervals(title: &str, level: &Axis, names: [&str; 2], rows: &[Interval]) -> Chart {
+    const ROW: f64 = 36.0;
+    let mut xs = level.over(
+        rows.iter()
+            .flat_map(|row| row.range.into_iter().flatten().chain([row.value])),
+    );
+    xs.high *= 1.04;
+    let frame = Frame::new(
+        room_for(rows.iter().map(|row| &row.label)),
+        ROW * rows.len() as f64,
+        &names,
+    );
+    let dot = |x: f64, y: f64| html! { circle.mark.c1 cx=(x) cy=(y) r="4.5" {} };
+    let whiskers = |low: f64, high: f64, y: f64| {
+        html! { path.line.c0 d=(format!("M{low} {}v10m0 -5H{high}m0 -5v10", y - 5.0)) {} }
+    };
+    let body = html! {
+        (frame.level_axis(&xs))
+        @for (place, row) in rows.iter().enumerate() {
+            @let (x, y) = (frame.x(&xs, row.value), frame.top + ROW * place as f64 + 24.0);
+            text x=(frame.left - 8.0) y=(y + 4.0) text-anchor="end" { (shortened(&row.label, LONGEST_LABEL)) }
+            @if let Some([low, high]) = row.range { (whiskers(frame.x(&xs, low), frame.x(&xs, high), y)) }
+            (dot(x, y))
+            text.figure x=(x) y=(y - 9.0) { (level.written(row.value)) }
+        }
+    };
+    let sample = |index| {
+        if index == 0 {
+            dot(12.0, 6.0)
+        } else {
+            whiskers(0.0, 24.0, 6.0)
+        }
+    };
+    frame.chart(title, &names, sample, body)
+}
+
+/// The width that rows' labels need.
+fn room_for<'a>(labels: impl Iterator<Item = &'a String>) -> f64 {
+    let lengths = labels.map(|label| label.chars().count().min(LONGEST_LABEL + 1));
+    24.0 + LETTER * lengths.fold(4, usize::max) as f64
+}
+
 /// Dots whose areas go by their counts, as (x, y, count), beside the line on which x equals y.
 pub fn density(title: &str, level: &Axis, upright: &Axis, cells: &[(f64, f64, u64)]) -> Chart {
     let values = || cells.iter().flat_map(|(x, y, _)| [*x * 1.5, *y * 1.5]);
     let (xs, ys) = (level.over(values()), upright.over(values()));
     let most = cells.iter().map(|(.., count)| *count).max().unwrap_or(1) as f64;
-    let frame = Frame::new(84.0, 380.0, &[]);
+    let frame = Frame::new(116.0, 380.0, &[]);
     let body = html! {
         (frame.level_axis(&xs))
         (frame.upright_axis(&ys))

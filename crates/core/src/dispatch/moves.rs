@@ -54,6 +54,8 @@ struct Outlook {
     /// Whether the attempt waits for long enough that another site may be worth a move, even if it
     /// is in time.
     may_gain: bool,
+    /// Whether it is late here, and would be in time if it started now.
+    may_be_saved: bool,
 }
 
 impl Round {
@@ -85,7 +87,7 @@ impl Round {
         outlook: &Outlook,
         now: Instant,
     ) -> Option<Candidate> {
-        let has_cause = outlook.is_late() || outlook.may_gain;
+        let has_cause = outlook.may_be_saved || outlook.may_gain;
         let may_move = has_cause && job.progress.moves < MOST_MOVES && !job.is_blocked();
         if !(attempt.is_recalled() || may_move && self.sought < SOUGHT) {
             return None;
@@ -98,7 +100,7 @@ impl Round {
         let is_worth_trying = |other: &Site| {
             *other.name() != attempt.site
                 && (tries_all || self.fresh.contains(other.name()))
-                && (outlook.is_late() || other.plan().has_room(now))
+                && (outlook.may_be_saved || other.plan().has_room(now))
         };
         let best = candidates::best_for(sites, job, batch_of(attempt), is_worth_trying, now)?;
 
@@ -115,9 +117,12 @@ impl Outlook {
         let waits_long = end - attempt.booking.limit > now + GAIN;
         let is_in_a_queue = !attempt.is_booked() && !attempt.booking.slot.is_assured();
 
+        let deadline = job.request.deadline.unwrap_or(Instant::NEVER);
+
         Self {
             end,
-            deadline: job.request.deadline.unwrap_or(Instant::NEVER),
+            deadline,
+            may_be_saved: end > deadline && now + attempt.booking.limit <= deadline,
             may_gain: waits_long && is_in_a_queue && job.progress.moves < FREE_MOVES,
         }
     }

@@ -53,17 +53,15 @@ impl Site {
                     limit,
                     ..
                 } = Sketch::of(&self.profile().owner, request, "");
-                forecaster
-                    .forecast(
-                        &Sketch {
-                            cpus,
-                            memory_mb,
-                            limit,
-                            ..names
-                        },
-                        now,
-                    )
-                    .wait
+                forecaster.wait(
+                    &Sketch {
+                        cpus,
+                        memory_mb,
+                        limit,
+                        ..names
+                    },
+                    now,
+                )
             });
         Prospect {
             planned_wait: start - now,

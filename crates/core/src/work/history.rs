@@ -29,7 +29,8 @@ impl Work {
             _ => Fate::Failed,
         };
         let sketch = Sketch::of(&job.user, &job.request, "");
-        self.run_times.submit(job.id.0, sketch, job.submitted_at);
+        self.run_times
+            .note(job.id.0, sketch, true, job.submitted_at);
         self.run_times
             .end(job.id.0, Some(runtime), Some(fate), ended_at);
     }

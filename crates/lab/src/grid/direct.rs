@@ -16,8 +16,22 @@ pub enum Plain {
     LeastLoaded,
 }
 
+/// Queues each job at every site that it fits, under the grid's account, and runs it where it first
+/// starts. No site would put up with that, so it only shows what any choice of site could gain.
+pub struct Everywhere;
+
 /// A user's own strategy.
 pub struct Direct<P>(pub P);
+
+impl Plain {
+    /// A job that stays at home needs no broker.
+    fn sender(&self) -> Sender {
+        match self {
+            Self::Home => Sender::User,
+            Self::AtRandom(_) | Self::LeastLoaded => Sender::GRID,
+        }
+    }
+}
 
 impl Strategy for Plain {
     fn submit(&mut self, world: &mut World<'_>, job: GridJob) -> Result<(), Error> {
@@ -34,12 +48,27 @@ impl Strategy for Plain {
                     .map_or(job.home, |(site, _)| site)
             }
         };
-        world.send(job.id, site, Sender::User);
+        world.send(job.id, site, self.sender());
         Ok(())
     }
 
     fn observe(&mut self, world: &mut World<'_>) {
-        requeue_and_charge(world);
+        requeue_and_charge(world, self.sender());
+    }
+}
+
+impl Strategy for Everywhere {
+    fn submit(&mut self, world: &mut World<'_>, job: GridJob) -> Result<(), Error> {
+        for site in 0..world.sites.len() {
+            if world.fits(job.id, site) {
+                world.send(job.id, site, Sender::GRID);
+            }
+        }
+        Ok(())
+    }
+
+    fn observe(&mut self, world: &mut World<'_>) {
+        requeue_and_charge(world, Sender::GRID);
     }
 }
 
@@ -83,26 +112,33 @@ impl<P: Placement> Strategy for Direct<P> {
             }
             Some(true) => {
                 world.outcomes[id as usize].promised = choice.promise;
-                world.send(id, site, Sender::User);
+                world.send(id, site, Sender::GRID);
                 Ok(())
             }
         }
     }
 
     fn observe(&mut self, world: &mut World<'_>) {
-        requeue_and_charge(world);
+        requeue_and_charge(world, Sender::GRID);
     }
 }
 
 /// A job that was lost queues again where it was, and a grid job that has ended pays its site.
-fn requeue_and_charge(world: &mut World<'_>) {
+fn requeue_and_charge(world: &mut World<'_>, sender: Sender) {
     for Event { site, job, kind } in std::mem::take(&mut world.events) {
         let (entry, outcome) = (
             &world.stage.jobs[job as usize],
             &mut world.outcomes[job as usize],
         );
         match kind {
-            Happening::Lost => world.send(job, site, Sender::User),
+            Happening::Lost => {
+                let sender = if entry.deadline_s.is_some() {
+                    sender
+                } else {
+                    Sender::User
+                };
+                world.send(job, site, sender);
+            }
             Happening::Ended if entry.deadline_s.is_some() => {
                 let used = Span::from_secs(world.now_s - outcome.start_s.unwrap_or(world.now_s));
                 let price = world.stage.sites[site].price;

@@ -21,20 +21,21 @@ pub use world::{Outcome, Strategy, run};
 use crate::program::Program;
 use crate::site::NodeKind;
 use crate::{Error, mean, named, random};
-use direct::Plain;
+use direct::{Everywhere, Plain};
 
 /// The chances at which one class of promises ends and the next begins.
 const CHANCES: [f64; 6] = [0.0, 0.96, 0.97, 0.98, 0.99, 1.01];
 
 type Make = fn(&Stage) -> Box<dyn Strategy>;
 
-pub const STRATEGIES: [(&str, Make); 4] = [
+pub const STRATEGIES: [(&str, Make); 5] = [
     ("feira", |stage| Box::new(brokered::Brokered::new(stage))),
     ("home", |_| Box::new(Plain::Home)),
     ("random", |stage| {
         Box::new(Plain::AtRandom(random(stage.seed)))
     }),
     ("least-loaded", |_| Box::new(Plain::LeastLoaded)),
+    ("everywhere", |_| Box::new(Everywhere)),
 ];
 
 /// How a grid's run went. Shares and the plain mean wait are of the grid jobs.

@@ -36,6 +36,8 @@ pub struct Scenario {
     /// The credits that each site starts with. With a grant, each site is one member of the market,
     /// who pays for its jobs.
     pub grant: Option<Amount>,
+    /// Whether each user has an account at every site. Otherwise all grid jobs at a site share one.
+    pub own_accounts: bool,
     pub site_model: Model,
     pub site_policy: Option<String>,
     #[serde(skip)]
@@ -112,6 +114,7 @@ impl Default for Scenario {
             prefer,
             market,
             grant,
+            own_accounts: false,
             site_model: Model::Cpus,
             site_policy: None,
             backfilling: Backfilling::default(),
@@ -133,6 +136,13 @@ impl Scenario {
             *trace = path.parent().unwrap_or(path).join(&trace);
         }
         Ok(scenario)
+    }
+
+    /// The policies that it names for its sites.
+    pub fn policies(&self) -> impl Iterator<Item = &str> {
+        self.sites
+            .iter()
+            .filter_map(|site| site.policy.as_deref().or(self.site_policy.as_deref()))
     }
 
     pub fn stage(&self, sources: &mut Sources, seed: u64) -> Result<Stage, Error> {

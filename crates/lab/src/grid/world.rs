@@ -26,10 +26,14 @@ pub struct World<'s> {
 /// In whose name a job joins a site's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sender {
-    /// Its own user, who has an account at every site.
+    /// Its own user.
     User,
     /// The one account that the grid has at the site, with the partition that it has chosen.
     Grid { partition: Option<usize> },
+}
+
+impl Sender {
+    pub const GRID: Self = Self::Grid { partition: None };
 }
 
 /// The outcome of a job's last stay at a site.
@@ -153,17 +157,21 @@ impl World<'_> {
     /// A job as a site's scheduler gets it. The users and queues of another site are unknown there.
     pub(crate) fn as_seen_at(&self, job: u32, site: usize, sender: Sender) -> Work {
         let entry = &self.stage.jobs[job as usize];
-        let abroad = (entry.home as u32 + 1).wrapping_mul(1 << 24);
-        let (user, queue) = match sender {
-            Sender::User if site == entry.home => (entry.work.user, entry.work.queue),
-            Sender::User => (entry.work.user ^ abroad, 0),
-            Sender::Grid { partition } => {
-                let layout = self.stage.sites[site].workload.site.layout.as_ref();
-                let chosen = layout
-                    .zip(partition)
-                    .map(|(layout, index)| layout.partitions[index].queue);
-                (GRID_ACCOUNT, chosen.unwrap_or(0))
-            }
+        let is_at_home = site == entry.home;
+        let user = match sender {
+            Sender::Grid { .. } if !self.stage.scenario.own_accounts => GRID_ACCOUNT,
+            _ if is_at_home => entry.work.user,
+            _ => entry.work.user ^ (entry.home as u32 + 1).wrapping_mul(1 << 24),
+        };
+        let queue = match (sender, &self.stage.sites[site].workload.site.layout) {
+            (
+                Sender::Grid {
+                    partition: Some(index),
+                },
+                Some(layout),
+            ) => layout.partitions[index].queue,
+            _ if is_at_home => entry.work.queue,
+            _ => 0,
         };
         Work {
             user,
@@ -243,15 +251,17 @@ impl World<'_> {
 
     fn pass(&mut self) -> Result<(), Error> {
         let (stage, now_s) = (self.stage, self.now_s);
-        for (site, member) in self.sites.iter_mut().enumerate() {
-            member.pass(now_s, |job| {
+        for site in 0..self.sites.len() {
+            let told = self.events.len();
+            self.sites[site].pass(now_s, |job| {
                 let (entry, outcome) = (
                     &stage.jobs[job.id as usize],
                     &mut self.outcomes[job.id as usize],
                 );
                 let slowness = stage.sites[entry.home].speed / stage.sites[site].speed;
                 let needed_s = (f64::from(entry.work.runtime_s) * slowness).ceil() as u32;
-                (outcome.start_s, outcome.cut_short) = (Some(now_s), needed_s > job.limit_s);
+                (outcome.site, outcome.start_s, outcome.cut_short) =
+                    (site, Some(now_s), needed_s > job.limit_s);
                 self.events.push(Event {
                     site,
                     job: job.id,
@@ -259,6 +269,15 @@ impl World<'_> {
                 });
                 needed_s.min(job.limit_s)
             })?;
+
+            // A job that has started waits nowhere else.
+            let is_a_grid_job =
+                |event: &&Event| stage.jobs[event.job as usize].deadline_s.is_some();
+            for started in self.events[told..].iter().filter(is_a_grid_job) {
+                for other in &mut self.sites {
+                    other.withdraw(started.job, now_s);
+                }
+            }
         }
         Ok(())
     }

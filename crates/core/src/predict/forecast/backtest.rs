@@ -1,14 +1,13 @@
 //! Replaying a history through the forecasts, and scoring them against plain rivals.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Forecaster, Life, Moment, moments};
+use super::percentile::LastWaits;
+use super::{Forecaster, Life, Moment, RunTimes, moments};
 use crate::Span;
 
-/// How many waits the plain bound looks back on.
-const LAST_WAITS: usize = 1000;
 /// The run time that the plain rivals give a job with no limit and no past.
 const NO_IDEA: Span = Span::HOUR;
 
@@ -72,18 +71,21 @@ impl LastTwo {
 
 /// Each job's forecast from what had happened before its submit time.
 pub fn replay(lives: &[Life]) -> Vec<Expected> {
-    let mut forecaster = Forecaster::default();
+    let (mut run_times, mut forecaster) = (RunTimes::default(), Forecaster::default());
     let mut expected = vec![Expected::default(); lives.len()];
     for (time, moment, index) in moments(lives) {
-        if let Some(forecast) =
-            forecaster.witness(index.into(), &lives[index as usize], moment, time)
-        {
-            let (runtime, wait) = (forecast.run_time.likely, forecast.wait);
-            expected[index as usize] = Expected {
-                runtime,
-                wait: wait.median(),
-                wait_bound: wait.bound(),
-            };
+        let (key, life, expected) = (
+            index.into(),
+            &lives[index as usize],
+            &mut expected[index as usize],
+        );
+        match moment {
+            Moment::Submit => expected.runtime = run_times.submit(key, life.sketch, time).likely,
+            Moment::Start => run_times.start(key, time),
+            Moment::End => run_times.end(key, life.runtime, life.fate, time),
+        }
+        if let Some(wait) = forecaster.witness(key, life, moment, time) {
+            (expected.wait, expected.wait_bound) = (wait.median(), wait.bound());
         }
     }
     expected
@@ -91,7 +93,7 @@ pub fn replay(lives: &[Life]) -> Vec<Expected> {
 
 pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
     let mut last_two = LastTwo::default();
-    let (mut last_waits, mut sorted_waits) = (VecDeque::new(), Vec::new());
+    let mut last_waits = LastWaits::default();
     let (mut run_times, mut bounds) = ([const { Vec::new() }; 3], [const { Vec::new() }; 2]);
     let mut submitted = 0;
     for (time, moment, index) in moments(lives) {
@@ -111,27 +113,14 @@ pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
                         .zip(forecasts)
                         .for_each(|(pairs, forecast)| pairs.extend(forecast.zip(Some(actual))));
                 }
-                let percentile = sorted_waits
-                    .get((sorted_waits.len() * 95).div_ceil(100).saturating_sub(1))
-                    .copied();
                 for (pairs, bound) in bounds
                     .iter_mut()
-                    .zip([expected.wait_bound, percentile.unwrap_or_default()])
+                    .zip([expected.wait_bound, last_waits.bound()])
                 {
                     pairs.extend(life.start.map(|start| (bound, start - life.submit)));
                 }
             }
-            Moment::Start => {
-                let wait = time - life.submit;
-                last_waits.push_back(wait);
-                sorted_waits.insert(sorted_waits.partition_point(|other| *other < wait), wait);
-                if let Some(oldest) = (last_waits.len() > LAST_WAITS)
-                    .then(|| last_waits.pop_front())
-                    .flatten()
-                {
-                    sorted_waits.remove(sorted_waits.partition_point(|other| *other < oldest));
-                }
-            }
+            Moment::Start => last_waits.add(time - life.submit),
             Moment::End => life
                 .runtime
                 .filter(|runtime| *runtime > Span::ZERO)

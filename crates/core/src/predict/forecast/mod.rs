@@ -2,7 +2,9 @@
 //! and their memory is bounded.
 
 pub mod backtest;
+mod limit_use;
 mod network;
+mod percentile;
 mod punctuality;
 mod recent;
 mod run_time;
@@ -18,6 +20,7 @@ pub use wait::Wait;
 use crate::model::request::Request;
 use crate::predict::history::{Fate, Record};
 use crate::{Account, Instant, Span};
+use limit_use::LimitUse;
 use state::{Open, QueueState};
 use wait::Waits;
 
@@ -25,6 +28,11 @@ use wait::Waits;
 const MOST_OPEN: usize = 200_000;
 /// A job of which no more is heard is forgotten after this long.
 const FORGOTTEN_AFTER: Span = Span::from_secs(120 * 86_400);
+
+/// A site's run-time model serves only a user's first few jobs in Feira. So past so many jobs of a
+/// history, one in so many teaches it what traits are worth.
+const ALL_ARE_LESSONS: u64 = 2000;
+const ONE_LESSON_IN: u64 = 16;
 
 /// What is known of a job when it is submitted. Texts are hashed, and an unknown one is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,17 +47,11 @@ pub struct Sketch {
     pub limit: Option<Span>,
 }
 
-/// What is expected of a job.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Forecast {
-    pub run_time: RunTime,
-    pub wait: Wait,
-}
-
 /// One site's models. It must be told of events in the order of their times.
 #[derive(Clone, Debug, Default)]
 pub struct Forecaster {
     pub run_times: RunTimes,
+    limit_use: LimitUse,
     waits: Waits,
     state: QueueState,
     /// The jobs that have not ended, by the caller's key, and the keys by age.
@@ -166,15 +168,11 @@ impl Forecaster {
         self.now
     }
 
-    /// What a job submitted now could expect. Nothing is noted.
-    pub fn forecast(&self, sketch: &Sketch, now: Instant) -> Forecast {
-        let run_time = self.run_times.forecast(sketch, now);
-        Forecast {
-            run_time,
-            wait: self
-                .waits
-                .forecast(&self.state.features(sketch, run_time.mean, now)),
-        }
+    /// The wait that a job submitted now could expect. Nothing is noted.
+    pub fn wait(&self, sketch: &Sketch, now: Instant) -> Wait {
+        let expected = self.limit_use.expected(sketch);
+        self.waits
+            .forecast(&self.state.features(sketch, expected, now))
     }
 
     /// Whether it has seen enough waits for its forecasts of them to be shown.
@@ -182,8 +180,8 @@ impl Forecaster {
         self.waits.is_trained()
     }
 
-    /// Takes a new job, under a key that no open job has.
-    pub fn submit(&mut self, key: u64, sketch: Sketch, now: Instant) -> Forecast {
+    /// Takes a new job, under a key that no open job has, and returns the wait that it can expect.
+    pub fn submit(&mut self, key: u64, sketch: Sketch, now: Instant) -> Wait {
         self.now = self.now.max(Some(now));
         while let Some((_, &oldest)) = self.by_age.first_key_value()
             && (self.open.len() >= MOST_OPEN || now - self.open[&oldest].submit > FORGOTTEN_AFTER)
@@ -192,27 +190,30 @@ impl Forecaster {
         }
         self.submitted += 1;
         let serial = self.submitted;
-        let run_time = self.run_times.submit(serial, sketch, now);
-        let features = self.state.features(&sketch, run_time.mean, now);
+        let is_a_lesson = serial <= ALL_ARE_LESSONS || serial.is_multiple_of(ONE_LESSON_IN);
+        self.run_times.note(serial, sketch, is_a_lesson, now);
+
+        let expected = self.limit_use.expected(&sketch);
+        let features = self.state.features(&sketch, expected, now);
         let wait = self.waits.submit(serial, sketch.user, features, now);
         let job = Open {
             serial,
             sketch,
-            expected: run_time.mean,
+            expected,
             submit: now,
             start: None,
         };
         self.state.submit(&job);
         self.open.insert(key, job);
         self.by_age.insert(serial, key);
-        Forecast { run_time, wait }
+        wait
     }
 
     pub fn start(&mut self, key: u64, now: Instant) {
         self.now = self.now.max(Some(now));
         if let Some(job) = self.open.get_mut(&key).filter(|job| job.start.is_none()) {
             self.state.start(job, now);
-            self.waits.leave(job.serial, true, now);
+            self.waits.leave(job.serial, Some(now - job.submit), now);
             self.run_times.start(job.serial, now);
         }
     }
@@ -226,19 +227,16 @@ impl Forecaster {
         self.by_age.remove(&job.serial);
         self.state.end(&job);
         if job.start.is_none() {
-            self.waits.leave(job.serial, false, now);
+            self.waits.leave(job.serial, None, now);
+        }
+        if let Some(runtime) = runtime {
+            self.limit_use.learn(&job.sketch, runtime);
         }
         self.run_times.end(job.serial, runtime, fate, now);
     }
 
-    /// Takes one moment of a life, and returns the forecast if it is the first.
-    pub fn witness(
-        &mut self,
-        key: u64,
-        life: &Life,
-        moment: Moment,
-        now: Instant,
-    ) -> Option<Forecast> {
+    /// Takes one moment of a life, and returns the wait to expect if it is the first.
+    pub fn witness(&mut self, key: u64, life: &Life, moment: Moment, now: Instant) -> Option<Wait> {
         match moment {
             Moment::Submit if !self.open.contains_key(&key) => {
                 return Some(self.submit(key, life.sketch, now));

@@ -117,8 +117,8 @@ fn combine<const IN: usize, const OUT: usize>(
 }
 
 #[inline(always)]
-fn add<const N: usize>(sums: &mut [f32; N], agent_policy: &[f32; N], times: f32) {
+fn add<const N: usize>(sums: &mut [f32; N], terms: &[f32; N], times: f32) {
     sums.iter_mut()
-        .zip(agent_policy)
+        .zip(terms)
         .for_each(|(sum, term)| *sum += term * times);
 }

@@ -127,8 +127,24 @@ impl RunTimes {
 
     /// Takes a new job, under a key that no open job has. Every job must be ended.
     pub fn submit(&mut self, key: u64, sketch: Sketch, now: Instant) -> RunTime {
-        let mut proposals = self.propose(&sketch, now);
+        let proposals = self.propose(&sketch, now);
         let forecast = self.choose(&sketch, &proposals);
+        self.open(key, sketch, proposals, now);
+        forecast
+    }
+
+    /// As [`Self::submit`], with no forecast. The job will propose its run time for later ones, but
+    /// teaches what traits are worth only if it `is_a_lesson`, which costs far more.
+    pub fn note(&mut self, key: u64, sketch: Sketch, is_a_lesson: bool, now: Instant) {
+        let proposals = if is_a_lesson {
+            self.propose(&sketch, now)
+        } else {
+            Vec::new()
+        };
+        self.open(key, sketch, proposals, now);
+    }
+
+    fn open(&mut self, key: u64, sketch: Sketch, mut proposals: Vec<Proposal>, now: Instant) {
         if self.lessons == MOST_LESSONS {
             proposals = Vec::new();
         }
@@ -146,7 +162,6 @@ impl RunTimes {
                 proposals,
             },
         );
-        forecast
     }
 
     pub fn start(&mut self, key: u64, now: Instant) {

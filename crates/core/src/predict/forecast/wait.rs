@@ -3,7 +3,8 @@
 //! A network turns that state into a mixture of logistic distributions over the logarithm of the
 //! wait. It learns from a store of recent jobs, in which one that still waits counts as "at least
 //! this long", so that a jam is learned while it lasts. The bound's level then follows the bound's
-//! own misses.
+//! own misses. The bound also leans towards the plain percentile of the last waits, as far as that
+//! has paid, so that in the long run it loses to neither.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
@@ -12,15 +13,18 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::network::{Network, OUTPUTS, Outputs};
+use super::percentile::LastWaits;
 use super::recent::Recent;
 use super::state::{Features, scaled, unscaled};
 use crate::{Instant, Span};
 
 const PARTS: usize = OUTPUTS / 3;
-/// How many jobs are kept to learn from, and how many of them are learned from at each submit.
+/// How many jobs are kept to learn from. One of them is learned from at each submit.
 const STORED: usize = 8192;
-const STEPS: usize = 3;
-const LEARNING_RATE: f32 = 0.0002;
+/// While there are fewer than so many, so many of them are.
+const FEW: usize = 2000;
+const EARLY_STEPS: usize = 12;
+const LEARNING_RATE: f32 = 0.0008;
 /// How many starts it must have seen before it is trusted.
 const ENOUGH: u64 = 200;
 /// The share of bounds that should be missed. A little under 5%, since misses come in runs.
@@ -29,6 +33,9 @@ const MISSES: f32 = 0.045;
 const CORRECTION: f32 = 0.01;
 /// The bounds, in seconds, at which one class of forecasts ends and the next begins.
 const CLASSES: [f32; 4] = [1800.0, 14_400.0, 57_600.0, 172_800.0];
+/// How far the bound leans towards the plain one at first, and how fast that changes.
+const FIRST_LEAN: f32 = 0.2;
+const LEAN_RATE: f32 = 0.02;
 const MOST_UNJUDGED: usize = 200_000;
 
 /// What is expected of a job's wait.
@@ -38,6 +45,9 @@ pub struct Wait {
     parts: [[f32; 3]; PARTS],
     /// What the model's misses have added to the log-odds that a long wait is exceeded.
     caution: f32,
+    /// The plain bound, and the share of the way that the bound goes towards it.
+    plain: Span,
+    lean: f32,
 }
 
 #[derive(Clone, Debug)]
@@ -55,8 +65,22 @@ pub struct Waits {
     caution: [f32; CLASSES.len() + 1],
     /// When each bound runs out. Hits are judged only then too, or they would be heard of before
     /// the misses.
-    unjudged: BinaryHeap<Reverse<(Instant, u64, usize)>>,
+    unjudged: BinaryHeap<Reverse<Stated>>,
     waiting: BTreeSet<u64>,
+    last_waits: LastWaits,
+    lean: f32,
+    /// The faded sum of the lean's squared gradients, which sets the size of its steps.
+    lean_squares: f32,
+}
+
+/// A bound that has been stated, and has not run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Stated {
+    due: Instant,
+    serial: u64,
+    class: usize,
+    /// By how many seconds the plain bound was above the model's. It is 0 for most of a burst.
+    plain_above_s: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -75,7 +99,7 @@ impl Wait {
 
     /// Exceeded by one job in twenty.
     pub fn bound(&self) -> Span {
-        self.quantile(logistic((0.95f32 / 0.05).ln() + self.caution))
+        self.leaned(self.own_bound())
     }
 
     /// The chance of a start within `span`.
@@ -100,7 +124,18 @@ impl Wait {
         Self {
             parts,
             caution: 0.0,
+            plain: Span::ZERO,
+            lean: 0.0,
         }
+    }
+
+    fn own_bound(&self) -> Span {
+        self.quantile(logistic((0.95f32 / 0.05).ln() + self.caution))
+    }
+
+    fn leaned(&self, own: Span) -> Span {
+        let lean = f64::from(self.lean);
+        Span::from_secs((own.secs_f64() * (1.0 - lean) + self.plain.secs_f64() * lean) as i64)
     }
 
     fn class(&self) -> usize {
@@ -130,7 +165,7 @@ impl Wait {
     /// The gradient of the log-likelihood of a start at `value`, or if not `started` of one after
     /// it.
     fn gradient(&self, value: f32, started: bool) -> Outputs {
-        let agent_policy = self.parts.map(|[weight, centre, spread]| {
+        let terms = self.parts.map(|[weight, centre, spread]| {
             let z = ((value - centre) / spread).clamp(-15.0, 15.0);
             let below = logistic(z);
             match started {
@@ -142,14 +177,14 @@ impl Wait {
                 false => [weight * (1.0 - below), below / spread, below * z / spread],
             }
         });
-        let total = agent_policy
+        let total = terms
             .iter()
             .map(|term| term[0])
             .sum::<f32>()
             .max(f32::MIN_POSITIVE);
         std::array::from_fn(|index| {
             let ([weight, _, spread], [likelihood, by_centre, by_spread]) =
-                (self.parts[index / 3], agent_policy[index / 3]);
+                (self.parts[index / 3], terms[index / 3]);
             let (blame, width) = (likelihood / total, (spread - 0.04) / 0.6);
             [
                 blame - weight,
@@ -178,6 +213,9 @@ impl Default for Waits {
             caution: Default::default(),
             unjudged: BinaryHeap::new(),
             waiting: BTreeSet::new(),
+            last_waits: LastWaits::default(),
+            lean: FIRST_LEAN,
+            lean_squares: 0.0,
         }
     }
 }
@@ -188,11 +226,7 @@ impl Waits {
     }
 
     pub fn forecast(&self, features: &Features) -> Wait {
-        let wait = Wait::new(&self.network.pass(features).outputs);
-        Wait {
-            caution: self.caution[wait.class()],
-            ..wait
-        }
+        self.classed(features).0
     }
 
     /// Serials must ascend.
@@ -209,7 +243,7 @@ impl Waits {
         if is_kept {
             self.train(now);
         }
-        let wait = self.forecast(&features);
+        let (wait, class) = self.classed(&features);
         if is_kept {
             if self.samples.len() == STORED {
                 self.samples.pop_front();
@@ -222,40 +256,75 @@ impl Waits {
             });
         }
         if self.unjudged.len() < MOST_UNJUDGED {
-            self.unjudged
-                .push(Reverse((now + wait.bound(), serial, wait.class())));
+            let own = wait.own_bound();
+            let plain_above_s = if is_kept {
+                wait.plain.secs() - own.secs()
+            } else {
+                0
+            };
+            self.unjudged.push(Reverse(Stated {
+                due: now + wait.leaned(own),
+                serial,
+                class,
+                plain_above_s,
+            }));
             self.waiting.insert(serial);
         }
         wait
     }
 
-    /// Notes that a job has left the queue.
-    pub fn leave(&mut self, serial: u64, started: bool, now: Instant) {
+    /// Notes that a job has left the queue, after a wait if it has started.
+    pub fn leave(&mut self, serial: u64, wait: Option<Span>, now: Instant) {
         self.judge(now);
         self.waiting.remove(&serial);
-        self.starts += u64::from(started);
+        if let Some(wait) = wait {
+            self.starts += 1;
+            self.last_waits.add(wait);
+        }
         if let Ok(index) = self
             .samples
             .binary_search_by_key(&serial, |sample| sample.serial)
         {
-            self.samples[index].left = Some((now, started));
+            self.samples[index].left = Some((now, wait.is_some()));
         }
     }
 
+    fn classed(&self, features: &Features) -> (Wait, usize) {
+        let wait = Wait::new(&self.network.pass(features).outputs);
+        let (class, plain) = (wait.class(), self.last_waits.bound());
+        (
+            Wait {
+                caution: self.caution[class],
+                plain,
+                lean: self.lean,
+                ..wait
+            },
+            class,
+        )
+    }
+
     fn judge(&mut self, now: Instant) {
-        while let Some(&Reverse((due, serial, class))) = self.unjudged.peek()
-            && due < now
+        while let Some(&Reverse(stated)) = self.unjudged.peek()
+            && stated.due < now
         {
             self.unjudged.pop();
-            let missed = f32::from(u8::from(self.waiting.remove(&serial)));
-            self.caution[class] =
-                (self.caution[class] + CORRECTION * (missed - MISSES)).clamp(-0.5, 2.0);
+            let missed = f32::from(u8::from(self.waiting.remove(&stated.serial)));
+            let caution = &mut self.caution[stated.class];
+            *caution = (*caution + CORRECTION * (missed - MISSES)).clamp(-0.5, 2.0);
+
+            // One step of AdaGrad down the bound's pinball loss.
+            if stated.plain_above_s != 0 {
+                let gain = (missed - 0.05) * stated.plain_above_s as f32;
+                self.lean_squares = self.lean_squares * 0.999 + gain * gain;
+                self.lean =
+                    (self.lean + LEAN_RATE * gain / self.lean_squares.sqrt()).clamp(0.0, 1.0);
+            }
         }
     }
 
     fn train(&mut self, now: Instant) {
         let count = self.samples.len();
-        for _ in 0..if count < 2000 { STEPS * 4 } else { STEPS }.min(count) {
+        for _ in 0..if count < FEW { EARLY_STEPS } else { 1 }.min(count) {
             // The recent ones come up more often.
             let age = (self.random.random::<f32>().powi(2) * count as f32) as usize;
             let sample = &self.samples[count - 1 - age.min(count - 1)];

@@ -1,0 +1,33 @@
+//! The plain bound on a wait: the 95th percentile of the last ones.
+
+use std::collections::VecDeque;
+
+use crate::Span;
+
+/// How many waits it looks back on.
+const KEPT: usize = 1000;
+
+#[derive(Clone, Debug, Default)]
+pub struct LastWaits {
+    by_age: VecDeque<Span>,
+    sorted: Vec<Span>,
+}
+
+impl LastWaits {
+    pub fn add(&mut self, wait: Span) {
+        if self.by_age.len() == KEPT
+            && let Some(oldest) = self.by_age.pop_front()
+        {
+            self.sorted
+                .remove(self.sorted.partition_point(|other| *other < oldest));
+        }
+        self.by_age.push_back(wait);
+        self.sorted
+            .insert(self.sorted.partition_point(|other| *other < wait), wait);
+    }
+
+    pub fn bound(&self) -> Span {
+        let rank = (self.sorted.len() * 95).div_ceil(100).saturating_sub(1);
+        self.sorted.get(rank).copied().unwrap_or_default()
+    }
+}
