@@ -125,6 +125,107 @@ fn results_repeat_name_their_inputs_and_keep_names_as_text() {
     assert!(grid.read("out.csv").contains("\n'=1<i>,0,"));
 }
 
+/// Two jobs that really waited 50 s on average, the second for the first's GPU, and a wide one.
+const SACCT: &str = "JobID|User|Submit|Start|End|Timelimit|State|NCPUS|NNodes|AllocTRES
+1|ana|2026-01-05T10:00:00|2026-01-05T10:00:00|2026-01-05T10:01:40|00:05:00|COMPLETED|1|1|cpu=1,gres/gpu=1,mem=4G
+2|rui|2026-01-05T10:00:00|2026-01-05T10:01:40|2026-01-05T10:03:20|00:05:00|COMPLETED|1|1|cpu=1,gres/gpu=1,mem=4G
+3|rui|2026-01-05T11:00:00|2026-01-05T11:00:50|2026-01-05T11:02:00|00:05:00|COMPLETED|4|1|cpu=4,mem=8G
+";
+
+#[test]
+fn replay_stands_beside_what_was_recorded() {
+    let grid = Grid::bare();
+    grid.write("jobs.txt", SACCT);
+    let waits = |options: &str| {
+        let found = grid.json(&format!("lab replay jobs.txt {options}"));
+        [&found, &found["recorded"]].map(|found| found["mean_wait_s"].as_f64().unwrap().round())
+    };
+    assert_eq!(waits("--policy recorded"), [50.0, 50.0]);
+    assert_eq!(waits(""), [0.0, 50.0]);
+    assert_eq!(waits("--site-model nodes"), [33.0, 50.0]);
+    assert_eq!(waits("--nodes 1x4,gpus=2"), [0.0, 50.0]);
+
+    let page = grid.ok("lab replay jobs.txt --site-model nodes");
+    assert!(
+        page.contains("Nodes: 1x4,mem=8G,gpus=1. That is a guess"),
+        "{page}"
+    );
+    assert!(page.contains("Replayed  Recorded"), "{page}");
+    grid.feira("lab replay jobs.txt --cpus 2").fails(
+        0,
+        "1 job left out as too large for a site of 2 CPUs: job 3 (4 CPUs)",
+    );
+}
+
+#[test]
+fn trace_with_no_waits_says_so_and_no_option_is_dropped_in_silence() {
+    let grid = bench();
+    grid.write(
+        "bare.swf",
+        "; MaxProcs: 4\n1 0 -1 9 1 -1 -1 1 9 -1 1 1 -1 -1 -1 -1 -1 -1\n",
+    );
+    assert!(grid.ok("lab replay bare.swf").contains("records no waits"));
+    for (line, code, words) in [
+        ("replay bare.swf --policy recorded", 2, "records no waits"),
+        (
+            "replay a.swf --policy recorded --estimate exact",
+            0,
+            "no effect",
+        ),
+        ("replay a.swf --depth 5", 0, "no effect"),
+        (
+            "replay a.swf --backfill-every 5s",
+            2,
+            "needs `--site-model nodes`",
+        ),
+        (
+            "replay a.swf --site-model cpus --nodes 1x8",
+            2,
+            "needs `--site-model nodes`",
+        ),
+        (
+            "replay a.swf --site-model nodes --policy exec:cat",
+            2,
+            "needs `--site-model cpus`",
+        ),
+        (
+            "replay a.swf --nodes 1x8,partition=gpu",
+            0,
+            "none of its jobs names the partition `gpu`",
+        ),
+        (
+            "replay a.swf --site-model nodes --cpus 4000000000",
+            2,
+            "may have 100000 nodes",
+        ),
+        (
+            "compare random:9 --algorithm heft --site-model nodes",
+            2,
+            "takes no site's model",
+        ),
+    ] {
+        grid.feira(&format!("lab {line}")).fails(code, words);
+    }
+}
+
+#[test]
+fn sizes_are_compared_as_each_replays() {
+    let grid = bench();
+    let found = grid.json("lab compare a.swf --cpus 5,8,12 --seeds 2 --html sizes.html");
+    let rows = found["rows"].as_array().unwrap();
+    let waits = rows.iter().filter(|row| row["metric"] == "mean_wait_s");
+    for (row, cpus) in Vec::from_iter(waits).into_iter().zip([5, 8, 12]) {
+        let alone = grid.json(&format!("lab replay a.swf --cpus {cpus}"));
+        assert_eq!(
+            [&row["cpus"], &row["value"], &row["too_large"]],
+            [&alone["cpus"], &alone["mean_wait_s"], &alone["too_large"]]
+        );
+    }
+    assert!(rows.len() == 9 && rows[0]["too_large"] == 150, "{found}");
+    let page = grid.read("sizes.html");
+    assert!(page.contains("Mean wait on a.swf") && page.contains(">easy on 12 CPUs<"));
+}
+
 #[test]
 #[ignore = "needs real traces and graphs in FEIRA_DATA"]
 fn published_figures_are_reproduced() {

@@ -126,7 +126,7 @@ fn signatures_keep_jobs_from_owners_with_habits() {
         result["rows"],
         grid.json(&format!("{line} --seed 1"))["rows"]
     );
-    assert!(grid.read("lab.html").contains("Who earns"));
+    assert!(grid.read("lab.html").contains("How earnings spread"));
 
     grid.feira("lab pools").fails(2, "name two files");
     grid.feira("lab pools --hosts room.csv --load load.csv --days 12")

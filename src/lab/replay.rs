@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use feira_charts::{Axis, Block, Page, Table, Unit, grouped};
 use feira_formats::cells::as_text;
+use feira_formats::size::counted;
 use feira_lab::batch::{self, Estimate, Figures, Report, bounded_slowdown, check};
 use feira_lab::site::Setup;
 use feira_lab::source::Sources;
@@ -164,17 +165,25 @@ fn blocks(replayed: &Replayed, report: &Report) -> Vec<Block> {
             true => format!("Nodes: {layout}. That is a guess; `--nodes` gives the real ones."),
             false => format!("Nodes: {layout}."),
         });
-    let [skipped, too_large] =
-        [report.skipped, report.too_large].map(|count| grouped(count as f64));
-    let skipped = (report.skipped > 0).then(|| match report.too_large {
-        0 => format!("Skipped: {skipped}."),
-        _ => format!("Skipped: {skipped}, with {too_large} too large for the site."),
+    let unusable = report.skipped - report.too_large;
+    let unusable = (unusable > 0).then(|| {
+        format!(
+            "Skipped for want of a time or a size: {}.",
+            counted(unusable, "row")
+        )
+    });
+    let too_large = (report.too_large > 0).then(|| {
+        format!(
+            "Skipped as too large for the site: {}.",
+            counted(report.too_large, "job")
+        )
     });
     let no_waits =
         "The trace records no waits, so the replay cannot be held against what happened.";
     let texts = [
         nodes,
-        skipped,
+        unusable,
+        too_large,
         report.recorded.is_none().then(|| no_waits.to_owned()),
     ];
 

@@ -1,5 +1,4 @@
-//! Scores the strategies on a grid of some traces, and the broker where sites are unfair, fail and
-//! report late.
+//! Scores the strategies on a grid of some traces: on sites as hard as real ones, and on plain ones.
 //!
 //!     cargo bench -p feira-lab --bench grid -- A.swf B.swf C.swf
 
@@ -8,6 +7,7 @@ use std::time::Instant;
 use feira_core::Span;
 use feira_formats::settings::Length;
 use feira_lab::grid::{self, Figures, Outage, Scenario, SiteSettings};
+use feira_lab::site::Model;
 use feira_lab::source::Sources;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -22,14 +22,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         sites: sites.collect(),
         ..Scenario::default()
     };
-    let fair = Scenario {
+    let hard = Scenario {
+        site_model: Model::Nodes,
         site_policy: Some("fairshare".into()),
-        ..plain.clone()
-    };
-    let mut faulty = Scenario {
         poll: Length(Span::MINUTE),
         ..plain.clone()
     };
+    let with_accounts = Scenario {
+        own_accounts: true,
+        ..hard.clone()
+    };
+    let mut faulty = hard.clone();
     let outage = Outage {
         at: None,
         every: Some(Length(Span::DAY * 14)),
@@ -41,25 +44,35 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .for_each(|site| site.outages.push(outage));
 
     println!(
-        "| Sites | Strategy | In time | Mean wait | Promised | Kept | Moved | Own jobs' wait | Run | Stated: kept |\n|{}",
-        " --- |".repeat(10)
+        "| Sites | Strategy | In time | Began in time | Mean wait | Promised | Kept | Moved | Own jobs' wait | Run | Stated: kept |\n|{}",
+        " --- |".repeat(11)
     );
     for (sites, scenario, strategy) in [
-        ("EASY", &plain, "home"),
-        ("EASY", &plain, "random"),
-        ("EASY", &plain, "least-loaded"),
-        ("EASY", &plain, "feira"),
-        ("fair share", &fair, "home"),
-        ("fair share", &fair, "feira"),
-        ("outages, 60 s polls", &faulty, "home"),
-        ("outages, 60 s polls", &faulty, "feira"),
+        ("hard", &hard, "home"),
+        ("hard", &hard, "least-loaded"),
+        ("hard", &hard, "feira"),
+        ("hard", &hard, "everywhere"),
+        ("hard, own accounts", &with_accounts, "least-loaded"),
+        ("hard, own accounts", &with_accounts, "feira"),
+        ("hard, outages", &faulty, "least-loaded"),
+        ("hard, outages", &faulty, "feira"),
+        ("plain", &plain, "home"),
+        ("plain", &plain, "least-loaded"),
+        ("plain", &plain, "feira"),
     ] {
         let began = Instant::now();
         let stage = scenario.stage(&mut Sources::default(), 0)?;
-        let found = Figures::of(
-            &stage,
-            &grid::run(&stage, &mut *grid::strategy(strategy, &stage)?)?,
-        );
+        let outcomes = grid::run(&stage, &mut *grid::strategy(strategy, &stage)?)?;
+        let found = Figures::of(&stage, &outcomes);
+
+        // Only a job whose whole limit fits before its deadline can rightly be promised.
+        let began_in_time = stage.jobs.iter().zip(&outcomes).filter(|(job, outcome)| {
+            outcome
+                .start_s
+                .map(|start_s| start_s + i64::from(job.work.limit_s))
+                <= job.deadline_s
+        });
+        let began_in_time = began_in_time.count() as f64 / found.grid_jobs as f64;
         let percent = |share: f64| format!("{:.1}%", share * 100.0);
         let [promised, kept] = found
             .kept
@@ -74,8 +87,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             )
         });
         println!(
-            "| {sites} | `{strategy}` | {} | {:.0} s | {promised} | {kept} | {} | {:.0} s | {:.1} s | {} |",
+            "| {sites} | `{strategy}` | {} | {} | {:.0} s | {promised} | {kept} | {} | {:.0} s | {:.1} s | {} |",
             percent(found.in_time),
+            percent(began_in_time),
             found.mean_wait_s,
             found.moved,
             found.own_mean_wait_s,

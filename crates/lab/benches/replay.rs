@@ -7,9 +7,9 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use feira_lab::batch::{self, Figures};
+use feira_lab::batch::{self, Figures, POLICIES, usual_policy};
 use feira_lab::program::PATIENCE;
-use feira_lab::site::Setup;
+use feira_lab::site::{Model, Setup};
 use feira_lab::source::Sources;
 use feira_lab::workload::Workload;
 
@@ -29,7 +29,17 @@ const SCORED: [(&str, &str); 10] = [
 ];
 
 fn replay(trace: &Path, policy: &str, estimate: &str) -> Result<Figures> {
-    let workload = Sources::default().trace(trace, &Setup::default())?;
+    replay_on(Model::Cpus, trace, policy, estimate)
+}
+
+fn replay_on(model: Model, trace: &Path, policy: &str, estimate: &str) -> Result<Figures> {
+    let workload = Sources::default().trace(
+        trace,
+        &Setup {
+            model,
+            ..Setup::default()
+        },
+    )?;
     Ok(Figures::of(
         &workload,
         &batch::replay(
@@ -61,6 +71,54 @@ fn tenfold(workload: &Workload, round_s: i64) -> Result<String> {
         )?;
     }
     Ok(text)
+}
+
+/// What ten times the waiting jobs cost. All of them arrive within seconds.
+fn deep_queues(file: &Path) -> Result<()> {
+    println!("\n| 15,000 waiting jobs over 1,500 | On CPUs | On nodes |\n| --- | --- | --- |");
+    for (policy, _) in POLICIES {
+        let cost = |jobs: u32, model| {
+            let lines = (0..jobs).map(|job| {
+                let (submit, runtime, cpus, user) = (job / 1000, 300 + job * 7919 % 600, 1 + job % 3, job % 5);
+                format!("{job} {submit} -1 {runtime} {cpus} -1 -1 -1 3600 -1 1 {user} -1 -1 -1 -1 -1 -1\n")
+            });
+            std::fs::write(
+                file,
+                format!("; MaxProcs: 128\n{}", String::from_iter(lines)),
+            )?;
+            timed(|| replay_on(model, file, policy, "request"))
+        };
+        let ratio = |model| Result::Ok(cost(15_000, model)? / cost(1_500, model)?);
+        println!(
+            "| `{policy}` | {:.1} | {:.1} |",
+            ratio(Model::Cpus)?,
+            ratio(Model::Nodes)?
+        );
+    }
+    Ok(())
+}
+
+/// The mean wait of each model's usual policy, and the real one.
+fn against_the_record(traces: &[String]) -> Result<()> {
+    println!(
+        "\n| Mean wait | Recorded | CPUs, `easy` | Nodes, `conservative` |\n| --- | --- | --- | --- |"
+    );
+    for trace in traces {
+        let workload = Sources::default().trace(trace.as_ref(), &Setup::default())?;
+        let recorded = Figures::recorded(&workload).map_or(f64::NAN, |real| real.mean_wait_s);
+        let wait = |model| {
+            Result::Ok(
+                replay_on(model, trace.as_ref(), usual_policy(model), "request")?.mean_wait_s,
+            )
+        };
+        println!(
+            "| {} | {recorded:.0} s | {:.0} s | {:.0} s |",
+            workload.name,
+            wait(Model::Cpus)?,
+            wait(Model::Nodes)?
+        );
+    }
+    Ok(())
 }
 
 fn main() -> Result<()> {
@@ -104,9 +162,11 @@ fn main() -> Result<()> {
             ratios.map(|ratio| format!("{ratio:.1}")).join(" | ")
         );
     }
+    deep_queues(&plain)?;
     if std::env::args().any(|word| word == "--speed-only") {
         return Ok(());
     }
+    against_the_record(&traces)?;
     println!("\nMean bounded slowdown, and the longest wait");
     for (policy, estimate) in SCORED {
         print!("| `{policy}`, {estimate} |");

@@ -86,6 +86,21 @@ fn forecasts_learn_from_a_cold_start_and_the_bound_holds() {
 }
 
 #[test]
+fn bound_does_about_as_well_as_the_plain_one_where_nothing_can_be_learned() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(2);
+    let mut lives = history(8000);
+    for life in &mut lives {
+        // Waits are spread evenly up to a sharp edge, which the model's smooth tails fit badly.
+        let start = life.submit + Span::from_secs(random.random_range(0..7200));
+        (life.start, life.end) = (Some(start), life.runtime.map(|runtime| start + runtime));
+    }
+    let scores = score(&lives, &replay(&lives));
+    let ratio =
+        scores.bound.unwrap().pinball_loss_s / scores.recent_percentile.unwrap().pinball_loss_s;
+    assert!(ratio < 1.1, "{ratio}");
+}
+
+#[test]
 fn confidence_falls_where_plans_do_not_hold() {
     let prospect = Prospect {
         planned_wait: Span::HOUR,

@@ -68,7 +68,7 @@ fn new_level_is_expected_to_last_about_as_long_as_it_has() {
         }
         signature.week()[signature.slot_at(at(672 + ahead))].unwrap()
     };
-    assert!(forecast(30, 167) < 0.15 && forecast(30, 72) < 0.15);
+    assert!(forecast(30, 0) > 0.75 && forecast(30, 167) < 0.15 && forecast(30, 72) < 0.15);
     assert!(forecast(120, 0) > 0.75 && forecast(120, 12) > 0.75 && forecast(120, 167) < 0.15);
     assert!(forecast(336, 167) > 0.75);
 }
@@ -143,7 +143,7 @@ fn machine_that_was_off_for_months_is_learned_anew() {
 fn stored_signature_is_small_and_comes_back_the_same() {
     let signature = office(5000, 1);
     let json = serde_json::to_string(&signature).unwrap();
-    assert!(json.len() < 6000, "{}", json.len());
+    assert!(json.len() < 6500, "{}", json.len());
     assert_eq!(serde_json::from_str::<Signature>(&json).unwrap(), signature);
 }
 

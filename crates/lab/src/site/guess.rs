@@ -4,6 +4,7 @@ use feira_core::model::schedule::Resources;
 
 use super::NodeKind;
 use super::layout::Footprint;
+use crate::percentile;
 use crate::workload::Work;
 
 /// The CPUs of a node where nothing tells. Nodes of one CPU would hide what makes real ones hard.
@@ -25,59 +26,106 @@ impl Evidence<'_> {
                 "it does not state its site's size; give that with `--cpus` (its largest job has {largest})"
             ));
         }
-        Ok(narrow(self.peak(|job| job.cpus.into())))
+        Ok(narrow(self.peak(|_| true, |job| job.cpus)))
     }
 
-    /// Nodes with at least `cpus` in all. Each has the most CPUs and memory that any job had on one.
-    /// As many of them have GPUs as the jobs with GPUs needed at once.
+    /// Nodes with at least `cpus` in all, each with the most CPUs that any job had on one. Most have
+    /// the memory that nine in ten jobs need. As many have more, or have GPUs, as the jobs that need
+    /// those had at once.
     pub fn nodes(&self, cpus: u32) -> Vec<NodeKind> {
-        let node_cpus = self.cpus_of_a_node().min(cpus);
-        let widest = |is_counted: fn(&Work) -> bool| {
-            let counted = self.jobs.iter().filter(|job| is_counted(job));
-            counted.map(|job| job.nodes).max().unwrap_or(0)
-        };
-        let count = cpus.div_ceil(node_cpus).max(widest(|_| true));
+        let node_cpus = self.cpus_of_a_node();
+        let widest = self.jobs.iter().map(|job| job.nodes).max().unwrap_or(0);
+        let count = cpus.div_ceil(node_cpus).max(widest);
 
-        let on_one_node = self.jobs.iter().map(|job| {
-            let footprint = Footprint::of(job);
-            footprint.share(job.cpus.min(node_cpus))
-        });
-        let most = on_one_node.fold(Resources::default(), Resources::most);
-        let memory_mb = most
-            .memory_mb
-            .max(self.peak(|job| job.memory_mb.into()).div_ceil(count.into()));
-        let plain = NodeKind {
+        let usual_mb = self.usual_memory_mb(node_cpus);
+        let has_gpus = |job: &Work| job.gpus > 0;
+        let is_large =
+            |job: &Work| !has_gpus(job) && on_one_node(job, node_cpus).memory_mb > usual_mb;
+        let special = [
+            self.kind_for(is_large, node_cpus, usual_mb),
+            self.kind_for(has_gpus, node_cpus, usual_mb),
+        ];
+        let special = Vec::from_iter(special.into_iter().filter(|kind| kind.count > 0));
+
+        let specials: u64 = special.iter().map(|kind| u64::from(kind.count)).sum();
+        if specials >= count.into() {
+            return vec![self.spread_over(
+                count,
+                self.kind_for(|_| true, node_cpus, usual_mb),
+                |_| true,
+            )];
+        }
+        let is_plain = |job: &Work| !has_gpus(job) && !is_large(job);
+        let plain = self.spread_over(
             count,
-            cpus: node_cpus,
-            memory_mb: (memory_mb > 0).then(|| memory_mb.next_multiple_of(1024)),
-            ..NodeKind::default()
-        };
-        if most.gpus == 0 {
-            return vec![plain];
-        }
+            self.kind_for(is_plain, node_cpus, usual_mb),
+            is_plain,
+        );
+        [NodeKind {
+            count: count - narrow(specials),
+            ..plain
+        }]
+        .into_iter()
+        .chain(special)
+        .collect()
+    }
 
-        let for_gpus = self.peak(|job| job.gpus.into()).div_ceil(most.gpus.into());
-        let their_cpus = self.peak(|job| if job.gpus > 0 { job.cpus.into() } else { 0 });
-        let needed = narrow(for_gpus.max(their_cpus.div_ceil(node_cpus.into())));
-        let needed = needed.max(widest(|job| job.gpus > 0));
-        if needed >= count {
-            let gpus = narrow(self.peak(|job| job.gpus.into()).div_ceil(count.into()));
-            return vec![NodeKind {
-                gpus: gpus.max(most.gpus),
-                ..plain
-            }];
+    /// The nodes that some jobs need: each holds any of them, and all hold what they had at once.
+    fn kind_for(&self, is_counted: impl Fn(&Work) -> bool, cpus: u32, least_mb: u64) -> NodeKind {
+        let jobs = || self.jobs.iter().filter(|job| is_counted(job));
+        let least = Resources {
+            cpus,
+            memory_mb: least_mb,
+            gpus: 0,
+        };
+        let each = jobs()
+            .map(|job| on_one_node(job, cpus))
+            .fold(least, Resources::most);
+
+        let nodes_for = |amount: fn(&Work) -> u32, of_a_node: u64| {
+            self.peak(&is_counted, amount).div_ceil(of_a_node.max(1))
+        };
+        let count = (nodes_for(|job| job.cpus, cpus.into()))
+            .max(nodes_for(|job| job.memory_mb, each.memory_mb))
+            .max(nodes_for(|job| job.gpus, each.gpus.into()));
+        NodeKind {
+            count: jobs().map(|job| job.nodes).fold(narrow(count), u32::max),
+            cpus,
+            memory_mb: (each.memory_mb > 0).then(|| each.memory_mb.next_multiple_of(1024)),
+            gpus: each.gpus,
+            partitions: Vec::new(),
         }
-        vec![
-            NodeKind {
-                count: count - needed,
-                ..plain.clone()
-            },
-            NodeKind {
-                count: needed,
-                gpus: most.gpus,
-                ..plain
-            },
-        ]
+    }
+
+    /// So many nodes of a kind, with more memory and GPUs if some jobs had more at once.
+    fn spread_over(
+        &self,
+        count: u32,
+        kind: NodeKind,
+        is_counted: impl Fn(&Work) -> bool,
+    ) -> NodeKind {
+        let on_each = |amount| self.peak(&is_counted, amount).div_ceil(count.into());
+        NodeKind {
+            count,
+            memory_mb: kind
+                .memory_mb
+                .map(|size| size.max(on_each(|job| job.memory_mb).next_multiple_of(1024))),
+            gpus: kind.gpus.max(narrow(on_each(|job| job.gpus))),
+            ..kind
+        }
+    }
+
+    /// The memory with which nine in ten jobs could fill a node's CPUs with their like, or else the
+    /// most that any job had on one node.
+    fn usual_memory_mb(&self, node_cpus: u32) -> u64 {
+        let with_memory = || self.jobs.iter().filter(|job| job.memory_mb > 0);
+        let filled = with_memory()
+            .map(|job| f64::from(job.memory_mb) / f64::from(job.cpus) * f64::from(node_cpus));
+        let usual = percentile(&mut Vec::from_iter(filled), 0.9).ceil() as u64;
+        let most = with_memory()
+            .map(|job| on_one_node(job, node_cpus).memory_mb)
+            .max();
+        usual.min(most.unwrap_or(0))
     }
 
     fn cpus_of_a_node(&self) -> u32 {
@@ -89,12 +137,17 @@ impl Evidence<'_> {
             .unwrap_or(USUAL_CPUS)
     }
 
-    /// The most of something that was in use at once. A job whose wait is unknown counts alone.
-    fn peak(&self, amount: impl Fn(&Work) -> u64) -> u64 {
+    /// The most of something that some jobs had at once. A job whose wait is unknown counts alone.
+    fn peak(&self, is_counted: impl Fn(&Work) -> bool, amount: fn(&Work) -> u32) -> u64 {
+        let jobs = || {
+            self.jobs
+                .iter()
+                .filter(|job| is_counted(job) && amount(job) > 0)
+        };
         let mut changes = Vec::new();
-        for job in self.jobs.iter().filter(|job| amount(job) > 0) {
+        for job in jobs() {
             if let Some(start_s) = job.recorded_start_s() {
-                let taken = amount(job) as i64;
+                let taken = i64::from(amount(job));
                 changes.extend([
                     (start_s, taken),
                     (start_s + i64::from(job.runtime_s), -taken),
@@ -108,9 +161,18 @@ impl Evidence<'_> {
             Some(*level as u64)
         });
         levels
-            .chain(self.jobs.iter().map(&amount))
+            .chain(jobs().map(|job| amount(job).into()))
             .max()
             .unwrap_or(0)
+    }
+}
+
+/// What a job takes of a node that it fills as far as it can.
+fn on_one_node(job: &Work, node_cpus: u32) -> Resources {
+    let share = Footprint::of(job).share(job.cpus.min(node_cpus));
+    Resources {
+        cpus: share.cpus.min(node_cpus),
+        ..share
     }
 }
 

@@ -85,13 +85,13 @@ impl Setup {
         if self.cpus == Some(0) {
             return Err("a site needs at least one CPU".into());
         }
-        let mut remarks = Vec::new();
+        let (stated, mut remarks) = (self.cpus.or(evidence.cpus), Vec::new());
         let mut size = || {
-            match self.cpus.or(evidence.cpus) {
+            match stated {
             Some(cpus) => Ok(cpus),
             None => evidence.most_cpus_in_use().inspect(|cpus| {
                 remarks.push(format!(
-                    "it does not state its site's size, so the {cpus} CPUs that were in use at once stand for that; `--cpus` gives it"
+                    "it does not state its site's size, which is taken from the {cpus} CPUs that were in use at once; `--cpus` gives it"
                 ));
             }),
         }
@@ -100,15 +100,19 @@ impl Setup {
         let (cpus, layout) = match (self.model, self.nodes.is_empty()) {
             (Model::Cpus, true) => (size()?, None),
             (Model::Cpus, false) => return Err("nodes need the site model `nodes`".into()),
-            (Model::Nodes, is_guessed) => {
-                let layout = match is_guessed {
-                    true => Layout::new(evidence.nodes(size()?), self.cpus.or(evidence.cpus))?,
-                    false => Layout::new(self.nodes.clone(), self.cpus)?,
-                };
+            (Model::Nodes, false) => {
+                let layout = Layout::new(self.nodes.clone(), self.cpus)?;
+                (layout.cpus(), Some(layout))
+            }
+            // The kinds are those of the site as it was, so that a site of another size has them too.
+            (Model::Nodes, true) => {
+                let size = size()?;
+                let as_it_was = evidence.cpus.or_else(|| evidence.most_cpus_in_use().ok());
+                let layout = Layout::new(evidence.nodes(as_it_was.unwrap_or(size)), stated)?;
                 (
                     layout.cpus(),
                     Some(Layout {
-                        is_guessed,
+                        is_guessed: true,
                         ..layout
                     }),
                 )

@@ -1,3 +1,5 @@
+use std::cmp::Reverse;
+
 use feira_lab::batch::check::{Run, capacity};
 use feira_lab::batch::{self, POLICIES};
 use feira_lab::policy::{BatchPolicy, Decision, Error, Site, run_replay};
@@ -108,6 +110,29 @@ fn a_forecast_that_runs_out_is_extended() {
     );
 }
 
+#[test]
+fn job_beyond_the_depth_of_conservative_waits_for_its_reservation() {
+    let jobs = [[0, 100, 1, 100, 1], [1, 100, 2, 100, 1], [2, 10, 1, 10, 1]];
+    let mut found = workload(2, &jobs);
+    assert_eq!(starts(&found, "conservative", "request"), [0, 100, 2]);
+    found.site.backfilling.depth = 1;
+    assert_eq!(starts(&found, "conservative", "request"), [0, 100, 200]);
+}
+
+#[test]
+fn most_slowed_job_goes_first_whenever_it_came() {
+    let jobs = [
+        [0, 100, 1, 100, 1],
+        [1, 90, 1, 90, 1],
+        [50, 20, 1, 20, 1],
+        [95, 10, 1, 10, 1],
+    ];
+    assert_eq!(
+        starts(&workload(1, &jobs), "easy-lxf", "request"),
+        [0, 130, 100, 120]
+    );
+}
+
 struct Starts(usize);
 
 impl BatchPolicy for Starts {
@@ -144,12 +169,18 @@ fn the_checker_finds_an_overlap_and_an_early_start() {
     assert!(capacity(3, [run(1, 0)].into_iter()).is_err());
 }
 
-/// EASY as its definition goes, second by second.
-fn plain_easy(workload: &Workload) -> Vec<i64> {
+/// EASY as its definition goes, second by second. With `shortest_first`, the jobs behind the first
+/// that must wait are tried by their limits.
+fn plain_easy(workload: &Workload, shortest_first: bool) -> Vec<i64> {
     let (jobs, mut starts) = (&workload.jobs, vec![None::<i64>; workload.jobs.len()]);
     for now in 0..2000 {
         let mut reserved: Option<(usize, i64)> = None;
-        for place in (0..jobs.len()).filter(|&place| jobs[place].submit_s <= now) {
+        let mut queue = Vec::from_iter(
+            (0..jobs.len())
+                .rev()
+                .filter(|&place| jobs[place].submit_s <= now),
+        );
+        while let Some(place) = queue.pop() {
             let free_at = |starts: &[Option<i64>], time: i64| {
                 let holds = |start: i64, other: usize| {
                     start + i64::from(jobs[other].runtime_s) > now
@@ -168,6 +199,9 @@ fn plain_easy(workload: &Workload) -> Vec<i64> {
                     })
                 {
                     starts[place] = None;
+                    if shortest_first {
+                        queue.sort_by_key(|&place| Reverse((jobs[place].limit_s, place)));
+                    }
                     reserved = reserved.or_else(|| {
                         Some((
                             place,
@@ -195,7 +229,8 @@ proptest! {
     #[test]
     fn easy_is_as_it_is_defined(jobs in jobs()) {
         let found = workload(8, &jobs);
-        prop_assert_eq!(starts(&found, "easy", "request"), plain_easy(&found));
+        prop_assert_eq!(starts(&found, "easy", "request"), plain_easy(&found, false));
+        prop_assert_eq!(starts(&found, "easy-sjbf", "request"), plain_easy(&found, true));
     }
 
     #[test]

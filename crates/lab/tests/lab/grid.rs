@@ -80,16 +80,96 @@ fn an_outage_reruns_what_it_cut_and_a_quick_site_is_quick() {
 }
 
 #[test]
-fn every_strategy_ends_every_job_under_faults_and_the_broker_does_best() {
+fn every_strategy_ends_every_job_under_faults_and_the_broker_beats_the_plain_ones() {
     let example = std::fs::read_to_string(EXAMPLE).unwrap();
-    for (seed, policy) in [(1, "fairshare"), (2, "conservative")] {
-        let stage = stage(&example.replace("fairshare", policy), seed);
+    for (seed, policy, model) in [
+        (1, "fairshare", "cpus"),
+        (2, "conservative", "cpus"),
+        (3, "fairshare", "nodes"),
+    ] {
+        let stage = stage(
+            &format!(
+                "site_model = '{model}'\n{}",
+                example.replace("fairshare", policy)
+            ),
+            seed,
+        );
         let in_time = STRATEGIES.map(|(name, _)| Figures::of(&stage, &run(&stage, name)).in_time);
         assert!(
-            in_time[1..].iter().all(|other| *other < in_time[0]),
+            in_time[1..4].iter().all(|other| *other < in_time[0]),
             "{in_time:?}"
         );
         assert_eq!(run(&stage, "feira"), run(&stage, "feira"));
+    }
+}
+
+#[test]
+fn grid_jobs_of_different_users_share_one_account() {
+    // The second and the fourth are grid jobs. The fifth is of a user who has used a little.
+    let jobs = [
+        [0, 10, 1, 10, 3],
+        [20, 1000, 1, 1000, 1],
+        [21, 10, 1, 10, 3],
+        [30, 10, 1, 9000, 2],
+        [40, 10, 1, 10, 3],
+    ];
+    let jobs = trace(1, &jobs);
+    let start = |settings: &str, strategy| {
+        let site = format!("[[site]]\ntrace = {:?}\npolicy = 'fairshare'", jobs.path());
+        run(
+            &stage(&format!("every = 2\n{settings}\n{site}"), 0),
+            strategy,
+        )[3]
+        .start_s
+    };
+    for strategy in ["feira", "least-loaded"] {
+        assert_eq!(
+            [start("", strategy), start("own_accounts = true", strategy)],
+            [Some(1040), Some(1020)]
+        );
+    }
+    assert_eq!(start("", "home"), Some(1020));
+}
+
+#[test]
+fn poll_delays_the_word_that_a_job_has_left_its_queue() {
+    let unfair = trace(
+        1,
+        &[
+            [0, 1000, 1, 1000, 1],
+            [10, 2000, 1, 2000, 2],
+            [20, 1900, 1, 1900, 3],
+            [9000, 1, 1, 1, 1],
+        ],
+    );
+    let other = trace(1, &[[0, 1500, 1, 1500, 1], [9000, 1, 1, 1, 1]]);
+    let sites = format!(
+        "[[site]]\ntrace = {:?}\nname = 'a'\npolicy = 'sjf'\n[[site]]\ntrace = {:?}",
+        unfair.path(),
+        other.path()
+    );
+    // It is overtaken at 1000. The next poll shows that, and the one after confirms the recall.
+    let outcome = run(
+        &stage(&format!("every = 2\npoll = '45s'\n{sites}"), 0),
+        "feira",
+    )[2];
+    assert_eq!((outcome.site, outcome.queued_s), (1, 1080));
+}
+
+#[test]
+fn broker_sends_a_job_with_gpus_to_the_nodes_that_have_them() {
+    let jobs = file("job,submit,runtime_s,cpus,gpus\n1,0,1000,1,1\n2,10,100,1,1\n");
+    let sites = "nodes = ['1x4,gpus=1']\n[[site]]\nnodes = ['9x4']\n[[site]]\nnodes = ['1x4,partition=a', '1x4,gpus=1,partition=b']";
+    let stage = stage(
+        &format!(
+            "every = 2\nsite_model = 'nodes'\n[[site]]\ntrace = {:?}\n{sites}",
+            jobs.path()
+        ),
+        0,
+    );
+    for strategy in ["feira", "least-loaded", "everywhere"] {
+        let outcome = run(&stage, strategy)[1];
+        assert_eq!((outcome.site, outcome.start_s), (2, Some(10)), "{strategy}");
     }
 }
 

@@ -3,6 +3,7 @@
 mod batch;
 mod dag;
 mod grid;
+mod nodes;
 
 use proptest::test_runner::{Config, RngSeed};
 

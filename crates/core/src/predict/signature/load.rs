@@ -20,6 +20,9 @@ const SAMPLES: usize = 9 * WEEK / SAMPLED;
 const STEPS: f64 = 10_000.0;
 /// An hour's weight falls as this power of its distance, which counts from a day.
 const FADING: f64 = 1.25;
+/// What the very nearest hours weigh beyond that, and over how many hours that fades.
+const NEAREST: f64 = 7.0;
+const NEAR_HOURS: f64 = 12.0;
 /// What the same hours of the day, and of the week, weigh together against all hours, where they
 /// have predicted no better than any hour.
 const PLAIN_WEIGHTS: [f64; 2] = [0.4, 0.1];
@@ -41,11 +44,10 @@ pub struct Forecast {
     newest: usize,
     /// The votes, from the lightest load to the heaviest.
     votes: Vec<Vote>,
-    /// The weight of any hour, by its distance.
-    fading: Vec<f64>,
-    /// What the same hour of the day, and of the week, gain, as multiples of that weight.
-    daily: f64,
-    weekly: f64,
+    /// The weight of an hour, by its distance.
+    weights: Vec<f64>,
+    /// That of a sample, by how many samples beyond [`KEPT`] its distance lies.
+    of_samples: Vec<f64>,
 }
 
 /// One remembered hour.
@@ -102,14 +104,27 @@ impl Loads {
         let mut votes = Vec::from_iter(aged.filter_map(vote));
         votes.sort_by(|one, other| one.load.total_cmp(&other.load));
 
-        let distances = 0..=votes.iter().map(|vote| vote.age).max()? + WEEK;
-        let fading = distances.map(|hours| (1.0 + hours as f64 / DAY as f64).powf(-FADING));
-        Some(Forecast {
+        let daily_weight = PLAIN_WEIGHTS[0] * DAY as f64 * daily.powi(2);
+        let weekly_weight = PLAIN_WEIGHTS[1] * WEEK as f64 * (daily * weekly).powi(2);
+        let weights = (0..KEPT + WEEK).map(|distance| {
+            let each = |period: usize, weight: f64| {
+                if distance.is_multiple_of(period) {
+                    weight
+                } else {
+                    0.0
+                }
+            };
+            let times = 1.0 + each(DAY, daily_weight) + each(WEEK, weekly_weight);
+            times * fading(distance) + NEAREST * (-(distance as f64) / NEAR_HOURS).exp()
+        });
+        let distances = (KEPT..KEPT + SAMPLES * SAMPLED + WEEK).step_by(SAMPLED);
+        (!votes.is_empty()).then(|| Forecast {
             newest: slot(self.newest),
             votes,
-            fading: fading.collect(),
-            daily: PLAIN_WEIGHTS[0] * DAY as f64 * daily.powi(2),
-            weekly: PLAIN_WEIGHTS[1] * WEEK as f64 * (daily * weekly).powi(2),
+            weights: weights.collect(),
+            of_samples: distances
+                .map(|distance| SAMPLED as f64 * fading(distance))
+                .collect(),
         })
     }
 
@@ -149,18 +164,15 @@ impl Forecast {
     }
 
     fn weight(&self, vote: &Vote, ahead: usize) -> f64 {
-        let distance = vote.age + ahead;
-        let times = if vote.age >= KEPT {
-            SAMPLED as f64
-        } else if distance.is_multiple_of(WEEK) {
-            1.0 + self.daily + self.weekly
-        } else if distance.is_multiple_of(DAY) {
-            1.0 + self.daily
-        } else {
-            1.0
-        };
-        times * self.fading[distance]
+        match vote.age {
+            ..KEPT => self.weights[vote.age + ahead],
+            _ => self.of_samples[(vote.age + ahead - KEPT) / SAMPLED],
+        }
     }
+}
+
+fn fading(distance: usize) -> f64 {
+    (1.0 + distance as f64 / DAY as f64).powf(-FADING)
 }
 
 fn load_of(steps: u16) -> Option<f64> {
