@@ -75,6 +75,22 @@ fn report_says_how_many_jobs_appeared_twice_and_why_rows_were_skipped() {
 }
 
 #[test]
+fn what_cannot_be_read_or_scored_is_named() {
+    let grid = Grid::bare();
+    grid.write("units.csv", "job,start,Runtime (h)\n1,1700000000,2\n");
+    grid.feira("history convert units.csv")
+        .fails(0, "the column `Runtime (h)` is passed over");
+    grid.write("ids.csv", "job,start,runtime_s\n1.23457E+11,1700000000,2\n");
+    grid.feira("history convert ids.csv")
+        .fails(2, "line 2: job `1.23457E+11` has been rounded");
+
+    grid.write("bare.csv", "job,submit,runtime_s\n1,1700000000,2\n");
+    grid.feira("history backtest bare.csv")
+        .fails(0, "records no waits");
+    assert!(grid.json("history backtest bare.csv")["bound"].is_null());
+}
+
+#[test]
 fn file_past_the_limit_is_refused_before_most_of_it_is_read() {
     let grid = Grid::bare();
     let rows = (0..300_001).map(|job| format!("{job} 0 0 1 1 -1 -1 1 1 -1 1 1 1 1 1 1 -1 -1\n"));

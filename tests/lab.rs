@@ -141,6 +141,7 @@ fn replay_stands_beside_what_was_recorded() {
         [&found, &found["recorded"]].map(|found| found["mean_wait_s"].as_f64().unwrap().round())
     };
     assert_eq!(waits("--policy recorded"), [50.0, 50.0]);
+    assert_eq!(waits("--policy recorded --cpus 2"), [50.0, 50.0]);
     assert_eq!(waits(""), [0.0, 50.0]);
     assert_eq!(waits("--site-model nodes"), [33.0, 50.0]);
     assert_eq!(waits("--nodes 1x4,gpus=2"), [0.0, 50.0]);
@@ -173,6 +174,16 @@ fn trace_with_no_waits_says_so_and_no_option_is_dropped_in_silence() {
             "no effect",
         ),
         ("replay a.swf --depth 5", 0, "no effect"),
+        (
+            "grid --site a.swf --strategy home --poll 1m",
+            0,
+            "only `feira` has agents",
+        ),
+        (
+            "compare a.swf --cpus 8 --noise 0.3",
+            2,
+            "need `--algorithm`",
+        ),
         (
             "replay a.swf --backfill-every 5s",
             2,

@@ -8,6 +8,7 @@ use feira_charts::Page;
 use feira_core::predict::forecast::Life;
 use feira_core::predict::forecast::backtest::{self, Expected};
 use feira_formats::cells::as_text;
+use feira_formats::size::counted;
 
 use super::Reading;
 use crate::failure::{Exit, usage};
@@ -39,9 +40,15 @@ pub fn run(
         .map(|path| Sink::open(path, &files))
         .transpose()?;
     let (mut lives, mut rows) = (Vec::new(), Vec::new());
+    let (mut with_a_start, mut with_none) = (0, 0);
     let mut by_site = BTreeMap::<String, Vec<usize>>::new();
     reading.each(&files, false, |record| {
         let record = record.shortened();
+        let has_no_start = record.start.is_none() && record.runtime.is_some();
+        (with_a_start, with_none) = (
+            with_a_start + u64::from(record.start.is_some()),
+            with_none + u64::from(has_no_start),
+        );
         let index = Life::of(&record)
             .map(|life| lives.push(life))
             .map(|()| lives.len() - 1);
@@ -85,7 +92,17 @@ pub fn run(
     if out.is_some_and(|path| path.as_os_str() == "-") {
         return Ok(Exit::DONE);
     }
-    format.show(&backtest::score(&lives, &expected), |scores| {
+    let mut scores = backtest::score(&lives, &expected);
+    if with_a_start == 0 {
+        (scores.bound, scores.recent_percentile) = (None, None);
+        output::remark("the history records no waits, so the bound on them is not scored");
+    } else if with_none > 0 {
+        output::remark(format!(
+            "the waits of {} are not recorded, and count as none",
+            counted(with_none, "job")
+        ));
+    }
+    format.show(&scores, |scores| {
         output::page(&Page {
             title: String::new(),
             blocks: feira_reports::history::scores(scores),

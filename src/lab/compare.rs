@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args};
 use feira_charts::{Axis, Block, Interval, Page, Table, Unit, grouped, intervals};
 use feira_formats::cells::as_text;
+use feira_formats::size::counted;
 use feira_lab::batch::{self, RECORDED};
 use feira_lab::compare::{self, Metric, Rival, Row, Subject};
 use feira_lab::grid::Scenario;
@@ -88,7 +89,10 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
 
     let cells = || rows.chunks(rivals.len());
     let mut page = Page {
-        title: format!("Each as it was given, and over {} seeds", seeds.len()),
+        title: format!(
+            "Each as it was given, and over {}",
+            counted(wanted.seeds, "seed")
+        ),
         blocks: Vec::new(),
     };
     for cell in cells() {
@@ -195,6 +199,11 @@ impl Wanted {
             }));
         }
 
+        if setting.is_given() {
+            return Err(usage(
+                "the options of a task graph's platform and plan need `--algorithm`",
+            ));
+        }
         if !self.strategy.is_empty() {
             if !site.nodes.is_empty() {
                 return Err(usage(

@@ -102,6 +102,16 @@ struct Found {
 }
 
 impl Setting {
+    /// Whether any option that has no default is given.
+    pub fn is_given(&self) -> bool {
+        let numbers = [self.bandwidth, self.latency, self.overhead, self.noise];
+        !self.speeds.is_empty()
+            || numbers.iter().any(Option::is_some)
+            || self.platform.is_some()
+            || self.model.is_some()
+            || self.no_insertion
+    }
+
     pub fn reading(&self) -> Options {
         Options {
             most_tasks: self.max_tasks,

@@ -7,6 +7,7 @@ use feira_charts::{Axis, Block, Page, Table, Unit, bars, grouped};
 use feira_core::Span;
 use feira_formats::cells::as_text;
 use feira_formats::duration;
+use feira_formats::size::counted;
 use feira_lab::batch::check;
 use feira_lab::grid::{self, Calibration, Figures, Outcome, Scenario, SiteSettings, Stage};
 use feira_lab::site::{Model, NodeKind};
@@ -17,7 +18,7 @@ use super::site::Modelling;
 use super::{Result, Rows, Run, figures, percent, schedule, seconds};
 use crate::failure::Exit;
 use crate::history::Reading;
-use crate::output::Format;
+use crate::output::{self, Format};
 
 #[derive(Args, Serialize)]
 pub struct Wanted {
@@ -88,6 +89,11 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
     scenario.backfilling = wanted
         .modelling
         .backfilling(scenario.site_model, scenario.policies())?;
+    if wanted.poll.is_some() && !wanted.strategy.trim().eq_ignore_ascii_case("feira") {
+        output::remark(
+            "only `feira` has agents that poll; any other strategy sees the sites as they are",
+        );
+    }
     let stage = scenario.stage(&mut sources, wanted.run.seed)?;
     let origin = &wanted.run.origin(wanted, &sources);
     let outcomes = grid::run(&stage, &mut *grid::strategy(&wanted.strategy, &stage)?)?;
@@ -128,7 +134,9 @@ fn tables(found: &Figures) -> Vec<Block> {
             Some(site.name.clone()),
             Some(site.cpus.to_string()),
             (!nodes.is_empty()).then(|| nodes.join(" ")),
+            Some(site.policy.clone()),
             (site.too_large > 0).then(|| grouped(site.too_large as f64)),
+            (site.past_the_end > 0).then(|| count(site.past_the_end)),
             Some(count(site.grid_jobs)),
             Some(seconds(site.own_mean_wait_s)),
             Some(percent(site.utilisation)),
@@ -168,7 +176,9 @@ fn tables(found: &Figures) -> Vec<Block> {
                 "Site",
                 "CPUs",
                 "Nodes",
+                "Policy",
                 "Jobs too large",
+                "Jobs past the end",
                 "Grid jobs",
                 "Own jobs' mean wait",
                 "Utilisation",
@@ -233,9 +243,9 @@ fn charts(
     if !calibration.is_empty() {
         let bands = calibration.iter().map(|band| {
             let label = format!(
-                "{} promises of {}",
-                grouped(band.promises as f64),
-                percent(band.stated)
+                "{} stated, for {}",
+                percent(band.stated),
+                counted(band.promises as u64, "job")
             );
             (label, vec![1.0 - band.stated, 1.0 - band.kept])
         });

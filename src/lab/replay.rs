@@ -104,8 +104,15 @@ fn under_a_policy(wanted: &Wanted, name: &str, sources: &mut Sources) -> anyhow:
     Ok(Replayed {
         starts: batch::replay(&workload, policy, estimate)?,
         subject: format!(
-            "{} on {} CPUs, under {name} with {} estimates",
-            workload.name, workload.site.cpus, wanted.estimate
+            "{} on {} CPUs{}, under {name} with {} estimates",
+            workload.name,
+            workload.site.cpus,
+            if workload.site.layout.is_some() {
+                " in nodes"
+            } else {
+                ""
+            },
+            wanted.estimate
         ),
         workload,
         is_recorded: false,
@@ -113,17 +120,15 @@ fn under_a_policy(wanted: &Wanted, name: &str, sources: &mut Sources) -> anyhow:
 }
 
 fn as_recorded(wanted: &Wanted, sources: &mut Sources) -> anyhow::Result<Replayed> {
+    let (workload, starts) = sources.recorded(&wanted.trace, wanted.cpus)?;
     let has_a_model = wanted.site.modelling.is_given() || !wanted.site.nodes.is_empty();
-    if wanted.estimate.parse::<Estimate>()? != Estimate::Request || has_a_model {
+    let has_another_size = wanted.cpus.is_some_and(|cpus| cpus != workload.site.cpus);
+    if wanted.estimate.parse::<Estimate>()? != Estimate::Request || has_a_model || has_another_size
+    {
         output::remark(
-            "`recorded` replays nothing, so the estimates and the site's model have no effect",
+            "`recorded` replays nothing, so estimates, and a site other than the real one, have no effect",
         );
     }
-    let setup = Setup {
-        cpus: wanted.cpus,
-        ..Setup::default()
-    };
-    let (workload, starts) = sources.trace(&wanted.trace, &setup)?.as_recorded()?;
     Ok(Replayed {
         subject: format!(
             "{} on {} CPUs, as recorded",
@@ -168,7 +173,7 @@ fn blocks(replayed: &Replayed, report: &Report) -> Vec<Block> {
     let unusable = report.skipped - report.too_large;
     let unusable = (unusable > 0).then(|| {
         format!(
-            "Skipped for want of a time or a size: {}.",
+            "Skipped, with no size or no run time above 0: {}.",
             counted(unusable, "row")
         )
     });

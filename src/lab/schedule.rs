@@ -56,7 +56,7 @@ pub fn numbered_cpus(runs: &[Run]) -> Vec<Vec<Range<u32>>> {
 }
 
 /// A schedule's charts: its Gantt chart, and its use and queue over time. `about` gives a run's
-/// name and colour, and `legend` what the colours mean.
+/// name and colour, and `legend` what the colours mean, unless they are users.
 pub fn charts(
     subject: &str,
     cpus: u32,
@@ -95,10 +95,15 @@ pub fn charts(
         }));
         shown += 1;
     }
-    let title = if shown < runs.len() {
-        format!("The first {} jobs: {subject}", grouped(shown as f64))
+    let by = if legend.is_empty() {
+        ", coloured by user"
     } else {
-        format!("Schedule: {subject}")
+        ""
+    };
+    let title = if shown < runs.len() {
+        format!("The first {} jobs{by}: {subject}", grouped(shown as f64))
+    } else {
+        format!("Jobs{by}: {subject}")
     };
     let lanes = bookings
         .iter()

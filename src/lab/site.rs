@@ -18,8 +18,8 @@ pub struct Modelling {
     /// How many waiting jobs are planned for, on nodes or under `conservative` [default: 500]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     depth: Option<u32>,
-    /// How often backfilling runs on nodes [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = duration::limit)]
+    /// How often backfilling runs on nodes; a bare number is seconds, as in Slurm [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = interval)]
     #[serde(rename = "backfill_every_s")]
     backfill_every: Option<Span>,
 }
@@ -32,7 +32,7 @@ pub struct OneSite {
     pub modelling: Modelling,
     /// Some nodes, such as 4x32,mem=256G,gpus=4,partition=gpu; again for each kind. It implies
     /// `--site-model nodes` [default: guessed from the trace]
-    #[arg(long, value_name = "COUNTxCPUS,…")]
+    #[arg(long, value_name = "COUNTxCPUS,…", value_delimiter = ' ')]
     pub nodes: Vec<NodeKind>,
 }
 
@@ -46,16 +46,23 @@ impl Modelling {
     pub fn backfilling<'a>(
         &self,
         model: Model,
-        mut policies: impl Iterator<Item = &'a str>,
+        policies: impl Iterator<Item = &'a str>,
     ) -> anyhow::Result<Backfilling> {
         if model == Model::Cpus && self.backfill_every.is_some() {
             return Err(usage("`--backfill-every` needs `--site-model nodes`"));
         }
-        let plans = |policy: &str| policy.trim().to_lowercase().starts_with("conservative");
-        if model == Model::Cpus && self.depth.is_some() && !policies.any(plans) {
+        let policies = Vec::from_iter(policies);
+        let plans = |policy: &&str| policy.trim().to_lowercase().starts_with("conservative");
+        if model == Model::Cpus && self.depth.is_some() && !policies.iter().any(plans) {
             output::remark(
                 "`--depth` has no effect here: on a count of CPUs only `conservative` has one",
             );
+        }
+
+        let passes_none = |policy: &&str| ["fcfs", "sjf"].contains(&policy.trim());
+        if self.backfill_every.is_some() && !policies.is_empty() && policies.iter().all(passes_none)
+        {
+            output::remark("`--backfill-every` has no effect here, since no job may pass another");
         }
 
         let usual = Backfilling::default();
@@ -86,4 +93,12 @@ impl OneSite {
             backfilling: self.modelling.backfilling(model, policies)?,
         })
     }
+}
+
+fn interval(text: &str) -> Result<Span, String> {
+    let seconds = text.trim().parse::<u32>().map(|count| Span::SECOND * count);
+    let span = seconds.or_else(|_| duration::parse(text).map_err(|error| error.to_string()))?;
+    Some(span)
+        .filter(|span| *span >= Span::SECOND)
+        .ok_or_else(|| "it must be a second or more".into())
 }

@@ -155,7 +155,7 @@ pub fn unpacked<'a>(mut bytes: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>>
 
 pub fn too_long(line: u64, most: usize) -> ReadError {
     ReadError::Unusable(format!(
-        "line {line} is past the limit of {}; `--max-line` raises it",
+        "line {line} is past the limit of {}; for a history, `--max-line` raises it",
         in_words(most as u64)
     ))
 }

@@ -34,6 +34,8 @@ pub type Traces = BTreeMap<String, Vec<(Instant, f64)>>;
 #[derive(Default)]
 struct Reader {
     hosts: BTreeMap<String, Host>,
+    /// Whether the header says so, as `CPU (%)` does.
+    is_in_percents: bool,
     scale: Scale,
     /// How many hours and times the hosts hold.
     held: usize,
@@ -80,7 +82,14 @@ pub fn read(bytes: impl Read, calendar: &Calendar) -> Result<Traces, ReadError> 
     )?
     .ok_or_else(|| unusable("it has no header with the columns `time`, `host` and `cpu`"))?;
 
-    let mut reader = Reader::default();
+    let is_in_percents = sheet
+        .header()
+        .title(CPU)
+        .is_some_and(|title| title.contains('%'));
+    let mut reader = Reader {
+        is_in_percents,
+        ..Reader::default()
+    };
     while let Some(row) = sheet.row()? {
         reader.take(&row).map_err(|flaw| flaw.at_line(row.line))?;
     }
@@ -109,7 +118,10 @@ impl Reader {
         let moment = row
             .time(TIME)?
             .ok_or_else(|| row.flaw(Cause::Time, TIME, "is no time"))?;
-        let percents = text.strip_suffix('%').map(str::trim_end);
+        let percents = text
+            .strip_suffix('%')
+            .map(str::trim_end)
+            .or(self.is_in_percents.then_some(text));
         let load = row.number_in(CPU, percents.unwrap_or(text))?;
         if load > 100.0 {
             let words = "is above 100%; give the share of all the host's CPUs together";
@@ -309,6 +321,12 @@ mod tests {
     }
 
     #[test]
+    fn header_that_names_percents_is_believed() {
+        let found = traces("Time;Host;CPU (%)\n3600;a;0,5\n").unwrap();
+        assert_eq!(found["a"][0].1, 0.005);
+    }
+
+    #[test]
     fn samples_in_any_order_give_the_same_means() {
         let rows = |stride: i64| {
             let times = (0..1009).map(|index| index * stride % 1009);
@@ -346,6 +364,10 @@ mod tests {
             ("0,a,0.5\n1,,0.5", "line 3: some rows"),
             ("0,,0.5\n0,,0.5", "there twice"),
             ("46382.25,a,0.5\n46383.5,a,0.5", "count of days"),
+            (
+                "0,a,0.5\nhost,time,cpu\nb,0,0.5",
+                "line 3: a header with the columns in another order",
+            ),
             ("0,a,", "no row with a load"),
         ] {
             let error = traces(&format!("time,host,cpu\n{rows}\n")).unwrap_err();

@@ -1,4 +1,5 @@
-//! Scores the strategies on a grid of some traces: on sites as hard as real ones, and on plain ones.
+//! Scores the strategies on a grid of some traces: on sites as hard as real ones, and on plain
+//! ones.
 //!
 //!     cargo bench -p feira-lab --bench grid -- A.swf B.swf C.swf
 

@@ -40,17 +40,38 @@ struct Hashing(Box<dyn Read>, blake3::Hasher);
 impl Sources {
     /// A history in any format, on a site.
     pub fn trace(&mut self, path: &Path, setup: &Setup) -> Result<Workload, Error> {
-        let trace = self.history(path)?;
-        self.put_on_a_site(path, trace, setup)
+        let placed = self.history(path)?.on(setup);
+        self.take_remarks(path, placed)
     }
 
-    /// A history in any format, on each of some sites.
+    /// The same on each of some sites, whose nodes it remarks on.
     pub fn traces(&mut self, path: &Path, setups: &[Setup]) -> Result<Vec<Workload>, Error> {
-        let trace = self.history(path)?;
-        let each = setups
-            .iter()
-            .map(|setup| self.put_on_a_site(path, trace.clone(), setup));
-        each.collect()
+        let (trace, mut workloads) = (self.history(path)?, Vec::new());
+        for setup in setups {
+            let workload = self.take_remarks(path, trace.clone().on(setup))?;
+            let site = &workload.site;
+            let nodes = site
+                .layout
+                .as_ref()
+                .map(|_| format!("with {} CPUs, its site is {site}", site.cpus));
+            self.remark_on_the_last(Vec::from_iter(nodes));
+            workloads.push(workload);
+        }
+        Ok(workloads)
+    }
+
+    /// The jobs of a history as they really ran, with their starts. `cpus` stands for a size that
+    /// it does not state.
+    pub fn recorded(
+        &mut self,
+        path: &Path,
+        cpus: Option<u32>,
+    ) -> Result<(Workload, Vec<i64>), Error> {
+        let placed = self.history(path)?.whole_on(&Setup {
+            cpus,
+            ..Setup::default()
+        });
+        self.take_remarks(path, placed)?.as_recorded()
     }
 
     /// A file, or a generated graph such as `random:100`.
@@ -99,13 +120,12 @@ impl Sources {
         Ok(trace.finish(name.into_owned(), briefs))
     }
 
-    fn put_on_a_site(
+    fn take_remarks(
         &mut self,
         path: &Path,
-        trace: Trace,
-        setup: &Setup,
+        placed: Result<(Workload, Vec<String>), String>,
     ) -> Result<Workload, Error> {
-        let (workload, remarks) = trace.on(setup).map_err(|cause| fault(path, cause))?;
+        let (workload, remarks) = placed.map_err(|cause| fault(path, cause))?;
         self.remark_on_the_last(remarks);
         Ok(workload)
     }

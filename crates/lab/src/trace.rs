@@ -72,6 +72,16 @@ impl Trace {
 
     /// The jobs that fit a site, and what the user should know of that site and of the others.
     pub(crate) fn on(self, setup: &Setup) -> Result<(Workload, Vec<String>), String> {
+        let (mut workload, mut remarks) = self.whole_on(setup)?;
+        remarks.extend(workload.leave_out_the_too_large());
+        if workload.jobs.is_empty() {
+            return Err(remarks.join("; "));
+        }
+        Ok((workload, remarks))
+    }
+
+    /// The same with all jobs, whether they fit or not.
+    pub(crate) fn whole_on(self, setup: &Setup) -> Result<(Workload, Vec<String>), String> {
         if self.jobs.is_empty() {
             return Err("none of its jobs has a submit time, a run time and a size".into());
         }
@@ -85,7 +95,16 @@ impl Trace {
             remarks.extend(layout.name_queues(&self.texts, &self.jobs));
         }
 
-        let mut workload = Workload {
+        let known = self
+            .jobs
+            .iter()
+            .filter(|job| job.waited_s.is_some())
+            .count();
+        if (1..self.jobs.len()).contains(&known) {
+            remarks.push(format!("it records the waits of only {known} of its {} jobs, so the recorded figures are of those", self.jobs.len()));
+        }
+
+        let workload = Workload {
             name: self.name,
             site,
             jobs: self.jobs,
@@ -94,10 +113,6 @@ impl Trace {
             real_cpus: self.cpus,
             texts: self.texts,
         };
-        remarks.extend(workload.leave_out_the_too_large());
-        if workload.jobs.is_empty() {
-            return Err(remarks.join("; "));
-        }
         Ok((workload, remarks))
     }
 }

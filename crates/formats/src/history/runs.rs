@@ -24,15 +24,15 @@ pub struct Runs {
 }
 
 pub struct Admission {
-    /// The record, unless it is known already or is held back.
-    pub record: Option<Record>,
+    /// False for a record that is known already, or has been taken to be held back.
+    pub is_handed_on: bool,
     pub is_repeated: bool,
 }
 
 impl Runs {
     /// Takes a record, which gets `site` if it names none. Of two for one run, the one that has
     /// come further counts, or else the first.
-    pub fn admit(&mut self, mut record: Record, site: &str) -> Admission {
+    pub fn admit(&mut self, record: &mut Record, site: &str) -> Admission {
         let job = hash((&record.site, &record.job, &record.user, record.submit));
         if record.site.is_empty() {
             site.clone_into(&mut record.site);
@@ -41,9 +41,9 @@ impl Runs {
             return self.admit_open(job, record);
         }
         let was_open = !self.open.is_empty() && self.open.remove(&job).is_some();
-        let is_new = self.add(job, &record);
+        let is_new = self.add(job, record);
         Admission {
-            record: is_new.then_some(record),
+            is_handed_on: is_new,
             is_repeated: was_open || !is_new,
         }
     }
@@ -55,7 +55,7 @@ impl Runs {
         open.into_iter().map(|(_, record)| record)
     }
 
-    fn admit_open(&mut self, job: u64, record: Record) -> Admission {
+    fn admit_open(&mut self, job: u64, record: &mut Record) -> Admission {
         let is_repeated = self.first.contains_key(&job) || self.open.contains_key(&job);
         let texts = [
             &record.site,
@@ -66,18 +66,18 @@ impl Runs {
         ];
         let has_room = self.open.len() < MOST_OPEN
             && texts.iter().map(|text| text.len()).sum::<usize>() <= LONGEST_OPEN;
-        let mut passed_on = None;
+        let mut is_handed_on = false;
         match self.open.get_mut(&job) {
-            Some((_, held)) if held.start < record.start => *held = record,
+            Some((_, held)) if held.start < record.start => *held = std::mem::take(record),
             _ if is_repeated => {}
             _ if has_room => {
                 self.opened += 1;
-                self.open.insert(job, (self.opened, record));
+                self.open.insert(job, (self.opened, std::mem::take(record)));
             }
-            _ => passed_on = self.add(job, &record).then_some(record),
+            _ => is_handed_on = self.add(job, record),
         }
         Admission {
-            record: passed_on,
+            is_handed_on,
             is_repeated,
         }
     }

@@ -66,23 +66,29 @@ impl<'a> Sink<'a> {
     }
 
     /// Takes a job, or counts a bad row.
-    pub fn put(&mut self, place: Place, row: Result<Record, Flaw>) -> Result<(), ReadError> {
-        let record = match row.map(Record::completed).and_then(checked) {
+    pub fn put(&mut self, place: Place, mut row: Result<Record, Flaw>) -> Result<(), ReadError> {
+        // A record is large, so it stays where it is until it is handed on.
+        let record = match &mut row {
             Ok(record) => record,
-            Err(flaw) => return self.skip(place, &flaw),
+            Err(flaw) => return self.skip(place, flaw),
         };
+        record.complete();
+        if let Err(flaw) = check(record) {
+            return self.skip(place, &flaw);
+        }
         self.count_job()?;
         let Some(runs) = &mut self.runs else {
             return Ok(());
         };
         let Admission {
-            record,
+            is_handed_on,
             is_repeated,
         } = runs.admit(record, self.origin.site);
         self.summary.repeated += u64::from(is_repeated);
-        record
-            .map_or(Ok(()), &mut self.take)
-            .map_err(ReadError::Taking)
+        match row {
+            Ok(record) if is_handed_on => (self.take)(record).map_err(ReadError::Taking),
+            _ => Ok(()),
+        }
     }
 
     pub fn skip(&mut self, (unit, number): Place, flaw: &Flaw) -> Result<(), ReadError> {
@@ -136,7 +142,7 @@ impl<'a> Sink<'a> {
     }
 }
 
-fn checked(record: Record) -> Result<Record, Flaw> {
+fn check(record: &Record) -> Result<(), Flaw> {
     let Record {
         site,
         job,
@@ -147,7 +153,7 @@ fn checked(record: Record) -> Result<Record, Flaw> {
         end,
         runtime,
         ..
-    } = &record;
+    } = record;
     if [site, job, user, queue, name]
         .iter()
         .any(|text| text.len() > LONGEST_TEXT)
@@ -164,7 +170,7 @@ fn checked(record: Record) -> Result<Record, Flaw> {
     if end.is_some() && end < start && *runtime == Some(Span::ZERO) {
         return Err(Cause::Order.flaw("it ends before it starts"));
     }
-    Ok(record)
+    Ok(())
 }
 
 /// Fails if a file has too many rows. It keeps none of them, and reads them only if there may be

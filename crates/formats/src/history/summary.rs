@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use feira_core::Instant;
 
+use crate::cells::quoted;
 use crate::flaw::Cause;
 use crate::size::counted;
 
@@ -19,6 +20,8 @@ pub struct Summary {
     pub problems: Vec<String>,
     /// For how many rows the reader had to choose.
     pub notes: BTreeMap<Note, u64>,
+    /// Columns that look like one of Feira's in another unit, each with that one's name.
+    pub columns_passed_over: Vec<(String, &'static str)>,
     /// The size of the site, if the file gives it.
     pub cpus: Option<u32>,
     pub nodes: Option<u32>,
@@ -113,8 +116,12 @@ impl Summary {
             .notes
             .iter()
             .map(|(note, count)| format!("{} {}", counted(*count, "row"), note.in_words()));
+        let columns = self.columns_passed_over.iter().map(|(column, name)| {
+            format!("the column {} is passed over; to have it read, give it in the unit of `{name}` and under that name", quoted(column))
+        });
         bad_rows
             .into_iter()
+            .chain(columns)
             .chain(self.on_repeats())
             .chain(notes)
             .collect()

@@ -46,6 +46,8 @@ pub(super) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<(), ReadErro
     let missing = "it has no header with the column `job` and one of `submit`, `start`, `end` and `runtime_s`";
     let mut sheet = Sheet::open(input, &COLUMNS, sink.options.calendar(), is_ours)?
         .ok_or_else(|| ReadError::Unusable(missing.into()))?;
+    let others = sheet.header().in_other_units();
+    sink.summary.columns_passed_over = others.map(|(cell, name)| (cell.to_owned(), name)).collect();
     while let Some(row) = sheet.row()? {
         let record = record(&row, &mut sink.summary);
         sink.put(("line", row.line), record)?;
@@ -55,6 +57,13 @@ pub(super) fn read(input: Input<'_>, sink: &mut Sink<'_>) -> Result<(), ReadErro
 
 fn record(row: &Row<'_, 17>, summary: &mut Summary) -> Result<Record, Flaw> {
     row.check_width()?;
+    if is_rounded(row.text(1)) {
+        return Err(row.flaw(
+            Cause::Fatal,
+            1,
+            "has been rounded by a spreadsheet; save the column as text",
+        ));
+    }
     let text = |column| row.text(column).to_owned();
     let span = |column| match row
         .given(column)
@@ -99,6 +108,15 @@ fn record(row: &Row<'_, 17>, summary: &mut Summary) -> Result<Record, Flaw> {
         used_memory_mb: size(15)?,
         cpu_time: span(16)?,
     })
+}
+
+/// Whether an id looks like `1.23457E+11`.
+fn is_rounded(id: &str) -> bool {
+    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    matches!(id.as_bytes(), [b'1'..=b'9', b'.' | b',', ..])
+        && id[2..]
+            .split_once("E+")
+            .is_some_and(|(digits, power)| is_digits(digits) && is_digits(power))
 }
 
 /// A state in Feira's words, or in Slurm's.

@@ -14,6 +14,8 @@ pub struct Header<const N: usize> {
     pub(super) columns: &'static Columns<N>,
     /// The first of them that it has twice.
     pub(super) repeated: Option<&'static str>,
+    /// Its cells, as they are written.
+    pub cells: Vec<String>,
     pub(super) width: usize,
     /// How many cells a row needs to reach the last known column.
     pub(super) least_width: usize,
@@ -54,7 +56,35 @@ impl<const N: usize> Header<N> {
             width: cells.len(),
             least_width: positions.iter().flatten().max().map_or(0, |last| last + 1),
             separator,
+            cells,
         }
+    }
+
+    /// The cell that names a column, if one does.
+    pub fn title(&self, column: usize) -> Option<&str> {
+        Some(&self.cells[self.positions[column]?])
+    }
+
+    /// The cells that name a missing column but for its unit, as `Runtime (h)` does `runtime_s`,
+    /// each with that column.
+    pub fn in_other_units(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        let missing = self
+            .columns
+            .iter()
+            .zip(self.positions)
+            .filter(|(_, position)| position.is_none());
+        missing.filter_map(|((name, _), _)| {
+            let stem = name
+                .strip_suffix("_s")
+                .or(name.strip_suffix("_mb"))?
+                .replace('_', "");
+            let has_that_stem = |cell: &&String| {
+                cell.to_lowercase()
+                    .replace(|c: char| !c.is_alphanumeric(), "")
+                    .starts_with(&stem)
+            };
+            Some((self.cells.iter().find(has_that_stem)?.trim(), *name))
+        })
     }
 }
 

@@ -98,9 +98,17 @@ impl<'a, const N: usize> Sheet<'a, N> {
         Ok(None)
     }
 
+    pub fn header(&self) -> &Header<N> {
+        &self.header
+    }
+
     /// The next row that is about something: not an empty one, a total, or the header again.
     pub fn row(&mut self) -> Result<Option<Row<'_, N>>, ReadError> {
         while let Some(line) = self.read_record()? {
+            if self.row_at(line).is_another_header() {
+                let words = "a header with the columns in another order begins here; make a file of each part";
+                return Err(Cause::Fatal.flaw(words).at_line(line));
+            }
             if self.row_at(line).is_data() {
                 return Ok(Some(self.row_at(line)));
             }

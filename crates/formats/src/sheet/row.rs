@@ -13,7 +13,15 @@ use crate::times::{Calendar, Moment, TimeError, is_iso, may_be_a_day};
 const UNKNOWN: [&str; 9] = [
     "", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown",
 ];
-const TOTALS: [&str; 7] = [
+const TOTALS: &[&str] = &[
+    "summe",
+    "gesamt",
+    "gesamtergebnis",
+    "somme",
+    "total geral",
+    "total general",
+    "totale",
+    "totaal",
     "total",
     "totals",
     "grand total",
@@ -136,18 +144,37 @@ impl<'a, const N: usize> Row<'a, N> {
                 self.header.positions[column].is_some() && self.header.columns[column].1 == wanted
             })
         };
-        let is_header = || {
-            let mut known = (0..N).filter(|&column| self.header.positions[column].is_some());
-            known.all(|column| is_named(self.text(column), self.header.columns[column].0))
-        };
-        let says_total = |column| is_among(self.text(column).trim_end_matches(':'), &TOTALS);
+        let says_total = |column| is_among(self.text(column).trim_end_matches(':'), TOTALS);
         let is_total = || {
             (of_kind(Kind::Name).any(says_total) || of_kind(Kind::Time).any(says_total))
                 && of_kind(Kind::Time).all(|column| {
                     self.calendar.time(self.text(column)) == Err(TimeError::Malformed)
                 })
         };
-        !self.record.as_slice().trim().is_empty() && !is_header() && !is_total()
+        !self.record.as_slice().trim().is_empty() && !self.is_the_header() && !is_total()
+    }
+
+    /// Whether the row names the header's columns, but in other places.
+    pub(super) fn is_another_header(&self) -> bool {
+        let is_somewhere = |column: usize| {
+            self.record
+                .iter()
+                .any(|cell| is_named(cell, self.header.columns[column].0))
+        };
+        self.record
+            .iter()
+            .all(|cell| !cell.starts_with(|c: char| c.is_ascii_digit()))
+            && self.known_columns().all(is_somewhere)
+            && !self.is_the_header()
+    }
+
+    fn is_the_header(&self) -> bool {
+        self.known_columns()
+            .all(|column| is_named(self.text(column), self.header.columns[column].0))
+    }
+
+    fn known_columns(&self) -> impl Iterator<Item = usize> {
+        (0..N).filter(|&column| self.header.positions[column].is_some())
     }
 
     /// The number that a cell means in this file, if it is one.

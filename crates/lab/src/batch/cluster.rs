@@ -144,8 +144,8 @@ impl<'p> Cluster<'p> {
         self.estimator.end(job, None, now_s);
     }
 
-    /// Lets the scheduler decide, if anything has happened. `start` is told of each job that starts,
-    /// and gives its run time.
+    /// Lets the scheduler decide, if anything has happened. `start` is told of each job that
+    /// starts, and gives its run time.
     pub fn pass(&mut self, now_s: i64, mut start: impl FnMut(&Job) -> u32) -> Result<(), Error> {
         if !self.has_news && self.wake_at_s.is_none_or(|time| time > now_s) {
             return Ok(());

@@ -283,7 +283,7 @@ impl Strategy for Brokered {
     }
 
     /// Only those polls are simulated that can change something: the last before a submit, the next
-    /// while a report is due, and those that have news while a job waits.
+    /// while a report or word of an outage is due, and those that have news while a job waits.
     fn wake_at(&self, world: &World<'_>) -> Option<i64> {
         let (step, from) = (
             self.poll_s.max(1),
@@ -303,7 +303,12 @@ impl Strategy for Brokered {
         };
         let looks_at = (may_change && self.broker.has_waiting_jobs())
             .then(|| from.max(self.polled_s + pause_s));
-        let for_news = self.unsent().next().map(|_| from).or(looks_at);
+        let is_pressing = self.unsent().next().is_some()
+            || self
+                .outposts
+                .iter()
+                .any(|outpost| outpost.has_failed_or_come_back(world));
+        let for_news = is_pressing.then_some(from).or(looks_at);
         let before_submit = self
             .submits
             .last()

@@ -64,6 +64,9 @@ pub struct SiteFigures {
     pub nodes: Vec<NodeKind>,
     /// How many of its own jobs were left out, as too large for it.
     pub too_large: u64,
+    /// How many were left out since they come after the shortest trace's last.
+    pub past_the_end: usize,
+    pub policy: String,
     /// The number of the grid's jobs that ran there.
     pub grid_jobs: usize,
     pub own_mean_wait_s: f64,
@@ -133,6 +136,8 @@ impl Figures {
                 cpus: site.workload.site.cpus,
                 nodes: site.workload.site.kinds(),
                 too_large: site.workload.too_large,
+                past_the_end: site.past_the_end,
+                policy: site.policy.clone(),
                 grid_jobs: grid.iter().filter(is_here).count(),
                 own_mean_wait_s: mean(own.iter().filter(is_here).map(wait_s)),
                 utilisation: work.fold(0.0, |sum, part| sum + part)

@@ -150,7 +150,11 @@ impl Outpost {
     }
 
     pub fn has_changed(&self, world: &World<'_>) -> bool {
-        self.has_news || self.was_down != world.sites[self.site].is_down()
+        self.has_news || self.has_failed_or_come_back(world)
+    }
+
+    pub fn has_failed_or_come_back(&self, world: &World<'_>) -> bool {
+        self.was_down != world.sites[self.site].is_down()
     }
 
     pub fn schedule(&mut self, world: &World<'_>) -> Schedule {

@@ -94,6 +94,8 @@ pub struct StagedSite {
     pub lends: bool,
     /// Starts and ends by turns, ascending.
     pub outages: Vec<i64>,
+    /// How many of its jobs come after the shortest trace's last.
+    pub past_the_end: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -190,6 +192,12 @@ impl Scenario {
         let mut jobs = Vec::new();
         for (home, (site, settings)) in sites.iter_mut().zip(&self.sites).enumerate() {
             site.outages = settings.outages_until(last_s, dice.random())?;
+            site.past_the_end = site
+                .workload
+                .jobs
+                .iter()
+                .filter(|work| work.submit_s > last_s)
+                .count();
             let kept = std::mem::take(&mut site.workload.jobs)
                 .into_iter()
                 .take_while(|work| work.submit_s <= last_s);
@@ -273,6 +281,7 @@ impl SiteSettings {
             pricing: self.pricing,
             lends: self.lends.unwrap_or(true),
             outages: Vec::new(),
+            past_the_end: 0,
         })
     }
 

@@ -23,15 +23,15 @@ impl Evidence<'_> {
         if self.jobs.iter().all(|job| job.waited_s.is_none()) {
             let largest = self.jobs.iter().map(|job| job.cpus).max().unwrap_or(0);
             return Err(format!(
-                "it does not state its site's size; give that with `--cpus` (its largest job has {largest})"
+                "it does not state its site's size; give that with `--cpus`, or a scenario's `cpus` (its largest job has {largest})"
             ));
         }
         Ok(narrow(self.peak(|_| true, |job| job.cpus)))
     }
 
-    /// Nodes with at least `cpus` in all, each with the most CPUs that any job had on one. Most have
-    /// the memory that nine in ten jobs need. As many have more, or have GPUs, as the jobs that need
-    /// those had at once.
+    /// Nodes with at least `cpus` in all, each with the most CPUs that any job had on one. Most
+    /// have the memory that nine in ten jobs need. As many have more, or have GPUs, as the jobs
+    /// that need those had at once.
     pub fn nodes(&self, cpus: u32) -> Vec<NodeKind> {
         let node_cpus = self.cpus_of_a_node();
         let widest = self.jobs.iter().map(|job| job.nodes).max().unwrap_or(0);

@@ -4,6 +4,7 @@ use std::fmt;
 
 use feira_core::model::schedule::Resources;
 use feira_formats::history::brief::Texts;
+use feira_formats::size::counted;
 use fixedbitset::FixedBitSet;
 
 use super::NodeKind;
@@ -24,7 +25,8 @@ pub struct Layout {
     pub(crate) partitions: Vec<Partition>,
 }
 
-/// Some nodes with one queue. Those that name no partition form one with no name.
+/// Some nodes with one queue. Those that name no partition form one with no name, which comes
+/// first.
 #[derive(Clone, Debug)]
 pub(crate) struct Partition {
     pub name: String,
@@ -95,7 +97,7 @@ impl Footprint {
 }
 
 impl Layout {
-    /// With `cpus`, there are as many nodes of the first kind as give the site that size.
+    /// With `cpus`, there are as many nodes of the largest kind as give the site that size.
     pub(super) fn new(kinds: Vec<NodeKind>, cpus: Option<u32>) -> Result<Self, String> {
         let mut kinds = match cpus {
             Some(cpus) => resized(kinds, cpus),
@@ -136,6 +138,7 @@ impl Layout {
                 partitions[index].nodes.insert_range(numbers.clone());
             }
         }
+        partitions.sort_by_key(|partition| !partition.name.is_empty());
         Ok(Self {
             kinds,
             is_guessed: false,
@@ -144,7 +147,7 @@ impl Layout {
         })
     }
 
-    /// Ties each partition to the trace's queue of its name. Returns a remark on each that has none.
+    /// Ties each partition to the trace's queue of its name. Returns remarks on what is left over.
     pub(crate) fn name_queues(&mut self, texts: &Texts, jobs: &[Work]) -> Vec<String> {
         let mut remarks = Vec::new();
         for partition in self
@@ -161,6 +164,19 @@ impl Layout {
                 )),
             }
         }
+
+        let is_astray = |job: &&Work| {
+            self.partitions
+                .iter()
+                .all(|found| !found.name.is_empty() && found.queue != job.queue)
+        };
+        let astray = jobs.iter().filter(is_astray).count() as u64;
+        remarks.extend((astray > 0).then(|| {
+            format!(
+                "{} of other partitions or of none, which the first that fits takes",
+                counted(astray, "job")
+            )
+        }));
         remarks
     }
 
@@ -208,23 +224,35 @@ fn names(kind: &NodeKind) -> impl Iterator<Item = &str> {
     named.chain(kind.partitions.is_empty().then_some(""))
 }
 
-/// The later kinds stay, as far as there is room for them. The first takes the rest, with one
-/// smaller node for what is left over.
+/// The kind that has the most CPUs grows or shrinks, with a part of a node for what is left over.
+/// The others stay, as far as there is room for them.
 fn resized(mut kinds: Vec<NodeKind>, cpus: u32) -> Vec<NodeKind> {
+    let size = |index: &usize| u64::from(kinds[*index].count) * u64::from(kinds[*index].cpus);
+    let Some(largest) = (0..kinds.len()).rev().max_by_key(size) else {
+        return kinds;
+    };
     let mut left = cpus;
-    for kind in kinds.iter_mut().skip(1) {
+    for (_, kind) in kinds
+        .iter_mut()
+        .enumerate()
+        .filter(|(index, _)| *index != largest)
+    {
         kind.count = kind.count.min(left / kind.cpus);
         left -= kind.count * kind.cpus;
     }
-    if let Some(first) = kinds.first_mut() {
-        first.count = left / first.cpus;
-        let rest = left % first.cpus;
-        let smaller = NodeKind {
-            count: (rest > 0).into(),
-            cpus: rest,
-            ..first.clone()
-        };
-        kinds.insert(1, smaller);
-    }
+
+    let whole = &mut kinds[largest];
+    whole.count = left / whole.cpus;
+    let rest = left % whole.cpus;
+    let part = NodeKind {
+        count: (rest > 0).into(),
+        cpus: rest,
+        memory_mb: whole
+            .memory_mb
+            .map(|size| size / u64::from(whole.cpus) * u64::from(rest)),
+        gpus: (u64::from(whole.gpus) * u64::from(rest) / u64::from(whole.cpus)) as u32,
+        partitions: whole.partitions.clone(),
+    };
+    kinds.insert(largest + 1, part);
     kinds
 }

@@ -91,7 +91,7 @@ impl Setup {
             Some(cpus) => Ok(cpus),
             None => evidence.most_cpus_in_use().inspect(|cpus| {
                 remarks.push(format!(
-                    "it does not state its site's size, which is taken from the {cpus} CPUs that were in use at once; `--cpus` gives it"
+                    "it does not state its site's size, which is taken from the {cpus} CPUs that were in use at once; `--cpus` gives it, or a scenario's `cpus`"
                 ));
             }),
         }
@@ -99,12 +99,17 @@ impl Setup {
 
         let (cpus, layout) = match (self.model, self.nodes.is_empty()) {
             (Model::Cpus, true) => (size()?, None),
-            (Model::Cpus, false) => return Err("nodes need the site model `nodes`".into()),
+            (Model::Cpus, false) => {
+                return Err(
+                    "a site with `nodes` needs the scenario's `site_model = \"nodes\"`".into(),
+                );
+            }
             (Model::Nodes, false) => {
                 let layout = Layout::new(self.nodes.clone(), self.cpus)?;
                 (layout.cpus(), Some(layout))
             }
-            // The kinds are those of the site as it was, so that a site of another size has them too.
+            // The kinds are those of the site as it was, so that a site of another size has them
+            // too.
             (Model::Nodes, true) => {
                 let size = size()?;
                 let as_it_was = evidence.cpus.or_else(|| evidence.most_cpus_in_use().ok());

@@ -25,8 +25,8 @@ fn site(nodes: &str) -> Setup {
     }
 }
 
-/// Each job is a row of its submit, run time, CPUs, nodes, MiB, GPUs and queue. Its limit is its run
-/// time, and it really started at once.
+/// Each job is a row of its submit, run time, CPUs, nodes, MiB, GPUs and queue. Its limit is its
+/// run time, and it really started at once.
 fn read(setup: &Setup, jobs: &[&str]) -> (Workload, Vec<String>) {
     let rows = jobs.iter().zip(1..).map(|(job, id)| {
         let submit = job.split(',').next().unwrap();
@@ -106,6 +106,14 @@ fn job_keeps_to_its_partition_and_holds_up_no_other() {
         "3,10,4,,,,unknown",
     ];
     assert_eq!(starts(&nodes, "fcfs", &jobs), [0, 100, 2, 200]);
+    assert_eq!(
+        read(&nodes, &jobs).1,
+        ["1 job of other partitions or of none, which the first that fits takes"]
+    );
+    assert_eq!(
+        starts(&site("1x4,partition=a 1x4"), "fcfs", &jobs),
+        [0, 100, 2, 12]
+    );
 }
 
 #[test]
@@ -142,7 +150,7 @@ fn job_that_fits_no_node_is_counted_and_named() {
 }
 
 #[test]
-fn nodes_are_guessed_from_what_jobs_had_and_cpus_resize_the_first_kind() {
+fn nodes_are_guessed_from_what_jobs_had_and_cpus_resize_the_largest_kind() {
     let mut jobs = vec!["0,100,16,1,32768"; 20];
     jobs.extend(["0,100,1,1,500000", "0,100,8,1,16384,4", "0,100,4,1,8192,2"]);
     let guess = |cpus| read(&Setup { cpus, ..site("") }, &jobs).0.site.to_string();
@@ -154,7 +162,7 @@ fn nodes_are_guessed_from_what_jobs_had_and_cpus_resize_the_first_kind() {
     );
     assert_eq!(
         guess(Some(100)),
-        format!("the nodes 3x16,mem=32G 1x4,mem=32G {special}")
+        format!("the nodes 3x16,mem=32G 1x4,mem=8G {special}")
     );
     assert_eq!(
         read(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::percentile::LastWaits;
+use super::percentile::{LastWaits, pinball_loss};
 use super::{Forecaster, Life, Moment, RunTimes, moments};
 use crate::Span;
 
@@ -141,9 +141,7 @@ pub fn score(lives: &[Life], expected: &[Expected]) -> Scores {
         let coverage = mean(&pairs, |bound, wait| f64::from(u8::from(wait <= bound)))?;
         Some(BoundScore {
             coverage,
-            pinball_loss_s: mean(&pairs, |bound, wait| {
-                (0.95 * (wait - bound)).max(0.05 * (bound - wait))
-            })?,
+            pinball_loss_s: mean(&pairs, pinball_loss)?,
         })
     });
     Scores {

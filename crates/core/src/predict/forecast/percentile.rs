@@ -31,3 +31,8 @@ impl LastWaits {
         self.sorted.get(rank).copied().unwrap_or_default()
     }
 }
+
+/// The loss by which a 95% bound is judged. It is least for the true percentile.
+pub fn pinball_loss(bound: f64, wait: f64) -> f64 {
+    (0.95 * (wait - bound)).max(0.05 * (bound - wait))
+}

@@ -3,8 +3,8 @@
 //! A network turns that state into a mixture of logistic distributions over the logarithm of the
 //! wait. It learns from a store of recent jobs, in which one that still waits counts as "at least
 //! this long", so that a jam is learned while it lasts. The bound's level then follows the bound's
-//! own misses. The bound also leans towards the plain percentile of the last waits, as far as that
-//! has paid, so that in the long run it loses to neither.
+//! own misses. Where the plain percentile of the last waits has lately
+//! been the better bound, it goes over to that.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
@@ -13,7 +13,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::network::{Network, OUTPUTS, Outputs};
-use super::percentile::LastWaits;
+use super::percentile::{LastWaits, pinball_loss};
 use super::recent::Recent;
 use super::state::{Features, scaled, unscaled};
 use crate::{Instant, Span};
@@ -24,7 +24,7 @@ const STORED: usize = 8192;
 /// While there are fewer than so many, so many of them are.
 const FEW: usize = 2000;
 const EARLY_STEPS: usize = 12;
-const LEARNING_RATE: f32 = 0.0008;
+const LEARNING_RATE: f32 = 0.0007;
 /// How many starts it must have seen before it is trusted.
 const ENOUGH: u64 = 200;
 /// The share of bounds that should be missed. A little under 5%, since misses come in runs.
@@ -33,9 +33,10 @@ const MISSES: f32 = 0.045;
 const CORRECTION: f32 = 0.01;
 /// The bounds, in seconds, at which one class of forecasts ends and the next begins.
 const CLASSES: [f32; 4] = [1800.0, 14_400.0, 57_600.0, 172_800.0];
-/// How far the bound leans towards the plain one at first, and how fast that changes.
-const FIRST_LEAN: f32 = 0.2;
-const LEAN_RATE: f32 = 0.02;
+/// How much the two bounds' losses fade with each start.
+const LOSS_FADING: f32 = 0.9998;
+/// The bound is all the plain one once the model's loss is this share above that one's.
+const GIVES_UP_AT: f32 = 1.0 / 3.0;
 const MOST_UNJUDGED: usize = 200_000;
 
 /// What is expected of a job's wait.
@@ -65,22 +66,11 @@ pub struct Waits {
     caution: [f32; CLASSES.len() + 1],
     /// When each bound runs out. Hits are judged only then too, or they would be heard of before
     /// the misses.
-    unjudged: BinaryHeap<Reverse<Stated>>,
+    unjudged: BinaryHeap<Reverse<(Instant, u64, usize)>>,
     waiting: BTreeSet<u64>,
     last_waits: LastWaits,
-    lean: f32,
-    /// The faded sum of the lean's squared gradients, which sets the size of its steps.
-    lean_squares: f32,
-}
-
-/// A bound that has been stated, and has not run out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Stated {
-    due: Instant,
-    serial: u64,
-    class: usize,
-    /// By how many seconds the plain bound was above the model's. It is 0 for most of a burst.
-    plain_above_s: i64,
+    /// The faded pinball losses of the model's bound and of the plain one, over the samples.
+    losses: [f32; 2],
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +78,8 @@ struct Sample {
     serial: u64,
     features: Features,
     submit: Instant,
+    /// The model's bound, and the plain one.
+    bounds: [Span; 2],
     /// When it left the queue, and whether by starting.
     left: Option<(Instant, bool)>,
 }
@@ -214,8 +206,7 @@ impl Default for Waits {
             unjudged: BinaryHeap::new(),
             waiting: BTreeSet::new(),
             last_waits: LastWaits::default(),
-            lean: FIRST_LEAN,
-            lean_squares: 0.0,
+            losses: [0.0; 2],
         }
     }
 }
@@ -244,6 +235,7 @@ impl Waits {
             self.train(now);
         }
         let (wait, class) = self.classed(&features);
+        let own = wait.own_bound();
         if is_kept {
             if self.samples.len() == STORED {
                 self.samples.pop_front();
@@ -252,22 +244,13 @@ impl Waits {
                 serial,
                 features,
                 submit: now,
+                bounds: [own, wait.plain],
                 left: None,
             });
         }
         if self.unjudged.len() < MOST_UNJUDGED {
-            let own = wait.own_bound();
-            let plain_above_s = if is_kept {
-                wait.plain.secs() - own.secs()
-            } else {
-                0
-            };
-            self.unjudged.push(Reverse(Stated {
-                due: now + wait.leaned(own),
-                serial,
-                class,
-                plain_above_s,
-            }));
+            self.unjudged
+                .push(Reverse((now + wait.leaned(own), serial, class)));
             self.waiting.insert(serial);
         }
         wait
@@ -285,18 +268,26 @@ impl Waits {
             .samples
             .binary_search_by_key(&serial, |sample| sample.serial)
         {
-            self.samples[index].left = Some((now, wait.is_some()));
+            let sample = &mut self.samples[index];
+            sample.left = Some((now, wait.is_some()));
+            if let Some(wait) = wait {
+                for (loss, bound) in self.losses.iter_mut().zip(sample.bounds) {
+                    *loss = *loss * LOSS_FADING
+                        + pinball_loss(bound.secs_f64(), wait.secs_f64()) as f32;
+                }
+            }
         }
     }
 
     fn classed(&self, features: &Features) -> (Wait, usize) {
         let wait = Wait::new(&self.network.pass(features).outputs);
         let (class, plain) = (wait.class(), self.last_waits.bound());
+        let excess = self.losses[0] / (self.losses[1] + 1.0) - 1.0;
         (
             Wait {
                 caution: self.caution[class],
                 plain,
-                lean: self.lean,
+                lean: (excess / GIVES_UP_AT).clamp(0.0, 1.0),
                 ..wait
             },
             class,
@@ -304,21 +295,13 @@ impl Waits {
     }
 
     fn judge(&mut self, now: Instant) {
-        while let Some(&Reverse(stated)) = self.unjudged.peek()
-            && stated.due < now
+        while let Some(&Reverse((due, serial, class))) = self.unjudged.peek()
+            && due < now
         {
             self.unjudged.pop();
-            let missed = f32::from(u8::from(self.waiting.remove(&stated.serial)));
-            let caution = &mut self.caution[stated.class];
-            *caution = (*caution + CORRECTION * (missed - MISSES)).clamp(-0.5, 2.0);
-
-            // One step of AdaGrad down the bound's pinball loss.
-            if stated.plain_above_s != 0 {
-                let gain = (missed - 0.05) * stated.plain_above_s as f32;
-                self.lean_squares = self.lean_squares * 0.999 + gain * gain;
-                self.lean =
-                    (self.lean + LEAN_RATE * gain / self.lean_squares.sqrt()).clamp(0.0, 1.0);
-            }
+            let missed = f32::from(u8::from(self.waiting.remove(&serial)));
+            self.caution[class] =
+                (self.caution[class] + CORRECTION * (missed - MISSES)).clamp(-0.5, 2.0);
         }
     }
 

@@ -80,9 +80,15 @@ impl Fate {
 }
 
 impl Record {
+    /// The record after [`Self::complete`].
+    pub fn completed(mut self) -> Self {
+        self.complete();
+        self
+    }
+
     /// Fills in the one of start, end and run time that follows from the other two, and drops what
     /// an open job cannot have yet.
-    pub fn completed(mut self) -> Self {
+    pub fn complete(&mut self) {
         if self.is_open() {
             (self.end, self.runtime) = (None, None);
             self.start = self.start.filter(|_| self.state == Some(Fate::Running));
@@ -95,7 +101,6 @@ impl Record {
             }
             _ => {}
         }
-        self
     }
 
     /// The record with its texts cut to the length of a name.

@@ -224,12 +224,12 @@ impl Kind {
     }
 
     fn holds(self, field: &str) -> bool {
-        let field = field.trim_matches(' ');
+        let field = unpadded(field);
         let bytes = field.as_bytes();
-        let made_of = |others: &[u8]| {
+        let made_of = |is_other: fn(u8) -> bool| {
             bytes
                 .iter()
-                .all(|byte| byte.is_ascii_digit() || others.contains(byte))
+                .all(|byte| byte.is_ascii_digit() || is_other(*byte))
         };
         let has_digit_first = bytes.first().is_some_and(u8::is_ascii_digit);
         match self {
@@ -240,11 +240,30 @@ impl Kind {
                     || field.contains("_[") && has_digit_first
             }
             Self::Time => {
-                bytes.len() >= 8 && has_digit_first && made_of(b"-:T /.,+ZAPM")
+                bytes.len() >= 8
+                    && has_digit_first
+                    && made_of(|byte| {
+                        matches!(
+                            byte,
+                            b'-' | b':'
+                                | b'T'
+                                | b' '
+                                | b'/'
+                                | b'.'
+                                | b','
+                                | b'+'
+                                | b'Z'
+                                | b'A'
+                                | b'P'
+                                | b'M'
+                        )
+                    })
                     || NO_VALUE.contains(&field)
             }
             Self::Duration => {
-                has_digit_first && bytes.contains(&b':') && made_of(b"-:.")
+                has_digit_first
+                    && bytes.contains(&b':')
+                    && made_of(|byte| matches!(byte, b'-' | b':' | b'.'))
                     || NO_VALUE.contains(&field)
             }
             Self::Size => has_digit_first && scaled(field).is_some() || NO_VALUE.contains(&field),
@@ -255,7 +274,9 @@ impl Kind {
                         || field.ends_with(['K', 'M'])
                         || Readings::of(field).with_a_comma.is_none()
                 };
-                has_digit_first && made_of(b".:KM") && is_beyond_doubt()
+                has_digit_first
+                    && made_of(|byte| matches!(byte, b'.' | b':' | b'K' | b'M'))
+                    && is_beyond_doubt()
                     || NO_VALUE.contains(&field)
             }
             Self::State => {
@@ -265,5 +286,13 @@ impl Kind {
                         .all(|byte| byte.is_ascii_alphanumeric() || b"_ +".contains(byte))
             }
         }
+    }
+}
+
+/// A field without the spaces around it, which nearly none has.
+pub(super) fn unpadded(field: &str) -> &str {
+    match field.as_bytes() {
+        [b' ', ..] | [.., b' '] => field.trim_matches(' '),
+        _ => field,
     }
 }

@@ -3,7 +3,7 @@
 use feira_core::Span;
 use feira_core::predict::history::Record;
 
-use super::columns::{Columns, NO_VALUE};
+use super::columns::{Columns, NO_VALUE, unpadded};
 use crate::cells::{Readings, quoted};
 use crate::flaw::{Cause, Flaw};
 use crate::history::{Summary, weighing};
@@ -102,7 +102,7 @@ impl Reader {
     }
 
     pub fn read(&self, fields: &[&str], summary: &mut Summary) -> Result<Row, Flaw> {
-        let field = |position: &usize| fields.get(*position).map(|field| field.trim_matches(' '));
+        let field = |position: &usize| fields.get(*position).map(|field| unpadded(field));
         let text = |positions: &[usize]| {
             positions
                 .iter()

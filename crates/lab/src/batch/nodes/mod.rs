@@ -1,5 +1,5 @@
-//! A scheduler for a site of nodes, after Slurm's. It shares no planning code with the broker, whose
-//! forecasts it is to put to the test.
+//! A scheduler for a site of nodes, after Slurm's. It shares no planning code with the broker,
+//! whose forecasts it is to put to the test.
 //!
 //! It has two parts. At every end and arrival, the main one starts jobs in the queue's order until
 //! one must wait, which closes that job's nodes to all behind it. Every so often, backfilling plans
