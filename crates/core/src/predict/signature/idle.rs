@@ -19,6 +19,8 @@ const PRIOR: [f64; 2] = [0.12, 0.2];
 /// How many hours of evidence outweigh the broader estimate: for the machine, an hour of the day,
 /// and an hour of the week.
 const DOUBT: [f64; 3] = [60.0, 1.25, 20.0];
+/// No change is certain, or its hazard would be endless.
+const SUREST: f64 = 0.999;
 /// What the machine does now says nothing of a start that is more hours away.
 const MEMORY: f64 = 96.0;
 
@@ -60,11 +62,13 @@ struct Changes {
 impl IdleModel {
     pub fn add(&mut self, hour: i64, is_idle: bool, follows: bool) {
         let (slot, was_idle) = (slot(hour), self.was_idle);
-        let hazard = if was_idle {
-            self.coming(slot)
-        } else {
-            self.going(slot)
-        };
+        let hazard = -(1.0
+            - if was_idle {
+                self.coming(slot)
+            } else {
+                self.going(slot)
+            })
+        .ln();
         let goes_on = is_idle == was_idle;
 
         if follows {
@@ -98,8 +102,8 @@ impl IdleModel {
             } else {
                 [1.0, factor]
             };
-            let stays_idle = (-self.coming(slot) * of_idle * part).exp();
-            let stays_busy = (-self.going(slot) * of_busy * part).exp();
+            let stays_idle = kept(self.coming(slot), of_idle * part);
+            let stays_busy = kept(self.going(slot), of_busy * part);
             idle = idle * stays_idle + (1.0 - idle) * (1.0 - stays_busy);
             at += part;
         }
@@ -109,8 +113,8 @@ impl IdleModel {
     /// The chance that a machine which is idle at `start` stays so for `hours`.
     pub fn stays(&self, start: f64, hours: f64) -> f64 {
         let hazard_over = |hours| -> f64 {
-            let each = parts(start, hours).map(|(slot, part)| self.coming(slot) * part);
-            each.sum()
+            let each = parts(start, hours).map(|(slot, part)| kept(self.coming(slot), part));
+            -each.product::<f64>().ln()
         };
         let mut hazard = hazard_over(hours % WEEK as f64);
         if hours >= WEEK as f64 {
@@ -142,18 +146,18 @@ impl IdleModel {
         weighted.sum::<f64>() / weights.iter().sum::<f64>()
     }
 
-    /// The hazard that a busy spell ends in an hour of the week.
+    /// The chance that a busy spell ends in an hour of the week.
     fn going(&self, slot: usize) -> f64 {
-        hazard(self.goes.chance(slot, PRIOR[1], 0.0))
+        self.goes.chance(slot, PRIOR[1], 0.0)
     }
 
-    /// The hazard that an idle spell ends in an hour of the week. An owner who is always there at
+    /// The chance that an idle spell ends in an hour of the week. An owner who is always there at
     /// this hour has seldom been seen to come in it, but will not stay away.
     fn coming(&self, slot: usize) -> f64 {
         let ([was_idle, _], [was_busy, went]) = (self.comes.counts(slot), self.goes.counts(slot));
         let stayed = f64::from(was_busy.saturating_sub(went))
             / f64::from(was_idle + was_busy + u32::from(UNIT));
-        hazard(self.comes.chance(slot, PRIOR[0], stayed.powi(2)))
+        self.comes.chance(slot, PRIOR[0], stayed.powi(2))
     }
 }
 
@@ -194,12 +198,17 @@ impl Changes {
             DOUBT[2],
             lean(in_hours(daily), DOUBT[1], overall),
         )
+        .min(SUREST)
     }
 }
 
-/// The hazard that gives this chance of a change in an hour. No change is certain.
-fn hazard(chance: f64) -> f64 {
-    -(1.0 - chance.min(0.999)).ln()
+/// The chance of no change in some hours, each of which has this chance of one.
+fn kept(chance: f64, hours: f64) -> f64 {
+    if hours == 1.0 {
+        1.0 - chance
+    } else {
+        (1.0 - chance).powf(hours)
+    }
 }
 
 /// The chance that a spell which has outlasted some hazard outlasts some more.
