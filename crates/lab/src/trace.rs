@@ -101,7 +101,11 @@ impl Trace {
             .filter(|job| job.waited_s.is_some())
             .count();
         if (1..self.jobs.len()).contains(&known) {
-            remarks.push(format!("it records the waits of only {known} of its {} jobs, so the recorded figures are of those", self.jobs.len()));
+            remarks.push(format!(
+                "it records the waits of only {known} of its {} jobs, so the recorded figures are \
+                 of those",
+                self.jobs.len()
+            ));
         }
 
         let workload = Workload {

@@ -117,7 +117,11 @@ impl Summary {
             .iter()
             .map(|(note, count)| format!("{} {}", counted(*count, "row"), note.in_words()));
         let columns = self.columns_passed_over.iter().map(|(column, name)| {
-            format!("the column {} is passed over; to have it read, give it in the unit of `{name}` and under that name", quoted(column))
+            format!(
+                "the column {} is passed over; to have it read, give it in the unit of \
+                 `{name}` and under that name",
+                quoted(column)
+            )
         });
         bad_rows
             .into_iter()

@@ -85,43 +85,20 @@ impl Setup {
         if self.cpus == Some(0) {
             return Err("a site needs at least one CPU".into());
         }
-        let (stated, mut remarks) = (self.cpus.or(evidence.cpus), Vec::new());
-        let mut size = || {
-            match stated {
-            Some(cpus) => Ok(cpus),
-            None => evidence.most_cpus_in_use().inspect(|cpus| {
-                remarks.push(format!(
-                    "it does not state its site's size, which is taken from the {cpus} CPUs that were in use at once; `--cpus` gives it, or a scenario's `cpus`"
-                ));
-            }),
-        }
-        };
-
-        let (cpus, layout) = match (self.model, self.nodes.is_empty()) {
-            (Model::Cpus, true) => (size()?, None),
+        let mut remarks = Vec::new();
+        let layout = match (self.model, self.nodes.is_empty()) {
+            (Model::Cpus, true) => None,
             (Model::Cpus, false) => {
                 return Err(
                     "a site with `nodes` needs the scenario's `site_model = \"nodes\"`".into(),
                 );
             }
-            (Model::Nodes, false) => {
-                let layout = Layout::new(self.nodes.clone(), self.cpus)?;
-                (layout.cpus(), Some(layout))
-            }
-            // The kinds are those of the site as it was, so that a site of another size has them
-            // too.
-            (Model::Nodes, true) => {
-                let size = size()?;
-                let as_it_was = evidence.cpus.or_else(|| evidence.most_cpus_in_use().ok());
-                let layout = Layout::new(evidence.nodes(as_it_was.unwrap_or(size)), stated)?;
-                (
-                    layout.cpus(),
-                    Some(Layout {
-                        is_guessed: true,
-                        ..layout
-                    }),
-                )
-            }
+            (Model::Nodes, false) => Some(Layout::new(self.nodes.clone(), self.cpus)?),
+            (Model::Nodes, true) => Some(self.guess_nodes(evidence, &mut remarks)?),
+        };
+        let cpus = match &layout {
+            Some(layout) => layout.cpus(),
+            None => self.size(evidence, &mut remarks)?,
         };
         Ok((
             SiteModel {
@@ -131,6 +108,33 @@ impl Setup {
             },
             remarks,
         ))
+    }
+
+    fn size(&self, evidence: &Evidence<'_>, remarks: &mut Vec<String>) -> Result<u32, String> {
+        if let Some(stated) = self.cpus.or(evidence.cpus) {
+            return Ok(stated);
+        }
+        let cpus = evidence.most_cpus_in_use()?;
+        remarks.push(format!(
+            "it does not state its site's size, which is taken from the {cpus} CPUs that were in \
+             use at once; `--cpus` gives it, or a scenario's `cpus`"
+        ));
+        Ok(cpus)
+    }
+
+    /// The kinds are those of the site as it was, so that a site of another size has them too.
+    fn guess_nodes(
+        &self,
+        evidence: &Evidence<'_>,
+        remarks: &mut Vec<String>,
+    ) -> Result<Layout, String> {
+        let size = self.size(evidence, remarks)?;
+        let as_it_was = evidence.cpus.or_else(|| evidence.most_cpus_in_use().ok());
+        let kinds = evidence.nodes(as_it_was.unwrap_or(size));
+        Ok(Layout {
+            is_guessed: true,
+            ..Layout::new(kinds, self.cpus.or(evidence.cpus))?
+        })
     }
 }
 

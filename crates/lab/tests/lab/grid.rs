@@ -132,31 +132,6 @@ fn grid_jobs_of_different_users_share_one_account() {
 }
 
 #[test]
-fn poll_delays_the_word_that_a_job_has_left_its_queue() {
-    let unfair = trace(
-        1,
-        &[
-            [0, 1000, 1, 1000, 1],
-            [10, 2000, 1, 2000, 2],
-            [20, 1900, 1, 1900, 3],
-            [9000, 1, 1, 1, 1],
-        ],
-    );
-    let other = trace(1, &[[0, 1500, 1, 1500, 1], [9000, 1, 1, 1, 1]]);
-    let sites = format!(
-        "[[site]]\ntrace = {:?}\nname = 'a'\npolicy = 'sjf'\n[[site]]\ntrace = {:?}",
-        unfair.path(),
-        other.path()
-    );
-    // It is overtaken at 1000. The next poll shows that, and the one after confirms the recall.
-    let outcome = run(
-        &stage(&format!("every = 2\npoll = '45s'\n{sites}"), 0),
-        "feira",
-    )[2];
-    assert_eq!((outcome.site, outcome.queued_s), (1, 1080));
-}
-
-#[test]
 fn broker_sends_a_job_with_gpus_to_the_nodes_that_have_them() {
     let jobs = file("job,submit,runtime_s,cpus,gpus\n1,0,1000,1,1\n2,10,100,1,1\n");
     let sites = "nodes = ['1x4,gpus=1']\n[[site]]\nnodes = ['9x4']\n[[site]]\nnodes = ['1x4,partition=a', '1x4,gpus=1,partition=b']";
@@ -194,10 +169,9 @@ fn a_strategy_in_rust_runs_and_is_held_to_the_rules() {
     assert!(run(3).unwrap_err().to_string().contains("from 0 to 2"));
 }
 
-#[test]
-fn a_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
-    // Under `sjf` the short third job passes the grid job, and then holds the site past the grid
-    // job's deadline.
+/// What becomes of a grid job that a short job passes under `sjf`, at 1000 s, and then keeps from
+/// its site past its deadline.
+fn overtaken(poll: &str) -> Outcome {
     let unfair = trace(
         1,
         &[
@@ -213,10 +187,21 @@ fn a_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
         unfair.path(),
         other.path()
     );
-    let stage = stage(&format!("every = 2\n{sites}"), 0);
-    let outcome = run(&stage, "feira")[2];
+    let stage = stage(&format!("every = 2\npoll = '{poll}'\n{sites}"), 0);
+    run(&stage, "feira")[2]
+}
+
+#[test]
+fn a_job_that_is_overtaken_moves_runs_once_and_ends_in_time() {
+    let outcome = overtaken("0s");
     assert_eq!(
         (outcome.promised, outcome.moves, outcome.site, outcome.end_s),
         (true, 1, 1, Some(3500))
     );
+}
+
+#[test]
+fn one_poll_shows_that_a_job_is_overtaken_and_the_next_confirms_its_recall() {
+    let outcome = overtaken("45s");
+    assert_eq!((outcome.site, outcome.queued_s), (1, 1080));
 }
