@@ -170,7 +170,7 @@ fn leases_beat_their_rivals_on_a_simulated_fleet() {
         "{result}"
     );
     assert_eq!(result, grid.json(line));
-    assert!(grid.read("lab.html").contains("Coverage"));
+    assert!(grid.read("lab.html").contains("How the search goes on"));
 
     // With nothing to adapt to, a plain split is the ideal.
     let even = grid.json("lab sweep --machines 4 --spread 1 --startup 0s --latency 0s --noise 0");
