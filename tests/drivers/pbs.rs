@@ -101,9 +101,22 @@ fn scripts_own_lines_reach_the_server_and_no_other_site() {
 #[test]
 #[ignore = "needs Python, for the stand-in"]
 fn job_that_moves_to_a_peer_server_is_followed_and_cancelled_there() {
+    cancel_at_a_peer_with_a_new_agent(&["peer"]);
+}
+
+#[test]
+#[ignore = "needs Python, for the stand-in"]
+fn job_that_moves_to_a_peer_server_is_found_though_its_agent_never_heard_its_id() {
+    cancel_at_a_peer_with_a_new_agent(&["peer", "slow"]);
+}
+
+/// `switches` are the files that set how the stand-in behaves.
+fn cancel_at_a_peer_with_a_new_agent(switches: &[&str]) {
     let grid = Grid::up("--no-site");
     let engine = engine(&grid.path("server"));
-    std::fs::write(grid.path("server/peer"), "").unwrap();
+    for switch in switches {
+        std::fs::write(grid.path("server").join(switch), "").unwrap();
+    }
     let site = Site::new(&grid, &engine);
     let agent = site.join("--no-history");
     let id = grid.ok("submit --time 5m -- sh -c 'echo $$ >> runs; exec sleep 300'");
