@@ -159,11 +159,13 @@ fn real_histories_give_their_known_counts() {
         ("pbspro/accounting-steele-2010.gz", 6510),
         ("pbspro/accounting-casper-2025.txt", 5),
         ("pbspro/accounting-mixed-odd.txt", 8),
-        ("torque/accounting-leuven-2016-06.gz", 11_157),
+        // Three of its 11,157 end records repeat another.
+        ("torque/accounting-leuven-2016-06.gz", 11_154),
         ("gridengine/accounting-wynton.txt", 1000),
         ("gridengine/accounting-univa.txt", 2),
         ("lsf/lsb.acct-6.0-infn.gz", 1150),
-        ("lsf/lsb.acct-xdmod.txt", 2),
+        // Its two records are of one job.
+        ("lsf/lsb.acct-xdmod.txt", 1),
         ("htcondor/history-chtc-2025.txt", 5),
         ("htcondor/epoch-history-chtc-2025.txt", 5),
         ("../swf/CERIT-wagap-2013.swf.gz", 17_900),
