@@ -140,7 +140,5 @@ fn signatures_evict_least_on_a_real_trace() {
         data("hosts/grid5000-2011.csv"),
         data("load/azure-2017-hourly.csv.gz"),
     );
-    check_placement(&Grid::bare().json(&format!(
-        "lab pools --hosts {hosts} --load {load} --machines 40 --days 3"
-    )));
+    check_placement(&Grid::bare().json(&format!("lab pools --hosts {hosts} --load {load}")));
 }
