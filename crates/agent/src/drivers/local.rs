@@ -214,14 +214,5 @@ fn is_alive(dir: &Path) -> bool {
 }
 
 fn runner_of(dir: &Path) -> Option<Pid> {
-    Pid::from_raw(
-        Spool {
-            dir: dir.to_owned(),
-        }
-        .claim()
-        .ok()??
-        .engine_id?
-        .parse()
-        .ok()?,
-    )
+    Pid::from_raw(super::claimant_of(dir)?.parse().ok()?)
 }

@@ -28,6 +28,7 @@ use feira_core::{AttemptId, Span};
 pub use command::{SHIM_HEAD, is_shim};
 pub use detect::{Found, enclosing_job, find_engine};
 
+use crate::files::spool::Spool;
 use crate::{Engine, Options};
 
 /// What the agent needs of an engine. Every call has a timeout, and a failed one changes nothing.
@@ -171,6 +172,14 @@ pub(crate) fn own_job_id(engine: Engine) -> Option<String> {
         Engine::GridEngine => std::env::var("JOB_ID").ok(),
         Engine::Pbs => std::env::var("PBS_JOBID").ok(),
     }
+}
+
+/// The id of the engine's job that has claimed the attempt in a directory, if one has.
+fn claimant_of(dir: &Path) -> Option<String> {
+    let spool = Spool {
+        dir: dir.to_owned(),
+    };
+    spool.claim().ok()??.engine_id
 }
 
 /// The engine's name for the machine on which this process runs, if it may differ from the host's.

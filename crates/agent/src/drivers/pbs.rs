@@ -20,7 +20,6 @@ use super::command::is_on_the_path;
 use super::qsub::{Client, Request, Submission};
 use super::{Driver, Launch, Survey};
 use crate::Options;
-use crate::files::spool::Spool;
 
 const PROGRAMS: [&str; 6] = ["qsub", "qstat", "qdel", "qselect", "pbsnodes", "pbs_rstat"];
 /// The most ids on one command line.
@@ -194,14 +193,11 @@ impl Driver for Pbs {
     }
 
     fn adopt(&self, label: &str, dir: &Path) {
-        let spool = Spool {
-            dir: dir.to_owned(),
-        };
         // An agent that died before `qsub` answered wrote no id, but a runner's claim has it too.
         let id = fs::read_to_string(dir.join(ID_FILE))
             .ok()
             .filter(|id| !id.is_empty())
-            .or_else(|| spool.claim().ok()??.engine_id);
+            .or_else(|| super::claimant_of(dir));
         self.ids().extend(id.map(|id| (label.to_owned(), id)));
     }
 
