@@ -174,34 +174,33 @@ impl Scale<'_> {
 
 /// `45s`, `12m`, `3.5h`, `2d`.
 pub fn brief_duration(seconds: f64) -> String {
-    let units = [(DAY, 'd', 2.0), (HOUR, 'h', 1.0), (MINUTE, 'm', 1.0)];
-    let found = units
-        .into_iter()
-        .find(|(size, _, from)| seconds >= size * from || seconds == *size);
-    let (amount, unit) = found.map_or((seconds, 's'), |(size, unit, _)| (seconds / size, unit));
-    format!(
-        "{}{unit}",
-        if amount < 10.0 {
-            (amount * 10.0).round() / 10.0
-        } else {
-            amount.round()
-        }
-    )
+    let (amount, unit) = in_its_unit(seconds);
+    format!("{amount}{}", &unit[..1])
 }
 
 /// `45 seconds`, `1 minute`, `3.5 hours`.
 fn duration_in_words(seconds: f64) -> String {
-    let mut amount = brief_duration(seconds);
-    let unit = match amount.pop() {
-        Some('d') => "day",
-        Some('h') => "hour",
-        Some('m') => "minute",
-        _ => "second",
-    };
-    match &*amount {
-        "0" => amount,
-        "1" => format!("1 {unit}"),
-        _ => format!("{amount} {unit}s"),
+    match in_its_unit(seconds) {
+        (0.0, _) => "0".into(),
+        (1.0, unit) => format!("1 {unit}"),
+        (amount, unit) => format!("{amount} {unit}s"),
+    }
+}
+
+/// A duration as a rounded amount of the unit that suits it.
+fn in_its_unit(seconds: f64) -> (f64, &'static str) {
+    let units = [
+        (DAY, "day", 2.0),
+        (HOUR, "hour", 1.0),
+        (MINUTE, "minute", 1.0),
+    ];
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _, from)| seconds >= size * from || seconds == *size)
+        .map_or((1.0, "second"), |(size, unit, _)| (size, unit));
+    match seconds / size {
+        amount @ ..10.0 => ((amount * 10.0).round() / 10.0, unit),
+        amount => (amount.round(), unit),
     }
 }
 

@@ -143,3 +143,13 @@ fn legend_places(names: &[&str]) -> Vec<(f64, f64)> {
     });
     places.collect()
 }
+
+/// The classes of a filled mark in one of the style's colours.
+pub fn mark(colour: usize) -> String {
+    format!("mark c{}", colour % COLOURS)
+}
+
+/// A colour's sample in a legend.
+pub fn swatch(colour: usize) -> Markup {
+    html! { rect class=(mark(colour)) width="24" height="12" {} }
+}

@@ -3,7 +3,7 @@
 use maud::html;
 
 use crate::axis::{Axis, Unit};
-use crate::frame::{COLOURS, Chart, Frame, shortened};
+use crate::frame::{COLOURS, Chart, Frame, shortened, swatch};
 
 /// Up to this many lanes are each named.
 const NAMED_LANES: u32 = 24;
@@ -51,6 +51,5 @@ pub fn gantt(title: &str, lane: &str, lanes: u32, legend: &[&str], bookings: &[B
             }
         }
     };
-    let sample = |colour: usize| html! { rect class=(format!("mark c{}", colour % COLOURS)) width="24" height="12" {} };
-    frame.chart(title, legend, sample, body)
+    frame.chart(title, legend, swatch, body)
 }

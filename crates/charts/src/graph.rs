@@ -2,7 +2,7 @@
 
 use maud::html;
 
-use crate::frame::{COLOURS, Chart, Frame, LETTER, shortened, tenth};
+use crate::frame::{COLOURS, Chart, Frame, LETTER, mark, shortened, tenth};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -57,11 +57,10 @@ pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
     let edges: String = edges
         .map(|(from, to)| format!("M{} {}L{} {}", spots[from].0, spots[from].1, to.0, to.1))
         .collect();
-    let class = |colour: usize| format!("mark c{}", colour % COLOURS);
     let body = html! {
         path.edge d=(edges) {}
         @for (node, (x, y, space)) in nodes.iter().zip(spots) {
-            circle class=(class(node.colour)) cx=(x) cy=(y) r=(tenth((space.min(row) * 0.4).clamp(1.5, 8.0))) { title { (shortened(&node.label, 200)) } }
+            circle class=(mark(node.colour)) cx=(x) cy=(y) r=(tenth((space.min(row) * 0.4).clamp(1.5, 8.0))) { title { (shortened(&node.label, 200)) } }
             @if space > 60.0 && row > 20.0 {
                 text x=(x + 11.0) y=(y + 4.0) font-size="11" { (shortened(&node.label, ((space / 2.0 + 14.0) / LETTER) as usize)) }
             }
@@ -70,7 +69,7 @@ pub fn graph(title: &str, legend: &[&str], nodes: &[Node]) -> Chart {
     frame.chart(
         title,
         legend,
-        |index| html! { circle class=(class(index)) cx="16" cy="6" r="6" {} },
+        |index| html! { circle class=(mark(index)) cx="16" cy="6" r="6" {} },
         body,
     )
 }

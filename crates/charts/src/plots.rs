@@ -3,7 +3,7 @@
 use maud::html;
 
 use crate::axis::Axis;
-use crate::frame::{COLOURS, Chart, Frame, LETTER, shortened, tenth};
+use crate::frame::{COLOURS, Chart, Frame, LETTER, mark, shortened, swatch, tenth};
 
 /// Patterns of dashes, so that no line is told from another by its colour alone.
 const DASHES: [&str; 5] = ["none", "7 3", "2 3", "10 3 2 3", "14 4"];
@@ -71,7 +71,6 @@ pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>
         row_height * rows.len() as f64,
         legend,
     );
-    let class = |index: usize| format!("mark c{}", index % COLOURS);
     let body = html! {
         (frame.level_axis(&xs))
         @for (row, (label, values)) in rows.iter().enumerate() {
@@ -79,17 +78,12 @@ pub fn bars(title: &str, level: &Axis, names: &[&str], rows: &[(String, Vec<f64>
             text x=(frame.left - 8.0) y=(top + row_height / 2.0 + 4.0) text-anchor="end" { (shortened(label, LONGEST_LABEL)) }
             @for (index, value) in values.iter().enumerate().filter(|(_, value)| value.is_finite()) {
                 @let (end, y) = (frame.x(&xs, *value), top + 5.0 + BAR * index as f64);
-                rect class=(class(index)) x=(frame.left) y=(y) width=(tenth(end - frame.left).max(1.0)) height=(BAR - 2.0) {}
+                rect class=(mark(index)) x=(frame.left) y=(y) width=(tenth(end - frame.left).max(1.0)) height=(BAR - 2.0) {}
                 text x=(end + 5.0) y=(y + 10.5) font-size="11" { (level.written(*value)) }
             }
         }
     };
-    frame.chart(
-        title,
-        legend,
-        |index| html! { rect class=(class(index)) width="24" height="12" {} },
-        body,
-    )
+    frame.chart(title, legend, swatch, body)
 }
 
 /// One row for each value: a dot, and a line over its range. `names` says what those two are.
