@@ -187,7 +187,7 @@ impl Wanted {
             patience,
         ) = (self, self.run.patience.into());
         if !self.algorithm.is_empty() {
-            if site.modelling.is_given() || !site.nodes.is_empty() {
+            if site.is_given() {
                 return Err(usage(
                     "a task graph runs on no site, so `--algorithm` takes no site's model",
                 ));
@@ -214,10 +214,7 @@ impl Wanted {
                 patience,
                 ..Scenario::read(path, sources)?
             };
-            scenario.site_model = site.modelling.site_model.unwrap_or(scenario.site_model);
-            scenario.backfilling = site
-                .modelling
-                .backfilling(scenario.site_model, scenario.policies())?;
+            site.modelling.apply_to(&mut scenario)?;
             return Ok(Box::new(compare::Grid {
                 traces: scenario.traces(sources)?,
                 scenario,

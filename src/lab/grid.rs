@@ -80,15 +80,12 @@ pub fn run(wanted: &Wanted, format: Format) -> anyhow::Result<Exit> {
             .poll
             .map_or(given.poll, feira_formats::settings::Length),
         own_accounts: wanted.own_accounts || given.own_accounts,
-        site_model: wanted.modelling.site_model.unwrap_or(given.site_model),
         site_policy: wanted.site_policy.clone().or(given.site_policy),
         sites: given.sites.into_iter().chain(added).collect(),
         patience: wanted.run.patience.into(),
         ..given
     };
-    scenario.backfilling = wanted
-        .modelling
-        .backfilling(scenario.site_model, scenario.policies())?;
+    wanted.modelling.apply_to(&mut scenario)?;
     if wanted.poll.is_some() && !wanted.strategy.trim().eq_ignore_ascii_case("feira") {
         output::remark(
             "only `feira` has agents that poll; any other strategy sees the sites as they are",

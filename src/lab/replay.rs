@@ -121,9 +121,10 @@ fn under_a_policy(wanted: &Wanted, name: &str, sources: &mut Sources) -> anyhow:
 
 fn as_recorded(wanted: &Wanted, sources: &mut Sources) -> anyhow::Result<Replayed> {
     let (workload, starts) = sources.recorded(&wanted.trace, wanted.cpus)?;
-    let has_a_model = wanted.site.modelling.is_given() || !wanted.site.nodes.is_empty();
     let has_another_size = wanted.cpus.is_some_and(|cpus| cpus != workload.site.cpus);
-    if wanted.estimate.parse::<Estimate>()? != Estimate::Request || has_a_model || has_another_size
+    if wanted.estimate.parse::<Estimate>()? != Estimate::Request
+        || wanted.site.is_given()
+        || has_another_size
     {
         output::remark(
             "`recorded` replays nothing, so estimates, and a site other than the real one, have no effect",

@@ -3,6 +3,7 @@
 use clap::Args;
 use feira_core::Span;
 use feira_formats::duration;
+use feira_lab::grid::Scenario;
 use feira_lab::site::{Backfilling, Model, NodeKind, Setup};
 use serde::Serialize;
 
@@ -14,7 +15,7 @@ pub struct Modelling {
     /// cpus: a plain count; nodes: machines with memory and GPUs, under a scheduler like Slurm's
     /// [default: cpus]
     #[arg(long, value_name = "MODEL")]
-    pub site_model: Option<Model>,
+    site_model: Option<Model>,
     /// How many waiting jobs are planned for, on nodes or under `conservative` [default: 500]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     depth: Option<u32>,
@@ -37,13 +38,20 @@ pub struct OneSite {
 }
 
 impl Modelling {
-    pub fn is_given(&self) -> bool {
+    /// Lays these options over a scenario that has all of its sites.
+    pub fn apply_to(&self, scenario: &mut Scenario) -> anyhow::Result<()> {
+        scenario.site_model = self.site_model.unwrap_or(scenario.site_model);
+        scenario.backfilling = self.backfilling(scenario.site_model, scenario.policies())?;
+        Ok(())
+    }
+
+    fn is_given(&self) -> bool {
         self.site_model.is_some() || self.depth.is_some() || self.backfill_every.is_some()
     }
 
     /// The backfilling of sites of this model. Remarks on a `--depth` that none of `policies` has a
     /// use for.
-    pub fn backfilling<'a>(
+    fn backfilling<'a>(
         &self,
         model: Model,
         policies: impl Iterator<Item = &'a str>,
@@ -75,6 +83,10 @@ impl Modelling {
 }
 
 impl OneSite {
+    pub fn is_given(&self) -> bool {
+        self.modelling.is_given() || !self.nodes.is_empty()
+    }
+
     pub fn model(&self) -> anyhow::Result<Model> {
         match (self.modelling.site_model, self.nodes.is_empty()) {
             (Some(Model::Cpus), false) => Err(usage("`--nodes` needs `--site-model nodes`")),

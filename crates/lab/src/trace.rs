@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use feira_formats::history::brief::{Brief, Briefs, Texts};
-use feira_formats::size::counted;
 
 use crate::site::Setup;
 use crate::site::guess::Evidence;
@@ -11,8 +10,6 @@ use crate::workload::{Work, Workload};
 
 /// The latest submit time: the year 5000 in Unix seconds.
 const LATEST_S: i64 = 100_000_000_000;
-/// How many of the jobs that are too large are named.
-const NAMED: usize = 5;
 
 /// The jobs of a history that ran, in the order of submit time.
 #[derive(Clone, Debug, Default)]
@@ -118,31 +115,5 @@ impl Trace {
             texts: self.texts,
         };
         Ok((workload, remarks))
-    }
-}
-
-impl Workload {
-    /// Returns the remark that names them, if there are any.
-    fn leave_out_the_too_large(&mut self) -> Option<String> {
-        let too_large = Vec::from_iter(self.jobs.extract_if(.., |job| !self.site.fits(job)));
-        self.too_large = too_large.len() as u64;
-        self.skipped += self.too_large;
-
-        let named = too_large.iter().take(NAMED);
-        let named =
-            named.map(|job| format!("job {} ({})", self.id_of(job), self.site.asked_by(job)));
-        (self.too_large > 0).then(|| {
-            format!(
-                "{} left out as too large for {}: {}{}",
-                counted(self.too_large, "job"),
-                self.site,
-                Vec::from_iter(named).join(", "),
-                if too_large.len() > NAMED {
-                    ", and more"
-                } else {
-                    ""
-                }
-            )
-        })
     }
 }

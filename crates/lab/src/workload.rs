@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use feira_formats::history::brief::Texts;
+use feira_formats::size::counted;
 use rand::RngExt;
 use rand_distr::Exp1;
 use serde::Deserialize;
@@ -14,6 +15,8 @@ use crate::{Error, random};
 const DAY_S: i64 = 86_400;
 const WEEK_S: i64 = 7 * DAY_S;
 const MOST_SYNTHETIC_JOBS: f64 = 10_000_000.0;
+/// How many of the jobs that are too large are named.
+const NAMED: usize = 5;
 
 /// A site's jobs. They are in the order of submit time, and each fits the site.
 #[derive(Clone, Debug, Default)]
@@ -76,6 +79,30 @@ impl Workload {
             site,
             ..Self::default()
         }
+    }
+
+    /// Returns the remark that names them, if there are any.
+    pub(crate) fn leave_out_the_too_large(&mut self) -> Option<String> {
+        let too_large = Vec::from_iter(self.jobs.extract_if(.., |job| !self.site.fits(job)));
+        self.too_large = too_large.len() as u64;
+        self.skipped += self.too_large;
+
+        let named = too_large.iter().take(NAMED);
+        let named =
+            named.map(|job| format!("job {} ({})", self.id_of(job), self.site.asked_by(job)));
+        (self.too_large > 0).then(|| {
+            format!(
+                "{} left out as too large for {}: {}{}",
+                counted(self.too_large, "job"),
+                self.site,
+                Vec::from_iter(named).join(", "),
+                if too_large.len() > NAMED {
+                    ", and more"
+                } else {
+                    ""
+                }
+            )
+        })
     }
 
     /// A job's id, as the trace has it.
@@ -175,16 +202,13 @@ impl Workload {
             }
             time += random.sample::<f64, _>(Exp1) * gap / 2.0;
         }
-        let made = jobs.len();
-        jobs.retain(|job| site.fits(job));
-        let too_large = (made - jobs.len()) as u64;
-        Ok(Self {
+        let mut workload = Self {
             name,
             site,
             jobs,
-            skipped: too_large,
-            too_large,
             ..Self::default()
-        })
+        };
+        workload.leave_out_the_too_large();
+        Ok(workload)
     }
 }

@@ -155,7 +155,7 @@ impl World<'_> {
     }
 
     /// A job as a site's scheduler gets it. The users and queues of another site are unknown there.
-    pub(crate) fn as_seen_at(&self, job: u32, site: usize, sender: Sender) -> Work {
+    fn as_seen_at(&self, job: u32, site: usize, sender: Sender) -> Work {
         let entry = &self.stage.jobs[job as usize];
         let is_at_home = site == entry.home;
         let user = match sender {

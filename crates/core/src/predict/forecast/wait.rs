@@ -3,8 +3,8 @@
 //! A network turns that state into a mixture of logistic distributions over the logarithm of the
 //! wait. It learns from a store of recent jobs, in which one that still waits counts as "at least
 //! this long", so that a jam is learned while it lasts. The bound's level then follows the bound's
-//! own misses. Where the plain percentile of the last waits has lately
-//! been the better bound, it goes over to that.
+//! own misses. Where the plain percentile of the last waits has lately been the better bound, it
+//! goes over to that.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
