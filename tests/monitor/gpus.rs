@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{await_machine, number, usage};
-use crate::grid::{Grid, Said, until};
+use crate::grid::{Grid, Running, Said, until};
 
 /// Its second GPU is busy until the file `busy` is removed.
 fn grid_with_gpus() -> Grid {
@@ -25,15 +25,18 @@ fn grid_with_gpus() -> Grid {
     grid
 }
 
+/// The agent of a new site, and its machine once that has been read.
+fn join_desk(grid: &Grid) -> (Running, Value) {
+    let options = format!("--join {} --cpus 4", grid.ok("site add desk"));
+    let agent = grid.agent("desk", &options, &[]);
+    let machine = await_machine(grid, "desk", |machine| !machine["reading"].is_null());
+    (agent, machine)
+}
+
 #[test]
 fn each_job_gets_gpus_of_its_own_even_from_a_later_agent() {
     let grid = grid_with_gpus();
-    let agent = grid.agent(
-        "desk",
-        &format!("--join {} --cpus 4", grid.ok("site add desk")),
-        &[],
-    );
-    let machine = await_machine(&grid, "desk", |machine| !machine["reading"].is_null());
+    let (agent, machine) = join_desk(&grid);
     let second = json!({
         "model": "NVIDIA A100-SXM4-40GB", "load": 0.75, "memory_mb": 40960, "memory_used_mb": 2048, "temperature_c": 42.0
     });
@@ -103,9 +106,7 @@ fn agent_offers_only_its_visible_gpus_and_waits_while_the_owner_uses_one() {
 fn divided_card_is_offered_as_its_slices() {
     let grid = grid_with_gpus();
     grid.write("mig", "");
-    let options = format!("--join {} --cpus 4", grid.ok("site add desk"));
-    let _agent = grid.agent("desk", &options, &[]);
-    let machine = await_machine(&grid, "desk", |machine| !machine["reading"].is_null());
+    let (_agent, machine) = join_desk(&grid);
     assert_eq!(machine["gpus"], 3);
 
     let shown = |gpus: &str| {
@@ -121,9 +122,7 @@ fn divided_card_is_offered_as_its_slices() {
 fn no_gpu_is_offered_until_a_failing_library_is_mended() {
     let grid = grid_with_gpus();
     grid.write("broken", "");
-    let options = format!("--join {} --cpus 4", grid.ok("site add desk"));
-    let _agent = grid.agent("desk", &options, &[]);
-    let machine = await_machine(&grid, "desk", |machine| !machine["reading"].is_null());
+    let (_agent, machine) = join_desk(&grid);
     assert_eq!(machine["gpus"], 0);
 
     std::fs::remove_file(grid.path("cwd/broken")).unwrap();

@@ -4,7 +4,7 @@ mod retry;
 
 use serde_json::{Value, json};
 
-use crate::grid::{Grid, until};
+use crate::grid::{Grid, seconds, until};
 
 /// One field of each of a job's tasks.
 fn column(grid: &Grid, job: &str, field: &str) -> Value {
@@ -64,7 +64,7 @@ fn each_task_has_its_own_record_and_log() {
         task["reason"].as_str().unwrap().contains("SIGSEGV"),
         "{task}"
     );
-    assert!(task["site"] == "local" && task["started_at"].as_str() <= task["ended_at"].as_str());
+    assert!(task["site"] == "local" && seconds(&task["started_at"]) <= seconds(&task["ended_at"]));
 
     for index in [10, 70, 250, 400] {
         let said = grid.feira(&format!("logs 1_{index}"));
