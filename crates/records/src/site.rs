@@ -1,9 +1,10 @@
 //! A site's profile, as the `body` of its row.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use feira_core::model::inquiry::Inquiry;
 use feira_core::model::schedule::{AgentPolicy, Contact};
+use feira_core::model::setup::EnvironmentId;
 use feira_core::predict::forecast::Punctuality;
 use feira_core::sites::consent::Consent;
 use feira_core::sites::link::Link;
@@ -39,6 +40,8 @@ pub struct SiteRecord {
     agent: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     inquiry: Option<Inquiry>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    environments: BTreeSet<EnvironmentId>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -101,6 +104,7 @@ impl From<&Profile> for SiteRecord {
             removed,
             agent,
             inquiry,
+            environments,
         } = profile.clone();
         Self {
             name,
@@ -120,6 +124,7 @@ impl From<&Profile> for SiteRecord {
             removed,
             agent,
             inquiry,
+            environments,
         }
     }
 }
@@ -144,6 +149,7 @@ impl From<SiteRecord> for Profile {
             removed: record.removed,
             agent: record.agent,
             inquiry: record.inquiry,
+            environments: record.environments,
         }
     }
 }

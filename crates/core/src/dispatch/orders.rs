@@ -69,10 +69,6 @@ pub(crate) fn instructions(site: &Site, work: &Work, hand: &InHand, now: Instant
 pub(crate) fn order_of(site: &Site, work: &Work, attempt: &Attempt, now: Instant) -> Order {
     let (job, booking) = (&work[attempt.job], &attempt.booking);
     let plain = site.plain_order(&job.user, &job.request, &booking.partition);
-    let expiry = match site.kind() {
-        SiteKind::Cluster(_) => QUEUED_EXPIRY,
-        _ => DEDICATED_EXPIRY + site.allowed_silence(),
-    };
     let set_aside = site
         .machines()
         .iter()
@@ -93,7 +89,7 @@ pub(crate) fn order_of(site: &Site, work: &Work, attempt: &Attempt, now: Instant
             ..setup
         }),
         ordered_at: attempt.ordered_at().unwrap_or_default(),
-        expires_in: booking.pace.staging * STAGING_ALLOWANCE + expiry,
+        expires_in: expiry(site, attempt),
         place: attempt.place,
         // A batch or a lease that is cut short goes back to the broker, which knows what is left of
         // it.
@@ -107,6 +103,15 @@ pub(crate) fn order_of(site: &Site, work: &Work, attempt: &Attempt, now: Instant
             .then(|| reservation_for(site, &booking.slot)),
         ..plain
     }
+}
+
+/// For how long after its agent has got the order an attempt may start.
+pub(crate) fn expiry(site: &Site, attempt: &Attempt) -> Span {
+    let wait = match site.kind() {
+        SiteKind::Cluster(_) => QUEUED_EXPIRY,
+        _ => DEDICATED_EXPIRY + site.allowed_silence(),
+    };
+    attempt.booking.pace.staging * STAGING_ALLOWANCE + wait
 }
 
 fn reservation_for(site: &Site, slot: &Slot) -> Reserve {

@@ -38,9 +38,18 @@ pub(crate) fn enqueue_all(sites: &mut Sites, work: &Work) {
 
 /// Makes one site's queue anew, since its terms have changed.
 pub(crate) fn refill(sites: &mut Sites, work: &Work, name: &SiteName) {
+    requeue_at(sites, work.jobs(), name);
+}
+
+/// Puts some jobs in one site's queue, or takes them out, as its present terms allow.
+pub(crate) fn requeue_at<'a>(
+    sites: &mut Sites,
+    jobs: impl IntoIterator<Item = &'a Job>,
+    name: &SiteName,
+) {
     // The jobs of one line that gain or lose the site all go to the same other line.
     let mut successors = BTreeMap::<Option<LineId>, LineId>::new();
-    for job in work.jobs().filter(|job| job.is_ready()) {
+    for job in jobs.into_iter().filter(|job| job.is_ready()) {
         let (old, waits_for) = (
             sites.lines().line_of(job.id),
             sites.lines().sites_of(job.id),

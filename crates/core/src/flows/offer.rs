@@ -126,7 +126,7 @@ impl Ranked<'_> {
                     || site.rate(self.client.payer, access, placement.period()),
                     |part| part.rate,
                 ));
-                setup = setup.max(access.pace.shrink(access.pace.setup));
+                setup = setup.max(access.pace.paid_setup());
             }
 
             let (request, max_rate) = (node.request, offer.rate_paid(rate));
@@ -139,7 +139,7 @@ impl Ranked<'_> {
                 placement,
                 max_cost,
                 max_rate,
-                refused_by: refusals_by_engines(node),
+                refused_by: Refusal::by_engines(&node.refusals).collect(),
             });
         }
         offer
@@ -182,12 +182,4 @@ fn odds_of<'a>(nodes: &[Node<'_>], placements: &'a [Placement]) -> Odds<'a> {
         depths.push(depth + own.max().unwrap_or(0));
     }
     Odds(waits.into_values().collect())
-}
-
-fn refusals_by_engines(node: &Node<'_>) -> Vec<(SiteName, String)> {
-    let by_engine = |(site, refusal): &(SiteName, Refusal)| match refusal {
-        Refusal::ByEngine { words, .. } => Some((site.clone(), words.clone())),
-        _ => None,
-    };
-    node.refusals.iter().filter_map(by_engine).collect()
 }

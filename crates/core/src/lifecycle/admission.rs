@@ -6,7 +6,7 @@ use crate::lifecycle::{Grid, starts};
 use crate::market::rules::Rules;
 use crate::model::search::Search;
 use crate::quoting::contract;
-use crate::quoting::quote::{Offer, Quote, Refusal, Remark};
+use crate::quoting::quote::{Offer, Quote, Remark};
 use crate::quoting::rejection::Rejection;
 use crate::quoting::submission::Submission;
 use crate::sites::Sites;
@@ -43,11 +43,7 @@ pub(crate) fn take_best_offer(
     job.contract =
         contract::for_the_best(sites, rules.market, &quote.offers, &job.request, spendable);
     aim_at(&mut job, best);
-    for (site, refusal) in &quote.refusals {
-        if let Refusal::ByEngine { words, .. } = refusal {
-            job.progress.refused_by.insert(site.clone(), words.clone());
-        }
-    }
+    job.progress.refused_by = quote.refused_by();
 
     accounts.hold(&job, job.contract.hold, now)?;
     if job.promise().is_some() {

@@ -3,11 +3,12 @@
 
 use crate::dispatch::candidates::{self, Batch};
 use crate::dispatch::replanning::Displaced;
-use crate::dispatch::{bookings, moves, queues};
+use crate::dispatch::{bookings, moves, orders, queues};
 use crate::lifecycle::{Grid, interruptions, legs, settlement, sweeps, withholding};
 use crate::model::order::{Certainty, Ending, Outcome, Place};
 use crate::model::schedule::Contact;
 use crate::sites::Sites;
+use crate::sites::site::Site;
 use crate::sites::waits::Departure;
 use crate::work::Work;
 use crate::work::attempt::Attempt;
@@ -172,16 +173,29 @@ pub(crate) fn give_up_on_silence(grid: &mut Grid, name: &SiteName, now: Instant)
 /// either past its limit or needed elsewhere for its promise. Any other waits for its site until
 /// that is written off.
 fn is_given_up(sites: &Sites, work: &Work, attempt: &Attempt, now: Instant) -> bool {
-    let (job, agent) = (&work[attempt.job], sites[&attempt.site].agent_policy());
+    let (job, site) = (&work[attempt.job], &sites[&attempt.site]);
     let may_run_again = attempt.place == Place::Fresh && !job.request.no_retry;
-    let is_expected_back = agent.is_some_and(|policy| policy.contact == Contact::OverSsh);
-    let is_overdue =
-        !is_expected_back && attempt.due_at().unwrap_or(attempt.booking.slot.period.end) < now;
+    let is_expected_back = site
+        .agent_policy()
+        .is_some_and(|policy| policy.contact == Contact::OverSsh);
+    let is_overdue = !is_expected_back && should_have_ended(site, attempt, now);
 
     attempt.is_cancelling()
-        || sites[&attempt.site].silence(now) >= LONGEST_SILENCE
+        || site.silence(now) >= LONGEST_SILENCE
         || attempt.unit.lease().is_some()
         || may_run_again && (is_overdue || moves::is_last_chance(sites, job, attempt, now))
+}
+
+/// A leg that was not seen to start may do so until its order expires, and would then run beside
+/// the one that took its place. Any other such attempt is taken to have kept to its plan.
+fn should_have_ended(site: &Site, attempt: &Attempt, now: Instant) -> bool {
+    match attempt.due_at() {
+        Some(due_at) => due_at < now,
+        None if attempt.unit.leg_number().is_some() => {
+            site.silence(now) > orders::expiry(site, attempt) + attempt.booking.longest_run()
+        }
+        None => attempt.booking.slot.period.end < now,
+    }
 }
 
 /// Finds a place for the tasks that an ended attempt has left. Those of a promise or a move are
@@ -228,7 +242,7 @@ fn retry(
 
     sites.mark_for_dispatch(&attempt.site);
     queues::enqueue(sites, &work[id]);
-    withholding::resume_if_given_back(sites, work, id, now);
+    withholding::follow_a_return(sites, work, attempt, now);
 }
 
 /// Plans a task's legs anew, and warns if they no longer keep its promise.

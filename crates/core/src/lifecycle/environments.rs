@@ -53,12 +53,15 @@ pub(super) fn put_off(grid: &mut Grid, id: AttemptId, ending: Ending, now: Insta
 }
 
 fn replace(grid: &mut Grid, name: &SiteName, all: BTreeSet<EnvironmentId>, now: Instant) {
-    let site = &grid.sites[name];
-    let could_run = grid
-        .work
-        .find_jobs(|job| job.request.setup.is_some() && site.job_access(job).is_some());
-    grid.sites.edit(name).set_environments(all);
-    queues::refill(&mut grid.sites, &grid.work, name);
+    let Grid { sites, work, .. } = grid;
+    let concerned = Vec::from_iter(work.jobs().filter(|job| job.request.setup.is_some()));
+    let could_run = concerned
+        .iter()
+        .filter(|job| sites[name].job_access(job).is_some());
+    let could_run = could_run.map(|job| job.id).collect();
+
+    sites.set_environments(name, all);
+    queues::requeue_at(sites, concerned, name);
     stranded::fail_among(grid, could_run, &no_time_at(name), now);
 }
 

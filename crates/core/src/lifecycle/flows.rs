@@ -54,7 +54,7 @@ pub(super) fn count_step(Grid { sites, work, .. }: &mut Grid, step: &Job, now: I
     let missed = step.promise().filter(|due| ended_at > due.deadline);
     let setback = missed.map(|due| {
         let overdue = guarantor::overdue(due.deadline, now);
-        guarantor::blame(sites, work.attendance(), step, due, overdue)
+        guarantor::blame(sites, work.attendance(), step, &due.site, overdue)
     });
 
     let flow = work.edit_job(step.payer_job());

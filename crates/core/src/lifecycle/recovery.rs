@@ -7,7 +7,7 @@ use crate::dispatch::{inquiries, queues};
 use crate::lifecycle::{Grid, closing, settlement};
 use crate::model::inquiry::{Inquiry, MEMORY, PastAttempt};
 use crate::model::order::{Certainty, Ending, Outcome};
-use crate::work::attempt::{Attempt, Phase};
+use crate::work::attempt::Phase;
 use crate::work::contract::Blame;
 use crate::work::doubt::Doubt;
 use crate::{AttemptId, Instant, JobId, SiteName};
@@ -35,16 +35,21 @@ pub(crate) fn doubt_the_past(Grid { sites, work, .. }: &mut Grid, made_at: Insta
             .iter()
             .filter(|site| inquiries::needs_the_word_of(site, &work[id]));
         let witnesses = needed.map(|site| site.name().clone()).collect();
+        let booked = work.attempts_of(&work[id]).filter(|it| it.is_booked());
+        let booked = Vec::from_iter(booked.map(|it| it.id));
 
         // The backup may itself be of a broker that had not heard from every site yet.
         let job = work.edit_job(id);
         let doubt = job.progress.doubt.get_or_insert(Box::new(Doubt {
             last_attempt,
+            booked: BTreeSet::new(),
             barred: Vec::new(),
             witnesses: BTreeSet::new(),
         }));
         doubt.witnesses = witnesses;
+        doubt.booked.extend(booked);
         let first_unknown = AttemptId(doubt.last_attempt.0 + 1);
+        let first_forgotten = doubt.booked.iter().copied().fold(first_unknown, Ord::min);
         if job.request.no_retry && age > MEMORY {
             job.bar(
                 None,
@@ -52,12 +57,8 @@ pub(crate) fn doubt_the_past(Grid { sites, work, .. }: &mut Grid, made_at: Insta
             );
         }
 
-        let booked = work
-            .attempts_of(&work[id])
-            .filter(|it| it.is_booked())
-            .map(|it| it.id);
         let earlier = inquiry.map(|inquiry| inquiry.first_attempt);
-        let first_attempt = booked.chain(earlier).fold(first_unknown, AttemptId::min);
+        let first_attempt = earlier.map_or(first_forgotten, |it| it.min(first_forgotten));
         inquiry = Some(Inquiry {
             first_attempt,
             last_job: id,
@@ -79,13 +80,9 @@ pub(crate) fn take_answer(grid: &mut Grid, name: &SiteName, past: &[PastAttempt]
         let Some(job) = grid.work.job(attempt.job) else {
             continue;
         };
-        let was_only_booked = grid
-            .work
-            .attempt(attempt.attempt)
-            .is_some_and(Attempt::is_booked);
         let is_forgotten = job
             .doubt()
-            .is_some_and(|doubt| attempt.attempt > doubt.last_attempt || was_only_booked);
+            .is_some_and(|doubt| doubt.has_forgotten(attempt.attempt));
         if is_forgotten && job.request.no_retry {
             grid.work.edit_job(attempt.job).bar(attempt.tasks, &cause);
         }

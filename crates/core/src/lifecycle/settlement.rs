@@ -172,7 +172,7 @@ fn settle_promise(
     };
     let overdue = guarantor::overdue(promise.deadline, job.ended_at().unwrap_or(ended_at));
     let blame = (verdict == Verdict::Missed)
-        .then(|| guarantor::blame(sites, work.attendance(), job, promise, overdue));
+        .then(|| guarantor::blame(sites, work.attendance(), job, &promise.site, overdue));
 
     // A sweep's promise is no one site's, and a site has kept none that it refused, or that its
     // user took elsewhere.

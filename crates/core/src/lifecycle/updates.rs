@@ -126,15 +126,15 @@ fn sign_anew(
     market: Market,
     id: JobId,
     mut wanted: Request,
-    Quote { offers, .. }: Quote,
+    quote: Quote,
     now: Instant,
 ) -> Result<(), Rejection> {
-    let (job, best) = (&grid.work[id], &offers[0]);
+    let (job, best) = (&grid.work[id], &quote.offers[0]);
     if best.access.limit != wanted.limit() {
         wanted.settle_limit(best.access.limit);
     }
     let spendable = grid.accounts.spendable_for(job) + job.contract.hold - job.billed();
-    let offered = contract::for_the_best(&grid.sites, market, &offers, &wanted, spendable);
+    let offered = contract::for_the_best(&grid.sites, market, &quote.offers, &wanted, spendable);
     let hold = (offered.hold + job.billed()).min(wanted.budget.unwrap_or(Credits::MAX));
     grid.accounts.resize_hold(job, hold, now)?;
 
@@ -158,7 +158,7 @@ fn sign_anew(
     (job.request, job.contract) = (wanted, Contract { hold, ..offered });
     settlement::pay_what_is_owed(sites, accounts, job, now);
     admission::aim_at(job, best);
-    job.progress.setback = None;
+    (job.progress.setback, job.progress.refused_by) = (None, quote.refused_by());
     if job.is_held() {
         job.note_setback(Blame::User);
     } else if job.progress.attempts.is_empty() {

@@ -4,7 +4,7 @@
 use crate::dispatch::bookings::{self, Lanes};
 use crate::dispatch::queues;
 use crate::lifecycle::{Grid, closing, legs};
-use crate::market::holds;
+use crate::market::{guarantor, holds};
 use crate::model::order::{Ending, Outcome};
 use crate::quoting::lanes::end_of;
 use crate::quoting::rejection::Rejection;
@@ -77,6 +77,20 @@ pub(super) fn resume_if_given_back(sites: &mut Sites, work: &mut Work, id: JobId
         work.mark_risk(id, !is_in_time);
     }
     queues::enqueue(sites, &work[id]);
+}
+
+/// Acts on the end of an attempt that its site may have had to give back. If that comes too late
+/// for the job's promise, the site of the promise has had no part in it.
+pub(super) fn follow_a_return(sites: &mut Sites, work: &mut Work, ended: &Attempt, now: Instant) {
+    let was_awaited = work[ended.job].progress.withheld == Some(Withheld::UntilGivenBack);
+    resume_if_given_back(sites, work, ended.job, now);
+
+    let job = &work[ended.job];
+    if let Some(promise) = job.promise().filter(|it| was_awaited && it.is_at_risk()) {
+        let overdue = guarantor::overdue(promise.deadline, now);
+        let blame = guarantor::blame(sites, work.attendance(), job, &ended.site, overdue);
+        work.edit_job(ended.job).note_setback(blame);
+    }
 }
 
 /// Acts on the start of an attempt that its site was to give back. It keeps the limit that it was

@@ -7,27 +7,27 @@ use crate::sites::kind::SiteKind;
 use crate::work::attendance::Attendance;
 use crate::work::contract::{Blame, Promise};
 use crate::work::job::Job;
-use crate::{Credits, Instant, Span};
+use crate::{Credits, Instant, SiteName, Span};
 
 /// How much longer than its own length the broker's absence can hold a job up, since the agents
 /// must call back and send their schedules.
 const AFTERMATH: Span = Span::MINUTE;
 
 /// The party that answers for a job's being overdue. The first setback tells. With none,
-/// it is the broker if it was away for long enough, and else the site of the promise. A sweep's
+/// it is the broker if it was away for long enough, and else the site that it waited for. A sweep's
 /// promise rests on the broker's estimate of many sites.
 pub(crate) fn blame(
     sites: &Sites,
     attendance: &Attendance,
     job: &Job,
-    promise: &Promise,
+    name: &SiteName,
     overdue: Period,
 ) -> Blame {
     let away = attendance.away_during(Period {
         start: job.submitted_at - AFTERMATH,
         end: overdue.end,
     });
-    let site = &sites[&promise.site];
+    let site = &sites[name];
     match &job.progress.setback {
         Some(first) => first.clone(),
         None if away > Span::ZERO && overdue.end - overdue.start <= away + AFTERMATH => {
@@ -36,7 +36,7 @@ pub(crate) fn blame(
         // Only its agent can make a dedicated site late.
         None if site.is_own(&job.user) && matches!(site.kind(), SiteKind::Dedicated) => Blame::User,
         None if job.sweep().is_some() => Blame::Broker,
-        None => Blame::Site(promise.site.clone()),
+        None => Blame::Site(name.clone()),
     }
 }
 
@@ -68,7 +68,7 @@ pub(crate) fn setback_after(
     if first.sweep().is_some() {
         return Some(Blame::User);
     }
-    let cause = blame(sites, attendance, first, planned, overdue);
+    let cause = blame(sites, attendance, first, &planned.site, overdue);
     Some(match cause.site() {
         Some(late) if *late == next.site => Blame::Site(late.clone()),
         Some(late) => Blame::Predecessor(late.clone()),

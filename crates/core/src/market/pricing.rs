@@ -24,7 +24,7 @@ pub(crate) fn without_premium(amount: Credits) -> Credits {
 impl Site {
     /// What an hour of one task costs in a period that it has not taken yet, before any premium.
     pub(crate) fn rate(&self, payer: &Account, access: Access, period: Period) -> Credits {
-        self.rate_if(payer, access, || self.booked(period))
+        self.rate_if(payer, access.size, || self.booked(period))
     }
 
     /// What a CPU-hour from now on costs anybody but its owner.
@@ -53,7 +53,7 @@ impl Site {
     }
 
     pub(crate) fn least_rate(&self, payer: &Account, access: Access) -> Credits {
-        self.rate_if(payer, access, || 0.0)
+        self.rate_if(payer, access.size, || 0.0)
     }
 
     /// The rate of a job that has been taken: as it was quoted here, or else today's if the job's
@@ -143,13 +143,5 @@ impl Site {
             best = window(hope.1).map_or(best, |period| best.min(priced(period.start)));
         }
         (best.0 < first_rate).then_some(best.1)
-    }
-
-    fn rate_if(&self, payer: &Account, access: Access, booked: impl FnOnce() -> f64) -> Credits {
-        if self.is_own(payer) {
-            Credits::ZERO
-        } else {
-            self.profile().policy.rate(access.size, booked)
-        }
     }
 }

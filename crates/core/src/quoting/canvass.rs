@@ -18,7 +18,7 @@ use crate::sites::placement::Opening;
 use crate::sites::shortlist::Shortlist;
 use crate::sites::site::Site;
 use crate::sites::{Sites, power};
-use crate::{Credits, Instant};
+use crate::{Credits, Instant, SiteName};
 
 /// One round of asking.
 pub(super) struct Canvass<'a, S> {
@@ -31,18 +31,19 @@ pub(super) struct Canvass<'a, S> {
 }
 
 /// What the ledger and the other jobs say of a job that is to be quoted.
-#[derive(Clone, Copy)]
 pub(super) struct Footing {
     /// What its payer can hold for it.
     pub spendable: Spendable,
     pub not_before: Instant,
     /// Whether every job that it comes after has a promise.
     pub may_be_promised: bool,
+    /// The sites that have refused it, if it is quoted again.
+    pub refused_by: BTreeMap<SiteName, String>,
 }
 
 impl<S: Spread> Canvass<'_, S> {
     /// With `best_effort`, a job that no site can promise gets plain offers.
-    pub fn quote(&self, Submission { user, request, .. }: &Submission, footing: Footing) -> Quote {
+    pub fn quote(&self, Submission { user, request, .. }: &Submission, footing: &Footing) -> Quote {
         let ask = Ask {
             user,
             payer: request.payer.as_ref().unwrap_or(user),
@@ -52,6 +53,7 @@ impl<S: Spread> Canvass<'_, S> {
             request,
             deadline: request.deadline,
             not_before: footing.not_before,
+            refused_by: &footing.refused_by,
         };
         if request.deadline.is_none() {
             return self.ask_market(ask);

@@ -5,7 +5,6 @@ use crate::market::rules::Market;
 use crate::model::request::{Preference, Request};
 use crate::quoting::quote::{Ask, Offer, Quote};
 use crate::sites::Sites;
-use crate::sites::access::Access;
 use crate::work::contract::{Contract, Promise, Quoted};
 use crate::{Credits, Instant, Span};
 
@@ -48,7 +47,7 @@ pub(crate) fn for_the_best(
                 .budget
                 .map_or(best.max_cost, |budget| budget.min(spendable));
             let max_rate = if hold > best.max_cost {
-                let time = request.over_all_tries(request.limit() * request.task_count());
+                let time = best.access.most_paid_time(request);
                 rate_for(hold, time).max(best.rate)
             } else {
                 best.rate
@@ -92,9 +91,7 @@ pub(super) fn award_tender(sites: &Sites, quote: &mut Quote, bids: &[Offer], ask
         let most = ask
             .budget
             .map_or(ask.available, |budget| budget.min(ask.available));
-        let Access { limit, pace, .. } = lowest.access;
-        let tasks = ask.request.over_all_tries(limit * ask.request.task_count());
-        let time = pace.shrink(pace.setup) + tasks;
+        let time = lowest.access.most_paid_time(ask.request);
         lowest.rate = second.rate.min(rate_for(most, time)).max(lowest.rate);
         lowest.max_cost = lowest.rate.for_time(time);
     }

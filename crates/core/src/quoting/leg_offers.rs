@@ -154,6 +154,7 @@ impl InLegs<'_> {
     /// The ways in which a site would run the job's legs, and could promise them if that is asked.
     fn accesses_at(self, site: &Site) -> Result<Vec<Access>, Refusal> {
         let Ask { user, request, .. } = self.ask;
+        self.ask.check_not_refused(site.name())?;
         let vetted = site.vet_in_legs(user, request, self.now)?;
         if let Some(doubt) = vetted.doubt {
             return Err(doubt);
@@ -322,7 +323,7 @@ impl InLegs<'_> {
         let rate = dearest(&mut legs.clone().filter(|leg| leg.site == first.site));
         let max_rate = dearest(&mut legs.clone());
         let setups = plan.tasks[0].legs().iter().map(|leg| leg.access.pace);
-        let setups = setups.fold(Span::ZERO, |sum, pace| sum + pace.shrink(pace.setup));
+        let setups = setups.fold(Span::ZERO, |sum, pace| sum + pace.paid_setup());
         let max_cost = self.cost_at(max_rate, setups);
         self.ask.check_cost(max_cost)?;
         self.check_deadline(&odds, finish_by)?;

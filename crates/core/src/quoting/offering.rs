@@ -60,6 +60,7 @@ impl Draft {
 impl Site {
     /// The site's offers: its first window, and a later one if that is cheaper.
     pub(crate) fn offers(&self, ask: Ask<'_>, now: Instant) -> Result<Vec<Offer>, Refusal> {
+        ask.check_not_refused(self.name())?;
         let Vetted {
             access,
             doubt,
@@ -221,8 +222,7 @@ impl Site {
         // The price is judged before the finish, so that a refusal for lateness names a promise
         // that can be paid for.
         let rate = self.quoted_rate(ask, access, draft.priced, surety);
-        let setup = access.pace.shrink(access.pace.setup);
-        let max_cost = rate.for_time(setup + ask.request.over_all_tries(time));
+        let max_cost = rate.for_time(access.most_paid_time(ask.request));
         ask.check_cost(max_cost)?;
         if ask
             .deadline
@@ -255,7 +255,10 @@ impl Site {
             bid: rate,
             free_cpus: self.plan().free_cpus(period.start),
             max_cost,
-            cpu_hours: hours(access.size.cpus, access.pace.stretch(setup + time)),
+            cpu_hours: hours(
+                access.size.cpus,
+                access.pace.stretch(access.pace.paid_setup() + time),
+            ),
             remark,
             doubt: None,
             is_untried: false,

@@ -1,5 +1,7 @@
 //! One site's answer to a job: an offer of a start, a finish and a price, or the reason for none.
 
+use std::collections::BTreeMap;
+
 use std::cmp::Reverse;
 
 use crate::model::request::{Preference, Request};
@@ -132,6 +134,54 @@ impl Quote {
             Some(Rejection::Worse(how, Box::new(offer.clone())))
         });
         worse.map_or(Ok(()), Err)
+    }
+
+    /// The sites whose engines have refused the job, with their words.
+    pub(crate) fn refused_by(&self) -> BTreeMap<SiteName, String> {
+        Refusal::by_engines(&self.refusals).collect()
+    }
+
+    pub(crate) fn rank(&mut self, preference: Preference, request: &Request) {
+        self.offers.sort_by_key(|offer| {
+            // Engines round limits differently, so the start tells better which job ends first.
+            let time = if request.may_spread() {
+                offer.finish_by
+            } else {
+                offer.start
+            };
+            let cost_first = (preference == Preference::Cost).then_some(offer.max_cost);
+            let is = |remark| offer.remark == Some(remark);
+            let doubts = [
+                offer.doubt.is_some(),
+                is(Remark::Offline),
+                offer.closed.is_some(),
+                is(Remark::ByForecast),
+            ];
+            let power = Reverse(offer.power.to_bits());
+            let among_equals = (
+                offer.idle_chance.is_some(),
+                power,
+                offer.finish_by,
+                Reverse(offer.free_cpus),
+            );
+            (doubts, cost_first, time, offer.max_cost, among_equals)
+        });
+        // A job goes where it is not expected to start only if it has no other site.
+        if self.offers.first().is_some_and(|best| best.doubt.is_none()) {
+            let doubted = self.offers.extract_if(.., |offer| offer.doubt.is_some());
+            self.refusals
+                .extend(doubted.filter_map(|offer| Some((offer.site, offer.doubt?))));
+        }
+        // A job waits for a site that is drained or set aside only if it has no other.
+        if self
+            .offers
+            .first()
+            .is_some_and(|best| best.closed.is_none() && best.remark != Some(Remark::Offline))
+        {
+            let shut = self.offers.extract_if(.., |offer| offer.closed.is_some());
+            self.refusals
+                .extend(shut.filter_map(|offer| Some((offer.site, Refusal::Shut(offer.closed?)))));
+        }
     }
 }
 
@@ -304,9 +354,22 @@ pub(crate) struct Ask<'a> {
     pub deadline: Option<Instant>,
     /// When the jobs that it comes after are due to have ended.
     pub not_before: Instant,
+    /// The sites that have refused a job which is quoted again, with their words.
+    pub refused_by: &'a BTreeMap<SiteName, String>,
 }
 
 impl Ask<'_> {
+    /// Fails if a site has refused the job before.
+    pub(crate) fn check_not_refused(&self, site: &SiteName) -> Result<(), Refusal> {
+        match self.refused_by.get(site) {
+            Some(words) => Err(Refusal::ByEngine {
+                words: words.clone(),
+                way_out: None,
+            }),
+            None => Ok(()),
+        }
+    }
+
     /// Fails if the job's budget or its payer's credits do not cover a cost.
     pub(crate) fn check_cost(&self, cost: Credits) -> Result<(), Refusal> {
         if let Some(budget) = self.budget.filter(|budget| cost > *budget) {
@@ -323,56 +386,21 @@ impl Ask<'_> {
     }
 }
 
+impl Refusal {
+    /// The engines' own refusals among some, each with its site.
+    pub(crate) fn by_engines(all: &[(SiteName, Self)]) -> impl Iterator<Item = (SiteName, String)> {
+        all.iter().filter_map(|(site, refusal)| match refusal {
+            Self::ByEngine { words, .. } => Some((site.clone(), words.clone())),
+            _ => None,
+        })
+    }
+}
+
 impl From<BoundReached> for Refusal {
     fn from(bound: BoundReached) -> Self {
         match bound {
             BoundReached::LentCpus { most } => Self::LentOut { cpus: most },
             BoundReached::CpuHours { left } => Self::SpentOut { cpu_hours: left },
-        }
-    }
-}
-
-impl Quote {
-    pub(crate) fn rank(&mut self, preference: Preference, request: &Request) {
-        self.offers.sort_by_key(|offer| {
-            // Engines round limits differently, so the start tells better which job ends first.
-            let time = if request.may_spread() {
-                offer.finish_by
-            } else {
-                offer.start
-            };
-            let cost_first = (preference == Preference::Cost).then_some(offer.max_cost);
-            let is = |remark| offer.remark == Some(remark);
-            let doubts = [
-                offer.doubt.is_some(),
-                is(Remark::Offline),
-                offer.closed.is_some(),
-                is(Remark::ByForecast),
-            ];
-            let power = Reverse(offer.power.to_bits());
-            let among_equals = (
-                offer.idle_chance.is_some(),
-                power,
-                offer.finish_by,
-                Reverse(offer.free_cpus),
-            );
-            (doubts, cost_first, time, offer.max_cost, among_equals)
-        });
-        // A job goes where it is not expected to start only if it has no other site.
-        if self.offers.first().is_some_and(|best| best.doubt.is_none()) {
-            let doubted = self.offers.extract_if(.., |offer| offer.doubt.is_some());
-            self.refusals
-                .extend(doubted.filter_map(|offer| Some((offer.site, offer.doubt?))));
-        }
-        // A job waits for a site that is drained or set aside only if it has no other.
-        if self
-            .offers
-            .first()
-            .is_some_and(|best| best.closed.is_none() && best.remark != Some(Remark::Offline))
-        {
-            let shut = self.offers.extract_if(.., |offer| offer.closed.is_some());
-            self.refusals
-                .extend(shut.filter_map(|offer| Some((offer.site, Refusal::Shut(offer.closed?)))));
         }
     }
 }

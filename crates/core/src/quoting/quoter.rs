@@ -1,5 +1,7 @@
 //! Checking a job against the grid, and having it quoted.
 
+use std::collections::BTreeMap;
+
 use crate::market::accounts::Accounts;
 use crate::market::rules::Rules;
 use crate::model::limits::Limits;
@@ -15,6 +17,7 @@ use crate::quoting::submission::{self, Submission};
 use crate::sites::Sites;
 use crate::sites::site::Site;
 use crate::work::Work;
+use crate::work::job::Job;
 use crate::{Account, Credits, Instant, SiteName};
 
 /// All that a quote is made from.
@@ -45,7 +48,8 @@ impl Quoter<'_> {
     /// offers.
     pub fn quote(&mut self, submission: &Submission) -> Result<Quote, Rejection> {
         self.check(submission)?;
-        self.quote_with(submission, Credits::ZERO)
+        let footing = self.footing(submission, Credits::ZERO)?;
+        Ok(self.canvass().quote(submission, &footing))
     }
 
     /// Checks a job, and returns what makes the same quote without the broker.
@@ -76,14 +80,19 @@ impl Quoter<'_> {
         )))
     }
 
-    /// The quote for a request that has been checked, and for which so much is held already.
-    pub fn quote_with(
+    /// The quote for an open job under a request that has been checked. What is held for it is at
+    /// hand, and the sites that have refused it stay out unless its limit is new.
+    pub(super) fn quote_open_job(
         &mut self,
-        submission: &Submission,
-        held: Credits,
+        job: &Job,
+        wanted: &Request,
     ) -> Result<Quote, Rejection> {
-        let footing = self.footing(submission, held)?;
-        Ok(self.canvass().quote(submission, footing))
+        let submission = Submission::anew(job, wanted);
+        let mut footing = self.footing(&submission, job.contract.hold - job.billed())?;
+        if wanted.limit() == job.request.limit() {
+            footing.refused_by.clone_from(&job.progress.refused_by);
+        }
+        Ok(self.canvass().quote(&submission, &footing))
     }
 
     /// Has each site that is open to a job try it, unless it has before. True while an answer is
@@ -190,6 +199,7 @@ impl Quoter<'_> {
             spendable,
             not_before: request.begins_at(predecessors.due_at),
             may_be_promised: predecessors.unpromised.is_none(),
+            refused_by: BTreeMap::new(),
         })
     }
 }
@@ -203,7 +213,7 @@ impl QuoteMaker {
             draw: self.draw,
             now: self.now,
         };
-        canvass.quote(&self.submission, self.footing)
+        canvass.quote(&self.submission, &self.footing)
     }
 
     /// What is expected under each of the quote's offers.

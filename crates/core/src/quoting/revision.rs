@@ -9,7 +9,7 @@ use crate::planning::timeline::Period;
 use crate::quoting::quote::{Offer, Quote, Refusal};
 use crate::quoting::quoter::Quoter;
 use crate::quoting::rejection::Rejection;
-use crate::quoting::submission::{self, Submission};
+use crate::quoting::submission;
 use crate::sites::Sites;
 use crate::sites::bounds::hours;
 use crate::work::Work;
@@ -81,7 +81,6 @@ impl Quoter<'_> {
 
     /// The quote for a job as if its own slots were free, and its hold at hand.
     fn quote_again(&mut self, job: &Job, wanted: &Request) -> Result<Quote, Rejection> {
-        let submission = Submission::anew(job, wanted);
         let work = self.work;
         let freed = Vec::from_iter(work.attempts_of(job).filter_map(|attempt| {
             let site = self.sites.edit(&attempt.site);
@@ -93,7 +92,7 @@ impl Quoter<'_> {
         for attempt in work.attempts_of(job) {
             self.sites.free_room(attempt.id, &attempt.later_legs);
         }
-        let quote = self.quote_with(&submission, job.contract.hold - job.billed());
+        let quote = self.quote_open_job(job, wanted);
         for attempt in work.attempts_of(job) {
             self.sites.keep_room(attempt.id, &attempt.later_legs);
         }

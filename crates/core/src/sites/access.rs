@@ -2,6 +2,7 @@
 
 use crate::Span;
 use crate::model::order::Place;
+use crate::model::request::Request;
 use crate::model::schedule::Route;
 use crate::planning::fit::Size;
 use crate::sites::pace::Pace;
@@ -21,4 +22,11 @@ pub struct Access {
     /// Whether the site does not trust the job's user.
     pub is_lent: bool,
     pub pace: Pace,
+}
+
+impl Access {
+    /// The most time that a job can pay for at the site: one setup, and each try of each task.
+    pub(crate) fn most_paid_time(self, request: &Request) -> Span {
+        self.pace.paid_setup() + request.over_all_tries(self.limit * request.task_count())
+    }
 }

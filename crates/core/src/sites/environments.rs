@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::model::request::Request;
 use crate::model::setup::EnvironmentId;
+use crate::sites::Sites;
 use crate::sites::pace::Pace;
 use crate::sites::site::Site;
-use crate::{Account, Span};
+use crate::{Account, SiteName, Span};
 
 /// The most environments that are remembered of one site. Any other only gets time that it does
 /// not need.
@@ -21,15 +22,17 @@ impl Site {
         };
         let lacking = request
             .setup
-            .filter(|setup| !self.environments.contains(&setup.environment_of(user)));
+            .filter(|setup| !self.environments().contains(&setup.environment_of(user)));
         lacking.map_or(Span::ZERO, |setup| pace.stretch(setup.time))
     }
 
     pub(crate) fn environments(&self) -> &BTreeSet<EnvironmentId> {
-        &self.environments
+        &self.profile.environments
     }
+}
 
-    pub(crate) fn set_environments(&mut self, all: BTreeSet<EnvironmentId>) {
-        self.environments = all;
+impl Sites {
+    pub(crate) fn set_environments(&mut self, name: &SiteName, all: BTreeSet<EnvironmentId>) {
+        self.edit_profile(name).environments = all;
     }
 }

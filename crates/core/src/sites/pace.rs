@@ -40,7 +40,12 @@ impl Pace {
         self.staging + self.setup + self.stretch(limit)
     }
 
-    /// The inverse: what is paid for, of the time that was used there.
+    /// The most that is paid for, of the time that a setup takes.
+    pub(crate) fn paid_setup(self) -> Span {
+        self.shrink(self.setup)
+    }
+
+    /// The inverse of `stretch`: what is paid for, of the time that was used there.
     pub fn shrink(self, time: Span) -> Span {
         Span::from_millis(
             (i128::from(time.millis()) * 100 / (100 + i128::from(self.slower_percent))) as i64,

@@ -106,6 +106,7 @@ impl Sites {
             removed: false,
             agent: None,
             inquiry: None,
+            environments: BTreeSet::new(),
         };
         self.start_afresh(profile, now);
     }
@@ -151,6 +152,7 @@ impl Sites {
             agent: None,
             removed: true,
             peers: BTreeMap::new(),
+            environments: BTreeSet::new(),
             ..site.profile.clone()
         };
 

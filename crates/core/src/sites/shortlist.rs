@@ -90,9 +90,7 @@ impl Shortlist<'_> {
     }
 
     fn least_rate(&self, site: &Site, size: Size) -> Credits {
-        match site.is_own(self.request.payer.as_ref().unwrap_or(self.user)) {
-            true => Credits::ZERO,
-            false => site.profile.policy.rate(size, || 0.0),
-        }
+        let payer = self.request.payer.as_ref().unwrap_or(self.user);
+        site.rate_if(payer, size, || 0.0)
     }
 }

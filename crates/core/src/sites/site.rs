@@ -8,6 +8,7 @@ use crate::model::inquiry::Inquiry;
 use crate::model::request::Request;
 use crate::model::schedule::{AgentPolicy, Inventory, Partition, Schedule};
 use crate::model::setup::EnvironmentId;
+use crate::planning::fit::Size;
 use crate::planning::plan::Plan;
 use crate::predict::forecast::{Forecaster, Punctuality};
 use crate::predict::signature::{IDLE_BELOW, Sighting};
@@ -22,7 +23,7 @@ use crate::sites::pace::Pace;
 use crate::sites::policy::SitePolicy;
 use crate::sites::track_record::TrackRecord;
 use crate::sites::trials::Trials;
-use crate::{Account, Instant, SiteName, Span};
+use crate::{Account, Credits, Instant, SiteName, Span};
 
 /// How long no `firm` promise rests on reservations at a site whose engine has refused one.
 const REFUSAL_HOLDS: Span = Span::HOUR;
@@ -54,8 +55,6 @@ pub struct Site {
     pub(super) trials: Trials,
     /// The largest contents in the site's cache, as its agent last told them.
     pub(super) cached: BTreeSet<Digest>,
-    /// The environments that the site has built, as far as it has said.
-    pub(super) environments: BTreeSet<EnvironmentId>,
 }
 
 /// What is stored of a site, beside its inventory.
@@ -89,6 +88,8 @@ pub struct Profile {
     pub agent: Option<String>,
     /// What the site has still to answer after a restore.
     pub inquiry: Option<Inquiry>,
+    /// The environments that the site has built, as far as it has said.
+    pub environments: BTreeSet<EnvironmentId>,
 }
 
 impl Site {
@@ -113,7 +114,6 @@ impl Site {
             has_readings: false,
             trials: Trials::default(),
             cached: BTreeSet::new(),
-            environments: BTreeSet::new(),
         }
     }
 
@@ -166,6 +166,20 @@ impl Site {
     /// Whether the site is an account's own: it owns the site, or has added it for its group.
     pub(crate) fn is_own(&self, account: &Account) -> bool {
         self.profile.owner == *account || self.member_keeper() == Some(account)
+    }
+
+    /// What an hour of one task costs a payer, in a period of which `booked` is taken. One's own
+    /// site is free.
+    pub(crate) fn rate_if(
+        &self,
+        payer: &Account,
+        size: Size,
+        booked: impl FnOnce() -> f64,
+    ) -> Credits {
+        match self.is_own(payer) {
+            true => Credits::ZERO,
+            false => self.profile.policy.rate(size, booked),
+        }
     }
 
     /// Whether a user answers for the site, so that their word alone counts against it.

@@ -15,6 +15,8 @@ use crate::{AttemptId, SiteName};
 pub struct Doubt {
     /// The last attempt of any job that the backup knows.
     pub last_attempt: AttemptId,
+    /// The job's attempts that the backup has as only booked. They may have been ordered since.
+    pub booked: BTreeSet<AttemptId>,
     /// The tasks that must not run again.
     pub barred: Vec<Barred>,
     /// The sites whose word it needed at the restore. Closing one to the job does not end that.
@@ -27,6 +29,13 @@ pub struct Barred {
     pub tasks: TaskRange,
     /// What the user is told.
     pub reason: String,
+}
+
+impl Doubt {
+    /// Whether the backup knows nothing of an attempt's going to its site.
+    pub(crate) fn has_forgotten(&self, attempt: AttemptId) -> bool {
+        attempt > self.last_attempt || self.booked.contains(&attempt)
+    }
 }
 
 impl Job {

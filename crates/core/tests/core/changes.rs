@@ -247,3 +247,36 @@ fn consumption_has_the_time_of_free_jobs_and_the_cost_of_promised_ones() {
         [(3600.0, name("0")), (2400.0, name("2.4"))]
     );
 }
+
+/// A job that a free site has refused, and that waits for a busy one.
+fn refused_job() -> (World, JobId) {
+    let mut world = World::new(&[("busy", 1, "1"), ("free", 1, "1")]);
+    let other = Request {
+        site: Some(name("busy")),
+        ..request(1, 30)
+    };
+    world.submit(other, minutes(30)).unwrap();
+    let job = world.submit(request(1, 10), minutes(5)).unwrap();
+    world.end(job, Outcome::Refused);
+    (world, job)
+}
+
+#[test]
+fn job_is_not_promised_at_a_site_that_has_refused_it() {
+    let (mut world, job) = refused_job();
+    refuse(&mut world, job, deadline(20));
+    update(&mut world, job, deadline(60)).unwrap();
+
+    world.pass(Span::HOUR);
+    assert_eq!(world.ended[&job].progress.site, Some(name("busy")));
+    assert_eq!(world.ended[&job].promise().unwrap().kept, Some(true));
+}
+
+#[test]
+fn job_with_a_new_limit_is_offered_again_to_a_site_that_has_refused_it() {
+    let (mut world, job) = refused_job();
+    update(&mut world, job, limit(8)).unwrap();
+
+    world.pass(minutes(10));
+    assert_eq!(world.ended[&job].progress.site, Some(name("free")));
+}

@@ -68,6 +68,19 @@ fn job_fails_if_its_only_site_loses_the_environment_and_has_no_time_to_build_it(
 }
 
 #[test]
+fn job_fails_too_if_the_environment_goes_while_the_broker_is_down() {
+    let mut world = world_with_the_environment();
+    let [_, long] = [30, 55].map(|limit| world.submit(with_a_setup(limit), minutes(5)).unwrap());
+
+    world.restart();
+    world
+        .broker
+        .handle_environments(&name("lab"), Vec::new(), world.now);
+    world.pass(minutes(20));
+    assert_is_stranded(&world, long);
+}
+
+#[test]
 fn job_that_is_put_off_fails_if_no_site_has_the_time_for_its_setup() {
     let mut world = world_with_the_environment();
     let job = world.submit(with_a_setup(55), minutes(5)).unwrap();
@@ -104,4 +117,17 @@ fn hold_of_a_tender_covers_the_setup() {
 
     world.submit(with_a_setup(20), minutes(5)).unwrap();
     assert_eq!(world.available("user"), name("997"));
+}
+
+#[test]
+fn bid_in_an_auction_leaves_room_for_the_setup() {
+    let mut world = World::new(&[("lab", 1, "2")]);
+    world.broker.rules.market = Market::Auction;
+    let bidding = Request {
+        budget: Some(name("3")),
+        ..with_a_setup(20)
+    };
+
+    let job = world.submit(bidding, minutes(5)).unwrap();
+    assert_eq!(world.job(job).contract.max_rate, name("6"));
 }

@@ -247,6 +247,18 @@ fn prefer_cost_takes_the_cheap_sites_gaps() {
 }
 
 #[test]
+fn leg_that_was_not_seen_to_start_is_replaced_only_once_it_can_no_longer_run() {
+    let mut world = World::new(&[("a", 2, "1"), ("b", 1, "1")]);
+    world.silent.insert(name("a"));
+    let job = world.submit(in_legs(1, 20), minutes(5)).unwrap();
+
+    world.pass(minutes(80));
+    assert_eq!(legs_of(&world, job), []);
+    world.pass(minutes(10));
+    assert_eq!(legs_of(&world, job), [("b", 82, 87)]);
+}
+
+#[test]
 fn firm_promise_is_refused_where_it_would_need_legs() {
     let mut world = with_limit(&[("only", 1, "1")], 30);
     let request = Request {

@@ -279,6 +279,30 @@ impl World {
         }
     }
 
+    /// Stops the broker, and starts another from what that has stored.
+    pub fn restart(&mut self) {
+        self.take_changes();
+        let old = &self.broker;
+        let jobs = Vec::from_iter(self.run_times.keys().filter_map(|id| old.job(*id)));
+        let attempts = jobs.iter().flat_map(|job| &job.progress.attempts);
+        let attempts = Vec::from_iter(attempts.filter_map(|id| old.attempt(*id).cloned()));
+        let ids = attempts.iter().chain(&self.ended_attempts).map(|it| it.id);
+        let sites = old.sites().values();
+
+        let saved = Saved {
+            ledger: old.ledger().clone(),
+            sites: sites
+                .map(|it| (it.profile().clone(), it.plan().inventory.clone()))
+                .collect(),
+            open_jobs: jobs.into_iter().cloned().map(Box::new).collect(),
+            last_job: self.run_times.keys().copied().max().unwrap_or_default(),
+            last_attempt: ids.max().unwrap_or_default(),
+            open_attempts: attempts,
+            ..Saved::default()
+        };
+        self.broker = Broker::restore(saved, Limits::default(), self.now);
+    }
+
     /// Has the site of a job's attempt report that the attempt is lost.
     pub fn lose(&mut self, job: JobId) {
         self.end(job, Outcome::Lost);

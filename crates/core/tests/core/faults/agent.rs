@@ -312,8 +312,7 @@ impl Agent {
         process.inquiry = told.inquiry;
         machine.call_off(&told.cancel, &told.recall);
         for amend in &told.amend {
-            let spool = self.engine.spools.entry(amend.attempt).or_default();
-            spool.amendments.clone_from(&amend.amendments);
+            self.engine.amend(amend, scene);
             machine.handle_amended(amend);
         }
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use feira_core::agent::follow::Trace;
+use feira_core::model::amendments::Amend;
 use feira_core::model::engine::{EngineJob, EngineState, Submitted};
 use feira_core::model::order::{Order, Outcome};
 use feira_core::model::request::Shape;
@@ -30,6 +31,8 @@ pub struct Engine {
     /// For each machine, until when others' jobs hold all that Feira's do not, in true time.
     taken_until: Vec<Instant>,
     jobs: BTreeMap<u64, Job>,
+    /// When each job's task under way ends, in true time. A new limit moves that.
+    task_ends: BTreeMap<u64, Instant>,
     accounting: BTreeMap<u64, (AttemptId, Outcome)>,
 }
 
@@ -67,6 +70,7 @@ impl Engine {
             clock,
             spools,
             out_until: scene.now,
+            task_ends: BTreeMap::new(),
             cpus,
             taken_until,
             jobs,
@@ -127,8 +131,28 @@ impl Engine {
         match happening {
             Happening::Arrival(order) => _ = self.queue(&order, scene),
             Happening::Pass => self.pass(scene),
-            Happening::TaskEnd(id) => self.go_on(id, scene),
+            Happening::TaskEnd(id) if self.task_ends.get(&id) == Some(&scene.now) => {
+                self.go_on(id, scene)
+            }
+            Happening::TaskEnd(_) => {}
             Happening::Signal(id) => self.stop(id, true, Some(Outcome::Cancelled), scene),
+        }
+    }
+
+    /// Writes an attempt's amendments down, where its runner follows a new limit at once.
+    pub fn amend(&mut self, amend: &Amend, scene: &mut Scene) {
+        let spool = self.spools.entry(amend.attempt).or_default();
+        spool.amendments.clone_from(&amend.amendments);
+
+        let mut jobs = self
+            .jobs
+            .iter_mut()
+            .filter(|(_, job)| job.attempt == amend.attempt);
+        let running = jobs.find_map(|(id, job)| Some((*id, &mut job.runner.as_mut()?.0)));
+        if let Some(((id, runner), limit)) = running.zip(amend.amendments.task_limit)
+            && let Some(time) = runner.follow_limit(limit, scene)
+        {
+            self.end_task_after(id, time, scene);
         }
     }
 
@@ -348,12 +372,17 @@ impl Engine {
             return;
         };
         match runner.go_on(self.spools.get_mut(attempt).unwrap(), scene) {
-            Some(time) => scene.after(time, Event::Engine(self.place, Happening::TaskEnd(id))),
+            Some(time) => self.end_task_after(id, time, scene),
             None => {
                 let end = Trace::Ended(runner.ending(self.clock.read(scene)));
                 self.end(id, Some(end), Some(Outcome::Finished), scene);
             }
         }
+    }
+
+    fn end_task_after(&mut self, id: u64, time: Span, scene: &mut Scene) {
+        self.task_ends.insert(id, scene.now + time);
+        scene.after(time, Event::Engine(self.place, Happening::TaskEnd(id)));
     }
 
     fn stop(&mut self, id: u64, signals: bool, word: Option<Outcome>, scene: &mut Scene) {

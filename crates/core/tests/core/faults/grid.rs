@@ -32,6 +32,7 @@ struct Grid {
 /// Stops at the first event after which the auditor has found something.
 pub fn run(seed: u64, plant: Option<Plant>, tells_all: bool) -> Auditor {
     let mut scene = Scene::new(seed, plant);
+    scene.tells_all = tells_all;
     if catch_unwind(AssertUnwindSafe(|| {
         let grid = Grid::new(&mut scene);
         if seed.is_multiple_of(2) {
@@ -43,7 +44,7 @@ pub fn run(seed: u64, plant: Option<Plant>, tells_all: bool) -> Auditor {
         if seed.is_multiple_of(5) {
             plan_legs(grid.agents.len(), &mut scene);
         }
-        grid.play(&mut scene, tells_all)
+        grid.play(&mut scene)
     }))
     .is_err()
     {
@@ -134,15 +135,10 @@ impl Grid {
         }
     }
 
-    fn play(mut self, scene: &mut Scene, tells_all: bool) {
+    fn play(mut self, scene: &mut Scene) {
         while scene.auditor.findings.is_empty() {
             let event = scene.advance(self.hub.wake_at);
-            if tells_all {
-                println!(
-                    "{:.3} {event:?}",
-                    (scene.now - (scene.calm_at - STORM)).secs_f64()
-                );
-            }
+            scene.tell(format_args!("{event:?}"));
             match event {
                 Some(event) => self.handle(event, scene),
                 None => self.hub.transact(None, scene),
@@ -151,12 +147,9 @@ impl Grid {
             let is_over =
                 scene.now > scene.calm_at && self.hub.store.open_jobs.is_empty() && is_idle();
             if is_over || scene.now > scene.calm_at + GRACE {
-                self.hub
-                    .store
-                    .open_jobs
-                    .values()
-                    .filter(|_| tells_all)
-                    .for_each(|job| println!("{job:?}"));
+                for job in self.hub.store.open_jobs.values() {
+                    scene.tell(format_args!("still open: {job:?}"));
+                }
                 return scene.auditor.finish(&self.hub.store, is_idle());
             }
         }

@@ -272,6 +272,13 @@ impl Hub {
     fn commit(&mut self, broker: &mut Broker, scene: &mut Scene) {
         broker.check_invariants().unwrap();
         let changes = broker.take_changes();
+        for attempt in &changes.ended_attempts {
+            let (id, job, ending) = (attempt.id, attempt.job, attempt.ending());
+            scene.tell(format_args!("attempt {id} of job {job} ends: {ending:?}"));
+        }
+        for job in &changes.ended_jobs {
+            scene.tell(format_args!("job {} ends: {job:?}", job.id));
+        }
         self.store.files.extend(self.arriving.drain(..));
         self.store.save(&changes, broker, scene);
         scene

@@ -64,7 +64,13 @@ fn rare_meetings_of_faults_do_no_harm() {
             "a booking stands in the way of the sweep that it awaits",
         ),
         (6226, "a booking is cancelled after a restore"),
+        (19680, "a leg starts late at a site that has been silent"),
+        (26126, "a booking that has run since the backup is held"),
         (31871, "a backup that has no heartbeat is restored"),
+        (50430, "a booking that runs since the backup is held"),
+        (61650, "an array's leg starts late at a silent site"),
+        (72622, "a job is given back too late for its new promise"),
+        (99912, "a job is changed after an engine has refused it"),
     ] {
         assert_eq!(grid::run(seed, None, false).findings, [], "{meeting}");
     }

@@ -123,7 +123,7 @@ impl Runner {
             ),
             None => (
                 self.results.is_empty() || ran + order.task_limit <= order.limit,
-                order.task_limit,
+                spool.amendments.task_limit.unwrap_or(order.task_limit),
             ),
         };
         let numbers = self
@@ -154,6 +154,17 @@ impl Runner {
             ..TaskResult::default()
         });
         Some(time.min(limit))
+    }
+
+    /// Gives the task under way another limit. Returns how long it then still takes.
+    pub fn follow_limit(&mut self, limit: Span, scene: &Scene) -> Option<Span> {
+        let task = self.task.as_mut()?;
+        let (time, ran) = (
+            scene.programs[&self.order.name].time,
+            scene.now - self.since,
+        );
+        (task.timed_out, task.used) = (time > limit.max(ran), time.min(limit.max(ran)));
+        Some(task.used - ran)
     }
 
     /// How it has ended, once it has nothing more to start.

@@ -1,6 +1,7 @@
 //! What all parts of the simulation share: true time, the events to come, and chance.
 
 use std::collections::BTreeMap;
+use std::fmt::Arguments;
 
 use feira_core::{AttemptId, Instant, Span};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -30,6 +31,8 @@ pub struct Scene {
     pub states: States,
     /// Until when each site cannot reach the broker.
     pub cut_until: BTreeMap<usize, Instant>,
+    /// Whether all that happens is printed.
+    pub tells_all: bool,
     events: BTreeMap<(Instant, u64), Event>,
     last_serial: u64,
     random: Xoshiro256PlusPlus,
@@ -118,6 +121,7 @@ impl Scene {
             programs: BTreeMap::new(),
             states: States::default(),
             cut_until: BTreeMap::new(),
+            tells_all: false,
             events: BTreeMap::new(),
             last_serial: 0,
             random: Xoshiro256PlusPlus::seed_from_u64(seed),
@@ -127,6 +131,12 @@ impl Scene {
         scene.auditor.trust.may_all_sites_fail = scene.severity > 0;
         scene.broker_clock = Clock::new(&mut scene);
         scene
+    }
+
+    pub fn tell(&self, what: Arguments) {
+        if self.tells_all {
+            println!("{:.3} {what}", (self.now - START).secs_f64());
+        }
     }
 
     pub fn serial(&mut self) -> u64 {

@@ -23,6 +23,8 @@ use super::trust::{Story, Trust};
 
 /// A site that has not been heard for so long may be given up.
 const SILENCE_MS: i64 = 60_000;
+/// The broker need not notice a pause as short as this.
+const BLINK: Span = Span::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Check {
@@ -135,6 +137,9 @@ impl Auditor {
     pub fn handle_pause(&mut self, from: Instant, until: Instant) {
         self.count("broker pauses");
         self.trust.handle_absence(until);
+        if until - from <= BLINK {
+            return;
+        }
         self.heard_at
             .values_mut()
             .for_each(|at| *at += (until - from).millis());
