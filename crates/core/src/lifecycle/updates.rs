@@ -60,11 +60,7 @@ pub(crate) fn apply(
         }
     }
 
-    if grid.work[id].due_at(now) > was_due_at {
-        for next in grid.work.dependents_of(id) {
-            grid.work.edit_job(next).note_setback(Blame::User);
-        }
-    }
+    withholding::note_if_put_off(&mut grid.work, id, was_due_at, now);
     Ok(())
 }
 

@@ -68,6 +68,7 @@ pub(super) fn resume_if_given_back(sites: &mut Sites, work: &mut Work, id: JobId
     }
     work.edit_job(id).progress.withheld = None;
 
+    let was_due_at = work[id].due_at(now);
     let is_whole = work[id].progress.todo.count() == work[id].request.task_count();
     if work[id].request.checkpoint.is_some() && work[id].promise().is_some() {
         let is_in_time = book_its_legs(sites, work, id, now);
@@ -76,7 +77,17 @@ pub(super) fn resume_if_given_back(sites: &mut Sites, work: &mut Work, id: JobId
         let is_in_time = book_its_promise(sites, work, id, now).unwrap_or(false);
         work.mark_risk(id, !is_in_time);
     }
+    note_if_put_off(work, id, was_due_at, now);
     queues::enqueue(sites, &work[id]);
+}
+
+/// If a hold or a change has put a job's end off, its user answers for those that come after it.
+pub(super) fn note_if_put_off(work: &mut Work, id: JobId, was_due_at: Instant, now: Instant) {
+    if work[id].due_at(now) > was_due_at {
+        for next in work.dependents_of(id) {
+            work.edit_job(next).note_setback(Blame::User);
+        }
+    }
 }
 
 /// Acts on the end of an attempt that its site may have had to give back. If that comes too late

@@ -357,6 +357,8 @@ fn blame_for(job: &Job, attempt: &Attempt, ending: &Ending, site: &Site) -> Blam
     let may_be_the_jobs_fault = request.has_engine_options() || !request.portable;
     match ending.outcome {
         _ if ending.certainty == Certainty::Forgotten => Blame::Broker,
+        // A broker that has been restored may itself have called the attempt off.
+        Outcome::Lost if attempt.reported.epoch > 0 => Blame::Broker,
         Outcome::Lost | Outcome::Refused if site.is_own(&job.user) => Blame::User,
         Outcome::Refused if may_be_the_jobs_fault => Blame::User,
         Outcome::Deferred if attempt.booking.pace.setup == Span::ZERO => Blame::Broker,

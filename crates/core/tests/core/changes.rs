@@ -280,3 +280,24 @@ fn job_with_a_new_limit_is_offered_again_to_a_site_that_has_refused_it() {
     world.pass(minutes(10));
     assert_eq!(world.ended[&job].progress.site, Some(name("free")));
 }
+
+#[test]
+fn user_answers_for_a_miss_that_follows_from_holding_an_earlier_job() {
+    let mut world = World::new(&[("lab", 1, "1")]);
+    world.submit(request(1, 5), minutes(5)).unwrap();
+    let first = world.submit(due(request(1, 10), 20), minutes(10)).unwrap();
+    let after_it = Request {
+        after: vec![first],
+        ..due(request(1, 10), 40)
+    };
+    let next = world.submit(after_it, minutes(10)).unwrap();
+
+    world.broker.hold(first, world.now).unwrap();
+    world.pass(Span::HOUR);
+    world.broker.release(first, world.now).unwrap();
+    world.pass(Span::HOUR);
+    assert_eq!(
+        world.ended[&next].promise().unwrap().blame,
+        Some(Blame::User)
+    );
+}

@@ -71,6 +71,7 @@ fn rare_meetings_of_faults_do_no_harm() {
         (61650, "an array's leg starts late at a silent site"),
         (72622, "a job is given back too late for its new promise"),
         (99912, "a job is changed after an engine has refused it"),
+        (121731, "a cancellation is lost in a restore"),
     ] {
         assert_eq!(grid::run(seed, None, false).findings, [], "{meeting}");
     }
