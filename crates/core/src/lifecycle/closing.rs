@@ -4,7 +4,7 @@
 use crate::dispatch::candidates::{self, Batch};
 use crate::dispatch::replanning::Displaced;
 use crate::dispatch::{bookings, moves, orders, queues};
-use crate::lifecycle::{Grid, interruptions, legs, settlement, sweeps, withholding};
+use crate::lifecycle::{Grid, flows, interruptions, legs, settlement, sweeps, withholding};
 use crate::model::order::{Certainty, Ending, Outcome, Place};
 use crate::model::schedule::Contact;
 use crate::sites::Sites;
@@ -39,6 +39,7 @@ pub(super) fn close_attempt(grid: &mut Grid, id: AttemptId, ending: Ending, now:
     let (attempt, sequel) = grid.work.end_attempt(id, ending, site, now);
 
     settlement::pay_for(grid, &attempt, now);
+    flows::note_a_late_part(grid, &attempt, now);
     match sequel {
         Sequel::Tasks { unfinished, ending } => {
             if ending.outcome == Outcome::Requeued {
@@ -86,7 +87,7 @@ pub(crate) fn cancel(grid: &mut Grid, id: JobId, why: Option<String>, now: Insta
 }
 
 /// Stops one task of an open job. Where a batch holds other tasks too, its runner is told to skip
-/// this one, so that no other is cut short.
+/// this one, so that no other is cut short. A batch that has nothing left to run is stopped.
 pub(crate) fn cancel_task(grid: &mut Grid, job: JobId, position: u32, now: Instant) {
     if grid.work.cancel_waiting(job, position) {
         queues::enqueue(&mut grid.sites, &grid.work[job]);
@@ -99,10 +100,13 @@ pub(crate) fn cancel_task(grid: &mut Grid, job: JobId, position: u32, now: Insta
     };
 
     let attempt = grid.work.edit_attempt(id);
-    if attempt.unfinished().count > 1 {
+    let unfinished = attempt.unfinished();
+    if unfinished.count > 1 {
         attempt.amend().skipped.insert(position);
         grid.sites.mark_new_orders(&attempt.site);
-    } else {
+    }
+    let skipped = attempt.amendments.skipped.range(unfinished.positions());
+    if unfinished.count == 1 || skipped.count() == unfinished.count as usize {
         stop_attempt(grid, id, now);
         settlement::end_if_finished(grid, job, now, now);
     }

@@ -9,6 +9,7 @@ use crate::lifecycle::{Grid, step_plans};
 use crate::market::guarantor;
 use crate::model::request::Request;
 use crate::quoting::rejection::Rejection;
+use crate::work::attempt::Attempt;
 use crate::work::contract::{Contract, Promise, Quoted};
 use crate::work::flow::{Flow, Step};
 use crate::work::job::{Job, JobState, TaskCounts};
@@ -46,12 +47,27 @@ pub(crate) fn take(
     Ok(id)
 }
 
-/// Counts a step that has ended, and lays on its flow what has befallen it.
+/// A step can be planned over several sites, and the one whose part ends late answers for that.
+pub(super) fn note_a_late_part(Grid { sites, work, .. }: &mut Grid, part: &Attempt, now: Instant) {
+    let step = &work[part.job];
+    let ran_as_planned = step.progress.moves == 0 && part.started_at().is_some();
+    if let Some(due) = step.step().and(step.promise())
+        && ran_as_planned
+        && now > due.deadline
+    {
+        let overdue = guarantor::overdue(due.deadline, now);
+        let blame = guarantor::blame(sites, work.attendance(), step, &part.site, overdue);
+        work.edit_job(part.job).note_setback(blame);
+    }
+}
+
+/// Counts a step that has ended, and lays on its flow what has befallen it. The next steps could
+/// start only once the broker heard of that end, which is `now`.
 pub(super) fn count_step(Grid { sites, work, .. }: &mut Grid, step: &Job, now: Instant) {
     let (Some(state), Some(ended_at)) = (step.final_state(), step.ended_at()) else {
         return;
     };
-    let missed = step.promise().filter(|due| ended_at > due.deadline);
+    let missed = step.promise().filter(|due| now > due.deadline);
     let setback = missed.map(|due| {
         let overdue = guarantor::overdue(due.deadline, now);
         guarantor::blame(sites, work.attendance(), step, &due.site, overdue)

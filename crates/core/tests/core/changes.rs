@@ -10,7 +10,7 @@ use feira_core::work::job::JobState;
 use feira_core::work::notice::Event;
 use feira_core::{JobId, Span};
 
-use crate::world::{World, at, due, minutes, name, request};
+use crate::world::{World, array, at, due, minutes, name, request};
 
 fn limit(count: u32) -> Change {
     Change {
@@ -300,4 +300,37 @@ fn user_answers_for_a_miss_that_follows_from_holding_an_earlier_job() {
         world.ended[&next].promise().unwrap().blame,
         Some(Blame::User)
     );
+}
+
+fn book_a_batch_of_three(world: &mut World) -> JobId {
+    world.submit(request(1, 5), minutes(5)).unwrap();
+    let three = Request {
+        array: array(3),
+        ..due(request(1, 1), 60)
+    };
+    let job = world.submit(three, Span::SECOND).unwrap();
+    assert_eq!(world.job(job).progress.attempts.len(), 1);
+    job
+}
+
+#[test]
+fn task_that_was_cancelled_in_its_batch_stays_so_through_a_change() {
+    let mut world = World::new(&[("lab", 1, "1")]);
+    let job = book_a_batch_of_three(&mut world);
+    world.broker.cancel_task(job, 1, world.now);
+
+    refuse(&mut world, job, limit(2));
+    update(&mut world, job, deadline(90)).unwrap();
+}
+
+#[test]
+fn job_ends_when_all_tasks_of_its_booked_batch_are_cancelled() {
+    let mut world = World::new(&[("lab", 1, "1")]);
+    let job = book_a_batch_of_three(&mut world);
+    for position in [2, 0, 1] {
+        world.broker.cancel_task(job, position, world.now);
+    }
+
+    world.pass(Span::SECOND);
+    assert_eq!(world.ended[&job].progress.counts.cancelled, 3);
 }

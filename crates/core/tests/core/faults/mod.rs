@@ -72,6 +72,8 @@ fn rare_meetings_of_faults_do_no_harm() {
         (72622, "a job is given back too late for its new promise"),
         (99912, "a job is changed after an engine has refused it"),
         (121731, "a cancellation is lost in a restore"),
+        (336228, "a step ends in time while its agent is away"),
+        (366744, "one part of a step is late, at its second site"),
     ] {
         assert_eq!(grid::run(seed, None, false).findings, [], "{meeting}");
     }

@@ -85,6 +85,8 @@ struct Dossier {
     submitted_at: i64,
     sites: BTreeSet<SiteName>,
     was_refused: bool,
+    /// Whether an engine has said that it failed or reached its limit.
+    has_lost_a_try: bool,
     has_used_paid_time: bool,
     /// A flow's steps.
     steps: Vec<JobId>,
@@ -412,6 +414,7 @@ impl Auditor {
         job.sites.insert(attempt.site.clone());
         if let Some(ending) = attempt.ending() {
             job.was_refused |= ending.outcome == Outcome::Refused;
+            job.has_lost_a_try |= matches!(ending.outcome, Outcome::Failed | Outcome::TimedOut);
             job.has_used_paid_time |=
                 attempt.rate.millionths() > 0 && attempt.reported.used.secs() > 0;
         }
@@ -468,6 +471,7 @@ impl Auditor {
         for &id in &job.steps {
             let (step, request) = (self.story_of(id), &self.jobs[&id].request);
             story.has_own_faults |= request.name.iter().any(|it| self.unsound.contains(it));
+            story.has_own_faults |= self.jobs[&id].has_lost_a_try;
             story.sites.extend(step.sites);
             story.has_own_faults |= step.has_own_faults;
             story.has_used_paid_time |= step.has_used_paid_time;
