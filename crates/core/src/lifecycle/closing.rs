@@ -4,7 +4,9 @@
 use crate::dispatch::candidates::{self, Batch};
 use crate::dispatch::replanning::Displaced;
 use crate::dispatch::{bookings, moves, orders, queues};
-use crate::lifecycle::{Grid, flows, interruptions, legs, settlement, sweeps, withholding};
+use crate::lifecycle::{
+    Grid, flows, interruptions, legs, settlement, stranded, sweeps, withholding,
+};
 use crate::model::order::{Certainty, Ending, Outcome, Place};
 use crate::model::schedule::Contact;
 use crate::sites::Sites;
@@ -14,7 +16,6 @@ use crate::work::Work;
 use crate::work::attempt::Attempt;
 use crate::work::contract::Blame;
 use crate::work::ending::Sequel;
-use crate::work::job::JobState;
 use crate::{AttemptId, Instant, JobId, SiteName, Span};
 
 /// The turn of a promised job whose tasks come back: ahead of all others.
@@ -213,9 +214,7 @@ fn retry(
     now: Instant,
 ) {
     let id = attempt.job;
-    if !work[id].progress.refused_by.is_empty() && !queues::has_a_site(sites, &work[id]) {
-        work.edit_job(id).drop_todo(JobState::Failed);
-    }
+    stranded::fail_if_turned_away(sites, work, id);
     let (is_promised, has_moved) = (
         work[id].promise().is_some(),
         ending.outcome == Outcome::Moved,

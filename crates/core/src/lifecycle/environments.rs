@@ -37,19 +37,12 @@ pub(crate) fn add(grid: &mut Grid, name: &SiteName, built: EnvironmentId, now: I
 /// Ends an attempt that was put off, since its site may have removed the environment.
 pub(super) fn put_off(grid: &mut Grid, id: AttemptId, ending: Ending, now: Instant) {
     let (name, job) = (grid.work[id].site.clone(), &grid.work[grid.work[id].job]);
-    let Some(missed) = job
-        .request
-        .setup
-        .map(|setup| setup.environment_of(&job.user))
-    else {
-        return closing::close(grid, id, ending, now);
-    };
-
-    let (job, known) = (job.id, grid.sites[&name].environments().iter());
-    let left = known.filter(|it| **it != missed).cloned().collect();
-    take_list(grid, &name, left, now);
+    if let Some(setup) = job.request.setup {
+        let mut left = grid.sites[&name].environments().clone();
+        left.remove(&setup.environment_of(&job.user));
+        take_list(grid, &name, Vec::from_iter(left), now);
+    }
     closing::close(grid, id, ending, now);
-    stranded::fail_among(grid, vec![job], &no_time_at(&name), now);
 }
 
 fn replace(grid: &mut Grid, name: &SiteName, all: BTreeSet<EnvironmentId>, now: Instant) {
@@ -62,9 +55,5 @@ fn replace(grid: &mut Grid, name: &SiteName, all: BTreeSet<EnvironmentId>, now: 
 
     sites.set_environments(name, all);
     queues::requeue_at(sites, concerned, name);
-    stranded::fail_among(grid, could_run, &no_time_at(name), now);
-}
-
-fn no_time_at(site: &SiteName) -> String {
-    format!("`{site}` has lost the job's environment and allows too little time to build it again")
+    stranded::fail_among(grid, could_run, &stranded::no_time_to_build_at(name), now);
 }

@@ -151,10 +151,14 @@ fn sign_anew(
     }
 
     let job = work.edit_job(id);
+    if wanted.limit() != job.request.limit() {
+        job.progress.refused_by.clear();
+    }
+    job.progress.refused_by.extend(quote.refused_by());
     (job.request, job.contract) = (wanted, Contract { hold, ..offered });
     settlement::pay_what_is_owed(sites, accounts, job, now);
     admission::aim_at(job, best);
-    (job.progress.setback, job.progress.refused_by) = (None, quote.refused_by());
+    job.progress.setback = None;
     if job.is_held() {
         job.note_setback(Blame::User);
     } else if job.progress.attempts.is_empty() {

@@ -3,7 +3,7 @@
 
 use crate::dispatch::bookings::{self, Lanes};
 use crate::dispatch::queues;
-use crate::lifecycle::{Grid, closing, legs};
+use crate::lifecycle::{Grid, closing, legs, settlement, stranded};
 use crate::market::{guarantor, holds};
 use crate::model::order::{Ending, Outcome};
 use crate::quoting::lanes::end_of;
@@ -11,7 +11,7 @@ use crate::quoting::rejection::Rejection;
 use crate::sites::Sites;
 use crate::work::Work;
 use crate::work::attempt::Attempt;
-use crate::work::contract::Blame;
+use crate::work::contract::{Blame, Promise};
 use crate::work::job::Withheld;
 use crate::{AttemptId, Instant, JobId};
 
@@ -35,10 +35,11 @@ pub(crate) fn hold(grid: &mut Grid, id: JobId, now: Instant) -> Result<(), Rejec
 }
 
 /// Lets a job go on, if it is held.
-pub(crate) fn release(Grid { sites, work, .. }: &mut Grid, id: JobId, now: Instant) {
-    if work[id].is_held() {
-        work.edit_job(id).progress.withheld = Some(Withheld::UntilGivenBack);
-        resume_if_given_back(sites, work, id, now);
+pub(crate) fn release(grid: &mut Grid, id: JobId, now: Instant) {
+    if grid.work[id].is_held() {
+        grid.work.edit_job(id).progress.withheld = Some(Withheld::UntilGivenBack);
+        resume_if_given_back(&mut grid.sites, &mut grid.work, id, now);
+        settlement::end_if_finished(grid, id, now, now);
     }
 }
 
@@ -67,6 +68,7 @@ pub(super) fn resume_if_given_back(sites: &mut Sites, work: &mut Work, id: JobId
         return;
     }
     work.edit_job(id).progress.withheld = None;
+    stranded::fail_if_turned_away(sites, work, id);
 
     let was_due_at = work[id].due_at(now);
     let is_whole = work[id].progress.todo.count() == work[id].request.task_count();
@@ -77,7 +79,9 @@ pub(super) fn resume_if_given_back(sites: &mut Sites, work: &mut Work, id: JobId
         let is_in_time = book_its_promise(sites, work, id, now).unwrap_or(false);
         work.mark_risk(id, !is_in_time);
     }
-    note_if_put_off(work, id, was_due_at, now);
+    if work[id].progress.setback == Some(Blame::User) {
+        note_if_put_off(work, id, was_due_at, now);
+    }
     queues::enqueue(sites, &work[id]);
 }
 
@@ -97,7 +101,8 @@ pub(super) fn follow_a_return(sites: &mut Sites, work: &mut Work, ended: &Attemp
     resume_if_given_back(sites, work, ended.job, now);
 
     let job = &work[ended.job];
-    if let Some(promise) = job.promise().filter(|it| was_awaited && it.is_at_risk()) {
+    let is_too_late = |it: &&Promise| it.is_at_risk() && now + job.request.limit() > it.deadline;
+    if let Some(promise) = job.promise().filter(is_too_late).filter(|_| was_awaited) {
         let overdue = guarantor::overdue(promise.deadline, now);
         let blame = guarantor::blame(sites, work.attendance(), job, &ended.site, overdue);
         work.edit_job(ended.job).note_setback(blame);

@@ -20,14 +20,14 @@ pub(crate) fn blame(
     sites: &Sites,
     attendance: &Attendance,
     job: &Job,
-    name: &SiteName,
+    waited_for: &SiteName,
     overdue: Period,
 ) -> Blame {
     let away = attendance.away_during(Period {
         start: job.submitted_at - AFTERMATH,
         end: overdue.end,
     });
-    let site = &sites[name];
+    let site = &sites[waited_for];
     match &job.progress.setback {
         Some(first) => first.clone(),
         None if away > Span::ZERO && overdue.end - overdue.start <= away + AFTERMATH => {
@@ -36,7 +36,7 @@ pub(crate) fn blame(
         // Only its agent can make a dedicated site late.
         None if site.is_own(&job.user) && matches!(site.kind(), SiteKind::Dedicated) => Blame::User,
         None if job.sweep().is_some() => Blame::Broker,
-        None => Blame::Site(name.clone()),
+        None => Blame::Site(waited_for.clone()),
     }
 }
 

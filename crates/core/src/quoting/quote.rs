@@ -1,8 +1,7 @@
 //! One site's answer to a job: an offer of a start, a finish and a price, or the reason for none.
 
-use std::collections::BTreeMap;
-
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use crate::model::request::{Preference, Request};
 use crate::model::schedule::Resources;

@@ -121,16 +121,17 @@ impl Quoter<'_> {
 }
 
 impl Wish<'_> {
-    /// Whether some of the job has run, is about to, or was cancelled. An array that an engine has queued counts
-    /// too if its limit is cut, since a task may yet start with the old one, and be paid for by
-    /// the new.
+    /// Whether some of the job has run, is about to, or was cancelled. An array that an engine has
+    /// queued counts too if its limit is cut, since a task may yet start with the old one, and be
+    /// paid for by the new.
     fn has_begun(&self) -> bool {
         let may_outrun_it = self.job.is_spread() && self.wanted.limit() < self.job.request.limit();
         let is_under_way = |attempt: &Attempt| {
             let cannot_wait = self.sites[&attempt.site].is_dedicated() || may_outrun_it;
             attempt.started_at().is_some() || !attempt.is_booked() && cannot_wait
         };
-        let has_lost_a_task = |attempt: &Attempt| !attempt.amendments.skipped.is_empty();
+        let has_lost_a_task =
+            |it: &Attempt| it.is_cancelling() || !it.amendments.skipped.is_empty();
         self.job.sweep().is_some()
             || !self.job.has_all_its_tasks()
             || self.attempts().any(has_lost_a_task)

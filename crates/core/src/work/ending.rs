@@ -86,7 +86,13 @@ fn end_tasks(
     now: Instant,
 ) -> Sequel {
     let unfinished = attempt.unfinished();
+    let reported = ending.outcome;
     ending.outcome = believed_outcome(job, attempt, &ending, site, now);
+    let is_called_off = matches!(reported, Outcome::Cancelled | Outcome::Moved);
+    // The site only did what the broker asked of it before a restore.
+    if is_called_off && ending.outcome == Outcome::Lost && attempt.reported.epoch > 0 {
+        job.note_setback(Blame::Broker);
+    }
     let ending = legs::believed_ending(job, attempt, ending);
     let is_barred = is_barred(job, attempt, &ending);
     let is_taken_back = ending.outcome == Outcome::Moved && job.progress.withheld.is_some();
@@ -357,8 +363,6 @@ fn blame_for(job: &Job, attempt: &Attempt, ending: &Ending, site: &Site) -> Blam
     let may_be_the_jobs_fault = request.has_engine_options() || !request.portable;
     match ending.outcome {
         _ if ending.certainty == Certainty::Forgotten => Blame::Broker,
-        // A broker that has been restored may itself have called the attempt off.
-        Outcome::Lost if attempt.reported.epoch > 0 => Blame::Broker,
         Outcome::Lost | Outcome::Refused if site.is_own(&job.user) => Blame::User,
         Outcome::Refused if may_be_the_jobs_fault => Blame::User,
         Outcome::Deferred if attempt.booking.pace.setup == Span::ZERO => Blame::Broker,

@@ -2,6 +2,7 @@
 
 use feira_core::JobId;
 use feira_core::market::rules::Market;
+use feira_core::model::change::Change;
 use feira_core::model::files::Digest;
 use feira_core::model::order::Outcome;
 use feira_core::model::request::Request;
@@ -10,7 +11,7 @@ use feira_core::sites::policy::SitePolicy;
 use feira_core::work::job::JobState;
 
 use crate::market::priced;
-use crate::world::{World, minutes, name, request};
+use crate::world::{World, due, minutes, name, request};
 
 fn with_a_setup(limit: u32) -> Request {
     let setup = Setup {
@@ -87,6 +88,40 @@ fn job_that_is_put_off_fails_if_no_site_has_the_time_for_its_setup() {
     world.end(job, Outcome::Deferred);
     world.pass(minutes(1));
     assert_is_stranded(&world, job);
+}
+
+/// A promised job that is booked behind another, at a site that then loses its environment.
+fn booked_where_it_no_longer_fits() -> (World, JobId) {
+    let mut world = world_with_the_environment();
+    world.submit(request(1, 30), minutes(30)).unwrap();
+    let job = world
+        .submit(due(with_a_setup(55), 200), minutes(5))
+        .unwrap();
+    world
+        .broker
+        .handle_environments(&name("lab"), Vec::new(), world.now);
+    (world, job)
+}
+
+#[test]
+fn job_that_has_given_up_its_last_booking_fails_when_it_is_released() {
+    let (mut world, job) = booked_where_it_no_longer_fits();
+    world.broker.hold(job, world.now).unwrap();
+    world.broker.release(job, world.now).unwrap();
+    world.pass(minutes(1));
+    assert_is_stranded(&world, job);
+}
+
+#[test]
+fn shorter_limit_saves_a_job_that_no_longer_fits_its_site() {
+    let (mut world, job) = booked_where_it_no_longer_fits();
+    let shorter = Change {
+        time: Some(minutes(30)),
+        ..Change::default()
+    };
+    world.broker.update(job, &shorter, world.now).unwrap();
+    world.pass(minutes(60));
+    assert_eq!(world.ended[&job].final_state(), Some(JobState::Completed));
 }
 
 #[test]
