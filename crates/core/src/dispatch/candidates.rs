@@ -7,6 +7,7 @@ use crate::sites::Sites;
 use crate::sites::access::Access;
 use crate::sites::booking::PlannedLeg;
 use crate::sites::kind::SiteKind;
+use crate::sites::shortlist::Shortlist;
 use crate::sites::site::Site;
 use crate::work::job::Job;
 use crate::work::unit::Cut;
@@ -52,6 +53,18 @@ impl Candidate {
         }
     }
 
+    /// The candidate for the first slot that a site has for a batch, if it takes work.
+    fn first_at(site: &Site, job: &Job, batch: Batch, now: Instant) -> Option<Self> {
+        if !site.takes_work_of(&job.user, now) {
+            return None;
+        }
+        let access = site.job_access(job)?;
+        site.within_limits(access, 1, batch.limit).ok()?;
+        let is_promised = job.promise().is_some();
+        let slot = site.slot_for(&job.request, access, batch.limit, is_promised, now, now)?;
+        Self::priced(site, job, access, batch, slot)
+    }
+
     /// The candidate for a slot, or None if the site's price in that slot is too high for the job.
     fn priced(site: &Site, job: &Job, access: Access, batch: Batch, slot: Slot) -> Option<Self> {
         Some(Self {
@@ -88,33 +101,36 @@ pub(super) fn next_start_at(site: &Site, job: &Job, now: Instant) -> Option<Inst
     Some(slot.period.start)
 }
 
-/// The site that does best by a batch, of those that take work and pass a test. Of those that are
-/// in time, that is the one whose owner is least likely to take it back, and then the one that ends
-/// it first.
-pub(crate) fn best_for(
-    sites: &Sites,
+/// The site that does best by a batch, of those among some that take work. Of those that are in
+/// time, that is the one whose owner is least likely to take it back, and then the one that ends it
+/// first. Workstations are shortlisted, as for a quote.
+pub(crate) fn best_for<'a>(
+    sites: &'a Sites,
+    among: impl IntoIterator<Item = &'a Site>,
     job: &Job,
     batch: Batch,
-    is_worth_trying: impl Fn(&Site) -> bool,
     now: Instant,
 ) -> Option<Candidate> {
-    let open = sites
-        .iter()
-        .filter(|site| site.takes_work_of(&job.user, now) && is_worth_trying(site));
-    let candidates = open.filter_map(|site| {
-        let access = site.job_access(job)?;
-        site.within_limits(access, 1, batch.limit).ok()?;
-        let is_promised = job.promise().is_some();
-        let slot = site.slot_for(&job.request, access, batch.limit, is_promised, now, now)?;
-        Candidate::priced(site, job, access, batch, slot)
-    });
+    let deadline = job.request.deadline.unwrap_or(Instant::NEVER);
+    let mut candidates = Vec::new();
+    let rate_at_once = |site: &Site| {
+        let candidate = Candidate::first_at(site, job, batch, now)?;
+        let (access, period) = (candidate.access, candidate.slot.period);
+        candidates.push(candidate);
+        let does_well = period.start <= now + access.pace.staging && period.end <= deadline;
+        does_well.then(|| site.rate(&job.payer, access, period))
+    };
+    let shortlist = Shortlist {
+        user: &job.user,
+        request: &job.request,
+        is_for_all: false,
+        now,
+    };
+    shortlist.ask(Vec::from_iter(among), rate_at_once);
 
-    candidates.min_by_key(|candidate| {
+    candidates.into_iter().min_by_key(|candidate| {
         let (site, period) = (&sites[&candidate.site], candidate.slot.period);
-        let is_late = job
-            .request
-            .deadline
-            .is_some_and(|deadline| period.end > deadline);
+        let is_late = period.end > deadline;
         let risk = match site.kind() {
             SiteKind::Workstation { .. } if !is_late => {
                 1.0 - site.idle_chance(&job.user, period, now)

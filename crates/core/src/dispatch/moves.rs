@@ -118,7 +118,14 @@ impl Round {
                     is_sooner(it) || outlook.is_stranded
                 })
             }
-            None => candidates::best_for(sites, job, batch_of(attempt), is_worth_trying, now),
+            None => {
+                let among = match tries_all {
+                    true => Vec::from_iter(sites.iter()),
+                    false => Vec::from_iter(self.fresh.iter().map(|name| &sites[name])),
+                };
+                let among = among.into_iter().filter(|site| is_worth_trying(site));
+                candidates::best_for(sites, among, job, batch_of(attempt), now)
+            }
         }?;
 
         let is_better = attempt.is_recalled() || outlook.is_beaten_by(best.period(), now);
@@ -184,7 +191,7 @@ pub(crate) fn is_last_chance(sites: &Sites, job: &Job, attempt: &Attempt, now: I
     let Some(promise) = job.promise().filter(|_| job.request.checkpoint.is_none()) else {
         return false;
     };
-    let best = candidates::best_for(sites, job, batch_of(attempt), |_| true, now);
+    let best = candidates::best_for(sites, sites.iter(), job, batch_of(attempt), now);
     let end = best.map(|candidate| candidate.slot.period.end);
     end.is_some_and(|end| end <= promise.deadline && end + SILENCE * 2 > promise.deadline)
 }

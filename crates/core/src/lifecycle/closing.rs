@@ -277,7 +277,7 @@ fn book_elsewhere(
     now: Instant,
 ) -> Option<AttemptId> {
     work.edit_job(id).not_before = None;
-    let best = candidates::best_for(sites, &work[id], batch, |_| true, now);
+    let best = candidates::best_for(sites, sites.iter(), &work[id], batch, now);
     let end = best.as_ref().map(|best| best.slot.period.end);
     if end.is_none() || end > work[id].request.deadline {
         work.mark_risk(id, true);

@@ -457,6 +457,24 @@ fn large_grid_asks_only_enough_workstations_and_the_cheapest_among_them() {
 }
 
 #[test]
+fn lost_job_finds_the_one_free_workstation_of_a_large_grid() {
+    let mut world = many_workstations(201, "last", 100.0);
+    let promised = Request {
+        confidence: Some(0.1),
+        ..due(request(1, 10), 30)
+    };
+    let job = world.submit(promised, minutes(5)).unwrap();
+    for site in world.workstations.clone() {
+        let reason = (site != name("last")).then(|| "a new disk".into());
+        world.broker.drain(&site, reason, world.now).unwrap();
+    }
+
+    world.lose(job);
+    world.pass(minutes(6));
+    assert_eq!(world.ended[&job].progress.site, Some(name("last")));
+}
+
+#[test]
 fn job_that_seeks_power_asks_every_workstation() {
     let mut world = many_workstations(249, "last", 400.0);
     let seeking = Request {
