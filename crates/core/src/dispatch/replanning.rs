@@ -135,7 +135,7 @@ fn rebook(site: &mut Site, work: &mut Work, now: Instant) -> Displaced {
             false => now,
             true if old_start > now => old_start,
             true if awaits_unordered_work(work, job) => {
-                premature.push((id, now + PUT_OFF + room_for_the_awaited(work, id)));
+                premature.push(id);
                 continue;
             }
             true => now + PUT_OFF,
@@ -150,25 +150,38 @@ fn rebook(site: &mut Site, work: &mut Work, now: Instant) -> Displaced {
     }
 
     let mut displaced = Displaced::default();
-    for (id, from) in late.into_iter().chain(premature) {
+    let mut put_last = |work: &mut Work, id, from| {
         let slot = refit(site, work, id, from, now);
         if slot.is_none() {
             displaced.0.push(id);
         }
         put_down(site, work, id, slot.unwrap_or_default());
+    };
+    for (id, from) in late {
+        put_last(work, id, from);
+    }
+    premature.sort_by_key(|id| work[*id].job);
+    for id in premature {
+        put_last(work, id, behind_the_awaited(work, id, now));
     }
     displaced
 }
 
-/// How much room must be left before a booking, so that the unbooked work which it awaits fits in.
-fn room_for_the_awaited(work: &Work, id: AttemptId) -> Span {
-    let (attempt, pace) = (&work[id], work[id].booking.pace);
-    let awaited = work[attempt.job]
-        .awaits()
-        .filter_map(|first| work.job(first));
-    let unbooked = awaited.filter(|first| !first.progress.todo.is_empty());
-    let lengths = unbooked.map(|first| pace.length(first.request.limit()));
-    lengths.max().unwrap_or_default()
+/// The first start for a booking that keeps it out of the way of what it awaits: unbooked work
+/// fits in before it, and it is ahead of no booking that may itself have left such room.
+fn behind_the_awaited(work: &Work, id: AttemptId, now: Instant) -> Instant {
+    let (job, pace) = (&work[work[id].job], work[id].booking.pace);
+    let awaited = || job.awaits().filter_map(|first| work.job(first));
+    let unbooked = awaited().filter(|first| !first.progress.todo.is_empty());
+    let room = unbooked
+        .map(|first| pace.length(first.request.limit()))
+        .max();
+
+    let attempts = awaited().flat_map(|first| work.attempts_of(first));
+    let starts = attempts
+        .filter(|it| it.is_booked())
+        .map(|it| it.booking.slot.period.start);
+    starts.fold(now + PUT_OFF + room.unwrap_or_default(), Instant::max)
 }
 
 fn awaits_unordered_work(work: &Work, job: &Job) -> bool {

@@ -50,9 +50,10 @@ pub(crate) fn take(
 /// A step can be planned over several sites, and the one whose part ends late answers for that.
 pub(super) fn note_a_late_part(Grid { sites, work, .. }: &mut Grid, part: &Attempt, now: Instant) {
     let step = &work[part.job];
-    let ran_as_planned = step.progress.moves == 0 && part.started_at().is_some();
+    let is_planned_there = |flow: &Flow| flow.sites.contains(&part.site);
     if let Some(due) = step.step().and(step.promise())
-        && ran_as_planned
+        && part.started_at().is_some()
+        && work[step.payer_job()].flow().is_some_and(is_planned_there)
         && now > due.deadline
     {
         let overdue = guarantor::overdue(due.deadline, now);

@@ -145,13 +145,14 @@ fn resolve(grid: &mut Grid, id: JobId, now: Instant) {
         .map(|doubt| doubt.barred.clone())
         .unwrap_or_default();
 
-    // An attempt that is at an engine is the run itself. Any other would be a second one.
+    // An attempt that is at an engine is the run itself. Any other would be a second one, and so
+    // would the legs that follow a leg.
     for attempt in grid.work[id].progress.attempts.clone() {
         let held = &grid.work[attempt];
         let is_barred = barred.iter().any(|it| it.tasks.overlaps(held.unfinished()));
         let ending = match held.phase() {
             Phase::Booked if is_barred => Ending::at(now, Outcome::Moved, None),
-            Phase::Ordered if is_barred => {
+            phase if is_barred && (phase == Phase::Ordered || held.unit.leg_number().is_some()) => {
                 let why = "the broker was restored, and it may have run since the backup";
                 Ending::lost(now, Certainty::Unconfirmed, why)
             }

@@ -74,6 +74,8 @@ fn rare_meetings_of_faults_do_no_harm() {
         (121731, "a cancellation is lost in a restore"),
         (336228, "a step ends in time while its agent is away"),
         (366744, "one part of a step is late, at its second site"),
+        (569455, "a chain of bookings stands in the way of a sweep"),
+        (598230, "a leg has had a successor since the backup"),
     ] {
         assert_eq!(grid::run(seed, None, false).findings, [], "{meeting}");
     }
